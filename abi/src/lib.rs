@@ -1,0 +1,1 @@
+//! The C layouts and constants of libibverbs and librdmacm.

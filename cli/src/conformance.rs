@@ -1,0 +1,10 @@
+//! `verbsim conformance`.
+
+use crate::exit::{Stop, Verdict};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> Verdict {
+    Err(Stop::Usage("conformance is not in this build".into()))
+}

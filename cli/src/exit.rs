@@ -1,0 +1,63 @@
+//! How a command prints its result and ends.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub const HELP: &str = "Exit status: 0 passed; 1 failed; 2 bad usage or input; \
+                        3 this machine cannot do it (no device, no library).";
+
+/// Whether the command passed, or why it could not say.
+pub type Verdict = Result<bool, Stop>;
+
+/// Why a command stopped early.
+#[derive(Debug)]
+pub enum Stop {
+    Failed(String),
+    Usage(String),
+    Environment(String),
+}
+
+impl From<verbsim_verbs::Error> for Stop {
+    fn from(error: verbsim_verbs::Error) -> Self {
+        let stop = if error.is_environment() { Self::Environment } else { Self::Failed };
+        stop(error.to_string())
+    }
+}
+
+impl From<verbsim_sim::SimError> for Stop {
+    fn from(error: verbsim_sim::SimError) -> Self {
+        let usage = matches!(error, verbsim_sim::SimError::Config(_));
+        (if usage { Self::Usage } else { Self::Failed })(error.to_string())
+    }
+}
+
+pub fn code(verdict: Verdict) -> ExitCode {
+    let (code, message) = match verdict {
+        Ok(passed) => return ExitCode::from(u8::from(!passed)),
+        Err(Stop::Failed(message)) => (1, message),
+        Err(Stop::Usage(message)) => (2, message),
+        Err(Stop::Environment(message)) => (3, message),
+    };
+    note(&format!("error: {message}"));
+    ExitCode::from(code)
+}
+
+/// Prints a line of the result. A reader that has gone, as `head` does, is no error.
+pub fn print(line: &str) -> Result<(), Stop> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Stop::Environment(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints the result as one JSON document.
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Stop> {
+    print(&serde_json::to_string_pretty(value).map_err(|error| Stop::Failed(error.to_string()))?)
+}
+
+/// Prints a line of progress, or a warning.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,45 @@
+//! The `verbsim` command: parse, call, print.
+
+mod backend;
+mod conformance;
+mod exit;
+mod info;
+mod merge;
+mod perf;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Test RDMA software on a deterministic InfiniBand and RoCE simulator, or on real devices.
+#[derive(Debug, Parser)]
+#[command(name = "verbsim", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run scenarios, and check what they expect
+    Run(run::Args),
+    /// Join the reports of one scenario's hosts into one
+    Merge(merge::Args),
+    /// List devices and ports, and the endpoints that they offer
+    Info(info::Args),
+    /// Measure bandwidth, message rate and latency
+    Perf(perf::Args),
+    /// Show where a device differs from what RDMA hardware does
+    Conformance(conformance::Args),
+}
+
+fn main() -> ExitCode {
+    exit::code(match Cli::parse().command {
+        Command::Run(args) => run::main(args),
+        Command::Merge(args) => merge::main(args),
+        Command::Info(args) => info::main(args),
+        Command::Perf(args) => perf::main(args),
+        Command::Conformance(args) => conformance::main(args),
+    })
+}

@@ -1,0 +1,1 @@
+//! What RDMA hardware does, as cases that run on any verbsim backend.

@@ -1,0 +1,1 @@
+//! Bandwidth, message rate and latency of RDMA operations, on any verbsim backend.

@@ -1,0 +1,1 @@
+//! verbsim's scenario files, workloads and reports.

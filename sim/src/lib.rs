@@ -1,0 +1,1 @@
+//! A deterministic packet-level simulator of InfiniBand and RoCE.

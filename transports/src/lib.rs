@@ -1,0 +1,1 @@
+//! Message transports over RDMA verbs, for the simulator and for real devices alike.

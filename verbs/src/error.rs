@@ -1,0 +1,127 @@
+//! Errors that say why, and keep the errno that the C call would give.
+
+use std::fmt;
+
+/// The result of a verbs call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed call: a sentence that names the cause, and the errno.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    errno: Errno,
+    message: String,
+    environment: bool,
+}
+
+impl Error {
+    /// An error whose `message` names the call, the object and the cause.
+    #[cold]
+    pub fn new(errno: Errno, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { errno, message: message.into(), environment: false }))
+    }
+
+    /// An error in how the machine is set up. Its `message` says what to do about it.
+    #[cold]
+    pub fn environment(errno: Errno, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { errno, message: message.into(), environment: true }))
+    }
+
+    /// What the C call would return, or leave in `errno`.
+    pub fn errno(&self) -> Errno {
+        self.0.errno
+    }
+
+    /// The cause, without the errno.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Whether the machine is at fault rather than the program: no library, no device, a port that
+    /// is down or a low limit on locked memory.
+    pub fn is_environment(&self) -> bool {
+        self.0.environment
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.0.message, self.0.errno)
+    }
+}
+
+// `unwrap` and a test that returns `Err` print this form, so it is the sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A Linux error number. The values are Linux's on every platform, so that runs replay anywhere.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Errno(pub i32);
+
+macro_rules! errnos {
+    ($($name:ident = $value:literal, $meaning:literal;)*) => {
+        impl Errno {
+            $(#[doc = $meaning] pub const $name: Self = Self($value);)*
+
+            fn name(self) -> Option<&'static str> {
+                match self.0 {
+                    $($value => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+errnos! {
+    EPERM = 1, "The caller lacks a privilege.";
+    ENOENT = 2, "There is no such entry.";
+    EINTR = 4, "A signal interrupted the call.";
+    EIO = 5, "The device failed.";
+    EAGAIN = 11, "Nothing is ready yet.";
+    ENOMEM = 12, "A queue is full, or a resource is used up.";
+    EACCES = 13, "Permission was refused.";
+    EFAULT = 14, "An address is not mapped.";
+    EBUSY = 16, "Another object still uses this one.";
+    EXDEV = 18, "The call came from a thread that the device does not serve.";
+    ENODEV = 19, "There is no such device.";
+    EINVAL = 22, "An argument is wrong, or the object is in the wrong state.";
+    EDEADLK = 35, "Nothing can ever end the wait.";
+    ENOSYS = 38, "The call does not exist.";
+    ENODATA = 61, "The table entry is empty.";
+    EMSGSIZE = 90, "The message is too large.";
+    EOPNOTSUPP = 95, "The device does not support the operation.";
+    EAFNOSUPPORT = 97, "The address family is not supported.";
+    EADDRINUSE = 98, "The address is taken.";
+    EADDRNOTAVAIL = 99, "The address is not one of this host's.";
+    ENETDOWN = 100, "The port is down.";
+    ENETUNREACH = 101, "There is no route to the network.";
+    ENETRESET = 102, "The fabric dropped the state that the operation relied on.";
+    ECONNRESET = 104, "The peer closed the connection.";
+    ETIMEDOUT = 110, "No answer came in time.";
+    ECONNREFUSED = 111, "The peer refused the connection.";
+    EHOSTUNREACH = 113, "There is no route to the host.";
+    ECANCELED = 125, "The program is being stopped.";
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => f.write_str(name),
+            None => write!(f, "errno {}", self.0),
+        }
+    }
+}
+
+impl fmt::Debug for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,12 @@
+//! The seam between applications and backends: the [`Device`] trait, and what its calls take.
+//!
+//! Most code wants the safe handles that a [`Context`](crate::Context) makes. This layer is for
+//! backends, for experts, and for tests of misuse.
+
+mod device;
+mod handle;
+mod request;
+
+pub use device::Device;
+pub use handle::*;
+pub use request::*;

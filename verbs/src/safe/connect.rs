@@ -1,0 +1,98 @@
+//! Bringing queue pairs up by hand, without the connection manager.
+
+use crate::{
+    Access, AckTimeout, Mtu, Psn, QKey, QpAddress, QpAttr, QpState, QpType, QueuePair, Result,
+    RnrTimer,
+};
+
+/// The attributes that [`QueuePair::connect_with`] sets. UC uses only the first five.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ConnectOptions {
+    /// The first PSN to send: the peer's `rq_psn`. 0 by default.
+    pub sq_psn: Psn,
+    /// The first PSN to expect: the peer's `sq_psn`. 0 by default.
+    pub rq_psn: Psn,
+    /// The path MTU. By default, the smaller of the two ports'.
+    pub path_mtu: Option<Mtu>,
+    /// The entry of the port's P_Key table. 0 by default.
+    pub pkey_index: u16,
+    /// What the peer may do. By default, whatever each memory region allows.
+    pub access: Access,
+    /// How long to wait for an acknowledgement. 14 by default, which is 67 ms.
+    pub timeout: AckTimeout,
+    /// Resends after timeouts and sequence errors. 7 by default.
+    pub retry_count: u8,
+    /// Resends after RNR NAKs. 7 by default, which is without end.
+    pub rnr_retry: u8,
+    /// The wait that this end's RNR NAKs ask for. 12 by default, which is 0.64 ms.
+    pub min_rnr_timer: RnrTimer,
+    /// READs and atomics at once, in each direction. 4 by default.
+    pub max_rd_atomic: u8,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self {
+            sq_psn: Psn::new(0),
+            rq_psn: Psn::new(0),
+            path_mtu: None,
+            pkey_index: 0,
+            access: Access::REMOTE,
+            timeout: AckTimeout(14),
+            retry_count: 7,
+            rnr_retry: 7,
+            min_rnr_timer: RnrTimer(12),
+            max_rd_atomic: 4,
+        }
+    }
+}
+
+impl QueuePair {
+    /// What a peer needs to reach it on the context's default port.
+    pub fn address(&self) -> Result<QpAddress> {
+        let context = self.context();
+        let port = context.query_port(context.port())?;
+        Ok(QpAddress { qpn: self.qpn(), lid: port.lid, gid: context.gid()?, mtu: port.active_mtu })
+    }
+
+    /// Takes an RC or UC queue pair from RESET or INIT to RTS, with the default options.
+    pub fn connect(&self, peer: &QpAddress) -> Result<()> {
+        self.connect_with(peer, &ConnectOptions::default())
+    }
+
+    /// Takes an RC or UC queue pair from RESET or INIT to RTS.
+    pub fn connect_with(&self, peer: &QpAddress, options: &ConnectOptions) -> Result<()> {
+        let context = self.context();
+        let own_mtu = context.query_port(context.port())?.active_mtu;
+        let mut rtr = QpAttr::new()
+            .state(QpState::Rtr)
+            .av(context.path_to(peer)?)
+            .path_mtu(options.path_mtu.unwrap_or(own_mtu.min(peer.mtu)))
+            .dest_qpn(peer.qpn)
+            .rq_psn(options.rq_psn);
+        let mut rts = QpAttr::new().state(QpState::Rts).sq_psn(options.sq_psn);
+        if self.qp_type() == QpType::Rc {
+            rtr =
+                rtr.min_rnr_timer(options.min_rnr_timer).max_dest_rd_atomic(options.max_rd_atomic);
+            rts = rts
+                .timeout(options.timeout)
+                .retry_count(options.retry_count)
+                .rnr_retry(options.rnr_retry)
+                .max_rd_atomic(options.max_rd_atomic);
+        }
+        self.modify(&self.init_attr().pkey_index(options.pkey_index).access(options.access))?;
+        self.modify(&rtr)?;
+        self.modify(&rts)
+    }
+
+    /// Takes a UD queue pair from RESET or INIT to RTS, admitting datagrams that carry `qkey`.
+    pub fn activate(&self, qkey: QKey) -> Result<()> {
+        self.modify(&self.init_attr().qkey(qkey))?;
+        self.modify(&QpAttr::new().state(QpState::Rtr))?;
+        self.modify(&QpAttr::new().state(QpState::Rts).sq_psn(Psn::new(0)))
+    }
+
+    fn init_attr(&self) -> QpAttr {
+        QpAttr::new().state(QpState::Init).port(self.context().port()).pkey_index(0)
+    }
+}

@@ -1,0 +1,147 @@
+//! An open device: where every other handle comes from.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::raw::Device;
+use crate::{AsyncEvent, DeviceAttr, Errno, Error, Gid, GidEntry, Instant, PKey, PortAttr, Result};
+
+/// An open device on either backend, with its host's clock and threads. Clones share the device.
+#[doc(alias = "ibv_context")]
+#[derive(Clone)]
+pub struct Context(Arc<dyn Device>);
+
+impl Context {
+    /// Wraps a backend's device.
+    pub fn new(device: Box<dyn Device>) -> Self {
+        Self(device.into())
+    }
+
+    /// The raw layer.
+    ///
+    /// # Safety
+    ///
+    /// Raw calls must leave alone the objects that safe handles own: they may query them, and
+    /// nothing more. In particular, raw and safe queues never share a completion queue.
+    #[allow(unsafe_code)]
+    pub unsafe fn raw(&self) -> &dyn Device {
+        self.device()
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> &dyn Device {
+        &*self.0
+    }
+
+    /// Handles mean something only to the context that made them.
+    #[inline]
+    pub(crate) fn check_owns(&self, other: &Self, call: &str, object: &str) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return Ok(());
+        }
+        Err(Error::new(Errno::EINVAL, format!("{call}: the {object} belongs to another context")))
+    }
+
+    /// The device's name.
+    pub fn name(&self) -> &str {
+        &self.0.info().name
+    }
+
+    /// The port that this context uses by default.
+    pub fn port(&self) -> u8 {
+        self.0.info().port
+    }
+
+    /// The entry of that port's GID table that this context uses by default.
+    pub fn gid_index(&self) -> u8 {
+        self.0.info().gid_index
+    }
+
+    /// The default GID.
+    pub fn gid(&self) -> Result<Gid> {
+        let (port, index) = (self.port(), self.gid_index());
+        let entry = self.query_gid(port, index)?.ok_or_else(|| {
+            Error::new(Errno::ENODATA, format!("GID {index} of {}:{port} is empty", self.name()))
+        })?;
+        Ok(entry.gid)
+    }
+
+    /// The default port's IP address, by which the connection manager knows it.
+    pub fn ip(&self) -> Result<IpAddr> {
+        self.0.port_ip(self.port())?.ok_or_else(|| {
+            let port = format!("{}:{}", self.name(), self.port());
+            let advice = "give its network interface one (on InfiniBand, load ib_ipoib first)";
+            Error::environment(Errno::EADDRNOTAVAIL, format!("{port} has no IP address; {advice}"))
+        })
+    }
+
+    /// The IP address of a host, given by name or as an address.
+    pub fn lookup_host(&self, host: &str) -> Result<IpAddr> {
+        self.0.lookup_host(host)
+    }
+
+    /// The names of all of this host's devices.
+    #[doc(alias = "ibv_get_device_list")]
+    pub fn devices(&self) -> Result<Vec<String>> {
+        self.0.devices()
+    }
+
+    /// Opens a device of this host, with `port` as its default, or one that the backend picks.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self, name: &str, port: Option<u8>) -> Result<Self> {
+        self.0.open(name, port).map(Self::new)
+    }
+
+    /// The device's identity and limits.
+    #[doc(alias = "ibv_query_device")]
+    pub fn query_device(&self) -> Result<DeviceAttr> {
+        self.0.query_device()
+    }
+
+    /// A port's state. Ports count from 1.
+    #[doc(alias = "ibv_query_port")]
+    pub fn query_port(&self, port: u8) -> Result<PortAttr> {
+        self.0.query_port(port)
+    }
+
+    /// An entry of a port's GID table, or `None` if the entry is empty.
+    #[doc(alias = "ibv_query_gid")]
+    pub fn query_gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {
+        self.0.query_gid(port, index)
+    }
+
+    /// An entry of a port's P_Key table.
+    #[doc(alias = "ibv_query_pkey")]
+    pub fn query_pkey(&self, port: u8, index: u16) -> Result<PKey> {
+        self.0.query_pkey(port, index)
+    }
+
+    /// Fetches and acknowledges an asynchronous event, if there is one. To block until there is,
+    /// [`wait`](Self::wait) for the context itself.
+    #[doc(alias = "ibv_get_async_event")]
+    pub fn poll_async_event(&self) -> Result<Option<AsyncEvent>> {
+        let event = self.0.get_async_event()?;
+        if let Some(event) = event {
+            self.0.ack_async_event(event)?;
+        }
+        Ok(event)
+    }
+
+    /// Reads the clock: simulated time on the simulator, monotonic time on hardware.
+    pub fn now(&self) -> Instant {
+        self.0.now()
+    }
+
+    /// Blocks the calling thread for this long.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        self.0.wait(&[], Some(self.now() + duration)).map(drop)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({}:{})", self.name(), self.port())
+    }
+}

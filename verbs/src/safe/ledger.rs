@@ -1,0 +1,203 @@
+//! Holds the buffers of posted requests until a completion proves that the adapter is done.
+//!
+//! Each completion queue has one ledger for all the work queues that report to it. A `wr_id` is a
+//! work queue's slot and the request's serial number in that slot. Serial numbers run on when a
+//! queue is reset or its slot is reused, so a stale completion matches nothing.
+//!
+//! Nothing is dropped here: dropping a buffer can call the device, and callers hold a lock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::memory::SharedRegistration;
+use super::srq::SrqLedger;
+use crate::{AddressHandle, Buffers, Completion, MemoryWindow, WcOpcode, WcStatus, WorkCompletion};
+
+const SERIAL_BITS: u32 = 40;
+const SERIAL_MASK: u64 = (1 << SERIAL_BITS) - 1;
+/// Marks the `wr_id` of a receive that belongs to a shared receive queue.
+pub(super) const SHARED: u64 = 1 << 63;
+
+/// What a request needs besides its buffers.
+#[derive(Debug, Default)]
+#[expect(dead_code, reason = "the fields are held, never read")]
+pub(super) enum KeepAlive {
+    #[default]
+    Nothing,
+    Path(AddressHandle),
+    Window(Box<(MemoryWindow, [Option<SharedRegistration>; 2])>),
+}
+
+/// A request that the adapter may be working on.
+#[derive(Debug)]
+pub(super) struct Posted {
+    pub tag: u64,
+    pub buffers: Buffers,
+    pub opcode: WcOpcode,
+    pub signaled: bool,
+    pub keep_alive: KeepAlive,
+}
+
+impl Posted {
+    #[inline]
+    pub fn receive(tag: u64, buffers: Buffers) -> Self {
+        Self {
+            tag,
+            buffers,
+            opcode: WcOpcode::Recv,
+            signaled: true,
+            keep_alive: KeepAlive::Nothing,
+        }
+    }
+
+    #[inline]
+    pub fn complete(mut self, wc: WorkCompletion) -> Completion {
+        let receive = self.opcode == WcOpcode::Recv;
+        if receive {
+            let filled = wc.status == WcStatus::Success && wc.opcode == WcOpcode::Recv;
+            self.buffers.set_received(if filled { wc.byte_len } else { 0 });
+        }
+        let Self { tag, buffers, signaled, keep_alive, .. } = self;
+        Completion { tag, buffers, wc, receive, signaled, _keep_alive: keep_alive }
+    }
+}
+
+/// A work queue's place in its ledger.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Slot(usize);
+
+#[derive(Debug, Default)]
+struct WorkQueue {
+    /// The serial number of the oldest request.
+    oldest: u64,
+    posted: VecDeque<Posted>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    queues: Vec<WorkQueue>,
+    vacant: Vec<Slot>,
+    shared: Vec<Arc<SrqLedger>>,
+}
+
+impl Ledger {
+    pub fn open_queue(&mut self) -> Slot {
+        self.vacant.pop().unwrap_or_else(|| {
+            self.queues.push(WorkQueue::default());
+            Slot(self.queues.len() - 1)
+        })
+    }
+
+    /// Gives up the slot of a queue that the device has destroyed.
+    pub fn close_queue(&mut self, slot: Slot) -> Vec<Posted> {
+        self.vacant.push(slot);
+        self.release_before(slot, self.next_id(slot))
+    }
+
+    /// Lets completions find a shared receive queue's buffers.
+    pub fn link(&mut self, srq: &Arc<SrqLedger>) {
+        self.shared.retain(|known| known.is_open() && !Arc::ptr_eq(known, srq));
+        self.shared.push(Arc::clone(srq));
+    }
+
+    /// The `wr_id` of the next request that is [pushed](Self::push).
+    #[inline]
+    pub fn next_id(&self, slot: Slot) -> u64 {
+        let queue = &self.queues[slot.0];
+        (slot.0 as u64) << SERIAL_BITS | (queue.oldest + queue.posted.len() as u64) & SERIAL_MASK
+    }
+
+    #[inline]
+    pub fn push(&mut self, slot: Slot, request: Posted) {
+        self.queues[slot.0].posted.push_back(request);
+    }
+
+    /// Takes the requests older than `wr_id`, which the device has discarded.
+    pub fn release_before(&mut self, slot: Slot, wr_id: u64) -> Vec<Posted> {
+        let queue = &mut self.queues[slot.0];
+        let count = wr_id.wrapping_sub(queue.oldest) & SERIAL_MASK;
+        if count > queue.posted.len() as u64 {
+            return Vec::new();
+        }
+        queue.oldest += count;
+        queue.posted.drain(..count as usize).collect()
+    }
+
+    /// Takes the oldest request that `wc` vouches for, and says whether it vouches for more.
+    #[inline]
+    pub fn retire(&mut self, wc: &WorkCompletion) -> Option<(Completion, bool)> {
+        if wc.wr_id & SHARED != 0 {
+            let request = self.shared.iter().find_map(|srq| srq.take(wc.wr_id))?;
+            return Some((request.complete(*wc), false));
+        }
+        let queue = self.queues.get_mut((wc.wr_id >> SERIAL_BITS) as usize)?;
+        let earlier = wc.wr_id.wrapping_sub(queue.oldest) & SERIAL_MASK;
+        if earlier >= queue.posted.len() as u64 {
+            return None;
+        }
+        queue.oldest += 1;
+        let request = queue.posted.pop_front()?;
+        if earlier == 0 {
+            return Some((request.complete(*wc), false));
+        }
+        // Failures always make an entry, so a silent unsignaled request succeeded. A signaled one
+        // that was passed over was discarded by a reset that raced with its posting.
+        let status = if request.signaled { WcStatus::Flushed } else { WcStatus::Success };
+        let implied =
+            WorkCompletion { status, opcode: request.opcode, qpn: wc.qpn, ..Default::default() };
+        Some((request.complete(implied), true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn post(ledger: &mut Ledger, slot: Slot, tag: u64, signaled: bool) -> WorkCompletion {
+        let wr_id = ledger.next_id(slot);
+        let send =
+            Posted { opcode: WcOpcode::Send, signaled, ..Posted::receive(tag, Buffers::new()) };
+        ledger.push(slot, send);
+        WorkCompletion { wr_id, ..Default::default() }
+    }
+
+    fn retire(ledger: &mut Ledger, wc: &WorkCompletion) -> Option<(u64, WcStatus, bool)> {
+        ledger.retire(wc).map(|(done, more)| (done.tag, done.status(), more))
+    }
+
+    #[test]
+    fn a_failure_vouches_for_the_unsignaled_successes_before_it() {
+        let mut ledger = Ledger::default();
+        let slot = ledger.open_queue();
+        post(&mut ledger, slot, 1, false);
+        let mut wc = post(&mut ledger, slot, 2, false);
+        wc.status = WcStatus::RetryExceeded;
+        assert_eq!(retire(&mut ledger, &wc), Some((1, WcStatus::Success, true)));
+        assert_eq!(retire(&mut ledger, &wc), Some((2, WcStatus::RetryExceeded, false)));
+        assert_eq!(retire(&mut ledger, &wc), None);
+    }
+
+    #[test]
+    fn a_completion_from_a_closed_queue_releases_nothing_of_the_slots_next_user() {
+        let mut ledger = Ledger::default();
+        let slot = ledger.open_queue();
+        let stale = post(&mut ledger, slot, 1, true);
+        assert_eq!(ledger.close_queue(slot).len(), 1);
+        let reused = ledger.open_queue();
+        assert_eq!(reused.0, slot.0);
+        let fresh = post(&mut ledger, reused, 2, true);
+        assert_eq!(retire(&mut ledger, &stale), None);
+        assert_eq!(retire(&mut ledger, &fresh), Some((2, WcStatus::Success, false)));
+    }
+
+    #[test]
+    fn serial_numbers_wrap() {
+        let mut ledger = Ledger::default();
+        let slot = ledger.open_queue();
+        ledger.queues[slot.0].oldest = SERIAL_MASK;
+        post(&mut ledger, slot, 1, false);
+        let wc = post(&mut ledger, slot, 2, true);
+        assert_eq!(retire(&mut ledger, &wc), Some((1, WcStatus::Success, true)));
+        assert_eq!(retire(&mut ledger, &wc), Some((2, WcStatus::Success, false)));
+    }
+}

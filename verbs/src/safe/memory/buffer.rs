@@ -1,0 +1,215 @@
+//! Memory for local work requests.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use smallvec::SmallVec;
+
+use super::registration::{Registration, SharedRegistration};
+use crate::raw::Sge;
+use crate::safe::owned::Object;
+use crate::{Access, Context, Errno, Error, ProtectionDomain, Result};
+
+/// The most that one message, and so one buffer, holds.
+const MAX_CAPACITY: usize = 1 << 31;
+
+/// Registered memory that only its holder and local work requests can reach.
+///
+/// It dereferences to its first [`len`](slice::len) bytes. A send or WRITE transmits those, and a
+/// READ fills them. A receive may fill the whole capacity, and sets the length to what arrived.
+pub struct Buffer {
+    registration: SharedRegistration,
+    offset: usize,
+    capacity: u32,
+    len: u32,
+}
+
+impl ProtectionDomain {
+    /// Allocates and registers a buffer of `len` zeros.
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn alloc_buffer(&self, len: usize) -> Result<Buffer> {
+        let capacity = checked_capacity(len)?;
+        let registration = Registration::new(self, len, Access::LOCAL_WRITE)?;
+        Ok(Buffer { registration, offset: 0, capacity, len: capacity })
+    }
+
+    /// Allocates and registers a buffer that holds a copy of `bytes`.
+    pub fn buffer_from(&self, bytes: &[u8]) -> Result<Buffer> {
+        let mut buffer = self.alloc_buffer(bytes.len())?;
+        buffer.copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    /// Allocates `count` buffers of `len` zeros in one registration, which lasts until all are
+    /// dropped.
+    pub fn alloc_buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
+        let capacity = checked_capacity(len)?;
+        let stride = len.next_multiple_of(8).max(8);
+        let registration =
+            Registration::new(self, stride.saturating_mul(count), Access::LOCAL_WRITE)?;
+        let buffer = |index| Buffer {
+            registration: registration.clone(),
+            offset: index * stride,
+            capacity,
+            len: capacity,
+        };
+        Ok((0..count).map(buffer).collect())
+    }
+}
+
+fn checked_capacity(len: usize) -> Result<u32> {
+    if len > MAX_CAPACITY {
+        let message = format!("a buffer of {len} bytes is larger than the largest message, 2 GiB");
+        return Err(Error::new(Errno::EINVAL, message));
+    }
+    Ok(len as u32)
+}
+
+impl Buffer {
+    /// The most that it holds.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.capacity as usize
+    }
+
+    /// Changes the length. The bytes keep whatever values they had.
+    ///
+    /// # Panics
+    ///
+    /// If `len` is above the capacity.
+    #[inline]
+    #[track_caller]
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity(), "{len} bytes do not fit a buffer of {}", self.capacity);
+        self.len = len as u32;
+    }
+
+    /// Replaces the contents with `bytes`.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit the capacity.
+    #[inline]
+    #[track_caller]
+    pub fn set(&mut self, bytes: &[u8]) {
+        self.set_len(bytes.len());
+        self.copy_from_slice(bytes);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        let start = self.registration.start().wrapping_add(self.offset);
+        // SAFETY: these initialised bytes lie in the registration and in no other buffer. Peers
+        // have no access, and a posted buffer is in a ledger, which never dereferences it.
+        unsafe { std::slice::from_raw_parts(start, self.len as usize) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let start = self.registration.start().wrapping_add(self.offset);
+        // SAFETY: as for `deref`, and `&mut self` excludes every other reference.
+        unsafe { std::slice::from_raw_parts_mut(start, self.len as usize) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} of {} bytes)", self.len, self.capacity)
+    }
+}
+
+/// The scatter/gather list of one request. A single buffer needs no allocation.
+#[derive(Debug, Default)]
+pub struct Buffers(SmallVec<[Buffer; 1]>);
+
+pub(in crate::safe) type SgeList = SmallVec<[Sge; 4]>;
+
+impl Buffers {
+    /// No buffers: a message of no bytes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes the last buffer, which for most requests is the only one.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Buffer> {
+        self.0.pop()
+    }
+
+    /// The list that a device takes: of whole capacities for a receive, or else of lengths.
+    #[inline]
+    pub(in crate::safe) fn sges(&self, context: &Context, whole: bool) -> Result<SgeList> {
+        let mut sges = SgeList::new();
+        for buffer in &self.0 {
+            // Another device's key could happen to name some other memory on this one.
+            context.check_owns(buffer.registration.context(), "post", "buffer")?;
+            let info = &buffer.registration.info;
+            let len = if whole { buffer.capacity } else { buffer.len };
+            // To some adapters, an entry of length 0 means 2 GiB.
+            if len > 0 {
+                sges.push(Sge { addr: info.iova + buffer.offset as u64, len, lkey: info.lkey });
+            }
+        }
+        Ok(sges)
+    }
+
+    /// Sets the lengths to those of a received message of `len` bytes.
+    #[inline]
+    pub(in crate::safe) fn set_received(&mut self, mut len: u32) {
+        for buffer in &mut self.0 {
+            buffer.len = len.min(buffer.capacity);
+            len -= buffer.len;
+        }
+    }
+}
+
+impl Deref for Buffers {
+    type Target = [Buffer];
+
+    #[inline]
+    fn deref(&self) -> &[Buffer] {
+        &self.0
+    }
+}
+
+impl DerefMut for Buffers {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Buffer] {
+        &mut self.0
+    }
+}
+
+impl From<Buffer> for Buffers {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self(SmallVec::from_buf([buffer]))
+    }
+}
+
+impl From<Vec<Buffer>> for Buffers {
+    fn from(buffers: Vec<Buffer>) -> Self {
+        Self(buffers.into())
+    }
+}
+
+impl<const N: usize> From<[Buffer; N]> for Buffers {
+    fn from(buffers: [Buffer; N]) -> Self {
+        Self(buffers.into_iter().collect())
+    }
+}
+
+impl IntoIterator for Buffers {
+    type Item = Buffer;
+    type IntoIter = smallvec::IntoIter<[Buffer; 1]>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}

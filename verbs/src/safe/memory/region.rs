@@ -1,0 +1,154 @@
+//! Memory that peers can reach.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::registration::{Registration, SharedRegistration};
+use crate::safe::owned::Object;
+use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
+
+/// Registered memory that peers may read or write at any moment. So it offers copies and atomic
+/// words, and never a reference. Dropping it revokes their access, once no window is bound to it.
+#[doc(alias = "ibv_mr")]
+#[derive(Debug)]
+pub struct MemoryRegion {
+    pub(super) registration: SharedRegistration,
+    len: usize,
+}
+
+impl ProtectionDomain {
+    /// Allocates `len` zeros, aligned for atomics, and opens them to peers as `access` says.
+    /// `LOCAL_WRITE` is implied.
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn alloc_region(&self, len: usize, access: Access) -> Result<MemoryRegion> {
+        let registration = Registration::new(self, len, access | Access::LOCAL_WRITE)?;
+        Ok(MemoryRegion { registration, len })
+    }
+}
+
+impl MemoryRegion {
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether its size is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// What a peer needs to reach its first byte.
+    pub fn remote(&self) -> RemoteAddr {
+        RemoteAddr { addr: self.registration.info.iova, rkey: self.registration.info.rkey }
+    }
+
+    /// Changes what peers may do. The key may change too, so hand out [`remote`](Self::remote) anew.
+    #[doc(alias = "ibv_rereg_mr")]
+    pub fn set_access(&mut self, access: Access) -> Result<()> {
+        let registration = Arc::get_mut(&mut self.registration).ok_or_else(|| {
+            Error::new(Errno::EBUSY, "rereg_mr: a memory window is bound to the region")
+        })?;
+        registration.set_access(access | Access::LOCAL_WRITE)
+    }
+
+    /// Copies bytes out. A WRITE that is in progress may be seen in part.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn read(&self, offset: usize, mut into: &mut [u8]) {
+        self.before_reading(offset);
+        for (word, part) in self.words(offset, into.len()) {
+            let (chunk, rest) = into.split_at_mut(part.len());
+            chunk.copy_from_slice(&word.load(Ordering::Acquire).to_ne_bytes()[part]);
+            into = rest;
+        }
+    }
+
+    /// A copy of all of it.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len];
+        self.read(0, &mut bytes);
+        bytes
+    }
+
+    /// Copies bytes in.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn write(&self, offset: usize, mut bytes: &[u8]) {
+        for (word, part) in self.words(offset, bytes.len()) {
+            let (chunk, rest) = bytes.split_at(part.len());
+            bytes = rest;
+            if let Ok(whole) = chunk.try_into() {
+                word.store(u64::from_ne_bytes(whole), Ordering::Release);
+                continue;
+            }
+            // The word's other bytes may be a peer's to write, so they must survive a race.
+            let _ = word.fetch_update(Ordering::Release, Ordering::Relaxed, |old| {
+                let mut merged = old.to_ne_bytes();
+                merged[part.clone()].copy_from_slice(chunk);
+                Some(u64::from_ne_bytes(merged))
+            });
+        }
+    }
+
+    /// Reads the word at `offset` in one piece. A loop on this call is a fair way to wait for a
+    /// peer's WRITE, on the simulator too.
+    ///
+    /// # Panics
+    ///
+    /// If the word is out of bounds, or `offset` is not a multiple of 8.
+    #[track_caller]
+    pub fn load(&self, offset: usize) -> u64 {
+        self.before_reading(offset);
+        self.word(offset).load(Ordering::Acquire)
+    }
+
+    /// Writes the word at `offset` in one piece.
+    ///
+    /// # Panics
+    ///
+    /// If the word is out of bounds, or `offset` is not a multiple of 8.
+    #[track_caller]
+    pub fn store(&self, offset: usize, value: u64) {
+        self.word(offset).store(value, Ordering::Release);
+    }
+
+    fn before_reading(&self, offset: usize) {
+        let addr = self.registration.start().addr().wrapping_add(offset);
+        self.registration.context().device().yield_to_dma(addr);
+    }
+
+    #[track_caller]
+    fn check_bounds(&self, offset: usize, len: usize) {
+        assert!(
+            offset.checked_add(len).is_some_and(|end| end <= self.len),
+            "{len} bytes at {offset} are outside a region of {}",
+            self.len
+        );
+    }
+
+    #[track_caller]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        self.check_bounds(offset, 8);
+        assert!(offset.is_multiple_of(8), "offset {offset} is not aligned to 8 bytes");
+        &self.registration.words()[offset / 8]
+    }
+
+    /// The words that a range touches, each with the part of it that the range covers.
+    #[track_caller]
+    fn words(
+        &self,
+        offset: usize,
+        len: usize,
+    ) -> impl Iterator<Item = (&AtomicU64, std::ops::Range<usize>)> {
+        self.check_bounds(offset, len);
+        let (words, end) = (self.registration.words(), offset + len);
+        (offset / 8..end.div_ceil(8))
+            .map(move |i| (&words[i], offset.saturating_sub(i * 8)..(end - i * 8).min(8)))
+    }
+}

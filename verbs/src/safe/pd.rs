@@ -1,0 +1,49 @@
+//! Protection domains.
+
+use std::sync::Arc;
+
+use super::owned::{Object, Owned};
+use crate::raw::PdHandle;
+use crate::{Context, Result};
+
+/// Groups the memory, queue pairs and address handles that may be used together. Clones share it.
+#[doc(alias = "ibv_pd")]
+#[derive(Debug, Clone)]
+pub struct ProtectionDomain(Arc<Owned<Pd>>);
+
+#[derive(Debug)]
+struct Pd {
+    context: Context,
+    handle: PdHandle,
+}
+
+impl Object for Pd {
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.context.device().dealloc_pd(self.handle)
+    }
+}
+
+impl Context {
+    /// Allocates a protection domain.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
+        let handle = self.device().alloc_pd()?;
+        Ok(ProtectionDomain(Arc::new(Owned::new(Pd { context: self.clone(), handle }))))
+    }
+}
+
+impl ProtectionDomain {
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(super) fn handle(&self) -> PdHandle {
+        self.0.handle
+    }
+}

@@ -1,0 +1,209 @@
+//! Work requests that own their buffers, and the completions that hand them back.
+
+use std::fmt;
+
+use super::ledger::KeepAlive;
+use crate::raw::{SendFlags, SendOp};
+use crate::{
+    AddressHandle, Buffer, Buffers, Errno, Error, QKey, Qpn, RKey, RemoteAddr, Result, WcStatus,
+    WorkCompletion,
+};
+
+/// The bytes of a SEND or WRITE.
+#[derive(Debug)]
+pub enum Payload<'a> {
+    /// Registered buffers, which come back with the completion.
+    Buffers(Buffers),
+    /// Bytes that are copied while posting: at most the queue pair's `max_inline_data`.
+    Inline(&'a [u8]),
+}
+
+impl<T: Into<Buffers>> From<T> for Payload<'_> {
+    #[inline]
+    fn from(buffers: T) -> Self {
+        Self::Buffers(buffers.into())
+    }
+}
+
+/// Work for a send queue. It is signaled unless told otherwise.
+#[doc(alias = "ibv_send_wr")]
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is posted"]
+pub struct SendRequest<'a> {
+    pub(super) op: SendOp,
+    pub(super) payload: Payload<'a>,
+    pub(super) flags: SendFlags,
+    pub(super) tag: u64,
+    pub(super) dest: Option<(&'a AddressHandle, Qpn, QKey)>,
+}
+
+impl<'a> SendRequest<'a> {
+    #[inline]
+    fn new(op: SendOp, payload: impl Into<Payload<'a>>) -> Self {
+        Self { op, payload: payload.into(), flags: SendFlags::SIGNALED, tag: 0, dest: None }
+    }
+
+    /// Fills a receive at the peer.
+    #[inline]
+    pub fn send(payload: impl Into<Payload<'a>>) -> Self {
+        Self::new(SendOp::Send { imm: None }, payload)
+    }
+
+    /// Fills a receive at the peer, whose completion also carries `imm`.
+    #[inline]
+    pub fn send_with_imm(payload: impl Into<Payload<'a>>, imm: u32) -> Self {
+        Self::new(SendOp::Send { imm: Some(imm) }, payload)
+    }
+
+    /// Fills a receive at the peer, and revokes the peer's type 2 window with this key.
+    pub fn send_with_invalidate(payload: impl Into<Payload<'a>>, rkey: RKey) -> Self {
+        Self::new(SendOp::SendWithInvalidate { rkey }, payload)
+    }
+
+    /// Stores into the peer's memory, unnoticed by its program.
+    #[inline]
+    pub fn write(payload: impl Into<Payload<'a>>, remote: RemoteAddr) -> Self {
+        Self::new(SendOp::Write { remote, imm: None }, payload)
+    }
+
+    /// Stores into the peer's memory, then completes one of its receives with `imm`.
+    pub fn write_with_imm(payload: impl Into<Payload<'a>>, remote: RemoteAddr, imm: u32) -> Self {
+        Self::new(SendOp::Write { remote, imm: Some(imm) }, payload)
+    }
+
+    /// Fills `into` from the peer's memory.
+    #[inline]
+    pub fn read(into: impl Into<Buffers>, remote: RemoteAddr) -> Self {
+        Self::new(SendOp::Read { remote }, into)
+    }
+
+    /// Stores `swap` in the peer's aligned word if it holds `compare`. The 8 bytes of `old` get
+    /// what it held.
+    pub fn compare_swap(old: Buffer, remote: RemoteAddr, compare: u64, swap: u64) -> Self {
+        Self::new(SendOp::CompareSwap { remote, compare, swap }, old)
+    }
+
+    /// Adds to the peer's aligned word. The 8 bytes of `old` get what it held.
+    pub fn fetch_add(old: Buffer, remote: RemoteAddr, add: u64) -> Self {
+        Self::new(SendOp::FetchAdd { remote, add }, old)
+    }
+
+    /// Revokes a local type 2 window.
+    pub fn local_invalidate(rkey: RKey) -> Self {
+        Self::new(SendOp::LocalInvalidate { rkey }, Buffers::new())
+    }
+
+    /// Addresses a datagram.
+    #[inline]
+    pub fn to(mut self, path: &'a AddressHandle, qpn: Qpn, qkey: QKey) -> Self {
+        self.dest = Some((path, qpn, qkey));
+        self
+    }
+
+    /// Sets a number of the caller's own, which comes back in the completion.
+    #[inline]
+    #[doc(alias = "wr_id")]
+    pub fn tag(mut self, tag: u64) -> Self {
+        self.tag = tag;
+        self
+    }
+
+    /// Whether its success makes an entry in the completion queue. An unsignaled request keeps its
+    /// buffers and its slot in the send queue until a later one's entry is polled.
+    #[inline]
+    pub fn signaled(mut self, signaled: bool) -> Self {
+        self.flags.set(SendFlags::SIGNALED, signaled);
+        self
+    }
+
+    /// Wakes a receiver that is armed for solicited completions only.
+    pub fn solicited(mut self) -> Self {
+        self.flags |= SendFlags::SOLICITED;
+        self
+    }
+
+    /// Holds it until earlier READs and atomics have completed.
+    pub fn fence(mut self) -> Self {
+        self.flags |= SendFlags::FENCE;
+        self
+    }
+}
+
+/// A finished request, with its buffers.
+///
+/// Every request that was posted yields exactly one, in its queue's order. That of a successful
+/// unsignaled send comes just before the next entry from its queue.
+#[derive(Debug)]
+pub struct Completion {
+    /// The request's tag.
+    pub tag: u64,
+    /// Its buffers. Those of a receive are as long as what arrived in them, which for a datagram
+    /// includes the [`GRH_LEN`](crate::GRH_LEN) bytes before the payload.
+    pub buffers: Buffers,
+    /// What the device reported. The safe layer owns its `wr_id`.
+    pub wc: WorkCompletion,
+    pub(super) receive: bool,
+    pub(super) signaled: bool,
+    pub(super) _keep_alive: KeepAlive,
+}
+
+impl Completion {
+    /// How the request ended.
+    #[inline]
+    pub fn status(&self) -> WcStatus {
+        self.wc.status
+    }
+
+    /// Whether the request was a receive. Unlike the opcode, this holds for failures too.
+    #[inline]
+    pub fn is_recv(&self) -> bool {
+        self.receive
+    }
+
+    /// Whether the request asked for an entry in the completion queue. Receives always do.
+    pub fn is_signaled(&self) -> bool {
+        self.signaled
+    }
+
+    /// The bytes of the first buffer, or none if there is no buffer.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.buffers.first().map_or(&[], |buffer| buffer)
+    }
+
+    /// Turns a failure into an error, which drops the buffers.
+    #[inline]
+    pub fn ok(self) -> Result<Self> {
+        let WorkCompletion { status, qpn, .. } = self.wc;
+        if status == WcStatus::Success {
+            return Ok(self);
+        }
+        let (request, code) = (if self.receive { "receive" } else { "send" }, status.to_raw());
+        let message = format!("a {request} on QP {qpn} failed with status {code}, {status}");
+        Err(Error::new(Errno::EIO, message))
+    }
+}
+
+/// A request that was not posted, with its buffers.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Refused {
+    /// Why.
+    pub error: Error,
+    /// The request's buffers.
+    pub buffers: Buffers,
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error
+    }
+}
