@@ -1,0 +1,287 @@
+//! The loop that every transport runs: feed a state machine from its pump, and hand out its events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use verbsim_verbs::{
+    AsyncEvent, AsyncEventKind, CmEventKind, CmNotice, Completion, Element, Instant, WaitSet,
+    Waitable, WcStatus,
+};
+
+use crate::loan::{Desk, Returned};
+use crate::pump::Pump;
+use crate::{Error, Result};
+
+/// The rounds of one poll, and the notices of one round, so that a flood cannot keep the caller.
+const BUDGET: usize = 64;
+/// Looking for notices costs system calls, so a transport that is busy or polled looks this often.
+const NOTICE_INTERVAL: Duration = Duration::from_micros(200);
+
+/// What all the transports have in common.
+pub trait Transport: Waitable {
+    /// What it tells its caller.
+    type Event;
+
+    /// Does the work that is due, and gives the next event if there is one. It never waits.
+    ///
+    /// An error means that the transport as a whole has stopped, as when its device is removed. It
+    /// has by then given out its remaining events and released its device objects, and every later
+    /// call gives the same error.
+    fn poll(&mut self) -> Result<Option<Self::Event>>;
+
+    /// Blocks until there is an event, or gives `None` at the deadline.
+    fn wait_until(&mut self, deadline: Instant) -> Result<Option<Self::Event>>
+    where
+        Self: Sized,
+    {
+        loop {
+            let event = self.poll()?;
+            if event.is_some() || self.context().now() >= deadline {
+                return Ok(event);
+            }
+            self.context().wait(&[self], Some(deadline))?;
+        }
+    }
+
+    /// Blocks until there is an event.
+    fn wait(&mut self) -> Result<Self::Event>
+    where
+        Self: Sized,
+    {
+        loop {
+            if let Some(event) = self.poll()? {
+                return Ok(event);
+            }
+            self.context().wait(&[self], None)?;
+        }
+    }
+}
+
+/// Makes a [`Transport`] of a tuple struct around a [`Driver`].
+macro_rules! transport {
+    ($name:ident, $event:ty) => {
+        impl $crate::Transport for $name {
+            type Event = $event;
+
+            fn poll(&mut self) -> $crate::Result<Option<$event>> {
+                self.0.poll()
+            }
+        }
+
+        impl verbsim_verbs::Waitable for $name {
+            fn context(&self) -> &verbsim_verbs::Context {
+                self.0.set().context()
+            }
+
+            fn wait_source(&self) -> verbsim_verbs::raw::WaitSource {
+                self.0.set().wait_source()
+            }
+        }
+    };
+}
+pub(crate) use transport;
+
+/// Something that happened to a transport.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Completion(Completion),
+    Returned(Returned),
+    Cm(Box<CmNotice>),
+    Async(AsyncEvent),
+}
+
+/// A transport's logic. An error from it stops the whole transport.
+pub(crate) trait Machine {
+    type Event;
+
+    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()>;
+
+    /// Acts on timers and on what `handle` noted, and gives the time at which it next must. The
+    /// application has seen every earlier event.
+    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>>;
+
+    fn next_event(&mut self) -> Option<Self::Event>;
+}
+
+/// A machine and its pump, until they fail.
+#[derive(Debug)]
+pub(crate) struct Driver<M> {
+    running: Option<Running<M>>,
+    failure: Option<Error>,
+    desk: Arc<Desk>,
+}
+
+impl<M: Machine> Driver<M> {
+    pub fn new(pump: Pump, machine: M) -> Self {
+        let desk = Arc::clone(&pump.desk);
+        desk.wake();
+        let (completions, returned) = (Vec::new(), Vec::new());
+        let running = Running { machine, pump, completions, returned, notices_due: Instant::ZERO };
+        Self { running: Some(running), failure: None, desk }
+    }
+
+    pub fn set(&self) -> &WaitSet {
+        &self.desk.set
+    }
+
+    /// The machine, unless it has failed.
+    pub fn machine(&self) -> Option<&M> {
+        self.running.as_ref().filter(|_| self.failure.is_none()).map(|running| &running.machine)
+    }
+
+    /// Carries out one of the application's calls.
+    pub fn call<T>(&mut self, call: impl FnOnce(&mut M, &mut Pump) -> Result<T>) -> Result<T> {
+        let (Some(running), None) = (&mut self.running, &self.failure) else {
+            return Err(self.failure.clone().unwrap_or(Error::Closed));
+        };
+        let result = call(&mut running.machine, &mut running.pump);
+        if !matches!(result, Err(Error::WouldBlock | Error::NotConnected)) {
+            self.desk.wake();
+        }
+        if let Err(Error::Call(_)) = result {
+            // The call may have failed because the device did.
+            self.failure = running.read_notices().err();
+        }
+        self.failure.clone().map_or(result, Err)
+    }
+
+    pub fn poll(&mut self) -> Result<Option<M::Event>> {
+        if let (Some(running), None) = (&mut self.running, &self.failure) {
+            match running.poll() {
+                Ok(event) => return Ok(event),
+                Err(symptom) => self.failure = Some(running.diagnose(symptom)),
+            }
+        }
+        self.desk.wake();
+        if let Some(event) = self.running.as_mut().and_then(|r| r.machine.next_event()) {
+            return Ok(Some(event));
+        }
+        self.running = None;
+        self.desk.collect(&mut Vec::new());
+        Err(self.failure.clone().unwrap_or(Error::Closed))
+    }
+}
+
+#[derive(Debug)]
+struct Running<M> {
+    machine: M,
+    pump: Pump,
+    completions: Vec<Completion>,
+    returned: Vec<Returned>,
+    notices_due: Instant,
+}
+
+impl<M: Machine> Running<M> {
+    fn poll(&mut self) -> Result<Option<M::Event>> {
+        let mut deadline = Some(Instant::ZERO);
+        for _ in 0..BUDGET {
+            if let Some(event) = self.next_event() {
+                return Ok(Some(event));
+            }
+            self.take_returns()?;
+            let timer = self.machine.advance(&mut self.pump)?;
+            if let Some(event) = self.next_event() {
+                return Ok(Some(event));
+            }
+            if !self.round()? {
+                deadline = timer;
+                break;
+            }
+        }
+        if !self.pump.is_polled() {
+            self.pump.desk.sleep(deadline)?;
+        }
+        Ok(None)
+    }
+
+    fn next_event(&mut self) -> Option<M::Event> {
+        // More may follow, and the queue may not be armed.
+        self.machine.next_event().inspect(|_| self.pump.desk.wake())
+    }
+
+    fn take_returns(&mut self) -> Result<()> {
+        self.pump.desk.collect(&mut self.returned);
+        for returned in self.returned.drain(..) {
+            self.machine.handle(&mut self.pump, Input::Returned(returned))?;
+        }
+        Ok(())
+    }
+
+    /// Feeds the machine what the device has, and says whether there was anything.
+    fn round(&mut self) -> Result<bool> {
+        let mut count = self.pump.poll(&mut self.completions)?;
+        if count == 0 && self.pump.rearm()? {
+            count = self.pump.poll(&mut self.completions)?;
+        }
+        // A failure is understood only with the completions and notices that come with it.
+        let failed = self.completions.iter().any(|done| done.status() != WcStatus::Success);
+        if failed {
+            self.drain()?;
+        }
+        self.feed_completions()?;
+        let about_to_sleep = count == 0 && !self.pump.is_polled();
+        let now = self.pump.context().now();
+        if failed || about_to_sleep || now >= self.notices_due {
+            self.notices_due = now + NOTICE_INTERVAL;
+            count += self.read_notices()?;
+        }
+        Ok(count > 0)
+    }
+
+    /// Feeds the machine every completion that the queue holds now.
+    fn drain(&mut self) -> Result<()> {
+        let most = self.completions.len() + self.pump.cq.capacity() as usize;
+        while self.completions.len() < most && self.pump.poll(&mut self.completions)? > 0 {}
+        self.feed_completions()
+    }
+
+    fn feed_completions(&mut self) -> Result<()> {
+        for completion in self.completions.drain(..) {
+            self.machine.handle(&mut self.pump, Input::Completion(completion))?;
+        }
+        Ok(())
+    }
+
+    /// Feeds the machine the connection manager's events and the device's, and gives their number.
+    fn read_notices(&mut self) -> Result<usize> {
+        for count in 0..BUDGET {
+            let Some(notice) = self.next_notice()? else { return Ok(count) };
+            // Messages that arrived before a disconnection must not be lost to it.
+            if matches!(&notice, Input::Cm(cm) if cm.kind == CmEventKind::Disconnected) {
+                self.drain()?;
+            }
+            self.machine.handle(&mut self.pump, notice)?;
+        }
+        Ok(BUDGET)
+    }
+
+    /// Gives an error for a notice that no transport survives.
+    fn next_notice(&mut self) -> Result<Option<Input>> {
+        if let Some(cm) = &self.pump.cm
+            && let Some(notice) = cm.poll_event()?
+        {
+            return match notice.kind {
+                CmEventKind::DeviceRemoval => Err(Error::DeviceRemoved),
+                _ => Ok(Some(Input::Cm(Box::new(notice)))),
+            };
+        }
+        let Some(event) = self.pump.context().poll_async_event()? else { return Ok(None) };
+        if event.kind == AsyncEventKind::DeviceFatal
+            || event.element == Element::Cq(self.pump.cq.handle())
+        {
+            return Err(Error::Async(event.kind));
+        }
+        Ok(Some(Input::Async(event)))
+    }
+
+    /// Flushes and failed calls often come just before the notice of what caused them.
+    fn diagnose(&mut self, symptom: Error) -> Error {
+        if !matches!(symptom, Error::Call(_) | Error::Completion(WcStatus::Flushed)) {
+            return symptom;
+        }
+        match self.read_notices() {
+            Err(cause @ (Error::DeviceRemoved | Error::Async(_))) => cause,
+            _ => symptom,
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! A reliable, flow-controlled link over one RC queue pair: what `rc` and `rendezvous` stand on.
+//!
+//! Nothing here returns a failure. The link notes it, and [`Link::outcome`] gives it in due course.
+
+mod credit;
+mod receive;
+mod table;
+
+use std::collections::VecDeque;
+
+use verbsim_verbs::{
+    AsyncEvent, AsyncEventKind, Buffer, Buffers, Element, Payload, QpInit, QpType, QueuePair,
+    RemoteAddr, SendRequest, WcStatus,
+};
+
+use self::credit::Credits;
+pub(crate) use self::credit::{Kind, MAX_WINDOW};
+pub(crate) use self::receive::Report;
+pub(crate) use self::table::Table;
+use crate::config::check;
+use crate::pool::Pool;
+use crate::pump::Pump;
+use crate::{Error, Result};
+
+/// The largest message that RC carries.
+pub(crate) const MAX_MESSAGE: usize = 1 << 31;
+
+/// The body of a `Ready`, `Clear` or `Refuse` frame.
+pub(crate) type Note = [u8; NOTE_LEN];
+pub(crate) const NOTE_LEN: usize = 24;
+
+/// The sizes of a link.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shape {
+    pub send_depth: u32,
+    /// Receives for paid frames, and one for updates.
+    pub recv_depth: u32,
+    /// Further receives, for `Clear`, `Refuse` and `Written`. Without any, notes are not sent.
+    pub spare: u32,
+    pub buffer_size: usize,
+}
+
+impl Shape {
+    pub fn check(self) -> Result<Self> {
+        check("send_depth", self.send_depth, 1..=MAX_WINDOW + 1)?;
+        check("recv_depth", self.recv_depth, 2..=MAX_WINDOW + 1)?;
+        Ok(self)
+    }
+
+    /// The credits that the peer starts with.
+    pub fn window(&self) -> u16 {
+        (self.recv_depth - 1) as u16
+    }
+
+    pub fn entries(&self) -> u32 {
+        self.send_depth + self.receives()
+    }
+
+    fn receives(&self) -> u32 {
+        self.recv_depth + self.spare
+    }
+}
+
+/// A frame that waits to be posted.
+#[derive(Debug)]
+pub(crate) enum Frame {
+    Data(Buffer),
+    Empty(Kind),
+    Note(Kind, Note),
+    Written(Buffer, RemoteAddr),
+}
+
+impl Frame {
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Data(_) => Kind::Data,
+            Self::Empty(kind) | Self::Note(kind, _) => *kind,
+            Self::Written(..) => Kind::Written,
+        }
+    }
+}
+
+/// How far this end's orderly close has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Close {
+    No,
+    /// It takes no more messages, and sends `Finish` once the rest are acknowledged.
+    Draining,
+    FinishQueued,
+    FinishAcknowledged,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub qp: QueuePair,
+    pub pool: Pool,
+    tag: u64,
+    shape: Shape,
+    credits: Credits,
+    /// Frames that wait for a credit, and those that wait only for the send queue.
+    paid: VecDeque<Frame>,
+    free: VecDeque<Frame>,
+    /// What the send queue holds, in order. A probe has no kind.
+    posted: VecDeque<Option<Kind>>,
+    /// Messages that were taken, and are neither acknowledged nor refused.
+    unfinished: usize,
+    close: Close,
+    peer_finished: bool,
+    failure: Option<Error>,
+    /// Ticks since the last completion.
+    silence: u8,
+}
+
+impl Link {
+    /// Makes a link around the queue pair that `create` makes and leaves in INIT.
+    pub fn open(
+        pump: &mut Pump,
+        tag: u64,
+        shape: Shape,
+        create: impl FnOnce(&Pump, QpInit<'_>) -> Result<QueuePair>,
+    ) -> Result<Self> {
+        pump.reserve(shape.entries())?;
+        let inline = if shape.spare > 0 { NOTE_LEN as u32 } else { 0 };
+        let init = QpInit::new(QpType::Rc, &pump.cq).depth(shape.send_depth, shape.receives());
+        let qp = create(pump, init.max_inline(inline));
+        let link = qp.and_then(|qp| Self::new(pump, qp, tag, shape));
+        link.inspect_err(|_| pump.release(shape.entries()))
+    }
+
+    fn new(pump: &Pump, qp: QueuePair, tag: u64, shape: Shape) -> Result<Self> {
+        for buffer in pump.pd.alloc_buffers(shape.receives() as usize, shape.buffer_size)? {
+            qp.post_recv(buffer, tag)?;
+        }
+        Ok(Self {
+            qp,
+            pool: Pool::new(&pump.pd, shape.send_depth, shape.buffer_size)?,
+            tag,
+            shape,
+            credits: Credits::new(shape.window().into()),
+            paid: VecDeque::new(),
+            free: VecDeque::new(),
+            posted: VecDeque::new(),
+            unfinished: 0,
+            close: Close::No,
+            peer_finished: false,
+            failure: None,
+            silence: 0,
+        })
+    }
+
+    /// Destroys the queue pair.
+    pub fn release(self, pump: &mut Pump) {
+        pump.release(self.shape.entries());
+    }
+
+    /// Takes the credits that the peer's handshake grants.
+    pub fn start(&mut self, window: u16) {
+        self.credits.start(window.into());
+    }
+
+    /// Messages that it has taken, and that are neither acknowledged nor refused.
+    pub fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
+    /// Gives an error if it takes no more messages.
+    pub fn check_open(&self) -> Result<()> {
+        if self.close == Close::No && self.failure.is_none() { Ok(()) } else { Err(Error::Closed) }
+    }
+
+    /// Queues a frame, and posts what can be posted.
+    pub fn send(&mut self, frame: Frame) {
+        let kind = frame.kind();
+        self.unfinished += usize::from(matches!(kind, Kind::Data | Kind::Ready));
+        (if kind.is_paid() { &mut self.paid } else { &mut self.free }).push_back(frame);
+        self.flush();
+    }
+
+    /// Starts an orderly close.
+    pub fn finish(&mut self) {
+        if self.close == Close::No {
+            self.close = Close::Draining;
+        }
+    }
+
+    /// Notes a failure. The first one stands, unless it was only a flush.
+    pub fn fail(&mut self, error: Error) {
+        if self.failure.is_none() || self.is_flushing() {
+            self.failure = Some(error);
+        }
+    }
+
+    fn is_flushing(&self) -> bool {
+        self.failure == Some(Error::Completion(WcStatus::Flushed))
+    }
+
+    /// Whether `event` says that its queue pair failed.
+    pub fn is_failed_by(&self, event: AsyncEvent) -> bool {
+        use AsyncEventKind::*;
+        event.element == Element::Qp(self.qp.handle())
+            && matches!(event.kind, QpFatal | QpRequestError | QpAccessError)
+    }
+
+    /// Posts what has become due. The application has seen every message so far, and so has had
+    /// its chance to answer those that came before the peer's `Finish`.
+    pub fn advance(&mut self) {
+        if self.peer_finished {
+            self.finish();
+        }
+        if self.close == Close::Draining && self.unfinished == 0 {
+            self.close = Close::FinishQueued;
+            self.paid.push_back(Frame::Empty(Kind::Finish));
+        }
+        self.flush();
+    }
+
+    /// How the link ended, once it has.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        // Every message has then arrived both ways, whatever becomes of our own `Finish`.
+        let complete = self.peer_finished && self.unfinished == 0;
+        match &self.failure {
+            None => (complete && self.close == Close::FinishAcknowledged).then_some(Ok(())),
+            Some(error @ Error::Protocol(_)) => Some(Err(error.clone())),
+            Some(_) if complete => Some(Ok(())),
+            // Flushed receives can come before the send that has the reason.
+            Some(_) if self.is_flushing() && !self.posted.is_empty() && self.silence < 2 => None,
+            Some(error) => Some(Err(error.clone())),
+        }
+    }
+
+    /// Whether it waits for something that only a living peer will do.
+    pub fn awaits_peer(&self) -> bool {
+        self.unfinished > 0 || self.check_open().is_err()
+    }
+
+    /// Marks the passing of one probe interval. An idle queue pair never notices that its peer has
+    /// died, so after a whole interval of silence this asks with an empty WRITE, which needs
+    /// neither a receive nor a key.
+    pub fn tick(&mut self, probe_anyway: bool) {
+        self.silence = self.silence.saturating_add(1);
+        let silent = self.silence >= 2 && self.posted.is_empty() && self.failure.is_none();
+        if silent && (probe_anyway || self.awaits_peer()) {
+            self.post(None, SendRequest::write(Buffers::new(), RemoteAddr::default()));
+        }
+    }
+
+    fn flush(&mut self) {
+        while self.failure.is_none() && self.posted.len() < self.shape.send_depth as usize {
+            let Some(frame) = self.next_frame() else { break };
+            let kind = frame.kind();
+            let header = self.credits.send(kind);
+            let request = match frame {
+                Frame::Data(buffer) => SendRequest::send_with_imm(buffer, header),
+                Frame::Empty(_) => SendRequest::send_with_imm(Buffers::new(), header),
+                Frame::Note(_, ref note) => {
+                    SendRequest::send_with_imm(Payload::Inline(note), header)
+                }
+                Frame::Written(buffer, to) => SendRequest::write_with_imm(buffer, to, header),
+            };
+            self.post(Some(kind), request);
+        }
+    }
+
+    fn next_frame(&mut self) -> Option<Frame> {
+        let update = self.credits.update_is_due() && !self.peer_finished;
+        (self.free.pop_front())
+            .or_else(|| self.credits.can_pay().then(|| self.paid.pop_front()).flatten())
+            .or(update.then_some(Frame::Empty(Kind::Update)))
+    }
+
+    fn post(&mut self, kind: Option<Kind>, request: SendRequest<'_>) {
+        match self.qp.post_send(request.tag(self.tag)) {
+            Ok(()) => self.posted.push_back(kind),
+            Err(refused) => self.fail(refused.into()),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A link's completions, and the buffers that come back from the application.
+
+use verbsim_verbs::{Buffer, Completion, WcOpcode, WcStatus, WorkCompletion};
+
+use super::{Close, Kind, Link, NOTE_LEN, Note};
+use crate::loan::{Loan, Purpose, Returned};
+use crate::pump::Pump;
+use crate::{Error, Result};
+
+/// What a completion means to the layer above.
+#[derive(Debug)]
+pub(crate) enum Report {
+    /// The peer's adapter has acknowledged a `Data` or `Written` frame.
+    Sent(Kind),
+    /// A message, which holds its credit until it is dropped.
+    Data(Loan),
+    /// A `Ready` frame, likewise.
+    Ready(Note, Loan),
+    /// A `Clear` or `Refuse` frame.
+    Answer(Kind, Note),
+    /// A `Written` frame of this many bytes.
+    Written(usize),
+}
+
+impl Link {
+    /// Takes one of its completions.
+    pub fn complete(&mut self, pump: &Pump, mut done: Completion) -> Option<Report> {
+        self.silence = 0;
+        let sent = if done.is_recv() { None } else { self.posted.pop_front().flatten() };
+        if done.status() != WcStatus::Success {
+            self.fail(Error::Completion(done.status()));
+            return None;
+        }
+        if !done.is_recv() {
+            return self.acknowledged(sent?, done);
+        }
+        if matches!(self.failure, Some(Error::Protocol(_))) {
+            return None;
+        }
+        self.arrived(pump, &done.wc, done.buffers.pop()?).unwrap_or_else(|error| {
+            self.fail(error);
+            None
+        })
+    }
+
+    /// Takes back one of its buffers.
+    pub fn take_back(&mut self, Returned { purpose, buffer, .. }: Returned) {
+        if purpose == Purpose::Send {
+            self.pool.put([buffer]);
+        } else if self.repost(buffer) {
+            self.credits.reposted();
+        }
+    }
+
+    fn acknowledged(&mut self, kind: Kind, done: Completion) -> Option<Report> {
+        match kind {
+            Kind::Data => self.pool.put(done.buffers),
+            Kind::Written => {}
+            Kind::Finish => {
+                self.close = Close::FinishAcknowledged;
+                return None;
+            }
+            _ => return None,
+        }
+        self.unfinished -= 1;
+        Some(Report::Sent(kind))
+    }
+
+    fn arrived(
+        &mut self,
+        pump: &Pump,
+        wc: &WorkCompletion,
+        buffer: Buffer,
+    ) -> Result<Option<Report>> {
+        let header = wc.imm().ok_or(Error::Protocol("a frame without a header"))?;
+        let kind = self.credits.receive(header).map_err(Error::Protocol)?;
+        self.check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
+        let note = buffer.first_chunk().copied().unwrap_or_default();
+        let lend = |buffer| pump.desk.lend(self.tag, Purpose::Receive, buffer);
+        let report = match kind {
+            Kind::Data => return Ok(Some(Report::Data(lend(buffer)))),
+            Kind::Ready => return Ok(Some(Report::Ready(note, lend(buffer)))),
+            Kind::Clear | Kind::Refuse => Some(Report::Answer(kind, note)),
+            Kind::Written => Some(Report::Written(wc.byte_len as usize)),
+            Kind::Update | Kind::Finish => None,
+        };
+        self.peer_finished |= kind == Kind::Finish;
+        self.repost(buffer);
+        Ok(report)
+    }
+
+    fn check_frame(&self, kind: Kind, wc: &WorkCompletion, len: usize) -> Result<(), &'static str> {
+        if (kind == Kind::Written) != (wc.opcode == WcOpcode::RecvWriteWithImm) {
+            return Err("a header that contradicts the operation");
+        }
+        if self.peer_finished && (kind.is_paid() || kind == Kind::Written) {
+            return Err("a message after its last");
+        }
+        let expected = match kind {
+            Kind::Data => len,
+            Kind::Update | Kind::Finish | Kind::Written => 0,
+            Kind::Ready | Kind::Clear | Kind::Refuse => NOTE_LEN,
+        };
+        if len == expected { Ok(()) } else { Err("a control frame of the wrong length") }
+    }
+
+    /// Posts a receive again, and says whether it did.
+    fn repost(&mut self, buffer: Buffer) -> bool {
+        self.failure.is_none()
+            && self.qp.post_recv(buffer, self.tag).map_err(|no| self.fail(no.into())).is_ok()
+    }
+}

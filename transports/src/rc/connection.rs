@@ -1,0 +1,302 @@
+//! One connection, from its handshake to its end.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use verbsim_verbs::{
+    Buffer, CmAddr, CmEvent, CmEventKind, CmId, CmOption, Completion, ConnParam, PortSpace,
+    WcStatus,
+};
+
+use super::hello::Hello;
+use super::{Config, ConnId, Event, MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
+use crate::link::{Frame, Link, Report, Shape};
+use crate::pump::Pump;
+use crate::{Error, Message, Result};
+
+/// How long finding an address or a route may take.
+pub(crate) const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What all of an endpoint's connections are made from.
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub config: Config,
+    pub shape: Shape,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum State {
+    /// It waits for its first message.
+    Lazy(CmAddr),
+    /// It looks for the peer, with the message that will ride in the request.
+    Resolving(Option<Vec<u8>>),
+    Connecting,
+    /// It waits for the application to answer the peer's request.
+    Requested(Hello),
+    Accepting,
+    Connected,
+    /// It failed before it was connected.
+    Failed(Error),
+}
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub id: CmId,
+    pub peer: Option<CmAddr>,
+    /// Present from the request or reply on.
+    pub link: Option<Link>,
+    settings: Arc<Settings>,
+    state: State,
+    /// The largest message that both ends take.
+    limit: usize,
+    /// The connection manager has nothing more to tell the peer.
+    settled: bool,
+}
+
+impl Connection {
+    fn new(settings: &Arc<Settings>, id: CmId, peer: Option<CmAddr>, state: State) -> Self {
+        let (limit, settings) = (settings.config.max_message, Arc::clone(settings));
+        Self { id, peer, link: None, settings, state, limit, settled: false }
+    }
+
+    pub fn outgoing(settings: &Arc<Settings>, id: CmId, peer: CmAddr) -> Self {
+        Self::new(settings, id, Some(peer), State::Lazy(peer))
+    }
+
+    pub fn incoming(settings: &Arc<Settings>, id: CmId, hello: Hello) -> Self {
+        let peer = id.query().ok().and_then(|info| info.peer);
+        Self::new(settings, id, peer, State::Requested(hello))
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        matches!(self.state, State::Lazy(_))
+    }
+
+    /// Starts the handshake of a connection that [is lazy](Self::is_lazy).
+    pub fn dial(&mut self, pump: &Pump, first: Option<&[u8]>) -> Result<()> {
+        let State::Lazy(peer) = self.state else { return Ok(()) };
+        let room = if peer.ip().is_some() { MAX_FIRST_MESSAGE_IP } else { MAX_FIRST_MESSAGE_GID };
+        Error::check_size(first.map_or(0, <[u8]>::len), room.min(self.limit))?;
+        self.state = State::Resolving(first.map(<[u8]>::to_vec));
+        // Unbound, the id would take whichever device the routing table prefers.
+        let context = pump.context();
+        let own = match peer {
+            CmAddr::Ip(_) => context.ip().map(|ip| (ip, 0).into()),
+            _ => {
+                context.gid().map(|gid| CmAddr::Ib { gid, service_id: PortSpace::Ib.service_id(0) })
+            }
+        };
+        let started = own
+            .and_then(|own| self.id.bind(own))
+            .and_then(|()| self.id.resolve_addr(peer, RESOLVE_TIMEOUT));
+        started.map_err(Error::from).inspect_err(|error| self.fail(error.clone()))
+    }
+
+    pub fn check_requested(&self) -> Result<Hello> {
+        match self.state {
+            State::Requested(hello) => Ok(hello),
+            State::Failed(_) => Err(Error::Closed),
+            _ => {
+                Err(Error::Invalid("the connection is not a request that awaits an answer".into()))
+            }
+        }
+    }
+
+    /// A lack of resources ends this connection alone, so it comes as its `Closed` event.
+    pub fn accept(&mut self, pump: &mut Pump, conn: ConnId, answer: Option<&[u8]>) -> Result<()> {
+        let hello = self.check_requested()?;
+        let limit = MAX_FIRST_ANSWER.min(self.limit).min(hello.max_message as usize);
+        Error::check_size(answer.map_or(0, <[u8]>::len), limit)?;
+        let accepted = self.open_link(pump, conn).and_then(|()| {
+            self.meet(hello);
+            Ok(self.id.accept(&self.param(), &self.hello().encode(answer))?)
+        });
+        match accepted {
+            Ok(()) => self.state = State::Accepting,
+            Err(error) => self.fail(error),
+        }
+        Ok(())
+    }
+
+    fn open_link(&mut self, pump: &mut Pump, conn: ConnId) -> Result<()> {
+        if let Some(timeout) = self.settings.config.ack_timeout {
+            self.id.set_option(CmOption::AckTimeout(timeout))?;
+        }
+        self.link = Some(Link::open(pump, conn.0, self.settings.shape, |pump, init| {
+            Ok(self.id.create_qp(&pump.pd, init)?)
+        })?);
+        Ok(())
+    }
+
+    fn hello(&self) -> Hello {
+        let Settings { config, shape } = &*self.settings;
+        Hello { window: shape.window(), max_message: config.max_message as u32 }
+    }
+
+    fn param(&self) -> ConnParam {
+        let Config { retry_count, rnr_retry, .. } = self.settings.config;
+        let no_reads =
+            ConnParam { responder_resources: 0, initiator_depth: 0, ..ConnParam::default() };
+        ConnParam { retry_count, rnr_retry_count: rnr_retry, ..no_reads }
+    }
+
+    fn meet(&mut self, peer: Hello) {
+        self.limit = self.limit.min(peer.max_message as usize);
+        if let Some(link) = &mut self.link {
+            link.start(peer.window);
+        }
+    }
+
+    fn open_for_sending(&mut self) -> Result<&mut Link> {
+        match (&self.state, &mut self.link) {
+            (State::Connected, Some(link)) => link.check_open().map(|()| link),
+            (State::Failed(_), _) => Err(Error::Closed),
+            _ => Err(Error::NotConnected),
+        }
+    }
+
+    pub fn window(&self) -> usize {
+        let open = |link: &&Link| self.state == State::Connected && link.check_open().is_ok();
+        self.link.as_ref().filter(open).map_or(0, |link| link.pool.available())
+    }
+
+    pub fn alloc(&mut self, len: usize) -> Result<Buffer> {
+        Error::check_size(len, self.limit)?;
+        self.open_for_sending()?.pool.take(len)
+    }
+
+    pub fn send(&mut self, buffer: Buffer) -> Result<()> {
+        self.open_for_sending()?.send(Frame::Data(buffer));
+        Ok(())
+    }
+
+    /// Asking twice is no error.
+    pub fn disconnect(&mut self) -> Result<()> {
+        match self.open_for_sending() {
+            Ok(link) => link.finish(),
+            Err(Error::Closed) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        match (&self.state, &mut self.link) {
+            (State::Connected, Some(link)) => link.fail(error),
+            (State::Failed(_), _) => {}
+            _ => self.state = State::Failed(error),
+        }
+    }
+
+    pub fn on_cm(
+        &mut self,
+        pump: &mut Pump,
+        conn: ConnId,
+        event: &CmEvent,
+        events: &mut VecDeque<Event>,
+    ) {
+        use CmEventKind::*;
+        let step = match (event.kind, &mut self.state) {
+            (AddrResolved, State::Resolving(_)) => {
+                self.id.resolve_route(RESOLVE_TIMEOUT).map_err(Error::from)
+            }
+            (RouteResolved, State::Resolving(first)) => {
+                let first = first.take();
+                self.request(pump, conn, first.as_deref())
+            }
+            (Established, State::Connecting) => self.on_reply(conn, &event.private_data, events),
+            (Established, State::Accepting) => {
+                self.connected(conn, events);
+                Ok(())
+            }
+            (AddrError | RouteError | ConnectError | Unreachable | Rejected | Disconnected, _) => {
+                self.settled = true;
+                Err(Error::from_cm(event))
+            }
+            _ => Ok(()),
+        };
+        step.unwrap_or_else(|error| self.fail(error));
+    }
+
+    fn request(&mut self, pump: &mut Pump, conn: ConnId, first: Option<&[u8]>) -> Result<()> {
+        self.open_link(pump, conn)?;
+        self.id.connect(&self.param(), &self.hello().encode(first))?;
+        self.state = State::Connecting;
+        Ok(())
+    }
+
+    fn on_reply(&mut self, conn: ConnId, data: &[u8], events: &mut VecDeque<Event>) -> Result<()> {
+        let (hello, answer) = Hello::decode(data).ok_or(Error::Protocol("a malformed reply"))?;
+        if answer.is_some_and(|answer| answer.len() > self.limit) {
+            return Err(Error::Protocol("a first answer above the limit"));
+        }
+        self.meet(hello);
+        self.connected(conn, events);
+        let message = answer.map(|answer| Message::owned(answer.to_vec()));
+        events.extend(message.map(|message| Event::Message { conn, message }));
+        Ok(())
+    }
+
+    fn connected(&mut self, conn: ConnId, events: &mut VecDeque<Event>) {
+        self.state = State::Connected;
+        events.push_back(Event::Connected { conn });
+    }
+
+    pub fn on_completion(&mut self, pump: &Pump, done: Completion, events: &mut VecDeque<Event>) {
+        let conn = ConnId(done.tag);
+        if self.state == State::Accepting && done.status() == WcStatus::Success {
+            // Data has overtaken the handshake's last message, which may be lost. The call fails
+            // if that message has come meanwhile.
+            let _ = self.id.notify_established();
+            self.connected(conn, events);
+        }
+        let (State::Connected, Some(link)) = (&self.state, &mut self.link) else {
+            return self.fail(Error::Completion(done.status()));
+        };
+        match link.complete(pump, done) {
+            Some(Report::Data(loan)) => {
+                events.push_back(Event::Message { conn, message: Message::lent(loan, 0) });
+            }
+            None | Some(Report::Sent(_)) => {}
+            Some(_) => link.fail(Error::Protocol("a frame of the rendezvous protocol")),
+        }
+    }
+
+    pub fn tick(&mut self) {
+        if let (State::Connected, Some(link)) = (&self.state, &mut self.link) {
+            link.tick(self.settings.config.probe_idle);
+        }
+    }
+
+    pub fn wants_tick(&self) -> bool {
+        let idle_too = self.settings.config.probe_idle;
+        self.link.as_ref().is_some_and(|link| idle_too || link.awaits_peer())
+    }
+
+    /// Does what is due, and gives its outcome if it has ended.
+    pub fn advance(&mut self, conn: ConnId, events: &mut VecDeque<Event>) -> Option<Result<()>> {
+        match (&self.state, &mut self.link) {
+            (State::Failed(error), _) => Some(Err(error.clone())),
+            (State::Connected, Some(link)) => {
+                link.advance();
+                if link.check_open().is_ok() && link.pool.became_writable() {
+                    events.push_back(Event::Writable { conn });
+                }
+                link.outcome()
+            }
+            _ => None,
+        }
+    }
+
+    /// Ends it, and gives its id if that must live on to see the disconnection through.
+    pub fn release(self, pump: &mut Pump) -> Option<CmId> {
+        // Dropping the id answers a request or a disconnection, and abandons a handshake.
+        let up = matches!(self.state, State::Connected | State::Accepting);
+        let linger = up && self.id.disconnect().is_ok() && !self.settled;
+        if let Some(link) = self.link {
+            link.release(pump);
+        }
+        linger.then_some(self.id)
+    }
+}

@@ -1,0 +1,244 @@
+//! Reliable connections through the connection manager.
+//!
+//! One [`Endpoint`] listens and connects, and holds any number of connections. Each delivers its
+//! messages once, in order and intact, or closes with the reason. Credits keep a sender within the
+//! receiver's buffers, so a slow application slows its peer and never causes an RNR NAK.
+//!
+//! # The boot link
+//!
+//! A loader with no IP stack and little memory uses the same endpoint with [`Config::boot_link`],
+//! a [`CmAddr::Ib`] address and [`Endpoint::connect_lazily`]. Its first message rides in the
+//! connection request, and the first answer in the reply.
+
+mod connection;
+mod hello;
+mod machine;
+
+use std::fmt;
+use std::time::Duration;
+
+use verbsim_verbs::{AckTimeout, CmAddr, Context};
+
+pub use self::hello::{MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
+use self::machine::Connections;
+use crate::config::check;
+use crate::driver::{Driver, transport};
+use crate::link::{Link, MAX_MESSAGE, Shape};
+use crate::loan::Purpose;
+use crate::pump::Pump;
+use crate::{Error, Message, Result, SendBuffer};
+
+config! {
+    /// The settings of an [`Endpoint`]'s connections. The two ends need not agree.
+    pub struct Config {
+        /// The largest message, and so the size of each buffer. A connection carries the smaller
+        /// of its two ends' limits. 4,096 bytes by default.
+        max_message: usize = 4096,
+        /// Messages that are sent and not yet acknowledged. 256 by default.
+        send_depth: u32 = 256,
+        /// Posted receives: at least 2, since one is kept for flow control. 1,024 by default.
+        recv_depth: u32 = 1024,
+        /// How long to wait for an acknowledgement. By default it follows from the path.
+        ack_timeout: Option<AckTimeout> = None,
+        /// Resends after timeouts, from 0 to 7. The connecting end's value holds for both. 7 by
+        /// default.
+        retry_count: u8 = 7,
+        /// The peer's resends after this end's RNR NAKs, from 0 to 7, where 7 is without end. Only
+        /// a peer that ignores its credits meets one. 6 by default.
+        rnr_retry: u8 = 6,
+        /// Connections and unanswered requests at once. Further requests are rejected. 1,024 by
+        /// default.
+        max_connections: usize = 1024,
+        /// A connection that waits for its peer, and has heard nothing for between one and two of
+        /// these, checks that the peer is alive. 1 s by default.
+        probe_interval: Duration = Duration::from_secs(1),
+        /// Whether connections that wait for nothing check too. False by default.
+        probe_idle: bool = false,
+    }
+}
+
+impl Config {
+    /// The smallest useful queues: 4 sends and 2 receives, which a completion queue of 8 holds.
+    pub fn boot_link() -> Self {
+        Self::default().send_depth(4).recv_depth(2)
+    }
+
+    fn shape(&self) -> Result<Shape> {
+        check("max_message", self.max_message, 0..=MAX_MESSAGE)?;
+        check("ack_timeout", self.ack_timeout.map_or(0, |code| code.0), 0..=31)?;
+        check("retry_count", self.retry_count, 0..=7)?;
+        check("rnr_retry", self.rnr_retry, 0..=7)?;
+        check("probe_interval", self.probe_interval, crate::config::INTERVALS)?;
+        let Self { send_depth, recv_depth, max_message, .. } = *self;
+        Shape { send_depth, recv_depth, spare: 0, buffer_size: max_message }.check()
+    }
+}
+
+/// Names one of an endpoint's connections. The endpoint never gives the same name to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(u64);
+
+impl fmt::Display for ConnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "connection {}", self.0)
+    }
+}
+
+/// What an [`Endpoint`] tells its caller.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A peer asks to connect. Answer with [`Endpoint::accept`] or [`Endpoint::reject`].
+    Request {
+        /// The new connection.
+        conn: ConnId,
+        /// The message that rode in the request, if the peer connected lazily.
+        message: Option<Message>,
+    },
+    /// The connection is up, and can send. This comes before its first `Message`.
+    Connected {
+        /// The connection.
+        conn: ConnId,
+    },
+    /// A message arrived. Its sender gets the credit back when it is dropped.
+    Message {
+        /// The connection.
+        conn: ConnId,
+        /// The message.
+        message: Message,
+    },
+    /// There is room again after [`Error::WouldBlock`].
+    Writable {
+        /// The connection.
+        conn: ConnId,
+    },
+    /// The connection has ended, or could not be made. This is its last event.
+    Closed {
+        /// The connection.
+        conn: ConnId,
+        /// `Ok` after an orderly close, in which every message arrived both ways.
+        reason: Result<()>,
+    },
+}
+
+impl Event {
+    /// The connection that it is about.
+    pub fn conn(&self) -> ConnId {
+        match self {
+            Self::Request { conn, .. }
+            | Self::Connected { conn }
+            | Self::Message { conn, .. }
+            | Self::Writable { conn }
+            | Self::Closed { conn, .. } => *conn,
+        }
+    }
+}
+
+/// Listens and connects on one port of one device.
+///
+/// Dropping it ends its connections at once, as [`close`](Self::close) does.
+#[derive(Debug)]
+pub struct Endpoint(Driver<Connections>);
+
+transport!(Endpoint, Event);
+
+impl Endpoint {
+    /// An endpoint with no connections.
+    pub fn new(context: &Context, config: &Config) -> Result<Self> {
+        let shape = config.shape()?;
+        let (pump, cm) = Pump::with_cm(context, shape.entries())?;
+        Ok(Self(Driver::new(pump, Connections::new(cm, config.clone(), shape))))
+    }
+
+    /// Listens on an address of the context's port, beside any earlier ones. Gives the address,
+    /// with the port number that was picked if that was 0.
+    pub fn listen(&mut self, address: impl Into<CmAddr>) -> Result<CmAddr> {
+        self.0.call(|all, _| all.listen(address.into()))
+    }
+
+    /// Starts a connection. [`Event::Connected`] or [`Event::Closed`] follows.
+    pub fn connect(&mut self, address: impl Into<CmAddr>) -> Result<ConnId> {
+        self.0.call(|all, pump| all.connect(pump, address.into(), false))
+    }
+
+    /// Makes a connection that stays silent until its first [`send`](Self::send), whose message
+    /// rides in the request: at most [`MAX_FIRST_MESSAGE_GID`] or [`MAX_FIRST_MESSAGE_IP`] bytes.
+    pub fn connect_lazily(&mut self, address: impl Into<CmAddr>) -> Result<ConnId> {
+        self.0.call(|all, pump| all.connect(pump, address.into(), true))
+    }
+
+    /// Accepts a request. [`Event::Connected`] or [`Event::Closed`] follows.
+    pub fn accept(&mut self, conn: ConnId) -> Result<()> {
+        self.0.call(|all, pump| all.table.touch(conn.0)?.accept(pump, conn, None))
+    }
+
+    /// Accepts a request, with a first message of at most [`MAX_FIRST_ANSWER`] bytes in the reply.
+    pub fn accept_with(&mut self, conn: ConnId, answer: &[u8]) -> Result<()> {
+        self.0.call(|all, pump| all.table.touch(conn.0)?.accept(pump, conn, Some(answer)))
+    }
+
+    /// Refuses a request. It has no further events.
+    pub fn reject(&mut self, conn: ConnId) -> Result<()> {
+        self.0.call(|all, _| all.table.touch(conn.0)?.check_requested())?;
+        self.close(conn);
+        Ok(())
+    }
+
+    /// The peer's address, while the connection lasts.
+    pub fn peer(&self, conn: ConnId) -> Option<CmAddr> {
+        self.0.machine()?.table.get(conn.0)?.peer
+    }
+
+    /// How many messages it would take now. That is 0 until it is connected, and once it is closing.
+    pub fn window(&self, conn: ConnId) -> usize {
+        self.0.machine().and_then(|all| all.table.get(conn.0)).map_or(0, |one| one.window())
+    }
+
+    /// How many sent messages the peer's adapter has yet to acknowledge. It falls inside
+    /// [`poll`](crate::Transport::poll), with no event.
+    pub fn in_flight(&self, conn: ConnId) -> usize {
+        let link = self.0.machine().and_then(|all| all.table.get(conn.0)?.link.as_ref());
+        link.map_or(0, Link::unfinished)
+    }
+
+    /// Sends a copy of `message`.
+    ///
+    /// Gives [`Error::NotConnected`] before [`Event::Connected`], [`Error::WouldBlock`] while the
+    /// window is full, and [`Error::Closed`] once the connection is ending.
+    pub fn send(&mut self, conn: ConnId, message: &[u8]) -> Result<()> {
+        self.0.call(|all, pump| all.send(pump, conn, message))
+    }
+
+    /// Lends a buffer of `len` bytes to build a message in. It fails as [`send`](Self::send) does,
+    /// and cannot give a lazy connection its first message.
+    pub fn alloc(&mut self, conn: ConnId, len: usize) -> Result<SendBuffer> {
+        self.0.call(|all, pump| {
+            let buffer = all.table.touch(conn.0)?.alloc(len)?;
+            Ok(SendBuffer(pump.desk.lend(conn.0, Purpose::Send, buffer)))
+        })
+    }
+
+    /// Sends a buffer on the connection that lent it. This never gives [`Error::WouldBlock`].
+    pub fn send_buffer(&mut self, buffer: SendBuffer) -> Result<()> {
+        self.0.call(|all, pump| {
+            let returned = pump.desk.redeem(buffer)?;
+            all.table.touch(returned.owner)?.send(returned.buffer)
+        })
+    }
+
+    /// Starts an orderly close. All that either end has sent still arrives, and then both get
+    /// [`Event::Closed`]. The peer can send until it has polled past this end's last message.
+    pub fn disconnect(&mut self, conn: ConnId) -> Result<()> {
+        self.0.call(|all, _| all.table.touch(conn.0)?.disconnect())
+    }
+
+    /// Ends a connection at once, in whatever state it is. Messages on their way may be lost, and
+    /// it has no further events, not even those that were already waiting.
+    pub fn close(&mut self, conn: ConnId) {
+        // An endpoint that has stopped has closed everything already.
+        let _: Result<(), Error> = self.0.call(|all, pump| {
+            all.close(pump, conn);
+            Ok(())
+        });
+    }
+}
