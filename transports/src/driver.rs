@@ -103,6 +103,11 @@ pub(crate) trait Machine {
     fn next_event(&mut self) -> Option<Self::Event>;
 }
 
+/// The earlier of two timers.
+pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    a.into_iter().chain(b).min()
+}
+
 /// A machine and its pump, until they fail.
 #[derive(Debug)]
 pub(crate) struct Driver<M> {

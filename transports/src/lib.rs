@@ -3,9 +3,13 @@
 //! | Module | Gives |
 //! |---|---|
 //! | [`multicast`] | unreliable datagrams to a group |
+//! | [`token`] | the same, and beside them a token to one successor |
+//! | [`ring`] | reliable, totally ordered multicast among fixed members |
 //! | [`rc`] | reliable connections through the connection manager, and the boot link |
+//! | [`rendezvous`] | reliable messages of any size, with no connection manager |
+//! | [`discovery`] | the devices and ports that suit an application |
 //!
-//! They all work the same way:
+//! The transports all work the same way:
 //!
 //! - No call waits for the network. A send that finds no room gives [`Error::WouldBlock`], and a
 //!   `Writable` event follows when there is some.
@@ -22,6 +26,7 @@ mod config;
 
 mod backoff;
 mod datagram;
+pub mod discovery;
 mod driver;
 mod error;
 mod link;
@@ -30,8 +35,14 @@ pub mod multicast;
 mod pool;
 mod pump;
 pub mod rc;
+pub mod rendezvous;
+pub mod ring;
+pub mod token;
 mod wire;
 
 pub use driver::Transport;
 pub use error::{Error, Result};
 pub use loan::{Message, SendBuffer};
+
+/// How long finding an address or a route may take.
+const RESOLVE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);

@@ -90,6 +90,8 @@ impl DerefMut for SendBuffer {
 pub(crate) enum Purpose {
     Receive,
     Send,
+    /// A large message, in memory of its own.
+    Transfer,
 }
 
 /// A buffer that is back from the application.

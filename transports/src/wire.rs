@@ -1,4 +1,4 @@
-//! Reading big-endian fields from bytes that a peer wrote.
+//! Big-endian fields, and reading them from bytes that a peer wrote.
 
 /// Takes fields from the front of a slice, and gives `None` where it is too short.
 pub(crate) struct Reader<'a>(pub &'a [u8]);
@@ -30,4 +30,10 @@ impl Reader<'_> {
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_be_bytes)
     }
+}
+
+/// Lays `fields` end to end. They are `N` bytes in all.
+pub(crate) fn join<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+    let mut bytes = fields.iter().copied().flatten();
+    std::array::from_fn(|_| bytes.next().copied().unwrap_or_default())
 }

@@ -176,6 +176,16 @@ impl Link {
         self.flush();
     }
 
+    /// Notes that the peer refused a message that a `Ready` frame offered.
+    pub fn refused(&mut self) {
+        self.unfinished -= 1;
+    }
+
+    /// Frames that need no credit, and wait for the send queue.
+    pub fn backlog(&self) -> usize {
+        self.free.len()
+    }
+
     /// Starts an orderly close.
     pub fn finish(&mut self) {
         if self.close == Close::No {
@@ -188,6 +198,15 @@ impl Link {
         if self.failure.is_none() || self.is_flushing() {
             self.failure = Some(error);
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Whether the peer has said that it sends no more messages.
+    pub fn peer_finished(&self) -> bool {
+        self.peer_finished
     }
 
     fn is_flushing(&self) -> bool {

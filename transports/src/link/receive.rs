@@ -45,10 +45,13 @@ impl Link {
 
     /// Takes back one of its buffers.
     pub fn take_back(&mut self, Returned { purpose, buffer, .. }: Returned) {
-        if purpose == Purpose::Send {
-            self.pool.put([buffer]);
-        } else if self.repost(buffer) {
-            self.credits.reposted();
+        match purpose {
+            Purpose::Receive => {
+                self.repost(buffer);
+                self.credits.reposted();
+            }
+            Purpose::Send => self.pool.put([buffer]),
+            Purpose::Transfer => {}
         }
     }
 
@@ -104,9 +107,11 @@ impl Link {
         if len == expected { Ok(()) } else { Err("a control frame of the wrong length") }
     }
 
-    /// Posts a receive again, and says whether it did.
-    fn repost(&mut self, buffer: Buffer) -> bool {
-        self.failure.is_none()
-            && self.qp.post_recv(buffer, self.tag).map_err(|no| self.fail(no.into())).is_ok()
+    fn repost(&mut self, buffer: Buffer) {
+        if self.failure.is_none()
+            && let Err(refused) = self.qp.post_recv(buffer, self.tag)
+        {
+            self.fail(refused.into());
+        }
     }
 }

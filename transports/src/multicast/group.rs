@@ -15,7 +15,8 @@ use crate::driver::{Input, Machine};
 use crate::pump::Pump;
 use crate::{Error, Result};
 
-const TAG: u64 = 0;
+/// The tag of its queue pair's work.
+pub(crate) const TAG: u64 = 0;
 
 #[derive(Debug)]
 enum State {

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use verbsim_verbs::{
     Buffer, CmAddr, CmEvent, CmEventKind, CmId, CmOption, Completion, ConnParam, PortSpace,
@@ -13,10 +12,7 @@ use super::hello::Hello;
 use super::{Config, ConnId, Event, MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
 use crate::link::{Frame, Link, Report, Shape};
 use crate::pump::Pump;
-use crate::{Error, Message, Result};
-
-/// How long finding an address or a route may take.
-pub(crate) const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::{Error, Message, RESOLVE_TIMEOUT, Result};
 
 /// What all of an endpoint's connections are made from.
 #[derive(Debug)]

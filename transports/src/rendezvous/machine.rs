@@ -1,0 +1,87 @@
+//! An endpoint's peers, and which of them each input is for.
+
+use std::collections::VecDeque;
+
+use verbsim_verbs::{AsyncEvent, Element, Instant};
+
+use super::peer::Peer;
+use super::{Address, Config, Event, PeerId};
+use crate::driver::{Input, Machine};
+use crate::link::{Shape, Table};
+use crate::pump::Pump;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(super) struct Peers {
+    pub table: Table<Peer>,
+    pub config: Config,
+    shape: Shape,
+    events: VecDeque<Event>,
+}
+
+impl Peers {
+    pub fn new(config: Config, shape: Shape) -> Self {
+        Self { table: Table::new(config.probe_interval), config, shape, events: VecDeque::new() }
+    }
+
+    pub fn open(&mut self, pump: &mut Pump) -> Result<(PeerId, Address)> {
+        let peer = Peer::open(pump, PeerId(self.table.next_key()), &self.config, self.shape)?;
+        let address = peer.address;
+        Ok((PeerId(self.table.insert(peer)), address))
+    }
+
+    pub fn close(&mut self, pump: &mut Pump, peer: PeerId) {
+        self.events.retain(|event| event.peer() != Some(peer));
+        if let Some(gone) = self.table.remove(peer.0) {
+            gone.link.release(pump);
+        }
+    }
+
+    fn on_async(&mut self, pump: &Pump, event: AsyncEvent) -> Result<()> {
+        if event.element == Element::Port(pump.context().port()) {
+            self.events.push_back(Event::Port(event.kind));
+        } else if let Some(key) = self.table.find(|peer| peer.link.is_failed_by(event)) {
+            self.table.touch(key)?.link.fail(Error::Async(event.kind));
+        }
+        Ok(())
+    }
+}
+
+impl Machine for Peers {
+    type Event = Event;
+
+    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+        match input {
+            Input::Completion(done) => {
+                if let Ok(peer) = self.table.touch(done.tag) {
+                    peer.on_completion(pump, done, &mut self.events);
+                }
+            }
+            Input::Returned(returned) => {
+                if let Ok(peer) = self.table.touch(returned.owner) {
+                    peer.take_back(returned);
+                }
+            }
+            Input::Async(event) => self.on_async(pump, event)?,
+            Input::Cm(_) => {}
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
+        self.table.tick(pump.context(), |peer| peer.tick(&self.config));
+        while let Some((key, peer)) = self.table.next_touched() {
+            if let Some(reason) = peer.advance(pump, &mut self.events) {
+                self.table.remove(key).into_iter().for_each(|gone| gone.link.release(pump));
+                self.events.push_back(Event::Closed { peer: PeerId(key), reason });
+            } else if peer.wants_tick(&self.config) {
+                self.table.want_tick(pump.context());
+            }
+        }
+        Ok(self.table.tick_at())
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}

@@ -1,0 +1,178 @@
+//! One peer: its queue pair, and the two halves of the protocol.
+
+use std::collections::VecDeque;
+
+use verbsim_verbs::{Access, Buffer, Completion, ConnectOptions, Psn, QpAttr, QpState};
+
+use super::inbox::Inbox;
+use super::outbox::Outbox;
+use super::terms::Terms;
+use super::{Address, Config, Event, PeerId, SendId};
+use crate::link::{Link, Report, Shape};
+use crate::loan::{Purpose, Returned};
+use crate::pump::Pump;
+use crate::{Error, Result};
+
+/// Credits rule out RNR NAKs, so a peer that keeps sending them is broken, and must not be waited
+/// for without end.
+const RNR_RETRY: u8 = 6;
+
+#[derive(Debug)]
+pub(super) struct Peer {
+    id: PeerId,
+    pub link: Link,
+    pub address: Address,
+    /// Present once it is connected.
+    session: Option<Session>,
+}
+
+#[derive(Debug)]
+struct Session {
+    eager_limit: usize,
+    outbox: Outbox,
+    inbox: Inbox,
+}
+
+impl Peer {
+    pub fn open(pump: &mut Pump, id: PeerId, config: &Config, shape: Shape) -> Result<Self> {
+        let mut own = Default::default();
+        let link = Link::open(pump, id.0, shape, |pump, init| {
+            let qp = pump.pd.create_qp(init)?;
+            let attr = QpAttr::new().state(QpState::Init).port(pump.context().port());
+            qp.modify(&attr.pkey_index(0).access(Access::REMOTE_WRITE))?;
+            own = qp.address()?;
+            Ok(qp)
+        })?;
+        let address = Address {
+            qp: own,
+            // Packets of an earlier queue pair with this number are unlikely to fit such a PSN.
+            psn: Psn::new(pump.context().now().as_nanos() as u32),
+            window: shape.window(),
+            eager_limit: config.eager_limit as u32,
+            max_transfers: config.max_transfers,
+        };
+        Ok(Self { id, link, address, session: None })
+    }
+
+    pub fn connect(&mut self, config: &Config, remote: &Address) -> Result<()> {
+        if self.session.is_some() {
+            return Err(Error::Invalid(format!("{} is connected already", self.id)));
+        }
+        let options = ConnectOptions {
+            sq_psn: self.address.psn,
+            rq_psn: remote.psn,
+            access: Access::REMOTE_WRITE,
+            timeout: config.ack_timeout,
+            retry_count: config.retry_count,
+            rnr_retry: RNR_RETRY,
+            max_rd_atomic: 1,
+            ..ConnectOptions::default()
+        };
+        self.link.qp.connect_with(&remote.qp, &options)?;
+        self.link.start(remote.window);
+        let transfers = config.max_transfers.min(remote.max_transfers);
+        self.session = Some(Session {
+            eager_limit: config.eager_limit.min(remote.eager_limit as usize),
+            outbox: Outbox::new(transfers),
+            inbox: Inbox::new(transfers, config.room),
+        });
+        Ok(())
+    }
+
+    pub fn alloc(&mut self, pump: &Pump, len: usize) -> Result<(Purpose, Buffer)> {
+        self.link.check_open()?;
+        let session = self.session.as_mut().ok_or(Error::NotConnected)?;
+        if len <= session.eager_limit {
+            return Ok((Purpose::Send, self.link.pool.take(len)?));
+        }
+        Ok((Purpose::Transfer, session.outbox.alloc(pump, len)?))
+    }
+
+    pub fn send(&mut self, Returned { purpose, buffer, .. }: Returned) -> Result<SendId> {
+        self.link.check_open()?;
+        let session = self.session.as_mut().ok_or(Error::NotConnected)?;
+        Ok(session.outbox.send(&mut self.link, buffer, purpose == Purpose::Send))
+    }
+
+    pub fn disconnect(&mut self) -> Result<()> {
+        self.session.as_ref().ok_or(Error::NotConnected).map(|_| self.link.finish())
+    }
+
+    pub fn take_back(&mut self, returned: Returned) {
+        if let (Purpose::Transfer, Some(session)) = (returned.purpose, &mut self.session) {
+            session.outbox.free_slot();
+        }
+        self.link.take_back(returned);
+    }
+
+    pub fn on_completion(&mut self, pump: &Pump, done: Completion, events: &mut VecDeque<Event>) {
+        let Some(report) = self.link.complete(pump, done) else { return };
+        match self.on_report(report) {
+            Ok(event) => {
+                events.extend(event);
+                self.deliver(events);
+            }
+            Err(error) => self.link.fail(error),
+        }
+    }
+
+    fn on_report(&mut self, report: Report) -> Result<Option<Event>> {
+        let peer = self.id;
+        let Some(Session { eager_limit, outbox, inbox }) = &mut self.session else {
+            return Ok(None);
+        };
+        match report {
+            Report::Sent(kind) => {
+                return Ok(outbox.on_sent(kind).map(|id| Event::Sent { peer, id }));
+            }
+            Report::Answer(kind, note) => {
+                let refused = outbox.on_answer(&mut self.link, kind, Terms::decode(&note))?;
+                return Ok(refused.map(|id| Event::Refused { peer, id }));
+            }
+            Report::Data(loan) if loan.bytes().len() > *eager_limit => {
+                return Err(Error::Protocol("an eager message above the limit"));
+            }
+            Report::Data(loan) => inbox.on_eager(loan),
+            Report::Ready(note, credit) => inbox.on_ready(Terms::decode(&note), credit)?,
+            Report::Written(len) => inbox.on_written(len)?,
+        }
+        Ok(None)
+    }
+
+    fn deliver(&mut self, events: &mut VecDeque<Event>) {
+        while let Some((message, eager)) = self.session.as_mut().and_then(|s| s.inbox.deliver()) {
+            events.push_back(Event::Message { peer: self.id, message, eager });
+        }
+    }
+
+    /// Whether to probe the peer even when the link itself waits for nothing.
+    fn probes(&self, config: &Config) -> bool {
+        self.session.as_ref().is_some_and(|s| config.probe_idle || s.inbox.awaits_peer())
+    }
+
+    pub fn tick(&mut self, config: &Config) {
+        self.link.tick(self.probes(config));
+    }
+
+    pub fn wants_tick(&self, config: &Config) -> bool {
+        self.probes(config) || self.link.awaits_peer()
+    }
+
+    /// Does what is due, and gives its outcome if it has ended.
+    pub fn advance(&mut self, pump: &Pump, events: &mut VecDeque<Event>) -> Option<Result<()>> {
+        if self.link.peer_finished() && self.session.iter().any(|s| s.inbox.awaits_peer()) {
+            self.link.fail(Error::Protocol("a close in the middle of a transfer"));
+        }
+        while !self.link.has_failed()
+            && self.session.as_mut().is_some_and(|s| s.inbox.answer(pump, &mut self.link))
+        {
+            self.deliver(events);
+        }
+        self.link.advance();
+        let large = self.session.as_mut().is_some_and(|s| s.outbox.became_writable());
+        if (self.link.pool.became_writable() || large) && self.link.check_open().is_ok() {
+            events.push_back(Event::Writable { peer: self.id });
+        }
+        self.link.outcome()
+    }
+}

@@ -1,0 +1,230 @@
+//! Runs the ordering protocol on a token station, and keeps the token's timers.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::IpAddr;
+
+use verbsim_verbs::{Context, Gid, Instant};
+
+use super::order::{Order, Seat};
+use super::packet::{HEADER_LEN, MAX_MISSING, MAX_TOKEN_LEN, RingId, Token};
+use super::{Config, Counters, Event};
+use crate::config::check;
+use crate::driver::{Input, Machine, earliest};
+use crate::pump::Pump;
+use crate::token::station::Station;
+use crate::{Error, Message, Result, multicast, token};
+
+/// The wait for the token doubles this many times, and then stays.
+const DOUBLINGS: u32 = 4;
+/// After this many resends in a row, the way to the successor may have changed.
+const RESENDS_PER_LOOKUP: u32 = 8;
+
+#[derive(Debug)]
+enum Custody {
+    /// The token has yet to come for the first time.
+    Awaited,
+    Held {
+        token: Token,
+        since: Instant,
+    },
+    Passed {
+        datagram: Vec<u8>,
+        resend_at: Instant,
+        resends: u32,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Ring {
+    station: Station,
+    order: Order,
+    custody: Custody,
+    config: Config,
+    members: u32,
+    ready: bool,
+    blocked: bool,
+    events: VecDeque<Event>,
+}
+
+fn seat(own: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
+    check("the number of members", members.len(), 1..=u16::MAX.into())?;
+    let mut seen = BTreeSet::new();
+    if let Some(twice) = members.iter().find(|member| !seen.insert(*member)) {
+        return Err(Error::Invalid(format!("{twice} is in the list of members twice")));
+    }
+    let index = members.iter().position(|member| *member == own).ok_or_else(|| {
+        Error::Invalid(format!("this port's address, {own}, is not in the list of members"))
+    })?;
+    let mut settings = config.port.to_be_bytes().to_vec();
+    settings
+        .extend([config.window, config.max_message as u32].into_iter().flat_map(u32::to_be_bytes));
+    settings.extend(members.iter().flat_map(|member| Gid::from(*member).0));
+    Ok(Seat {
+        ring: RingId::new(&settings),
+        index: index as u16,
+        members: members.len() as u16,
+        window: config.window.into(),
+        burst: config.burst,
+    })
+}
+
+impl Ring {
+    pub fn open(
+        context: &Context,
+        group: IpAddr,
+        members: &[IpAddr],
+        config: &Config,
+    ) -> Result<(Pump, Self)> {
+        let seat = seat(context.ip()?, members, config)?;
+        let multicast = multicast::Config {
+            max_message: config.max_message.saturating_add(HEADER_LEN),
+            send_depth: config.burst + MAX_MISSING as u32,
+            recv_depth: 2 * config.window,
+        };
+        let below = token::Config { multicast, port: config.port, max_token: MAX_TOKEN_LEN };
+        let (pump, mut station) = Station::open(context, group, &below)?;
+        let successor = members[(usize::from(seat.index) + 1) % members.len()];
+        station.set_successor((successor, config.port).into());
+
+        let mut order = Order::new(seat);
+        let custody = match seat.index {
+            0 => Custody::Held { token: order.accept(Token::default()), since: Instant::ZERO },
+            _ => Custody::Awaited,
+        };
+        let (config, members, events) = (config.clone(), seat.members.into(), VecDeque::new());
+        let ring =
+            Self { station, order, custody, config, members, ready: false, blocked: false, events };
+        Ok((pump, ring))
+    }
+
+    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+        Error::check_size(message.len(), self.config.max_message)?;
+        if self.is_full() {
+            self.blocked = true;
+            return Err(Error::WouldBlock);
+        }
+        self.order.pending.push_back(message.to_vec());
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.order.pending.len() >= self.config.send_depth as usize
+    }
+
+    pub fn stable(&self) -> u64 {
+        self.order.log.released()
+    }
+
+    pub fn counters(&self) -> Counters {
+        let malformed = self.order.counters.malformed + self.station.malformed();
+        Counters { malformed, retained: self.order.log.retained(), ..self.order.counters }
+    }
+
+    fn take_station_events(&mut self, now: Instant) {
+        use multicast::Event::{Interrupted, Joined, Message};
+        use token::Event::{Group, SuccessorUnreachable};
+        while let Some(event) = self.station.next_event() {
+            match event {
+                Group(Message(datagram)) => self.order.on_message(&datagram),
+                token::Event::Token(datagram) => self.on_token(&datagram, now),
+                Group(Joined) => self.events.push_back(Event::Joined),
+                Group(Interrupted(why)) | SuccessorUnreachable(_, why) => {
+                    self.events.push_back(Event::Interrupted(why));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn on_token(&mut self, datagram: &[u8], now: Instant) {
+        let Some(token) = self.order.on_token(datagram) else { return };
+        if self.order.has_circled(&token) {
+            self.announce_ready();
+        }
+        self.custody = Custody::Held { token, since: now };
+    }
+
+    fn announce_ready(&mut self) {
+        if !std::mem::replace(&mut self.ready, true) {
+            self.events.push_back(Event::Ready);
+        }
+    }
+
+    fn deliver(&mut self) {
+        while let Some(message) = self.order.log.deliver() {
+            // Nobody sends before the token has circled.
+            self.announce_ready();
+            let sender = message.sender.into();
+            self.events.push_back(Event::Message { sender, message: Message::owned(message) });
+        }
+    }
+
+    /// When the token next needs attention. One that cannot be used waits for the station.
+    fn token_due(&self) -> Option<Instant> {
+        match &self.custody {
+            Custody::Held { token, since } if self.station.is_ready() => {
+                Some(if self.order.may_hold(token) {
+                    *since + self.config.token_hold
+                } else {
+                    *since
+                })
+            }
+            Custody::Passed { resend_at, .. } => Some(*resend_at),
+            Custody::Awaited | Custody::Held { .. } => None,
+        }
+    }
+
+    /// Passes the token on, for the first time or again.
+    fn pass_token(&mut self, now: Instant) -> Result<()> {
+        let (datagram, resends) = match std::mem::replace(&mut self.custody, Custody::Awaited) {
+            Custody::Awaited => return Ok(()),
+            Custody::Held { token, .. } => {
+                (self.order.visit(token, |datagram| self.station.group.send(datagram))?, 0)
+            }
+            Custody::Passed { datagram, resends, .. } => {
+                self.order.counters.tokens_resent += 1;
+                (datagram, resends.saturating_add(1))
+            }
+        };
+        if resends > 0 && resends % RESENDS_PER_LOOKUP == 0 {
+            self.station.refresh_successor();
+        }
+        match self.station.send_token(&datagram) {
+            // A token that finds no room is as good as lost, and is sent again.
+            Ok(()) | Err(Error::WouldBlock) => {}
+            Err(error) => return Err(error),
+        }
+        let patience = self.config.token_timeout + self.config.token_hold * self.members;
+        let resend_at = now + patience * (1 << resends.min(DOUBLINGS));
+        self.custody = Custody::Passed { datagram, resend_at, resends };
+        Ok(())
+    }
+}
+
+impl Machine for Ring {
+    type Event = Event;
+
+    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+        self.station.handle(pump, input)
+    }
+
+    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
+        let now = pump.context().now();
+        self.take_station_events(now);
+        self.deliver();
+        if self.token_due().is_some_and(|due| due <= now) {
+            self.pass_token(now)?;
+        }
+        let station_due = self.station.advance(pump)?;
+        self.take_station_events(now);
+        self.deliver();
+        if !self.is_full() && std::mem::take(&mut self.blocked) {
+            self.events.push_back(Event::Writable);
+        }
+        Ok(earliest(station_due, self.token_due()))
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}

@@ -1,0 +1,89 @@
+//! A multicast group, and beside it a token that goes by unicast to one successor.
+//!
+//! This is the unreliable layer under [`ring`](crate::ring), for those who bring their own
+//! protocol. Each node offers a UD service on a port number, and finds its successor's through the
+//! connection manager. Tokens have a queue pair to themselves, so a flood of messages cannot crowd
+//! them out.
+
+pub(crate) mod station;
+mod successor;
+
+use std::net::{IpAddr, SocketAddr};
+
+use verbsim_verbs::Context;
+
+use self::station::Station;
+use crate::driver::{Driver, transport};
+use crate::{Error, Message, Result, multicast};
+
+config! {
+    /// The settings of a [`Node`].
+    pub struct Config {
+        /// The group's settings.
+        multicast: multicast::Config = multicast::Config::default(),
+        /// The port number at which it takes tokens; 0 picks a free one. 5405 by default.
+        port: u16 = 5405,
+        /// The largest token, which the port's MTU must hold. 256 bytes by default.
+        max_token: usize = 256,
+    }
+}
+
+/// What a [`Node`] tells its caller.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Something happened in the group.
+    Group(multicast::Event),
+    /// A token arrived, from whoever has this node as its successor.
+    Token(Message),
+    /// The successor was found, and takes tokens. This comes again after the node has rejoined its
+    /// group, since it then looks the successor up anew.
+    SuccessorReady(SocketAddr),
+    /// Looking the successor up failed, for this reason. It keeps trying.
+    SuccessorUnreachable(SocketAddr, Error),
+    /// There is room for a token again after [`Error::WouldBlock`].
+    TokenWritable,
+}
+
+/// A member of a multicast group that also passes tokens.
+#[derive(Debug)]
+pub struct Node(Driver<Station>);
+
+transport!(Node, Event);
+
+impl Node {
+    /// Starts joining `group`, and takes tokens at once. It has no successor yet.
+    pub fn join(context: &Context, group: IpAddr, config: &Config) -> Result<Self> {
+        let (pump, station) = Station::open(context, group, config)?;
+        Ok(Self(Driver::new(pump, station)))
+    }
+
+    /// Where it takes tokens, unless it has stopped.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.machine().map(|station| station.address)
+    }
+
+    /// As [`multicast::Member::send`].
+    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.0.call(|station, _| station.group.send(message))
+    }
+
+    /// Forgets the old successor at once, and starts looking for this one.
+    /// [`Event::SuccessorReady`] follows.
+    pub fn set_successor(&mut self, successor: impl Into<SocketAddr>) -> Result<()> {
+        self.0.call(|station, _| {
+            station.set_successor(successor.into());
+            Ok(())
+        })
+    }
+
+    /// Sends a copy of `token` to the successor. Gives [`Error::NotConnected`] until that is ready.
+    pub fn send_token(&mut self, token: &[u8]) -> Result<()> {
+        self.0.call(|station, _| station.send_token(token))
+    }
+
+    /// How many messages and tokens it has dropped for their size.
+    pub fn malformed(&self) -> u64 {
+        self.0.machine().map_or(0, Station::malformed)
+    }
+}

@@ -1,0 +1,142 @@
+//! A node's group, its token service and its successor, on one pump.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+
+use verbsim_verbs::{CmChannel, CmId, CmNotice, ConnParam, Context, Instant, PortSpace};
+
+use super::successor::Successor;
+use super::{Config, Event};
+use crate::datagram::{Shape, Socket};
+use crate::driver::{Input, Machine, earliest};
+use crate::multicast::group::{self, Group};
+use crate::pump::Pump;
+use crate::{Result, multicast};
+
+const TAG: u64 = group::TAG + 1;
+/// One token is about at a time, but its copies can pile up while a node does not poll.
+const TOKEN_DEPTH: u32 = 32;
+
+#[derive(Debug)]
+pub(crate) struct Station {
+    pub group: Group,
+    pub address: SocketAddr,
+    /// It keeps the listening id alive.
+    tokens: Socket,
+    successor: Option<Successor>,
+    has_joined: bool,
+    cm: CmChannel,
+    events: VecDeque<Event>,
+}
+
+impl Station {
+    pub fn open(context: &Context, group: IpAddr, config: &Config) -> Result<(Pump, Self)> {
+        let messages = config.multicast.shape()?;
+        let tokens = Shape {
+            send_depth: TOKEN_DEPTH,
+            recv_depth: TOKEN_DEPTH,
+            max_message: config.max_token,
+        };
+        let (mut pump, cm) = Pump::with_cm(context, messages.entries() + tokens.entries())?;
+        let group = Group::join(&mut pump, &cm, group, messages)?;
+
+        let mut address = SocketAddr::new(context.ip()?, config.port);
+        let listener = cm.create_id(PortSpace::Udp)?;
+        listener.bind(address)?;
+        let tokens = Socket::open(&mut pump, &listener, TAG, tokens)?;
+        listener.listen(0)?;
+        address.set_port(listener.query()?.local.map_or(config.port, |local| local.port()));
+
+        let events = VecDeque::new();
+        Ok((pump, Self { group, address, tokens, successor: None, has_joined: false, cm, events }))
+    }
+
+    pub fn set_successor(&mut self, address: SocketAddr) {
+        use Event::{SuccessorReady, SuccessorUnreachable};
+        self.events.retain(|event| !matches!(event, SuccessorReady(_) | SuccessorUnreachable(..)));
+        self.successor = Some(Successor::new(address));
+    }
+
+    pub fn refresh_successor(&mut self) {
+        if let Some(successor) = &mut self.successor {
+            successor.refresh();
+        }
+    }
+
+    /// Whether it can send both messages and tokens.
+    pub fn is_ready(&self) -> bool {
+        self.group.is_joined() && self.successor.as_ref().is_some_and(|s| s.destination.is_some())
+    }
+
+    pub fn send_token(&mut self, token: &[u8]) -> Result<()> {
+        self.tokens.send(self.successor.as_ref().and_then(|s| s.destination.as_ref()), token)
+    }
+
+    pub fn malformed(&self) -> u64 {
+        self.group.malformed() + self.tokens.malformed
+    }
+
+    /// Tells whoever asks which queue pair takes tokens. Nothing is kept of the asker.
+    fn answer_lookup(&self, request: &CmId) {
+        // If this fails the asker is refused, and asks again.
+        let _ = request.accept(&ConnParam { qpn: self.tokens.qpn(), ..ConnParam::default() }, &[]);
+    }
+
+    fn on_cm(&mut self, pump: &mut Pump, notice: Box<CmNotice>) -> Result<()> {
+        if let Some(request) = &notice.request {
+            self.answer_lookup(request);
+            return Ok(());
+        }
+        self.events.extend(self.successor.as_mut().and_then(|s| s.on_cm(pump, &notice)));
+        self.group.handle(pump, Input::Cm(notice))
+    }
+
+    fn take_group_events(&mut self) {
+        while let Some(event) = self.group.next_event() {
+            // What made the fabric forget a join may have changed paths too.
+            if matches!(event, multicast::Event::Joined)
+                && std::mem::replace(&mut self.has_joined, true)
+            {
+                self.refresh_successor();
+            }
+            self.events.push_back(Event::Group(event));
+        }
+    }
+}
+
+impl Machine for Station {
+    type Event = Event;
+
+    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+        match input {
+            Input::Completion(done) if done.tag == TAG => {
+                self.events.extend(self.tokens.complete(pump, done)?.map(Event::Token));
+            }
+            Input::Returned(returned) if returned.owner == TAG => {
+                self.tokens.repost(returned.buffer)?;
+            }
+            Input::Cm(notice) => self.on_cm(pump, notice)?,
+            Input::Async(event) => {
+                self.tokens.check(event)?;
+                self.group.handle(pump, input)?;
+            }
+            _ => self.group.handle(pump, input)?,
+        }
+        self.take_group_events();
+        Ok(())
+    }
+
+    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
+        let rejoin = self.group.advance(pump)?;
+        self.take_group_events();
+        self.events.extend(self.successor.as_mut().and_then(|s| s.advance(pump, &self.cm)));
+        if self.tokens.pool.became_writable() {
+            self.events.push_back(Event::TokenWritable);
+        }
+        Ok(earliest(rejoin, self.successor.as_ref().and_then(Successor::due)))
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}
