@@ -1,1 +1,17 @@
-//! The C layouts and constants of libibverbs and librdmacm.
+//! The C layouts, constants and function types of libibverbs and librdmacm, as of rdma-core 44 on
+//! 64-bit Linux. Everything has its C name.
+//!
+//! The only way to export an item is the `declare!` macro, which also lists it in the
+//! [`manifest`]. A test holds all that is listed there to the installed headers.
+//!
+//! - A C enum is a `u32`, since a library may return values that these headers do not have.
+//! - An anonymous union is declared as its largest member.
+//! - Integers keep the C byte order: `imm_data`, GUIDs, P_Keys and socket addresses are big-endian.
+#![no_std]
+#![allow(non_camel_case_types, non_snake_case, missing_debug_implementations)]
+
+#[macro_use]
+mod declare;
+pub mod manifest;
+
+modules!(cm, constants, device, functions, queue, system);
