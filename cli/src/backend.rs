@@ -59,8 +59,24 @@ impl BackendArgs {
     }
 
     /// Opens the real device of the `nth` end, from 0. Ends take the listed devices in turn.
+    #[cfg(feature = "ibverbs")]
     pub fn open(&self, nth: usize) -> Result<Context, Stop> {
-        let _ = nth;
-        Err(Stop::Environment("this build has no ibverbs backend".into()))
+        let mut options = verbsim_verbs::ibverbs::Options::new();
+        if let Some(device) = self.devices.iter().cycle().nth(nth) {
+            options = options.device(&device.name);
+            if let Some(port) = device.port {
+                options = options.port(port);
+            }
+        }
+        if let Some(index) = self.gid_index {
+            options = options.gid_index(index);
+        }
+        Ok(options.open()?)
+    }
+
+    #[cfg(not(feature = "ibverbs"))]
+    pub fn open(&self, _nth: usize) -> Result<Context, Stop> {
+        let message = "this build has no ibverbs backend; build it with the feature `ibverbs`";
+        Err(Stop::Environment(message.into()))
     }
 }

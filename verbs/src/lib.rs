@@ -14,6 +14,8 @@
 //! unchanged on the simulator and on hardware.
 
 mod error;
+#[cfg(feature = "ibverbs")]
+pub mod ibverbs;
 pub mod raw;
 mod safe;
 mod types;

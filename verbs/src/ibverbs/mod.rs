@@ -1,0 +1,95 @@
+//! Real devices, through `libibverbs.so.1` and `librdmacm.so.1`.
+//!
+//! The libraries are loaded at run time, so building needs neither. What is wrong with the machine
+//! rather than the program gives an error that [says so](crate::Error::is_environment).
+//!
+//! ```no_run
+//! let context = verbsim_verbs::ibverbs::Options::new().device("mlx5_0").open()?;
+//! println!("{} is at {}", context.name(), context.gid()?);
+//! # Ok::<(), verbsim_verbs::Error>(())
+//! ```
+//!
+//! Every context of a device shares the `ibv_context` that librdmacm keeps for it, because only
+//! that one can make queue pairs for the connection manager. C code in the same process must leave
+//! the asynchronous events of that `ibv_context` to this module.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("the feature `ibverbs` needs 64-bit Linux");
+
+mod adapter;
+mod cm;
+mod convert;
+mod cq;
+mod device;
+mod events;
+mod failure;
+mod library;
+mod memory;
+mod os;
+mod post;
+mod qp;
+mod select;
+mod srq;
+mod table;
+mod thread;
+mod unacked;
+mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::{Context, Result};
+
+/// The names of this machine's devices. It is an error if the libraries are missing, and an empty
+/// list if the kernel has no RDMA support.
+#[doc(alias = "ibv_get_device_list")]
+pub fn devices() -> Result<Vec<String>> {
+    adapter::names()
+}
+
+/// Which device, port and GID to open. What is not set is picked.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Options {
+    device: Option<String>,
+    port: Option<u8>,
+    gid_index: Option<u8>,
+}
+
+impl Options {
+    /// Leaves every choice open.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the device. By default, it is the first with an active port.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.device = Some(name.into());
+        self
+    }
+
+    /// Sets the default port, from 1. By default, it is the first that is active.
+    pub fn port(mut self, port: u8) -> Self {
+        self.port = Some(port);
+        self
+    }
+
+    /// Sets the default entry of the port's GID table. By default, on RoCE, it is the first RoCEv2
+    /// entry with a routable address, IPv4 before IPv6.
+    pub fn gid_index(mut self, index: u8) -> Self {
+        self.gid_index = Some(index);
+        self
+    }
+
+    /// Opens the device. The port must be active; [`Context::open`] takes any.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        let (adapter, port) = select::active_port(self.device.as_deref(), self.port)?;
+        let device = device::Ibverbs::new(adapter, port, self.gid_index)?;
+        Ok(Context::new(Box::new(device)))
+    }
+}
+
+/// Only the backend's own code runs under its locks, so what a poisoned one guards is still whole.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
