@@ -105,6 +105,7 @@ errnos! {
     ENETUNREACH = 101, "There is no route to the network.";
     ENETRESET = 102, "The fabric dropped the state that the operation relied on.";
     ECONNRESET = 104, "The peer closed the connection.";
+    EISCONN = 106, "The connection is already established.";
     ETIMEDOUT = 110, "No answer came in time.";
     ECONNREFUSED = 111, "The peer refused the connection.";
     EHOSTUNREACH = 113, "There is no route to the host.";

@@ -54,6 +54,10 @@ pub unsafe trait Device: Send + Sync {
     fn query_pkey(&self, port: u8, index: u16) -> Result<PKey>;
     /// The IP address by which the connection manager knows a port, if it has one.
     fn port_ip(&self, port: u8) -> Result<Option<IpAddr>>;
+    /// The name of a port's network interface, if it has one.
+    fn port_interface(&self, _port: u8) -> Result<Option<String>> {
+        Ok(None)
+    }
     /// The IP address of a host, given by name or as an address.
     fn lookup_host(&self, host: &str) -> Result<IpAddr>;
 
@@ -209,7 +213,8 @@ pub unsafe trait Device: Send + Sync {
     fn cm_init_qp_attr(&self, id: CmIdHandle, state: QpState) -> Result<QpAttr>;
     /// Completes a connection after `ConnectResponse`.
     fn cm_establish(&self, id: CmIdHandle) -> Result<()>;
-    /// Tells an accepting id that data has arrived, which establishes its connection.
+    /// Tells an accepting id that data has arrived, which establishes its connection. Gives
+    /// `EISCONN` if it already is.
     #[doc(alias = "rdma_notify")]
     fn cm_notify_established(&self, id: CmIdHandle) -> Result<()>;
     /// Moves the id's queue pair to ERR, and ends the connection or answers the peer's ending it.

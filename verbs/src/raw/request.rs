@@ -6,6 +6,7 @@ use crate::{Access, Error, LKey, QKey, Qpn, RKey, RemoteAddr, WcOpcode};
 /// A piece of registered memory.
 #[doc(alias = "ibv_sge")]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Sge {
     /// Its start, counted from the region's [`iova`](super::MrInfo::iova).
     pub addr: u64,

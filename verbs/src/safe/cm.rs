@@ -9,8 +9,8 @@ use super::lock;
 use super::owned::{Object, Owned};
 use crate::raw::{CmChannelHandle, CmIdHandle, Device, WaitSource};
 use crate::{
-    CmAddr, CmEvent, CmEventKind, CmIdInfo, CmOption, ConnParam, Context, JoinMode, PortSpace,
-    ProtectionDomain, QpAttr, QpInit, QpState, QueuePair, Result, Waitable,
+    CmAddr, CmEvent, CmEventKind, CmIdInfo, CmOption, ConnParam, Context, Errno, JoinMode,
+    PortSpace, ProtectionDomain, QpAttr, QpInit, QpState, QueuePair, Result, Waitable,
 };
 
 /// Where the events of connection manager ids arrive. Clones share it.
@@ -232,7 +232,10 @@ impl CmId {
     /// handshake's last message was lost.
     #[doc(alias = "rdma_notify")]
     pub fn notify_established(&self) -> Result<()> {
-        self.device().cm_notify_established(self.handle())
+        match self.device().cm_notify_established(self.handle()) {
+            Err(error) if error.errno() == Errno::EISCONN => Ok(()),
+            result => result,
+        }
     }
 
     /// Moves its queue pair to ERR, and ends the connection. The peer should call it too, on

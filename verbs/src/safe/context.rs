@@ -77,6 +77,11 @@ impl Context {
         })
     }
 
+    /// The name of the default port's network interface, if it has one.
+    pub fn interface(&self) -> Result<Option<String>> {
+        self.0.port_interface(self.port())
+    }
+
     /// The IP address of a host, given by name or as an address.
     pub fn lookup_host(&self, host: &str) -> Result<IpAddr> {
         self.0.lookup_host(host)

@@ -20,7 +20,7 @@ pub use cm::{CmChannel, CmId, CmNotice};
 pub use connect::ConnectOptions;
 pub use context::Context;
 pub use cq::{CompletionChannel, CompletionQueue};
-pub use memory::{Buffer, Buffers, MemoryRegion, MemoryWindow};
+pub use memory::{Buffer, Buffers, Deregistered, MemoryRegion, MemoryWindow};
 pub use pd::ProtectionDomain;
 pub use qp::{QpInit, QueuePair};
 pub use request::{Completion, Payload, Refused, SendRequest};
@@ -32,6 +32,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// No user code runs under our locks, so what a poisoned one guards is still whole.
 #[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,5 +7,6 @@ mod window;
 
 pub use buffer::{Buffer, Buffers};
 pub use region::MemoryRegion;
+pub use registration::Deregistered;
 pub(super) use registration::SharedRegistration;
 pub use window::MemoryWindow;

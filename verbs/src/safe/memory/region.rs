@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::registration::{Registration, SharedRegistration};
+use super::registration::{Deregistered, Registration, SharedRegistration};
 use crate::safe::owned::Object;
 use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
 
@@ -49,6 +49,15 @@ impl MemoryRegion {
             Error::new(Errno::EBUSY, "rereg_mr: a memory window is bound to the region")
         })?;
         registration.set_access(access | Access::LOCAL_WRITE)
+    }
+
+    /// Revokes the peers' access, and hands over the bytes without a copy.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn deregister(self) -> Result<Deregistered> {
+        let registration = Arc::into_inner(self.registration).ok_or_else(|| {
+            Error::new(Errno::EBUSY, "dereg_mr: a memory window is bound to the region")
+        })?;
+        Registration::end(registration, self.len)
     }
 
     /// Copies bytes out. A WRITE that is in progress may be seen in part.

@@ -42,6 +42,28 @@ impl Drop for Allocation {
     }
 }
 
+/// Memory that was a [`MemoryRegion`](crate::MemoryRegion), and that no peer can reach any more.
+#[derive(Debug)]
+pub struct Deregistered {
+    memory: Allocation,
+    len: usize,
+}
+
+impl std::ops::Deref for Deregistered {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the allocation holds `len` initialised bytes, which nothing writes any more.
+        unsafe { std::slice::from_raw_parts(self.memory.start.as_ptr(), self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Deregistered {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Registration {
     pd: ProtectionDomain,
@@ -84,6 +106,13 @@ impl Registration {
         // SAFETY: the memory stays the same, and no reference but to atomics covers it.
         self.info = unsafe { self.context().device().rereg_mr(self.info.handle, change) }?;
         Ok(())
+    }
+
+    /// Deregisters it, and keeps its first `len` bytes.
+    pub(super) fn end(this: Owned<Self>, len: usize) -> Result<Deregistered> {
+        this.destroy()?;
+        let memory = this.disarm().memory;
+        Ok(Deregistered { len: len.min(memory.layout.size()), memory })
     }
 
     #[inline]
