@@ -1,3 +1,29 @@
 //! Test RDMA software with no RDMA hardware, then run the same code on a real NIC.
+//!
+//! Write against a [`Context`]. A [`Sim`] gives one to each program on a simulated InfiniBand or
+//! RoCE fabric, breaks that fabric with [`Fault`]s, and replays any run from its seed. With the
+//! feature `ibverbs`, the module of that name gives one for a real device.
+//!
+//! ```
+//! use verbsim::{Fault, QpInit, QpType, SendRequest, Sim};
+//!
+//! // The first packet is lost, and RC sends it again.
+//! let sim = Sim::builder().fault(Fault::loss(1.0).nth([1])).build()?;
+//! let (a, b) = (sim.context("a")?, sim.context("b")?);
+//! let (a_pd, a_cq, b_pd, b_cq) = (a.alloc_pd()?, a.create_cq(8)?, b.alloc_pd()?, b.create_cq(8)?);
+//! let a_qp = a_pd.create_qp(QpInit::new(QpType::Rc, &a_cq))?;
+//! let b_qp = b_pd.create_qp(QpInit::new(QpType::Rc, &b_cq))?;
+//! a_qp.connect(&b_qp.address()?)?;
+//! b_qp.connect(&a_qp.address()?)?;
+//!
+//! b_qp.post_recv(b_pd.alloc_buffer(64)?, 0)?;
+//! a_qp.post_send(SendRequest::send(a_pd.buffer_from(b"hello")?))?;
+//! assert_eq!(b_cq.wait()?.ok()?.bytes(), b"hello");
+//! assert_eq!(sim.stats().fabric.retransmits, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+pub use verbsim_sim as sim;
+pub use verbsim_sim::{Fault, Packets, Sim, SimError};
+pub use verbsim_transports as transports;
 pub use verbsim_verbs::*;

@@ -1,1 +1,50 @@
-//! A deterministic packet-level simulator of InfiniBand and RoCE.
+//! A deterministic, packet-level simulator of InfiniBand and RoCEv2.
+//!
+//! A [`Sim`] runs ordinary functions as programs on simulated hosts. Each gets a
+//! [`Context`](verbsim_verbs::Context), the same type that real devices give. [`Fault`]s act on
+//! packets, hosts and links, and every random choice follows from the seed, so any run replays.
+//!
+//! The crate does no I/O. Calls go in, and [`Event`]s come out to [`Observer`]s.
+
+/// Builds an [`Error`](verbsim_verbs::Error) from an errno's name and a format string.
+macro_rules! error {
+    ($errno:ident, $($message:tt)+) => {
+        verbsim_verbs::Error::new(verbsim_verbs::Errno::$errno, format!($($message)+))
+    };
+}
+
+/// Returns that error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $errno:ident, $($message:tt)+) => {
+        if !$condition {
+            return Err(error!($errno, $($message)+));
+        }
+    };
+}
+
+mod adapter;
+mod arena;
+mod clock;
+mod cm;
+mod config;
+mod decision;
+mod error;
+mod fault;
+mod host;
+mod net;
+mod observe;
+mod runtime;
+mod sim;
+mod stats;
+mod trace;
+mod wire;
+mod world;
+
+pub use config::{DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SimBuilder};
+pub use decision::PacketKey;
+pub use error::{Hang, ProgramFailure, SimError};
+pub use fault::{Fault, PacketFilter};
+pub use observe::{Event, Fate, Observer, PacketView};
+pub use sim::{Exit, Sim};
+pub use stats::{FabricCounters, FaultStats, PortStats, Stats};
+pub use wire::{PacketKind, Packets};

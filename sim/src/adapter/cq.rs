@@ -1,0 +1,264 @@
+//! Completion queues and channels.
+
+use std::collections::VecDeque;
+
+use verbsim_verbs::raw::{ChannelHandle, CqHandle, QpHandle, SrqHandle};
+use verbsim_verbs::{
+    AsyncEventKind, Element, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode, WcStatus,
+    WorkCompletion,
+};
+
+use super::device::{Resource, check_limit};
+use crate::Event;
+use crate::clock::Timer;
+use crate::decision::Draw;
+use crate::host::{Caller, Stir};
+use crate::world::{Core, World};
+
+#[derive(Default)]
+pub(crate) struct Channel {
+    pub events: VecDeque<CqHandle>,
+    users: u32,
+}
+
+pub(crate) struct Cq {
+    pub entries: VecDeque<Cqe>,
+    capacity: u32,
+    pub channel: Option<ChannelHandle>,
+    pub armed: Option<Notify>,
+    pub overrun: bool,
+    /// Work queues that complete here.
+    pub users: u32,
+    unacked_events: u32,
+    pub(super) unacked_async_events: u32,
+}
+
+impl Cq {
+    pub fn unacknowledged(&self) -> u32 {
+        self.unacked_events + self.unacked_async_events
+    }
+}
+
+pub(crate) struct Cqe {
+    pub(super) wc: WorkCompletion,
+    pub(super) qp: QpHandle,
+    pub(super) frees: Slots,
+}
+
+/// The queue slots that come back when an entry is polled.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Slots {
+    /// The request's own, and those of the unsignaled requests before it.
+    Send(u32),
+    Receive,
+    Shared(SrqHandle),
+}
+
+/// Fills what hardware leaves undefined, so that a program which relies on it fails here too.
+#[inline]
+fn scramble(wc: &mut WorkCompletion, garbage: Draw) {
+    if wc.status == WcStatus::Success {
+        if matches!(
+            wc.opcode,
+            WcOpcode::Send | WcOpcode::Write | WcOpcode::BindMw | WcOpcode::LocalInvalidate
+        ) {
+            wc.byte_len = garbage.bits() as u32;
+        }
+        return;
+    }
+    use WcOpcode::{CompareSwap, FetchAdd, Read, Recv, RecvWriteWithImm, Send, Write};
+    const OPCODES: [WcOpcode; 7] =
+        [Send, Write, Read, CompareSwap, FetchAdd, Recv, RecvWriteWithImm];
+    let (first, second) = (garbage.bits(), garbage.and(1).bits());
+    wc.opcode = OPCODES[garbage.and(2).up_to(OPCODES.len() as u64 - 1) as usize];
+    (wc.byte_len, wc.imm_or_rkey) = (first as u32, (first >> 32) as u32);
+    (wc.src_qpn, wc.slid) = (Qpn::new(second as u32), Lid((second >> 32) as u16));
+    (wc.flags, wc.sl) = (WcFlags::from_bits_truncate((second >> 48) as u8), (second >> 60) as u8);
+}
+
+impl Core {
+    pub fn create_channel(&mut self, caller: Caller) -> Result<ChannelHandle> {
+        self.check_present(caller.device, "create_comp_channel")?;
+        self.processes[caller.process].objects += 1;
+        Ok(self.channels.insert(caller, Channel::default()))
+    }
+
+    pub fn destroy_channel(&mut self, caller: Caller, channel: ChannelHandle) -> Result<()> {
+        let users = self.channels.check(caller, channel, "destroy_comp_channel")?.users;
+        ensure!(users == 0, EBUSY, "destroy_comp_channel: {users} CQ(s) still use it");
+        self.channels.remove(channel);
+        self.processes[caller.process].objects -= 1;
+        Ok(())
+    }
+
+    fn check_cq_size(&self, caller: Caller, entries: u32, call: &str) -> Result<()> {
+        ensure!(entries > 0, EINVAL, "{call}: a CQ needs at least one entry");
+        check_limit(call, "cqe", entries, self.limits(caller).max_cqe)
+    }
+
+    /// The queue holds exactly what was asked for, which is all that a program may count on.
+    pub fn create_cq(
+        &mut self,
+        caller: Caller,
+        capacity: u32,
+        channel: Option<ChannelHandle>,
+    ) -> Result<(CqHandle, u32)> {
+        self.check_cq_size(caller, capacity, "create_cq")?;
+        if let Some(channel) = channel {
+            self.channels.check(caller, channel, "create_cq")?;
+            let same_device = self.channels.owner(channel) == caller;
+            ensure!(same_device, EINVAL, "create_cq: the channel belongs to another device");
+        }
+        self.claim(caller, Resource::Cq, None, "create_cq")?;
+        if let Some(channel) = channel {
+            self.channels[channel].users += 1;
+        }
+        let cq = Cq {
+            entries: VecDeque::new(),
+            capacity,
+            channel,
+            armed: None,
+            overrun: false,
+            users: 0,
+            unacked_events: 0,
+            unacked_async_events: 0,
+        };
+        Ok((self.cqs.insert(caller, cq), capacity))
+    }
+
+    pub fn resize_cq(&mut self, caller: Caller, handle: CqHandle, capacity: u32) -> Result<u32> {
+        self.check_present(caller.device, "resize_cq")?;
+        self.check_cq_size(caller, capacity, "resize_cq")?;
+        let cq = self.cqs.check(caller, handle, "resize_cq")?;
+        let held = cq.entries.len();
+        ensure!(
+            held <= capacity as usize,
+            EINVAL,
+            "resize_cq to {capacity}: it holds {held} entries"
+        );
+        cq.capacity = capacity;
+        Ok(capacity)
+    }
+
+    pub fn destroy_cq(&mut self, caller: Caller, handle: CqHandle) -> Result<()> {
+        let users = self.cqs.check(caller, handle, "destroy_cq")?.users;
+        ensure!(users == 0, EBUSY, "destroy_cq: {users} work queue(s) still complete on it");
+        if let Some(channel) = self.cqs.remove(handle).channel {
+            let channel = &mut self.channels[channel];
+            channel.users -= 1;
+            channel.events.retain(|cq| *cq != handle);
+        }
+        self.forget_events(caller, Element::Cq(handle));
+        self.release(caller, Resource::Cq, None);
+        Ok(())
+    }
+
+    pub fn req_notify_cq(&mut self, caller: Caller, cq: CqHandle, notify: Notify) -> Result<()> {
+        let cq = self.cqs.check(caller, cq, "req_notify_cq")?;
+        cq.armed = cq.armed.max(Some(notify));
+        Ok(())
+    }
+
+    pub fn get_cq_event(
+        &mut self,
+        caller: Caller,
+        channel: ChannelHandle,
+    ) -> Result<Option<CqHandle>> {
+        let event = self.channels.check(caller, channel, "get_cq_event")?.events.pop_front();
+        if let Some(cq) = event {
+            self.cqs[cq].unacked_events += 1;
+        }
+        Ok(event)
+    }
+
+    pub fn ack_cq_events(&mut self, caller: Caller, cq: CqHandle, count: u32) -> Result<()> {
+        let unacked = &mut self.cqs.check(caller, cq, "ack_cq_events")?.unacked_events;
+        ensure!(count <= *unacked, EINVAL, "ack_cq_events of {count}: only {unacked} were fetched");
+        *unacked -= count;
+        self.rouse_waiters(caller.process);
+        Ok(())
+    }
+
+    /// Adds an entry. There is no back-pressure: one too many is lost, and fails the queue.
+    pub(super) fn complete(
+        &mut self,
+        owner: Caller,
+        handle: CqHandle,
+        mut cqe: Cqe,
+        solicited: bool,
+    ) {
+        let (now, cq) = (self.clock.now(), &mut self.cqs[handle]);
+        if cq.overrun || cq.entries.len() >= cq.capacity as usize {
+            if !std::mem::replace(&mut cq.overrun, true) {
+                self.raise(owner, AsyncEventKind::CqError, Element::Cq(handle));
+            }
+            return self.clock.schedule(now, Timer::Overrun(handle));
+        }
+        let wc = &mut cqe.wc;
+        let outcome = wc.status.to_raw() << 24 | wc.opcode.to_raw() << 16 | owner.device.0 & 0xFFFF;
+        let (qpn, len) = (u64::from(wc.qpn.get()), u64::from(wc.byte_len));
+        self.trace
+            .record(now, [u64::from(outcome) << 32 | qpn, len << 32 | u64::from(wc.imm_or_rkey)]);
+        scramble(wc, self.garbage.and(self.trace.hash()));
+        let host = || &self.hosts[self.processes[owner.process].host].name;
+        self.trace.emit(now, || Event::Completed { host: host(), wc });
+
+        let needed = if solicited || wc.status != WcStatus::Success {
+            Notify::Solicited
+        } else {
+            Notify::Any
+        };
+        cq.entries.push_back(cqe);
+        let fires = cq.armed.take_if(|armed| *armed >= needed).is_some();
+        match cq.channel {
+            Some(channel) if fires => {
+                self.channels[channel].events.push_back(handle);
+                self.stir(owner.process, Stir::Event);
+            }
+            _ => self.stir(owner.process, Stir::Quiet),
+        }
+    }
+
+    /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
+    pub(super) fn purge(&mut self, cq: CqHandle, qp: QpHandle) {
+        self.cqs[cq].entries.retain(|cqe| {
+            if let (true, Slots::Shared(srq)) = (cqe.qp == qp, cqe.frees) {
+                self.srqs[srq].queue.used -= 1;
+            }
+            cqe.qp != qp
+        });
+    }
+}
+
+impl World {
+    #[inline]
+    pub fn poll_cq(
+        &mut self,
+        caller: Caller,
+        cq: CqHandle,
+        into: &mut [WorkCompletion],
+    ) -> Result<usize> {
+        let entries = &mut self.core.cqs.check(caller, cq, "poll_cq")?.entries;
+        let count = entries.len().min(into.len());
+        for (wc, cqe) in into.iter_mut().zip(entries.drain(..count)) {
+            *wc = cqe.wc;
+            match cqe.frees {
+                Slots::Send(slots) => self.qps[cqe.qp].requester.slots_used -= slots,
+                Slots::Receive => self.qps[cqe.qp].receives.used -= 1,
+                Slots::Shared(srq) => self.core.srqs[srq].queue.used -= 1,
+            }
+        }
+        Ok(count)
+    }
+
+    pub fn on_overrun(&mut self, cq: CqHandle) {
+        let working = |state| !matches!(state, QpState::Reset | QpState::Error);
+        for handle in
+            self.qps.select(|_, qp| (qp.send_cq == cq || qp.recv_cq == cq) && working(qp.state))
+        {
+            let qp = &mut self.qps[handle];
+            qp.raise(&mut self.core, AsyncEventKind::QpFatal);
+            qp.fail(&mut self.core);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Asynchronous events.
+
+use std::collections::VecDeque;
+
+use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Result};
+
+use crate::Event;
+use crate::host::{Caller, DeviceId, Stir};
+use crate::world::{Core, World};
+
+impl Core {
+    /// The process's queue for the device, if it has opened it.
+    pub fn async_events(&mut self, caller: Caller) -> Option<&mut VecDeque<AsyncEvent>> {
+        let queues = &mut self.processes[caller.process].async_events;
+        queues.iter_mut().find(|(device, _)| *device == caller.device).map(|(_, events)| events)
+    }
+
+    pub(super) fn raise(&mut self, owner: Caller, kind: AsyncEventKind, element: Element) {
+        let (now, event) = (self.clock.now(), AsyncEvent { kind, element });
+        let Some(events) = self.async_events(owner) else { return };
+        events.push_back(event);
+        self.trace.record(now, [owner.device.0.into(), kind.to_raw().into()]);
+        let host = self.processes[owner.process].host;
+        self.trace.emit(now, || Event::Async { host: &self.hosts[host].name, event });
+        self.stir(owner.process, Stir::Event);
+    }
+
+    /// Tells every process that has the device open.
+    pub fn raise_on_device(&mut self, device: DeviceId, kind: AsyncEventKind, element: Element) {
+        if !self.devices[device].removed {
+            for process in self.hosts[self.devices[device].host].processes.clone() {
+                self.raise(Caller { process, device }, kind, element);
+            }
+        }
+    }
+
+    /// Drops the unfetched events of an object that is going away.
+    pub(super) fn forget_events(&mut self, owner: Caller, element: Element) {
+        if let Some(events) = self.async_events(owner) {
+            events.retain(|event| event.element != element);
+        }
+    }
+}
+
+impl World {
+    pub fn get_async_event(&mut self, caller: Caller) -> Result<Option<AsyncEvent>> {
+        let event = self.core.async_events(caller).and_then(VecDeque::pop_front);
+        if let Some(event) = event
+            && let Some(unacked) = self.unacked_async_events(caller, event.element)?
+        {
+            *unacked += 1;
+        }
+        Ok(event)
+    }
+
+    pub fn ack_async_event(&mut self, caller: Caller, event: AsyncEvent) -> Result<()> {
+        if let Some(unacked) = self.unacked_async_events(caller, event.element)? {
+            ensure!(*unacked > 0, EINVAL, "ack_async_event: no such event is unacknowledged");
+            *unacked -= 1;
+            self.core.rouse_waiters(caller.process);
+        }
+        Ok(())
+    }
+
+    fn unacked_async_events(&mut self, caller: Caller, of: Element) -> Result<Option<&mut u32>> {
+        let call = "ack_async_event";
+        Ok(match of {
+            Element::Cq(cq) => {
+                Some(&mut self.core.cqs.check(caller, cq, call)?.unacked_async_events)
+            }
+            Element::Qp(qp) => Some(&mut self.qps.check(caller, qp, call)?.unacked_events),
+            Element::Srq(srq) => Some(&mut self.core.srqs.check(caller, srq, call)?.unacked_events),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! The adapter: verbs objects, and the transport protocols that move their work.
+
+mod ah;
+mod cq;
+mod device;
+mod dispatch;
+mod event;
+mod keys;
+mod multicast;
+mod qp;
+mod receive;
+mod requester;
+mod responder;
+mod srq;
+mod window;
+
+pub(crate) use ah::Ah;
+pub(crate) use cq::{Channel, Cq};
+pub(crate) use device::{GID_TABLE_LEN, Pd, Usage};
+pub(crate) use keys::Keys;
+pub(crate) use qp::{Qp, QpnTable};
+pub(crate) use srq::Srq;
+use verbsim_verbs::Result;
+use verbsim_verbs::raw::PostError;
+
+use crate::host::ProcessId;
+use crate::world::World;
+
+/// Why a packet was discarded, as the end of a sentence.
+pub(crate) type Discard = &'static str;
+
+/// Posts requests in order, up to the first that is refused.
+#[inline]
+fn post_each<T>(wrs: &[T], mut post: impl FnMut(&T) -> Result<()>) -> Result<(), PostError> {
+    wrs.iter()
+        .enumerate()
+        .try_for_each(|(index, wr)| post(wr).map_err(|error| PostError { index, error }))
+}
+
+impl World {
+    /// Destroys what a process left, children before parents.
+    pub fn close_verbs_objects(&mut self, process: ProcessId) {
+        macro_rules! close {
+            ($($($arena:ident).+ => $($destroy:ident).+;)*) => {$(
+                for handle in self.$($arena).+.owned_by(process) {
+                    let owner = self.$($arena).+.owner(handle);
+                    let destroyed = self.$($destroy).+(owner, handle);
+                    debug_assert!(destroyed.is_ok(), "{destroyed:?}");
+                }
+            )*};
+        }
+        for qp in self.qps.owned_by(process) {
+            self.detach_all(qp);
+        }
+        close! {
+            qps => destroy_qp;
+            core.srqs => core.destroy_srq;
+            core.cqs => core.destroy_cq;
+            core.channels => core.destroy_channel;
+            core.ahs => core.destroy_ah;
+            core.keys.windows => core.dealloc_mw;
+            core.keys.regions => core.dereg_mr;
+            core.pds => core.dealloc_pd;
+        }
+    }
+}

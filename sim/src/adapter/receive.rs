@@ -1,0 +1,161 @@
+//! Receive queues, and a queue pair's use of the receive that it has claimed.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+
+use smallvec::SmallVec;
+use verbsim_verbs::raw::{PostError, QpHandle, RecvWr, Sge};
+use verbsim_verbs::{Access, QpState, Result, WcStatus, WorkCompletion};
+
+use super::cq::{Cqe, Slots};
+use super::{Qp, post_each};
+use crate::host::Caller;
+use crate::world::{Core, World};
+
+/// A request's scatter/gather list.
+#[derive(Debug, Default)]
+pub(super) struct SgeList {
+    pub entries: SmallVec<[Sge; 2]>,
+    pub len: u64,
+}
+
+impl SgeList {
+    #[inline]
+    pub fn new(sges: &[Sge]) -> Self {
+        let entries = match sges {
+            [only] => SmallVec::from_buf_and_len([*only, Sge::default()], 1),
+            _ => SmallVec::from_slice(sges),
+        };
+        Self { entries, len: sges.iter().map(|sge| u64::from(sge.len)).sum() }
+    }
+}
+
+pub(super) struct RecvWqe {
+    wr_id: u64,
+    sges: SgeList,
+}
+
+pub(super) struct RecvQueue {
+    pub waiting: VecDeque<RecvWqe>,
+    /// Receives whose completion has not been polled.
+    pub used: u32,
+    pub max_wr: u32,
+    pub max_sge: u32,
+}
+
+impl RecvQueue {
+    pub fn new(max_wr: u32, max_sge: u32) -> Self {
+        Self { waiting: VecDeque::new(), used: 0, max_wr, max_sge }
+    }
+
+    #[inline]
+    pub fn post(&mut self, wr: &RecvWr<'_>, call: &dyn Display) -> Result<()> {
+        let (sges, max_wr, max_sge) = (wr.sges.len(), self.max_wr, self.max_sge);
+        ensure!(
+            self.used < max_wr,
+            ENOMEM,
+            "{call}: all {max_wr} slots are in use until completions are polled"
+        );
+        ensure!(
+            sges <= max_sge as usize,
+            EINVAL,
+            "{call}: {sges} scatter entries, and room for {max_sge}"
+        );
+        self.used += 1;
+        self.waiting.push_back(RecvWqe { wr_id: wr.wr_id, sges: SgeList::new(wr.sges) });
+        Ok(())
+    }
+}
+
+impl World {
+    #[inline]
+    pub fn post_recv(
+        &mut self,
+        caller: Caller,
+        qp: QpHandle,
+        wrs: &[RecvWr<'_>],
+    ) -> Result<(), PostError> {
+        post_each(wrs, |wr| {
+            let qp = self.qps.check(caller, qp, "post_recv")?;
+            let qpn = qp.qpn;
+            ensure!(
+                qp.srq.is_none(),
+                EINVAL,
+                "post_recv on QP {qpn}: it takes its receives from an SRQ"
+            );
+            ensure!(
+                qp.state != QpState::Reset,
+                EINVAL,
+                "post_recv on QP {qpn}: it is still in RESET"
+            );
+            qp.receives.post(wr, &format_args!("post_recv on QP {qpn}"))?;
+            if qp.state == QpState::Error {
+                qp.flush_receives(&mut self.core);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Qp {
+    /// The size of the receive that the next message would fill, if there is one.
+    #[inline]
+    pub(super) fn next_receive_len(&self, core: &Core) -> Option<u64> {
+        let queue = self.srq.map_or(&self.receives, |srq| &core.srqs[srq].queue);
+        self.claimed.as_ref().or(queue.waiting.front()).map(|wqe| wqe.sges.len)
+    }
+
+    /// Takes a receive for the message that is arriving, unless it holds one already.
+    #[inline]
+    pub(super) fn claim_receive(&mut self, core: &mut Core) -> bool {
+        if self.claimed.is_none() {
+            self.claimed = match self.srq {
+                Some(srq) => core.take_shared_receive(srq),
+                None => self.receives.waiting.pop_front(),
+            };
+        }
+        self.claimed.is_some()
+    }
+
+    /// Stores bytes in the claimed receive.
+    #[inline]
+    pub(super) fn fill_receive(
+        &self,
+        core: &mut Core,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), WcStatus> {
+        let wqe = self.claimed.as_ref().filter(|wqe| offset + bytes.len() as u64 <= wqe.sges.len);
+        let sges = &wqe.ok_or(WcStatus::LocalLengthError)?.sges.entries;
+        let pd = self.srq.map_or(self.pd, |srq| core.srqs[srq].pd);
+        let spans = core.keys.local(pd, sges, offset, bytes.len(), Access::LOCAL_WRITE);
+        self.memory(core).scatter(&spans.ok_or(WcStatus::LocalProtectionError)?, bytes);
+        Ok(())
+    }
+
+    /// Completes the claimed receive.
+    #[inline]
+    pub(super) fn complete_receive(
+        &mut self,
+        core: &mut Core,
+        wc: WorkCompletion,
+        solicited: bool,
+    ) {
+        let Some(RecvWqe { wr_id, .. }) = self.claimed.take() else { return };
+        let wc = WorkCompletion { wr_id, qpn: self.qpn, ..wc };
+        let frees = self.srq.map_or(Slots::Receive, Slots::Shared);
+        core.complete(self.owner, self.recv_cq, Cqe { wc, qp: self.handle, frees }, solicited);
+    }
+
+    pub(super) fn fail_receive(&mut self, core: &mut Core, status: WcStatus) {
+        self.complete_receive(core, WorkCompletion { status, ..Default::default() }, false);
+    }
+
+    /// Unclaimed receives of a shared queue stay where they are.
+    pub(super) fn flush_receives(&mut self, core: &mut Core) {
+        self.fail_receive(core, WcStatus::Flushed);
+        while self.srq.is_none() && self.claim_receive(core) {
+            self.fail_receive(core, WcStatus::Flushed);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Turning requests into packets.
+
+use verbsim_verbs::raw::{SendFlags, SendOp};
+use verbsim_verbs::{Access, Instant, QpState, WcStatus};
+
+use super::{Data, SendWqe};
+use crate::adapter::Qp;
+use crate::adapter::device::MAX_MESSAGE;
+use crate::clock::Timer;
+use crate::decision::Label;
+use crate::wire::{Operation, Packet, Traits, Transport};
+use crate::world::Core;
+
+/// A long message asks for an ACK this often, so that the timer sees its progress.
+const ACK_REQUEST_INTERVAL: u32 = 16;
+/// Packets in flight must stay well within half the PSN space, or old would pass for new.
+const MOST_IN_FLIGHT: u64 = 1 << 22;
+
+impl SendWqe {
+    /// The operation of one of its packets.
+    #[inline]
+    fn operation(&self, first: bool, last: bool) -> Operation {
+        use Operation::*;
+        let [only, opening, middle, closing] = match self.op {
+            SendOp::Send { imm: None } => [SendOnly, SendFirst, SendMiddle, SendLast],
+            SendOp::Send { imm: Some(_) } => [SendOnlyImm, SendFirst, SendMiddle, SendLastImm],
+            SendOp::SendWithInvalidate { .. } => [SendOnlyInv, SendFirst, SendMiddle, SendLastInv],
+            SendOp::Write { imm: None, .. } => [WriteOnly, WriteFirst, WriteMiddle, WriteLast],
+            SendOp::Write { imm: Some(_), .. } => {
+                [WriteOnlyImm, WriteFirst, WriteMiddle, WriteLastImm]
+            }
+            SendOp::CompareSwap { .. } => [CompareSwap; 4],
+            SendOp::FetchAdd { .. } => [FetchAdd; 4],
+            _ => [ReadRequest; 4],
+        };
+        match (first, last) {
+            (true, true) => only,
+            (true, false) => opening,
+            (false, false) => middle,
+            (false, true) => closing,
+        }
+    }
+
+    /// Fills the extended headers of the packet that starts `offset` bytes into it.
+    #[inline]
+    fn fill_headers(&self, packet: &mut Packet, offset: u64) {
+        let (traits, ext) = (packet.operation.traits(), &mut packet.ext);
+        let mut trailer = None;
+        match self.op {
+            SendOp::Send { imm } => trailer = imm,
+            SendOp::SendWithInvalidate { rkey } => trailer = Some(rkey.0),
+            SendOp::Write { remote, imm } => {
+                trailer = imm;
+                if traits.contains(Traits::RETH) {
+                    (ext.remote, ext.dma_len) = (remote, self.len() as u32);
+                }
+            }
+            // After a loss, a READ asks only for the rest.
+            SendOp::Read { remote } => {
+                (ext.remote, ext.dma_len) = (remote.offset(offset), (self.len() - offset) as u32);
+            }
+            SendOp::CompareSwap { remote, compare, swap } => {
+                (ext.remote, ext.compare, ext.operand) = (remote, compare, swap);
+            }
+            SendOp::FetchAdd { remote, add } => (ext.remote, ext.operand) = (remote, add),
+            _ => {}
+        }
+        if traits.contains(Traits::LAST) {
+            ext.imm = trailer.unwrap_or(0);
+            let completes_receive = traits.intersects(Traits::SEND | Traits::IMM);
+            packet.solicited = completes_receive && self.flags.contains(SendFlags::SOLICITED);
+        }
+    }
+
+    /// Counts another transmission of a packet. A READ has one request, wherever that resumes.
+    #[cold]
+    fn count_resend(&mut self, segment: u32) -> u32 {
+        let index = if self.is_fetch() { 0 } else { segment as usize };
+        if self.resends.len() <= index {
+            self.resends.resize(index + 1, 0);
+        }
+        self.resends[index] += 1;
+        self.resends[index]
+    }
+}
+
+impl Qp {
+    /// When the send queue can next move, unless something happens first.
+    #[inline]
+    pub(in crate::adapter) fn request_ready_at(&self) -> Instant {
+        let sq = &self.requester;
+        let Some(wqe) = sq.queue.get(sq.cursor) else { return Instant::MAX };
+        let may_go = if sq.cursor < sq.started {
+            wqe.error.is_none()
+        } else {
+            let fenced = wqe.flags.contains(SendFlags::FENCE) && sq.fetches > 0;
+            let too_deep =
+                wqe.is_fetch() && self.attr.max_rd_atomic.is_some_and(|most| sq.fetches >= most);
+            self.state == QpState::Rts && !fenced && !too_deep
+        };
+        let in_window = sq.next - sq.unacked < MOST_IN_FLIGHT;
+        if may_go && in_window { wqe.posted_at.max(sq.paused_until) } else { Instant::MAX }
+    }
+
+    /// Takes the send queue one step: a packet, a local operation or a failure.
+    #[inline]
+    pub(in crate::adapter) fn send_request(&mut self, core: &mut Core) {
+        let index = self.requester.cursor;
+        let started = if index == self.requester.started { self.start(core) } else { Ok(()) };
+        let wqe = &self.requester.queue[index];
+        let has_packets = wqe.first < wqe.end;
+        match started.and_then(|()| if has_packets { self.send_packet(core) } else { Ok(()) }) {
+            Ok(()) => self.requester.skip_sent(),
+            Err(status) => self.requester.queue[index].error = Some(status),
+        }
+        self.retire(core);
+    }
+
+    /// Numbers the next request's packets, or executes it if it has none.
+    #[inline]
+    fn start(&mut self, core: &mut Core) -> Result<(), WcStatus> {
+        let packets = self.check_request(core, &self.requester.queue[self.requester.started]);
+        let sq = &mut self.requester;
+        let wqe = &mut sq.queue[sq.started];
+        (wqe.first, wqe.end, wqe.message) =
+            (sq.numbered, sq.numbered + packets.unwrap_or(0), self.messages);
+        self.messages += 1;
+        sq.numbered = wqe.end;
+        sq.started += 1;
+        sq.fetches += u8::from(wqe.is_fetch());
+        packets?;
+        let executed = match &wqe.op {
+            SendOp::BindMw(bind) => core.keys.bind(self.pd, self.handle, bind),
+            SendOp::LocalInvalidate { rkey } => core.keys.invalidate(self.pd, *rkey, None),
+            _ => Some(()),
+        };
+        executed.ok_or(WcStatus::MwBindError)
+    }
+
+    /// How many packet numbers a request takes, if this queue pair can carry it out.
+    #[inline]
+    fn check_request(&self, core: &Core, wqe: &SendWqe) -> Result<u64, WcStatus> {
+        if let Some(status) = wqe.error {
+            return Err(status);
+        }
+        let fits =
+            |most: u64| if wqe.len() <= most { Ok(()) } else { Err(WcStatus::LocalLengthError) };
+        match (self.transport, wqe.op) {
+            (Transport::Ud, SendOp::Send { .. }) => {
+                fits(core.ports[self.port].link.mtu.bytes() as u64).map(|()| 1)
+            }
+            (Transport::Rc | Transport::Uc, SendOp::BindMw(_) | SendOp::LocalInvalidate { .. }) => {
+                Ok(0)
+            }
+            (Transport::Rc, SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }) => {
+                if wqe.len() == 8 { Ok(1) } else { Err(WcStatus::LocalLengthError) }
+            }
+            (Transport::Rc | Transport::Uc, SendOp::Send { .. } | SendOp::Write { .. })
+            | (Transport::Rc, SendOp::SendWithInvalidate { .. } | SendOp::Read { .. }) => {
+                fits(MAX_MESSAGE)?;
+                Ok((wqe.len().saturating_sub(1) >> self.mtu().ilog2()) + 1)
+            }
+            _ => Err(WcStatus::LocalQpOperationError),
+        }
+    }
+
+    #[inline]
+    fn send_packet(&mut self, core: &mut Core) -> Result<(), WcStatus> {
+        let (number, index) = (self.requester.next, self.requester.cursor);
+        let wqe = &self.requester.queue[index];
+        let segment = (number - wqe.first) as u32;
+        let offset = u64::from(segment) * self.mtu() as u64;
+        let next = if wqe.is_fetch() { wqe.end } else { number + 1 };
+        let mut packet = self.new_packet(core, wqe.operation(segment == 0, next == wqe.end));
+        if !wqe.is_fetch() && !self.load_payload(core, wqe, offset, &mut packet.payload) {
+            core.pool.give(packet);
+            return Err(WcStatus::LocalProtectionError);
+        }
+        wqe.fill_headers(&mut packet, offset);
+        packet.psn = self.psn(number);
+        packet.label =
+            Label { connection: self.connection, message: wqe.message, segment, attempt: 0 };
+        let wants_answer = next == wqe.end || (segment + 1).is_multiple_of(ACK_REQUEST_INTERVAL);
+
+        let (sq, mut target) = (&mut self.requester, self.path.target);
+        if number < sq.sent {
+            packet.label.attempt = sq.queue[index].count_resend(segment);
+            core.trace.counters.retransmits += 1;
+        }
+        (sq.next, sq.sent) = (next, sq.sent.max(next));
+        if let Some(dest) = sq.destinations.get(index) {
+            (packet.route, packet.dest_qpn, target) = (dest.path.route, dest.qpn, dest.path.target);
+            let own = self.attr.qkey.unwrap_or_default();
+            packet.ext.qkey = if dest.qkey.is_controlled() { own } else { dest.qkey };
+        }
+        if self.transport != Transport::Rc {
+            sq.unacked = next;
+        } else if wants_answer {
+            (packet.ack_request, sq.awaited) = (true, next);
+            if !sq.ack_timer.is_set() {
+                self.restart_ack_timer(core);
+            }
+        }
+        core.send(packet, target);
+        Ok(())
+    }
+
+    /// Memory is read now, and again for each retransmission. Says whether the keys allowed it.
+    #[inline]
+    fn load_payload(&self, core: &Core, wqe: &SendWqe, offset: u64, into: &mut Vec<u8>) -> bool {
+        let len = (wqe.len() - offset).min(self.mtu() as u64) as usize;
+        match &wqe.data {
+            Data::Inline(bytes) => into.extend_from_slice(&bytes[offset as usize..][..len]),
+            Data::Sges(sges) => {
+                match core.keys.local(self.pd, &sges.entries, offset, len, Access::empty()) {
+                    Some(spans) => self.memory(core).gather(&spans, into),
+                    None => return false,
+                }
+            }
+        }
+        true
+    }
+
+    /// The timer runs while a packet that asked for an answer has none.
+    #[inline]
+    pub(super) fn restart_ack_timer(&mut self, core: &mut Core) {
+        let sq = &mut self.requester;
+        match self.attr.timeout.and_then(|code| code.duration()) {
+            Some(wait) if sq.awaited > sq.unacked => {
+                let due = core.clock.now() + wait;
+                sq.ack_timer.set(&mut core.clock, due, Timer::AckTimeout(self.handle));
+            }
+            _ => sq.ack_timer.cancel(),
+        }
+    }
+}
+
+impl super::Requester {
+    /// Moves the cursor past the started requests that have nothing left to send.
+    #[inline]
+    pub(super) fn skip_sent(&mut self) {
+        while self.cursor < self.started {
+            let wqe = &self.queue[self.cursor];
+            if wqe.end > self.next || wqe.error.is_some() {
+                return;
+            }
+            self.cursor += 1;
+        }
+    }
+}

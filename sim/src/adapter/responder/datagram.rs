@@ -1,0 +1,50 @@
+//! Receiving a datagram. Whatever is wrong with it, its sender never hears.
+
+use verbsim_verbs::{GRH_LEN, WcFlags, WcOpcode, WorkCompletion};
+
+use super::Refusal;
+use super::execute::received;
+use crate::adapter::{Discard, Qp};
+use crate::wire::Packet;
+use crate::world::Core;
+
+impl Qp {
+    pub(in crate::adapter) fn on_datagram(
+        &mut self,
+        core: &mut Core,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        if Some(packet.ext.qkey) != self.attr.qkey {
+            let bad_qkeys = &mut core.ports[self.port].counters.bad_qkeys;
+            *bad_qkeys = bad_qkeys.saturating_add(1);
+            return Err("its Q_Key does not match its QP's");
+        }
+        let len = GRH_LEN + packet.payload.len();
+        if self.next_receive_len(core).ok_or(Refusal::NotReady.reason())? < len as u64 {
+            return Err("it does not fit the receive buffer, whose first 40 bytes are for the GRH");
+        }
+        self.claim_receive(core);
+
+        let mut area = [0; GRH_LEN];
+        let garbage = core.garbage.and(core.trace.hash());
+        for (index, word) in (0..).zip(area.chunks_exact_mut(8)) {
+            word.copy_from_slice(&garbage.and(index).bits().to_le_bytes());
+        }
+        packet.fill_grh_area(core.link_layer(), &mut area);
+        let stored = self
+            .fill_receive(core, 0, &area)
+            .and_then(|()| self.fill_receive(core, GRH_LEN as u64, &packet.payload));
+        if let Err(status) = stored {
+            self.fail_receive(core, status);
+            self.enter_error(core);
+            return Err(Refusal::Receive(status).reason());
+        }
+
+        let (src_qpn, slid, sl) = (packet.src_qpn, packet.route.slid, packet.route.sl);
+        let mut wc =
+            WorkCompletion { src_qpn, slid, sl, ..received(packet, WcOpcode::Recv, len as u32) };
+        wc.flags.set(WcFlags::GRH, packet.route.grh.is_some());
+        self.complete_receive(core, wc, packet.solicited);
+        Ok(())
+    }
+}

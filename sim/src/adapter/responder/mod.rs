@@ -1,0 +1,194 @@
+//! The responder: what a queue pair does with the requests that reach it.
+
+mod datagram;
+mod execute;
+mod reply;
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use reply::{Reply, Response};
+use verbsim_verbs::{AsyncEventKind, Psn, QpState, RemoteAddr, WcStatus};
+
+use super::{Discard, Qp};
+use crate::wire::{Operation, Packet, Syndrome, Traits, Transport};
+use crate::world::Core;
+
+#[derive(Default)]
+pub(super) struct Responder {
+    pub expected_psn: Psn,
+    /// Messages completed.
+    msn: u32,
+    message: Message,
+    /// A NAK has gone out for `expected_psn`, so later packets are discarded in silence.
+    nak_sent: bool,
+    heard_from_peer: bool,
+    /// What is to be sent, in the order of the requests.
+    responses: VecDeque<Response>,
+    /// The results of the latest atomics, to answer duplicates without executing them again.
+    atomics: VecDeque<(Psn, u64)>,
+}
+
+/// The message that is arriving.
+#[derive(Debug, Clone, Copy, Default)]
+enum Message {
+    #[default]
+    None,
+    Send {
+        received: u64,
+    },
+    Write {
+        remote: RemoteAddr,
+        len: u32,
+        received: u32,
+    },
+}
+
+/// Why a request in sequence was not executed.
+#[derive(Debug, Clone, Copy)]
+enum Refusal {
+    NotReady,
+    /// An opcode out of order, a wrong length, or an operation that the queue pair does not permit.
+    Invalid(Discard),
+    /// A misaligned atomic, or one READ or atomic too many.
+    Excessive(Discard),
+    BadRemoteKey,
+    /// The claimed receive could not take it.
+    Receive(WcStatus),
+}
+
+impl Refusal {
+    fn reason(self) -> Discard {
+        match self {
+            Self::NotReady => "its QP has no receive posted",
+            Self::Invalid(reason) | Self::Excessive(reason) => reason,
+            Self::BadRemoteKey => "its rkey, range or permission is wrong",
+            Self::Receive(WcStatus::LocalLengthError) => "it does not fit the receive buffer",
+            Self::Receive(WcStatus::LocalProtectionError) => {
+                "the receive's lkey, range or permission is wrong"
+            }
+            Self::Receive(_) => "the key that it names cannot be used",
+        }
+    }
+}
+
+impl Qp {
+    #[inline]
+    pub(super) fn on_request(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
+        if !std::mem::replace(&mut self.responder.heard_from_peer, true)
+            && self.state == QpState::Rtr
+        {
+            self.raise(core, AsyncEventKind::CommEstablished);
+        }
+        if self.transport == Transport::Uc {
+            return self.on_unreliable_request(core, packet);
+        }
+        match packet.psn.since(self.responder.expected_psn).cmp(&0) {
+            Ordering::Equal => self.on_expected(core, packet),
+            Ordering::Less => self.on_duplicate(core, packet),
+            Ordering::Greater => {
+                if !std::mem::replace(&mut self.responder.nak_sent, true) {
+                    self.reply(
+                        core,
+                        packet,
+                        self.responder.expected_psn,
+                        Reply::Ack(Syndrome::SequenceError),
+                    );
+                }
+                Err("its PSN is ahead of the expected one")
+            }
+        }
+    }
+
+    #[inline]
+    fn on_expected(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
+        self.responder.nak_sent = false;
+        let reply =
+            self.execute(core, packet).map_err(|refusal| self.refuse(core, packet, refusal))?;
+        self.responder.expected_psn += match reply {
+            Some(Reply::Read { len, .. }) => len.div_ceil(self.mtu() as u32).max(1),
+            _ => 1,
+        };
+        if packet.operation.has(Traits::LAST) {
+            self.responder.msn = (self.responder.msn + 1) & 0xFF_FFFF;
+        }
+        if let Some(reply) = reply.or(packet.ack_request.then_some(Reply::Ack(Syndrome::Ack))) {
+            self.reply(core, packet, packet.psn, reply);
+        }
+        Ok(())
+    }
+
+    /// The one place where an RC refusal becomes a NAK, and an event or a completion.
+    #[cold]
+    fn refuse(&mut self, core: &mut Core, packet: &Packet, refusal: Refusal) -> Discard {
+        let (syndrome, event) = match refusal {
+            Refusal::NotReady => {
+                (Syndrome::ReceiverNotReady(self.attr.min_rnr_timer.unwrap_or_default()), None)
+            }
+            Refusal::Invalid(_) => (Syndrome::InvalidRequest, Some(AsyncEventKind::QpRequestError)),
+            Refusal::Excessive(_) => {
+                (Syndrome::InvalidRequest, Some(AsyncEventKind::QpAccessError))
+            }
+            Refusal::BadRemoteKey => (Syndrome::AccessError, Some(AsyncEventKind::QpAccessError)),
+            Refusal::Receive(WcStatus::LocalLengthError) => (Syndrome::InvalidRequest, None),
+            Refusal::Receive(WcStatus::LocalAccessError) => (Syndrome::AccessError, None),
+            Refusal::Receive(_) => (Syndrome::OperationalError, None),
+        };
+        self.responder.nak_sent = true;
+        self.reply(core, packet, packet.psn, Reply::Ack(syndrome));
+        if let Refusal::Receive(status) = refusal {
+            self.fail_receive(core, status);
+        }
+        if let Some(kind) = event {
+            self.raise(core, kind);
+        }
+        if !matches!(refusal, Refusal::NotReady) {
+            self.enter_error(core);
+        }
+        refusal.reason()
+    }
+
+    /// Nothing is executed twice but a READ.
+    fn on_duplicate(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
+        match packet.operation {
+            Operation::ReadRequest => {
+                self.reply_again(core, packet, Reply::read(packet));
+                Ok(())
+            }
+            Operation::CompareSwap | Operation::FetchAdd => {
+                let saved = self.responder.atomics.iter().rfind(|(psn, _)| *psn == packet.psn);
+                let (_, old) = *saved.ok_or("it repeats an atomic whose result is forgotten")?;
+                self.reply_again(core, packet, Reply::Atomic(old));
+                Ok(())
+            }
+            _ => {
+                if packet.ack_request {
+                    self.reply(
+                        core,
+                        packet,
+                        self.responder.expected_psn - 1,
+                        Reply::Ack(Syndrome::Ack),
+                    );
+                }
+                Err("it is a duplicate")
+            }
+        }
+    }
+
+    /// UC drops a message that has a gap, and starts afresh at the next one, whatever its PSN. A
+    /// receive that was partly filled is used again.
+    fn on_unreliable_request(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
+        let in_sequence = packet.psn == self.responder.expected_psn;
+        if packet.operation.has(Traits::FIRST) || !in_sequence {
+            self.responder.message = Message::None;
+        }
+        self.responder.expected_psn = packet.psn + 1;
+        let Err(refusal) = self.execute(core, packet) else { return Ok(()) };
+        self.responder.message = Message::None;
+        if let Refusal::Receive(status @ WcStatus::LocalProtectionError) = refusal {
+            self.fail_receive(core, status);
+            self.enter_error(core);
+        }
+        Err(refusal.reason())
+    }
+}

@@ -1,0 +1,205 @@
+//! The network: ports, joined by one lossless switch.
+
+mod group;
+mod transmit;
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+pub(crate) use group::Groups;
+use verbsim_verbs::raw::QpHandle;
+use verbsim_verbs::{AhAttr, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result};
+
+use crate::MAX_HOSTS;
+use crate::arena::index_type;
+use crate::clock::Alarm;
+use crate::host::{DeviceId, HostId};
+use crate::wire::{Grh, Packet, Route};
+use crate::world::Core;
+
+const LINK_LOCAL_PREFIX: u64 = 0xFE80 << 48;
+/// A host's first port has the host's number for a LID. Further ports count from here.
+pub(crate) const FIRST_EXTRA_LID: usize = MAX_HOSTS + 1;
+
+index_type!(PortId => Port);
+
+pub(crate) struct Port {
+    pub host: HostId,
+    pub device: DeviceId,
+    /// Its number on the device, from 1.
+    pub number: u8,
+    /// Its place among all of its host's ports, from 0.
+    pub ordinal: u8,
+    pub lid: Lid,
+    pub link: Link,
+    /// How many faults hold the link down.
+    pub outages: u32,
+    pub counters: PortCounters,
+    pub egress: Egress,
+    pub ingress: Ingress,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Link {
+    pub mtu: Mtu,
+    pub bandwidth: u64,
+    latency: Duration,
+    /// Nanoseconds a byte, times 2^24, to spare a division per packet.
+    byte_time: u64,
+}
+
+impl Link {
+    pub fn new(mtu: Mtu, latency: Duration, bandwidth: u64) -> Self {
+        let latency = latency.min(Duration::from_nanos(u64::MAX));
+        Self { mtu, bandwidth, latency, byte_time: (8_000_000_000 << 24) / bandwidth }
+    }
+
+    /// How long these bytes take to cross it, rounded up to a nanosecond.
+    #[inline]
+    fn time_for(&self, bytes: usize) -> Duration {
+        Duration::from_nanos((u128::from(self.byte_time) * bytes as u128).div_ceil(1 << 24) as u64)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct PortCounters {
+    pub sent: u64,
+    pub received: u64,
+    pub bad_pkeys: u32,
+    pub bad_qkeys: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Egress {
+    /// Queue pairs with a packet to send, served in turn.
+    pub ready: VecDeque<QpHandle>,
+    pub free_at: Instant,
+    pub alarm: Alarm,
+}
+
+#[derive(Default)]
+pub(crate) struct Ingress {
+    /// Packets on their way, by time of arrival. Only the first has a timer.
+    in_flight: VecDeque<(Instant, Box<Packet>)>,
+    /// When the switch will have passed on all that it holds for this port.
+    drained_at: Instant,
+    pub alarm: Alarm,
+}
+
+impl Port {
+    /// The three bytes that end its IP address, GUID and GIDs.
+    fn suffix(&self) -> u32 {
+        (u32::from(self.ordinal) + 1) << 16 | u32::from(self.host.number())
+    }
+
+    pub fn ip(&self) -> IpAddr {
+        Ipv4Addr::from_bits(127 << 24 | self.suffix()).into()
+    }
+
+    /// The name of its network interface.
+    pub fn interface(&self, link_layer: LinkLayer) -> String {
+        let kind = if link_layer == LinkLayer::Roce { "eth" } else { "ib" };
+        format!("{kind}{}", self.ordinal)
+    }
+
+    pub fn guid(&self) -> Guid {
+        Guid(0xFF_FE00_0000 | u64::from(self.suffix()))
+    }
+
+    pub fn gid(&self, link_layer: LinkLayer, index: u8) -> Option<Gid> {
+        match (link_layer, index) {
+            (_, 0) => Some(Gid::new(LINK_LOCAL_PREFIX, self.guid().0)),
+            (LinkLayer::Roce, 1) => Some(self.ip().into()),
+            _ => None,
+        }
+    }
+
+    pub fn gid_index(&self, link_layer: LinkLayer, gid: Gid) -> Option<u8> {
+        (0..2).find(|index| self.gid(link_layer, *index) == Some(gid))
+    }
+}
+
+/// Where the switch sends a packet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Target {
+    #[default]
+    Nowhere,
+    Port(PortId),
+    Group,
+}
+
+/// An address vector, checked and looked up.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Path {
+    pub route: Route,
+    pub target: Target,
+}
+
+impl Core {
+    fn port_by_suffix(&self, suffix: u32) -> Option<PortId> {
+        let host = self.hosts.get((suffix as u16).checked_sub(1)? as usize)?;
+        host.ports.clone().nth(((suffix >> 16) as u8).checked_sub(1)?.into()).map(PortId)
+    }
+
+    pub fn port_by_ip(&self, ip: IpAddr) -> Option<PortId> {
+        let ip = Gid::from(ip).to_ipv4()?;
+        self.port_by_suffix(ip.to_bits()).filter(|port| self.ports[*port].ip() == ip)
+    }
+
+    pub fn port_by_gid(&self, gid: Gid) -> Option<PortId> {
+        let port = self.port_by_suffix(gid.interface_id() as u32)?;
+        self.ports[port].gid_index(self.link_layer(), gid).map(|_| port)
+    }
+
+    fn port_by_lid(&self, lid: Lid) -> Option<PortId> {
+        match usize::from(lid.0).checked_sub(FIRST_EXTRA_LID) {
+            Some(extra) => self.extra_lids.get(extra).copied(),
+            None => self.port_by_suffix(1 << 16 | u32::from(lid.0)),
+        }
+    }
+
+    /// Checks an address vector as the kernel does. A LID that nobody has passes, and its packets
+    /// vanish; on RoCE, resolving the Ethernet address fails first.
+    pub fn resolve_path(&self, device: DeviceId, attr: &AhAttr, call: &str) -> Result<Path> {
+        let (port, link_layer) =
+            (&self.ports[self.port(device, attr.port, call)?], self.link_layer());
+        ensure!(attr.sl < 16, EINVAL, "{call}: service level {} is above 15", attr.sl);
+        let mut route = Route { slid: port.lid, dlid: attr.dlid, sl: attr.sl, grh: None };
+        if let Some(GlobalRoute { dgid, sgid_index, hop_limit, traffic_class, flow_label }) =
+            attr.grh
+        {
+            ensure!(
+                u32::from(sgid_index) < crate::adapter::GID_TABLE_LEN,
+                EINVAL,
+                "{call}: sgid_index {sgid_index} is beyond the GID table"
+            );
+            let sgid = port.gid(link_layer, sgid_index);
+            let sgid = sgid.ok_or_else(|| error!(ENODATA, "{call}: GID {sgid_index} is empty"))?;
+            route.grh = Some(Grh { sgid, dgid, flow_label, hop_limit, traffic_class });
+        }
+        let target = match (link_layer, route.grh) {
+            (LinkLayer::InfiniBand, Some(_)) if attr.dlid.is_multicast() => Target::Group,
+            (LinkLayer::InfiniBand, _) => {
+                self.port_by_lid(attr.dlid).map_or(Target::Nowhere, Target::Port)
+            }
+            (LinkLayer::Roce, None) => {
+                return Err(error!(
+                    EINVAL,
+                    "{call}: RoCE addresses by GID, so the path needs a GRH"
+                ));
+            }
+            (LinkLayer::Roce, Some(Grh { sgid, dgid, .. })) => {
+                route.dlid = Lid(0);
+                let one_family = sgid.to_ipv4().is_some() == dgid.to_ipv4().is_some();
+                ensure!(one_family, EINVAL, "{call}: {sgid} and {dgid} are not of one IP version");
+                match self.port_by_gid(dgid) {
+                    Some(port) => Target::Port(port),
+                    None if dgid.is_multicast() => Target::Group,
+                    None => return Err(error!(ETIMEDOUT, "{call}: no port answers for {dgid}")),
+                }
+            }
+        };
+        Ok(Path { route, target })
+    }
+}

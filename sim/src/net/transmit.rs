@@ -1,0 +1,144 @@
+//! A packet's way from one port to another: time on the links, and the faults that it meets.
+
+use verbsim_verbs::Instant;
+
+use super::{PortId, Target};
+use crate::clock::Timer;
+use crate::fault::Crossing;
+use crate::wire::Packet;
+use crate::world::Core;
+use crate::{Event, Fate, PacketKey, PacketView};
+
+/// What the switch holds for one port before link-level flow control stalls the senders.
+const SWITCH_BUFFER: usize = 256 << 10;
+
+/// When a packet was on its sender's link.
+#[derive(Clone, Copy)]
+struct Departure {
+    start: Instant,
+    end: Instant,
+    bytes: usize,
+}
+
+impl Core {
+    /// Puts a packet on its port's link, behind whatever is on it.
+    pub fn transmit(&mut self, packet: Box<Packet>, target: Target) {
+        self.keep_faults_placed();
+        let (now, link_layer) = (self.clock.now(), self.link_layer());
+        let port = &mut self.ports[packet.from];
+        let (start, bytes) = (port.egress.free_at.max(now), packet.wire_len(link_layer));
+        let departure = Departure { start, end: start + port.link.time_for(bytes), bytes };
+        port.egress.free_at = departure.end;
+        port.counters.sent += 1;
+        let oversized = packet.payload.len() > port.link.mtu.bytes();
+        self.trace.counters.packets += 1;
+        self.trace.record(start, packet.digest());
+        self.trace.emit(now, || Event::Transmitted(PacketView { packet: &packet, link_layer }));
+        match target {
+            _ if oversized => self.discard(packet, "it is larger than its own port's MTU"),
+            Target::Nowhere => self.discard(packet, "no port has its destination LID"),
+            Target::Port(to) => self.forward(packet, to, departure),
+            Target::Group => self.replicate(packet, departure),
+        }
+    }
+
+    fn replicate(&mut self, mut packet: Box<Packet>, departure: Departure) {
+        let mut receivers = std::mem::take(&mut self.scratch_ports);
+        receivers.extend(self.groups.receivers(&packet.route).filter(|to| *to != packet.from));
+        for to in receivers.drain(..) {
+            let copy = self.pool.copy(&packet);
+            self.forward(copy, to, departure);
+        }
+        self.scratch_ports = receivers;
+        packet.looped_back = true;
+        self.enqueue(packet.from, departure.end, packet);
+    }
+
+    fn forward(&mut self, mut packet: Box<Packet>, to: PortId, departure: Departure) {
+        let (from, now) = (packet.from, self.clock.now());
+        let (sender, receiver) = (&self.ports[from], &self.ports[to]);
+        let key = || PacketKey {
+            from: sender.host.number(),
+            to: receiver.host.number(),
+            receiver: receiver.ordinal,
+            connection: packet.label.connection,
+            kind: packet.kind(),
+            message: packet.label.message,
+            segment: packet.label.segment,
+            attempt: packet.label.attempt,
+        };
+        let crossing = || Crossing { from, to, key: key(), serial: self.trace.counters.packets };
+        let verdict = self.faults.judge(&mut self.clock, crossing);
+        let fate = verdict.fate;
+        self.trace
+            .record(now, [u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())]);
+        self.trace.emit(now, || Event::Decided { key: key(), fate });
+        if fate.contains(Fate::DROPPED) {
+            self.trace.counters.dropped += 1;
+            return self.pool.give(packet);
+        }
+
+        let arrival = self.cross_switch(from, to, departure);
+        let arrival = self.faults.keep_order(from, to, arrival, verdict.delay);
+        packet.corrupted = fate.contains(Fate::CORRUPTED);
+        self.trace.counters.reordered += u64::from(fate.contains(Fate::REORDERED));
+        let duplicate = fate.contains(Fate::DUPLICATED).then(|| self.pool.copy(&packet));
+        self.enqueue(to, arrival + verdict.hold, packet);
+        if let Some(mut duplicate) = duplicate {
+            self.trace.counters.duplicated += 1;
+            duplicate.label = duplicate.label.of_duplicate();
+            self.enqueue(to, arrival + verdict.hold, duplicate);
+        }
+    }
+
+    /// Queues a packet in the switch, and gives the time of its arrival.
+    fn cross_switch(&mut self, from: PortId, to: PortId, departure: Departure) -> Instant {
+        let receiver = &mut self.ports[to];
+        let link = receiver.link;
+        let drained =
+            receiver.ingress.drained_at.max(departure.start) + link.time_for(departure.bytes);
+        receiver.ingress.drained_at = drained;
+        let sender = &mut self.ports[from];
+        let buffered = link.time_for(SWITCH_BUFFER).as_nanos() as u64;
+        let room_at = Instant::from_nanos(drained.as_nanos().saturating_sub(buffered));
+        sender.egress.free_at = sender.egress.free_at.max(room_at);
+        drained.max(departure.end) + (sender.link.latency + link.latency) / 2
+    }
+
+    fn enqueue(&mut self, to: PortId, arrival: Instant, packet: Box<Packet>) {
+        let ingress = &mut self.ports[to].ingress;
+        let queue = &mut ingress.in_flight;
+        if queue.back().is_none_or(|(last, _)| *last <= arrival) {
+            queue.push_back((arrival, packet));
+        } else {
+            queue.insert(queue.partition_point(|(other, _)| *other <= arrival), (arrival, packet));
+        }
+        ingress.alarm.set(&mut self.clock, queue[0].0, Timer::Arrival(to));
+    }
+
+    /// Takes a packet that has reached the port, or else sets the timer for the next.
+    #[inline]
+    pub fn next_arrival(&mut self, port: PortId) -> Option<Box<Packet>> {
+        let ingress = &mut self.ports[port].ingress;
+        let (arrival, _) = ingress.in_flight.front()?;
+        if *arrival > self.clock.now() {
+            ingress.alarm.set(&mut self.clock, *arrival, Timer::Arrival(port));
+            return None;
+        }
+        ingress.in_flight.pop_front().map(|(_, packet)| packet)
+    }
+
+    pub fn discard(&mut self, packet: Box<Packet>, reason: &str) {
+        self.note_discard(&packet, reason);
+        self.pool.give(packet);
+    }
+
+    #[cold]
+    pub fn note_discard(&mut self, packet: &Packet, reason: &str) {
+        let (now, link_layer) = (self.clock.now(), self.link_layer());
+        self.trace.counters.discarded += 1;
+        self.trace.record(now, packet.digest());
+        self.trace
+            .emit(now, || Event::Discarded { packet: PacketView { packet, link_layer }, reason });
+    }
+}

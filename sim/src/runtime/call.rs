@@ -1,0 +1,264 @@
+//! What a call costs in simulated time, and where the caller gives way to other threads.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use verbsim_verbs::raw::{PostError, ThreadHandle, WaitSource};
+use verbsim_verbs::{Errno, Error, Instant, Result};
+
+use super::{Job, Runtime, Shared, SimDevice};
+use crate::SimError;
+use crate::host::{Ackable, Blocked, Caller, Ending, Probe, ProcessId};
+use crate::world::World;
+
+/// Posting a request, polling, or reading the clock.
+const DATA_CALL: Duration = Duration::from_nanos(25);
+/// Creating, changing or destroying something, while the adapter goes on.
+const CONTROL_CALL: Duration = Duration::from_micros(20);
+
+impl Runtime {
+    /// Switching stacks while unwinding would abort, or show another thread as panicking.
+    #[inline]
+    fn may_block(&self) -> bool {
+        (self.exit.is_open() || !self.scheduling.get()) && !std::thread::panicking()
+    }
+}
+
+impl Shared {
+    /// Gives way until the running thread, which the world has as blocked, is due again.
+    #[inline]
+    fn suspend(self: &Arc<Self>, runtime: &Runtime) -> Result<()> {
+        if runtime.exit.is_open() {
+            runtime.exit.suspend();
+            return Ok(());
+        }
+        self.schedule(&mut || false).map_err(|error| {
+            let errno = match error {
+                SimError::Deadlock(_) => Errno::EDEADLK,
+                SimError::Timeout(_) => Errno::ETIMEDOUT,
+                _ => Errno::ECANCELED,
+            };
+            Error::new(errno, error.to_string())
+        })
+    }
+
+    /// Lets a control call's time pass. Where nothing can run, it takes effect at once, so that
+    /// teardown always works.
+    fn take_control_time(self: &Arc<Self>, runtime: &Runtime) {
+        if !runtime.may_block() {
+            return;
+        }
+        let blocked = {
+            let core = &mut runtime.world().core;
+            core.progress();
+            core.spend(CONTROL_CALL);
+            core.block_until_caught_up()
+        };
+        if blocked {
+            let _ = self.suspend(runtime);
+        }
+    }
+
+    pub(super) fn exit_process(self: &Arc<Self>, process: ProcessId) {
+        self.take_control_time(self.runtime());
+        self.runtime().world().end_process(process, Ending::Exit);
+    }
+
+    pub(super) fn defer(&self, job: Job) {
+        let mut deferred = self.deferred();
+        let Some(jobs) = &mut *deferred else {
+            drop(deferred);
+            return job();
+        };
+        jobs.push(job);
+        self.has_deferred.store(true, Ordering::Release);
+    }
+}
+
+impl SimDevice {
+    #[inline]
+    pub(super) fn runtime(&self) -> Result<&Runtime> {
+        self.shared.runtime.get().ok_or_else(|| {
+            let advice = "start threads with Context::spawn, not std::thread";
+            error!(EXDEV, "a simulation belongs to the OS thread that built it; {advice}")
+        })
+    }
+
+    /// A quick call, which never gives way. `call` says what it looked at, if it got nowhere.
+    #[inline]
+    pub(super) fn at_once<T>(
+        &self,
+        call: impl FnOnce(&mut World, Caller) -> (Result<T>, Option<Probe>),
+    ) -> Result<T> {
+        let mut world = self.runtime()?.world();
+        world.core.spend(DATA_CALL);
+        let (result, probe) = match world.core.check_alive(self.caller) {
+            Ok(()) => call(&mut world, self.caller),
+            Err(error) => (Err(error), Some(Probe::Other)),
+        };
+        match probe {
+            Some(probe) => world.core.probe(self.caller, probe),
+            None => world.core.progress(),
+        }
+        result
+    }
+
+    #[inline]
+    pub(super) fn post(
+        &self,
+        call: impl FnOnce(&mut World, Caller) -> Result<(), PostError>,
+    ) -> Result<(), PostError> {
+        let posted = self.at_once(|world, caller| {
+            let result = call(world, caller);
+            let probe = result.is_err().then_some(Probe::FullQueue);
+            (Ok(result), probe)
+        });
+        posted.unwrap_or_else(|error| Err(PostError { index: 0, error }))
+    }
+
+    /// Gives way if the running thread is idle or too far ahead.
+    #[inline]
+    pub(super) fn give_way(&self) -> Result<()> {
+        let runtime = self.runtime()?;
+        if !runtime.world().core.is_due_to_block() {
+            return Ok(());
+        }
+        if !runtime.may_block() {
+            // A loop that polls could never end, so it must fail.
+            ensure!(!runtime.world().core.is_spinning(), ECANCELED, "{CANNOT_WAIT}");
+            return Ok(());
+        }
+        let blocked = runtime.world().core.block_as_due(self.caller);
+        if blocked { self.shared.suspend(runtime) } else { Ok(()) }
+    }
+
+    /// A quick call that gets the program no further, so that a loop of them counts as waiting.
+    pub(super) fn light<T>(
+        &self,
+        probe: Probe,
+        call: impl FnOnce(&mut World, Caller) -> Result<T>,
+    ) -> Result<T> {
+        let result = self.at_once(|world, caller| (call(world, caller), Some(probe)));
+        // If the run is over, the next poll or wait says so.
+        let _ = self.give_way();
+        result
+    }
+
+    /// Fetches an event.
+    pub(super) fn fetch<T>(
+        &self,
+        source: WaitSource,
+        call: impl FnOnce(&mut World, Caller) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let event = self.at_once(|world, caller| {
+            let event = call(world, caller);
+            let probe = (!matches!(event, Ok(Some(_)))).then_some(Probe::Events(source));
+            (event, probe)
+        });
+        if !matches!(event, Ok(Some(_))) {
+            self.give_way()?;
+        }
+        event
+    }
+
+    /// A call that goes through the kernel. It takes effect when its time has passed.
+    pub(super) fn control<T>(
+        &self,
+        call: impl FnOnce(&mut World, Caller) -> Result<T>,
+    ) -> Result<T> {
+        let runtime = self.runtime()?;
+        self.shared.take_control_time(runtime);
+        let mut world = runtime.world();
+        world.core.check_alive(self.caller)?;
+        call(&mut world, self.caller)
+    }
+
+    /// A control call that succeeds if the object went with its process, so that its memory is freed.
+    pub(super) fn destroy(
+        &self,
+        object: Option<Ackable>,
+        call: impl FnOnce(&mut World, Caller) -> Result<()>,
+    ) -> Result<()> {
+        let runtime = match self.runtime() {
+            Err(_) if self.shared.deferred().is_none() => return Ok(()),
+            runtime => runtime?,
+        };
+        let gone = || runtime.world().core.processes[self.caller.process].ended.is_some();
+        if gone() {
+            return Ok(());
+        }
+        self.shared.take_control_time(runtime);
+        let acknowledged = object.map_or(Ok(()), |object| {
+            self.block_until(|world| match world.unacknowledged(object) {
+                0 => Ok(Ok(())),
+                _ => Ok(Err((Blocked::Destroying(object), Instant::MAX))),
+            })
+        });
+        if gone() {
+            Ok(())
+        } else {
+            acknowledged.and_then(|()| call(&mut runtime.world(), self.caller))
+        }
+    }
+
+    /// Blocks for as long as `attempt` says why, and until when at most.
+    fn block_until<T>(
+        &self,
+        mut attempt: impl FnMut(&mut World) -> Result<Result<T, (Blocked, Instant)>>,
+    ) -> Result<T> {
+        let runtime = self.runtime()?;
+        loop {
+            let mut world = runtime.world();
+            world.core.check_alive(self.caller)?;
+            let (why, deadline) = match attempt(&mut world)? {
+                Ok(value) => return Ok(value),
+                Err(blocked) => blocked,
+            };
+            ensure!(runtime.may_block(), ECANCELED, "{CANNOT_WAIT}");
+            world.core.block(self.caller, why, deadline);
+            drop(world);
+            self.shared.suspend(runtime)?;
+        }
+    }
+
+    pub(super) fn wait_for(
+        &self,
+        sources: &[WaitSource],
+        deadline: Instant,
+    ) -> Result<Option<usize>> {
+        let ready = self.block_until(|world| {
+            let (now, mut wake_at) = (world.core.thread_time(), deadline);
+            for (index, source) in sources.iter().enumerate() {
+                let ready_at = world.ready_at(self.caller, *source)?;
+                if ready_at <= now && ready_at < Instant::MAX {
+                    return Ok(Ok(Some(index)));
+                }
+                wake_at = wake_at.min(ready_at);
+            }
+            Ok(if deadline <= now {
+                Ok(None)
+            } else {
+                Err((Blocked::Waiting(sources.into()), wake_at))
+            })
+        });
+        // A loop of waits that all end at once is a loop of polls.
+        let _ = self.at_once(|_, _| (Ok(()), Some(Probe::Other)));
+        let gave_way = self.give_way();
+        ready.and_then(|ready| gave_way.map(|()| ready))
+    }
+
+    pub(super) fn wait_for_thread(&self, thread: ThreadHandle) -> Result<()> {
+        self.block_until(|world| {
+            ensure!(
+                thread != world.core.threads.current,
+                EDEADLK,
+                "join: a thread cannot wait for itself"
+            );
+            let running = world.core.threads.all.get(thread).is_some();
+            Ok(if running { Err((Blocked::Joining(thread), Instant::MAX)) } else { Ok(()) })
+        })
+    }
+}
+
+const CANNOT_WAIT: &str = "the simulation cannot run while this thread unwinds or is inside it, so nothing can be waited for";

@@ -1,0 +1,266 @@
+//! Runs Rust programs on the simulated hosts: gives each thread a stack, and switches among them.
+
+mod call;
+mod confined;
+mod device;
+mod fiber;
+mod memory;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use confined::Confined;
+use device::SimDevice;
+use fiber::{Exit, Fiber, Outcome};
+use memory::OwnMemory;
+use verbsim_verbs::Context;
+use verbsim_verbs::raw::ThreadHandle;
+
+use crate::arena::Handle;
+use crate::host::{Caller, DRIVER, Ending, HostId, ProcessId};
+use crate::world::{Step, World};
+use crate::{ProgramFailure, SimError};
+
+/// How a thread's function ended: well, or with this error.
+type Status = Result<(), String>;
+pub(crate) type Program = Box<dyn FnOnce(Context) -> Status>;
+pub(crate) type Restartable = Rc<dyn Fn(Context) -> Status>;
+type Job = Box<dyn FnOnce() + Send>;
+
+/// What a simulation and all its contexts share.
+pub(crate) struct Shared {
+    runtime: Confined<Runtime>,
+    /// Drops that happened on other OS threads; `None` once the simulation is gone.
+    deferred: Mutex<Option<Vec<Job>>>,
+    has_deferred: AtomicBool,
+}
+
+pub(crate) struct Runtime {
+    world: RefCell<World>,
+    /// By the slots of their threads. The one that is running is taken out.
+    fibers: RefCell<Vec<Option<Fiber<Status>>>>,
+    exit: Exit,
+    /// Whether the driver is inside the scheduler, where it cannot block again.
+    scheduling: Cell<bool>,
+    threads: Cell<usize>,
+    restartable: RefCell<Vec<(HostId, Restartable)>>,
+    /// The first failure, which ends the run.
+    failure: RefCell<Option<SimError>>,
+}
+
+impl Shared {
+    pub fn new(world: World) -> Arc<Self> {
+        let runtime = Confined::new(Runtime {
+            world: RefCell::new(world),
+            fibers: RefCell::default(),
+            exit: Exit::default(),
+            scheduling: Cell::new(false),
+            threads: Cell::new(0),
+            restartable: RefCell::default(),
+            failure: RefCell::default(),
+        });
+        Arc::new(Self {
+            runtime,
+            deferred: Mutex::new(Some(Vec::new())),
+            has_deferred: false.into(),
+        })
+    }
+
+    /// For callers that cannot have left the simulation's thread.
+    #[inline]
+    pub fn runtime(&self) -> &Runtime {
+        self.runtime.get().expect("a simulation and its programs stay on one OS thread")
+    }
+
+    /// Starts a process, and opens its host's first device.
+    pub fn new_process(self: &Arc<Self>, host: HostId) -> (Caller, Context) {
+        let core = &mut self.runtime().world().core;
+        let caller = core.add_process(host, Box::new(OwnMemory));
+        let device = SimDevice::new(self, caller, core.device_info(caller.device, None));
+        (caller, Context::new(Box::new(device)))
+    }
+
+    pub fn start(self: &Arc<Self>, host: HostId, program: Program) {
+        let (runtime, shared) = (self.runtime(), Arc::clone(self));
+        if runtime.world().core.hosts[host].crashed {
+            return;
+        }
+        let (caller, context) = self.new_process(host);
+        let main = move || {
+            program(context)?;
+            shared.exit_process(caller.process);
+            Ok(())
+        };
+        if let Err(error) = runtime.spawn(caller, Box::new(main)) {
+            runtime.fail(SimError::Config(error.to_string()));
+        }
+    }
+
+    pub fn start_restartable(self: &Arc<Self>, host: HostId, program: Restartable) {
+        self.runtime().restartable.borrow_mut().push((host, Rc::clone(&program)));
+        self.start(host, Box::new(move |context| program(context)));
+    }
+
+    fn restart_programs(self: &Arc<Self>, host: HostId) {
+        let programs = self.runtime().restartable.borrow().clone();
+        for (_, program) in programs.into_iter().filter(|(on, _)| *on == host) {
+            self.start(host, Box::new(move |context| program(context)));
+        }
+    }
+
+    /// Runs threads and the fabric until the driver's own turn comes, or `done` holds.
+    pub fn schedule(self: &Arc<Self>, done: &mut dyn FnMut() -> bool) -> Result<(), SimError> {
+        let runtime = self.runtime();
+        let _scheduling = Scheduling::begin(runtime);
+        loop {
+            if self.has_deferred.swap(false, Ordering::Acquire) {
+                let jobs = self.deferred().as_mut().map(std::mem::take);
+                jobs.into_iter().flatten().for_each(|job| job());
+            }
+            if let Some(failure) = &*runtime.failure.borrow() {
+                return Err(failure.clone());
+            }
+            // A crash is over only when all of its host's stacks have unwound.
+            let settled = runtime.world().core.threads.doomed.is_empty();
+            if settled && done() {
+                return Ok(());
+            }
+            let step = runtime.world().advance();
+            match step {
+                Step::Resume(DRIVER) => return Ok(()),
+                Step::Resume(thread) => runtime.resume(thread),
+                Step::Kill(thread) => runtime.kill(thread),
+                Step::Restart(host) => self.restart_programs(host),
+                Step::Struck => {}
+                Step::Deadlock => return Err(SimError::Deadlock(runtime.world().explain_hang())),
+                Step::Timeout => return Err(SimError::Timeout(runtime.world().explain_hang())),
+            }
+        }
+    }
+
+    fn deferred(&self) -> MutexGuard<'_, Option<Vec<Job>>> {
+        self.deferred.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Voids every handle, then unwinds what still runs and drops all that could hold a context.
+    pub fn shut_down(&self) {
+        let runtime = self.runtime();
+        let _scheduling = Scheduling::begin(runtime);
+        let processes = runtime.world().core.processes.len() as u32;
+        for process in (0..processes).map(ProcessId) {
+            runtime.world().end_process(process, Ending::Shutdown);
+        }
+        let doomed = std::mem::take(&mut runtime.world().core.threads.doomed);
+        doomed.into_iter().for_each(|thread| runtime.kill(thread));
+        let observers = std::mem::take(&mut runtime.world().core.trace.observers);
+        let jobs = self.deferred().take();
+        jobs.into_iter().flatten().for_each(|job| job());
+        drop((observers, runtime.restartable.take()));
+    }
+}
+
+/// Marks the scheduler as entered, until it is left by any way, a panic included.
+struct Scheduling<'a>(&'a Runtime);
+
+impl<'a> Scheduling<'a> {
+    fn begin(runtime: &'a Runtime) -> Self {
+        runtime.scheduling.set(true);
+        Self(runtime)
+    }
+}
+
+impl Drop for Scheduling<'_> {
+    fn drop(&mut self) {
+        self.0.scheduling.set(false);
+        self.0.world().core.unblock(DRIVER);
+    }
+}
+
+impl Runtime {
+    /// Never held across a switch of stacks, or while a program's value is dropped.
+    #[inline]
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.world
+            .try_borrow_mut()
+            .expect("an observer must not call the simulator that it observes")
+    }
+
+    /// Whether no program is running, or waiting to be restarted.
+    pub fn is_finished(&self) -> bool {
+        let awaits_restart = |(host, _): &(HostId, _)| self.world().core.hosts[*host].will_restart;
+        self.threads.get() == 0 && !self.restartable.borrow().iter().any(awaits_restart)
+    }
+
+    pub fn fail(&self, error: SimError) {
+        self.failure.borrow_mut().get_or_insert(error);
+    }
+
+    fn spawn(
+        &self,
+        caller: Caller,
+        body: Box<dyn FnOnce() -> Status>,
+    ) -> verbsim_verbs::Result<ThreadHandle> {
+        let fiber = Fiber::new(&self.exit, body).map_err(|cause| {
+            error!(ENOMEM, "cannot map a stack for another simulated thread: {cause}")
+        })?;
+        let thread = self.world().core.add_thread(caller);
+        let mut fibers = self.fibers.borrow_mut();
+        if fibers.len() <= thread.slot() {
+            fibers.resize_with(thread.slot() + 1, || None);
+        }
+        fibers[thread.slot()] = Some(fiber);
+        self.threads.set(self.threads.get() + 1);
+        Ok(thread)
+    }
+
+    /// Takes a thread's fiber, and makes it the one that calls are charged to while `run` has it.
+    #[inline]
+    fn switch_to<T>(
+        &self,
+        thread: ThreadHandle,
+        run: impl FnOnce(Fiber<Status>) -> T,
+    ) -> Option<T> {
+        let fiber = self.fibers.borrow_mut()[thread.slot()].take()?;
+        self.world().core.threads.current = thread;
+        let result = run(fiber);
+        self.world().core.threads.current = DRIVER;
+        Some(result)
+    }
+
+    #[inline]
+    fn resume(&self, thread: ThreadHandle) {
+        match self.switch_to(thread, |fiber| fiber.resume(&self.exit)) {
+            None => return,
+            Some(Outcome::Suspended(fiber)) => {
+                return self.fibers.borrow_mut()[thread.slot()] = Some(fiber);
+            }
+            Some(Outcome::Returned(Ok(()))) => {}
+            Some(Outcome::Returned(Err(error))) => {
+                self.fail(SimError::Failed(self.blame(thread, error)))
+            }
+            Some(Outcome::Panicked(message)) => {
+                self.fail(SimError::Panicked(self.blame(thread, message)))
+            }
+        }
+        self.bury(thread);
+    }
+
+    fn kill(&self, thread: ThreadHandle) {
+        if self.switch_to(thread, |fiber| fiber.kill(&self.exit)).is_some() {
+            self.bury(thread);
+        }
+    }
+
+    fn bury(&self, thread: ThreadHandle) {
+        self.world().core.remove_thread(thread);
+        self.threads.set(self.threads.get() - 1);
+    }
+
+    fn blame(&self, thread: ThreadHandle, message: String) -> ProgramFailure {
+        let core = &self.world().core;
+        let host = core.host_name(core.threads.all.owner(thread)).into();
+        ProgramFailure { seed: core.config.seed, at: core.clock.now(), host, message }
+    }
+}

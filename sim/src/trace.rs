@@ -1,0 +1,36 @@
+//! The record of a run: its hash, its counters, and the observers.
+
+use verbsim_verbs::Instant;
+
+use crate::{Event, FabricCounters, Observer};
+
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub counters: FabricCounters,
+    pub observers: Vec<Box<dyn Observer>>,
+    hash: u64,
+}
+
+impl Trace {
+    pub fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    /// Adds to the hash. Each step is one-to-one, so a difference in one word is never lost.
+    #[inline]
+    pub fn record<const N: usize>(&mut self, at: Instant, words: [u64; N]) {
+        let mix = |hash: u64, word: u64| {
+            (hash.rotate_left(27) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        };
+        self.hash = words.into_iter().fold(mix(self.hash, at.as_nanos()), mix);
+    }
+
+    /// Tells the observers. With none, this costs one branch.
+    #[inline]
+    pub fn emit<'a>(&mut self, at: Instant, event: impl FnOnce() -> Event<'a>) {
+        if !self.observers.is_empty() {
+            let event = event();
+            self.observers.iter_mut().for_each(|observer| observer.observe(at, &event));
+        }
+    }
+}

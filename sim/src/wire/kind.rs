@@ -1,0 +1,289 @@
+//! The kinds of packet: opcodes, described once, and the names by which faults pick them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use verbsim_verbs::QpType;
+
+/// The low five bits of an opcode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Operation {
+    SendFirst = 0x00,
+    SendMiddle = 0x01,
+    SendLast = 0x02,
+    SendLastImm = 0x03,
+    SendOnly = 0x04,
+    SendOnlyImm = 0x05,
+    WriteFirst = 0x06,
+    WriteMiddle = 0x07,
+    WriteLast = 0x08,
+    WriteLastImm = 0x09,
+    WriteOnly = 0x0A,
+    WriteOnlyImm = 0x0B,
+    ReadRequest = 0x0C,
+    ReadResponseFirst = 0x0D,
+    ReadResponseMiddle = 0x0E,
+    ReadResponseLast = 0x0F,
+    ReadResponseOnly = 0x10,
+    Ack = 0x11,
+    AtomicAck = 0x12,
+    CompareSwap = 0x13,
+    FetchAdd = 0x14,
+    SendLastInv = 0x16,
+    SendOnlyInv = 0x17,
+}
+
+bitflags::bitflags! {
+    /// What an operation is, and which extended headers it carries.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub(crate) struct Traits: u16 {
+        const SEND = 1;
+        const WRITE = 1 << 1;
+        const RESPONSE = 1 << 2;
+        const FIRST = 1 << 3;
+        const LAST = 1 << 4;
+        const RETH = 1 << 5;
+        const ATOMIC_ETH = 1 << 6;
+        const AETH = 1 << 7;
+        const ATOMIC_ACK_ETH = 1 << 8;
+        const IMM = 1 << 9;
+        const IETH = 1 << 10;
+        const ONLY = Self::FIRST.bits() | Self::LAST.bits();
+    }
+}
+
+macro_rules! operations {
+    ($($operation:ident $name:literal $($traits:ident)|+;)*) => {
+        impl Operation {
+            const ALL: &[Self] = &[$(Self::$operation),*];
+
+            #[inline]
+            pub fn traits(self) -> Traits {
+                match self {
+                    $(Self::$operation => const { Traits::empty()$(.union(Traits::$traits))+ },)*
+                }
+            }
+
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$operation => $name,)*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    SendFirst "send_first" SEND | FIRST;
+    SendMiddle "send_middle" SEND;
+    SendLast "send_last" SEND | LAST;
+    SendLastImm "send_last_imm" SEND | LAST | IMM;
+    SendLastInv "send_last_inv" SEND | LAST | IETH;
+    SendOnly "send_only" SEND | ONLY;
+    SendOnlyImm "send_only_imm" SEND | ONLY | IMM;
+    SendOnlyInv "send_only_inv" SEND | ONLY | IETH;
+    WriteFirst "write_first" WRITE | FIRST | RETH;
+    WriteMiddle "write_middle" WRITE;
+    WriteLast "write_last" WRITE | LAST;
+    WriteLastImm "write_last_imm" WRITE | LAST | IMM;
+    WriteOnly "write_only" WRITE | ONLY | RETH;
+    WriteOnlyImm "write_only_imm" WRITE | ONLY | RETH | IMM;
+    ReadRequest "read_request" ONLY | RETH;
+    ReadResponseFirst "read_response_first" RESPONSE | FIRST | AETH;
+    ReadResponseMiddle "read_response_middle" RESPONSE;
+    ReadResponseLast "read_response_last" RESPONSE | LAST | AETH;
+    ReadResponseOnly "read_response_only" RESPONSE | ONLY | AETH;
+    Ack "ack" RESPONSE | ONLY | AETH;
+    AtomicAck "atomic_ack" RESPONSE | ONLY | AETH | ATOMIC_ACK_ETH;
+    CompareSwap "compare_swap" ONLY | ATOMIC_ETH;
+    FetchAdd "fetch_add" ONLY | ATOMIC_ETH;
+}
+
+impl Operation {
+    #[inline]
+    pub fn has(self, traits: Traits) -> bool {
+        self.traits().contains(traits)
+    }
+}
+
+/// The top three bits of an opcode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Transport {
+    Rc = 0x00,
+    Uc = 0x20,
+    Ud = 0x60,
+}
+
+impl Transport {
+    pub fn of(qp_type: QpType) -> Option<Self> {
+        [Self::Rc, Self::Uc, Self::Ud].into_iter().find(|transport| transport.qp_type() == qp_type)
+    }
+
+    pub fn qp_type(self) -> QpType {
+        match self {
+            Self::Rc => QpType::Rc,
+            Self::Uc => QpType::Uc,
+            Self::Ud => QpType::Ud,
+        }
+    }
+
+    fn carries(self, operation: Operation) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc => operation <= Operation::WriteOnlyImm,
+            Self::Ud => matches!(operation, Operation::SendOnly | Operation::SendOnlyImm),
+        }
+    }
+}
+
+/// The connection manager's messages, by their attribute IDs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum CmKind {
+    Req = 0x10,
+    Mra = 0x11,
+    Rej = 0x12,
+    Rep = 0x13,
+    Rtu = 0x14,
+    Dreq = 0x15,
+    Drep = 0x16,
+    SidrReq = 0x17,
+    SidrRep = 0x18,
+}
+
+impl CmKind {
+    pub const COUNT: usize = 9;
+    pub const ALL: [Self; Self::COUNT] = {
+        use CmKind::*;
+        [Req, Mra, Rej, Rep, Rtu, Dreq, Drep, SidrReq, SidrRep]
+    };
+
+    pub fn index(self) -> usize {
+        self as usize - Self::Req as usize
+    }
+
+    fn name(self) -> &'static str {
+        ["req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep"][self.index()]
+    }
+
+    /// The size of the private data that ends the message.
+    pub fn private_len(self) -> usize {
+        [92, 222, 148, 196, 224, 220, 224, 216, 136][self.index()]
+    }
+}
+
+/// One kind of packet, named as in `rc_send_middle`, `rc_nak` or `cm_rtu`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PacketKind(pub(crate) Kind);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Kind {
+    Opcode(Transport, Operation),
+    /// NAKs share the ACK's opcode, but are worth picking by themselves.
+    Nak,
+    RnrNak,
+    Cm(CmKind),
+}
+
+impl PacketKind {
+    /// Every kind.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let opcodes = [Transport::Rc, Transport::Uc, Transport::Ud].into_iter().flat_map(|t| {
+            Operation::ALL
+                .iter()
+                .filter(move |op| t.carries(**op))
+                .map(move |op| Kind::Opcode(t, *op))
+        });
+        opcodes.chain([Kind::Nak, Kind::RnrNak]).chain(CmKind::ALL.map(Kind::Cm)).map(Self)
+    }
+
+    /// A number that no other kind has, for hashing.
+    #[inline]
+    pub(crate) fn code(self) -> u8 {
+        match self.0 {
+            Kind::Opcode(transport, operation) => transport as u8 | operation as u8,
+            Kind::Nak => 0xC0,
+            Kind::RnrNak => 0xC1,
+            Kind::Cm(kind) => 0xE0 | kind as u8,
+        }
+    }
+}
+
+impl fmt::Display for PacketKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
+            Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
+            Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
+            Kind::Nak => f.write_str("rc_nak"),
+            Kind::RnrNak => f.write_str("rc_rnr_nak"),
+            Kind::Cm(kind) => write!(f, "cm_{}", kind.name()),
+        }
+    }
+}
+
+impl fmt::Debug for PacketKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The packets that a fault considers. It parses from the name that it prints as.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Packets {
+    /// `all`.
+    #[default]
+    All,
+    /// `cm`: the connection manager's messages.
+    Cm,
+    /// `ack`: ACKs, atomic ACKs and NAKs.
+    Ack,
+    /// `data`: all the rest, READ responses included.
+    Data,
+    /// One kind.
+    Kind(PacketKind),
+}
+
+impl Packets {
+    /// Every choice.
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::All, Self::Cm, Self::Ack, Self::Data]
+            .into_iter()
+            .chain(PacketKind::all().map(Self::Kind))
+    }
+
+    /// Whether packets of this kind are among them.
+    pub fn contains(self, kind: PacketKind) -> bool {
+        let class = match kind.0 {
+            Kind::Cm(_) => Self::Cm,
+            Kind::Nak | Kind::RnrNak | Kind::Opcode(_, Operation::Ack | Operation::AtomicAck) => {
+                Self::Ack
+            }
+            Kind::Opcode(..) => Self::Data,
+        };
+        self == Self::All || self == class || self == Self::Kind(kind)
+    }
+}
+
+impl fmt::Display for Packets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Cm => f.write_str("cm"),
+            Self::Ack => f.write_str("ack"),
+            Self::Data => f.write_str("data"),
+            Self::Kind(kind) => kind.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Packets {
+    type Err = crate::SimError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::all().find(|packets| packets.to_string() == name).ok_or_else(|| {
+            let known = "all, cm, ack, data, or one kind such as rc_send_middle or cm_rtu";
+            crate::SimError::Config(format!("no packets are called \"{name}\"; use {known}"))
+        })
+    }
+}

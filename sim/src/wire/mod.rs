@@ -1,0 +1,185 @@
+//! Packets. They travel as structs, and become bytes only for a capture.
+
+mod encode;
+mod kind;
+pub(crate) mod mad;
+
+pub(crate) use kind::{CmKind, Kind, Operation, Traits, Transport};
+pub use kind::{PacketKind, Packets};
+
+use verbsim_verbs::{Gid, Lid, PKey, Psn, QKey, Qpn, RemoteAddr, RnrTimer};
+
+use crate::decision::Label;
+use crate::net::PortId;
+
+/// The queue pair to which connection manager messages go.
+pub(crate) const GSI_QPN: Qpn = Qpn::new(1);
+pub(crate) const GSI_QKEY: QKey = QKey(0x8001_0000);
+
+/// The addresses in a packet's link and network headers.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Route {
+    pub slid: Lid,
+    pub dlid: Lid,
+    pub sl: u8,
+    /// On RoCE there always is one, and it becomes the IP header.
+    pub grh: Option<Grh>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Grh {
+    pub sgid: Gid,
+    pub dgid: Gid,
+    pub flow_label: u32,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+}
+
+/// What an AETH says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syndrome {
+    Ack,
+    ReceiverNotReady(RnrTimer),
+    SequenceError,
+    InvalidRequest,
+    AccessError,
+    OperationalError,
+}
+
+impl Syndrome {
+    pub fn code(self) -> u8 {
+        match self {
+            // Credit code 31: this responder advertises none.
+            Self::Ack => 0x1F,
+            Self::ReceiverNotReady(timer) => 0x20 | timer.0,
+            Self::SequenceError => 0x60,
+            Self::InvalidRequest => 0x61,
+            Self::AccessError => 0x62,
+            Self::OperationalError => 0x63,
+        }
+    }
+}
+
+/// The fields of all the extended headers. The opcode says which of them exist, and the rest are 0.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Extensions {
+    pub qkey: QKey,
+    pub remote: RemoteAddr,
+    pub dma_len: u32,
+    pub msn: u32,
+    /// Immediate data, or the key to invalidate.
+    pub imm: u32,
+    /// What an atomic swaps in or adds; in its ACK, the old value.
+    pub operand: u64,
+    pub compare: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Packet {
+    pub route: Route,
+    pub transport: Transport,
+    pub operation: Operation,
+    pub solicited: bool,
+    pub ack_request: bool,
+    pub pkey: PKey,
+    pub dest_qpn: Qpn,
+    /// On the wire only in a datagram, and in RoCE's UDP source port.
+    pub src_qpn: Qpn,
+    pub psn: Psn,
+    pub syndrome: Syndrome,
+    pub ext: Extensions,
+    pub payload: Vec<u8>,
+
+    // The simulator's own notes.
+    pub from: PortId,
+    pub label: Label,
+    pub corrupted: bool,
+    /// The copy of a multicast for the sender's own port.
+    pub looped_back: bool,
+}
+
+impl Packet {
+    /// An empty SEND with no addresses, which keeps `payload`'s allocation.
+    #[inline]
+    pub fn blank(mut payload: Vec<u8>) -> Self {
+        payload.clear();
+        Self {
+            route: Route::default(),
+            transport: Transport::Rc,
+            operation: Operation::SendOnly,
+            solicited: false,
+            ack_request: false,
+            pkey: PKey::DEFAULT,
+            dest_qpn: Qpn::new(0),
+            src_qpn: Qpn::new(0),
+            psn: Psn::new(0),
+            syndrome: Syndrome::Ack,
+            ext: Extensions::default(),
+            payload,
+            from: PortId(0),
+            label: Label::default(),
+            corrupted: false,
+            looped_back: false,
+        }
+    }
+
+    #[inline]
+    pub fn is_management(&self) -> bool {
+        self.transport == Transport::Ud && self.dest_qpn == GSI_QPN
+    }
+
+    #[inline]
+    pub fn kind(&self) -> PacketKind {
+        let cm = self.is_management().then(|| mad::kind_of(&self.payload)).flatten();
+        PacketKind(match (cm, self.syndrome) {
+            (Some(kind), _) => Kind::Cm(kind),
+            (None, Syndrome::Ack) => Kind::Opcode(self.transport, self.operation),
+            (None, Syndrome::ReceiverNotReady(_)) => Kind::RnrNak,
+            (None, _) => Kind::Nak,
+        })
+    }
+
+    /// The transport headers, for the trace hash. Fields that no opcode has together share a word.
+    #[inline]
+    pub fn digest(&self) -> [u64; 4] {
+        let Extensions { qkey, remote, dma_len, msn, imm, operand, compare } = self.ext;
+        let pack = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let opcode = u32::from(self.transport as u8 | self.operation as u8);
+        let flags = u32::from(self.solicited) << 1 | u32::from(self.ack_request);
+        let size = flags << 30 | u32::from(self.pkey.0) << 13 | self.payload.len() as u32;
+        let syndrome = u32::from(self.syndrome.code());
+        [
+            pack(opcode << 24 | self.dest_qpn.get(), syndrome << 24 | self.psn.get()),
+            pack(size, imm | msn) ^ compare,
+            pack(remote.rkey.0 | qkey.0, dma_len ^ self.src_qpn.get()),
+            remote.addr ^ operand.rotate_left(32),
+        ]
+    }
+}
+
+/// Keeps delivered packets and their payload buffers, so that the steady state allocates nothing.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the boxes are what is recycled")]
+pub(crate) struct PacketPool(Vec<Box<Packet>>);
+
+impl PacketPool {
+    #[inline]
+    pub fn take(&mut self) -> Box<Packet> {
+        let Some(mut packet) = self.0.pop() else { return Box::new(Packet::blank(Vec::new())) };
+        *packet = Packet::blank(std::mem::take(&mut packet.payload));
+        packet
+    }
+
+    pub fn copy(&mut self, original: &Packet) -> Box<Packet> {
+        let mut copy = self.take();
+        let mut payload = std::mem::take(&mut copy.payload);
+        payload.extend_from_slice(&original.payload);
+        *copy = Packet { payload, ..*original };
+        copy
+    }
+
+    #[inline]
+    pub fn give(&mut self, packet: Box<Packet>) {
+        self.0.push(packet);
+    }
+}
