@@ -55,12 +55,8 @@ impl Core {
     pub(super) fn address_of(&self, port: PortId, like: CmAddr, service_id: u64) -> CmAddr {
         let port = &self.ports[port];
         match like {
-            CmAddr::Ib { gid, .. } => {
-                let index = u8::from(gid.to_ipv4().is_some());
-                CmAddr::Ib {
-                    gid: port.gid(self.link_layer(), index).unwrap_or_default(),
-                    service_id,
-                }
+            CmAddr::Ib { .. } => {
+                CmAddr::Ib { gid: port.gid(self.link_layer(), 0).unwrap_or_default(), service_id }
             }
             _ => SocketAddr::new(port.ip(), service_id as u16).into(),
         }
@@ -81,6 +77,12 @@ impl World {
         let call = "rdma_bind_addr";
         let id = self.cm.ids.check(caller, handle, call)?;
         id.expect(&[State::Idle], call)?;
+        let usable = addr.ip().is_some() || self.core.link_layer() == LinkLayer::InfiniBand;
+        ensure!(
+            usable,
+            ENODEV,
+            "{call}: a native address needs an InfiniBand port, and this is RoCE"
+        );
         let (space, host) = (id.space, self.host_of(handle));
         let port = place_of(addr).map(|_| {
             let own = |port: &PortId| self.core.ports[*port].host == host;
@@ -251,10 +253,7 @@ impl World {
             id.state = State::AddrResolved;
             return self.raise_cm(failure(handle, CmEventKind::RouteError, Errno::EHOSTUNREACH));
         };
-        let index = match id.peer {
-            Some(CmAddr::Ib { gid, .. }) => u8::from(gid.to_ipv4().is_some()),
-            _ => core.ip_gid_index(),
-        };
+        let index = core.ip_gid_index();
         let grh = peer.gid(core.link_layer(), index).filter(|_| roce).map(|dgid| GlobalRoute {
             traffic_class: id.options.type_of_service,
             ..GlobalRoute::new(dgid, index)

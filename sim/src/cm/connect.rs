@@ -167,6 +167,7 @@ impl World {
         let offered = [id.link.responder_resources, id.link.initiator_depth];
         self.settle_own_side(handle, port, param, offered, call)?;
         self.bring_qp_up(handle)?;
+        self.cm.ids[handle].unaccepted = false;
         let link = &self.cm.ids[handle].link;
         let reply = self
             .message(handle, CmKind::Rep)

@@ -17,6 +17,9 @@ pub(super) fn failure(id: CmIdHandle, kind: CmEventKind, errno: Errno) -> CmEven
 
 impl World {
     pub(super) fn raise_cm(&mut self, event: CmEvent) {
+        if self.cm.ids[event.id].unaccepted && event.kind != CmEventKind::ConnectRequest {
+            return;
+        }
         let (process, host) = (self.cm.ids.owner(event.id).process, self.host_of(event.id));
         let (now, core) = (self.core.clock.now(), &mut self.core);
         core.trace.record(now, [host.0.into(), event.kind.to_raw().into(), event.status as u64]);

@@ -78,8 +78,7 @@ impl World {
                 &data[IpHeader::LEN..],
             ),
             (None, Some(CmAddr::Ib { .. })) if data[0] == 0 => {
-                let gid = arrival.back.grh.map_or(Gid::default(), |grh| grh.dgid);
-                let like = CmAddr::Ib { gid, service_id: 0 };
+                let like = CmAddr::Ib { gid: Gid::default(), service_id: 0 };
                 (
                     self.core.address_of(arrival.port, like, service),
                     self.core.address_of(arrival.from, like, 0),
@@ -93,6 +92,7 @@ impl World {
         let mut id = Id::new(listener.channel, listener.space);
         (id.state, id.port, id.local, id.peer) =
             (state, Some(arrival.port), Some(local), Some(peer));
+        id.unaccepted = true;
         (id.link.av, id.link.peer_comm_id) = (arrival.back, arrival.peer_comm_id());
         (id.exchange.ordinal, id.exchange.accepts) = (arrival.label.connection, true);
         id.exchange.transaction = arrival.mad.get(mad::TRANSACTION);

@@ -52,6 +52,7 @@ impl World {
 
     pub(super) fn accept_lookup(&mut self, id: CmIdHandle, qpn: Qpn, data: &[u8]) -> Result<()> {
         let qpn = self.qp_of(id).map_or(qpn, |qp| self.qps[qp].qpn);
+        self.cm.ids[id].unaccepted = false;
         let qkey = qkey_of(self.cm.ids[id].space);
         self.answer_lookup(id, data, "rdma_accept", |mad| {
             mad.with(sidr_rep::QPN, qpn.get()).with(sidr_rep::QKEY, qkey.0)

@@ -105,6 +105,8 @@ pub(crate) struct Id {
     service: Option<u64>,
     qp: Option<QpHandle>,
     options: Options,
+    /// It came with a request and has not been accepted, so Linux gives it no events.
+    unaccepted: bool,
     /// How many more requests a listener takes before its program fetches some.
     backlog: u32,
     link: Connection,
@@ -157,6 +159,7 @@ impl Id {
             service: None,
             qp: None,
             options: Options::default(),
+            unaccepted: false,
             backlog: 0,
             link: Connection::default(),
             exchange: Exchange::default(),
