@@ -1,0 +1,14 @@
+//! The simulator, through its public API. What any device must do is in the conformance suite;
+//! these are the tests that need faults, the clock, or a view of the wire.
+
+mod cm;
+mod decisions;
+mod faults;
+mod fixture;
+mod handles;
+mod links;
+mod programs;
+mod raw;
+mod rc_properties;
+mod rc_wire;
+mod unreliable_properties;
