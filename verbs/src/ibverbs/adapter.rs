@@ -1,7 +1,6 @@
 //! The one `ibv_context` of each device, and what it reports.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::sync::{Arc, Mutex, Weak};
 use std::{iter, ptr};
 
@@ -10,8 +9,8 @@ use verbsim_abi as c;
 use super::events::Inboxes;
 use super::failure::{check, explain, object, status};
 use super::library::{Ptr, library};
-use super::lock;
 use super::{convert, os};
+use crate::safe::lock;
 
 use crate::{DeviceAttr, Errno, Error, GidEntry, PKey, PortAttr, Result};
 
@@ -54,7 +53,7 @@ unsafe fn entries<T>(list: &Ptr<*mut T>) -> impl Iterator<Item = Ptr<T>> {
 /// `device` must be live.
 pub unsafe fn name_of(device: *const c::ibv_device) -> String {
     // SAFETY: the library ends the name with a zero.
-    unsafe { CStr::from_ptr((&raw const (*device).name).cast()) }.to_string_lossy().into()
+    unsafe { os::text((&raw const (*device).name).cast()) }
 }
 
 pub fn names() -> Result<Vec<String>> {
@@ -132,13 +131,22 @@ impl Adapter {
     }
 
     pub fn query_gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {
+        Ok(self.raw_gid(port, index)?.as_ref().and_then(convert::gid_entry))
+    }
+
+    /// The network interface behind a GID. Only RoCE's have one.
+    pub fn gid_interface(&self, port: u8, index: u8) -> Result<Option<String>> {
+        Ok(self.raw_gid(port, index)?.and_then(|entry| os::interface_name(entry.ndev_ifindex)))
+    }
+
+    fn raw_gid(&self, port: u8, index: u8) -> Result<Option<c::ibv_gid_entry>> {
         let (mut entry, query) = (c::ibv_gid_entry::default(), library()?._ibv_query_gid_ex);
         let size = size_of_val(&entry);
         // SAFETY: the context is open, and the entry has the size given.
         let code =
             unsafe { query(self.context.get(), port.into(), index.into(), &mut entry, 0, size) };
         match status(code) {
-            Ok(()) => Ok(convert::gid_entry(&entry)),
+            Ok(()) => Ok(Some(entry)),
             Err(Errno::ENODATA) => Ok(None),
             Err(errno) => {
                 let call = format_args!("query_gid {index} on {}:{port}", self.name);

@@ -33,6 +33,13 @@ impl Ibverbs {
         })
     }
 
+    fn default_gid(&self, port: u8) -> Result<u8> {
+        match port == self.info.port {
+            true => Ok(self.info.gid_index),
+            false => select::gid_index(&self.adapter, port, None),
+        }
+    }
+
     fn destroy_all<T>(&self, table: &Table<T>, destroy: impl Fn(u64) -> Result<()>) {
         for handle in table.owned_by(self.owner) {
             let _ = destroy(handle);
@@ -110,9 +117,11 @@ unsafe impl Device for Ibverbs {
     }
 
     fn port_ip(&self, port: u8) -> Result<Option<IpAddr>> {
-        let own = port == self.info.port;
-        let entry = if own { self.query_gid(port, self.info.gid_index)? } else { None };
-        select::port_ip(&self.adapter, port, entry.map(|entry| entry.gid))
+        Ok(select::address(&self.adapter, port, self.default_gid(port)?)?.map(|(ip, _)| ip))
+    }
+
+    fn port_interface(&self, port: u8) -> Result<Option<String>> {
+        select::interface(&self.adapter, port, self.default_gid(port)?)
     }
 
     fn async_queue(&self) -> AsyncQueueHandle {

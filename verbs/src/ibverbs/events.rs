@@ -14,11 +14,11 @@ use super::adapter::Adapter;
 use super::device::Ibverbs;
 use super::failure::{explain, status};
 use super::library::library;
-use super::lock;
 use super::os::{self, Flag};
 use super::table::{Owner, Table};
 use super::{cq, qp, srq};
 use crate::raw::{AsyncQueueHandle, CqHandle, QpHandle, SrqHandle};
+use crate::safe::lock;
 
 use crate::{AsyncEvent, AsyncEventKind, Element, Errno, Result};
 

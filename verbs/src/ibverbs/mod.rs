@@ -35,8 +35,6 @@ mod thread;
 mod unacked;
 mod wait;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use crate::{Context, Result};
 
 /// The names of this machine's devices. It is an error if the libraries are missing, and an empty
@@ -87,9 +85,4 @@ impl Options {
         let device = device::Ibverbs::new(adapter, port, self.gid_index)?;
         Ok(Context::new(Box::new(device)))
     }
-}
-
-/// Only the backend's own code runs under its locks, so what a poisoned one guards is still whole.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

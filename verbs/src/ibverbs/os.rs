@@ -1,7 +1,7 @@
 //! The system calls that the backend makes itself.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
@@ -149,24 +149,42 @@ pub fn memlock_limit() -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
-/// The addresses of this machine's network interfaces.
-pub fn interface_addresses() -> Result<Vec<IpAddr>> {
+/// # Safety
+///
+/// `start` must point to bytes that end with a zero.
+pub unsafe fn text(start: *const c_char) -> String {
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(start) }.to_string_lossy().into()
+}
+
+/// The name of the network interface with this index, if there is one.
+pub fn interface_name(index: u32) -> Option<String> {
+    let mut name = [0; libc::IF_NAMESIZE];
+    // SAFETY: there is room for any name, and its zero.
+    unsafe {
+        (!libc::if_indextoname(index, name.as_mut_ptr()).is_null()).then(|| text(name.as_ptr()))
+    }
+}
+
+/// The addresses of this machine, each with its network interface.
+pub fn interface_addresses() -> Result<Vec<(IpAddr, String)>> {
     let (mut list, mut addresses) = (ptr::null_mut(), Vec::new());
     // SAFETY: the list is read only until it is freed, and each address as its family says.
     unsafe {
         checked(libc::getifaddrs(&mut list), "getifaddrs")?;
         for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
             let addr = entry.ifa_addr;
-            match addr.as_ref().map(|addr| c_int::from(addr.sa_family)) {
+            let ip = match addr.as_ref().map(|addr| c_int::from(addr.sa_family)) {
                 Some(libc::AF_INET) => {
                     let bits = (*addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr;
-                    addresses.push(Ipv4Addr::from(u32::from_be(bits)).into());
+                    Ipv4Addr::from(u32::from_be(bits)).into()
                 }
                 Some(libc::AF_INET6) => {
-                    addresses.push((*addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into());
+                    (*addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into()
                 }
-                _ => {}
-            }
+                _ => continue,
+            };
+            addresses.push((ip, text(entry.ifa_name)));
         }
         libc::freeifaddrs(list);
     }

@@ -204,7 +204,11 @@ pub fn destroy_qp(device: &Ibverbs, handle: QpHandle) -> Result<()> {
 
 /// Destroys a queue pair that its context left behind.
 pub fn abandon(device: &Ibverbs, qp: QpHandle) -> Result<()> {
-    let groups = QPS.get("close", device.owner, qp.0)?.groups.clone();
+    let (groups, cm_id) =
+        QPS.get("close", device.owner, qp.0).map(|it| (it.groups.clone(), it.cm_id))?;
+    if let Some(id) = cm_id {
+        cm::leave_all(id);
+    }
     for (group, lid) in groups {
         detach_mcast(device, qp, group, lid)?;
     }

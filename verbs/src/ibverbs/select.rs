@@ -116,15 +116,23 @@ fn is_routable(ip: IpAddr) -> bool {
     }
 }
 
-/// An address that the connection manager binds to the port: that of `gid`, or else IPv4 if there
-/// is any. Asking it works alike for RoCE, IP over InfiniBand, bonds and VLANs.
-pub fn port_ip(adapter: &Adapter, port: u8, gid: Option<Gid>) -> Result<Option<IpAddr>> {
-    adapter.query_port(port)?;
+/// An address that the connection manager binds to the port, and its interface: that of the GID, or
+/// else IPv4 if there is any. Asking works alike for RoCE, IP over InfiniBand, bonds and VLANs.
+pub fn address(adapter: &Adapter, port: u8, gid_index: u8) -> Result<Option<(IpAddr, String)>> {
+    let preferred = adapter.query_gid(port, gid_index)?.map(|entry| ip_of(entry.gid));
     let mut addresses = os::interface_addresses()?;
     // A link-local IPv6 address is of no use without its scope.
-    addresses.retain(|&ip| ip.is_ipv4() || is_routable(ip));
-    addresses.sort_by_key(|&ip| (Some(ip) != gid.map(ip_of), !is_routable(ip), ip.is_ipv6()));
-    cm::first_bound_to(&adapter.name, port, &addresses)
+    addresses.retain(|&(ip, _)| ip.is_ipv4() || is_routable(ip));
+    addresses.sort_by_key(|&(ip, _)| (Some(ip) != preferred, !is_routable(ip), ip.is_ipv6()));
+    let found = cm::first_bound_to(&adapter.name, port, addresses.iter().map(|(ip, _)| *ip))?;
+    Ok(addresses.into_iter().find(|(ip, _)| Some(*ip) == found))
+}
+
+pub fn interface(adapter: &Adapter, port: u8, gid_index: u8) -> Result<Option<String>> {
+    match adapter.gid_interface(port, gid_index)? {
+        Some(name) => Ok(Some(name)),
+        None => Ok(address(adapter, port, gid_index)?.map(|(_, name)| name)),
+    }
 }
 
 pub fn lookup_host(host: &str) -> Result<IpAddr> {

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::failure::invalid;
-use super::lock;
+use crate::safe::lock;
 
 use crate::{Errno, Error, Result};
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 
 use super::failure::invalid;
-use super::lock;
 use crate::raw::ThreadHandle;
+use crate::safe::lock;
 
 use crate::{Errno, Error, Result};
 

@@ -7,8 +7,8 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::failure::invalid;
-use super::lock;
 use crate::Result;
+use crate::safe::lock;
 
 pub struct Unacked<Event> {
     counts: Mutex<Vec<(Event, u64)>>,

@@ -172,7 +172,7 @@ fn a_member_hears_its_group_until_it_leaves() {
     assert_eq!(errno(listener.id.leave_multicast(GROUP.parse().unwrap())), Errno::EADDRNOTAVAIL);
 }
 
-/// Linux resolves native addresses on InfiniBand ports alone, so binding is as far as RoCE goes.
+/// On RoCE, Linux finds no route to a native address, so no connection can be tried.
 #[test]
 #[ignore = "needs Soft-RoCE: run .ci/guest"]
 fn a_native_address_reaches_the_kernel_intact() {
@@ -186,4 +186,12 @@ fn a_native_address_reaches_the_kernel_intact() {
     assert_eq!(errno(second.bind(addr)), Errno::EADDRNOTAVAIL);
     second.bind(CmAddr::Ib { gid: Gid::default(), service_id: 0 }).unwrap();
     assert_ne!(second.query().unwrap().local.unwrap().port(), 0);
+
+    let peer = CmAddr::Ib { gid: channel.context().gid().unwrap(), service_id: 0x013F_1234 };
+    let client = channel.create_id(PortSpace::Ib).unwrap();
+    client.resolve_addr(peer, PATIENCE).unwrap();
+    expect(&channel, AddrResolved);
+    let info = client.query().unwrap();
+    assert_eq!((info.device, info.peer), (Some(("rxe0".into(), 1)), Some(peer)));
+    assert_eq!(errno(client.resolve_route(PATIENCE)), Errno::ENODEV);
 }

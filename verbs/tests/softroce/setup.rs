@@ -22,6 +22,7 @@ fn the_defaults_are_the_first_device_and_its_routable_gid() {
         let ip: IpAddr = ip.parse().unwrap();
         assert_eq!((context.name(), context.port(), context.gid_index()), (name, 1, 1));
         assert_eq!((context.gid(), context.ip()), (Ok(ip.into()), Ok(ip)));
+        assert_eq!(context.interface(), Ok(Some(name.replace("rxe", "veth"))));
     }
     assert_eq!(Options::new().gid_index(0).open().unwrap().gid_index(), 0);
 }

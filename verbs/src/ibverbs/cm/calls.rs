@@ -12,16 +12,16 @@ use super::{CM, Id, event};
 use crate::ibverbs::convert::{self, count};
 use crate::ibverbs::failure::{Causes, check, invalid};
 use crate::ibverbs::library::{Functions, library};
-use crate::ibverbs::lock;
 use crate::ibverbs::table::user_context;
 use crate::raw::CmIdHandle;
+use crate::safe::lock;
 
 use crate::{CmAddr, CmOption, ConnParam, Errno, JoinMode, QpAttr, QpAttrMask, QpState, Result};
 
 const WRONG_STATE: Causes<'_> = &[(Errno::EINVAL, "the id is not in a state for that")];
 const WRONG_ANSWER: Causes<'_> = &[(
     Errno::EINVAL,
-    "the id is not in a state for that, the private data is too long, or a depth is beyond the device",
+    "the id is in the wrong state, the private data is too long, or a depth is beyond the device",
 )];
 const WRONG_ADDRESS: Causes<'_> = &[
     (Errno::EINVAL, "the id is past that step, or the address does not suit it"),
@@ -117,8 +117,10 @@ pub fn cm_resolve_addr(
 }
 
 pub fn cm_resolve_route(id: CmIdHandle, timeout: Duration) -> Result<()> {
+    let native =
+        (Errno::ENODEV, "the path has no network interface, as with a native address on RoCE");
     // SAFETY: see `call`.
-    call("cm_resolve_route", id, Needs::Device, WRONG_STATE, |lib, id| unsafe {
+    call("cm_resolve_route", id, Needs::Device, &[WRONG_STATE[0], native], |lib, id| unsafe {
         (lib.rdma_resolve_route)(id, millis(timeout))
     })
 }

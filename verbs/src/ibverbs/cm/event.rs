@@ -8,10 +8,10 @@ use verbsim_abi as c;
 use super::{CM, Cm};
 use crate::ibverbs::failure::{explain, status};
 use crate::ibverbs::library::library;
-use crate::ibverbs::lock;
 use crate::ibverbs::unacked::Unacked;
 use crate::ibverbs::{convert, os};
 use crate::raw::{CmChannelHandle, CmIdHandle};
+use crate::safe::lock;
 
 use crate::{CmEvent, CmEventKind, ConnParam, Errno, QKey, Qpn, Result, UdParam};
 

@@ -24,8 +24,8 @@ use super::library::{Ptr, library};
 use super::os;
 use super::qp::Made;
 use super::table::user_context;
-use crate::ibverbs::lock;
 use crate::raw::{CmChannelHandle, CmIdHandle};
+use crate::safe::lock;
 
 use crate::{CmIdInfo, Errno, Error, Mtu, PortSpace, Result};
 use address::SockAddr;
@@ -91,6 +91,12 @@ impl Id {
             return Err(invalid(call, "the id has no device yet; resolve an address first"));
         }
         Ok(self.raw.get())
+    }
+
+    fn leave_all(&mut self) {
+        while let Some(&(_, group)) = self.joins.last() {
+            let _ = self.leave(group);
+        }
     }
 
     fn info(&self) -> CmIdInfo {
@@ -159,9 +165,7 @@ pub fn cm_destroy_id(handle: CmIdHandle) -> Result<()> {
     let mut cm = lock(&CM);
     let id = cm.id("cm_destroy_id", handle)?;
     // librdmacm would leave the queue pair attached.
-    while let Some(&(_, group)) = id.joins.last() {
-        let _ = id.leave(group);
-    }
+    id.leave_all();
     // SAFETY: all of its events are acknowledged, and it is forgotten on success.
     check(unsafe { (library()?.rdma_destroy_id)(id.raw.get()) }, "cm_destroy_id", &[])?;
     cm.ids.remove(&handle);
@@ -219,8 +223,19 @@ pub fn destroy_qp(id: CmIdHandle, destroy: impl FnOnce() -> Result<()>) -> Resul
     Ok(())
 }
 
+/// Detaches the id's queue pair from the groups that the id joined.
+pub fn leave_all(id: CmIdHandle) {
+    if let Some(id) = lock(&CM).ids.get_mut(&id) {
+        id.leave_all();
+    }
+}
+
 /// The first of `addresses` that binds an id to this port.
-pub fn first_bound_to(device: &str, port: u8, addresses: &[IpAddr]) -> Result<Option<IpAddr>> {
+pub fn first_bound_to(
+    device: &str,
+    port: u8,
+    mut addresses: impl Iterator<Item = IpAddr>,
+) -> Result<Option<IpAddr>> {
     let channel = cm_create_channel()?;
     let binds = |ip: IpAddr| {
         let id = cm_create_id(channel, PortSpace::Udp)?;
@@ -229,7 +244,7 @@ pub fn first_bound_to(device: &str, port: u8, addresses: &[IpAddr]) -> Result<Op
         let bound = bound.ok().and_then(|info| info.device);
         Ok(bound.is_some_and(|bound| (&*bound.0, bound.1) == (device, port)).then_some(ip))
     };
-    let found = addresses.iter().find_map(|&ip| binds(ip).transpose()).transpose();
+    let found = addresses.find_map(|ip| binds(ip).transpose()).transpose();
     cm_destroy_channel(channel)?;
     found
 }
