@@ -1,0 +1,201 @@
+//! The connection over which a client gives orders, and a server answers.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use verbsim_verbs::*;
+
+use crate::lane::Address;
+use crate::plan::Step;
+use crate::{Error, Operation, PATIENCE, RETRY_COUNT, Result, Row};
+
+/// The private data of a request. Its number changes with [`Message`].
+pub const GREETING: &[u8] = b"verbsim perf 1\0";
+
+const MESSAGE_BYTES: usize = 2048;
+const DEPTH: u32 = 8;
+/// How often a waiting end makes sure that its peer is still there.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Each travels as JSON, in one SEND.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// The client's first message, and the server's answer.
+    Hello { operation: Operation, port: String, mtu: usize },
+    /// The client asks for a lane.
+    Open { step: Step, address: Address },
+    /// The server's end of it is ready.
+    Opened(Address),
+    /// The client's stream has ended.
+    Close,
+    /// What the server saw of it.
+    Closed { received: u32, span: Duration },
+    /// The client's figures, for the server to report too.
+    Measured(Row),
+    /// The client has no more steps. The server disconnects.
+    Goodbye,
+    /// Either end gives up.
+    Failed(Error),
+}
+
+impl Message {
+    pub fn hello(context: &Context, operation: Operation) -> Result<Self> {
+        let mtu = context.query_port(context.port())?.active_mtu.bytes();
+        Ok(Self::Hello { operation, port: port_name(context), mtu })
+    }
+
+    pub fn unexpected(&self) -> Error {
+        Error::Failed(format!("the peer sent {self:?} out of turn"))
+    }
+}
+
+pub fn port_name(context: &Context) -> String {
+    format!("{}:{}", context.name(), context.port())
+}
+
+/// The smaller of our MTU and the one that the peer states.
+pub fn path_mtu(context: &Context, theirs: usize) -> Result<Mtu> {
+    let invalid = || Error::Failed(format!("the peer states an MTU of {theirs}"));
+    let theirs = Mtu::from_bytes(theirs).ok_or_else(invalid)?;
+    Ok(context.query_port(context.port())?.active_mtu.min(theirs))
+}
+
+pub struct Control {
+    pub pd: ProtectionDomain,
+    /// "client" or "server".
+    peer: &'static str,
+    id: CmId,
+    events: CmChannel,
+    wakeups: CompletionChannel,
+    cq: CompletionQueue,
+    qp: QueuePair,
+    spare: Vec<Buffer>,
+    probing: bool,
+    next_probe: Instant,
+}
+
+impl Control {
+    pub fn connect(context: &Context, server: CmAddr) -> Result<Self> {
+        let events = context.create_cm_channel()?;
+        let id = events.create_id(PortSpace::Tcp)?;
+        id.bind((context.ip()?, 0))?;
+        id.resolve_addr(server, PATIENCE)?;
+        events.expect(CmEventKind::AddrResolved)?;
+        id.resolve_route(PATIENCE)?;
+        events.expect(CmEventKind::RouteResolved)?;
+        let control = Self::new(context, "server", id, events)?;
+        let param = ConnParam { retry_count: RETRY_COUNT, ..ConnParam::default() };
+        control.id.connect(&param, GREETING)?;
+        control.events.expect(CmEventKind::Established)?;
+        Ok(control)
+    }
+
+    pub fn accept(context: &Context, request: CmId) -> Result<Self> {
+        let events = context.create_cm_channel()?;
+        request.migrate(&events)?;
+        let control = Self::new(context, "client", request, events)?;
+        control.id.accept(&ConnParam::default(), &[])?;
+        control.events.expect(CmEventKind::Established)?;
+        Ok(control)
+    }
+
+    fn new(context: &Context, peer: &'static str, id: CmId, events: CmChannel) -> Result<Self> {
+        let (pd, wakeups) = (context.alloc_pd()?, context.create_completion_channel()?);
+        let cq = wakeups.create_cq(2 * DEPTH + 1)?;
+        let qp = id.create_qp(&pd, QpInit::new(QpType::Rc, &cq).depth(DEPTH + 1, DEPTH))?;
+        let mut spare = pd.alloc_buffers(2 * DEPTH as usize, MESSAGE_BYTES)?;
+        for buffer in spare.drain(DEPTH as usize..) {
+            qp.post_recv(buffer, 0)?;
+        }
+        let next_probe = context.now() + PROBE_INTERVAL;
+        Ok(Self { pd, peer, id, events, wakeups, cq, qp, spare, probing: false, next_probe })
+    }
+
+    pub fn send(&mut self, message: &Message) -> Result<()> {
+        let bytes = serde_json::to_vec(message).expect("a message is plain data");
+        let Some(mut buffer) = self.spare.pop().filter(|_| bytes.len() <= MESSAGE_BYTES) else {
+            return Err(Error::Failed(format!("there is no room to send {message:?}")));
+        };
+        buffer.set(&bytes);
+        Ok(self.qp.post_send(SendRequest::send(buffer))?)
+    }
+
+    /// The peer's next message, if there is one. Cheap enough for a polling loop.
+    pub fn poll(&mut self) -> Result<Option<Message>> {
+        while let Some(completion) = self.cq.poll_one()? {
+            let mut completion = completion.ok().map_err(|error| self.lost(error))?;
+            match (completion.is_recv(), completion.buffers.pop()) {
+                (true, Some(buffer)) => return self.read(buffer).map(Some),
+                (_, Some(buffer)) => self.spare.push(buffer),
+                (_, None) => self.probing = false,
+            }
+        }
+        let now = self.pd.context().now();
+        if now >= self.next_probe {
+            self.next_probe = now + PROBE_INTERVAL;
+            self.probe()?;
+        }
+        Ok(None)
+    }
+
+    /// Sleeps until the peer's next message. While the peer's adapter answers, that may take any time.
+    pub fn receive(&mut self) -> Result<Message> {
+        self.receive_by(Instant::MAX)
+    }
+
+    /// Sends a message that the peer answers at once, and gives the answer.
+    pub fn ask(&mut self, message: &Message) -> Result<Message> {
+        self.send(message)?;
+        self.receive_by(self.pd.context().now() + PATIENCE)
+    }
+
+    fn receive_by(&mut self, deadline: Instant) -> Result<Message> {
+        let context = self.pd.context().clone();
+        while context.now() < deadline {
+            self.cq.arm(Notify::Any)?;
+            if let Some(message) = self.poll()? {
+                return Ok(message);
+            }
+            let until = Some(self.next_probe.min(deadline));
+            if context.wait(&[&self.wakeups, &self.events], until)? == Some(1) {
+                // After one more look for the peer's last words.
+                self.next_probe = Instant::ZERO;
+            }
+            self.wakeups.poll_event()?;
+        }
+        Err(Error::Failed(format!("the {} did not answer in {PATIENCE:?}", self.peer)))
+    }
+
+    /// Sends the last message, and gives the peer a while to act on it by disconnecting.
+    pub fn finish(mut self, last: &Message) {
+        let context = self.pd.context().clone();
+        if self.send(last).is_ok() {
+            let _ = context.wait(&[&self.events], Some(context.now() + PROBE_INTERVAL));
+        }
+    }
+
+    fn read(&mut self, buffer: Buffer) -> Result<Message> {
+        let message = serde_json::from_slice(&buffer);
+        self.qp.post_recv(buffer, 0)?;
+        match message {
+            Ok(Message::Failed(error)) => Err(error.within(format_args!("the {}", self.peer))),
+            Ok(message) => Ok(message),
+            Err(error) => Err(Error::Failed(format!("the {} sent nonsense: {error}", self.peer))),
+        }
+    }
+
+    /// A peer that exits says so. One whose machine dies is found out only by writing to it.
+    fn probe(&mut self) -> Result<()> {
+        if let Some(notice) = self.events.poll_event()? {
+            return Err(self.lost(notice.to_error()));
+        }
+        if !std::mem::replace(&mut self.probing, true) {
+            self.qp.post_send(SendRequest::write(Buffers::new(), RemoteAddr::default()))?;
+        }
+        Ok(())
+    }
+
+    fn lost(&self, cause: verbsim_verbs::Error) -> Error {
+        Error::Failed(format!("the connection to the {} is lost: {cause}", self.peer))
+    }
+}

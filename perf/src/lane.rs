@@ -1,0 +1,200 @@
+//! One end of the queue pairs that carry a step's messages.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+use verbsim_verbs::*;
+
+use crate::plan::Step;
+use crate::{Error, Operation, RETRY_COUNT, Result};
+
+/// The most READs and atomics outstanding, if both devices allow as many.
+const RD_ATOMIC: u32 = 16;
+/// The depth of a queue that carries only pings, or their echoes.
+const PING_DEPTH: u32 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+/// What the other end needs to know of a lane.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Address {
+    qpn: u32,
+    lid: u16,
+    gid: [u8; 16],
+    rd_atomic: u8,
+    addr: u64,
+    rkey: u32,
+}
+
+pub struct Lane {
+    step: Step,
+    cq: CompletionQueue,
+    qp: QueuePair,
+    /// What the peer's one-sided requests reach.
+    region: Option<MemoryRegion>,
+    remote: RemoteAddr,
+    group: Option<(AddressHandle, UdParam)>,
+    inline: Vec<u8>,
+    spare: Vec<Buffer>,
+    /// Free slots in the send queue.
+    room: u32,
+    batch: Vec<Completion>,
+}
+
+impl Lane {
+    pub fn open(pd: &ProtectionDomain, step: Step, side: Side) -> Result<Self> {
+        let Step { operation, size, .. } = step;
+        let (context, size) = (pd.context(), size as usize);
+        let device = context.query_device()?;
+        if operation == Operation::Atomic && !device.atomics {
+            return Err(Error::Environment(format!("{} has no atomics", context.name())));
+        }
+        let (sends, receives) = match side {
+            Side::Client => (step.send_depth(), PING_DEPTH),
+            Side::Server => (PING_DEPTH, step.recv_depth().min(device.limits.max_qp_wr)),
+        };
+        let cq = context.create_cq(sends + receives)?;
+        let inline = if step.inline { step.size } else { 0 };
+        let init = |qp_type| QpInit::new(qp_type, &cq).depth(sends, receives).max_inline(inline);
+        let (qp, group) = if operation == Operation::Multicast {
+            let (qp, group) = join(pd, init(QpType::Ud), step.group, side)?;
+            (qp, Some((pd.create_ah(&group.ah_attr)?, group)))
+        } else {
+            (pd.create_qp(init(QpType::Rc))?, None)
+        };
+        let access = match (operation, side) {
+            (Operation::Write, _) => Some(Access::REMOTE_WRITE),
+            (Operation::Read, Side::Server) => Some(Access::REMOTE_READ),
+            (Operation::Atomic, Side::Server) => Some(Access::REMOTE_ATOMIC),
+            _ => None,
+        };
+        let region = access.map(|access| pd.alloc_region(size, access)).transpose()?;
+        let sources = !step.inline && (side == Side::Client || operation.is_one_way());
+        let spare = if sources { pd.alloc_buffers(sends as usize, size)? } else { Vec::new() };
+        if group.is_none() {
+            let init = QpAttr::new().state(QpState::Init).port(context.port()).pkey_index(0);
+            qp.modify(&init.access(Access::empty()))?;
+        }
+        // A WRITE with immediate consumes a receive, and needs no room in it.
+        let room = match operation {
+            Operation::Send => size,
+            Operation::Multicast => GRH_LEN + size,
+            _ => 0,
+        };
+        for buffer in pd.alloc_buffers(receives as usize, room)? {
+            qp.post_recv(buffer, 0)?;
+        }
+        let (inline, remote) = (vec![0; inline as usize], RemoteAddr::default());
+        Ok(Self {
+            step,
+            cq,
+            qp,
+            region,
+            remote,
+            group,
+            inline,
+            spare,
+            room: sends,
+            batch: Vec::new(),
+        })
+    }
+
+    pub fn address(&self) -> Result<Address> {
+        let QpAddress { qpn, lid, gid, .. } = self.qp.address()?;
+        let limits = self.qp.context().query_device()?.limits;
+        let rd_atomic = RD_ATOMIC.min(limits.max_qp_rd_atom).min(limits.max_qp_init_rd_atom) as u8;
+        let RemoteAddr { addr, rkey } =
+            self.region.as_ref().map(MemoryRegion::remote).unwrap_or_default();
+        Ok(Address { qpn: qpn.get(), lid: lid.0, gid: gid.0, rd_atomic, addr, rkey: rkey.0 })
+    }
+
+    pub fn connect(&mut self, peer: &Address, mtu: Mtu) -> Result<()> {
+        if self.group.is_some() {
+            return Ok(());
+        }
+        self.remote = RemoteAddr { addr: peer.addr, rkey: RKey(peer.rkey) };
+        let options = ConnectOptions {
+            max_rd_atomic: self.address()?.rd_atomic.min(peer.rd_atomic),
+            retry_count: RETRY_COUNT,
+            ..ConnectOptions::default()
+        };
+        let (qpn, lid, gid) = (Qpn::new(peer.qpn), Lid(peer.lid), Gid(peer.gid));
+        Ok(self.qp.connect_with(&QpAddress { qpn, lid, gid, mtu }, &options)?)
+    }
+
+    /// How many more requests may be posted.
+    pub fn room(&self) -> u32 {
+        self.room
+    }
+
+    /// Posts one message, for which there must be [room](Self::room). With `imm`, a SEND or WRITE
+    /// is a ping or an echo.
+    #[inline]
+    pub fn post(&mut self, imm: Option<u32>, signaled: bool) -> Result<()> {
+        let mut buffer = || self.spare.pop().expect("each free slot has a buffer");
+        let mut payload =
+            || if self.step.inline { Payload::Inline(&self.inline) } else { buffer().into() };
+        let mut request = match (self.step.operation, imm) {
+            (Operation::Read, _) => SendRequest::read(buffer(), self.remote),
+            (Operation::Atomic, _) => SendRequest::fetch_add(buffer(), self.remote, 1),
+            (Operation::Write, None) => SendRequest::write(payload(), self.remote),
+            (Operation::Write, Some(imm)) => {
+                SendRequest::write_with_imm(payload(), self.remote, imm)
+            }
+            (_, None) => SendRequest::send(payload()),
+            (_, Some(imm)) => SendRequest::send_with_imm(payload(), imm),
+        };
+        if let Some((path, group)) = &self.group {
+            request = request.to(path, group.qpn, group.qkey);
+        }
+        self.qp.post_send(request.signaled(signaled))?;
+        self.room -= 1;
+        Ok(())
+    }
+
+    /// Takes a batch of completions, and says whether there were any. `arrived` gets the immediate
+    /// data of each message that came, whose receive is then posted again.
+    #[inline]
+    pub fn poll(&mut self, mut arrived: impl FnMut(Option<u32>)) -> Result<bool> {
+        let count = self.cq.poll(&mut self.batch)?;
+        for completion in self.batch.drain(..) {
+            let mut completion = completion.ok()?;
+            if completion.is_recv() {
+                arrived(completion.wc.imm());
+                self.qp.post_recv(completion.buffers, 0)?;
+            } else {
+                self.spare.extend(completion.buffers.pop());
+                self.room += 1;
+            }
+        }
+        Ok(count > 0)
+    }
+}
+
+/// A queue pair that hears one group, and the address of the other, to which it sends. With a
+/// group for each direction, neither end hears itself.
+fn join(
+    pd: &ProtectionDomain,
+    init: QpInit<'_>,
+    to_server: Ipv4Addr,
+    side: Side,
+) -> Result<(QueuePair, UdParam)> {
+    let to_client = Ipv4Addr::from_bits(to_server.to_bits() ^ 1);
+    let (inbound, outbound) =
+        if side == Side::Server { (to_server, to_client) } else { (to_client, to_server) };
+    let events = pd.context().create_cm_channel()?;
+    let id = events.create_id(PortSpace::Udp)?;
+    id.bind((pd.context().ip()?, 0))?;
+    let qp = id.create_qp(pd, init)?;
+    let join = |group: Ipv4Addr, mode| {
+        id.join_multicast(IpAddr::V4(group), mode)?;
+        events.expect(CmEventKind::MulticastJoin)
+    };
+    join(inbound, JoinMode::Full)?;
+    let group = join(outbound, JoinMode::SendOnly)?.ud;
+    Ok((qp, group.ok_or_else(|| Error::Failed(format!("joining {outbound} gave no address")))?))
+}
