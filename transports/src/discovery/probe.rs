@@ -32,7 +32,8 @@ impl Port {
         for index in (0..=u8::MAX).take(attr.gid_table_len as usize) {
             gids.extend(context.query_gid(context.port(), index)?.map(|entry| (index, entry)));
         }
-        let (device, ip, interface) = (context.query_device()?, context.ip().ok(), None);
+        let (device, ip, interface) =
+            (context.query_device()?, context.ip().ok(), context.interface()?);
         Ok(Self { context, attr, interface, ip, device, gids })
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use verbsim_verbs::{Access, MemoryRegion};
+use verbsim_verbs::{Access, Deregistered, MemoryRegion};
 
 use super::terms::Terms;
 use crate::link::{Frame, Kind, Link, MAX_MESSAGE};
@@ -35,9 +35,9 @@ impl Drop for Claim {
 }
 
 /// A large message that the peer can no longer reach.
-struct Landed<B>(B, #[expect(dead_code, reason = "it is held, never read")] Claim);
+struct Landed(Deregistered, #[expect(dead_code, reason = "it is held, never read")] Claim);
 
-impl<B: AsRef<[u8]>> AsRef<[u8]> for Landed<B> {
+impl AsRef<[u8]> for Landed {
     fn as_ref(&self) -> &[u8] {
         self.0.as_ref()
     }
@@ -89,7 +89,7 @@ impl Inbox {
             return Err(Error::Protocol("a WRITE of another length than was offered"));
         }
         self.transfers -= 1;
-        let message = Message::owned(Landed(region.to_vec(), claim));
+        let message = Message::owned(Landed(region.deregister()?, claim));
         self.entries.push_front(Entry::Whole { message, eager: false });
         Ok(())
     }
