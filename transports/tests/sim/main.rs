@@ -1,0 +1,18 @@
+//! The transports on the simulator.
+
+mod bench;
+mod boot_link;
+mod discovery;
+mod hostile_rc;
+mod hostile_rendezvous;
+mod hostile_ring;
+mod multicast;
+#[path = "../programs/mod.rs"]
+mod programs;
+mod properties;
+mod rc;
+mod rc_failures;
+mod removal;
+mod rendezvous;
+mod ring;
+mod token;
