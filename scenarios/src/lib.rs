@@ -1,1 +1,39 @@
 //! verbsim's scenario files, workloads and reports.
+//!
+//! A [`Scenario`] names hosts, the workloads that they run, the faults that they meet and what the
+//! [`Report`] should then say. It is checked in full as it is read, and runs on the simulator or on
+//! real devices.
+//!
+//! ```
+//! use verbsim_scenarios::Scenario;
+//!
+//! let text = r#"{
+//!     "hosts": ["a", "b"],
+//!     "workloads": [{ "type": "rc", "client": "a", "server": "b", "messages": 50 }],
+//!     "faults": [{ "type": "loss", "packets": "data", "nth": 7 }],
+//!     "expect": { "fabric.dropped": 1 },
+//! }"#;
+//! let report = Scenario::parse("example", text.as_bytes())?.with_seed(7).simulate()?;
+//! assert!(report.passed(), "{report}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod bundled;
+mod capture;
+mod input;
+mod limits;
+mod outcome;
+mod report;
+mod run;
+mod scenario;
+mod workload;
+
+pub use capture::Capture;
+pub use input::{InputError, parse_size, parse_time};
+use outcome::Outcome;
+pub use report::{Allow, Report};
+pub use run::{Meeting, Peer, RunError};
+pub use scenario::Scenario;
+
+/// The version of the scenario and report formats.
+const VERSION: u32 = 1;

@@ -1,0 +1,19 @@
+//! The scenarios that every verbsim carries.
+
+macro_rules! bundle {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../bundled/", $name, ".json")))),*]
+    };
+}
+
+/// Each one's name and text.
+pub(crate) const BUNDLED: &[(&str, &str)] = bundle![
+    "boot-link",
+    "cm-lost-handshake",
+    "multicast-loss",
+    "multicast-mtu",
+    "rc-dead-peer",
+    "rc-lossy",
+    "rendezvous",
+    "ring-partition",
+];

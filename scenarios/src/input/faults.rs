@@ -1,0 +1,178 @@
+//! Reading `faults`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use verbsim_sim::{Fault, PacketFilter, Packets};
+
+use super::error::Result;
+use super::hosts::Hosts;
+use super::node::{Fields, Node};
+use super::suggest::quote;
+use super::{Ids, typed, units};
+use crate::limits;
+use crate::scenario::Faults;
+
+type ReadEffect = fn(&mut Reader<'_>, &mut Fields<'_>) -> Result<Fault>;
+
+/// Each type of fault, and what reads its own keys. `None` marks a name that is only reserved.
+const TYPES: &[(&str, Option<ReadEffect>)] = &[
+    ("loss", Some(loss)),
+    ("duplicate", Some(|reader, fields| reader.per_packet(fields, Fault::duplicate))),
+    ("reorder", Some(reorder)),
+    ("delay", Some(delay)),
+    ("corrupt", Some(|reader, fields| reader.per_packet(fields, Fault::corrupt))),
+    ("partition", Some(partition)),
+    ("link_down", Some(|reader, fields| lasting(Fault::link_down(reader.place(fields)?), fields))),
+    ("sm_restart", Some(|_, _| Ok(Fault::sm_restart()))),
+    ("crash", Some(crash)),
+    ("device_remove", Some(|reader, fields| Ok(Fault::device_remove(reader.place(fields)?)))),
+    ("address_change", None),
+    ("pause", None),
+    ("qp_error", None),
+    ("device_fatal", None),
+    ("fail_call", None),
+    ("timing", None),
+];
+
+pub(super) fn read(node: Node<'_>, hosts: &Hosts) -> Result<Faults> {
+    let items = node.list()?;
+    if let Some(extra) = items.get(limits::FAULTS) {
+        return Err(extra.problem(format!("this is over the limit of {} faults", limits::FAULTS)));
+    }
+    let mut reader = Reader { hosts, faults: Faults::default() };
+    let mut ids = Ids::default();
+    let mut counts = BTreeMap::new();
+    for item in items {
+        let fault = item.object(|fields| {
+            let (name, read_effect) = typed(fields, "fault", TYPES)?;
+            let number = counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+            let id = ids.claim(fields, format!("{name}{number}"))?;
+            let fault = read_effect(&mut reader, fields)?.id(&id);
+            Ok((id, reader.start(fault, fields)?))
+        })?;
+        reader.faults.list.push(fault);
+    }
+    Ok(reader.faults)
+}
+
+struct Reader<'a> {
+    hosts: &'a Hosts,
+    faults: Faults,
+}
+
+impl Reader<'_> {
+    fn start(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
+        match (fields.take("at"), fields.take("after")) {
+            (None, None) => Ok(fault),
+            (Some(at), None) => Ok(fault.at(at.time()?)),
+            (None, Some(after)) if after.is_object() => after.object(|fields| {
+                let filter = self.filter(fields)?;
+                Ok(fault.after(filter, fields.optional("nth", ordinal)?.unwrap_or(1)))
+            }),
+            (None, Some(after)) => {
+                Err(after
+                    .invalid("should name a packet, as in {\"nth\": 5}; for a time, use \"at\""))
+            }
+            (Some(_), Some(after)) => Err(after.problem("give \"at\" or \"after\", not both")),
+        }
+    }
+
+    fn filter(&self, fields: &mut Fields<'_>) -> Result<PacketFilter> {
+        let packets = |node: Node<'_>| node.one_of("kind of packet", Packets::all());
+        Ok(PacketFilter {
+            from: fields.optional("from", |node| self.hosts.place(node))?,
+            to: fields.optional("to", |node| self.hosts.place(node))?,
+            packets: fields.optional("packets", packets)?.unwrap_or_default(),
+        })
+    }
+
+    fn place(&self, fields: &mut Fields<'_>) -> Result<String> {
+        self.hosts.place(fields.required("host")?)
+    }
+
+    /// Reads the keys that all packet faults share.
+    fn per_packet(&self, fields: &mut Fields<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
+        let mut fault = match (fields.take("rate"), fields.take("nth")) {
+            (None, None) => new(1.0),
+            (Some(rate), None) => new(rate.quantity(units::share)?),
+            (None, Some(nth)) => {
+                let ordinals = nth.one_or_more()?.into_iter().map(ordinal);
+                new(1.0).nth(ordinals.collect::<Result<Vec<_>>>()?)
+            }
+            (Some(_), Some(nth)) => return Err(nth.problem("give \"rate\" or \"nth\", not both")),
+        };
+        let PacketFilter { from, to, packets } = self.filter(fields)?;
+        fault = from.into_iter().fold(fault, Fault::from);
+        fault = to.into_iter().fold(fault, Fault::to);
+        lasting(fault.packets(packets), fields)
+    }
+
+    fn may_hold_packets(&mut self, time: Duration) {
+        self.faults.longest_delay += time;
+    }
+}
+
+fn ordinal(node: Node<'_>) -> Result<u64> {
+    node.integer(1..=u64::MAX)
+}
+
+fn lasting(fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
+    Ok(fields.optional("for", Node::span)?.into_iter().fold(fault, Fault::lasting))
+}
+
+fn loss(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let has_rate = fields.has("rate");
+    let fault = reader.per_packet(fields, Fault::loss)?;
+    let Some(burst) = fields.take("burst") else { return Ok(fault) };
+    match burst.quantity(units::number)? {
+        _ if !has_rate => Err(fields.missing("rate")),
+        length @ 1.0..=1e9 => Ok(fault.burst(length)),
+        _ => Err(burst.invalid("is out of range; use a mean length of 1 to 1e9 packets")),
+    }
+}
+
+fn reorder(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let by = fields.optional("by", Node::span)?.unwrap_or(Duration::from_micros(10));
+    reader.may_hold_packets(by);
+    reader.per_packet(fields, |rate| Fault::reorder(rate, by))
+}
+
+fn delay(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let (by, jitter) = (fields.optional("by", Node::time)?, fields.optional("jitter", Node::time)?);
+    if by.is_none() && jitter.is_none() {
+        return Err(fields.missing("by"));
+    }
+    let (by, jitter) = (by.unwrap_or_default(), jitter.unwrap_or_default());
+    reader.may_hold_packets(by + jitter);
+    reader.per_packet(fields, |rate| Fault::delay(rate, by, jitter))
+}
+
+fn partition(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let node = fields.required("groups")?;
+    let mut seen = BTreeSet::new();
+    let mut place = |node: Node<'_>| match reader.hosts.place(node)? {
+        place if seen.insert(place.clone()) => Ok(place),
+        place => Err(node.problem(format!("{} is in the groups twice; keep one", quote(&place)))),
+    };
+    let group = |node: Node<'_>| node.items()?.into_iter().map(&mut place).collect();
+    let groups = node.list()?.into_iter().map(group).collect::<Result<Vec<Vec<_>>>>()?;
+    let one_way = fields.optional("one_way", Node::flag)?.unwrap_or(false);
+    let fault = match (groups.len(), one_way) {
+        (2, true) => Fault::partition(groups).one_way(),
+        (2.., false) => Fault::partition(groups),
+        (_, true) => return Err(node.problem("a one-way partition needs exactly two groups")),
+        (_, false) => {
+            return Err(node.problem("a partition needs two groups or more: [[\"a\"], [\"b\"]]"));
+        }
+    };
+    lasting(fault, fields)
+}
+
+fn crash(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let host = reader.hosts.find(fields.required("host")?)?;
+    let downtime = fields.optional("restart_after", Node::time)?;
+    reader.faults.restarts += u64::from(downtime.is_some());
+    let fault = Fault::crash(&reader.hosts.list[host].name);
+    Ok(downtime.into_iter().fold(fault, Fault::restart_after))
+}

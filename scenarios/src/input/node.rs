@@ -1,0 +1,259 @@
+//! JSON values that know where they are, and objects that leave no key unread.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jsonc_parser::ast::{ObjectProp, Value};
+use jsonc_parser::common::Ranged;
+
+use super::error::{Problem, Result};
+use super::suggest::{closest, quote, unknown};
+use super::units;
+use crate::limits;
+
+/// A value, and the key by which messages call it.
+#[derive(Clone, Copy)]
+pub(super) struct Node<'a> {
+    key: &'a str,
+    value: &'a Value<'a>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(key: &'a str, value: &'a Value<'a>) -> Self {
+        Self { key, value }
+    }
+
+    pub fn problem(self, message: impl Into<String>) -> Problem {
+        Problem { offset: self.value.start(), message: message.into() }
+    }
+
+    /// A problem whose sentence starts with the key and its value.
+    pub fn invalid(self, complaint: impl Display) -> Problem {
+        let value = match self.value {
+            Value::StringLit(text) => quote(&text.value),
+            Value::NumberLit(number) => quote(number.value).replace('"', ""),
+            Value::BooleanLit(flag) => flag.value.to_string(),
+            Value::Object(_) => "{...}".into(),
+            Value::Array(_) => "[...]".into(),
+            Value::NullKeyword(_) => "null".into(),
+        };
+        self.problem(format!("{}: {value} {complaint}", quote(self.key)))
+    }
+
+    pub fn is_object(self) -> bool {
+        matches!(self.value, Value::Object(_))
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.value, Value::Array(_))
+    }
+
+    pub fn text(self) -> Result<&'a str> {
+        match self.value {
+            Value::StringLit(text) => Ok(&text.value),
+            _ => Err(self.invalid("should be text, in quotes")),
+        }
+    }
+
+    /// An id, or the name of a host or device.
+    pub fn name(self, forbidden: &[char]) -> Result<&'a str> {
+        let name = self.text()?;
+        if let Some(c) = name.chars().find(|c| c.is_control() || forbidden.contains(c)) {
+            Err(self.invalid(format!("may not contain {c:?}")))
+        } else if name.is_empty() || name.trim() != name {
+            Err(self.invalid("may not be empty, or start or end with a space"))
+        } else if name.len() > limits::NAME_BYTES {
+            Err(self.invalid(format!("is over the limit of {} bytes", limits::NAME_BYTES)))
+        } else {
+            Ok(name)
+        }
+    }
+
+    /// One of some words, in any letter case.
+    pub fn keyword<T: Copy>(self, thing: &str, choices: &[(impl AsRef<str>, T)]) -> Result<T> {
+        let word = self.text()?.trim();
+        let found = choices.iter().find(|(name, _)| name.as_ref().eq_ignore_ascii_case(word));
+        found
+            .map(|(_, choice)| *choice)
+            .ok_or_else(|| self.problem(unknown(thing, word, choices.iter().map(|(name, _)| name))))
+    }
+
+    /// A value that is written as it prints.
+    pub fn one_of<T: Copy + Display>(
+        self,
+        thing: &str,
+        choices: impl IntoIterator<Item = T>,
+    ) -> Result<T> {
+        let named: Vec<_> = choices.into_iter().map(|each| (each.to_string(), each)).collect();
+        self.keyword(thing, &named)
+    }
+
+    pub fn flag(self) -> Result<bool> {
+        let flag = match self.value {
+            Value::BooleanLit(flag) => Some(flag.value),
+            Value::StringLit(text) => text.value.trim().to_lowercase().parse().ok(),
+            _ => None,
+        };
+        flag.ok_or_else(|| self.invalid("should be true or false"))
+    }
+
+    /// A number, in quotes or not, as `parse` understands it.
+    pub fn quantity<T>(self, parse: fn(&str) -> Result<T, String>) -> Result<T> {
+        let text = match self.value {
+            Value::StringLit(text) => &text.value,
+            Value::NumberLit(number) => number.value,
+            _ => "",
+        };
+        parse(text).map_err(|complaint| self.invalid(complaint))
+    }
+
+    pub fn integer<T>(self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: TryFrom<u128> + PartialOrd + Display,
+    {
+        self.within(self.quantity(units::integer)?, range, "")
+    }
+
+    pub fn size<T>(self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: TryFrom<u128> + PartialOrd + Display,
+    {
+        self.within(self.quantity(units::bytes)?, range, " bytes")
+    }
+
+    pub fn within<T>(self, value: u128, range: RangeInclusive<T>, unit: &str) -> Result<T>
+    where
+        T: TryFrom<u128> + PartialOrd + Display,
+    {
+        T::try_from(value).ok().filter(|value| range.contains(value)).ok_or_else(|| {
+            self.invalid(format!("is out of range; use {} to {}{unit}", range.start(), range.end()))
+        })
+    }
+
+    pub fn time(self) -> Result<Duration> {
+        self.quantity(units::time)
+    }
+
+    /// A time that would mean nothing if it were 0.
+    pub fn span(self) -> Result<Duration> {
+        let span = self.time()?;
+        if span.is_zero() { Err(self.invalid("should be longer than 0")) } else { Ok(span) }
+    }
+
+    pub fn list(self) -> Result<Vec<Self>> {
+        let Value::Array(list) = self.value else {
+            return Err(self.invalid("should be a list, in [ ]"));
+        };
+        Ok(list.elements.iter().map(|value| Self { value, ..self }).collect())
+    }
+
+    /// A list that is not empty.
+    pub fn items(self) -> Result<Vec<Self>> {
+        let items = self.list()?;
+        if items.is_empty() { Err(self.empty()) } else { Ok(items) }
+    }
+
+    /// A list that is not empty, or one item by itself.
+    pub fn one_or_more(self) -> Result<Vec<Self>> {
+        if self.is_list() { self.items() } else { Ok(vec![self]) }
+    }
+
+    fn empty(self) -> Problem {
+        self.problem(format!("{} may not be empty", quote(self.key)))
+    }
+
+    /// The values of an object whose keys are the user's to choose.
+    pub fn entries(self) -> Result<Vec<Entry<'a>>> {
+        let Value::Object(object) = self.value else {
+            return Err(self.invalid("should be an object, in { }"));
+        };
+        Ok(object.properties.iter().map(Entry).collect())
+    }
+
+    /// Reads an object. A key that `read` does not ask for is an error, so none is ever ignored.
+    pub fn object<T>(self, read: impl FnOnce(&mut Fields<'a>) -> Result<T>) -> Result<T> {
+        let mut fields = Fields { node: self, unread: self.entries()?, known: Vec::new() };
+        let mut keys = BTreeSet::new();
+        if let Some(again) = fields.unread.iter().find(|e| !keys.insert(e.key().to_lowercase())) {
+            return Err(again.repeated());
+        }
+        let value = read(&mut fields)?;
+        match fields.unread.first() {
+            Some(entry) => Err(entry.problem(unknown("key", entry.key(), fields.known))),
+            None => Ok(value),
+        }
+    }
+}
+
+/// A key and its value.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a>(&'a ObjectProp<'a>);
+
+impl<'a> Entry<'a> {
+    pub fn key(self) -> &'a str {
+        self.0.name.as_str().trim()
+    }
+
+    pub fn value(self) -> Node<'a> {
+        Node::new(self.key(), &self.0.value)
+    }
+
+    pub fn problem(self, message: String) -> Problem {
+        Problem { offset: self.0.start(), message }
+    }
+
+    pub fn repeated(self) -> Problem {
+        self.problem(format!("duplicate key {}; keep only one", quote(self.key())))
+    }
+}
+
+/// An object being read. Its keys may be in any letter case.
+pub(super) struct Fields<'a> {
+    node: Node<'a>,
+    unread: Vec<Entry<'a>>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    /// The object itself.
+    pub fn node(&self) -> Node<'a> {
+        self.node
+    }
+
+    /// Whether the key is there, and not yet read.
+    pub fn has(&self, key: &str) -> bool {
+        self.position(key).is_some()
+    }
+
+    fn position(&self, key: &str) -> Option<usize> {
+        self.unread.iter().position(|entry| entry.key().eq_ignore_ascii_case(key))
+    }
+
+    pub fn take(&mut self, key: &'static str) -> Option<Node<'a>> {
+        self.known.push(key);
+        Some(self.unread.remove(self.position(key)?).value())
+    }
+
+    pub fn optional<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(Node<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.take(key).map(read).transpose()
+    }
+
+    pub fn required(&mut self, key: &'static str) -> Result<Node<'a>> {
+        self.take(key).ok_or_else(|| self.missing(key))
+    }
+
+    /// Blames a misspelling of the key if there is one, since that is the line to fix.
+    pub fn missing(&self, key: &str) -> Problem {
+        let slip = |entry: &&Entry<'_>| closest(entry.key(), [key].into_iter()).is_some();
+        match self.unread.iter().find(slip) {
+            Some(entry) => entry.problem(unknown("key", entry.key(), [key])),
+            None => self.node.problem(format!("this object needs the key {}", quote(key))),
+        }
+    }
+}

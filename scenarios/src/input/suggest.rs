@@ -1,0 +1,48 @@
+//! What to say about a word that is not one of the choices.
+
+/// The most choices worth listing.
+const LISTED: usize = 20;
+
+/// A user's text as a message shows it: quoted, escaped, and cut short.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// A message for a `word` that is no known `thing`.
+pub(crate) fn unknown<S: AsRef<str>>(
+    thing: &str,
+    word: &str,
+    choices: impl IntoIterator<Item = S>,
+) -> String {
+    format!("unknown {thing} {}; {}", quote(word), advice(word, choices))
+}
+
+/// The likeliest choice, or else a list of them.
+pub(crate) fn advice<S: AsRef<str>>(word: &str, choices: impl IntoIterator<Item = S>) -> String {
+    let choices: Vec<S> = choices.into_iter().collect();
+    let choices = || choices.iter().map(S::as_ref);
+    closest(word, choices()).map_or_else(
+        || {
+            let listed = choices().take(LISTED).collect::<Vec<_>>().join(", ");
+            let more = if choices().len() > LISTED { ", ..." } else { "" };
+            format!("use one of: {listed}{more}")
+        },
+        |choice| format!("did you mean {}?", quote(choice)),
+    )
+}
+
+/// The choice that `word` is likeliest to be a slip for.
+pub(super) fn closest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let allowed = (word.len() / 3).clamp(1, 6);
+    choices
+        .filter(|choice| choice.len().abs_diff(word.len()) <= allowed)
+        .map(|choice| (strsim::osa_distance(&word, &choice.to_lowercase()), choice))
+        // Any one letter is one slip from any other, which says nothing.
+        .filter(|(distance, _)| *distance <= allowed && *distance < word.len())
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, choice)| choice)
+}

@@ -1,0 +1,45 @@
+//! The ways in which a workload ends.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! outcomes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        pub(crate) enum Outcome {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Outcome {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl fmt::Display for Outcome {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $name,)*
+                })
+            }
+        }
+    };
+}
+
+outcomes! {
+    Ok = "ok",
+    RetryExceeded = "retry_exceeded",
+    RnrRetryExceeded = "rnr_retry_exceeded",
+    Rejected = "rejected",
+    Unreachable = "unreachable",
+    Disconnected = "disconnected",
+    MessageTooLarge = "message_too_large",
+    MtuTooSmall = "mtu_too_small",
+    /// A verbs or connection manager call returned an error.
+    CallFailed = "call_failed",
+    /// The device failed or was removed, or it put a queue into error.
+    DeviceError = "device_error",
+    Crashed = "crashed",
+    Timeout = "timeout",
+    /// Anything else, such as a message that arrived damaged.
+    Failed = "failed",
+}

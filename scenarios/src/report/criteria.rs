@@ -1,0 +1,138 @@
+//! Deciding whether a run passed.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Counter, Report, WorkloadReport};
+use crate::{Outcome, Scenario};
+
+/// All that a report is judged by. One host's report carries it, so merging needs no scenario.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Criteria {
+    workloads: IndexMap<String, Promise>,
+    expect: Vec<Expectation>,
+    strict: bool,
+}
+
+/// What one workload must do.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Promise {
+    outcomes: Vec<Outcome>,
+    /// For an unreliable workload, how many receivers each message is for.
+    best_effort_to: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Expectation {
+    pub path: Vec<String>,
+    pub wanted: Wanted,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Wanted {
+    Exactly(Value),
+    Between { min: Option<u64>, max: Option<u64> },
+}
+
+impl Criteria {
+    pub fn of(scenario: &Scenario) -> Self {
+        let workloads = scenario.workloads.iter().map(|workload| {
+            let best_effort_to = (!workload.is_reliable()).then_some(workload.hosts.len() as u64);
+            (workload.id.clone(), Promise { outcomes: workload.outcomes.clone(), best_effort_to })
+        });
+        Self {
+            workloads: workloads.collect(),
+            expect: scenario.expect.clone(),
+            strict: scenario.strict,
+        }
+    }
+
+    /// Adds to the report's failures, and gives its verdict.
+    pub fn judge(&self, mut report: Report) -> Report {
+        let is_whole = report.part.is_none();
+        for (id, promise) in &self.workloads {
+            let Some(workload) = report.workloads.get_mut(id) else {
+                report.failures.push(format!("workload {id} is not in the report"));
+                continue;
+            };
+            promise.count_losses(workload, is_whole);
+            report.failures.extend(promise.breaches(id, workload));
+        }
+        let json = report.to_json();
+        for Expectation { path, wanted } in &self.expect {
+            let found = path.iter().fold(&json, |value, key| &value[key]);
+            let path = path.join(".");
+            if found.is_null() || (!is_whole && found.is_number()) {
+                report.not_checked.push(path);
+            } else if !wanted.admits(found) {
+                report.failures.push(format!("{path} is {found}; expected {wanted}"));
+            }
+        }
+        let findings = report.findings.iter().flatten().filter(|found| found.fails(self.strict));
+        report.failures.extend(findings.map(ToString::to_string));
+        report.passed = report.failures.is_empty();
+        report
+    }
+}
+
+impl Promise {
+    /// Losses follow from all hosts' counts together, so one host's report has none.
+    fn count_losses(&self, workload: &mut WorkloadReport, is_whole: bool) {
+        workload.counts.remove(&Counter::Lost);
+        if let Some(receivers) = self.best_effort_to.filter(|_| is_whole) {
+            let copies = workload.count(Counter::Sent).saturating_mul(receivers);
+            let lost = copies.saturating_sub(workload.count(Counter::Delivered));
+            workload.counts.insert(Counter::Lost, lost);
+        }
+    }
+
+    fn breaches(&self, id: &str, workload: &WorkloadReport) -> Vec<String> {
+        let mut breaches = Vec::new();
+        if !self.outcomes.contains(&workload.outcome) {
+            let expected: Vec<_> = self.outcomes.iter().map(Outcome::to_string).collect();
+            let (outcome, expected) = (workload.outcome, expected.join(" or "));
+            let cause = workload.cause.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            breaches.push(format!("workload {id} ended {outcome}, not {expected}{cause}"));
+        }
+        // These hold whatever the outcome.
+        let reliable = self.best_effort_to.is_none();
+        let safety = [
+            (Counter::Corrupted, "that were corrupted or never sent", true),
+            (Counter::Duplicates, "more than once", reliable),
+            (Counter::OutOfOrder, "out of order", reliable),
+        ];
+        for (counter, how, promised) in safety {
+            let count = workload.count(counter);
+            if promised && count > 0 {
+                breaches.push(format!("workload {id} delivered messages {how}: {count}"));
+            }
+        }
+        breaches
+    }
+}
+
+impl Wanted {
+    fn admits(&self, found: &Value) -> bool {
+        match self {
+            Self::Exactly(value) => found == value,
+            Self::Between { min, max } => found.as_u64().is_some_and(|found| {
+                min.is_none_or(|min| found >= min) && max.is_none_or(|max| found <= max)
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exactly(value) => value.fmt(f),
+            Self::Between { min, max: None } => write!(f, "at least {}", min.unwrap_or(0)),
+            Self::Between { min: None, max: Some(max) } => write!(f, "at most {max}"),
+            Self::Between { min: Some(min), max: Some(max) } => write!(f, "{min} to {max}"),
+        }
+    }
+}

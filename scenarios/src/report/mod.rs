@@ -1,0 +1,174 @@
+//! What a run did, and whether that was what the scenario asked for.
+
+mod criteria;
+mod finding;
+mod merge;
+mod summary;
+
+use std::collections::BTreeMap;
+
+pub(crate) use criteria::{Criteria, Expectation, Wanted};
+pub use finding::Allow;
+pub(crate) use finding::Finding;
+use indexmap::IndexMap;
+pub(crate) use merge::Part;
+use serde::{Deserialize, Serialize};
+use verbsim_sim::{FabricCounters, Stats};
+
+use crate::scenario::Host;
+use crate::{Outcome, Scenario, VERSION};
+
+/// The result of a run. It serialises as the JSON report, and prints as a summary.
+// A figure that only a simulator can know is `None` for real devices.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    version: u32,
+    name: String,
+    seed: u64,
+    passed: bool,
+    pub(crate) failures: Vec<String>,
+    simulated_ns: Option<u64>,
+    trace_hash: Option<String>,
+    replayable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    not_replayable_because: Option<String>,
+    fabric: Option<IndexMap<String, u64>>,
+    ports: Option<IndexMap<String, PortReport>>,
+    faults: Option<IndexMap<String, FaultReport>>,
+    pub(crate) workloads: IndexMap<String, WorkloadReport>,
+    findings: Option<Vec<Finding>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    not_checked: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) part: Option<Part>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct PortReport {
+    sent: u64,
+    received: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct FaultReport {
+    hits: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WorkloadReport {
+    pub outcome: Outcome,
+    #[serde(flatten)]
+    pub counts: BTreeMap<Counter, u64>,
+    pub finished_ns: Option<u64>,
+    /// Who failed first, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+/// What workloads count, summed over their participants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Counter {
+    Sent,
+    Delivered,
+    Duplicates,
+    OutOfOrder,
+    Corrupted,
+    Lost,
+    Echoed,
+    InRequest,
+    Eager,
+}
+
+impl Counter {
+    pub const COUNT: usize = Self::Eager as usize + 1;
+}
+
+impl WorkloadReport {
+    fn count(&self, counter: Counter) -> u64 {
+        self.counts.get(&counter).copied().unwrap_or(0)
+    }
+}
+
+impl Report {
+    /// Whether every workload ended as it should, and every expectation that could be checked held.
+    pub fn passed(&self) -> bool {
+        self.passed
+    }
+
+    /// The JSON report.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self).expect("a report's maps all have text for keys")
+    }
+
+    /// A report with no simulator behind it, not yet judged.
+    pub(crate) fn real(scenario: &Scenario, workloads: IndexMap<String, WorkloadReport>) -> Self {
+        Self {
+            version: VERSION,
+            name: scenario.name.clone(),
+            seed: scenario.seed,
+            passed: false,
+            failures: Vec::new(),
+            simulated_ns: None,
+            trace_hash: None,
+            replayable: false,
+            not_replayable_because: Some("it ran on real devices".into()),
+            fabric: None,
+            ports: None,
+            faults: None,
+            workloads,
+            findings: None,
+            not_checked: Vec::new(),
+            part: None,
+        }
+    }
+
+    /// A simulation's report, not yet judged.
+    pub(crate) fn simulated(
+        scenario: &Scenario,
+        workloads: IndexMap<String, WorkloadReport>,
+        stats: &Stats,
+    ) -> Self {
+        let ports = stats.ports.iter().map(|port| {
+            (port.name.clone(), PortReport { sent: port.sent, received: port.received })
+        });
+        let faults = stats.faults.iter().map(|f| (f.id.clone(), FaultReport { hits: f.hits }));
+        let unfired = stats.faults.iter().filter(|fault| fault.hits == 0);
+        let findings = unfired.map(|fault| Finding::fault_never_fired(&fault.id, stats.now));
+        Self {
+            simulated_ns: Some(stats.now.as_nanos()),
+            trace_hash: Some(format!("{:016x}", stats.trace_hash)),
+            replayable: true,
+            not_replayable_because: None,
+            fabric: Some(fabric_report(&stats.fabric)),
+            ports: Some(ports.collect()),
+            faults: Some(faults.collect()),
+            findings: Some(findings.filter(|found| !found.is_allowed(&scenario.allow)).collect()),
+            ..Self::real(scenario, workloads)
+        }
+    }
+
+    /// A report with every figure that a simulation of the scenario will give, each of them zero.
+    pub(crate) fn blank(scenario: &Scenario) -> Self {
+        let workloads = scenario.workloads.iter().map(|workload| {
+            let counts = workload.counters().map(|counter| (counter, 0)).collect();
+            let blank =
+                WorkloadReport { outcome: Outcome::Ok, counts, finished_ns: Some(0), cause: None };
+            (workload.id.clone(), blank)
+        });
+        let ports = scenario.hosts.iter().flat_map(Host::port_names);
+        let faults = scenario.faults.list.iter().map(|(id, _)| id.clone());
+        Self {
+            ports: Some(ports.map(|name| (name, PortReport::default())).collect()),
+            faults: Some(faults.map(|id| (id, FaultReport::default())).collect()),
+            ..Self::simulated(scenario, workloads.collect(), &Stats::default())
+        }
+    }
+}
+
+fn fabric_report(counters: &FabricCounters) -> IndexMap<String, u64> {
+    macro_rules! named {
+        ($($counter:ident)*) => { [$((stringify!($counter).into(), counters.$counter)),*].into() };
+    }
+    named!(packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts)
+}

@@ -1,0 +1,74 @@
+//! A report as people read it.
+
+use std::fmt;
+
+use verbsim_verbs::Instant;
+
+use super::{Counter, Report, WorkloadReport};
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.passed { "PASS" } else { "FAIL" };
+        write!(f, "{verdict}  {} (seed {})", printable(&self.name), self.seed)?;
+        for (label, text) in self.rows() {
+            let indented =
+                text.lines().map(printable).collect::<Vec<_>>().join("\n               ");
+            write!(f, "\n  {label:<12} {indented}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Report {
+    fn rows(&self) -> Vec<(&'static str, String)> {
+        let mut rows = Vec::new();
+        if let Some(part) = &self.part {
+            rows.push(("part", format!("host {}; merge all hosts' for the whole", part.host)));
+        }
+        rows.extend(self.workloads.iter().map(|(id, it)| ("workload", self.workload_row(id, it))));
+        if let Some(fabric) = &self.fabric {
+            rows.push(("fabric", counts(fabric.iter().filter(|(_, count)| **count > 0))));
+        }
+        if let Some(faults) = self.faults.as_ref().filter(|faults| !faults.is_empty()) {
+            rows.push(("fault hits", counts(faults.iter().map(|(id, fault)| (id, &fault.hits)))));
+        }
+        if let (Some(nanos), Some(hash)) = (self.simulated_ns, &self.trace_hash) {
+            rows.push(("simulated", format!("{}, trace {hash}", Instant::from_nanos(nanos))));
+        }
+        let findings = self.findings.iter().flatten().map(ToString::to_string);
+        rows.extend(findings.filter(|text| !self.failures.contains(text)).map(|t| ("finding", t)));
+        if !self.not_checked.is_empty() {
+            rows.push(("not checked", self.not_checked.join(", ")));
+        }
+        rows.extend(self.failures.iter().map(|failure| ("FAILED", failure.clone())));
+        rows
+    }
+
+    fn workload_row(&self, id: &str, workload: &WorkloadReport) -> String {
+        let time = workload.finished_ns.map(|nanos| format!(" at {}", Instant::from_nanos(nanos)));
+        let shown = (workload.counts.iter())
+            .filter(|(counter, count)| **count > 0 || **counter <= Counter::Delivered)
+            .map(|(counter, count)| {
+                (serde_json::json!(counter).to_string().replace('"', ""), count)
+            });
+        let row =
+            format!("{id}: {}{}; {}", workload.outcome, time.unwrap_or_default(), counts(shown));
+        // An unexpected outcome's cause comes with its failure.
+        match &workload.cause {
+            Some(cause) if !self.failures.iter().any(|f| f.ends_with(cause)) => {
+                format!("{row}\n{cause}")
+            }
+            _ => row,
+        }
+    }
+}
+
+fn counts<'a>(counts: impl Iterator<Item = (impl fmt::Display, &'a u64)>) -> String {
+    let counts: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
+    if counts.is_empty() { "idle".into() } else { counts.join(", ") }
+}
+
+/// Keeps text from a file from steering the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,32 @@
+//! Running a scenario: on the simulator, or on real devices in one process or several.
+
+mod barrier;
+mod meeting;
+mod mesh;
+mod real;
+mod simulated;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use meeting::{Meeting, Peer};
+
+/// Why a scenario could not be run. One that ran and failed gives a [`Report`](crate::Report).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RunError {
+    /// What was asked for cannot be done anywhere.
+    Usage(String),
+    /// It cannot be done on this machine, or the other machines did not come.
+    Environment(String),
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Usage(message) | Self::Environment(message)) = self;
+        f.write_str(message)
+    }
+}
+
+impl std::error::Error for RunError {}

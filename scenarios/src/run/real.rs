@@ -1,0 +1,226 @@
+//! Running on real devices: a thread for each participant, and this one to keep the time and to
+//! relay notes between processes.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use verbsim_verbs::Context;
+
+use super::mesh::Mesh;
+use super::{Meeting, RunError, barrier};
+use crate::input::suggest::unknown;
+use crate::report::{Criteria, Part};
+use crate::workload::{Board, Clock, Ending, Note, Role, digest, play};
+use crate::{Outcome, Report, Scenario};
+
+/// How long to allow a packet on a fabric of which nothing is known.
+const LONGEST_FLIGHT: Duration = Duration::from_millis(500);
+/// How long after the timeout to wait for the other processes to see it too.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// What the relaying thread waits for.
+enum Event {
+    Local(usize, Note),
+    Remote { host: usize, workload: usize, note: Note },
+    Gone { host: usize },
+}
+
+impl Scenario {
+    /// Runs every host's part in this process, on real devices. `open` opens the device of a host,
+    /// given by its place in the scenario from 0, and is called once for each participant.
+    pub fn run_on<E: From<RunError>>(
+        &self,
+        mut open: impl FnMut(usize) -> Result<Context, E>,
+    ) -> Result<Report, E> {
+        self.check_has_no_faults()?;
+        let cast = self.cast(|host| open(host).map(Some))?;
+        Ok(Criteria::of(self).judge(self.run_parts(&cast, Mesh::default())?))
+    }
+
+    /// Runs one host's part on the real device that `open` opens, once the other hosts' processes
+    /// have come to the `meeting`. [`Report::merge`] joins the reports.
+    pub fn run_as<E: From<RunError>>(
+        &self,
+        meeting: &Meeting,
+        mut open: impl FnMut() -> Result<Context, E>,
+    ) -> Result<Report, E> {
+        self.check_has_no_faults()?;
+        let roster = meeting.roster(self)?;
+        let cast = self.cast(|host| (host == roster.host).then(&mut open).transpose())?;
+        let mesh = barrier::gather(&roster, self, || cast[0].1.ip())?;
+        let part = Part {
+            host: self.hosts[roster.host].name.clone(),
+            hosts: self.players().into_iter().map(|host| self.hosts[host].name.clone()).collect(),
+            scenario: self.fingerprint(),
+            run: format!("{:016x}", mesh.run),
+            criteria: Criteria::of(self),
+        };
+        let mut report = self.run_parts(&cast, mesh)?;
+        report.part = Some(part);
+        Ok(Criteria::of(self).judge(report))
+    }
+
+    /// This process's participants. Each has its own context, whose events its transport reads.
+    fn cast<E>(
+        &self,
+        mut open: impl FnMut(usize) -> Result<Option<Context>, E>,
+    ) -> Result<Vec<(Role, Context)>, E> {
+        let cast = self.roles().map(|role| Ok(open(role.host)?.map(|ctx| (role, ctx))));
+        cast.filter_map(Result::transpose).collect()
+    }
+
+    fn check_has_no_faults(&self) -> Result<(), RunError> {
+        if self.has_faults() {
+            return Err(RunError::Usage("real devices cannot inject faults".into()));
+        }
+        Ok(())
+    }
+
+    /// The hosts that take part in a workload.
+    pub(super) fn players(&self) -> BTreeSet<usize> {
+        self.roles().map(|role| role.host).collect()
+    }
+
+    pub(super) fn player(&self, name: &str) -> Result<usize, RunError> {
+        let players = self.players();
+        let names = players.iter().map(|host| &self.hosts[*host].name);
+        let found = players.iter().copied().find(|host| self.hosts[*host].name == name);
+        found.ok_or_else(|| RunError::Usage(unknown("participating host", name, names)))
+    }
+
+    /// A digest of all that the processes of one run must agree on, whatever their files' layout.
+    pub(super) fn fingerprint(&self) -> String {
+        let Self { name, seed, timeout, workloads, expect, .. } = self;
+        let hosts: Vec<_> = self.hosts.iter().map(|host| &host.name).collect();
+        let version = env!("CARGO_PKG_VERSION");
+        let text = format!("{:?}", (version, name, seed, timeout, hosts, workloads, expect));
+        format!("{:016x}", text.bytes().map(u64::from).fold(0, digest))
+    }
+
+    pub(super) fn run_parts(
+        &self,
+        cast: &[(Role, Context)],
+        mut mesh: Mesh,
+    ) -> Result<Report, RunError> {
+        let (events, inbox) = mpsc::channel();
+        let local = events.clone();
+        let relay = move |workload, note| drop(local.send(Event::Local(workload, note)));
+        let board = &Board::new(self, Some(Box::new(relay)));
+        let start = Instant::now();
+        thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for (role, ctx) in cast {
+                let body = move || participate(board, *role, ctx);
+                let spawned = thread::Builder::new().spawn_scoped(scope, body);
+                threads.push(spawned.map_err(|why| abandon(board, role.workload, why)));
+            }
+            let peers = mesh.peers();
+            mesh.listen(scope, move |host, news| {
+                let _ = events.send(news.map_or(Event::Gone { host }, |(workload, note)| {
+                    Event::Remote { host, workload, note }
+                }));
+            });
+            Relay::new(board, start, peers).run(&inbox, &mut mesh);
+            mesh.close();
+            threads.into_iter().try_for_each(|thread| thread?.join().unwrap_or(Ok(())))
+        })?;
+        let mut workloads = board.reports();
+        workloads.values_mut().for_each(|workload| workload.finished_ns = None);
+        Ok(Report::real(self, workloads))
+    }
+}
+
+/// Plays a seat. Only a fault of this machine is an error: the board has any other failure.
+fn participate(board: &Board, role: Role, ctx: &Context) -> Result<(), RunError> {
+    let clock = Clock { epoch: ctx.now(), longest_flight: LONGEST_FLIGHT };
+    match catch_unwind(AssertUnwindSafe(|| play(board, role, ctx, clock))) {
+        Ok(Err(failure)) if failure.is_environment => Err(RunError::Environment(failure.cause)),
+        Ok(_) => Ok(()),
+        Err(_) => Err(abandon(board, role.workload, "it panicked")),
+    }
+}
+
+fn abandon(board: &Board, workload: usize, why: impl std::fmt::Display) -> RunError {
+    let cause = format!("a participant's thread could not run: {why}");
+    board.end(workload, Ending::failure(Outcome::Failed, cause.clone(), Duration::ZERO));
+    RunError::Environment(cause)
+}
+
+struct Relay<'a> {
+    board: &'a Board,
+    start: Instant,
+    /// For each workload, the other hosts that may not know of its end.
+    unaware: Vec<BTreeSet<usize>>,
+    /// The workloads whose end this process has yet to announce.
+    running: BTreeSet<usize>,
+}
+
+impl<'a> Relay<'a> {
+    fn new(board: &'a Board, start: Instant, peers: BTreeSet<usize>) -> Self {
+        let count = board.scenario.workloads.len();
+        Self { board, start, unaware: vec![peers; count], running: (0..count).collect() }
+    }
+
+    /// Returns once every workload has ended and been released.
+    fn run(mut self, inbox: &Receiver<Event>, mesh: &mut Mesh) {
+        let timeout = self.board.scenario.timeout;
+        if !self.run_until(timeout, inbox, mesh) {
+            self.board.time_out(&[]);
+            self.run_until(timeout + GRACE, inbox, mesh);
+        }
+        (0..self.unaware.len()).for_each(|workload| self.board.release(workload));
+    }
+
+    /// Gives whether all ended in time.
+    fn run_until(&mut self, limit: Duration, inbox: &Receiver<Event>, mesh: &mut Mesh) -> bool {
+        while !self.running.is_empty() || self.unaware.iter().any(|hosts| !hosts.is_empty()) {
+            match inbox.recv_timeout(limit.saturating_sub(self.start.elapsed())) {
+                Ok(event) => self.handle(event, mesh),
+                Err(_) => return false,
+            }
+        }
+        true
+    }
+
+    fn handle(&mut self, event: Event, mesh: &mut Mesh) {
+        match event {
+            Event::Local(workload, note) => {
+                if matches!(note, Note::Ended(_)) {
+                    self.running.remove(&workload);
+                }
+                mesh.tell(workload, note);
+                self.release_if_known(workload);
+            }
+            Event::Remote { host, workload, note } if workload < self.unaware.len() => {
+                if matches!(note, Note::Ended(_)) {
+                    self.unaware[workload].remove(&host);
+                }
+                self.board.apply(workload, note, self.start.elapsed());
+                self.release_if_known(workload);
+            }
+            Event::Remote { host, .. } | Event::Gone { host } => self.lose(host),
+        }
+    }
+
+    /// A process that leaves before a workload of its host has ended has, in effect, crashed.
+    fn lose(&mut self, host: usize) {
+        let scenario = &self.board.scenario;
+        for (index, workload) in scenario.workloads.iter().enumerate() {
+            if self.unaware[index].remove(&host) && workload.hosts.contains(&host) {
+                let cause = format!("the process of {} went away", scenario.hosts[host].name);
+                let ending = Ending::failure(Outcome::Crashed, cause, self.start.elapsed());
+                self.board.end(index, ending);
+            }
+            self.release_if_known(index);
+        }
+    }
+
+    fn release_if_known(&self, workload: usize) {
+        if !self.running.contains(&workload) && self.unaware[workload].is_empty() {
+            self.board.release(workload);
+        }
+    }
+}

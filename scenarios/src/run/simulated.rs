@@ -1,0 +1,125 @@
+//! Running on the simulator.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_sim::{Event, HostConfig, Observer, Sim, SimBuilder, SimError};
+use verbsim_verbs::Instant;
+
+use super::RunError;
+use crate::report::Criteria;
+use crate::scenario::{Host, Link};
+use crate::workload::{Board, Clock, Ending, Note, Role, Stage, play};
+use crate::{Outcome, Report, Scenario};
+
+impl Scenario {
+    /// Runs it on the simulator, on the calling thread.
+    pub fn simulate(&self) -> Result<Report, RunError> {
+        self.run_in(self.builder())
+    }
+
+    /// As [`simulate`](Self::simulate), with an observer such as a [`Capture`](crate::Capture).
+    pub fn simulate_with(&self, observer: impl Observer + 'static) -> Result<Report, RunError> {
+        self.run_in(self.builder().observer(observer))
+    }
+
+    fn builder(&self) -> SimBuilder {
+        let builder = Sim::builder().seed(self.seed).link_layer(self.link_layer);
+        let builder = self.hosts.iter().map(host_config).fold(builder, SimBuilder::host);
+        let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
+        faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
+    }
+
+    fn run_in(&self, builder: SimBuilder) -> Result<Report, RunError> {
+        let crashes = Crashes::default();
+        let built = builder.observer(crashes.clone()).build();
+        let mut sim = built.map_err(|error| RunError::Usage(error.to_string()))?;
+        let board = Rc::new(Board::new(self, None));
+        let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
+        for role in self.roles() {
+            let board = Rc::clone(&board);
+            sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
+                // The board has the failure, and the other workloads go on.
+                let _ = play(&board, role, &ctx, clock);
+            });
+        }
+        let result = run_to_the_end(&mut sim, &board, &crashes);
+        let mut stats = sim.stats();
+        let mut failures = Vec::new();
+        match result {
+            Ok(()) => {}
+            // After a deadlock nothing more would happen before the timeout.
+            Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
+                stats.now = Instant::ZERO + self.timeout;
+                board.time_out(&hang.waits);
+            }
+            Err(error) => failures.push(error.to_string()),
+        }
+        let mut report = Report::simulated(self, board.reports(), &stats);
+        report.failures = failures;
+        Ok(Criteria::of(self).judge(report))
+    }
+
+    /// The longest that a packet which is not lost can take, with a millisecond for queues.
+    fn longest_flight(&self) -> Duration {
+        const LARGEST_PACKET_BITS: u64 = 4200 * 8;
+        let one_way = |Host { link, .. }: &Host| {
+            let on_the_wire = LARGEST_PACKET_BITS * 1_000_000_000 / link.bandwidth;
+            link.latency + 2 * Duration::from_nanos(on_the_wire)
+        };
+        let slowest = self.hosts.iter().map(one_way).max().unwrap_or_default();
+        slowest + self.faults.longest_delay + Duration::from_millis(1)
+    }
+}
+
+fn host_config(host: &Host) -> HostConfig {
+    let Link { mtu, latency, bandwidth } = host.link;
+    let config = HostConfig::new(&host.name).mtu(mtu).latency(latency).bandwidth(bandwidth);
+    host.devices.iter().map(|device| device.config.clone()).fold(config, HostConfig::device)
+}
+
+/// A crashed participant cannot tell the others, so the run pauses at each crash to do it.
+fn run_to_the_end(sim: &mut Sim, board: &Board, crashes: &Crashes) -> Result<(), SimError> {
+    loop {
+        let result = sim.run_until(|| !crashes.0.borrow().is_empty());
+        let fresh = crashes.0.take();
+        fresh.iter().for_each(|crash| crash.post(board));
+        if result.is_err() || fresh.is_empty() {
+            return result;
+        }
+    }
+}
+
+/// The crashes that the board has not yet heard of.
+#[derive(Clone, Default)]
+struct Crashes(Rc<RefCell<Vec<Crash>>>);
+
+struct Crash {
+    host: String,
+    restarts: bool,
+    at: Duration,
+}
+
+impl Observer for Crashes {
+    fn observe(&mut self, at: Instant, event: &Event<'_>) {
+        if let Event::Crashed { host, restarts } = *event {
+            self.0.borrow_mut().push(Crash { host: host.into(), restarts, at: at - Instant::ZERO });
+        }
+    }
+}
+
+impl Crash {
+    fn post(&self, board: &Board) {
+        let scenario = &board.scenario;
+        let roles = scenario.roles().filter(|role| scenario.hosts[role.host].name == self.host);
+        for Role { workload, seat, .. } in roles {
+            if self.restarts && scenario.workloads[workload].admits_restarts() {
+                board.post(workload, Note::Reached { seat, stage: Stage::Absent }, self.at);
+            } else {
+                let cause = format!("{} crashed", self.host);
+                board.end(workload, Ending::failure(Outcome::Crashed, cause, self.at));
+            }
+        }
+    }
+}

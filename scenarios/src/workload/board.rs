@@ -1,0 +1,286 @@
+//! Where a run's participants tell each other how far they are.
+//!
+//! None of this crosses the fabric, so faults cannot touch it. When hosts run in separate
+//! processes, each has a board, and a relay copies notes between them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+use verbsim_verbs::{Instant, WaitSet};
+
+use super::Workload;
+use crate::report::{Counter, WorkloadReport};
+use crate::{Outcome, Scenario};
+
+/// How far a participant is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    #[default]
+    Absent,
+    /// Its address is on the board.
+    Addressed,
+    /// Others may send to it.
+    Ready,
+    /// It has no more to send.
+    Sent,
+    /// It has all that it was waiting for. It keeps running, since others may need it to.
+    Done,
+}
+
+const STAGES: [Stage; 5] =
+    [Stage::Absent, Stage::Addressed, Stage::Ready, Stage::Sent, Stage::Done];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Note {
+    Reached {
+        seat: usize,
+        stage: Stage,
+    },
+    /// What others need to reach the participant.
+    Address {
+        seat: usize,
+        bytes: Vec<u8>,
+    },
+    /// A digest of the order in which a participant got every message, which all must share.
+    Order(u64),
+    Ended(Ending),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub outcome: Outcome,
+    pub cause: Option<String>,
+    /// Since the start of the run.
+    pub at: Duration,
+}
+
+impl Ending {
+    pub fn failure(outcome: Outcome, cause: String, at: Duration) -> Self {
+        Self { outcome, cause: Some(cause), at }
+    }
+}
+
+/// A workload's state, as a participant needs it at every step.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Progress {
+    /// The stage that all participants have reached.
+    pub all: Stage,
+    pub ended: bool,
+    /// Every process knows that it has ended, so none will take a teardown for a failure.
+    pub released: bool,
+}
+
+type Relay = Box<dyn Fn(usize, Note) + Send + Sync>;
+
+pub(crate) struct Board {
+    pub scenario: Scenario,
+    counts: Vec<[AtomicU64; Counter::COUNT]>,
+    /// Never held across a verbs call.
+    states: Mutex<Vec<State>>,
+    relay: Option<Relay>,
+}
+
+#[derive(Default)]
+struct State {
+    seats: Vec<SeatState>,
+    /// How many seats are at each stage.
+    census: [usize; STAGES.len()],
+    progress: Progress,
+    ending: Option<Ending>,
+    /// The messages, in the order of whichever member here has got furthest.
+    order: Vec<u64>,
+    order_digest: Option<u64>,
+}
+
+#[derive(Default)]
+struct SeatState {
+    stage: Stage,
+    address: Vec<u8>,
+    lives: u64,
+    bell: Option<WaitSet>,
+}
+
+impl Board {
+    /// With a `relay`, which is given every note, its owner must [release](Self::release) workloads.
+    pub fn new(scenario: &Scenario, relay: Option<Relay>) -> Self {
+        let states = scenario.workloads.iter().map(|workload| State {
+            seats: workload.hosts.iter().map(|_| SeatState::default()).collect(),
+            census: [workload.hosts.len(), 0, 0, 0, 0],
+            ..State::default()
+        });
+        Self {
+            counts: scenario.workloads.iter().map(|_| Default::default()).collect(),
+            states: Mutex::new(states.collect()),
+            scenario: scenario.clone(),
+            relay,
+        }
+    }
+
+    fn states(&self) -> MutexGuard<'_, Vec<State>> {
+        self.states.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes a seat, to be woken through `bell`. Gives how many times it was taken before.
+    pub fn enter(&self, workload: usize, seat: usize, bell: WaitSet) -> u64 {
+        let seat = &mut self.states()[workload].seats[seat];
+        seat.bell = Some(bell);
+        seat.lives += 1;
+        seat.lives - 1
+    }
+
+    pub fn leave(&self, workload: usize, seat: usize) {
+        let bell = self.states()[workload].seats[seat].bell.take();
+        drop(bell);
+    }
+
+    /// How many times a seat has been taken in this process.
+    pub fn lives(&self, workload: usize, seat: usize) -> u64 {
+        self.states()[workload].seats[seat].lives
+    }
+
+    pub fn progress(&self, workload: usize) -> Progress {
+        self.states()[workload].progress
+    }
+
+    pub fn address(&self, workload: usize, seat: usize) -> Vec<u8> {
+        self.states()[workload].seats[seat].address.clone()
+    }
+
+    pub fn count(&self, workload: usize, counter: Counter) {
+        self.counts[workload][counter as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The message that members have at `position`. The first to get that far decides it.
+    pub fn agree(&self, workload: usize, position: usize, message: u64) -> u64 {
+        let order = &mut self.states()[workload].order;
+        if position == order.len() {
+            order.push(message);
+        }
+        order[position]
+    }
+
+    /// Posts a note from this process.
+    pub fn post(&self, workload: usize, note: Note, now: Duration) {
+        if let Some(relay) = self.relay.as_ref().filter(|_| !matches!(note, Note::Ended(_))) {
+            relay(workload, note.clone());
+        }
+        self.apply(workload, note, now);
+    }
+
+    /// Ends a workload, unless it has ended already.
+    pub fn end(&self, workload: usize, ending: Ending) {
+        self.apply(workload, Note::Ended(ending), Duration::ZERO);
+    }
+
+    /// Takes in a note without passing it on. Each board does announce a workload's end, once.
+    pub fn apply(&self, workload: usize, note: Note, now: Duration) {
+        let ended = self.change(workload, |state| {
+            let is_order = matches!(note, Note::Order(_));
+            let ending = state.apply(note, now)?;
+            if is_order {
+                self.count(workload, Counter::OutOfOrder);
+            }
+            state.progress.ended = true;
+            state.progress.released = self.relay.is_none();
+            Some(state.ending.insert(ending).clone())
+        });
+        if let (Some(relay), Some(ending)) = (&self.relay, ended) {
+            relay(workload, Note::Ended(ending));
+        }
+    }
+
+    pub fn release(&self, workload: usize) {
+        self.change(workload, |state| state.progress.released = true);
+    }
+
+    /// Wakes those whom a change concerns: the workload's participants, and its followers'.
+    fn change<T>(&self, workload: usize, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut states = self.states();
+        let before = states[workload].progress;
+        let result = change(&mut states[workload]);
+        let after = states[workload].progress;
+        if before == after {
+            return result;
+        }
+        let follows = |other: &Workload| after.released && other.after == Some(workload);
+        let bells: Vec<WaitSet> = (states.iter().zip(&self.scenario.workloads).enumerate())
+            .filter(|(index, (_, other))| *index == workload || follows(other))
+            .flat_map(|(_, (state, _))| state.seats.iter().filter_map(|seat| seat.bell.clone()))
+            .collect();
+        drop(states);
+        for bell in bells {
+            // This fails only if the participant's host has crashed, and then nobody waits.
+            let _ = bell.set_alarm(Some(Instant::ZERO));
+        }
+        result
+    }
+
+    /// Ends every workload that is still running. `waits` says who waits for what, if that is known.
+    pub fn time_out(&self, waits: &[String]) {
+        const SHOWN: usize = 20;
+        let timeout = self.scenario.timeout;
+        let waits: String = waits.iter().take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
+        for workload in 0..self.counts.len() {
+            let late = self.laggards(workload);
+            let cause = format!("{late} had not finished after {timeout:?}{waits}");
+            self.end(workload, Ending::failure(Outcome::Timeout, cause, timeout));
+        }
+    }
+
+    /// The hosts whose participants in a workload are not done.
+    fn laggards(&self, workload: usize) -> String {
+        let states = self.states();
+        let seats = states[workload].seats.iter().zip(&self.scenario.workloads[workload].hosts);
+        let late = seats.filter(|(seat, _)| seat.stage < Stage::Done);
+        let names = late.map(|(_, host)| &*self.scenario.hosts[*host].name);
+        names.collect::<IndexSet<_>>().into_iter().collect::<Vec<_>>().join(", ")
+    }
+
+    /// What each workload has done. One that has not ended counts as failed.
+    pub fn reports(&self) -> IndexMap<String, WorkloadReport> {
+        let states = self.states();
+        let all = self.scenario.workloads.iter().zip(&self.counts).zip(states.iter());
+        all.map(|((workload, counts), State { ending, .. })| {
+            let count = |counter| (counter, counts[counter as usize].load(Ordering::Relaxed));
+            let report = WorkloadReport {
+                outcome: ending.as_ref().map_or(Outcome::Failed, |ending| ending.outcome),
+                counts: workload.counters().map(count).collect(),
+                finished_ns: ending.as_ref().map(|ending| (Instant::ZERO + ending.at).as_nanos()),
+                cause: ending.as_ref().and_then(|ending| ending.cause.clone()),
+            };
+            (workload.id.clone(), report)
+        })
+        .collect()
+    }
+}
+
+impl State {
+    /// Gives the workload's ending, if this note brings it about. The first ending stands.
+    fn apply(&mut self, note: Note, now: Duration) -> Option<Ending> {
+        match note {
+            _ if self.ending.is_some() => None,
+            Note::Reached { seat, stage } => {
+                let before = std::mem::replace(&mut self.seats.get_mut(seat)?.stage, stage);
+                self.census[before as usize] -= 1;
+                self.census[stage as usize] += 1;
+                self.progress.all = STAGES.into_iter().find(|s| self.census[*s as usize] > 0)?;
+                let done = self.progress.all == Stage::Done;
+                done.then_some(Ending { outcome: Outcome::Ok, cause: None, at: now })
+            }
+            Note::Address { seat, bytes } => {
+                self.seats.get_mut(seat)?.address = bytes;
+                None
+            }
+            Note::Order(digest) => {
+                (*self.order_digest.get_or_insert(digest) != digest).then(|| {
+                    let cause = "the members got the messages in different orders";
+                    Ending::failure(Outcome::Failed, cause.into(), now)
+                })
+            }
+            Note::Ended(ending) => Some(ending),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The two ends of one sender's stream of messages.
+
+use verbsim_verbs::Instant;
+
+use super::payload::Payloads;
+use super::{Failure, Seat};
+use crate::report::Counter;
+
+/// The most messages to send before receiving gets its turn.
+const SEND_BATCH: usize = 16;
+
+/// One sender's messages, at the workload's pace.
+pub(super) struct Outbox {
+    payloads: Payloads,
+    /// The number of its first message. The rest follow on.
+    first: u64,
+    sent: u64,
+    due: Instant,
+    /// The message that was built last, and its number.
+    message: Vec<u8>,
+    built: Option<u64>,
+}
+
+impl Outbox {
+    /// The sender of one of the `payloads`' streams.
+    pub fn new(seat: &Seat<'_>, payloads: Payloads, stream: u64) -> Self {
+        let first = stream * seat.workload.traffic.messages;
+        Self { payloads, first, sent: 0, due: Instant::ZERO, message: Vec::new(), built: None }
+    }
+
+    pub fn is_empty(&self, seat: &Seat<'_>) -> bool {
+        self.sent == seat.workload.traffic.messages
+    }
+
+    /// Offers the messages that are due to `send`, with how many went before, until it turns one
+    /// down. Gives when to be called again, unless that is up to the transport.
+    pub fn flush(
+        &mut self,
+        seat: &Seat<'_>,
+        mut send: impl FnMut(u64, &[u8]) -> Result<bool, Failure>,
+    ) -> Result<Option<Instant>, Failure> {
+        for _ in 0..SEND_BATCH {
+            let now = seat.ctx.now();
+            if self.is_empty(seat) || now < self.due {
+                break;
+            }
+            let number = self.first + self.sent;
+            if self.built.replace(number) != Some(number) {
+                self.payloads.write(number, &mut self.message);
+            }
+            if !send(self.sent, &self.message)? {
+                return Ok(None);
+            }
+            seat.count(Counter::Sent);
+            // Keep to the beat, but never make up for a stall with a burst.
+            let interval = seat.workload.traffic.interval;
+            let on_the_beat = self.sent > 0 && now < self.due + interval;
+            self.due = if on_the_beat { self.due } else { now } + interval;
+            self.sent += 1;
+        }
+        Ok((!self.is_empty(seat)).then_some(self.due))
+    }
+}
+
+/// One sender's messages, which must arrive once each and in order.
+pub(super) struct Inbox {
+    payloads: Payloads,
+    pub received: u64,
+}
+
+impl Inbox {
+    pub fn new(seat: &Seat<'_>) -> Self {
+        Self { payloads: seat.payloads(1), received: 0 }
+    }
+
+    /// Checks a message, and counts it under `counter`.
+    pub fn take(
+        &mut self,
+        seat: &Seat<'_>,
+        message: &[u8],
+        counter: Counter,
+    ) -> Result<(), Failure> {
+        self.payloads.check(self.received, message).map_err(|breach| seat.breach(breach))?;
+        self.received += 1;
+        seat.count(counter);
+        Ok(())
+    }
+
+    pub fn is_full(&self, seat: &Seat<'_>) -> bool {
+        self.received == seat.workload.traffic.messages
+    }
+}

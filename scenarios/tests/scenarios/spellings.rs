@@ -1,0 +1,70 @@
+//! A file as people save and type it means what the clean one does.
+
+use verbsim_scenarios::{Report, Scenario};
+
+const CLEAN: &str = r#"{
+  "name": "spellings",
+  "fabric": { "link_layer": "roce", "latency": "10us" },
+  "hosts": ["müller", "東京.example"],
+  "workloads": [
+    { "type": "rc", "client": "müller", "server": "東京.example", "messages": 20, "size": 4096, "echo": true }
+  ],
+  "faults": [{ "type": "loss", "packets": "data", "rate": 0.05, "for": "10ms" }],
+  "expect": {
+    "workloads.rc.outcome": "ok",
+    "ports.東京.example/verbsim0:1.received": { "min": 20 },
+    "simulated_ns": { "max": 60000000000 }
+  }
+}"#;
+
+fn report(bytes: &[u8]) -> Report {
+    Scenario::parse("test", bytes).unwrap_or_else(|e| panic!("{e}")).simulate().unwrap()
+}
+
+#[test]
+fn any_encoding_and_line_ending() {
+    let clean = report(CLEAN.as_bytes());
+    assert!(clean.passed(), "{clean}");
+    let marked = format!("\u{FEFF}{CLEAN}");
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    let files: [Vec<u8>; 7] = [
+        marked.clone().into(),
+        CLEAN.replace('\n', " // note\r\n").into(),
+        CLEAN.replace('\n', " // note\r").into(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        utf16(CLEAN, u16::to_be_bytes),
+    ];
+    for (index, file) in files.iter().enumerate() {
+        assert_eq!(report(file), clean, "file {index}");
+    }
+}
+
+#[test]
+fn any_spelling_of_keys_words_and_numbers() {
+    let clean = report(CLEAN.as_bytes());
+    let changes = [
+        (r#""name""#, r#"/* note */ "$schema": "x.json", "NAME""#),
+        ("true }", r#""True", },"#),
+        (r#""link_layer": "roce""#, r#""Link_Layer": " RoCE ""#),
+        (r#""type": "rc""#, "type: 'RC'"),
+        ("\"data\"", "\"DATA\""),
+        ("10us", "10µs"),
+        ("10ms", "10 ms"),
+        ("10ms", "0.01S"),
+        ("20,", "\"20\","),
+        ("20,", "2e1,"),
+        ("4096", "\"4KiB\""),
+        ("4096", "\"4 kib\""),
+        ("0.05", "\"5%\""),
+        ("0.05", "\"0.05\""),
+        (r#""workloads.rc.outcome": "ok""#, r#""Workloads.RC.Outcome": "OK""#),
+        ("60000000000", "\"1min\""),
+    ];
+    for (from, to) in changes {
+        assert!(CLEAN.contains(from), "{from}");
+        assert_eq!(report(CLEAN.replace(from, to).as_bytes()), clean, "{to}");
+    }
+}
