@@ -1,10 +1,193 @@
 //! `verbsim perf`.
 
-use crate::exit::{Stop, Verdict};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use verbsim_perf::{DEFAULT_PORT, Error, Operation, Plan, Report, Row, Server};
+use verbsim_sim::Sim;
+use verbsim_verbs::Context;
+
+use crate::backend::{Backend, BackendArgs};
+use crate::exit::{self, Stop, Verdict};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// What to measure
+    #[arg(value_parser = operation())]
+    operation: Operation,
+    /// Serve one client on another machine. The host may be left out, as in ":18515"
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = ["connect", "PlanArgs"])]
+    listen: Option<Endpoint>,
+    /// Measure against that server [default: both ends run in this process]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    connect: Option<Endpoint>,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    plan: PlanArgs,
+    #[command(flatten)]
+    backend: BackendArgs,
+}
 
-pub fn main(_: Args) -> Verdict {
-    Err(Stop::Usage("perf is not in this build".into()))
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "The client's plan")]
+struct PlanArgs {
+    /// Sizes, or ranges that double, as in "100,1KiB..64KiB" [default: 8..1MiB, as far as allowed]
+    #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = sizes)]
+    sizes: Vec<Sizes>,
+    /// Messages in each size's stream [default: 10000, or 128 MiB if that is fewer]
+    #[arg(long, value_name = "N")]
+    messages: Option<u32>,
+    /// Latency samples for each size [default: 1000, or 32 MiB if that is fewer]
+    #[arg(long, value_name = "N")]
+    samples: Option<u32>,
+    /// The most requests outstanding [default: 128]
+    #[arg(long, value_name = "N")]
+    depth: Option<u32>,
+    /// Send and write inline up to this size [default: 0]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    inline: Option<u32>,
+    /// The multicast group; its neighbour carries the answers [default: 239.192.86.0]
+    #[arg(long, value_name = "ADDRESS")]
+    group: Option<Ipv4Addr>,
+}
+
+impl PlanArgs {
+    fn plan(&self, operation: Operation) -> Plan {
+        let mut plan = Plan::new(operation);
+        plan.sizes = self.sizes.iter().flat_map(|sizes| &sizes.0).copied().collect();
+        (plan.messages, plan.samples) = (self.messages, self.samples);
+        plan.depth = self.depth.unwrap_or(plan.depth);
+        plan.inline = self.inline.unwrap_or(plan.inline);
+        plan.group = self.group.unwrap_or(plan.group);
+        plan
+    }
+}
+
+pub fn main(args: Args) -> Verdict {
+    let report = match args.backend.backend()? {
+        Backend::Sim => simulate(&args)?,
+        Backend::Ibverbs => on_devices(&args)?,
+    };
+    if args.json { exit::print_json(&report) } else { exit::print(&report.to_string()) }?;
+    Ok(true)
+}
+
+fn simulate(args: &Args) -> Result<Report, Stop> {
+    if args.listen.is_some() || args.connect.is_some() {
+        let message = "--listen and --connect join real machines; add --backend ibverbs";
+        return Err(Stop::Usage(message.into()));
+    }
+    // The plan bounds the run, and each end has its own patience.
+    let sim = Sim::builder().timeout(Duration::MAX).host("client").host("server").build()?;
+    let (client, server) = (sim.context("client")?, sim.context("server")?);
+    let mut report =
+        verbsim_perf::between(&client, &server, &args.plan.plan(args.operation), |_| {})?;
+    report.simulated = true;
+    Ok(report)
+}
+
+fn on_devices(args: &Args) -> Result<Report, Stop> {
+    let (context, plan) = (args.backend.open(0)?, args.plan.plan(args.operation));
+    let progress = |row: &Row| exit::note(&format!("measured {} bytes", row.size));
+    Ok(match (&args.listen, &args.connect) {
+        (Some(endpoint), _) => {
+            let server = Server::listen(&context, endpoint.resolve(&context)?)?;
+            exit::note(&format!("listening on {}", server.address()));
+            server.serve(args.operation)?
+        }
+        (_, Some(server)) => {
+            verbsim_perf::measure(&context, server.resolve(&context)?, &plan, progress)?
+        }
+        _ => verbsim_perf::between(&context, &args.backend.open(1)?, &plan, progress)?,
+    })
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Plan(message) => Self::Usage(message),
+            Error::Environment(message) => Self::Environment(message),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+fn operation() -> impl TypedValueParser<Value = Operation> {
+    PossibleValuesParser::new(Operation::ALL.map(Operation::name))
+        .try_map(|name| Operation::ALL.into_iter().find(|it| it.name() == name).ok_or("unknown"))
+}
+
+#[derive(Debug, Clone)]
+struct Sizes(Vec<u32>);
+
+fn size(text: &str) -> Result<u32, String> {
+    let bytes = verbsim_scenarios::parse_size(text)?;
+    bytes.try_into().map_err(|_| format!("{text} is larger than any message"))
+}
+
+fn sizes(text: &str) -> Result<Sizes, String> {
+    let Some((first, last)) = text.split_once("..") else { return Ok(Sizes(vec![size(text)?])) };
+    let (first, last) = (size(first)?, size(last)?);
+    if first == 0 || first > last {
+        return Err("a range must start above 0, and not above its end".into());
+    }
+    let doubling = std::iter::successors(Some(first), |size| size.checked_mul(2));
+    Ok(Sizes(doubling.take_while(|&size| size <= last).collect()))
+}
+
+/// `HOST`, `HOST:PORT`, `[IPV6]:PORT` or `:PORT`.
+#[derive(Debug, Clone, PartialEq)]
+struct Endpoint {
+    host: String,
+    port: u16,
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let whole = text.parse::<IpAddr>().is_ok() || text.ends_with(']');
+        let (host, port) = match text.rsplit_once(':').filter(|_| !whole) {
+            Some((host, port)) => {
+                let wrong = |_| format!("the port \"{port}\" is not a number from 0 to 65535");
+                (host, port.parse().map_err(wrong)?)
+            }
+            None => (text, DEFAULT_PORT),
+        };
+        Ok(Self { host: host.trim_matches(['[', ']']).into(), port })
+    }
+}
+
+impl Endpoint {
+    /// No host, or a wildcard, stands for the device's own address.
+    fn resolve(&self, context: &Context) -> Result<SocketAddr, Stop> {
+        let named = (!self.host.is_empty()).then(|| context.lookup_host(&self.host)).transpose();
+        let named = named.map_err(|error| Stop::Usage(error.to_string()))?;
+        let ip = named.filter(|ip| !ip.is_unspecified()).map_or_else(|| context.ip(), Ok)?;
+        Ok(SocketAddr::new(ip, self.port))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_may_lack_its_host_or_its_port() {
+        for (text, host, port) in [
+            ("node7", "node7", 18515),
+            ("192.0.2.1:9", "192.0.2.1", 9),
+            (":0", "", 0),
+            ("2001:db8::1", "2001:db8::1", 18515),
+            ("[2001:db8::1]", "2001:db8::1", 18515),
+            ("[2001:db8::1]:9", "2001:db8::1", 9),
+        ] {
+            assert_eq!(text.parse(), Ok(Endpoint { host: host.into(), port }));
+        }
+        assert!("node7:http".parse::<Endpoint>().is_err());
+    }
 }
