@@ -24,8 +24,9 @@ fn greet(context: &Context) -> Result<(), Box<dyn Error>> {
 
     let start = context.now();
     writer.post_send(request)?;
-    cq.wait_until(start + Duration::from_secs(10))?.ok_or("the WRITE never completed")?.ok()?;
+    let completion = cq.wait_until(start + Duration::from_secs(10))?;
     let took = context.now() - start;
+    completion.ok_or("the WRITE never completed")?.ok()?;
 
     let arrived = mailbox.to_vec();
     assert_eq!(arrived, GREETING);
