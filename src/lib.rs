@@ -27,3 +27,7 @@ pub use verbsim_sim as sim;
 pub use verbsim_sim::{Fault, Packets, Sim, SimError};
 pub use verbsim_transports as transports;
 pub use verbsim_verbs::*;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/simulator.md")]
+struct TheManualsCodeRuns;
