@@ -101,6 +101,12 @@ pub(crate) trait Machine {
     fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>>;
 
     fn next_event(&mut self) -> Option<Self::Event>;
+
+    /// Whether the event closes one connection over a failed call. If the whole device has failed,
+    /// that is the truer reason.
+    fn blames_a_call(_: &Self::Event) -> bool {
+        false
+    }
 }
 
 /// The earlier of two timers.
@@ -158,7 +164,8 @@ impl<M: Machine> Driver<M> {
             }
         }
         self.desk.wake();
-        if let Some(event) = self.running.as_mut().and_then(|r| r.machine.next_event()) {
+        let mut rest = std::iter::from_fn(|| self.running.as_mut()?.machine.next_event());
+        if let Some(event) = rest.find(|event| !M::blames_a_call(event)) {
             return Ok(Some(event));
         }
         self.running = None;
@@ -180,12 +187,12 @@ impl<M: Machine> Running<M> {
     fn poll(&mut self) -> Result<Option<M::Event>> {
         let mut deadline = Some(Instant::ZERO);
         for _ in 0..BUDGET {
-            if let Some(event) = self.next_event() {
+            if let Some(event) = self.next_event()? {
                 return Ok(Some(event));
             }
             self.take_returns()?;
             let timer = self.machine.advance(&mut self.pump)?;
-            if let Some(event) = self.next_event() {
+            if let Some(event) = self.next_event()? {
                 return Ok(Some(event));
             }
             if !self.round()? {
@@ -199,9 +206,14 @@ impl<M: Machine> Running<M> {
         Ok(None)
     }
 
-    fn next_event(&mut self) -> Option<M::Event> {
+    fn next_event(&mut self) -> Result<Option<M::Event>> {
+        let Some(event) = self.machine.next_event() else { return Ok(None) };
+        if M::blames_a_call(&event) {
+            self.read_notices()?;
+        }
         // More may follow, and the queue may not be armed.
-        self.machine.next_event().inspect(|_| self.pump.desk.wake())
+        self.pump.desk.wake();
+        Ok(Some(event))
     }
 
     fn take_returns(&mut self) -> Result<()> {

@@ -46,3 +46,10 @@ pub use loan::{Message, SendBuffer};
 
 /// How long finding an address or a route may take.
 const RESOLVE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
+
+// An application may move a transport, or what it lends, to another thread.
+const _: () = {
+    const fn send_and_sync<T: Send + Sync>() {}
+    send_and_sync::<(multicast::Member, token::Node, ring::Member)>();
+    send_and_sync::<(rc::Endpoint, rendezvous::Endpoint, Message, SendBuffer)>();
+};

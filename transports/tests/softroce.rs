@@ -206,6 +206,7 @@ fn discovery_finds_both_devices_and_filters_them() {
     entries.sort_by(|a, b| a.domain.cmp(&b.domain));
     let domains: Vec<_> = entries.iter().map(|entry| &*entry.domain).collect();
     assert_eq!(domains, ["rxe0", "rxe0-dgram", "rxe1", "rxe1-dgram"]);
+    assert_eq!(look(Hints::default().interface(Some("veth1".into()))).entries, entries[2..]);
     let queues = entries[0].queues;
     assert!(queues.max_send_wr >= 384 && queues.max_send_sge >= 4 && queues.max_inline_data >= 64);
     assert_eq!((&*entries[0].fabric, entries[1].max_message), ("IB-0xfe80000000000000", 4096));

@@ -44,7 +44,7 @@ impl Kind {
 }
 
 /// One end's account.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Credits {
     /// What this end may spend.
     own: u32,
@@ -122,5 +122,72 @@ impl Credits {
             self.acknowledgement_owed = true;
         }
         Ok(kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeSet, VecDeque};
+
+    use super::*;
+
+    #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+    struct End {
+        credits: Credits,
+        unsent: u8,
+        /// Frames that have taken a receive, and are not yet polled.
+        arrived: VecDeque<u32>,
+        held: u32,
+        receives: u32,
+    }
+
+    /// Every state that one step of `own` leads to.
+    fn steps(own: &End, peer: &End) -> Vec<[End; 2]> {
+        let mut next = Vec::new();
+        let mut step = |possible: bool, act: &dyn Fn(&mut End, &mut End)| {
+            if possible {
+                let (mut own, mut peer) = (own.clone(), peer.clone());
+                act(&mut own, &mut peer);
+                next.push([own, peer]);
+            }
+        };
+        let send = |kind, own: &mut End, peer: &mut End| {
+            peer.receives = peer.receives.checked_sub(1).expect("receiver not ready");
+            peer.arrived.push_back(own.credits.send(kind));
+            own.unsent -= u8::from(kind == Kind::Data);
+        };
+        step(own.unsent > 0 && own.credits.can_pay(), &|own, peer| send(Kind::Data, own, peer));
+        step(own.credits.update_is_due(), &|own, peer| send(Kind::Update, own, peer));
+        step(!own.arrived.is_empty(), &|own, _| match own
+            .credits
+            .receive(own.arrived.pop_front().unwrap())
+            .unwrap()
+        {
+            Kind::Data => own.held += 1,
+            _ => own.receives += 1,
+        });
+        step(own.held > 0, &|own, _| {
+            (own.held, own.receives) = (own.held - 1, own.receives + 1);
+            own.credits.reposted();
+        });
+        next
+    }
+
+    #[test]
+    fn no_interleaving_finds_no_receive_or_gets_stuck() {
+        let end = |receives: u32, peers: u32, unsent| {
+            let mut credits = Credits::new(receives - 1);
+            credits.start(peers - 1);
+            End { credits, unsent, arrived: VecDeque::new(), held: 0, receives }
+        };
+        for (a, b, replies) in [(2, 2, 6), (2, 4, 6), (3, 3, 5), (2, 2, 0), (2, 5, 0)] {
+            let (mut todo, mut seen) = (vec![[end(a, b, 6), end(b, a, replies)]], BTreeSet::new());
+            while let Some([a, b]) = todo.pop() {
+                let mut next = steps(&a, &b);
+                next.extend(steps(&b, &a).into_iter().map(|[b, a]| [a, b]));
+                assert!(!next.is_empty() || a.unsent + b.unsent == 0, "deadlock: {a:?} {b:?}");
+                todo.extend(next.into_iter().filter(|state| seen.insert(state.clone())));
+            }
+        }
     }
 }

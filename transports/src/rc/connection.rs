@@ -242,8 +242,8 @@ impl Connection {
     pub fn on_completion(&mut self, pump: &Pump, done: Completion, events: &mut VecDeque<Event>) {
         let conn = ConnId(done.tag);
         if self.state == State::Accepting && done.status() == WcStatus::Success {
-            // Data has overtaken the handshake's last message, which may be lost. The call fails
-            // if that message has come meanwhile.
+            // Data has overtaken the handshake's last message, which may be lost. If this call
+            // fails, the repeated reply still completes the handshake.
             let _ = self.id.notify_established();
             self.connected(conn, events);
         }

@@ -151,4 +151,8 @@ impl Machine for Connections {
     fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }
+
+    fn blames_a_call(event: &Event) -> bool {
+        matches!(event, Event::Closed { reason: Err(Error::Call(_)), .. })
+    }
 }

@@ -84,4 +84,8 @@ impl Machine for Peers {
     fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }
+
+    fn blames_a_call(event: &Event) -> bool {
+        matches!(event, Event::Closed { reason: Err(Error::Call(_)), .. })
+    }
 }

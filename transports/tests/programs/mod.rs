@@ -56,16 +56,16 @@ impl<'a> Progress<'a> {
     }
 
     /// Sends until the transport pushes back, and says whether it is time to close.
-    fn send(&mut self, mut send: impl FnMut(&[u8]) -> Result<()>) -> bool {
+    fn send(&mut self, mut send: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
         let Talk { end, sizes, .. } = self.talk;
         while let Some(len) = sizes[*end].get(self.sent) {
             match send(&payload(*end, self.sent, *len)) {
                 Ok(()) => self.sent += 1,
-                Err(Error::WouldBlock | Error::Closed) => return false,
-                Err(error) => panic!("send: {error}"),
+                Err(Error::WouldBlock | Error::Closed) => return Ok(false),
+                Err(error) => return Err(error),
             }
         }
-        *end == 0 && self.received == sizes[1].len()
+        Ok(*end == 0 && self.received == sizes[1].len())
     }
 
     fn receive(&mut self, message: Message) {
@@ -116,7 +116,7 @@ impl Talk {
                 _ => {}
             }
             let all_sent = progress.sent == self.sizes[self.end].len();
-            if (may_send || all_sent) && progress.send(|bytes| endpoint.send(conn, bytes)) {
+            if (may_send || all_sent) && progress.send(|bytes| endpoint.send(conn, bytes))? {
                 endpoint.disconnect(conn)?;
             }
         }
@@ -143,7 +143,8 @@ impl Talk {
         let mut may_send = true;
         loop {
             let all_sent = progress.sent == self.sizes[self.end].len();
-            if (may_send || all_sent) && progress.send(|bytes| endpoint.send(peer, bytes).map(drop))
+            if (may_send || all_sent)
+                && progress.send(|bytes| endpoint.send(peer, bytes).map(drop))?
             {
                 endpoint.disconnect(peer)?;
             }

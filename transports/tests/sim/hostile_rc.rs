@@ -1,7 +1,7 @@
 //! Peers that break the `rc` protocol. Their bytes are written out from the documented format.
 
 use verbsim_transports::Error;
-use verbsim_transports::rc::{Endpoint, Event};
+use verbsim_transports::rc::{ConnId, Endpoint, Event};
 use verbsim_verbs::{
     CmAddr, CmChannel, CmEventKind, CmId, CompletionQueue, ConnParam, Context, PortSpace,
     ProtectionDomain, QpInit, QpType, QueuePair, RemoteAddr, SendRequest, WcStatus,
@@ -64,12 +64,7 @@ fn dial(context: &Context, to: CmAddr, hello: &[u8], retries: u8) -> (CmChannel,
     (cm, rogue)
 }
 
-fn admit(
-    context: &Context,
-    server: &mut End,
-    at: CmAddr,
-    retries: u8,
-) -> (Rogue, verbsim_transports::rc::ConnId) {
+fn admit(context: &Context, server: &mut End, at: CmAddr, retries: u8) -> (Rogue, ConnId) {
     let (cm, rogue) = dial(context, at, &HELLO, retries);
     let conn = request(&mut watch(Endpoint::new(context, &small())), server);
     server.accept(conn).unwrap();

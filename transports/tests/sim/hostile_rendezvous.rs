@@ -3,7 +3,9 @@
 
 use verbsim_sim::Sim;
 use verbsim_transports::rendezvous::{Address, Event, PeerId};
-use verbsim_verbs::{ConnectOptions, Gid, Lid, Psn, QpAddress, Qpn, RKey, RemoteAddr, WcStatus};
+use verbsim_verbs::{
+    ConnectOptions, Gid, Lid, Psn, QpAddress, Qpn, RKey, RemoteAddr, SendRequest, WcStatus,
+};
 
 use crate::bench::*;
 use crate::hostile_rc::{CLEAR, DATA, FINISH, READY, REFUSE, Rogue, WRITTEN};
@@ -118,7 +120,7 @@ fn the_key_of_a_delivered_message_is_void() {
     duel.rogue.write(WRITTEN, 1000, target);
     duel.run();
     let scribble = duel.rogue.pd.buffer_from(&[9; 1000]).unwrap();
-    duel.rogue.qp.post_send(verbsim_verbs::SendRequest::write(scribble, target).tag(1)).unwrap();
+    duel.rogue.qp.post_send(SendRequest::write(scribble, target).tag(1)).unwrap();
     let done = std::iter::repeat_with(|| duel.rogue.cq.wait().unwrap()).find(|done| done.tag == 1);
     assert_eq!(done.unwrap().status(), WcStatus::RemoteAccessError);
     duel.run();

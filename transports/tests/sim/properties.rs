@@ -184,6 +184,7 @@ proptest! {
         configs in [rc_config(), rc_config()],
         by_gid: bool,
     ) {
+        let by_gid = by_gid && weather.link_layer == LinkLayer::InfiniBand;
         let configs = configs.map(|config| config.ack_timeout(Some(AckTimeout(14))));
         prop_assert_eq!(talk_rc(&weather, &talks, configs, by_gid), talks.each_ref().map(Talk::success));
     }

@@ -1,7 +1,7 @@
 use verbsim_sim::Sim;
-use verbsim_transports::Error;
 use verbsim_transports::rc::{Config, ConnId, Endpoint, Event};
-use verbsim_verbs::{CmAddr, CmEvent, Context};
+use verbsim_transports::{Error, Transport};
+use verbsim_verbs::{CmAddr, CmEvent, Context, Waitable};
 
 use crate::bench::*;
 use crate::programs::payload;
@@ -232,7 +232,6 @@ fn an_orderly_disconnect_loses_nothing_either_way() {
 
 #[test]
 fn the_peer_can_answer_the_last_message_before_a_disconnect() {
-    use verbsim_transports::Transport;
     let mut pair = Pair::new(start(fabric()), &small(), &small());
     pair.client.send(pair.out, b"question").unwrap();
     pair.client.disconnect(pair.out).unwrap();
@@ -282,8 +281,6 @@ fn settings_out_of_range_are_refused() {
 
 #[test]
 fn a_message_dropped_on_another_thread_wakes_the_endpoint() {
-    use verbsim_transports::Transport;
-    use verbsim_verbs::Waitable;
     let mut pair = Pair::new(start(fabric()), &small(), &small().recv_depth(2));
     (0..2).for_each(|index| pair.client.send(pair.out, &[index]).unwrap());
     let first = pair.server.wait().unwrap();
