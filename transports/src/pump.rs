@@ -25,6 +25,8 @@ pub(crate) struct Pump {
     reserved: u32,
     /// The part of that which belongs to destroyed queue pairs, whose entries may still be there.
     retired: u32,
+    /// Completions that were taken early, to empty the queue.
+    early: Vec<Completion>,
 }
 
 impl Pump {
@@ -50,7 +52,17 @@ impl Pump {
         sources.extend(cm.iter().map(|cm| cm as &dyn Waitable));
         let desk = Desk::new(context.create_wait_set(&sources)?);
         let pd = context.alloc_pd()?;
-        Ok(Self { pd, cq, cm, desk, channel, armed: false, reserved: 0, retired: 0 })
+        Ok(Self {
+            pd,
+            cq,
+            cm,
+            desk,
+            channel,
+            armed: false,
+            reserved: 0,
+            retired: 0,
+            early: Vec::new(),
+        })
     }
 
     pub fn context(&self) -> &Context {
@@ -64,6 +76,10 @@ impl Pump {
 
     /// Makes room for a new queue pair's completions, so that the queue can never overrun.
     pub fn reserve(&mut self, entries: u32) -> Result<()> {
+        if self.retired > 0 {
+            while self.cq.poll(&mut self.early)? > 0 {}
+            self.reserved -= std::mem::take(&mut self.retired);
+        }
         let needed = self.reserved.saturating_add(entries);
         if needed > self.cq.capacity() {
             let most = self.context().query_device()?.limits.max_cqe;
@@ -86,11 +102,9 @@ impl Pump {
 
     /// Appends a batch of completions, and gives their number.
     pub fn poll(&mut self, into: &mut Vec<Completion>) -> Result<usize> {
-        let count = self.cq.poll(into)?;
-        if count == 0 {
-            self.reserved -= std::mem::take(&mut self.retired);
-        }
-        Ok(count)
+        let early = self.early.len();
+        into.append(&mut self.early);
+        Ok(early + self.cq.poll(into)?)
     }
 
     /// Consumes the queue's event, and arms it anew. If this gives true, poll again: an entry that

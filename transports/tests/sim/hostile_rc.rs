@@ -121,7 +121,8 @@ fn a_malformed_reply_closes_the_connection() {
 fn a_bad_frame_closes_that_connection_alone() {
     let bare =
         |r: &Rogue| r.qp.post_send(SendRequest::send(r.pd.alloc_buffer(1).unwrap())).unwrap();
-    let cases: [(&str, fn(&Rogue)); 13] = [
+    type Misdeed = fn(&Rogue);
+    let cases: [(&str, Misdeed); 13] = [
         ("without a header", bare),
         ("unknown kind", |r| r.send(0, b"x")),
         ("unknown kind", |r| r.send(DATA | 1 << 17, b"x")),

@@ -77,7 +77,8 @@ impl Duel {
 
 #[test]
 fn a_bad_frame_closes_the_connection_and_delivers_nothing() {
-    let cases: [(&str, fn(&mut Duel)); 14] = [
+    type Misdeed = fn(&mut Duel);
+    let cases: [(&str, Misdeed); 14] = [
         ("wrong length", |d| d.rogue.send(READY, &[0; 23])),
         ("wrong length", |d| d.rogue.send(CLEAR, &[0; 25])),
         ("eager message above the limit", |d| d.rogue.send(DATA, &[0; 51])),

@@ -72,7 +72,7 @@ impl Weather {
         let shared = Rc::new((program, RefCell::new(Vec::new())));
         for index in 0..hosts {
             let shared = Rc::clone(&shared);
-            sim.host(&*format!("h{index}"), move |context: Context| {
+            sim.host(&format!("h{index}"), move |context: Context| {
                 shared.0(index, &context).map(|result| shared.1.borrow_mut().push((index, result)))
             });
         }

@@ -1,4 +1,4 @@
-use verbsim_sim::Fault;
+use verbsim_sim::{DeviceConfig, Fault, HostConfig, Sim};
 use verbsim_transports::rendezvous::{
     Address, Completions, Config, Endpoint, Event, PeerId, SendId,
 };
@@ -203,4 +203,19 @@ fn calls_out_of_turn_and_malformed_addresses_are_refused() {
     for bad in ["", "é", &text[1..], &text.replacen('0', "+", 1)] {
         assert!(bad.parse::<Address>().is_err(), "{bad}");
     }
+}
+
+#[test]
+fn a_closed_peers_share_of_the_completion_queue_is_free_at_once() {
+    let two_peers = DeviceConfig::new("tight").limits(|limits| limits.max_cqe = 48);
+    let fabric = Sim::builder().host(HostConfig::new("a").device(two_peers)).host("b").host("c");
+    let (_sim, [a, b, _]) = start(fabric);
+    let (mut a, mut b) = (end(&a, &small()), end(&b, &small()));
+    let ((_, to_a), (spare, _)) = (connect(&mut a, &mut b), a.open().unwrap());
+    assert!(matches!(a.open(), Err(Error::Invalid(_))));
+    b.send(to_a, b"waits in the queue").unwrap();
+    run(&mut [&mut b], ms(1));
+    a.close(spare);
+    a.open().unwrap();
+    assert!(matches!(a.wait(), Ok(Event::Message { .. })));
 }
