@@ -91,7 +91,7 @@ impl<'a> Quantity<'a> {
         let power = 10_u128.saturating_pow(self.exponent.unsigned_abs());
         match self.exponent {
             0.. => Ok(scaled.saturating_mul(power)),
-            _ if scaled % power == 0 => Ok(scaled / power),
+            _ if scaled.is_multiple_of(power) => Ok(scaled / power),
             _ => Err(format!("is not a whole number{whole}")),
         }
     }
