@@ -133,3 +133,14 @@ fn a_device_that_is_not_there_is_the_environments_fault() {
         folder().verbsim("run good.json --backend ibverbs --device no-such-device").exits(3);
     assert_eq!(output.stdout, "");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_lack_of_memory_is_the_environments_fault() {
+    let folder = Folder::new();
+    let workload = json!({ "type": "rc", "client": "host1", "server": "host2", "size": "1GiB", "outcome": "any" });
+    folder.write("large.json", json!({ "hosts": 2, "workloads": [workload] }));
+    let limited = "ulimit -v 500000; exec \"$0\" run large.json";
+    let output = folder.execute("bash", &["-c", limited, VERBSIM]).exits(3);
+    assert!(output.stderr.contains("no memory for a message"), "{}", output.stderr);
+}

@@ -1,6 +1,6 @@
 //! Running on the simulator.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -37,14 +37,23 @@ impl Scenario {
         let mut sim = built.map_err(|error| RunError::Usage(error.to_string()))?;
         let board = Rc::new(Board::new(self, None));
         let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
+        let shortage = Rc::new(Cell::new(None));
         for role in self.roles() {
-            let board = Rc::clone(&board);
+            let (board, shortage) = (Rc::clone(&board), Rc::clone(&shortage));
             sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
-                // The board has the failure, and the other workloads go on.
-                let _ = play(&board, role, &ctx, clock);
+                // The board has any failure, and the other workloads go on.
+                if let Err(failure) = play(&board, role, &ctx, clock)
+                    && failure.is_environment
+                {
+                    shortage.set(Some(failure.cause));
+                }
             });
         }
         let result = run_to_the_end(&mut sim, &board, &crashes);
+        // A report says what the seed does, never what this machine lacked.
+        if let Some(cause) = shortage.take() {
+            return Err(RunError::Environment(cause));
+        }
         let mut stats = sim.stats();
         let mut failures = Vec::new();
         match result {

@@ -222,11 +222,20 @@ impl Board {
     pub fn time_out(&self, waits: &[String]) {
         const SHOWN: usize = 20;
         let timeout = self.scenario.timeout;
-        let waits: String = waits.iter().take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
-        for workload in 0..self.counts.len() {
-            let late = self.laggards(workload);
-            let cause = format!("{late} had not finished after {timeout:?}{waits}");
-            self.end(workload, Ending::failure(Outcome::Timeout, cause, timeout));
+        let mut waits: String =
+            waits.iter().take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
+        let workloads = &self.scenario.workloads;
+        let running: Vec<_> = self.states().iter().map(|state| state.ending.is_none()).collect();
+        for (index, workload) in workloads.iter().enumerate().filter(|(index, _)| running[*index]) {
+            let cause = match workload.after.filter(|other| running[*other]) {
+                Some(other) => format!("it never started, as {} never ended", workloads[other].id),
+                // The waits are of the whole run, so once is enough.
+                None => {
+                    let (late, waits) = (self.laggards(index), std::mem::take(&mut waits));
+                    format!("{late} had not finished after {timeout:?}{waits}")
+                }
+            };
+            self.end(index, Ending::failure(Outcome::Timeout, cause, timeout));
         }
     }
 

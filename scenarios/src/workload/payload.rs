@@ -55,7 +55,6 @@ impl Payloads {
     /// Replaces `message` with the message of this number.
     pub fn write(&self, number: u64, message: &mut Vec<u8>) {
         message.clear();
-        message.reserve_exact(self.size);
         message.extend_from_slice(&self.tag(number)[..self.tag_len()]);
         while message.len() < self.size {
             let left = self.size - message.len();

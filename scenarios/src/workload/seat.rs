@@ -9,6 +9,7 @@ use verbsim_verbs::{Context, Instant, WaitSet, Waitable};
 use super::board::{Board, Ending, Note, Progress, Stage};
 use super::payload::{Breach, Payloads, digest};
 use super::{Failure, Role, Workload};
+use crate::Outcome;
 use crate::report::Counter;
 
 /// The most events to take before sending gets its turn.
@@ -85,11 +86,11 @@ impl<'a> Seat<'a> {
     ) -> Result<(), Failure> {
         // The part outlives the report of its failure: its teardown makes its peers fail too.
         let mut part = None;
-        let result = self.await_start().and_then(|go| match go {
+        let mut result = self.await_start().and_then(|go| match go {
             true => start(&mut self).and_then(|started| self.drive(part.insert(started))),
             false => Ok(()),
         });
-        if let Err(failure) = &result {
+        if let Err(failure) = &mut result {
             self.fail(failure);
         }
         // Nothing from here on changes the outcome.
@@ -132,8 +133,12 @@ impl<'a> Seat<'a> {
         Ok(())
     }
 
-    fn fail(&mut self, failure: &Failure) {
+    fn fail(&mut self, failure: &mut Failure) {
         let at = self.ctx.now();
+        // A device that went before its transport was set up shows only as a call that fails.
+        if failure.outcome == Outcome::CallFailed && self.ctx.query_device().is_err() {
+            failure.outcome = Outcome::DeviceError;
+        }
         if failure.may_be_an_echo() {
             // A transport closes its connection before it tells its caller why. Let that end speak.
             let _ = self.wait_for(Some(at + self.clock.longest_flight), |progress| progress.ended);

@@ -1,6 +1,6 @@
 //! The two ends of one sender's stream of messages.
 
-use verbsim_verbs::Instant;
+use verbsim_verbs::{Errno, Error, Instant};
 
 use super::payload::Payloads;
 use super::{Failure, Seat};
@@ -32,6 +32,13 @@ impl Outbox {
         self.sent == seat.workload.traffic.messages
     }
 
+    fn reserve(&mut self, size: usize) -> Result<(), Error> {
+        self.message.clear();
+        self.message.try_reserve_exact(size).map_err(|_| {
+            Error::environment(Errno::ENOMEM, format!("no memory for a message of {size} bytes"))
+        })
+    }
+
     /// Offers the messages that are due to `send`, with how many went before, until it turns one
     /// down. Gives when to be called again, unless that is up to the transport.
     pub fn flush(
@@ -46,6 +53,7 @@ impl Outbox {
             }
             let number = self.first + self.sent;
             if self.built.replace(number) != Some(number) {
+                self.reserve(seat.workload.traffic.size)?;
                 self.payloads.write(number, &mut self.message);
             }
             if !send(self.sent, &self.message)? {

@@ -39,8 +39,10 @@ fn a_server_that_never_answers_is_unreachable() {
 fn a_devices_limits_and_its_removal_have_their_outcomes() {
     let small = json!({ "name": "b", "devices": [{ "name": "x", "limits": { "max_qp_wr": 16 } }] });
     pass(json!({ "hosts": ["a", small], "workloads": [slow_rc("call_failed")] }));
-    let faults = json!([{ "type": "device_remove", "host": "b", "at": "10ms" }]);
-    pass(pair(slow_rc("device_error"), faults, json!({})));
+    for at in ["0", "200us", "10ms"] {
+        let faults = json!([{ "type": "device_remove", "host": "b", "at": at }]);
+        pass(pair(slow_rc("device_error"), faults, json!({})));
+    }
 }
 
 #[test]
@@ -90,6 +92,7 @@ fn what_has_not_finished_by_the_timeout_fails() {
     assert_eq!(outcomes, ["timeout", "ok", "timeout"]);
     assert_eq!(report["workloads"]["rc"]["finished_ns"], 50_000_000);
     assert_eq!(report["workloads"]["rc"]["delivered"], 50);
+    assert_eq!(report["workloads"]["never"]["cause"], "it never started, as rc never ended");
     assert_eq!(report["failures"].as_array().unwrap().len(), 2);
 }
 
