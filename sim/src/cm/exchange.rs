@@ -29,7 +29,11 @@ pub(super) fn coded_time(code: u8) -> Duration {
 pub(super) struct Exchange {
     /// Its number in the keys of decisions, which the acceptor takes from the connector.
     pub ordinal: u32,
-    pub accepts: bool,
+    /// Its message number in those keys: 0 at the connector, and from 1 for the ids that the copies
+    /// of its request make, each of which must have fates of its own.
+    pub side: u64,
+    /// How many ids a connector's request has made.
+    pub ids_made: u64,
     pub transaction: u64,
     /// The message that awaits an answer, the wait, and the resends that are left.
     pub pending: Option<(Mad, Duration, u8)>,
@@ -114,7 +118,7 @@ impl World {
         let sent = &mut exchange.sent[mad.kind.index()];
         let label = Label {
             connection: exchange.ordinal,
-            message: exchange.accepts.into(),
+            message: exchange.side,
             segment: 0,
             attempt: *sent,
         };

@@ -94,13 +94,25 @@ impl World {
             (state, Some(arrival.port), Some(local), Some(peer));
         id.unaccepted = true;
         (id.link.av, id.link.peer_comm_id) = (arrival.back, arrival.peer_comm_id());
-        (id.exchange.ordinal, id.exchange.accepts) = (arrival.label.connection, true);
+        (id.exchange.ordinal, id.exchange.side) =
+            (arrival.label.connection, self.count_id_made(arrival));
         id.exchange.transaction = arrival.mad.get(mad::TRANSACTION);
         let id = self.add_id(self.cm.ids.owner(handle), id);
         self.cm.by_peer.insert((arrival.port, arrival.peer_comm_id()), id);
         let mut event = CmEvent::new(id, CmEventKind::ConnectRequest);
         (event.listener, event.private_data) = (Some(handle), data.to_vec());
         Ok(event)
+    }
+
+    /// Counting the requests that were taken, and not those sent, keeps the answers' keys the same
+    /// when a lost request is spared.
+    fn count_id_made(&mut self, request: &Arrival) -> u64 {
+        let Some(&connector) = self.cm.by_comm_id.get(&request.peer_comm_id()) else {
+            return 1 << 32 | u64::from(request.label.attempt);
+        };
+        let made = &mut self.cm.ids[connector].exchange.ids_made;
+        *made += 1;
+        *made
     }
 
     pub(super) fn on_req(&mut self, arrival: &Arrival) -> Result<(), Discard> {

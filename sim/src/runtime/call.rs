@@ -17,6 +17,9 @@ const DATA_CALL: Duration = Duration::from_nanos(25);
 /// Creating, changing or destroying something, while the adapter goes on.
 const CONTROL_CALL: Duration = Duration::from_micros(20);
 
+/// So many calls in a row after the run has ended are a loop that waits for it to go on.
+const MOST_STALLS: u32 = 10_000;
+
 impl Runtime {
     /// Switching stacks while unwinding would abort, or show another thread as panicking.
     #[inline]
@@ -140,9 +143,30 @@ impl SimDevice {
         call: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
         let result = self.at_once(|world, caller| (call(world, caller), Some(probe)));
-        // If the run is over, the next poll or wait says so.
-        let _ = self.give_way();
-        result
+        self.give_way_lightly(self.runtime()?).and(result)
+    }
+
+    /// As [`light`](Self::light), for a call that has no error to give.
+    ///
+    /// # Panics
+    ///
+    /// If the caller spins on it after the run has ended, which would otherwise be a silent hang.
+    pub(super) fn glance(&self, probe: Probe) {
+        let Ok(runtime) = self.runtime() else { return };
+        let _ = self.at_once(|_, _| (Ok(()), Some(probe)));
+        if let Err(error) = self.give_way_lightly(runtime)
+            && !std::thread::panicking()
+        {
+            panic!("this loop can never end: {error}");
+        }
+    }
+
+    /// If the run is over, the next poll or wait says so. This does only if a loop has neither.
+    fn give_way_lightly(&self, runtime: &Runtime) -> Result<()> {
+        self.give_way().or_else(|error| {
+            runtime.stalls.set((runtime.stalls.get() + 1) % MOST_STALLS);
+            if runtime.stalls.get() == 0 { Err(error) } else { Ok(()) }
+        })
     }
 
     /// Fetches an event.

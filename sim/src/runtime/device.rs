@@ -329,7 +329,7 @@ unsafe impl Device for SimDevice {
     }
 
     fn now(&self) -> Instant {
-        let _ = self.light(Probe::Clock, |_, _| Ok(()));
+        self.glance(Probe::Clock);
         // Another OS thread has no place in simulated time. Its deadlines have all passed.
         self.runtime().map_or(Instant::MAX, |runtime| runtime.world().core.thread_time())
     }
@@ -369,7 +369,7 @@ unsafe impl Device for SimDevice {
     }
 
     fn yield_to_dma(&self, addr: usize) {
-        let _ = self.light(Probe::Memory(addr), |_, _| Ok(()));
+        self.glance(Probe::Memory(addr));
     }
 
     fn serves_this_thread(&self) -> bool {

@@ -45,6 +45,8 @@ pub(crate) struct Runtime {
     /// Whether the driver is inside the scheduler, where it cannot block again.
     scheduling: Cell<bool>,
     threads: Cell<usize>,
+    /// How often in a row a call that need not wait could not let the simulation run.
+    stalls: Cell<u32>,
     restartable: RefCell<Vec<(HostId, Restartable)>>,
     /// The first failure, which ends the run.
     failure: RefCell<Option<SimError>>,
@@ -58,6 +60,7 @@ impl Shared {
             exit: Exit::default(),
             scheduling: Cell::new(false),
             threads: Cell::new(0),
+            stalls: Cell::new(0),
             restartable: RefCell::default(),
             failure: RefCell::default(),
         });
@@ -129,7 +132,10 @@ impl Shared {
             }
             let step = runtime.world().advance();
             match step {
-                Step::Resume(DRIVER) => return Ok(()),
+                Step::Resume(DRIVER) => {
+                    runtime.stalls.set(0);
+                    return Ok(());
+                }
                 Step::Resume(thread) => runtime.resume(thread),
                 Step::Kill(thread) => runtime.kill(thread),
                 Step::Restart(host) => self.restart_programs(host),
@@ -148,6 +154,8 @@ impl Shared {
     pub fn shut_down(&self) {
         let runtime = self.runtime();
         let _scheduling = Scheduling::begin(runtime);
+        // Void handles free their memory at once, so the fabric must never take another step.
+        runtime.fail(SimError::Config("the simulation has been dropped".into()));
         let processes = runtime.world().core.processes.len() as u32;
         for process in (0..processes).map(ProcessId) {
             runtime.world().end_process(process, Ending::Shutdown);

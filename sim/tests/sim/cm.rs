@@ -159,6 +159,15 @@ fn a_repeated_request_earns_an_mra_and_no_second_event() {
 }
 
 #[test]
+fn a_request_whose_refusal_is_lost_comes_again_and_each_refusal_has_its_own_fate() {
+    let scene = Scene::with(lose("cm_rej", [1, 2]));
+    let client = request(&scene.a, "b").unwrap();
+    (0..3).for_each(|_| drop(scene.channel.expect(ConnectRequest).unwrap()));
+    assert_eq!(next(&client.channel), (Rejected, CmEvent::REJECT_CONSUMER));
+    scene.tap.assert_keys_distinct();
+}
+
+#[test]
 fn a_full_backlog_drops_the_request_until_one_is_fetched() {
     let scene = Scene::new(Sim::builder(), 1);
     let clients = [request(&scene.a, "b").unwrap(), request(&scene.a, "b").unwrap()];
@@ -283,5 +292,6 @@ proptest! {
             prop_assert_eq!(next(&link.channel), (TimewaitExit, 0));
             prop_assert_eq!(link.channel.wait_event().unwrap_err().errno(), Errno::EDEADLK);
         }
+        scene.tap.assert_keys_distinct();
     }
 }

@@ -27,10 +27,8 @@ fn transfer(builder: SimBuilder, first_psn: u32) -> Stats {
 fn fates(builder: SimBuilder, first_psn: u32) -> BTreeMap<PacketKey, Fate> {
     let tap = Tap::default();
     transfer(tap.on(builder), first_psn);
-    let all = tap.fates.take();
-    let by_key = BTreeMap::from_iter(all.iter().copied());
-    assert_eq!(by_key.len(), all.len(), "two packets share a key");
-    by_key
+    tap.assert_keys_distinct();
+    tap.fates.take().into_iter().collect()
 }
 
 fn lost(fates: &BTreeMap<PacketKey, Fate>) -> Vec<PacketKey> {

@@ -149,6 +149,14 @@ impl Tap {
         })
     }
 
+    /// Packets that shared a key would share a fate, and a retry could never get through.
+    pub fn assert_keys_distinct(&self) {
+        let mut seen = std::collections::BTreeSet::new();
+        for (key, _) in self.fates.borrow().iter() {
+            assert!(seen.insert(*key), "two packets have {key:?}");
+        }
+    }
+
     pub fn kinds(&self) -> Vec<String> {
         self.packets.borrow().iter().map(|seen| seen.kind.clone()).collect()
     }

@@ -175,6 +175,18 @@ fn another_os_thread_gets_an_error_and_its_drop_is_carried_out_later() {
 }
 
 #[test]
+fn a_dropped_simulation_touches_no_memory_whatever_is_called() {
+    let (sim, a, b) = rc_pair(Sim::builder().latency(ms(1)));
+    let region = b.pd.alloc_region(8, Access::REMOTE).unwrap();
+    a.post(SendRequest::write(Payload::Inline(b"too late"), region.remote()));
+    drop(sim);
+    let bytes = region.deregister().unwrap();
+    // Each of these takes 20 µs, so together they outlast the packet's flight.
+    assert!((0..100).all(|_| a.ctx.alloc_pd().is_err()));
+    assert_eq!(*bytes, [0; 8]);
+}
+
+#[test]
 fn handles_that_outlive_their_simulation_are_void() {
     let (sim, a, _b) = rc_pair(Sim::builder());
     a.expect_messages(1, 8);

@@ -79,6 +79,15 @@ fn the_tests_own_thread_gets_a_deadlock_as_an_error() {
 }
 
 #[test]
+#[should_panic = "the test's own thread spins on memory that nobody writes"]
+fn the_tests_own_thread_cannot_spin_for_ever_on_a_call_that_has_no_error() {
+    let sim = sim();
+    let pd = sim.context("a").unwrap().alloc_pd().unwrap();
+    let flag = pd.alloc_region(8, Access::REMOTE).unwrap();
+    while flag.load(0) == 0 {}
+}
+
+#[test]
 fn every_kind_of_busy_loop_lets_time_pass_and_overshoots_little() {
     let hour = Instant::ZERO + Duration::from_secs(3600);
     let loops: [fn(&End, &MemoryRegion); 5] = [

@@ -67,8 +67,8 @@ fn request(a: &End, index: usize, work: &Work, remote: RemoteAddr) -> SendReques
 /// Runs the work, checks every promise that holds for success and failure alike, and gives the
 /// number of requests that succeeded.
 fn run(weather: &Weather, all: &[Work], retry_count: u8, receives_first: bool) -> usize {
-    let (sim, a, b) =
-        pair(weather.builder(), QpType::Rc, ConnectOptions { retry_count, ..weather.options() });
+    let (tap, options) = (Tap::default(), ConnectOptions { retry_count, ..weather.options() });
+    let (sim, a, b) = pair(tap.on(weather.builder()), QpType::Rc, options);
     let region = b.pd.alloc_region(all.len() * STRIDE, Access::REMOTE).unwrap();
     for (index, work) in all.iter().enumerate().filter(|(_, work)| work.op == Op::Read) {
         region.write(index * STRIDE, &pattern(index, work.len));
@@ -125,6 +125,7 @@ fn run(weather: &Weather, all: &[Work], retry_count: u8, receives_first: bool) -
     assert_eq!(b.qp.reset().unwrap().len(), unused * 2);
     drop((sent, received, region, a, b));
     assert_eq!(sim.stats().live_objects, 0);
+    tap.assert_keys_distinct();
     succeeded
 }
 

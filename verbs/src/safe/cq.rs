@@ -129,7 +129,7 @@ impl CompletionQueue {
                 }
             }
         }
-        self.0.context.device().yield_now()?;
+        self.yield_after_poll(into.len() > before)?;
         Ok(into.len() - before)
     }
 
@@ -144,7 +144,7 @@ impl CompletionQueue {
                 }
             }
         };
-        self.0.context.device().yield_now()?;
+        self.yield_after_poll(completion.is_some())?;
         Ok(completion)
     }
 
@@ -175,6 +175,12 @@ impl CompletionQueue {
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
         self.0.context.device().req_notify_cq(self.0.handle, notify)
+    }
+
+    /// If the run is over, that must not cost the caller a completion. An empty poll will say so.
+    #[inline]
+    fn yield_after_poll(&self, found: bool) -> Result<()> {
+        self.0.context.device().yield_now().or_else(|error| if found { Ok(()) } else { Err(error) })
     }
 
     /// Asks the device for up to `most` entries, and says whether it had any.
