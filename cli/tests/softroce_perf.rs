@@ -135,6 +135,13 @@ fn a_missing_library_device_or_module_says_what_to_do() {
 
 #[test]
 #[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn a_device_that_may_not_be_opened_says_what_to_do() {
+    let output = with_mounts("mount --bind -o nodev /dev/infiniband /dev/infiniband");
+    assert_stops(output, 3, "cannot open rxe0; check that this user may read and write");
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
 fn a_port_that_is_down_says_what_to_do() {
     let output = run("ip link add spare0 type veth peer name spare1
         trap 'rdma link delete rxe2; ip link delete spare0' EXIT
