@@ -90,7 +90,7 @@ impl Registration {
         access: Access,
     ) -> Result<Arc<Owned<Self>>> {
         let memory = Allocation::zeroed(len).ok_or_else(|| {
-            Error::new(Errno::ENOMEM, format!("cannot allocate {len} bytes to register"))
+            Error::environment(Errno::ENOMEM, format!("this machine has no {len} bytes of memory to spare for registering; use fewer or smaller buffers"))
         })?;
         // Some drivers refuse an empty region.
         let (start, len) = (memory.start.as_ptr(), len.max(1));
