@@ -38,7 +38,7 @@ pub(crate) use index_type;
 /// An object's serial number above its slot. Slots are reused, and serial numbers are not.
 pub(crate) trait Handle: Copy {
     const NOUN: &str;
-    /// Whether any device of the owning program may use it.
+    /// Whether any context of the owning program may use it.
     const PROGRAM_WIDE: bool;
 
     fn new(bits: u64) -> Self;
@@ -159,12 +159,7 @@ impl<H: Handle, T> Arena<H, T> {
             Some(entry) if entry.bits == handle.bits() => {
                 let owner = entry.owner;
                 let own = owner == caller || H::PROGRAM_WIDE && owner.process == caller.process;
-                ensure!(
-                    own,
-                    EINVAL,
-                    "{call}: the {} belongs to another device or program",
-                    H::NOUN
-                );
+                ensure!(own, EINVAL, "{call}: the {} belongs to another context", H::NOUN);
                 Ok(&mut entry.value)
             }
             _ => Err(error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN)),

@@ -106,8 +106,8 @@ impl Core {
         self.check_cq_size(caller, capacity, "create_cq")?;
         if let Some(channel) = channel {
             self.channels.check(caller, channel, "create_cq")?;
-            let same_device = self.channels.owner(channel) == caller;
-            ensure!(same_device, EINVAL, "create_cq: the channel belongs to another device");
+            let own = self.channels.owner(channel) == caller;
+            ensure!(own, EINVAL, "create_cq: the channel belongs to another context");
         }
         self.claim(caller, Resource::Cq, None, "create_cq")?;
         if let Some(channel) = channel {

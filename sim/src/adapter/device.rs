@@ -137,10 +137,9 @@ impl Core {
             error!(ENODEV, "open: {host} has no device \"{name}\"; it has: {names}")
         })?;
         port.map(|port| self.port(device, port, "open")).transpose()?;
-        let opened = Caller { device, ..caller };
-        if self.async_events(opened).is_none() {
-            self.processes[caller.process].async_events.push((device, VecDeque::new()));
-        }
+        let contexts = &mut self.processes[caller.process].async_events;
+        let opened = Caller { device, context: contexts.len() as u32, ..caller };
+        contexts.push((device, VecDeque::new()));
         Ok((opened, self.device_info(device, port)))
     }
 

@@ -9,10 +9,9 @@ use crate::host::{Caller, DeviceId, Stir};
 use crate::world::{Core, World};
 
 impl Core {
-    /// The process's queue for the device, if it has opened it.
     pub fn async_events(&mut self, caller: Caller) -> Option<&mut VecDeque<AsyncEvent>> {
         let queues = &mut self.processes[caller.process].async_events;
-        queues.iter_mut().find(|(device, _)| *device == caller.device).map(|(_, events)| events)
+        queues.get_mut(caller.context as usize).map(|(_, events)| events)
     }
 
     pub(super) fn raise(&mut self, owner: Caller, kind: AsyncEventKind, element: Element) {
@@ -25,12 +24,22 @@ impl Core {
         self.stir(owner.process, Stir::Event);
     }
 
-    /// Tells every process that has the device open.
+    /// Tells every context of the device.
     pub fn raise_on_device(&mut self, device: DeviceId, kind: AsyncEventKind, element: Element) {
-        if !self.devices[device].removed {
-            for process in self.hosts[self.devices[device].host].processes.clone() {
-                self.raise(Caller { process, device }, kind, element);
-            }
+        if self.devices[device].removed {
+            return;
+        }
+        let contexts =
+            self.hosts[self.devices[device].host].processes.iter().flat_map(|&process| {
+                let opened = (0..).zip(&self.processes[process].async_events);
+                opened.map(move |(context, (device, _))| Caller {
+                    process,
+                    device: *device,
+                    context,
+                })
+            });
+        for caller in contexts.filter(|caller| caller.device == device).collect::<Vec<_>>() {
+            self.raise(caller, kind, element);
         }
     }
 

@@ -12,11 +12,13 @@ use crate::world::{Core, World};
 
 index_type!(ProcessId => Process);
 
-/// Who makes a call, and through which of its open devices.
+/// Who makes a call, and through which of its contexts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Caller {
     pub process: ProcessId,
     pub device: DeviceId,
+    /// Counts the process's openings of any device, from 0.
+    pub context: u32,
 }
 
 /// Bytes in a process's own address space.
@@ -39,7 +41,7 @@ pub(crate) struct Process {
     pub memory: Box<dyn Memory>,
     pub ended: Option<Ending>,
     pub objects: u64,
-    /// The asynchronous events of each device that it has opened.
+    /// Each context's device, and its asynchronous events.
     pub async_events: SmallVec<[(DeviceId, VecDeque<AsyncEvent>); 1]>,
     /// Where the next region starts, in the addresses that requests use.
     pub next_iova: u64,
@@ -78,7 +80,7 @@ impl Core {
             threads: SmallVec::new(),
         });
         self.hosts[host].processes.push(process);
-        Caller { process, device }
+        Caller { process, device, context: 0 }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use verbsim_verbs::raw::*;
 use verbsim_verbs::{Instant, Result};
 
-use super::{Caller, DeviceId, Stir};
+use super::{Caller, Stir};
 use crate::world::World;
 
 pub(crate) struct WaitSet {
@@ -33,11 +33,10 @@ impl World {
             WaitSource::CmChannel(handle) => {
                 !self.cm.channels.check(caller, handle, "wait")?.events.is_empty()
             }
-            WaitSource::AsyncEvents(AsyncQueueHandle(device)) => {
-                let events =
-                    self.core.async_events(Caller { device: DeviceId(device as u32), ..caller });
+            WaitSource::AsyncEvents(AsyncQueueHandle(context)) => {
+                let events = self.core.async_events(Caller { context: context as u32, ..caller });
                 !events
-                    .ok_or_else(|| error!(EINVAL, "wait: that device is not open here"))?
+                    .ok_or_else(|| error!(EINVAL, "wait: the context is another program's"))?
                     .is_empty()
             }
             WaitSource::WaitSet(handle) => {

@@ -215,7 +215,7 @@ unsafe impl Device for SimDevice {
     }
 
     fn async_queue(&self) -> AsyncQueueHandle {
-        AsyncQueueHandle(self.caller.device.0.into())
+        AsyncQueueHandle(self.caller.context.into())
     }
 
     fn get_async_event(&self) -> Result<Option<AsyncEvent>> {

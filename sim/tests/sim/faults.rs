@@ -144,6 +144,7 @@ fn a_link_goes_down_and_up_with_its_events_and_the_other_port_carries_on() {
             async_events(&first.ctx),
             [AsyncEventKind::PortError, AsyncEventKind::PortActive]
         );
+        assert_eq!(async_events(&second.ctx).len(), 2, "each context hears of the ports");
         assert_eq!(async_events(&b.ctx), []);
     }
 }
