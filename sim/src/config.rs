@@ -98,7 +98,7 @@ impl SimBuilder {
         self
     }
 
-    /// Adds a fault.
+    /// Adds a fault. The hosts that it names must exist by the time of the first packet.
     pub fn fault(mut self, fault: Fault) -> Self {
         self.faults.push(fault);
         self

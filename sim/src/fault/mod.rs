@@ -28,6 +28,7 @@ pub(crate) struct Faults {
     delayed_until: BTreeMap<(PortId, PortId), Instant>,
     /// Whether the places were looked up after the last host was added.
     pub placed: bool,
+    pub misplaced: Option<SimError>,
 }
 
 struct ActiveFault {
@@ -112,11 +113,11 @@ impl ActiveFault {
 }
 
 impl Core {
-    /// A host may yet be added, so an unknown name is no error here. `Sim::run` reports it.
+    /// Hosts may be added until a fault could first apply. From then on, an unknown name fails the run.
     #[inline]
     pub fn keep_faults_placed(&mut self) {
         if !self.faults.placed {
-            let _ = self.place_faults();
+            self.faults.misplaced = self.place_faults().err();
         }
     }
 

@@ -122,9 +122,7 @@ impl Shared {
                 let jobs = self.deferred().as_mut().map(std::mem::take);
                 jobs.into_iter().flatten().for_each(|job| job());
             }
-            if let Some(failure) = &*runtime.failure.borrow() {
-                return Err(failure.clone());
-            }
+            runtime.check_failure()?;
             // A crash is over only when all of its host's stacks have unwound.
             let settled = runtime.world().core.threads.doomed.is_empty();
             if settled && done() {
@@ -134,7 +132,7 @@ impl Shared {
             match step {
                 Step::Resume(DRIVER) => {
                     runtime.stalls.set(0);
-                    return Ok(());
+                    return runtime.check_failure();
                 }
                 Step::Resume(thread) => runtime.resume(thread),
                 Step::Kill(thread) => runtime.kill(thread),
@@ -203,6 +201,13 @@ impl Runtime {
 
     pub fn fail(&self, error: SimError) {
         self.failure.borrow_mut().get_or_insert(error);
+    }
+
+    fn check_failure(&self) -> Result<(), SimError> {
+        if let Some(error) = self.world().core.faults.misplaced.take() {
+            self.fail(error);
+        }
+        self.failure.borrow().clone().map_or(Ok(()), Err)
     }
 
     fn spawn(

@@ -167,6 +167,14 @@ fn a_removed_device_flushes_its_work_refuses_more_and_can_be_cleaned_up() {
 }
 
 #[test]
+fn an_unknown_host_is_reported_to_a_test_that_drives_both_ends() {
+    let (_sim, a, b) = rc_pair(Sim::builder().fault(Fault::loss(1.0).from("typo")));
+    b.expect_messages(1, 8);
+    a.send(b"x");
+    assert_eq!(a.cq.wait().unwrap_err().message(), "fault loss1: there is no host \"typo\"");
+}
+
+#[test]
 fn a_wrong_description_is_refused_with_its_cause() {
     let refusal = |fault: Fault| {
         let run =

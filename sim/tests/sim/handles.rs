@@ -57,6 +57,32 @@ fn unsignaled_buffers_come_back_with_the_next_completion_or_the_close() {
 }
 
 #[test]
+fn a_post_that_races_with_a_reset_is_refused_and_not_lost() {
+    let (_sim, a, _b) = rc_pair(Sim::builder());
+    let (buffer, a) = (a.buffer(b"racing"), std::sync::Arc::new(a));
+    let other = a.clone();
+    let poster = a.ctx.spawn(move || {
+        other.ctx.sleep(us(10)).unwrap();
+        other.qp.post_send(SendRequest::send(buffer).signaled(false))
+    });
+    assert!(a.qp.reset().unwrap().is_empty());
+    assert_eq!(poster.unwrap().join().unwrap().unwrap_err().buffers.len(), 1);
+}
+
+#[test]
+fn another_os_thread_cannot_race_with_simulated_dma() {
+    let sim = Sim::builder().build().unwrap();
+    let pd = sim.context("a").unwrap().alloc_pd().unwrap();
+    let region = pd.alloc_region(8, Access::REMOTE).unwrap();
+    let accesses: [fn(&MemoryRegion); 4] =
+        [|r| r.store(0, 1), |r| r.write(0, b"x"), |r| _ = r.load(0), |r| _ = r.to_vec()];
+    for access in accesses {
+        assert!(std::thread::scope(|scope| scope.spawn(|| access(&region)).join().is_err()));
+        access(&region);
+    }
+}
+
+#[test]
 fn a_request_keeps_its_address_handle_alive() {
     let (sim, a, b) = pair(Sim::builder(), QpType::Ud, ConnectOptions::default());
     let before = sim.stats().live_objects;

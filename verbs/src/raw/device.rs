@@ -33,6 +33,8 @@ use crate::{
 /// - It never touches a request's memory again once it has refused the request, reported its
 ///   completion or a later one of the same send or receive queue, or returned `Ok` from resetting
 ///   or destroying its queue.
+/// - Software that stands in for DMA either uses atomics, or runs on the one OS thread that
+///   [`serves_this_thread`](Self::serves_this_thread) admits.
 /// - A completion's `wr_id` is that of a request posted to a queue that uses that CQ.
 #[doc(alias = "ibv_context")]
 pub unsafe trait Device: Send + Sync {

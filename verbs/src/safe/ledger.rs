@@ -71,6 +71,7 @@ struct WorkQueue {
     /// The serial number of the oldest request.
     oldest: u64,
     posted: VecDeque<Posted>,
+    resets: u32,
 }
 
 #[derive(Debug, Default)]
@@ -91,7 +92,8 @@ impl Ledger {
     /// Gives up the slot of a queue that the device has destroyed.
     pub fn close_queue(&mut self, slot: Slot) -> Vec<Posted> {
         self.vacant.push(slot);
-        self.release_before(slot, self.next_id(slot))
+        self.queues[slot.0].resets = 0;
+        self.release_all(slot)
     }
 
     /// Lets completions find a shared receive queue's buffers.
@@ -112,15 +114,27 @@ impl Ledger {
         self.queues[slot.0].posted.push_back(request);
     }
 
-    /// Takes the requests older than `wr_id`, which the device has discarded.
-    pub fn release_before(&mut self, slot: Slot, wr_id: u64) -> Vec<Posted> {
+    /// Whether a reset is under way. Nobody could tell whether it discarded a request posted
+    /// meanwhile, so none may be.
+    #[inline]
+    pub fn is_resetting(&self, slot: Slot) -> bool {
+        self.queues[slot.0].resets > 0
+    }
+
+    pub fn begin_reset(&mut self, slot: Slot) {
+        self.queues[slot.0].resets += 1;
+    }
+
+    /// Takes all of the queue's requests, if the device has `discarded` them.
+    pub fn end_reset(&mut self, slot: Slot, discarded: bool) -> Vec<Posted> {
+        self.queues[slot.0].resets -= 1;
+        if discarded { self.release_all(slot) } else { Vec::new() }
+    }
+
+    fn release_all(&mut self, slot: Slot) -> Vec<Posted> {
         let queue = &mut self.queues[slot.0];
-        let count = wr_id.wrapping_sub(queue.oldest) & SERIAL_MASK;
-        if count > queue.posted.len() as u64 {
-            return Vec::new();
-        }
-        queue.oldest += count;
-        queue.posted.drain(..count as usize).collect()
+        queue.oldest += queue.posted.len() as u64;
+        std::mem::take(&mut queue.posted).into()
     }
 
     /// Takes the oldest request that `wc` vouches for, and says whether it vouches for more.
@@ -140,8 +154,8 @@ impl Ledger {
         if earlier == 0 {
             return Some((request.complete(*wc), false));
         }
-        // Failures always make an entry, so a silent unsignaled request succeeded. A signaled one
-        // that was passed over was discarded by a reset that raced with its posting.
+        // Failures always make an entry, so a silent unsignaled request succeeded. If a signaled one
+        // is passed over, the device lost its entry, and nothing says that it did.
         let status = if request.signaled { WcStatus::Flushed } else { WcStatus::Success };
         let implied =
             WorkCompletion { status, opcode: request.opcode, qpn: wc.qpn, ..Default::default() };

@@ -9,6 +9,9 @@ use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
 
 /// Registered memory that peers may read or write at any moment. So it offers copies and atomic
 /// words, and never a reference. Dropping it revokes their access, once no window is bound to it.
+///
+/// A simulator copies to and from it without atomics, so there its accessors panic on any OS thread
+/// but the simulation's.
 #[doc(alias = "ibv_mr")]
 #[derive(Debug)]
 pub struct MemoryRegion {
@@ -133,7 +136,11 @@ impl MemoryRegion {
     }
 
     #[track_caller]
-    fn check_bounds(&self, offset: usize, len: usize) {
+    fn check_access(&self, offset: usize, len: usize) {
+        assert!(
+            self.registration.context().device().serves_this_thread(),
+            "a simulated region belongs to its simulation's OS thread; use Context::spawn"
+        );
         assert!(
             offset.checked_add(len).is_some_and(|end| end <= self.len),
             "{len} bytes at {offset} are outside a region of {}",
@@ -143,7 +150,7 @@ impl MemoryRegion {
 
     #[track_caller]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        self.check_bounds(offset, 8);
+        self.check_access(offset, 8);
         assert!(offset.is_multiple_of(8), "offset {offset} is not aligned to 8 bytes");
         &self.registration.words()[offset / 8]
     }
@@ -155,7 +162,7 @@ impl MemoryRegion {
         offset: usize,
         len: usize,
     ) -> impl Iterator<Item = (&AtomicU64, std::ops::Range<usize>)> {
-        self.check_bounds(offset, len);
+        self.check_access(offset, len);
         let (words, end) = (self.registration.words(), offset + len);
         (offset / 8..end.div_ceil(8))
             .map(move |i| (&words[i], offset.saturating_sub(i * 8)..(end - i * 8).min(8)))

@@ -222,14 +222,12 @@ impl QueuePair {
     }
 
     fn discard_work(&self, reset: &QpAttr) -> Result<Vec<Buffer>> {
-        // Another thread could revive the queue pair and post before we get the lock back, so only
-        // what was posted before the reset began is known to be discarded.
         let queues = [&self.0.sends, &self.0.receives];
-        let marks = queues.map(|queue| (queue, queue.cq.state().ledger.next_id(queue.slot)));
-        self.context().device().modify_qp(self.handle(), reset)?;
-        Ok(into_buffers(
-            marks.map(|(queue, mark)| queue.cq.state().ledger.release_before(queue.slot, mark)),
-        ))
+        queues.iter().for_each(|queue| queue.cq.state().ledger.begin_reset(queue.slot));
+        let result = self.context().device().modify_qp(self.handle(), reset);
+        let work =
+            queues.map(|queue| queue.cq.state().ledger.end_reset(queue.slot, result.is_ok()));
+        result.map(|()| into_buffers(work))
     }
 
     /// Destroys it, and gives the buffers of all work that was not yet polled.

@@ -7,7 +7,8 @@ use super::{QueuePair, WorkQueue};
 use crate::raw::{RecvWr, SendData, SendFlags, SendOp, SendWr, UdDest};
 use crate::safe::ledger::{KeepAlive, Posted};
 use crate::{
-    Access, Buffers, MemoryRegion, MemoryWindow, Payload, Refused, RemoteAddr, Result, SendRequest,
+    Access, Buffers, Errno, Error, MemoryRegion, MemoryWindow, Payload, Refused, RemoteAddr,
+    Result, SendRequest,
 };
 
 impl WorkQueue {
@@ -19,7 +20,12 @@ impl WorkQueue {
         post: impl FnOnce(u64, &Buffers) -> Result<()>,
     ) -> Result<(), Refused> {
         let mut state = self.cq.state();
-        match post(state.ledger.next_id(self.slot), &request.buffers) {
+        let posted = if state.ledger.is_resetting(self.slot) {
+            Err(Error::new(Errno::EINVAL, "post: another thread is moving the QP to RESET"))
+        } else {
+            post(state.ledger.next_id(self.slot), &request.buffers)
+        };
+        match posted {
             Ok(()) => {
                 state.ledger.push(self.slot, request);
                 Ok(())
