@@ -12,6 +12,9 @@ pub const MAX_HOSTS: usize = 16_384;
 /// of its IP address.
 pub const MAX_PORTS_PER_HOST: usize = 64;
 
+/// The bytes that the switch holds for one port before link-level flow control stalls the senders.
+pub const SWITCH_BUFFER: usize = 256 << 10;
+
 /// The settings that hold for every host that has none of its own.
 #[derive(Debug, Clone)]
 pub(crate) struct FabricConfig {

@@ -40,7 +40,9 @@ mod trace;
 mod wire;
 mod world;
 
-pub use config::{DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SimBuilder};
+pub use config::{
+    DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SWITCH_BUFFER, SimBuilder,
+};
 pub use decision::PacketKey;
 pub use error::{Hang, ProgramFailure, SimError};
 pub use fault::{Fault, PacketFilter};

@@ -70,12 +70,14 @@ impl Scenario {
         Ok(Criteria::of(self).judge(report))
     }
 
-    /// The longest that a packet which is not lost can take, with a millisecond for queues.
+    /// The longest that a packet which is not lost can take, with a millisecond for its sender.
     fn longest_flight(&self) -> Duration {
-        const LARGEST_PACKET_BITS: u64 = 4200 * 8;
+        const LARGEST_PACKET: usize = 4200;
+        // It may wait out a full buffer twice: at its own port, stalled by other traffic, and then
+        // in the switch. Each sender can add a packet to a buffer that is full.
+        let bits = 2 * 8 * (verbsim_sim::SWITCH_BUFFER + LARGEST_PACKET * self.hosts.len()) as u64;
         let one_way = |Host { link, .. }: &Host| {
-            let on_the_wire = LARGEST_PACKET_BITS * 1_000_000_000 / link.bandwidth;
-            link.latency + 2 * Duration::from_nanos(on_the_wire)
+            link.latency + Duration::from_nanos(bits * 1_000_000_000 / link.bandwidth)
         };
         let slowest = self.hosts.iter().map(one_way).max().unwrap_or_default();
         slowest + self.faults.longest_delay + Duration::from_millis(1)

@@ -149,3 +149,15 @@ fn rendezvous_is_eager_up_to_its_limit() {
         }
     }
 }
+
+#[test]
+fn multicast_loses_nothing_to_a_queue_that_other_traffic_fills() {
+    pass(json!({
+        "hosts": ["a", { "name": "b", "bandwidth": "1Gbps" }],
+        "workloads": [
+            { "type": "multicast", "size": 8, "senders": ["a"], "messages": 10, "at": "5ms" },
+            rc(json!({ "size": 4096, "messages": 2000 })),
+        ],
+        "expect": { "workloads.multicast.delivered": 20, "workloads.multicast.lost": 0 },
+    }));
+}

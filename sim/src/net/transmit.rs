@@ -7,10 +7,7 @@ use crate::clock::Timer;
 use crate::fault::Crossing;
 use crate::wire::Packet;
 use crate::world::Core;
-use crate::{Event, Fate, PacketKey, PacketView};
-
-/// What the switch holds for one port before link-level flow control stalls the senders.
-const SWITCH_BUFFER: usize = 256 << 10;
+use crate::{Event, Fate, PacketKey, PacketView, SWITCH_BUFFER};
 
 /// When a packet was on its sender's link.
 #[derive(Clone, Copy)]
