@@ -1,1 +1,27 @@
-//! What RDMA hardware does, as cases that run on any verbsim backend.
+//! What RDMA hardware does, as cases that run on any backend.
+//!
+//! Each [`Case`] states one fact, and checks it on a [`Target`]: two simulated hosts, or two real
+//! devices. [`softroce`] lists where Linux's software device departs from those facts, and
+//! [`differential`] compares a target with the simulator on random sequences of calls.
+//!
+//! ```
+//! use verbsim_conformance::{Outcome, Target, cases};
+//! use verbsim_sim::Sim;
+//!
+//! let target = Target::simulator(Sim::builder);
+//! for case in cases().filter(|case| case.name().starts_with("atomic.")) {
+//!     assert_eq!(case.run(&target), Outcome::Pass, "{}", case.statement());
+//! }
+//! ```
+
+#[macro_use]
+mod case;
+mod cases;
+pub mod differential;
+mod fixture;
+pub mod softroce;
+mod target;
+
+pub use case::{Case, Difference, Outcome};
+pub use cases::cases;
+pub use target::Target;

@@ -1,0 +1,145 @@
+//! Every way in which the comparison gives in to a target. Each belongs to one quirk of the table.
+
+use std::time::Duration;
+
+use verbsim_verbs::raw::SendFlags;
+use verbsim_verbs::{Errno, QpState, QpType, Result, WcStatus};
+
+use super::observation::Observation;
+use super::player::Player;
+use super::sequence::{Flaw, Op, Side, Step, Work};
+use crate::softroce::Quirk;
+
+#[derive(Debug)]
+pub struct Allowances<'a>(pub &'a [Quirk]);
+
+impl Allowances<'_> {
+    fn has(&self, quirk: Quirk) -> bool {
+        self.0.contains(&quirk)
+    }
+
+    /// Whether to leave a step out, because a quirk would send the target down another path.
+    pub fn avoid(&self, step: &Step, player: &Player<'_>) -> bool {
+        self.0.iter().any(|quirk| match (quirk, step) {
+            (Quirk::NoFlushOfNewReceives, Step::Receive(side, _)) => {
+                player[*side].state == QpState::Error
+            }
+            (Quirk::UncheckedWithoutState, Step::Modify(_, None, _)) => true,
+            (Quirk::HeldSendsStall, Step::Post(side, _)) => player[*side].state == QpState::Sqd,
+            (Quirk::FenceBlocksResending, Step::Post(_, list)) => list
+                .iter()
+                .skip_while(|work| !work.flags.contains(SendFlags::FENCE))
+                .any(|work| work.op.fetches()),
+            (_, Step::Post(side, list)) => {
+                list.iter().any(|work| provokes(*quirk, work, *side, list, player))
+            }
+            _ => false,
+        })
+    }
+
+    /// Turns what the simulator showed into what a device with these quirks shows.
+    pub fn imitate(
+        &self,
+        step: &Step,
+        player: &mut Player<'_>,
+        seen: &mut Observation,
+    ) -> Result<()> {
+        for side in [Side::A, Side::B] {
+            if self.has(Quirk::NoSqe) && player[side].state == QpState::Sqe {
+                player[side].end.enter(QpState::Error)?;
+                player.observe_after(Duration::from_millis(1), seen)?;
+            }
+        }
+        if let (Step::Post(..), Some((_, errno @ Errno::ENOMEM))) = (step, &mut seen.refusal)
+            && self.has(Quirk::ExcessGivesEinval)
+        {
+            *errno = Errno::EINVAL;
+        }
+        self.imitate_sends(Side::A, player, seen);
+        self.imitate_sends(Side::B, player, seen);
+        self.imitate_receives(seen);
+        Ok(())
+    }
+
+    fn imitate_sends(&self, side: Side, player: &Player<'_>, seen: &mut Observation) {
+        let peers_receives = &seen.ends[side.peer() as usize].receives;
+        let overflowed =
+            peers_receives.iter().any(|done| done.status == WcStatus::LocalLengthError);
+        for done in &mut seen.ends[side as usize].sends {
+            let fetches = player[side].posted[done.id as usize - 1].op.fetches();
+            let (quirk, status) = match done.status {
+                WcStatus::LocalProtectionError if fetches => continue,
+                WcStatus::LocalProtectionError
+                | WcStatus::LocalQpOperationError
+                | WcStatus::MwBindError => (Quirk::LocalErrorsAreFlushes, WcStatus::Flushed),
+                WcStatus::RemoteInvalidRequest if overflowed => {
+                    (Quirk::ShortReceive, WcStatus::RemoteOperationError)
+                }
+                _ => continue,
+            };
+            if self.has(quirk) {
+                done.status = status;
+            }
+        }
+    }
+
+    fn imitate_receives(&self, seen: &mut Observation) {
+        for done in seen.ends.iter_mut().flat_map(|end| &mut end.receives) {
+            done.invalidated &= !self.has(Quirk::NoInvalidateFlag);
+            let (quirk, status) = match done.status {
+                WcStatus::LocalLengthError => {
+                    (Quirk::ShortReceive, WcStatus::LocalQpOperationError)
+                }
+                WcStatus::LocalProtectionError => {
+                    (Quirk::BadReceiveKey, WcStatus::LocalQpOperationError)
+                }
+                WcStatus::LocalAccessError => {
+                    (Quirk::WriteWithImmediateStatus, WcStatus::RemoteAccessError)
+                }
+                _ => continue,
+            };
+            if self.has(quirk) {
+                done.status = status;
+            }
+        }
+    }
+}
+
+/// Whether a request of `list` may run into a quirk in a way that cannot be imitated.
+fn provokes(quirk: Quirk, work: &Work, side: Side, list: &[Work], player: &Player<'_>) -> bool {
+    let (own, peer, qp_type) = (&player[side], &player[side.peer()], player.setup.qp_type);
+    let (alone, mtu) = (player.runs_alone(side, list), player.setup.mtu.bytes());
+    match quirk {
+        // The failure would flush the requests before it too.
+        Quirk::LocalErrorsAreFlushes => {
+            let bad_source = work.local.flaw.is_some_and(|flaw| flaw != Flaw::Excess);
+            let may_fail = bad_source && !work.op.fetches() || work.op == Op::Bind;
+            !alone && (may_fail || !work.op.suits(qp_type))
+        }
+        Quirk::ShortReceive => {
+            let reachable = if alone { 1 } else { usize::MAX };
+            let short = peer.receives.iter().take(reachable).any(|room| room.len < work.local.len);
+            qp_type == QpType::Uc && matches!(work.op, Op::Send(_)) && short
+        }
+        Quirk::UcStuckInWrite => {
+            let long = matches!(work.op, Op::Write(Some(_))) && work.local.len > mtu;
+            let wanted = list.iter().filter(|work| work.op.needs_receive()).count();
+            qp_type == QpType::Uc && long && peer.receives.len() < wanted
+        }
+        Quirk::OversizedDatagram => {
+            qp_type == QpType::Ud && work.local.len > own.end.host.port.active_mtu.bytes()
+        }
+        Quirk::AtomicsCheckedAtPost => {
+            work.op.is_atomic() && (work.local.len != 8 || !work.remote.at.is_multiple_of(8))
+        }
+        Quirk::FailedBindLosesKey => work.op == Op::Bind && own.state != QpState::Rts,
+        Quirk::NoInvalidateOnUc => qp_type == QpType::Uc && work.op == Op::Invalidate,
+        Quirk::BindCheckedAtPost => qp_type == QpType::Ud && work.op == Op::Bind,
+        Quirk::InvalidateCrashes => match work.op {
+            Op::Invalidate => !(alone && own.window.bound),
+            Op::SendInvalidate => !(alone && peer.window.bound),
+            _ => false,
+        },
+        _ => false,
+    }
+}
