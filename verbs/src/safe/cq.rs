@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::ledger::Ledger;
 use super::lock;
 use super::owned::{Object, Owned};
-use crate::raw::{ChannelHandle, CqHandle, WaitSource};
+use crate::raw::{ChannelHandle, CqHandle, Sge, WaitSource};
 use crate::{Completion, Context, Instant, Notify, Result, Waitable, WorkCompletion};
 
 /// Entries that one poll asks the device for.
@@ -30,6 +30,8 @@ struct Cq {
 #[derive(Debug)]
 pub(super) struct CqState {
     pub ledger: Ledger,
+    /// The list of the request being posted, kept so that posting allocates nothing.
+    pub sges: Vec<Sge>,
     entries: [WorkCompletion; BATCH],
     /// The entries that the device has given and that still vouch for a request.
     unread: Range<usize>,
@@ -86,7 +88,12 @@ impl CompletionQueue {
             handle,
             capacity: capacity.into(),
             _channel: channel.cloned(),
-            state: Mutex::new(CqState { ledger: Ledger::default(), entries, unread: 0..0 }),
+            state: Mutex::new(CqState {
+                ledger: Ledger::default(),
+                sges: Vec::new(),
+                entries,
+                unread: 0..0,
+            }),
         }))))
     }
 

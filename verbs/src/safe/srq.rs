@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use super::ledger::{Posted, SHARED};
 use super::lock;
 use super::owned::{Object, Owned};
-use crate::raw::{RecvWr, SrqHandle};
+use crate::raw::{RecvWr, Sge, SrqHandle};
 use crate::{Buffer, Buffers, Context, ProtectionDomain, Refused, Result, SrqAttr};
 
 /// A pool of receives that many queue pairs draw on. Clones share it.
@@ -24,6 +24,8 @@ struct Srq {
     pd: ProtectionDomain,
     handle: SrqHandle,
     ledger: Arc<SrqLedger>,
+    /// The list of the request being posted, kept so that posting allocates nothing.
+    sges: Mutex<Vec<Sge>>,
 }
 
 /// The posted receives by `wr_id`, since they complete in any order; `None` once the queue is gone.
@@ -71,7 +73,12 @@ impl ProtectionDomain {
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<SharedReceiveQueue> {
         let (handle, _) = self.context().device().create_srq(self.handle(), max_wr, max_sge)?;
         let ledger = Arc::new(SrqLedger(Mutex::new(Some(Receives::default()))));
-        Ok(SharedReceiveQueue(Arc::new(Owned::new(Srq { pd: self.clone(), handle, ledger }))))
+        Ok(SharedReceiveQueue(Arc::new(Owned::new(Srq {
+            pd: self.clone(),
+            handle,
+            ledger,
+            sges: Mutex::default(),
+        }))))
     }
 }
 
@@ -109,8 +116,8 @@ impl SharedReceiveQueue {
     pub fn post_recv(&self, buffers: impl Into<Buffers>, tag: u64) -> Result<(), Refused> {
         let (buffers, device) = (buffers.into(), self.context().device());
         let wr_id = SHARED | NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        let mut ledger = lock(&self.0.ledger.0);
-        let posted = buffers.sges(self.context(), true).and_then(|sges| {
+        let (mut ledger, mut sges) = (lock(&self.0.ledger.0), lock(&self.0.sges));
+        let posted = buffers.list(self.context(), true, &mut sges).and_then(|()| {
             // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
             Ok(unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges: &sges }]) }?)
         });
@@ -121,7 +128,7 @@ impl SharedReceiveQueue {
             }
             Err(error) => Err(Refused { error, buffers }),
         };
-        drop(ledger);
+        drop((ledger, sges));
         let _ = device.yield_now();
         result
     }

@@ -129,8 +129,6 @@ impl fmt::Debug for Buffer {
 #[derive(Debug, Default)]
 pub struct Buffers(SmallVec<[Buffer; 1]>);
 
-pub(in crate::safe) type SgeList = SmallVec<[Sge; 4]>;
-
 impl Buffers {
     /// No buffers: a message of no bytes.
     pub fn new() -> Self {
@@ -143,10 +141,15 @@ impl Buffers {
         self.0.pop()
     }
 
-    /// The list that a device takes: of whole capacities for a receive, or else of lengths.
+    /// Makes the list that a device takes: of whole capacities for a receive, or else of lengths.
     #[inline]
-    pub(in crate::safe) fn sges(&self, context: &Context, whole: bool) -> Result<SgeList> {
-        let mut sges = SgeList::new();
+    pub(in crate::safe) fn list(
+        &self,
+        context: &Context,
+        whole: bool,
+        sges: &mut Vec<Sge>,
+    ) -> Result<()> {
+        sges.clear();
         for buffer in &self.0 {
             // Another device's key could happen to name some other memory on this one.
             context.check_owns(buffer.registration.context(), "post", "buffer")?;
@@ -157,7 +160,7 @@ impl Buffers {
                 sges.push(Sge { addr: info.iova + buffer.offset as u64, len, lkey: info.lkey });
             }
         }
-        Ok(sges)
+        Ok(())
     }
 
     /// Sets the lengths to those of a received message of `len` bytes.

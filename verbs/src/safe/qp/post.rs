@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use super::{QueuePair, WorkQueue};
-use crate::raw::{RecvWr, SendData, SendFlags, SendOp, SendWr, UdDest};
+use crate::raw::{RecvWr, SendData, SendFlags, SendOp, SendWr, Sge, UdDest};
 use crate::safe::ledger::{KeepAlive, Posted};
 use crate::{
     Access, Buffers, Errno, Error, MemoryRegion, MemoryWindow, Payload, Refused, RemoteAddr,
-    Result, SendRequest,
+    Result, SendRequest, WcOpcode,
 };
 
 impl WorkQueue {
@@ -17,13 +17,16 @@ impl WorkQueue {
     fn post(
         &self,
         request: Posted,
-        post: impl FnOnce(u64, &Buffers) -> Result<()>,
+        post: impl FnOnce(u64, &[Sge]) -> Result<()>,
     ) -> Result<(), Refused> {
         let mut state = self.cq.state();
         let posted = if state.ledger.is_resetting(self.slot) {
             Err(Error::new(Errno::EINVAL, "post: another thread is moving the QP to RESET"))
         } else {
-            post(state.ledger.next_id(self.slot), &request.buffers)
+            let (wr_id, receive) =
+                (state.ledger.next_id(self.slot), request.opcode == WcOpcode::Recv);
+            let listed = request.buffers.list(self.cq.context(), receive, &mut state.sges);
+            listed.and_then(|()| post(wr_id, &state.sges))
         };
         match posted {
             Ok(()) => {
@@ -54,12 +57,11 @@ impl QueuePair {
     #[inline]
     pub fn post_recv(&self, buffers: impl Into<Buffers>, tag: u64) -> Result<(), Refused> {
         let context = self.context();
-        let result =
-            self.0.receives.post(Posted::receive(tag, buffers.into()), |wr_id, buffers| {
-                let wr = RecvWr { wr_id, sges: &buffers.sges(context, true)? };
-                // SAFETY: the ledger keeps the buffers until the device is done with them.
-                Ok(unsafe { context.device().post_recv(self.handle(), &[wr]) }?)
-            });
+        let result = self.0.receives.post(Posted::receive(tag, buffers.into()), |wr_id, sges| {
+            let wr = RecvWr { wr_id, sges };
+            // SAFETY: the ledger keeps the buffers until the device is done with them.
+            Ok(unsafe { context.device().post_recv(self.handle(), &[wr]) }?)
+        });
         self.then_yield(result)
     }
 
@@ -93,12 +95,11 @@ impl QueuePair {
         let signaled = flags.contains(SendFlags::SIGNALED);
         let posted = Posted { tag, buffers, opcode: op.opcode(), signaled, keep_alive };
         let context = self.context();
-        self.0.sends.post(posted, |wr_id, buffers| {
+        self.0.sends.post(posted, |wr_id, sges| {
             if let Some((path, ..)) = dest {
                 context.check_owns(path.context(), "post_send", "address handle")?;
             }
-            let sges = buffers.sges(context, false)?;
-            let data = inline.map_or(SendData::Sges(&sges), SendData::Inline);
+            let data = inline.map_or(SendData::Sges(sges), SendData::Inline);
             let dest = dest.map(|(path, qpn, qkey)| UdDest { ah: path.handle(), qpn, qkey });
             let wr = SendWr { wr_id, op, data, flags, dest };
             // SAFETY: the ledger keeps the buffers until the device is done with them, and a window
