@@ -68,6 +68,9 @@ impl QueuePair {
     /// Posts a signaled request that binds `window` to `range` of `region`, which must allow
     /// [`Access::MW_BIND`]. Gives the address that works once the request has executed, and so
     /// may go out in the next SEND. An empty range revokes a window of type 1.
+    ///
+    /// If the request fails or is flushed, drop the window: a real device may still know it by its
+    /// old key, and refuse every later bind.
     #[doc(alias = "ibv_bind_mw")]
     pub fn bind_window(
         &self,
