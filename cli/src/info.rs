@@ -35,8 +35,8 @@ struct HintArgs {
     /// All that it must keep in order, such as sas,raw: send after send, read after write
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     order: Vec<Order>,
-    /// The largest message
-    #[arg(long, value_name = "BYTES")]
+    /// The largest message, such as 256 or 4KiB
+    #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
     message_size: Option<usize>,
     /// The depth of the send queue
     #[arg(long, value_name = "N")]
@@ -45,7 +45,7 @@ struct HintArgs {
     #[arg(long, value_name = "N")]
     recv_depth: Option<u32>,
     /// The largest inline send
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "SIZE", value_parser = size::<u32>)]
     inject_size: Option<u32>,
     /// The port's network interface
     #[arg(long, value_name = "NAME")]
@@ -56,6 +56,10 @@ struct HintArgs {
     /// An address that the port must reach
     #[arg(long, value_name = "IP")]
     destination: Option<IpAddr>,
+}
+
+fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    verbsim_scenarios::parse_size(text)?.try_into().map_err(|_| format!("{text} is too large"))
 }
 
 impl From<HintArgs> for Hints {

@@ -74,10 +74,19 @@ fn when_nothing_matches_it_says_why_and_fails() {
 }
 
 #[test]
+fn sizes_take_units() {
+    assert_eq!(info("--kind ud --message-size 4KiB").0, 0);
+    assert!(info("--kind ud --message-size 5KiB").1.contains("5120 is wanted"));
+    assert!(info("--inject-size 1KiB").1.contains("1024 is wanted"));
+}
+
+#[test]
 fn bad_usage_exits_2_and_names_the_cause() {
     for (arguments, cause) in [
         ("--kind xrc", "rc, ud"),
         ("--order sas,soon", "soon"),
+        ("--message-size 4K", "ambiguous"),
+        ("--inject-size 4GiB", "too large"),
         ("--source nowhere", "nowhere"),
         ("--device mlx5_0", "--backend ibverbs"),
     ] {

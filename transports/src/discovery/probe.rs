@@ -95,14 +95,26 @@ impl Port {
         let depth = |wanted: u32| DEPTH.max(wanted).min(limits.max_qp_wr);
         let (send, recv) = (depth(hints.send_depth), depth(hints.recv_depth));
         let sge = SGE.min(limits.max_sge);
-        let create = |depth: u32, inline| {
+        let create = |depth: u32, sge, inline| {
             let init = QpInit::new(qp_type, &cq).depth(send.min(depth), recv.min(depth));
             pd.create_qp(init.max_sge(sge, sge).max_inline(inline)).map(|qp| qp.caps())
         };
-        let (depth, _) = largest(1, send.max(recv), |depth| create(depth, 0))?;
-        let (_, caps) = largest(0, INLINE.max(hints.inject_size), |inline| create(depth, inline))?;
-        Ok(caps)
+        search(send.max(recv), sge, INLINE.max(hints.inject_size), create)
     }
+}
+
+/// What `create` gives for the largest depth that works, then the most scatter/gather entries, and
+/// then the most inline bytes.
+fn search<T>(
+    depth: u32,
+    sge: u32,
+    inline: u32,
+    create: impl Fn(u32, u32, u32) -> Result<T>,
+) -> Result<T> {
+    let fewest = sge.min(1);
+    let (depth, _) = largest(1, depth, |depth| create(depth, fewest, 0))?;
+    let (sge, _) = largest(fewest, sge, |sge| create(depth, sge, 0))?;
+    largest(0, inline, |inline| create(depth, sge, inline)).map(|(_, created)| created)
 }
 
 /// The largest size from `least` to `most` for which `attempt` works, and what it gave.
@@ -119,4 +131,22 @@ fn largest<T>(least: u32, most: u32, attempt: impl Fn(u32) -> Result<T>) -> Resu
         }
     }
     Ok(best)
+}
+
+#[cfg(test)]
+mod tests {
+    use verbsim_verbs::{Errno, Error};
+
+    use super::*;
+
+    #[test]
+    fn each_size_is_searched_downwards_on_a_device_that_grants_less_than_it_says() {
+        for most in [(384, 4, 64), (384, 3, 64), (100, 1, 0), (1, 2, 63)] {
+            let create = |depth, sge, inline| {
+                let fits = depth <= most.0 && sge <= most.1 && inline <= most.2;
+                fits.then_some((depth, sge, inline)).ok_or(Error::new(Errno::EINVAL, "too large"))
+            };
+            assert_eq!(search(DEPTH, SGE, INLINE, create), Ok(most));
+        }
+    }
 }
