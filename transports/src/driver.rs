@@ -114,21 +114,34 @@ pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant
     a.into_iter().chain(b).min()
 }
 
-/// A machine and its pump, until they fail.
+/// A machine and its pump, until they fail. Its tally, a `T`, outlasts them.
 #[derive(Debug)]
-pub(crate) struct Driver<M> {
+pub(crate) struct Driver<M, T = ()> {
     running: Option<Running<M>>,
     failure: Option<Error>,
     desk: Arc<Desk>,
+    count: fn(&M) -> T,
+    last_tally: T,
 }
 
 impl<M: Machine> Driver<M> {
     pub fn new(pump: Pump, machine: M) -> Self {
+        Self::with_tally(pump, machine, |_| ())
+    }
+}
+
+impl<M: Machine, T: Copy> Driver<M, T> {
+    pub fn with_tally(pump: Pump, machine: M, count: fn(&M) -> T) -> Self {
+        let last_tally = count(&machine);
         let desk = Arc::clone(&pump.desk);
         desk.wake();
         let (completions, returned) = (Vec::new(), Vec::new());
         let running = Running { machine, pump, completions, returned, notices_due: Instant::ZERO };
-        Self { running: Some(running), failure: None, desk }
+        Self { running: Some(running), failure: None, desk, count, last_tally }
+    }
+
+    pub fn tally(&self) -> T {
+        self.running.as_ref().map_or(self.last_tally, |running| (self.count)(&running.machine))
     }
 
     pub fn set(&self) -> &WaitSet {
@@ -141,7 +154,7 @@ impl<M: Machine> Driver<M> {
     }
 
     /// Carries out one of the application's calls.
-    pub fn call<T>(&mut self, call: impl FnOnce(&mut M, &mut Pump) -> Result<T>) -> Result<T> {
+    pub fn call<R>(&mut self, call: impl FnOnce(&mut M, &mut Pump) -> Result<R>) -> Result<R> {
         let (Some(running), None) = (&mut self.running, &self.failure) else {
             return Err(self.failure.clone().unwrap_or(Error::Closed));
         };
@@ -168,6 +181,7 @@ impl<M: Machine> Driver<M> {
         if let Some(event) = rest.find(|event| !M::blames_a_call(event)) {
             return Ok(Some(event));
         }
+        self.last_tally = self.tally();
         self.running = None;
         self.desk.collect(&mut Vec::new());
         Err(self.failure.clone().unwrap_or(Error::Closed))

@@ -105,7 +105,6 @@ pub(crate) struct Link {
     /// Messages that were taken, and are neither acknowledged nor refused.
     unfinished: usize,
     close: Close,
-    peer_finished: bool,
     failure: Option<Error>,
     /// Ticks since the last completion.
     silence: u8,
@@ -142,7 +141,6 @@ impl Link {
             posted: VecDeque::new(),
             unfinished: 0,
             close: Close::No,
-            peer_finished: false,
             failure: None,
             silence: 0,
         })
@@ -206,7 +204,7 @@ impl Link {
 
     /// Whether the peer has said that it sends no more messages.
     pub fn peer_finished(&self) -> bool {
-        self.peer_finished
+        self.credits.peer_finished()
     }
 
     fn is_flushing(&self) -> bool {
@@ -223,7 +221,7 @@ impl Link {
     /// Posts what has become due. The application has seen every message so far, and so has had
     /// its chance to answer those that came before the peer's `Finish`.
     pub fn advance(&mut self) {
-        if self.peer_finished {
+        if self.peer_finished() {
             self.finish();
         }
         if self.close == Close::Draining && self.unfinished == 0 {
@@ -236,7 +234,7 @@ impl Link {
     /// How the link ended, once it has.
     pub fn outcome(&self) -> Option<Result<()>> {
         // Every message has then arrived both ways, whatever becomes of our own `Finish`.
-        let complete = self.peer_finished && self.unfinished == 0;
+        let complete = self.peer_finished() && self.unfinished == 0;
         match &self.failure {
             None => (complete && self.close == Close::FinishAcknowledged).then_some(Ok(())),
             Some(error @ Error::Protocol(_)) => Some(Err(error.clone())),
@@ -247,9 +245,9 @@ impl Link {
         }
     }
 
-    /// Whether it waits for something that only a living peer will do.
+    /// Whether it waits for something that only a living peer will do, or the peer may wait for it.
     pub fn awaits_peer(&self) -> bool {
-        self.unfinished > 0 || self.check_open().is_err()
+        self.unfinished > 0 || self.check_open().is_err() || self.credits.owes_nudge()
     }
 
     /// Marks the passing of one probe interval. An idle queue pair never notices that its peer has
@@ -257,6 +255,8 @@ impl Link {
     /// neither a receive nor a key.
     pub fn tick(&mut self, probe_anyway: bool) {
         self.silence = self.silence.saturating_add(1);
+        // A nudge that has become due serves as the probe.
+        self.flush();
         let silent = self.silence >= 2 && self.posted.is_empty() && self.failure.is_none();
         if silent && (probe_anyway || self.awaits_peer()) {
             self.post(None, SendRequest::write(Buffers::new(), RemoteAddr::default()));
@@ -281,10 +281,16 @@ impl Link {
     }
 
     fn next_frame(&mut self) -> Option<Frame> {
-        let update = self.credits.update_is_due() && !self.peer_finished;
-        (self.free.pop_front())
-            .or_else(|| self.credits.can_pay().then(|| self.paid.pop_front()).flatten())
-            .or(update.then_some(Frame::Empty(Kind::Update)))
+        if let Some(frame) = self.free.pop_front() {
+            return Some(frame);
+        }
+        let waiting = self.paid.front().map(Frame::kind);
+        if let Some(kind) = waiting.and_then(|kind| self.credits.afford(kind)) {
+            let frame = self.paid.pop_front();
+            return if kind.is_finish() { Some(Frame::Empty(kind)) } else { frame };
+        }
+        let starved = waiting.is_some_and(|kind| kind != Kind::Finish);
+        self.credits.upkeep(starved, self.silence >= 2).map(Frame::Empty)
     }
 
     fn post(&mut self, kind: Option<Kind>, request: SendRequest<'_>) {

@@ -59,7 +59,7 @@ impl Link {
         match kind {
             Kind::Data => self.pool.put(done.buffers),
             Kind::Written => {}
-            Kind::Finish => {
+            Kind::Finish | Kind::UnpaidFinish => {
                 self.close = Close::FinishAcknowledged;
                 return None;
             }
@@ -77,7 +77,7 @@ impl Link {
     ) -> Result<Option<Report>> {
         let header = wc.imm().ok_or(Error::Protocol("a frame without a header"))?;
         let kind = self.credits.receive(header).map_err(Error::Protocol)?;
-        self.check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
+        Self::check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
         let note = buffer.first_chunk().copied().unwrap_or_default();
         let lend = |buffer| pump.desk.lend(self.tag, Purpose::Receive, buffer);
         let report = match kind {
@@ -85,23 +85,23 @@ impl Link {
             Kind::Ready => return Ok(Some(Report::Ready(note, lend(buffer)))),
             Kind::Clear | Kind::Refuse => Some(Report::Answer(kind, note)),
             Kind::Written => Some(Report::Written(wc.byte_len as usize)),
-            Kind::Update | Kind::Finish => None,
+            Kind::Nudge => {
+                self.credits.reposted();
+                None
+            }
+            Kind::Update | Kind::Finish | Kind::UnpaidFinish => None,
         };
-        self.peer_finished |= kind == Kind::Finish;
         self.repost(buffer);
         Ok(report)
     }
 
-    fn check_frame(&self, kind: Kind, wc: &WorkCompletion, len: usize) -> Result<(), &'static str> {
+    fn check_frame(kind: Kind, wc: &WorkCompletion, len: usize) -> Result<(), &'static str> {
         if (kind == Kind::Written) != (wc.opcode == WcOpcode::RecvWriteWithImm) {
             return Err("a header that contradicts the operation");
         }
-        if self.peer_finished && (kind.is_paid() || kind == Kind::Written) {
-            return Err("a message after its last");
-        }
         let expected = match kind {
             Kind::Data => len,
-            Kind::Update | Kind::Finish | Kind::Written => 0,
+            Kind::Update | Kind::Finish | Kind::UnpaidFinish | Kind::Nudge | Kind::Written => 0,
             Kind::Ready | Kind::Clear | Kind::Refuse => NOTE_LEN,
         };
         if len == expected { Ok(()) } else { Err("a control frame of the wrong length") }

@@ -55,7 +55,7 @@ pub enum Event {
 
 /// A member of one multicast group.
 #[derive(Debug)]
-pub struct Member(Driver<Group>);
+pub struct Member(Driver<Group, u64>);
 
 transport!(Member, Event);
 
@@ -66,7 +66,7 @@ impl Member {
         let shape = config.shape()?;
         let (mut pump, cm) = Pump::with_cm(context, shape.entries())?;
         let group = Group::join(&mut pump, &cm, group, shape)?;
-        Ok(Self(Driver::new(pump, group)))
+        Ok(Self(Driver::with_tally(pump, group, Group::malformed)))
     }
 
     /// Sends a copy of `message` to the group. Gives [`Error::NotConnected`] while it is not
@@ -88,6 +88,6 @@ impl Member {
 
     /// How many datagrams it has dropped for being above `max_message`.
     pub fn malformed(&self) -> u64 {
-        self.0.machine().map_or(0, Group::malformed)
+        self.0.tally()
     }
 }

@@ -1,14 +1,16 @@
 //! Reliable connections through the connection manager.
 //!
 //! One [`Endpoint`] listens and connects, and holds any number of connections. Each delivers its
-//! messages once, in order and intact, or closes with the reason. Credits keep a sender within the
-//! receiver's buffers, so a slow application slows its peer and never causes an RNR NAK.
+//! messages once, in order and intact, or closes with the reason. Only a lazy connection's first
+//! message can come twice. Credits keep a sender within the receiver's buffers, so a slow
+//! application slows its peer and never causes an RNR NAK.
 //!
 //! # The boot link
 //!
 //! A loader with no IP stack and little memory uses the same endpoint with [`Config::boot_link`],
 //! a [`CmAddr::Ib`] address and [`Endpoint::connect_lazily`]. Its first message rides in the
-//! connection request, and the first answer in the reply.
+//! connection request, and the first answer in the reply. The first message must be safe to repeat:
+//! see [`Endpoint::connect_lazily`].
 
 mod connection;
 mod hello;
@@ -38,7 +40,8 @@ config! {
         send_depth: u32 = 256,
         /// Posted receives: at least 2, since one is kept for flow control. 1,024 by default.
         recv_depth: u32 = 1024,
-        /// How long to wait for an acknowledgement. By default it follows from the path.
+        /// How long to wait for an acknowledgement. By default it follows from the path, which on
+        /// InfiniBand makes a lost last packet cost about 2 s. `AckTimeout(14)` makes that 67 ms.
         ack_timeout: Option<AckTimeout> = None,
         /// Resends after timeouts, from 0 to 7. The connecting end's value holds for both. 7 by
         /// default.
@@ -92,7 +95,8 @@ pub enum Event {
     Request {
         /// The new connection.
         conn: ConnId,
-        /// The message that rode in the request, if the peer connected lazily.
+        /// The message that rode in the request, if the peer connected lazily. The same one can
+        /// come again in another request.
         message: Option<Message>,
     },
     /// The connection is up, and can send. This comes before its first `Message`.
@@ -151,7 +155,8 @@ impl Endpoint {
     }
 
     /// Listens on an address of the context's port, beside any earlier ones. Gives the address,
-    /// with the port number that was picked if that was 0.
+    /// with the port number that was picked if that was 0. A service ID must lie in the IB port
+    /// space, as `PortSpace::Ib.service_id(port)` does.
     pub fn listen(&mut self, address: impl Into<CmAddr>) -> Result<CmAddr> {
         self.0.call(|all, _| all.listen(address.into()))
     }
@@ -163,6 +168,10 @@ impl Endpoint {
 
     /// Makes a connection that stays silent until its first [`send`](Self::send), whose message
     /// rides in the request: at most [`MAX_FIRST_MESSAGE_GID`] or [`MAX_FIRST_MESSAGE_IP`] bytes.
+    ///
+    /// **That message must be safe to repeat.** The connection manager forgets a request that was
+    /// rejected, or whose connection has ended. So if the rejection is lost, or a copy of the
+    /// request is very late, the listener gets a second [`Event::Request`] with the same message.
     pub fn connect_lazily(&mut self, address: impl Into<CmAddr>) -> Result<ConnId> {
         self.0.call(|all, pump| all.connect(pump, address.into(), true))
     }
@@ -228,6 +237,10 @@ impl Endpoint {
 
     /// Starts an orderly close. All that either end has sent still arrives, and then both get
     /// [`Event::Closed`]. The peer can send until it has polled past this end's last message.
+    ///
+    /// Either end may go on holding the messages that it has received. If one holds all that it has
+    /// room for, the close can take two of its `probe_interval`s, and messages that have yet to be
+    /// sent to it still wait for that room.
     pub fn disconnect(&mut self, conn: ConnId) -> Result<()> {
         self.0.call(|all, _| all.table.touch(conn.0)?.disconnect())
     }

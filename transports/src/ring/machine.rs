@@ -46,7 +46,7 @@ pub(super) struct Ring {
     events: VecDeque<Event>,
 }
 
-fn seat(own: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
+fn seat(own: IpAddr, group: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
     check("the number of members", members.len(), 1..=u16::MAX.into())?;
     let mut seen = BTreeSet::new();
     if let Some(twice) = members.iter().find(|member| !seen.insert(*member)) {
@@ -58,7 +58,7 @@ fn seat(own: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
     let mut settings = config.port.to_be_bytes().to_vec();
     settings
         .extend([config.window, config.max_message as u32].into_iter().flat_map(u32::to_be_bytes));
-    settings.extend(members.iter().flat_map(|member| Gid::from(*member).0));
+    settings.extend([&group].into_iter().chain(members).flat_map(|ip| Gid::from(*ip).0));
     Ok(Seat {
         ring: RingId::new(&settings),
         index: index as u16,
@@ -68,6 +68,11 @@ fn seat(own: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
     })
 }
 
+/// A datagram that cannot go now is as good as lost, and the token's resending makes up for it.
+fn sent_or_lost(sent: Result<()>) -> Result<()> {
+    if matches!(sent, Err(Error::WouldBlock | Error::NotConnected)) { Ok(()) } else { sent }
+}
+
 impl Ring {
     pub fn open(
         context: &Context,
@@ -75,7 +80,7 @@ impl Ring {
         members: &[IpAddr],
         config: &Config,
     ) -> Result<(Pump, Self)> {
-        let seat = seat(context.ip()?, members, config)?;
+        let seat = seat(context.ip()?, group, members, config)?;
         let multicast = multicast::Config {
             max_message: config.max_message.saturating_add(HEADER_LEN),
             send_depth: config.burst + MAX_MISSING as u32,
@@ -86,11 +91,11 @@ impl Ring {
         let successor = members[(usize::from(seat.index) + 1) % members.len()];
         station.set_successor((successor, config.port).into());
 
-        let mut order = Order::new(seat);
-        let custody = match seat.index {
-            0 => Custody::Held { token: order.accept(Token::default()), since: Instant::ZERO },
-            _ => Custody::Awaited,
-        };
+        // The clock tells apart the members that have had this seat since the host started.
+        let nonce = context.now().as_nanos() ^ u64::from(station.qpn().get()) << 40;
+        let mut order = Order::new(seat, nonce);
+        let held = |token| Custody::Held { token, since: Instant::ZERO };
+        let custody = order.found().map_or(Custody::Awaited, held);
         let (config, members, events) = (config.clone(), seat.members.into(), VecDeque::new());
         let ring =
             Self { station, order, custody, config, members, ready: false, blocked: false, events };
@@ -111,21 +116,23 @@ impl Ring {
         self.order.pending.len() >= self.config.send_depth as usize
     }
 
-    pub fn stable(&self) -> u64 {
-        self.order.log.released()
-    }
-
-    pub fn counters(&self) -> Counters {
+    /// How many messages are stable, and its counters.
+    pub fn tally(&self) -> (u64, Counters) {
         let malformed = self.order.counters.malformed + self.station.malformed();
-        Counters { malformed, retained: self.order.log.retained(), ..self.order.counters }
+        let Order { log, counters, .. } = &self.order;
+        (log.released(), Counters { malformed, retained: log.retained(), ..*counters })
     }
 
-    fn take_station_events(&mut self, now: Instant) {
+    fn take_station_events(&mut self, now: Instant) -> Result<()> {
         use multicast::Event::{Interrupted, Joined, Message};
         use token::Event::{Group, SuccessorUnreachable};
         while let Some(event) = self.station.next_event() {
             match event {
-                Group(Message(datagram)) => self.order.on_message(&datagram),
+                Group(Message(datagram)) => {
+                    if let Some(welcome) = self.order.on_multicast(&datagram) {
+                        sent_or_lost(self.station.send_token(&welcome))?;
+                    }
+                }
                 token::Event::Token(datagram) => self.on_token(&datagram, now),
                 Group(Joined) => self.events.push_back(Event::Joined),
                 Group(Interrupted(why)) | SuccessorUnreachable(_, why) => {
@@ -134,26 +141,28 @@ impl Ring {
                 _ => {}
             }
         }
+        if self.station.group.is_joined()
+            && let Some(knock) = self.order.take_knock()
+        {
+            sent_or_lost(self.station.group.send(&knock))?;
+        }
+        Ok(())
     }
 
     fn on_token(&mut self, datagram: &[u8], now: Instant) {
-        let Some(token) = self.order.on_token(datagram) else { return };
-        if self.order.has_circled(&token) {
-            self.announce_ready();
-        }
-        self.custody = Custody::Held { token, since: now };
-    }
-
-    fn announce_ready(&mut self) {
-        if !std::mem::replace(&mut self.ready, true) {
-            self.events.push_back(Event::Ready);
+        if let Some(token) = self.order.on_unicast(datagram) {
+            self.custody = Custody::Held { token, since: now };
         }
     }
 
     fn deliver(&mut self) {
+        if !self.order.has_formed() {
+            return;
+        }
+        if !std::mem::replace(&mut self.ready, true) {
+            self.events.push_back(Event::Ready);
+        }
         while let Some(message) = self.order.log.deliver() {
-            // Nobody sends before the token has circled.
-            self.announce_ready();
             let sender = message.sender.into();
             self.events.push_back(Event::Message { sender, message: Message::owned(message) });
         }
@@ -189,11 +198,7 @@ impl Ring {
         if resends > 0 && resends % RESENDS_PER_LOOKUP == 0 {
             self.station.refresh_successor();
         }
-        match self.station.send_token(&datagram) {
-            // A token that finds no room is as good as lost, and is sent again.
-            Ok(()) | Err(Error::WouldBlock) => {}
-            Err(error) => return Err(error),
-        }
+        sent_or_lost(self.station.send_token(&datagram))?;
         let patience = self.config.token_timeout + self.config.token_hold * self.members;
         let resend_at = now + patience * (1 << resends.min(DOUBLINGS));
         self.custody = Custody::Passed { datagram, resend_at, resends };
@@ -210,13 +215,13 @@ impl Machine for Ring {
 
     fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
         let now = pump.context().now();
-        self.take_station_events(now);
+        self.take_station_events(now)?;
         self.deliver();
         if self.token_due().is_some_and(|due| due <= now) {
             self.pass_token(now)?;
         }
         let station_due = self.station.advance(pump)?;
-        self.take_station_events(now);
+        self.take_station_events(now)?;
         self.deliver();
         if !self.is_full() && std::mem::take(&mut self.blocked) {
             self.events.push_back(Event::Writable);

@@ -5,7 +5,8 @@
 //! those that others ask for, and asks for those that it lacks.
 //!
 //! Membership never changes. If a member stops polling or cannot be reached, the ring stalls, and
-//! it resumes when that member is back. A member that restarts cannot rejoin: start a new ring.
+//! it resumes when that member is back. A member that restarts once the ring has formed cannot
+//! rejoin. Restart them all, in any order: they form a new ring, which takes nothing from the old.
 
 mod log;
 mod machine;
@@ -28,7 +29,7 @@ config! {
     pub struct Config {
         /// The port number at which each member takes the token. 5405 by default.
         port: u16 = 5405,
-        /// The largest message. The port's MTU must hold it and [`HEADER_LEN`] more. 1,008 bytes
+        /// The largest message. The port's MTU must hold it and [`HEADER_LEN`] more. 1,000 bytes
         /// by default, which suits an MTU of 1,024.
         max_message: usize = 1024 - HEADER_LEN,
         /// Messages that wait for the token. 256 by default.
@@ -92,13 +93,16 @@ pub struct Counters {
     pub duplicates: u64,
     /// Datagrams that it dropped as malformed, impossible, or of a ring with other settings.
     pub malformed: u64,
+    /// Messages and tokens that it dropped as those of an earlier or later life of this ring. If
+    /// this keeps rising, some members have restarted and others have not.
+    pub foreign: u64,
     /// Messages that it keeps now, for delivery or to send again.
     pub retained: usize,
 }
 
 /// One member of a ring.
 #[derive(Debug)]
-pub struct Member(Driver<Ring>);
+pub struct Member(Driver<Ring, (u64, Counters)>);
 
 transport!(Member, Event);
 
@@ -113,7 +117,7 @@ impl Member {
     ) -> Result<Self> {
         config.check()?;
         let (pump, ring) = Ring::open(context, group, members, config)?;
-        Ok(Self(Driver::new(pump, ring)))
+        Ok(Self(Driver::with_tally(pump, ring, Ring::tally)))
     }
 
     /// Queues a copy of `message`, even before [`Event::Ready`]. Gives [`Error::WouldBlock`] while
@@ -125,11 +129,11 @@ impl Member {
     /// How many messages it knows that every member has received. Once that covers the last one,
     /// leaving deprives nobody of a message, though the others may not learn as much.
     pub fn stable(&self) -> u64 {
-        self.0.machine().map_or(0, Ring::stable)
+        self.0.tally().0
     }
 
-    /// Its counters.
+    /// Its counters. Like [`stable`](Self::stable), they keep their last values once it has stopped.
     pub fn counters(&self) -> Counters {
-        self.0.machine().map(Ring::counters).unwrap_or_default()
+        self.0.tally().1
     }
 }

@@ -1,4 +1,4 @@
-//! The ring's two datagrams: the message and the token.
+//! The ring's datagrams: the message, the token, and the two that admit a member.
 
 use std::sync::Arc;
 
@@ -6,14 +6,16 @@ use crate::wire::Reader;
 
 const MESSAGE: [u8; 2] = [b'M', 1];
 const TOKEN: [u8; 2] = [b'T', 1];
+const KNOCK: [u8; 2] = [b'K', 1];
+const WELCOME: [u8; 2] = [b'W', 1];
 
 /// The bytes that the ring puts before each message.
-pub const HEADER_LEN: usize = 16;
+pub const HEADER_LEN: usize = 24;
 /// As many requests as keep the token within the smallest MTU.
-pub(super) const MAX_MISSING: usize = 27;
-pub(super) const MAX_TOKEN_LEN: usize = 40 + 8 * MAX_MISSING;
+pub(super) const MAX_MISSING: usize = 26;
+pub(super) const MAX_TOKEN_LEN: usize = 48 + 8 * MAX_MISSING;
 
-/// Tells one ring's datagrams from those of a ring with other members or settings.
+/// Tells one ring's datagrams from those of a ring with another group, members or settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct RingId([u8; 4]);
 
@@ -25,26 +27,78 @@ impl RingId {
     }
 }
 
+/// Tells one life of a ring from the others. It is the first member's nonce.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Epoch(pub u64);
+
+/// A member's request that its predecessor admit it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Knock {
+    pub seat: u16,
+    pub nonce: u64,
+}
+
+impl Knock {
+    pub fn encode(self, ring: RingId) -> Vec<u8> {
+        [&KNOCK[..], &self.seat.to_be_bytes(), &ring.0, &self.nonce.to_be_bytes()].concat()
+    }
+
+    pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
+        let (seat, mut reader) = open(KNOCK, ring, datagram)?;
+        let nonce = reader.u64()?;
+        reader.0.is_empty().then_some(Self { seat, nonce })
+    }
+}
+
+/// The answer to the knock with this nonce.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Welcome {
+    pub epoch: Epoch,
+    pub nonce: u64,
+}
+
+impl Welcome {
+    pub fn encode(self, ring: RingId) -> Vec<u8> {
+        let (epoch, nonce) = (self.epoch.0.to_be_bytes(), self.nonce.to_be_bytes());
+        [&WELCOME[..], &[0; 2], &ring.0, &epoch, &nonce].concat()
+    }
+
+    pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
+        let (zero, mut reader) = open(WELCOME, ring, datagram)?;
+        let (epoch, nonce) = (Epoch(reader.u64()?), reader.u64()?);
+        (zero == 0 && reader.0.is_empty()).then_some(Self { epoch, nonce })
+    }
+}
+
+/// Checks the first 8 bytes of a datagram, and gives the field among them and the rest.
+fn open(kind: [u8; 2], ring: RingId, datagram: &[u8]) -> Option<(u16, Reader<'_>)> {
+    let mut reader = Reader(datagram);
+    reader.constant(kind)?;
+    let field = reader.u16()?;
+    reader.constant(ring.0)?;
+    Some((field, reader))
+}
+
 /// A message with its header, as it goes on the wire. It converts to the message alone.
 #[derive(Debug, Clone)]
 pub(super) struct Numbered {
+    pub epoch: Epoch,
     pub sender: u16,
     pub seq: u64,
     pub datagram: Arc<[u8]>,
 }
 
 impl Numbered {
-    pub fn new(ring: RingId, sender: u16, seq: u64, message: &[u8]) -> Self {
-        let parts = [&MESSAGE[..], &sender.to_be_bytes(), &ring.0, &seq.to_be_bytes(), message];
-        Self { sender, seq, datagram: parts.concat().into() }
+    pub fn new(ring: RingId, epoch: Epoch, sender: u16, seq: u64, message: &[u8]) -> Self {
+        let place = [epoch.0, seq].map(u64::to_be_bytes);
+        let parts = [&MESSAGE[..], &sender.to_be_bytes(), &ring.0, place.as_flattened(), message];
+        Self { epoch, sender, seq, datagram: parts.concat().into() }
     }
 
     pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
-        let mut reader = Reader(datagram);
-        reader.constant(MESSAGE)?;
-        let sender = reader.u16()?;
-        reader.constant(ring.0)?;
-        Some(Self { sender, seq: reader.u64()?, datagram: datagram.into() })
+        let (sender, mut reader) = open(MESSAGE, ring, datagram)?;
+        let (epoch, seq) = (Epoch(reader.u64()?), reader.u64()?);
+        Some(Self { epoch, sender, seq, datagram: datagram.into() })
     }
 }
 
@@ -55,8 +109,9 @@ impl AsRef<[u8]> for Numbered {
 }
 
 /// The right to send. Messages count from 1.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Token {
+    pub epoch: Epoch,
     /// How often it has been passed on.
     pub hop: u64,
     /// The last message that was numbered.
@@ -70,22 +125,26 @@ pub(super) struct Token {
 }
 
 impl Token {
+    /// The token as it comes to `seat` for the first time.
+    pub fn first(epoch: Epoch, seat: u16) -> Self {
+        Self { epoch, hop: seat.into(), seq: 0, low: 0, stable: 0, missing: Vec::new() }
+    }
+
     pub fn encode(&self, ring: RingId) -> Vec<u8> {
         let mut bytes = [&TOKEN[..], &(self.missing.len() as u16).to_be_bytes(), &ring.0].concat();
-        let fixed = [self.hop, self.seq, self.low, self.stable];
+        let fixed = [self.epoch.0, self.hop, self.seq, self.low, self.stable];
         bytes.extend(fixed.iter().chain(&self.missing).flat_map(|field| field.to_be_bytes()));
         bytes
     }
 
     /// Refuses a token that contradicts itself, too.
     pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
-        let mut reader = Reader(datagram);
-        reader.constant(TOKEN)?;
-        let count = reader.u16().filter(|count| usize::from(*count) <= MAX_MISSING)?;
-        reader.constant(ring.0)?;
+        let (count, mut reader) =
+            open(TOKEN, ring, datagram).filter(|(count, _)| usize::from(*count) <= MAX_MISSING)?;
+        let epoch = Epoch(reader.u64()?);
         let [hop, seq, low, stable] = [reader.u64()?, reader.u64()?, reader.u64()?, reader.u64()?];
         let missing: Vec<_> = (0..count).map(|_| reader.u64()).collect::<Option<_>>()?;
         let sound = (stable..=seq).contains(&low) && missing.iter().all(|wanted| *wanted <= seq);
-        (sound && reader.0.is_empty()).then_some(Self { hop, seq, low, stable, missing })
+        (sound && reader.0.is_empty()).then_some(Self { epoch, hop, seq, low, stable, missing })
     }
 }

@@ -47,7 +47,7 @@ pub enum Event {
 
 /// A member of a multicast group that also passes tokens.
 #[derive(Debug)]
-pub struct Node(Driver<Station>);
+pub struct Node(Driver<Station, u64>);
 
 transport!(Node, Event);
 
@@ -55,7 +55,7 @@ impl Node {
     /// Starts joining `group`, and takes tokens at once. It has no successor yet.
     pub fn join(context: &Context, group: IpAddr, config: &Config) -> Result<Self> {
         let (pump, station) = Station::open(context, group, config)?;
-        Ok(Self(Driver::new(pump, station)))
+        Ok(Self(Driver::with_tally(pump, station, Station::malformed)))
     }
 
     /// Where it takes tokens, unless it has stopped.
@@ -70,6 +70,9 @@ impl Node {
 
     /// Forgets the old successor at once, and starts looking for this one.
     /// [`Event::SuccessorReady`] follows.
+    ///
+    /// Call it again when the successor restarts. It then has a new queue pair, and tokens for the
+    /// old one are lost with no error.
     pub fn set_successor(&mut self, successor: impl Into<SocketAddr>) -> Result<()> {
         self.0.call(|station, _| {
             station.set_successor(successor.into());
@@ -84,6 +87,6 @@ impl Node {
 
     /// How many messages and tokens it has dropped for their size.
     pub fn malformed(&self) -> u64 {
-        self.0.machine().map_or(0, Station::malformed)
+        self.0.tally()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 
-use verbsim_verbs::{CmChannel, CmId, CmNotice, ConnParam, Context, Instant, PortSpace};
+use verbsim_verbs::{CmChannel, CmId, CmNotice, ConnParam, Context, Instant, PortSpace, Qpn};
 
 use super::successor::Successor;
 use super::{Config, Event};
@@ -72,6 +72,11 @@ impl Station {
         self.tokens.send(self.successor.as_ref().and_then(|s| s.destination.as_ref()), token)
     }
 
+    /// The queue pair that takes tokens.
+    pub fn qpn(&self) -> Qpn {
+        self.tokens.qpn()
+    }
+
     pub fn malformed(&self) -> u64 {
         self.group.malformed() + self.tokens.malformed
     }
@@ -79,7 +84,7 @@ impl Station {
     /// Tells whoever asks which queue pair takes tokens. Nothing is kept of the asker.
     fn answer_lookup(&self, request: &CmId) {
         // If this fails the asker is refused, and asks again.
-        let _ = request.accept(&ConnParam { qpn: self.tokens.qpn(), ..ConnParam::default() }, &[]);
+        let _ = request.accept(&ConnParam { qpn: self.qpn(), ..ConnParam::default() }, &[]);
     }
 
     fn on_cm(&mut self, pump: &mut Pump, notice: Box<CmNotice>) -> Result<()> {

@@ -123,3 +123,39 @@ fn closing_while_handling_an_event_is_safe_and_final() {
     pair.run(2);
     assert_eq!(&*message, b"goodbye");
 }
+
+#[test]
+fn held_messages_never_block_an_orderly_close() {
+    for case in 0..16 {
+        let [asked, both_hold, holder_closes, at_once] = [1, 2, 4, 8].map(|bit| case & bit != 0);
+        let mut pair = logged_in([]);
+        if asked {
+            pair.client.send(pair.out, b"request").unwrap();
+            pair.run(1);
+        }
+        pair.server.send(pair.back, b"image").unwrap();
+        // Dropping the request now costs the server an update, when it has no credit left.
+        let _kept = pair.server.take().into_iter().filter(|_| both_hold).collect::<Vec<_>>();
+        if !at_once {
+            pair.run(1);
+        }
+        match holder_closes {
+            true => pair.client.disconnect(pair.out).unwrap(),
+            false => pair.server.disconnect(pair.back).unwrap(),
+        }
+        pair.run(if asked && !both_hold && !holder_closes { 2200 } else { 2 });
+        assert_events!(pair.client, [Event::Message { .. }, Event::Closed { reason: Ok(()), .. }]);
+        assert_events!(pair.server, [Event::Closed { reason: Ok(()), .. }]);
+        assert_eq!(pair.sim.stats().fabric.rnr_naks, 0);
+    }
+}
+
+#[test]
+fn the_first_message_comes_again_when_a_rejection_is_lost() {
+    let (_sim, mut loader, mut target, conn) = lazy([lose_first("cm_rej")]);
+    loader.send(conn, b"login").unwrap();
+    let back = request(&mut loader, &mut target);
+    target.reject(back).unwrap();
+    run(&mut [&mut loader, &mut target], ms(12_000));
+    assert_events!(target, [Event::Request { message: Some(m), .. }] if **m == *b"login");
+}

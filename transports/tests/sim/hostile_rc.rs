@@ -20,6 +20,8 @@ pub const READY: u32 = 4 << 24;
 pub const CLEAR: u32 = 5 << 24;
 pub const REFUSE: u32 = 6 << 24;
 pub const WRITTEN: u32 = 7 << 24;
+const UNPAID_FINISH: u32 = 8 << 24;
+const NUDGE: u32 = 9 << 24;
 const ACK: u32 = 1 << 16;
 
 /// A bare queue pair that sends whatever it is told to.
@@ -122,7 +124,7 @@ fn a_bad_frame_closes_that_connection_alone() {
     let bare =
         |r: &Rogue| r.qp.post_send(SendRequest::send(r.pd.alloc_buffer(1).unwrap())).unwrap();
     type Misdeed = fn(&Rogue);
-    let cases: [(&str, Misdeed); 13] = [
+    let cases: [(&str, Misdeed); 16] = [
         ("without a header", bare),
         ("unknown kind", |r| r.send(0, b"x")),
         ("unknown kind", |r| r.send(DATA | 1 << 17, b"x")),
@@ -133,6 +135,9 @@ fn a_bad_frame_closes_that_connection_alone() {
         ("wrong length", |r| r.send(FINISH, b"x")),
         ("wrong length", |r| r.send(READY, &[0; 23])),
         ("after its last", |r| [FINISH, DATA].into_iter().for_each(|kind| r.send(kind, b""))),
+        ("after its last", |r| (0..2).for_each(|_| r.send(UNPAID_FINISH, b""))),
+        ("wrong length", |r| r.send(UNPAID_FINISH, b"x")),
+        ("wrong length", |r| r.send(NUDGE, b"x")),
         ("contradicts the operation", |r| r.write(DATA, 0, RemoteAddr::default())),
         ("rendezvous", |r| r.send(READY, &[0; 24])),
         ("LOC_LEN_ERR", |r| r.send(DATA, &[0; 4097])),

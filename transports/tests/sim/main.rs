@@ -10,6 +10,7 @@ mod multicast;
 #[path = "../programs/mod.rs"]
 mod programs;
 mod properties;
+mod properties_of_limits;
 mod rc;
 mod rc_failures;
 mod removal;

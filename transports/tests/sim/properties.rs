@@ -18,7 +18,7 @@ use verbsim_verbs::{AckTimeout, CmAddr, Context, Instant, LinkLayer, Mtu, PortSp
 use crate::bench::{LINK_LAYERS, ms};
 use crate::programs::{Chorus, GROUP, Outcome, Talk, payload};
 
-fn config() -> ProptestConfig {
+pub fn config() -> ProptestConfig {
     let cases = std::env::var("PROPTEST_CASES").map_or(48, |cases| cases.parse().unwrap());
     let rng_seed = RngSeed::Fixed(5);
     ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
@@ -26,7 +26,7 @@ fn config() -> ProptestConfig {
 
 /// A fabric of hosts h0, h1 and so on, and what goes wrong with it.
 #[derive(Debug, Clone)]
-struct Weather {
+pub struct Weather {
     seed: u64,
     link_layer: LinkLayer,
     mtu: Mtu,
@@ -38,7 +38,7 @@ fn micros(range: std::ops::Range<u64>) -> impl Strategy<Value = Duration> + Clon
 }
 
 /// Faults that start in the first 3 ms, and last for a time from `lasting`.
-fn weather(lasting: std::ops::Range<u64>) -> impl Strategy<Value = Weather> {
+pub fn weather(lasting: std::ops::Range<u64>) -> impl Strategy<Value = Weather> {
     let host = || select(vec!["h0", "h1"]);
     let lasts = prop_oneof![
         3 => (0.0..0.3).prop_map(Fault::loss),
@@ -60,7 +60,7 @@ fn weather(lasting: std::ops::Range<u64>) -> impl Strategy<Value = Weather> {
 
 impl Weather {
     /// Runs `program` on each host, checks that nothing is left, and gives what each returned.
-    fn run<T: 'static>(
+    pub fn run<T: 'static>(
         &self,
         hosts: usize,
         program: impl Fn(usize, &Context) -> Result<T> + 'static,
@@ -86,7 +86,7 @@ impl Weather {
 }
 
 /// By then every fault of `weather(1..20_000)` has ended, and a lost lookup has been repeated.
-const CALM: Instant = Instant::from_nanos(6_000_000_000);
+pub const CALM: Instant = Instant::from_nanos(6_000_000_000);
 
 fn talks(largest: usize) -> impl Strategy<Value = [Talk; 2]> {
     let sizes = move || vec(prop_oneof![0..8usize, 0..=largest], 0..40);
@@ -103,7 +103,7 @@ fn rc_config() -> impl Strategy<Value = rc::Config> {
         .prop_map(|config| config.max_message(3000).rnr_retry(0))
 }
 
-fn rendezvous_config() -> impl Strategy<Value = rendezvous::Config> {
+pub fn rendezvous_config() -> impl Strategy<Value = rendezvous::Config> {
     let completions = select(vec![Completions::Poll, Completions::Events]);
     (0..2000usize, 1..6u32, 2..8u32, 1..5u8, completions).prop_map(
         |(eager, send, recv, transfers, mode)| {
@@ -231,7 +231,7 @@ proptest! {
         (window, burst, send_depth) in (1..40u32, 1..10u32, 1..10u32),
         (messages, interval) in (1..30usize, micros(0..400)),
     ) {
-        let config = ring::Config::default().max_message(240).window(window).burst(burst).send_depth(send_depth);
+        let config = ring::Config::default().max_message(256 - ring::HEADER_LEN).window(window).burst(burst).send_depth(send_depth);
         let addresses = (1..=members).map(|host| [127, 1, 0, host].into()).collect();
         let (chorus, done) = (Chorus { members: addresses, config, messages, interval }, AtomicUsize::new(0));
         let (orders, _) = weather.run(members.into(), move |_, context| chorus.sing(context, &done));

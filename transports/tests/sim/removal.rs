@@ -49,6 +49,7 @@ fn ring() {
         ring::Member::join(&a, GROUP, &[a.ip().unwrap()], &Default::default()).unwrap();
     member.send(b"one").unwrap();
     assert_stops(&sim, &mut member, &Error::DeviceRemoved);
+    assert_eq!(member.stable(), 1);
 }
 
 #[test]

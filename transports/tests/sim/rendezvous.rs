@@ -219,3 +219,18 @@ fn a_closed_peers_share_of_the_completion_queue_is_free_at_once() {
     a.open().unwrap();
     assert!(matches!(a.wait(), Ok(Event::Message { .. })));
 }
+
+#[test]
+fn held_messages_never_block_an_orderly_close() {
+    for len in [100, 5000] {
+        let (sim, [a, b, _]) = start(fabric());
+        let [mut a, mut b] = [a, b].map(|context| end(&context, &small().recv_depth(2)));
+        let (to_b, to_a) = connect(&mut a, &mut b);
+        a.send(to_b, &vec![1; len]).and(b.send(to_a, &vec![2; len])).unwrap();
+        a.disconnect(to_b).unwrap();
+        run(&mut [&mut a, &mut b], ms(2));
+        assert_events!(a, [_, _, Event::Closed { reason: Ok(()), .. }]);
+        assert_events!(b, [_, _, Event::Closed { reason: Ok(()), .. }]);
+        assert_eq!(sim.stats().fabric.rnr_naks, 0);
+    }
+}

@@ -75,8 +75,9 @@ fn a_lost_message_is_sent_again_and_a_duplicate_is_dropped() {
 
 #[test]
 fn a_lost_token_is_sent_again() {
+    // The first that c gets from b is its knock.
     let (_sim, contexts) =
-        start(fabric().fault(Fault::loss(1.0).from("b").packets(Packets::Data).nth([1])));
+        start(fabric().fault(Fault::loss(1.0).from("b").to("c").packets(Packets::Data).nth([2])));
     let mut members = ring(&contexts, &Config::default());
     members[2].send(b"at last").unwrap();
     spin(&mut members, 15);
@@ -125,6 +126,72 @@ fn an_idle_ring_slows_its_token() {
 }
 
 #[test]
+fn a_rolling_restart_in_any_order_forms_a_new_ring_that_takes_nothing_from_the_old() {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let (_sim, contexts) = start(fabric());
+        let mut members = Vec::from(ring(&contexts, &Config::default()));
+        spin(&mut members, 10);
+        for (step, at) in order.into_iter().enumerate() {
+            members.remove(at);
+            let member =
+                Member::join(&contexts[at], GROUP, &addresses(&contexts), &Config::default());
+            members.insert(at, watch(member));
+            members[at].send(b"new").unwrap();
+            if step < 2 {
+                order[step + 1..].iter().for_each(|old| members[*old].send(b"old").unwrap());
+                spin(&mut members, 10);
+                assert_events!(members[at], [Event::Joined]);
+            }
+        }
+        run(&mut members.iter_mut().map(|m| m as &mut dyn Step).collect::<Vec<_>>(), ms(2000));
+        for member in &mut members {
+            assert_eq!(delivered(member), [0, 1, 2].map(|at| (at, b"new".to_vec())), "{order:?}");
+            assert_eq!(member.stable(), 3);
+        }
+    }
+}
+
+#[test]
+fn a_member_that_restarts_before_the_ring_has_formed_takes_its_place() {
+    for at in 0..2 {
+        let (_sim, contexts) = start(fabric());
+        let all = addresses(&contexts);
+        let join = |at: usize| watch(Member::join(&contexts[at], GROUP, &all, &Config::default()));
+        let mut members = vec![join(0), join(1)];
+        spin(&mut members, 10);
+        members.remove(at);
+        members.insert(at, join(at));
+        members.push(join(2));
+        members[1].send(b"here").unwrap();
+        run(&mut members.iter_mut().map(|m| m as &mut dyn Step).collect::<Vec<_>>(), ms(2000));
+        assert!(members.iter_mut().all(|member| delivered(member) == [(1, b"here".to_vec())]));
+    }
+}
+
+#[test]
+fn late_datagrams_of_an_earlier_ring_are_counted_and_dropped() {
+    let mut foreign = 0;
+    for seed in 1..=10 {
+        let late = Fault::reorder(0.5, ms(20)).at(ms(10)).lasting(ms(5));
+        let (_sim, contexts) = start(fabric().seed(seed).fault(late));
+        let mut old = ring(&contexts, &Config::default());
+        spin(&mut old, 10);
+        (0..3).for_each(|_| old[0].send(b"old").unwrap());
+        spin(&mut old, 5);
+        drop(old);
+        let mut new = ring(&contexts, &Config::default());
+        spin(&mut new, 25);
+        new[0].send(b"new").unwrap();
+        spin(&mut new, 5);
+        for member in &mut new {
+            assert_eq!(delivered(member), [(0, b"new".to_vec())], "seed {seed}");
+            foreign += member.counters().foreign;
+        }
+    }
+    assert!(foreign > 0);
+}
+
+#[test]
 fn bad_settings_are_refused_at_start_up() {
     let (sim, contexts) = start(fabric().mtu(Mtu::Mtu1024));
     let all = addresses(&contexts);
@@ -136,7 +203,7 @@ fn bad_settings_are_refused_at_start_up() {
     assert!(error(&[], Config::default()).to_string().contains("number of members is 0"));
     assert!(error(&all, Config::default().window(0)).to_string().contains("window is 0"));
     assert!(join(&[all[0], all[0]], Config::default()).unwrap_err().to_string().contains("twice"));
-    let refused = join(&all, Config::default()).unwrap().send(&[0; 1009]);
-    assert_eq!(refused, Err(Error::MessageTooLarge { size: 1009, limit: 1008 }));
+    let refused = join(&all, Config::default()).unwrap().send(&[0; 1001]);
+    assert_eq!(refused, Err(Error::MessageTooLarge { size: 1001, limit: 1000 }));
     assert_eq!(sim.stats().live_objects, 0);
 }
