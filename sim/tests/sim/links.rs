@@ -119,6 +119,20 @@ fn host_n_has_lid_n_and_an_address_that_carries_into_the_third_byte() {
 }
 
 #[test]
+fn a_queue_pair_hears_nothing_through_its_devices_other_port() {
+    let two_ports = HostConfig::new("b").device(DeviceConfig::new("hca").ports(2));
+    let (_sim, a, b) = pair(Sim::builder().host(two_ports), QpType::Ud, ConnectOptions::default());
+    b.expect_messages(2, 64);
+    for (port, heard) in [(2, 0), (1, 1)] {
+        let peer =
+            QpAddress { lid: b.ctx.query_port(port).unwrap().lid, ..b.qp.address().unwrap() };
+        let path = a.pd.create_ah(&a.ctx.path_to(&peer).unwrap()).unwrap();
+        a.post(SendRequest::send(Buffers::new()).to(&path, peer.qpn, QKEY));
+        assert_eq!(b.drain(us(10)).len(), heard);
+    }
+}
+
+#[test]
 fn p_keys_keep_partitions_and_limited_members_apart() {
     let table = [PKey(0xFFFF), PKey(0x8001), PKey(0x0001)];
     for (from, to, admitted) in [(1, 1, true), (2, 1, true), (2, 2, false), (0, 1, false)] {

@@ -232,6 +232,15 @@ fn an_ack_beyond_an_unanswered_read_implies_a_nak_and_the_duplicate_rereads_memo
 }
 
 #[test]
+fn a_read_with_an_old_psn_that_the_responder_never_saw_gets_no_answer() {
+    let (tap, _sim, a, b) = tapped([], ConnectOptions { sq_psn: Psn::MAX, ..Default::default() });
+    let region = b.pd.alloc_region(8, Access::REMOTE).unwrap();
+    a.post(SendRequest::read(a.buffer(&[0; 8]), region.remote()));
+    assert_eq!(a.next().status(), WcStatus::RetryExceeded);
+    assert_eq!(tap.kinds(), ["rc_read_request"; 8]);
+}
+
+#[test]
 fn a_duplicate_atomic_gets_the_saved_result() {
     let (tap, _sim, a, b) = tapped([lose("rc_atomic_ack", [1])], ConnectOptions::default());
     let counter = b.pd.alloc_region(8, Access::REMOTE).unwrap();

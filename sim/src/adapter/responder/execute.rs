@@ -203,12 +203,6 @@ impl Qp {
         };
         self.memory(core).scatter(word.as_slice(), &new.to_ne_bytes());
         core.stir(self.owner.process, Stir::Quiet);
-
-        let saved = &mut self.responder.atomics;
-        if saved.len() >= self.attr.max_dest_rd_atomic.unwrap_or(0).into() {
-            saved.pop_front();
-        }
-        saved.push_back((packet.psn, old));
         Ok(Reply::Atomic(old))
     }
 }

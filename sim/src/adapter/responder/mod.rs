@@ -25,8 +25,14 @@ pub(super) struct Responder {
     heard_from_peer: bool,
     /// What is to be sent, in the order of the requests.
     responses: VecDeque<Response>,
-    /// The results of the latest atomics, to answer duplicates without executing them again.
-    atomics: VecDeque<(Psn, u64)>,
+    /// The last `max_dest_rd_atomic` READs and atomics. Only their duplicates are answered.
+    fetches: VecDeque<Fetch>,
+}
+
+struct Fetch {
+    psn: Psn,
+    packets: u32,
+    reply: Reply,
 }
 
 /// The message that is arriving.
@@ -105,10 +111,8 @@ impl Qp {
         self.responder.nak_sent = false;
         let reply =
             self.execute(core, packet).map_err(|refusal| self.refuse(core, packet, refusal))?;
-        self.responder.expected_psn += match reply {
-            Some(Reply::Read { len, .. }) => len.div_ceil(self.mtu() as u32).max(1),
-            _ => 1,
-        };
+        let packets = reply.map_or(1, |reply| self.remember(packet.psn, reply));
+        self.responder.expected_psn += packets;
         if packet.operation.has(Traits::LAST) {
             self.responder.msn = (self.responder.msn + 1) & 0xFF_FFFF;
         }
@@ -116,6 +120,17 @@ impl Qp {
             self.reply(core, packet, packet.psn, reply);
         }
         Ok(())
+    }
+
+    /// Notes a READ or atomic for its duplicates, and gives the number of PSNs that it takes.
+    fn remember(&mut self, psn: Psn, reply: Reply) -> u32 {
+        let packets = reply.packets(self.mtu());
+        let fetches = &mut self.responder.fetches;
+        if fetches.len() >= self.attr.max_dest_rd_atomic.unwrap_or(0).into() {
+            fetches.pop_front();
+        }
+        fetches.push_back(Fetch { psn, packets, reply });
+        packets
     }
 
     /// The one place where an RC refusal becomes a NAK, and an event or a completion.
@@ -150,29 +165,23 @@ impl Qp {
 
     /// Nothing is executed twice but a READ.
     fn on_duplicate(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
-        match packet.operation {
-            Operation::ReadRequest => {
-                self.reply_again(core, packet, Reply::read(packet));
-                Ok(())
+        if packet.operation.traits().intersects(Traits::SEND | Traits::WRITE) {
+            if packet.ack_request {
+                let latest = self.responder.expected_psn - 1;
+                self.reply(core, packet, latest, Reply::Ack(Syndrome::Ack));
             }
-            Operation::CompareSwap | Operation::FetchAdd => {
-                let saved = self.responder.atomics.iter().rfind(|(psn, _)| *psn == packet.psn);
-                let (_, old) = *saved.ok_or("it repeats an atomic whose result is forgotten")?;
-                self.reply_again(core, packet, Reply::Atomic(old));
-                Ok(())
-            }
-            _ => {
-                if packet.ack_request {
-                    self.reply(
-                        core,
-                        packet,
-                        self.responder.expected_psn - 1,
-                        Reply::Ack(Syndrome::Ack),
-                    );
-                }
-                Err("it is a duplicate")
-            }
+            return Err("it is a duplicate");
         }
+        let covers =
+            |fetch: &&Fetch| (0..fetch.packets as i32).contains(&packet.psn.since(fetch.psn));
+        let original = self.responder.fetches.iter().rfind(covers).map(|fetch| fetch.reply);
+        let reply = match (original, packet.operation) {
+            (Some(Reply::Read { .. }), Operation::ReadRequest) => Reply::read(packet),
+            (Some(saved @ Reply::Atomic(_)), Operation::CompareSwap | Operation::FetchAdd) => saved,
+            _ => return Err("its PSN is old, and its QP remembers no such READ or atomic"),
+        };
+        self.reply_again(core, packet, reply);
+        Ok(())
     }
 
     /// UC drops a message that has a gap, and starts afresh at the next one, whatever its PSN. A

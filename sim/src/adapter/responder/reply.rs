@@ -31,6 +31,13 @@ impl Reply {
     pub fn read(request: &Packet) -> Self {
         Self::Read { remote: request.ext.remote, len: request.ext.dma_len, begun: false }
     }
+
+    pub fn packets(&self, mtu: usize) -> u32 {
+        match self {
+            Self::Read { len, .. } => len.div_ceil(mtu as u32).max(1),
+            _ => 1,
+        }
+    }
 }
 
 pub(super) struct Response {
@@ -90,11 +97,10 @@ impl Qp {
     /// still going out, it starts over from where the requester asks.
     pub(super) fn reply_again(&mut self, core: &Core, request: &Packet, reply: Reply) {
         let response = self.response(core, request, request.psn, reply);
-        let mtu = self.mtu() as u32;
+        let mtu = self.mtu();
         let end = |response: &Response| match response.reply {
-            Reply::Read { len, .. } => Some(response.psn + len.div_ceil(mtu).max(1)),
-            Reply::Atomic(_) => Some(response.psn + 1),
             Reply::Ack(_) => None,
+            reply => Some(response.psn + reply.packets(mtu)),
         };
         let queue = &mut self.responder.responses;
         if let Some(first) = queue.iter_mut().find(|queued| end(queued) == end(&response)) {
