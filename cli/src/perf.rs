@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use verbsim_perf::{DEFAULT_PORT, Error, Operation, Plan, Report, Row, Server};
+use verbsim_perf::{DEFAULT_PORT, Error, Operation, Plan, Report, Server};
 use verbsim_sim::Sim;
 use verbsim_verbs::Context;
 
@@ -68,15 +68,27 @@ impl PlanArgs {
 }
 
 pub fn main(args: Args) -> Verdict {
-    let report = match args.backend.backend()? {
-        Backend::Sim => simulate(&args)?,
-        Backend::Ibverbs => on_devices(&args)?,
+    let backend = args.backend.backend()?;
+    let mut so_far = None;
+    let progress = |report: &Report| {
+        if let (Backend::Ibverbs, Some(row)) = (backend, report.rows.last()) {
+            exit::note(&format!("measured {} bytes", row.size));
+        }
+        so_far = Some(report.clone());
     };
-    if args.json { exit::print_json(&report) } else { exit::print(&report.to_string()) }?;
-    Ok(true)
+    let result = match backend {
+        Backend::Sim => simulate(&args, progress),
+        Backend::Ibverbs => on_devices(&args, progress),
+    };
+    // A failure at one size does not cost the figures of those before it.
+    let printed = result.as_ref().ok().cloned().or(so_far).map_or(Ok(()), |mut report| {
+        report.simulated = backend == Backend::Sim;
+        if args.json { exit::print_json(&report) } else { exit::print(&report.to_string()) }
+    });
+    result.and(printed).map(|()| true)
 }
 
-fn simulate(args: &Args) -> Result<Report, Stop> {
+fn simulate(args: &Args, progress: impl FnMut(&Report)) -> Result<Report, Stop> {
     if args.listen.is_some() || args.connect.is_some() {
         let message = "--listen and --connect join real machines; add --backend ibverbs";
         return Err(Stop::Usage(message.into()));
@@ -84,20 +96,23 @@ fn simulate(args: &Args) -> Result<Report, Stop> {
     // The plan bounds the run, and each end has its own patience.
     let sim = Sim::builder().timeout(Duration::MAX).host("client").host("server").build()?;
     let (client, server) = (sim.context("client")?, sim.context("server")?);
-    let mut report =
-        verbsim_perf::between(&client, &server, &args.plan.plan(args.operation), |_| {})?;
-    report.simulated = true;
-    Ok(report)
+    Ok(verbsim_perf::between(&client, &server, &args.plan.plan(args.operation), progress)?)
 }
 
-fn on_devices(args: &Args) -> Result<Report, Stop> {
+fn on_devices(args: &Args, progress: impl FnMut(&Report)) -> Result<Report, Stop> {
+    let (ends, rule) = match args.listen.is_some() || args.connect.is_some() {
+        true => (1, "--listen and --connect run one end, so they take one --device"),
+        false => (2, "perf has two ends, so it takes at most two of --device"),
+    };
+    if args.backend.devices.len() > ends {
+        return Err(Stop::Usage(rule.into()));
+    }
     let (context, plan) = (args.backend.open(0)?, args.plan.plan(args.operation));
-    let progress = |row: &Row| exit::note(&format!("measured {} bytes", row.size));
     Ok(match (&args.listen, &args.connect) {
         (Some(endpoint), _) => {
             let server = Server::listen(&context, endpoint.resolve(&context)?)?;
             exit::note(&format!("listening on {}", server.address()));
-            server.serve(args.operation)?
+            server.serve(args.operation, progress)?
         }
         (_, Some(server)) => {
             verbsim_perf::measure(&context, server.resolve(&context)?, &plan, progress)?

@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -95,14 +97,31 @@ fn every_operation_runs_between_two_processes() {
 #[test]
 #[ignore = "needs Soft-RoCE: run .ci/guest"]
 fn an_end_whose_peer_is_killed_fails() {
-    for victim in [0, 1] {
-        let (server, address) = listen("write");
-        let plan = "write --sizes 8..1MiB --samples 1 --messages 2000";
-        let (client, _) = start(&format!("perf {plan} --device rxe1 --connect {address}"));
-        let mut ends = vec![client, server];
-        let mut victim = ends.remove(victim);
-        victim.kill().and_then(|()| victim.wait()).unwrap();
-        assert_stops(ends.remove(0).wait_with_output().unwrap(), 1, "error: ");
+    for operation in ["send", "write", "multicast"] {
+        for (victim, name) in ["client", "server"].into_iter().enumerate() {
+            let (server, address) = listen(operation);
+            let plan = format!("{operation} --sizes 64 --samples 1 --messages 100000000");
+            let client = script(&format!("perf {plan} --device rxe1 --connect {address}")).spawn();
+            let mut ends = vec![client.unwrap(), server];
+            await_stream();
+            let mut victim = ends.remove(victim);
+            victim.kill().and_then(|()| victim.wait()).unwrap();
+            let cause = format!("the {name} went away");
+            assert_stops(ends.remove(0).wait_with_output().unwrap(), 1, &cause);
+        }
+    }
+}
+
+/// Returns once rxe1 has sent more packets than connecting and the single operations take.
+fn await_stream() {
+    let sent = || {
+        let count = fs::read_to_string("/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts");
+        count.unwrap().trim().parse::<u64>().unwrap()
+    };
+    let (before, start) = (sent(), Instant::now());
+    while sent() < before + 500 {
+        assert!(start.elapsed() < Duration::from_secs(60), "no stream began");
+        thread::sleep(Duration::from_millis(50));
     }
 }
 
@@ -111,6 +130,46 @@ fn an_end_whose_peer_is_killed_fails() {
 fn a_wrong_address_is_explained() {
     assert_stops(run("perf send --device rxe1 --connect 192.0.2.1"), 1, "nobody listens");
     assert_stops(run("perf send --device rxe0 --listen 192.0.2.2"), 2, "belongs to rxe1:1");
+    assert_stops(run("perf send --device rxe1 --connect 192.0.2.77"), 1, "check that the server");
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn a_cold_neighbour_table_does_not_stall_connecting() {
+    let plan = format!("send --sizes 64 {BRIEFLY} --device rxe1 --device rxe0");
+    // To sit out a long timeout would be to miss the deadline on connecting.
+    report(&run(&format!("ip neigh flush all; perf {plan}")), "64");
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn gids_of_two_families_are_named() {
+    let (server, _) = start("perf send --device rxe0 --gid-index 0 --listen 192.0.2.1");
+    let client = run("perf send --device rxe1 --connect 192.0.2.1");
+    for output in [client, server.wait_with_output().unwrap()] {
+        for part in ["--gid-index", "fe80::", "::ffff:192.0.2.2"] {
+            assert_stops(output.clone(), 2, part);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn too_much_inline_data_is_bad_usage() {
+    assert_stops(run("perf send --inline 4096"), 2, "bytes inline, not 4096");
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn the_default_sizes_fit_the_usual_memlock_limit_and_outlive_a_larger_one() {
+    const USUAL: &str = "ulimit -l 8192; WRAPPER='setpriv --bounding-set -ipc_lock'";
+    for operation in ["send", "write", "read"] {
+        let plan = format!("{operation} --sizes 16KiB..1MiB,8MiB --messages 2 --samples 1");
+        let output = run(&format!("{USUAL}; perf {plan}"));
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["rows"][6]["size"], 1 << 20, "{output:?}");
+        assert_stops(output, 3, "at 8388608 bytes");
+    }
 }
 
 /// Runs `perf send` after `change`, in a view of the files that is its own.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use verbsim_verbs::{CmAddr, Context, Instant, Mtu};
 
 use crate::control::{Control, Message, path_mtu, port_name};
-use crate::lane::{Lane, Side};
+use crate::lane::{Lane, Side, check_inline};
 use crate::plan::Step;
 use crate::{Error, Latency, Operation, PATIENCE, Plan, Report, Result, Row, Server};
 
@@ -13,20 +13,24 @@ use crate::{Error, Latency, Operation, PATIENCE, Plan, Report, Result, Row, Serv
 const WARM_UP: u32 = 8;
 /// When a multicast ping is taken for lost, and sent again.
 const PING_TIMEOUT: Duration = Duration::from_millis(200);
+/// How often a step looks at the control connection. Completions prove nothing: a datagram
+/// completes whether or not anyone hears it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 /// The most requests that share one completion entry.
 const SIGNAL_INTERVAL: u32 = 64;
 
-/// Measures `plan` from `context` against the [`Server`] at `server`. `progress` hears of each size
-/// as it is done.
+/// Measures `plan` from `context` against the [`Server`] at `server`. After each size, `progress`
+/// gets the report so far, which is all that remains if a later size fails.
 pub fn measure(
     context: &Context,
     server: impl Into<CmAddr>,
     plan: &Plan,
-    progress: impl FnMut(&Row),
+    progress: impl FnMut(&Report),
 ) -> Result<Report> {
     let server = server.into();
     // A plan that no path allows should not cost the server its one client.
     plan.steps(Mtu::Mtu4096)?;
+    check_inline(context, plan.operation, plan.inline)?;
     let mut control = Control::connect(context, server)
         .map_err(|error| error.within(format_args!("cannot connect to {server}")))?;
     let report = run(&mut control, plan, progress);
@@ -41,13 +45,13 @@ pub fn between(
     client: &Context,
     server: &Context,
     plan: &Plan,
-    progress: impl FnMut(&Row),
+    progress: impl FnMut(&Report),
 ) -> Result<Report> {
     let listener = Server::listen(server, (server.ip()?, 0))?;
     let (address, operation) = (listener.address(), plan.operation);
     let stop = server.create_wait_set(&[])?;
     let stopped = stop.clone();
-    let serving = server.spawn(move || listener.serve_unless(operation, Some(&stopped)))?;
+    let serving = server.spawn(move || listener.serve_unless(operation, Some(&stopped), |_| {}))?;
     let report = measure(client, address, plan, progress);
     stop.set_alarm(Some(Instant::ZERO))?;
     match (report, serving.join()?) {
@@ -57,7 +61,7 @@ pub fn between(
     }
 }
 
-fn run(control: &mut Control, plan: &Plan, mut progress: impl FnMut(&Row)) -> Result<Report> {
+fn run(control: &mut Control, plan: &Plan, mut progress: impl FnMut(&Report)) -> Result<Report> {
     let context = control.pd.context().clone();
     let (server, mtu) = match control.ask(&Message::hello(&context, plan.operation)?)? {
         Message::Hello { port, mtu, .. } => (port, path_mtu(&context, mtu)?),
@@ -65,11 +69,12 @@ fn run(control: &mut Control, plan: &Plan, mut progress: impl FnMut(&Row)) -> Re
     };
     let mut report = Report::new(plan.operation, port_name(&context), server, mtu.bytes());
     for step in plan.steps(mtu)? {
-        let row = run_step(control, step, mtu)
-            .map_err(|error| error.within(format_args!("at {} bytes", step.size)))?;
-        control.send(&Message::Measured(row))?;
-        progress(&row);
+        let row = run_step(control, step, mtu).map_err(|error| {
+            control.diagnose(error).within(format_args!("at {} bytes", step.size))
+        })?;
         report.rows.push(row);
+        progress(&report);
+        control.send(&Message::Measured(row))?;
     }
     Ok(report)
 }
@@ -81,7 +86,8 @@ fn run_step(control: &mut Control, step: Step, mtu: Mtu) -> Result<Row> {
         other => return Err(other.unexpected()),
     }
     let context = control.pd.context().clone();
-    let mut run = Run { heard: context.now(), context, control, step, lane };
+    let now = context.now();
+    let mut run = Run { heard: now, looked: now, context, control, step, lane };
     let (latency, elapsed) = (run.latency()?, run.stream()?);
     let (received, span) = match run.control.ask(&Message::Close)? {
         Message::Closed { received, span } => (received, span),
@@ -108,6 +114,8 @@ struct Run<'a> {
     lane: Lane,
     /// When the step last moved on.
     heard: Instant,
+    /// When it last looked at the control connection.
+    looked: Instant,
 }
 
 impl Run<'_> {
@@ -176,10 +184,12 @@ impl Run<'_> {
 
     fn advance(&mut self) -> Result<()> {
         match self.lane.poll(drop)? {
-            true => self.heard = self.context.now(),
-            false => _ = self.check_patience()?,
+            true => {
+                self.heard = self.context.now();
+                self.watch_server(self.heard)
+            }
+            false => self.check_patience().map(drop),
         }
-        Ok(())
     }
 
     /// Waits for all that was posted to complete.
@@ -195,15 +205,19 @@ impl Run<'_> {
     /// Gives the time, or an error if the server has failed or been silent for too long.
     fn check_patience(&mut self) -> Result<Instant> {
         let now = self.context.now();
-        if now - self.heard > PING_TIMEOUT {
-            if let Some(message) = self.control.poll()? {
-                return Err(message.unexpected());
-            }
-            if now - self.heard > PATIENCE {
-                let what = self.step.operation;
-                return Err(Error::Failed(format!("no {what} got through in {PATIENCE:?}")));
-            }
+        self.watch_server(now)?;
+        if now - self.heard > PATIENCE {
+            let what = self.step.operation;
+            return Err(Error::Failed(format!("no {what} got through in {PATIENCE:?}")));
         }
         Ok(now)
+    }
+
+    fn watch_server(&mut self, now: Instant) -> Result<()> {
+        if now - self.looked < LOOK_INTERVAL {
+            return Ok(());
+        }
+        self.looked = now;
+        self.control.poll()?.map_or(Ok(()), |message| Err(message.unexpected()))
     }
 }

@@ -1,10 +1,12 @@
 //! The connection over which a client gives orders, and a server answers.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
+use crate::dial::Handshake;
 use crate::lane::Address;
 use crate::plan::Step;
 use crate::{Error, Operation, PATIENCE, RETRY_COUNT, Result, Row};
@@ -16,6 +18,8 @@ const MESSAGE_BYTES: usize = 2048;
 const DEPTH: u32 = 8;
 /// How often a waiting end makes sure that its peer is still there.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an end whose step has failed waits to learn whether its peer is the cause.
+const INQUEST: Duration = Duration::from_secs(2);
 
 /// Each travels as JSON, in one SEND.
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,21 +76,21 @@ pub struct Control {
     spare: Vec<Buffer>,
     probing: bool,
     next_probe: Instant,
+    /// When the peer's adapter last showed that it is there.
+    answered: Instant,
+    /// Whether the peer is known to have failed or gone.
+    ended: bool,
 }
 
 impl Control {
     pub fn connect(context: &Context, server: CmAddr) -> Result<Self> {
         let events = context.create_cm_channel()?;
-        let id = events.create_id(PortSpace::Tcp)?;
-        id.bind((context.ip()?, 0))?;
-        id.resolve_addr(server, PATIENCE)?;
-        events.expect(CmEventKind::AddrResolved)?;
-        id.resolve_route(PATIENCE)?;
-        events.expect(CmEventKind::RouteResolved)?;
+        let handshake = Handshake::start(&events);
+        let id = handshake.route(server)?;
         let control = Self::new(context, "server", id, events)?;
         let param = ConnParam { retry_count: RETRY_COUNT, ..ConnParam::default() };
         control.id.connect(&param, GREETING)?;
-        control.events.expect(CmEventKind::Established)?;
+        handshake.expect(CmEventKind::Established).map_err(|error| handshake.advise(error))?;
         Ok(control)
     }
 
@@ -95,7 +99,7 @@ impl Control {
         request.migrate(&events)?;
         let control = Self::new(context, "client", request, events)?;
         control.id.accept(&ConnParam::default(), &[])?;
-        control.events.expect(CmEventKind::Established)?;
+        Handshake::start(&control.events).expect(CmEventKind::Established)?;
         Ok(control)
     }
 
@@ -108,7 +112,20 @@ impl Control {
             qp.post_recv(buffer, 0)?;
         }
         let next_probe = context.now() + PROBE_INTERVAL;
-        Ok(Self { pd, peer, id, events, wakeups, cq, qp, spare, probing: false, next_probe })
+        Ok(Self {
+            pd,
+            peer,
+            id,
+            events,
+            wakeups,
+            cq,
+            qp,
+            spare,
+            probing: false,
+            next_probe,
+            answered: context.now(),
+            ended: false,
+        })
     }
 
     pub fn send(&mut self, message: &Message) -> Result<()> {
@@ -124,6 +141,7 @@ impl Control {
     pub fn poll(&mut self) -> Result<Option<Message>> {
         while let Some(completion) = self.cq.poll_one()? {
             let mut completion = completion.ok().map_err(|error| self.lost(error))?;
+            self.answered = self.pd.context().now();
             match (completion.is_recv(), completion.buffers.pop()) {
                 (true, Some(buffer)) => return self.read(buffer).map(Some),
                 (_, Some(buffer)) => self.spare.push(buffer),
@@ -140,21 +158,43 @@ impl Control {
 
     /// Sleeps until the peer's next message. While the peer's adapter answers, that may take any time.
     pub fn receive(&mut self) -> Result<Message> {
-        self.receive_by(Instant::MAX)
+        self.answer_by(Instant::MAX)
     }
 
     /// Sends a message that the peer answers at once, and gives the answer.
     pub fn ask(&mut self, message: &Message) -> Result<Message> {
         self.send(message)?;
-        self.receive_by(self.pd.context().now() + PATIENCE)
+        self.answer_by(self.pd.context().now() + PATIENCE)
     }
 
-    fn receive_by(&mut self, deadline: Instant) -> Result<Message> {
+    /// Puts the peer's failure or death, if any, before the `error` of a step. A lane shows either
+    /// only as a completion's status, and sooner than this connection does.
+    pub fn diagnose(&mut self, error: Error) -> Error {
+        if self.ended || !matches!(error, Error::Failed(_)) {
+            return error;
+        }
+        let start = self.pd.context().now();
+        self.next_probe = start;
+        let cause = match self.receive_by(start + INQUEST) {
+            Err(cause) => cause,
+            Ok(None) if self.answered < start => self.lost("it does not answer"),
+            Ok(_) => return error,
+        };
+        cause.followed_by(format_args!("at this end, {error}"))
+    }
+
+    fn answer_by(&mut self, deadline: Instant) -> Result<Message> {
+        let message = self.receive_by(deadline)?;
+        let silence = || format!("the {} did not answer in {PATIENCE:?}", self.peer);
+        message.ok_or_else(|| Error::Failed(silence()))
+    }
+
+    fn receive_by(&mut self, deadline: Instant) -> Result<Option<Message>> {
         let context = self.pd.context().clone();
         while context.now() < deadline {
             self.cq.arm(Notify::Any)?;
             if let Some(message) = self.poll()? {
-                return Ok(message);
+                return Ok(Some(message));
             }
             let until = Some(self.next_probe.min(deadline));
             if context.wait(&[&self.wakeups, &self.events], until)? == Some(1) {
@@ -163,7 +203,7 @@ impl Control {
             }
             self.wakeups.poll_event()?;
         }
-        Err(Error::Failed(format!("the {} did not answer in {PATIENCE:?}", self.peer)))
+        Ok(None)
     }
 
     /// Sends the last message, and gives the peer a while to act on it by disconnecting.
@@ -178,7 +218,10 @@ impl Control {
         let message = serde_json::from_slice(&buffer);
         self.qp.post_recv(buffer, 0)?;
         match message {
-            Ok(Message::Failed(error)) => Err(error.within(format_args!("the {}", self.peer))),
+            Ok(Message::Failed(error)) => {
+                self.ended = true;
+                Err(error.within(format_args!("the {}", self.peer)))
+            }
             Ok(message) => Ok(message),
             Err(error) => Err(Error::Failed(format!("the {} sent nonsense: {error}", self.peer))),
         }
@@ -195,7 +238,8 @@ impl Control {
         Ok(())
     }
 
-    fn lost(&self, cause: verbsim_verbs::Error) -> Error {
-        Error::Failed(format!("the connection to the {} is lost: {cause}", self.peer))
+    fn lost(&mut self, cause: impl Display) -> Error {
+        self.ended = true;
+        Error::Failed(format!("the {} went away, or the link to it failed: {cause}", self.peer))
     }
 }

@@ -26,6 +26,13 @@ impl Error {
         *text = format!("{context}: {text}");
         self
     }
+
+    /// The same error, with `more` after its sentence.
+    pub(crate) fn followed_by(mut self, more: impl fmt::Display) -> Self {
+        let (Self::Plan(text) | Self::Environment(text) | Self::Failed(text)) = &mut self;
+        *text = format!("{text}; {more}");
+        self
+    }
 }
 
 impl fmt::Display for Error {

@@ -5,13 +5,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
+use crate::control::port_name;
 use crate::plan::Step;
 use crate::{Error, Operation, RETRY_COUNT, Result};
 
 /// The most READs and atomics outstanding, if both devices allow as many.
 const RD_ATOMIC: u32 = 16;
-/// The depth of a queue that carries only pings, or their echoes.
-const PING_DEPTH: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -54,11 +53,12 @@ impl Lane {
             return Err(Error::Environment(format!("{} has no atomics", context.name())));
         }
         let (sends, receives) = match side {
-            Side::Client => (step.send_depth(), PING_DEPTH),
-            Side::Server => (PING_DEPTH, step.recv_depth().min(device.limits.max_qp_wr)),
+            Side::Client => (step.send_depth(), step.ping_depth()),
+            Side::Server => (step.ping_depth(), step.recv_depth().min(device.limits.max_qp_wr)),
         };
-        let cq = context.create_cq(sends + receives)?;
         let inline = if step.inline { step.size } else { 0 };
+        check_inline(context, operation, inline)?;
+        let cq = context.create_cq(sends + receives)?;
         let init = |qp_type| QpInit::new(qp_type, &cq).depth(sends, receives).max_inline(inline);
         let (qp, group) = if operation == Operation::Multicast {
             let (qp, group) = join(pd, init(QpType::Ud), step.group, side)?;
@@ -123,7 +123,10 @@ impl Lane {
             ..ConnectOptions::default()
         };
         let (qpn, lid, gid) = (Qpn::new(peer.qpn), Lid(peer.lid), Gid(peer.gid));
-        Ok(self.qp.connect_with(&QpAddress { qpn, lid, gid, mtu }, &options)?)
+        let own = self.qp.context().gid()?;
+        check_families(own, gid)?;
+        let connected = self.qp.connect_with(&QpAddress { qpn, lid, gid, mtu }, &options);
+        connected.map_err(|error| Error::from(error).followed_by(gid_advice(own, gid)))
     }
 
     /// How many more requests may be posted.
@@ -173,6 +176,42 @@ impl Lane {
         }
         Ok(count > 0)
     }
+}
+
+fn check_families(own: Gid, peer: Gid) -> Result<()> {
+    if own.to_ipv4().is_some() == peer.to_ipv4().is_some() {
+        return Ok(());
+    }
+    Err(Error::Plan("one GID is IPv4, and the other IPv6".into())
+        .followed_by(gid_advice(own, peer)))
+}
+
+fn gid_advice(own: Gid, peer: Gid) -> String {
+    format!("choose GIDs that reach each other with --gid-index: it has {own}, and its peer {peer}")
+}
+
+/// Refuses more inline data than the device takes. No query gives that limit, so this tries.
+pub fn check_inline(context: &Context, operation: Operation, bytes: u32) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    let (pd, cq) = (context.alloc_pd()?, context.create_cq(2)?);
+    let qp_type = if operation == Operation::Multicast { QpType::Ud } else { QpType::Rc };
+    let create = |bytes| pd.create_qp(QpInit::new(qp_type, &cq).depth(1, 1).max_inline(bytes));
+    if create(bytes).is_ok() {
+        return Ok(());
+    }
+    // If this fails too, the inline data is not the cause.
+    create(0)?;
+    let (mut taken, mut refused) = (0, bytes);
+    while refused - taken > 1 {
+        let middle = taken.midpoint(refused);
+        *(if create(middle).is_ok() { &mut taken } else { &mut refused }) = middle;
+    }
+    let port = port_name(context);
+    Err(Error::Plan(format!(
+        "{port} sends at most {taken} bytes inline, not {bytes}; lower --inline"
+    )))
 }
 
 /// A queue pair that hears one group, and the address of the other, to which it sends. With a

@@ -7,6 +7,7 @@
 
 mod client;
 mod control;
+mod dial;
 mod error;
 mod lane;
 mod plan;

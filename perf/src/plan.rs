@@ -168,6 +168,12 @@ impl Step {
         self.depth.min((QUEUE_BYTES / self.size).max(2))
     }
 
+    /// The depth of a queue that carries only pings, or their echoes. One is enough where two would
+    /// take both ends together past 8 MiB, the usual limit on locked memory.
+    pub fn ping_depth(&self) -> u32 {
+        if self.size > QUEUE_BYTES / 4 { 1 } else { 2 }
+    }
+
     /// More than can be outstanding, so that a receiver that lags a little stalls nobody.
     pub fn recv_depth(&self) -> u32 {
         (4 * self.depth).min((QUEUE_BYTES / self.size).max(2) + 1)

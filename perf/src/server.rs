@@ -11,6 +11,9 @@ use crate::{Error, Operation, Report, Result};
 
 /// How long the last messages of a stream may trail the news of its end.
 const STRAGGLERS: Duration = Duration::from_millis(100);
+/// How many polls a busy lane gets for each of the control connection. Strangers who send to the
+/// group could keep it busy for good.
+const BUSY_POLLS: u32 = 256;
 
 /// A listener that will serve one client.
 #[derive(Debug)]
@@ -41,9 +44,10 @@ impl Server {
         self.address
     }
 
-    /// Waits for a client, serves its plan for `operation`, and gives the client's figures.
-    pub fn serve(self, operation: Operation) -> Result<Report> {
-        self.serve_unless(operation, None)
+    /// Waits for a client, serves its plan for `operation`, and gives the client's figures. After
+    /// each size, `progress` gets the report so far.
+    pub fn serve(self, operation: Operation, progress: impl FnMut(&Report)) -> Result<Report> {
+        self.serve_unless(operation, None, progress)
     }
 
     /// Gives up if `stop` is ready before a client has come.
@@ -51,11 +55,12 @@ impl Server {
         self,
         operation: Operation,
         stop: Option<&WaitSet>,
+        progress: impl FnMut(&Report),
     ) -> Result<Report> {
         let request = self.await_client(stop)?;
         drop(self.listener);
         let mut control = Control::accept(self.events.context(), request)?;
-        let report = run(&mut control, operation);
+        let report = run(&mut control, operation, progress);
         if let Err(error) = &report {
             control.finish(&Message::Failed(error.clone()));
         }
@@ -78,7 +83,11 @@ impl Server {
     }
 }
 
-fn run(control: &mut Control, operation: Operation) -> Result<Report> {
+fn run(
+    control: &mut Control,
+    operation: Operation,
+    mut progress: impl FnMut(&Report),
+) -> Result<Report> {
     let context = control.pd.context().clone();
     let agree = |theirs| match theirs == operation {
         true => Ok(()),
@@ -96,9 +105,12 @@ fn run(control: &mut Control, operation: Operation) -> Result<Report> {
         match control.receive()? {
             Message::Open { step, address } => {
                 agree(step.operation).and(step.check(mtu))?;
-                run_step(control, step, &address, mtu)?;
+                run_step(control, step, &address, mtu).map_err(|error| control.diagnose(error))?;
             }
-            Message::Measured(row) => report.rows.push(row),
+            Message::Measured(row) => {
+                report.rows.push(row);
+                progress(&report);
+            }
             Message::Goodbye => return Ok(report),
             other => return Err(other.unexpected()),
         }
@@ -115,9 +127,12 @@ fn run_step(control: &mut Control, step: Step, client: &Address, mtu: Mtu) -> Re
         if !step.operation.is_one_way() {
             break control.receive()?;
         }
-        if !sink.poll()?
-            && let Some(order) = control.poll()?
-        {
+        for _ in 0..BUSY_POLLS {
+            if !sink.poll()? {
+                break;
+            }
+        }
+        if let Some(order) = control.poll()? {
             break order;
         }
     };

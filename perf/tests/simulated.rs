@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_perf::{DEFAULT_PORT, Error, Operation, Plan, Report, Result, Server};
-use verbsim_sim::{Fault, Sim, SimBuilder};
+use verbsim_sim::{DeviceConfig, Fault, HostConfig, Sim, SimBuilder};
 use verbsim_verbs::LinkLayer;
 
 const GIGABIT: u64 = 1_000_000_000;
@@ -29,7 +29,7 @@ fn session(fabric: SimBuilder, served: Operation, plan: Plan) -> [Option<Result<
     let (ours, theirs) = (Rc::clone(&results), Rc::clone(&results));
     sim.host("server", move |context| {
         let server = Server::listen(&context, (context.ip().unwrap(), DEFAULT_PORT)).unwrap();
-        let result = server.serve(served);
+        let result = server.serve(served, |_| {});
         theirs.borrow_mut()[1] = Some(result);
     });
     sim.host("client", move |context| {
@@ -129,17 +129,50 @@ fn both_ends_learn_that_they_disagree() {
 }
 
 #[test]
-fn an_end_outlives_its_peers_crash_with_an_error() {
-    for operation in [Operation::Read, Operation::Multicast] {
+fn an_end_whose_peer_crashes_says_that_it_went_away() {
+    for operation in [Operation::Send, Operation::Read, Operation::Multicast] {
         for (victim, survivor) in [("client", 1), ("server", 0)] {
-            let crash = Fault::crash(victim).at(Duration::from_millis(5));
-            let fabric = Sim::builder().latency(Duration::from_micros(50)).fault(crash);
-            let mut plan = plan(operation, &[8], 1);
-            plan.samples = Some(1000);
-            let results = session(fabric, operation, plan);
-            assert!(matches!(results[survivor], Some(Err(Error::Failed(_)))), "{results:?}");
+            // Among the single operations, and then in a stream that would last for days.
+            for samples in [1000, 1] {
+                let crash = Fault::crash(victim).at(Duration::from_millis(600));
+                let fabric = Sim::builder().link_layer(LinkLayer::Roce);
+                let fabric = fabric.bandwidth(GIGABIT / 500).fault(crash);
+                let mut plan = plan(operation, &[4096], u32::MAX);
+                (plan.samples, plan.depth) = (Some(samples), 2);
+                let result = &session(fabric, operation, plan)[survivor];
+                let Some(Err(Error::Failed(message))) = result else { panic!("{result:?}") };
+                assert!(message.contains(&format!("the {victim} went away")), "{message}");
+            }
         }
     }
+}
+
+#[test]
+fn connecting_has_a_deadline_and_says_what_to_check() {
+    let silent = Fault::loss(1.0);
+    let sim = Sim::builder().host("client").host("server").fault(silent).build().unwrap();
+    let client = sim.context("client").unwrap();
+    for ip in [client.lookup_host("server").unwrap(), [192, 0, 2, 77].into()] {
+        let (start, plan) = (client.now(), plan(Operation::Send, &[8], 1));
+        let error = verbsim_perf::measure(&client, (ip, DEFAULT_PORT), &plan, |_| {}).unwrap_err();
+        assert!(error.to_string().contains("check that the server is running"), "{error}");
+        assert!(client.now() - start < Duration::from_secs(11));
+    }
+}
+
+#[test]
+fn the_servers_inline_limit_is_named_and_earlier_sizes_are_kept() {
+    let server = HostConfig::new("server").device(DeviceConfig::new("small").max_inline(100));
+    let sim = Sim::builder().host("client").host(server).build().unwrap();
+    let (client, server) = (sim.context("client").unwrap(), sim.context("server").unwrap());
+    let (mut plan, mut sizes) = (plan(Operation::Send, &[8, 100, 101], 1), Vec::new());
+    plan.inline = 128;
+    let result = verbsim_perf::between(&client, &server, &plan, |report| {
+        sizes = report.rows.iter().map(|row| row.size).collect();
+    });
+    let Err(Error::Plan(message)) = result else { panic!("{result:?}") };
+    assert!(message.contains("small:1 sends at most 100 bytes inline"), "{message}");
+    assert_eq!(sizes, [8, 100]);
 }
 
 #[test]
