@@ -206,3 +206,20 @@ fn a_host_that_never_comes_is_named() {
     let alone = run.start(&format!("{AS_A} --start-timeout 1s"));
     complains(alone, 3, "\"b\" does not answer at 192.0.2.2:18530");
 }
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn members_of_a_ring_cannot_share_a_device() {
+    let run = Run::new(json!([{ "type": "ring" }]), json!({}));
+    for devices in ["--device rxe0", "--device rxe0 --device rxe0:1"] {
+        complains(run.start(devices), 2, "each member of a ring needs its own --device");
+    }
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn a_native_address_is_said_to_need_infiniband() {
+    let run = Run::new(json!([]), json!({}));
+    let args = "run boot-link --backend ibverbs --no-faults --device rxe0 --device rxe1";
+    complains(run.verbsim(args), 1, "a native address needs an InfiniBand port");
+}

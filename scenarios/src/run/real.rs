@@ -1,7 +1,7 @@
 //! Running on real devices: a thread for each participant, and this one to keep the time and to
 //! relay notes between processes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -13,7 +13,7 @@ use super::mesh::Mesh;
 use super::{Meeting, RunError, barrier};
 use crate::input::suggest::unknown;
 use crate::report::{Criteria, Part};
-use crate::workload::{Board, Clock, Ending, Note, Role, digest, play};
+use crate::workload::{Board, Clock, Ending, Kind, Note, Role, digest, play};
 use crate::{Outcome, Report, Scenario};
 
 /// How long to allow a packet on a fabric of which nothing is known.
@@ -37,6 +37,7 @@ impl Scenario {
     ) -> Result<Report, E> {
         self.check_has_no_faults()?;
         let cast = self.cast(|host| open(host).map(Some))?;
+        self.check_rings_have_ports(&cast)?;
         Ok(Criteria::of(self).judge(self.run_parts(&cast, Mesh::default())?))
     }
 
@@ -75,6 +76,25 @@ impl Scenario {
     fn check_has_no_faults(&self) -> Result<(), RunError> {
         if self.has_faults() {
             return Err(RunError::Usage("real devices cannot inject faults".into()));
+        }
+        Ok(())
+    }
+
+    /// A ring knows its members by their addresses, so no two can share a port.
+    fn check_rings_have_ports(&self, cast: &[(Role, Context)]) -> Result<(), RunError> {
+        let mut owners = BTreeMap::new();
+        for (role, ctx) in cast {
+            let (workload, port) = (&self.workloads[role.workload], (ctx.name(), ctx.port()));
+            if let Kind::Ring(_) = workload.kind
+                && let Some(other) = owners.insert((role.workload, port), role.host)
+            {
+                let [first, second] = [other, role.host].map(|host| &self.hosts[host].name);
+                return Err(RunError::Usage(format!(
+                    "workload {}: {first} and {second} would share {}:{}, but each member of a \
+                     ring needs its own --device; give one for each host, in the hosts' order",
+                    workload.id, port.0, port.1
+                )));
+            }
         }
         Ok(())
     }

@@ -189,6 +189,9 @@ fn a_native_address_reaches_the_kernel_intact() {
 
     let peer = CmAddr::Ib { gid: channel.context().gid().unwrap(), service_id: 0x013F_1234 };
     let client = channel.create_id(PortSpace::Ib).unwrap();
+    let refusal = channel.create_id(PortSpace::Ib).unwrap().bind(peer).unwrap_err();
+    assert_eq!(refusal.errno(), Errno::ENODEV);
+    assert!(refusal.message().contains("needs an InfiniBand port"), "{refusal}");
     client.resolve_addr(peer, PATIENCE).unwrap();
     expect(&channel, AddrResolved);
     let info = client.query().unwrap();

@@ -30,6 +30,17 @@ const WRONG_ADDRESS: Causes<'_> = &[
     (Errno::ENODEV, "no RDMA device has the local address"),
 ];
 
+const NEEDS_INFINIBAND: (Errno, &str) = (
+    Errno::ENODEV,
+    "a native address needs an InfiniBand port, and none has this one; on RoCE, use an IP address",
+);
+const WRONG_NATIVE_ADDRESS: Causes<'_> =
+    &[WRONG_ADDRESS[0], WRONG_ADDRESS[1], WRONG_ADDRESS[2], NEEDS_INFINIBAND];
+
+fn wrong_address(addr: CmAddr) -> Causes<'static> {
+    if addr.ip().is_some() { WRONG_ADDRESS } else { WRONG_NATIVE_ADDRESS }
+}
+
 /// Whether librdmacm follows the id's device in a call.
 #[derive(PartialEq)]
 enum Needs {
@@ -91,9 +102,13 @@ pub fn cm_set_option(id: CmIdHandle, option: CmOption) -> Result<()> {
 
 pub fn cm_bind_addr(id: CmIdHandle, addr: CmAddr) -> Result<()> {
     // SAFETY: see `call`.
-    call(&format!("cm_bind_addr to {addr}"), id, Needs::Nothing, WRONG_ADDRESS, |lib, id| unsafe {
-        (lib.rdma_bind_addr)(id, SockAddr::new(addr).as_ptr())
-    })
+    call(
+        &format!("cm_bind_addr to {addr}"),
+        id,
+        Needs::Nothing,
+        wrong_address(addr),
+        |lib, id| unsafe { (lib.rdma_bind_addr)(id, SockAddr::new(addr).as_ptr()) },
+    )
 }
 
 pub fn cm_resolve_addr(
@@ -109,7 +124,7 @@ pub fn cm_resolve_addr(
         &format!("cm_resolve_addr of {dst}"),
         id,
         Needs::Nothing,
-        WRONG_ADDRESS,
+        wrong_address(dst),
         |lib, id| unsafe {
             (lib.rdma_resolve_addr)(id, src, SockAddr::new(dst).as_ptr(), millis(timeout))
         },
@@ -117,8 +132,10 @@ pub fn cm_resolve_addr(
 }
 
 pub fn cm_resolve_route(id: CmIdHandle, timeout: Duration) -> Result<()> {
-    let native =
-        (Errno::ENODEV, "the path has no network interface, as with a native address on RoCE");
+    let native = (
+        Errno::ENODEV,
+        "the path has no network interface; a native address needs an InfiniBand port",
+    );
     // SAFETY: see `call`.
     call("cm_resolve_route", id, Needs::Device, &[WRONG_STATE[0], native], |lib, id| unsafe {
         (lib.rdma_resolve_route)(id, millis(timeout))
