@@ -73,3 +73,25 @@ fn posting_and_polling_allocate_nothing() {
         0
     );
 }
+
+#[test]
+#[ignore = "needs Soft-RoCE: run .ci/guest"]
+fn a_request_of_many_buffers_allocates_nothing() {
+    let (a, b) = End::both();
+    let srq = b.pd.create_srq(4, 8).unwrap();
+    let qp_a = a.pd.create_qp(a.init(QpType::Rc).max_sge(8, 8)).unwrap();
+    let qp_b = b.pd.create_qp(b.init(QpType::Rc).max_sge(8, 8).srq(&srq)).unwrap();
+    connect(&qp_a, &qp_b);
+    let round = |(ours, theirs): (Buffers, Buffers)| {
+        srq.post_recv(theirs, 0).unwrap();
+        qp_a.post_send(SendRequest::send(ours)).unwrap();
+        let (ours, theirs) = (a.success().buffers, b.success().buffers);
+        qp_a.post_recv(ours, 0).unwrap();
+        qp_b.post_send(SendRequest::send(theirs)).unwrap();
+        (a.success().buffers, b.success().buffers)
+    };
+    let eight = |end: &End| Buffers::from(end.pd.alloc_buffers(8, 16).unwrap());
+    let mut buffers = Some(round((eight(&a), eight(&b))));
+    assert_eq!(allocations_in(|| (0..50).for_each(|_| buffers = buffers.take().map(round))), 0);
+    assert_eq!(buffers.map(|(ours, theirs)| (ours.len(), theirs.len())), Some((8, 8)));
+}
