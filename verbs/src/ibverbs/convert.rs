@@ -37,7 +37,8 @@ pub fn device_attr(attr: &c::ibv_device_attr) -> DeviceAttr {
         vendor_id: attr.vendor_id,
         vendor_part_id: attr.vendor_part_id,
         ports: attr.phys_port_cnt,
-        caps: DeviceCaps::from_bits_truncate(attr.device_cap_flags),
+        // The backend creates no XRC queue pair, so it does not advertise them.
+        caps: DeviceCaps::from_bits_truncate(attr.device_cap_flags) - DeviceCaps::XRC,
         atomics: attr.atomic_cap != c::IBV_ATOMIC_NONE,
         limits: limits!(
             max_pd max_mr max_mw max_cq max_cqe max_qp max_qp_wr max_sge max_qp_rd_atom
