@@ -172,6 +172,27 @@ fn a_window_opens_part_of_a_region_and_keeps_it_alive() {
 }
 
 #[test]
+fn a_region_can_be_changed_or_deregistered_as_soon_as_no_window_is_bound() {
+    let (_sim, a, _b) = rc_pair(Sim::builder());
+    let mut region = a.pd.alloc_region(8, Access::MW_BIND).unwrap();
+    region.write(0, b"contents");
+    let window = a.pd.alloc_window(MwType::Type2).unwrap();
+    a.qp.bind_window(&window, &region, 0..8, Access::REMOTE_READ, 0).unwrap();
+    let _bound = a.next().ok().unwrap();
+    assert_eq!(region.set_access(Access::MW_BIND).unwrap_err().errno(), Errno::EBUSY);
+    let refused = region.deregister().unwrap_err();
+    assert_eq!(refused.error.errno(), Errno::EBUSY);
+
+    a.post(SendRequest::local_invalidate(window.rkey()));
+    a.next().ok().unwrap();
+    let mut region = refused.region;
+    region.set_access(Access::MW_BIND).unwrap();
+    a.qp.bind_window(&window, &region, 0..9, Access::REMOTE_READ, 0).unwrap();
+    assert_eq!(a.next().status(), WcStatus::MwBindError);
+    assert_eq!(&*region.deregister().unwrap(), b"contents");
+}
+
+#[test]
 fn changing_a_regions_access_takes_effect() {
     let (_sim, a, b) = rc_pair(Sim::builder());
     let mut region = b.pd.alloc_region(8, Access::REMOTE_READ).unwrap();

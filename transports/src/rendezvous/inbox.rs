@@ -89,7 +89,8 @@ impl Inbox {
             return Err(Error::Protocol("a WRITE of another length than was offered"));
         }
         self.transfers -= 1;
-        let message = Message::owned(Landed(region.deregister()?, claim));
+        let bytes = region.deregister().map_err(|refused| refused.error)?;
+        let message = Message::owned(Landed(bytes, claim));
         self.entries.push_front(Entry::Whole { message, eager: false });
         Ok(())
     }

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::memory::SharedRegistration;
+use super::memory::Lease;
 use super::srq::SrqLedger;
 use crate::{AddressHandle, Buffers, Completion, MemoryWindow, WcOpcode, WcStatus, WorkCompletion};
 
@@ -25,7 +25,7 @@ pub(super) enum KeepAlive {
     #[default]
     Nothing,
     Path(AddressHandle),
-    Window(Box<(MemoryWindow, [Option<SharedRegistration>; 2])>),
+    Window(Box<(MemoryWindow, [Option<Lease>; 2])>),
 }
 
 /// A request that the adapter may be working on.

@@ -1,12 +1,13 @@
 //! Registered memory, in types that keep Rust's references away from the adapter's DMA.
 
 mod buffer;
+mod lease;
 mod region;
 mod registration;
 mod window;
 
 pub use buffer::{Buffer, Buffers};
-pub use region::MemoryRegion;
+pub(super) use lease::Lease;
+pub use region::{MemoryRegion, StillRegistered};
 pub use registration::Deregistered;
-pub(super) use registration::SharedRegistration;
 pub use window::MemoryWindow;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::lease::Leases;
 use super::registration::{Deregistered, Registration, SharedRegistration};
 use crate::safe::owned::Object;
 use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
@@ -16,7 +17,40 @@ use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
 #[derive(Debug)]
 pub struct MemoryRegion {
     pub(super) registration: SharedRegistration,
+    pub(super) leases: Leases,
     len: usize,
+}
+
+/// A region that could not be deregistered, and is as it was.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct StillRegistered {
+    /// Why: usually, a window is bound to it.
+    pub error: Error,
+    /// The region.
+    pub region: MemoryRegion,
+}
+
+impl std::fmt::Display for StillRegistered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for StillRegistered {}
+
+impl From<StillRegistered> for Error {
+    fn from(refused: StillRegistered) -> Self {
+        refused.error
+    }
+}
+
+/// Only another thread's dropping of a window can hold the registration once leases are recalled.
+fn in_use(call: &str) -> Error {
+    Error::new(
+        Errno::EBUSY,
+        format!("{call}: another thread is still releasing one of its windows"),
+    )
 }
 
 impl ProtectionDomain {
@@ -25,7 +59,7 @@ impl ProtectionDomain {
     #[doc(alias = "ibv_reg_mr")]
     pub fn alloc_region(&self, len: usize, access: Access) -> Result<MemoryRegion> {
         let registration = Registration::new(self, len, access | Access::LOCAL_WRITE)?;
-        Ok(MemoryRegion { registration, len })
+        Ok(MemoryRegion { registration, leases: Leases::default(), len })
     }
 }
 
@@ -48,19 +82,28 @@ impl MemoryRegion {
     /// Changes what peers may do. The key may change too, so hand out [`remote`](Self::remote) anew.
     #[doc(alias = "ibv_rereg_mr")]
     pub fn set_access(&mut self, access: Access) -> Result<()> {
-        let registration = Arc::get_mut(&mut self.registration).ok_or_else(|| {
-            Error::new(Errno::EBUSY, "rereg_mr: a memory window is bound to the region")
-        })?;
-        registration.set_access(access | Access::LOCAL_WRITE)
+        self.leases.fill(None);
+        let changed = Arc::get_mut(&mut self.registration)
+            .ok_or_else(|| in_use("rereg_mr"))
+            .and_then(|registration| registration.set_access(access | Access::LOCAL_WRITE));
+        self.leases.fill(Some(&self.registration));
+        changed
     }
 
     /// Revokes the peers' access, and hands over the bytes without a copy.
     #[doc(alias = "ibv_dereg_mr")]
-    pub fn deregister(self) -> Result<Deregistered> {
-        let registration = Arc::into_inner(self.registration).ok_or_else(|| {
-            Error::new(Errno::EBUSY, "dereg_mr: a memory window is bound to the region")
-        })?;
-        Registration::end(registration, self.len)
+    pub fn deregister(self) -> Result<Deregistered, StillRegistered> {
+        let Self { registration, leases, len } = self;
+        leases.fill(None);
+        let (error, registration) = match Arc::try_unwrap(registration) {
+            Ok(only) => match Registration::end(only, len) {
+                Ok(bytes) => return Ok(bytes),
+                Err(refused) => refused,
+            },
+            Err(shared) => (in_use("dereg_mr"), shared),
+        };
+        leases.fill(Some(&registration));
+        Err(StillRegistered { error, region: Self { registration, leases, len } })
     }
 
     /// Copies bytes out. A WRITE that is in progress may be seen in part.

@@ -109,8 +109,13 @@ impl Registration {
     }
 
     /// Deregisters it, and keeps its first `len` bytes.
-    pub(super) fn end(this: Owned<Self>, len: usize) -> Result<Deregistered> {
-        this.destroy()?;
+    pub(super) fn end(
+        this: Owned<Self>,
+        len: usize,
+    ) -> Result<Deregistered, (Error, SharedRegistration)> {
+        if let Err(error) = this.destroy() {
+            return Err((error, Arc::new(this)));
+        }
         let memory = this.disarm().memory;
         Ok(Deregistered { len: len.min(memory.layout.size()), memory })
     }

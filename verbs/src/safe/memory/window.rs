@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::{MemoryRegion, SharedRegistration};
+use super::{Lease, MemoryRegion};
 use crate::raw::{MwBind, MwHandle};
 use crate::safe::lock;
 use crate::safe::owned::{Object, Owned};
@@ -25,7 +25,7 @@ struct Mw {
 #[derive(Debug)]
 struct Binding {
     rkey: RKey,
-    region: Option<SharedRegistration>,
+    region: Option<Lease>,
 }
 
 impl Object for Mw {
@@ -62,7 +62,7 @@ impl MemoryWindow {
         region: &MemoryRegion,
         range: Range<usize>,
         access: Access,
-        post: impl FnOnce(MwBind, [Option<SharedRegistration>; 2]) -> Result<()>,
+        post: impl FnOnce(MwBind, [Option<Lease>; 2]) -> Result<()>,
     ) -> Result<RemoteAddr> {
         context.check_owns(self.0.context(), "bind_mw", "window")?;
         context.check_owns(region.registration.context(), "bind_mw", "region")?;
@@ -75,7 +75,7 @@ impl MemoryWindow {
             len: range.len() as u64,
             access,
         };
-        let new = Some(region.registration.clone());
+        let new = Some(region.leases.grant(&region.registration));
         post(bind, [binding.region.clone(), new.clone()])?;
         binding.rkey = bind.rkey;
         let old = std::mem::replace(&mut binding.region, new.filter(|_| !range.is_empty()));
