@@ -11,6 +11,7 @@ use verbsim_transports::discovery::{
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
+use crate::size::size;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,10 +57,6 @@ struct HintArgs {
     /// An address that the port must reach
     #[arg(long, value_name = "IP")]
     destination: Option<IpAddr>,
-}
-
-fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
-    verbsim_scenarios::parse_size(text)?.try_into().map_err(|_| format!("{text} is too large"))
 }
 
 impl From<HintArgs> for Hints {

@@ -7,6 +7,7 @@ mod info;
 mod merge;
 mod perf;
 mod run;
+mod size;
 
 use std::process::ExitCode;
 

@@ -11,6 +11,7 @@ use verbsim_verbs::Context;
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
+use crate::size::size;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -48,7 +49,7 @@ struct PlanArgs {
     #[arg(long, value_name = "N")]
     depth: Option<u32>,
     /// Send and write inline up to this size [default: 0]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = size::<u32>)]
     inline: Option<u32>,
     /// The multicast group; its neighbour carries the answers [default: 239.192.86.0]
     #[arg(long, value_name = "ADDRESS")]
@@ -139,14 +140,9 @@ fn operation() -> impl TypedValueParser<Value = Operation> {
 #[derive(Debug, Clone)]
 struct Sizes(Vec<u32>);
 
-fn size(text: &str) -> Result<u32, String> {
-    let bytes = verbsim_scenarios::parse_size(text)?;
-    bytes.try_into().map_err(|_| format!("{text} is larger than any message"))
-}
-
 fn sizes(text: &str) -> Result<Sizes, String> {
     let Some((first, last)) = text.split_once("..") else { return Ok(Sizes(vec![size(text)?])) };
-    let (first, last) = (size(first)?, size(last)?);
+    let (first, last) = (size::<u32>(first)?, size(last)?);
     if first == 0 || first > last {
         return Err("a range must start above 0, and not above its end".into());
     }
