@@ -43,7 +43,7 @@ fn bad_usage_names_its_cause() {
         ("send --listen :1 --sizes 8", "cannot be used with"),
         ("send --connect a:b", "the port \"b\""),
         ("send --sizes 0..8", "must start above 0"),
-        ("send --sizes 5GiB", "larger than any message"),
+        ("send --sizes 5GiB", "5GiB is too large"),
         ("send --inline 513", "at most 512 bytes inline, not 513"),
         ("send --backend ibverbs --device a --device b --device c", "at most two of --device"),
         ("send --backend ibverbs --device a --device b --listen :1", "take one --device"),
