@@ -86,6 +86,23 @@ cases!(
         b.is_idle()?;
     }
 
+    /// A fence holds a request for as long as an earlier atomic is unanswered.
+    fn fence_waits(t: &Bench) {
+        let (a, b) = with_word(t.one_way_pair(without_timer())?, 0)?;
+        b.recv_into(&[])?;
+        a.post_list(&[add(&a, &b, 1), a.message(0).sges(&[]).fenced()])?;
+        settles_at(t, &b, 1)?;
+        b.is_idle()?;
+    }
+
+    /// A responder whose max_dest_rd_atomic is 0 refuses an atomic with REM_INV_REQ_ERR.
+    fn no_responder_resources(t: &Bench) {
+        let (a, b) = with_word(t.pair_with(Rc, attr(), attr().max_dest_rd_atomic(0))?, 0)?;
+        a.run(add(&a, &b, 1), RemoteInvalidRequest)?;
+        b.is_in(ERR)?;
+        t.equal("the word", b.mem.word(), 0);
+    }
+
     /// An atomic whose local buffer is bad has been executed by the time it gives LOC_PROT_ERR.
     fn bad_destination(t: &Bench) {
         let (a, b) = with_word(t.pair(Rc)?, 0)?;

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-/// An RC pair in which `b` has a completion channel for its receives.
+/// A pair in which `b` has a completion channel for its receives.
 struct Watched<'t> {
     a: End<'t>,
     b: End<'t>,
@@ -12,9 +12,13 @@ struct Watched<'t> {
 
 impl<'t> Watched<'t> {
     fn armed(t: &'t Bench, armings: &[Notify]) -> Checked<Self> {
+        Self::of_type(t, Rc, armings)
+    }
+
+    fn of_type(t: &'t Bench, qp_type: QpType, armings: &[Notify]) -> Checked<Self> {
         let channel = t.b.new_channel()?;
         let cq = t.b.new_cq(16, Some(channel))?.0;
-        let (a, b) = (t.a.end(Rc)?, t.b.end_with(Rc, |init| init.recv_cq = cq)?);
+        let (a, b) = (t.a.end(qp_type)?, t.b.end_with(qp_type, |init| init.recv_cq = cq)?);
         connect(&a, &b)?;
         let watched = Self { a, b, channel, cq };
         armings.iter().try_for_each(|notify| watched.arm(*notify))?;
@@ -207,6 +211,16 @@ cases!(
     fn solicited_write(t: &Bench) {
         let w = Watched::armed(t, &[Notify::Solicited])?;
         w.deliver(write(w.a.mem.sge(0, 3000), w.b.mem.at(0)).imm(1).solicited())?;
+        w.fires(t, true)?;
+    }
+
+    /// Solicited-only arming ignores a plain datagram, and fires for a solicited one.
+    fn solicited_datagram(t: &Bench) {
+        let w = Watched::of_type(t, Ud, &[Notify::Solicited])?;
+        w.deliver_plain()?;
+        w.b.received(Success)?;
+        w.fires(t, false)?;
+        w.deliver(w.a.message(8).solicited())?;
         w.fires(t, true)?;
     }
 

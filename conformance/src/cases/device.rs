@@ -205,6 +205,17 @@ cases!(
         b.noticed_nothing()?;
     }
 
+    /// A P_Key index that is set on the way to RTR replaces the one given in INIT.
+    fn pkey_changed_after_init(t: &Bench) {
+        let (a, b) = t.ends(Rc)?;
+        a.plan(index_of(&t.a, 0x8001)?.with(&impatient())).step(Init)?;
+        a.plan(index_of(&t.a, 0xFFFF)?);
+        a.modify_masked(Rtr, a.required(Rtr) | QpAttrMask::PKEY_INDEX)?;
+        a.step(Rts)?;
+        b.plan(index_of(&t.b, 0xFFFF)?).start()?;
+        a.reaches(&b)?;
+    }
+
     /// A datagram from another partition is dropped and counted, and its sender sees SUCCESS.
     fn pkey_mismatch_on_ud(t: &Bench) {
         let (a, b) = t.pair_with(Ud, index_of(&t.a, 0x8001)?, index_of(&t.b, 0xFFFF)?)?;

@@ -2,8 +2,6 @@
 
 use super::prelude::*;
 
-const REREG: &str = "re-registration";
-
 cases!(
     /// Remote write or atomic access without local write gives EINVAL.
     fn remote_write_needs_local_write(t: &Bench) {

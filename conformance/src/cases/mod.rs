@@ -55,6 +55,7 @@ mod prelude {
     pub const ENOMEM: &[Errno] = &[Errno::ENOMEM];
     pub const EBUSY: &[Errno] = &[Errno::EBUSY];
     pub const ANY_ERRNO: &[Errno] = &[];
+    pub const REREG: &str = "re-registration";
 
     pub fn attr() -> QpAttr {
         QpAttr::new()

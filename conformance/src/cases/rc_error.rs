@@ -67,6 +67,21 @@ fn increment(local: Sge, remote: RemoteAddr) -> Request {
     fetch_add(local, remote, 1)
 }
 
+/// Checks that a responder with room for one request refuses those that follow a long READ.
+fn exceeds_depth(t: &Bench, excess: fn(&End<'_>, &End<'_>) -> Request) -> Checked {
+    let (a, b) = t.pair_with(Rc, attr().max_rd_atomic(8), attr().max_dest_rd_atomic(1))?;
+    let mut list = vec![read(a.mem.sge(0, Region::LEN), b.mem.at(0))];
+    list.resize(8, excess(&a, &b));
+    a.post_list(&list)?;
+    let mut failures = Vec::new();
+    for _ in &list {
+        let status = present("a completion", t.a.poll(a.init.send_cq, PATIENCE)?)?.status;
+        failures.extend((status != Success).then_some(status));
+    }
+    t.equal("the first failure", failures.first(), Some(&RemoteInvalidRequest));
+    Ok(())
+}
+
 cases!(
     /// A SEND from a bad lkey gives LOC_PROT_ERR and ERR, and the responder sees nothing.
     fn source_with_bad_lkey(t: &Bench) {
@@ -227,14 +242,13 @@ cases!(
 
     /// More READs at once than the responder's max_dest_rd_atomic give REM_INV_REQ_ERR.
     fn too_many_reads(t: &Bench) {
-        let (a, b) = t.pair_with(Rc, attr().max_rd_atomic(8), attr().max_dest_rd_atomic(1))?;
-        a.post_list(&vec![read(a.mem.sge(0, Region::LEN), b.mem.at(0)); 8])?;
-        let mut failures = Vec::new();
-        for _ in 0..8 {
-            let status = present("a completion", t.a.poll(a.init.send_cq, PATIENCE)?)?.status;
-            failures.extend((status != Success).then_some(status));
-        }
-        t.equal("the first failure", failures.first(), Some(&RemoteInvalidRequest));
+        exceeds_depth(t, |a, b| read(a.mem.sge(0, Region::LEN), b.mem.at(0)))?;
+    }
+
+    /// Atomics count against max_dest_rd_atomic too, and an excess gives REM_INV_REQ_ERR.
+    fn too_many_atomics(t: &Bench) {
+        require(t.b.attr.atomics, "a device with atomics")?;
+        exceeds_depth(t, |a, b| fetch_add(a.mem.sge(0, 8), b.mem.at(0), 1))?;
     }
 
     /// With both keys bad, a WRITE reports the local error.

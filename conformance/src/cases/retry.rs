@@ -151,6 +151,17 @@ cases!(
         b.is_idle()?;
     }
 
+    /// A READ with an old PSN that the responder never saw gets no answer, and RETRY_EXC_ERR.
+    fn old_read(t: &Bench) {
+        let closed = attr().rq_psn(Psn::new(0)).access(Access::empty()).max_dest_rd_atomic(0);
+        for of_b in [closed, attr().rq_psn(Psn::new(0))] {
+            let (a, b) = t.pair_with(Rc, impatient().sq_psn(Psn::MAX), of_b)?;
+            a.run(read(a.mem.sge(0, 8), b.mem.at(0)), RetryExceeded)?;
+            a.mem.is_untouched();
+            b.noticed_nothing()?;
+        }
+    }
+
     /// A request with an old PSN is acknowledged without being executed, across the wrap too.
     fn old_psn(t: &Bench) {
         let (a, b) = t.pair_with(Rc, attr().sq_psn(Psn::MAX), attr().rq_psn(Psn::new(0)))?;

@@ -85,6 +85,13 @@ cases!(
         fails(&a, &b, write(a.mem.sge(0, 8), b.mem.at(0)), LocalQpOperationError)?;
     }
 
+    /// An address handle of another protection domain gives LOC_QP_OP_ERR and SQE.
+    fn address_in_other_domain(t: &Bench) {
+        let (a, b) = t.pair(Ud)?;
+        let ah = t.a.new_ah(t.a.new_pd()?, &t.a.path_to(&t.b)?)?;
+        fails(&a, &b, a.message(8).to(UdDest { ah, ..dest(&a)? }), LocalQpOperationError)?;
+    }
+
     /// A datagram that finds no receive is dropped, and not kept for a later one.
     fn no_receive(t: &Bench) {
         let (a, b) = t.pair(Ud)?;

@@ -181,6 +181,15 @@ cases!(
         w.b.is_in(ERR)?;
     }
 
+    /// A peer cannot invalidate a type 2 window through a queue pair that did not bind it.
+    fn invalidate_through_other_queue_pair(t: &Bench) {
+        let (w, (other, peer)) = (Window::bound(t, Type2)?, t.pair(Rc)?);
+        peer.recv(64)?;
+        other.post(send_invalidating(other.mem.sge(0, 8), w.bind.rkey))?;
+        peer.is_in(ERR)?;
+        w.is_open()?;
+    }
+
     /// A window admits nothing outside its own range, though the region goes on.
     fn bounds(t: &Bench) {
         for at in [252, 508] {
@@ -212,6 +221,14 @@ cases!(
         w.rebind(MwBindError)?;
     }
 
+    /// Binding to a region of another protection domain gives MW_BIND_ERR.
+    fn bind_in_other_domain(t: &Bench) {
+        let mut w = Window::unbound(t, Type2)?;
+        let foreign = t.b.region_in(t.b.new_pd()?, Access::LOCAL_WRITE | Access::MW_BIND)?;
+        (w.bind.mr, w.bind.addr) = (foreign.info.handle, foreign.at(256).addr);
+        w.rebind(MwBindError)?;
+    }
+
     /// A bind that is flushed changes nothing, and the window can be bound afterwards.
     fn flushed_bind_changes_nothing(t: &Bench) {
         let (mut w, (_peer, failed)) = (Window::unbound(t, Type2)?, t.pair(Rc)?);
@@ -224,6 +241,12 @@ cases!(
     fn region_is_busy(t: &Bench) {
         let w = Window::bound(t, Type1)?;
         t.refused("dereg_mr", t.b.destroy(w.region.info), EBUSY);
+    }
+
+    /// Re-registering a region under a bound window gives EBUSY.
+    fn region_refuses_rereg(t: &Bench) {
+        let changed = Window::bound(t, Type1)?.region.change(None, Some(Region::OPEN));
+        t.refused("rereg_mr", supported(REREG, changed)?, EBUSY);
     }
 
     /// Deallocating a bound window revokes it, and frees its region.

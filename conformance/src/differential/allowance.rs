@@ -18,22 +18,42 @@ impl Allowances<'_> {
         self.0.contains(&quirk)
     }
 
-    /// Whether to leave a step out, because a quirk would send the target down another path.
-    pub fn avoid(&self, step: &Step, player: &Player<'_>) -> bool {
-        self.0.iter().any(|quirk| match (quirk, step) {
-            (Quirk::NoFlushOfNewReceives, Step::Receive(side, _)) => {
-                player[*side].state == QpState::Error
+    /// What remains of a step without all that a quirk would send down another path on the target.
+    /// Adds to `left_out` the quirk behind each request that goes.
+    pub fn trim(
+        &self,
+        step: &Step,
+        player: &Player<'_>,
+        left_out: &mut Vec<Quirk>,
+    ) -> Option<Step> {
+        let avoided = match step {
+            Step::Post(side, list) => {
+                let mut list = list.clone();
+                // Whether a request is suspect depends on the others, so each cut starts afresh.
+                while let Some((at, quirk)) = self.first_suspect(*side, &list, player) {
+                    list.remove(at);
+                    left_out.push(quirk);
+                }
+                return (!list.is_empty()).then_some(Step::Post(*side, list));
             }
-            (Quirk::UncheckedWithoutState, Step::Modify(_, None, _)) => true,
-            (Quirk::HeldSendsStall, Step::Post(side, _)) => player[*side].state == QpState::Sqd,
-            (Quirk::FenceBlocksResending, Step::Post(_, list)) => list
-                .iter()
-                .skip_while(|work| !work.flags.contains(SendFlags::FENCE))
-                .any(|work| work.op.fetches()),
-            (_, Step::Post(side, list)) => {
-                list.iter().any(|work| provokes(*quirk, work, *side, list, player))
+            Step::Receive(side, _) => {
+                self.has(Quirk::NoFlushOfNewReceives) && player[*side].state == QpState::Error
             }
+            Step::Modify(_, None, _) => self.has(Quirk::UncheckedWithoutState),
             _ => false,
+        };
+        (!avoided).then(|| step.clone())
+    }
+
+    fn first_suspect(
+        &self,
+        side: Side,
+        list: &[Work],
+        player: &Player<'_>,
+    ) -> Option<(usize, Quirk)> {
+        (0..list.len()).find_map(|at| {
+            let quirk = self.0.iter().find(|quirk| provokes(**quirk, at, side, list, player))?;
+            Some((at, *quirk))
         })
     }
 
@@ -106,10 +126,16 @@ impl Allowances<'_> {
 }
 
 /// Whether a request of `list` may run into a quirk in a way that cannot be imitated.
-fn provokes(quirk: Quirk, work: &Work, side: Side, list: &[Work], player: &Player<'_>) -> bool {
+fn provokes(quirk: Quirk, at: usize, side: Side, list: &[Work], player: &Player<'_>) -> bool {
     let (own, peer, qp_type) = (&player[side], &player[side.peer()], player.setup.qp_type);
     let (alone, mtu) = (player.runs_alone(side, list), player.setup.mtu.bytes());
+    let work = &list[at];
     match quirk {
+        Quirk::HeldSendsStall => own.state == QpState::Sqd,
+        Quirk::FenceBlocksResending => {
+            work.op.fetches()
+                && list[..=at].iter().any(|work| work.flags.contains(SendFlags::FENCE))
+        }
         // The failure would flush the requests before it too.
         Quirk::LocalErrorsAreFlushes => {
             let bad_source = work.local.flaw.is_some_and(|flaw| flaw != Flaw::Excess);

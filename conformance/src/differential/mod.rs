@@ -11,6 +11,7 @@ mod observation;
 mod player;
 mod sequence;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -41,12 +42,16 @@ pub struct Coverage {
     pub sequences: u64,
     /// Those among them that agreed only when run at leisure.
     pub repeated: u64,
-    /// Steps that were compared.
+    /// Steps that were compared. Each made at least one call.
     pub steps: u64,
     /// Those among them whose call was refused.
     pub refusals: u64,
+    /// Requests that those steps offered to a send queue.
+    pub requests: u64,
+    /// Further requests that were left out, by the first quirk that each would have run into.
+    pub left_out: BTreeMap<String, u64>,
     /// Completions that were compared, by their opcode or, for failures, their status.
-    pub completions: std::collections::BTreeMap<String, u64>,
+    pub completions: BTreeMap<String, u64>,
 }
 
 /// A sequence on which the two differ, with no step to spare.
@@ -83,6 +88,8 @@ const LEISURELY: Pace = Pace {
 /// What the simulator did with the steps of a sequence that the allowances left.
 struct Script {
     steps: Vec<(Step, Observation)>,
+    /// The quirk behind each request that was left out.
+    left_out: Vec<Quirk>,
     memories: Memories,
 }
 
@@ -125,17 +132,16 @@ impl<'a> Differential<'a> {
     fn record(&self, sequence: &Sequence) -> Checked<Script> {
         self.reference.with_bench(None, |bench| {
             let mut player = Player::new(bench, &sequence.setup, HURRIED.ack_timeout)?;
-            let mut steps = Vec::new();
+            let (mut steps, mut left_out) = (Vec::new(), Vec::new());
             for step in &sequence.steps {
-                if self.allowances.avoid(step, &player) {
-                    continue;
-                }
-                let mut seen = player.play(step)?;
+                let step = self.allowances.trim(step, &player, &mut left_out);
+                let Some(step) = step.filter(|step| player.makes_a_call(step)) else { continue };
+                let mut seen = player.play(&step)?;
                 player.observe_after(LEISURELY.patience, &mut seen)?;
-                self.allowances.imitate(step, &mut player, &mut seen)?;
-                steps.push((step.clone(), seen));
+                self.allowances.imitate(&step, &mut player, &mut seen)?;
+                steps.push((step, seen));
             }
-            Ok(Script { steps, memories: player.memories() })
+            Ok(Script { steps, left_out, memories: player.memories() })
         })
     }
 
@@ -174,8 +180,14 @@ impl Coverage {
     fn add(&mut self, script: &Script, repeated: bool) {
         self.sequences += 1;
         self.repeated += u64::from(repeated);
-        for (_, seen) in &script.steps {
+        for quirk in &script.left_out {
+            *self.left_out.entry(format!("{quirk:?}")).or_default() += 1;
+        }
+        for (step, seen) in &script.steps {
             self.steps += 1;
+            if let Step::Post(_, list) = step {
+                self.requests += list.len() as u64;
+            }
             self.refusals += u64::from(seen.refusal.is_some());
             for done in seen.ends.iter().flat_map(|end| end.sends.iter().chain(&end.receives)) {
                 *self.completions.entry(done.kind()).or_default() += 1;

@@ -63,6 +63,15 @@ impl<'t> Player<'t> {
         Ok(Self { setup: *setup, parties })
     }
 
+    /// Whether a step has anything to do. No other may be played.
+    pub fn makes_a_call(&self, step: &Step) -> bool {
+        match step {
+            Step::Recover => self.parties.iter().any(|party| party.state != QpState::Rts),
+            Step::Deregister(side) => !self[*side].deregistered,
+            _ => true,
+        }
+    }
+
     /// Makes the step's call, and gives an observation that holds only its return code.
     pub fn play(&mut self, step: &Step) -> Checked<Observation> {
         let whole = |error| PostError { index: 0, error };
@@ -97,14 +106,11 @@ impl<'t> Player<'t> {
     }
 
     fn recover(&mut self) -> Result<()> {
-        if self.parties.iter().any(|party| party.state != QpState::Rts) {
-            for party in &mut self.parties {
-                party.end.reset()?;
-                party.receives.clear();
-            }
-            self.parties.iter().try_for_each(|party| party.end.start())?;
+        for party in &mut self.parties {
+            party.end.reset()?;
+            party.receives.clear();
         }
-        Ok(())
+        self.parties.iter().try_for_each(|party| party.end.start())
     }
 
     pub fn observe_after(&mut self, time: Duration, seen: &mut Observation) -> Result<()> {
@@ -191,9 +197,7 @@ impl<'t> Party<'t> {
     }
 
     fn deregister(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.deregistered, true) {
-            return Ok(());
-        }
+        self.deregistered = true;
         self.end.host.destroy(self.end.mem.info)
     }
 

@@ -24,7 +24,8 @@ pub fn drives(context: &Context) -> Result<bool> {
 }
 
 fn shows(difference: &Difference, sign: &str) -> bool {
-    format!("{}: {}", difference.what, difference.seen).starts_with(sign)
+    let text = format!("{}: {}", difference.what, difference.seen);
+    sign.strip_suffix('*').map_or(text == sign, |start| text.starts_with(start))
 }
 
 /// Holds a case's outcome on Soft-RoCE against the table. Gives a sentence for each difference
@@ -69,6 +70,14 @@ mod tests {
     fn a_listed_difference_is_accepted() {
         let outcome = differs("a's send", "nothing");
         assert_eq!(audit(case("retry.retry_seven_is_finite"), &outcome), [""; 0]);
+    }
+
+    #[test]
+    fn a_sign_admits_a_tail_only_if_it_says_so() {
+        let outcome = differs("a's asynchronous events", "SQ_DRAINED, QP_FATAL");
+        assert_eq!(audit(case("state.sqd_without_notification"), &outcome).len(), 2);
+        let outcome = differs("dereg_mr", "EINVAL (in any words)");
+        assert_eq!(audit(case("window.region_is_busy"), &outcome), [""; 0]);
     }
 
     #[test]

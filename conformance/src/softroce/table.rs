@@ -3,7 +3,8 @@
 //! Each reason names the function that causes it: in the kernel's `rdma_rxe` driver, or where it
 //! says "provider", in rdma-core.
 
-/// What a quirk looks like: the start of a difference's `what: seen`, and the cases that show it.
+/// What a quirk looks like: a difference's `what: seen`, and the cases that show it. The text must
+/// match exactly, but a final `*` stands for a tail that varies, such as an error's message.
 type Sign = (&'static str, &'static [&'static str]);
 
 macro_rules! quirks {
@@ -72,6 +73,7 @@ quirks! {
             "state.sqe_recovers",
             "uc.bad_source",
             "uc.unsupported_opcodes",
+            "ud.address_in_other_domain",
             "ud.bad_source",
             "ud.unsupported_opcode",
         ],
@@ -91,10 +93,12 @@ quirks! {
             "state.sqe_recovers",
             "uc.bad_source",
             "uc.unsupported_opcodes",
+            "ud.address_in_other_domain",
             "ud.bad_source",
             "ud.unsupported_opcode",
         ],
         "b's send: WR_FLUSH_ERR" => [
+            "window.bind_in_other_domain",
             "window.bind_needs_local_write",
             "window.bind_needs_permission",
             "window.bind_out_of_range",
@@ -108,7 +112,7 @@ quirks! {
     }
     /// Too many gather entries or inline bytes give EINVAL (the provider's `validate_send_wr`).
     ExcessGivesEinval {
-        "post_send: EINVAL" => ["post.excess_inline_data", "post.excess_send_sges"],
+        "post_send: EINVAL (*" => ["post.excess_inline_data", "post.excess_send_sges"],
     }
     /// A slot comes free when its request completes, polled or not (both `do_complete`s).
     SlotsFreeOnCompletion {
@@ -171,10 +175,10 @@ quirks! {
     WriteWithImmediateStatus {
         "b's receive: REM_ACCESS_ERR" => ["rc_error.write_with_immediate_and_bad_rkey"],
     }
-    /// A responder reuses the slots of READs that it has served, and never runs out
+    /// A responder reuses the slots of READs and atomics that it has served, and never runs out
     /// (`check_resource`).
     EndlessResponderResources {
-        "the first failure: None" => ["rc_error.too_many_reads"],
+        "the first failure: None" => ["rc_error.too_many_atomics", "rc_error.too_many_reads"],
     }
     /// A retry_cnt of 7 is never counted down (`rxe_completer`).
     EndlessRetries {
@@ -188,7 +192,7 @@ quirks! {
     /// Posting refuses an atomic that is misaligned or has a short buffer, and lets a long buffer
     /// through (the provider's `validate_send_wr`).
     AtomicsCheckedAtPost {
-        "a valid call: EINVAL" => [
+        "a valid call: EINVAL (*" => [
             "atomic.alignment_before_key",
             "atomic.buffer_of_wrong_length",
             "atomic.misaligned",
@@ -221,7 +225,13 @@ quirks! {
     /// Access through a window is held to the region's range, and not the window's (`check_rkey`).
     WindowsHaveNoBounds {
         "a's send: SUCCESS" => ["window.bounds"],
-        "b's memory: another byte" => ["window.bounds"],
+        "b's memory: another byte, *" => ["window.bounds"],
+    }
+    /// Any queue pair can invalidate a type 2 window (`rxe_check_invalidate_mw`).
+    InvalidateIgnoresQueuePair {
+        "b's state: RTS" => ["window.invalidate_through_other_queue_pair"],
+        "a's send: REM_ACCESS_ERR" => ["window.invalidate_through_other_queue_pair"],
+        "b's memory: the old byte, *" => ["window.invalidate_through_other_queue_pair"],
     }
     /// A bind must name the window's current key (`rxe_bind_mw`). The `ibverbs` backend takes the
     /// new key for current once a bind is posted, so after one that fails, all later ones do.
@@ -235,11 +245,11 @@ quirks! {
     /// Posting refuses a bind on UD (the provider's `validate_send_wr`, and the `ibverbs` backend
     /// ahead of it).
     BindCheckedAtPost {
-        "a valid call: EINVAL" => ["window.on_ud"],
+        "a valid call: EINVAL (*" => ["window.on_ud"],
     }
     /// Deregistering a region under a bound window gives EINVAL (`rxe_dereg_mr`).
     BusyRegionGivesEinval {
-        "dereg_mr: EINVAL" => ["window.region_is_busy"],
+        "dereg_mr: EINVAL (*" => ["window.region_is_busy"],
     }
     /// A receive that invalidated a key lacks WC_WITH_INV: the responder's `do_complete` sets the
     /// kernel's flag, which is another bit than user space's.
