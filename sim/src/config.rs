@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
-use crate::{Fault, Observer, Sim, SimError};
+use crate::{Checks, Fault, Observer, Sim, SimError};
 
 /// The most hosts in a fabric.
 pub const MAX_HOSTS: usize = 16_384;
@@ -33,6 +33,7 @@ pub struct SimBuilder {
     pub(crate) fabric: FabricConfig,
     pub(crate) hosts: Vec<HostConfig>,
     pub(crate) faults: Vec<Fault>,
+    pub(crate) checks: Checks,
     pub(crate) observers: Vec<Box<dyn Observer>>,
 }
 
@@ -47,7 +48,13 @@ impl Default for SimBuilder {
             device_name: "verbsim0".into(),
             timeout: Duration::from_secs(600),
         };
-        Self { fabric, hosts: Vec::new(), faults: Vec::new(), observers: Vec::new() }
+        Self {
+            fabric,
+            hosts: Vec::new(),
+            faults: Vec::new(),
+            checks: Checks,
+            observers: Vec::new(),
+        }
     }
 }
 

@@ -24,6 +24,7 @@ macro_rules! ensure {
 
 mod adapter;
 mod arena;
+mod check;
 mod clock;
 mod cm;
 mod config;
@@ -34,12 +35,14 @@ mod host;
 mod net;
 mod observe;
 mod runtime;
+mod search;
 mod sim;
 mod stats;
 mod trace;
 mod wire;
 mod world;
 
+pub use check::Checks;
 pub use config::{
     DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SWITCH_BUFFER, SimBuilder,
 };
@@ -47,6 +50,8 @@ pub use decision::PacketKey;
 pub use error::{Hang, ProgramFailure, SimError};
 pub use fault::{Fault, PacketFilter};
 pub use observe::{Event, Fate, Observer, PacketView};
+#[doc(hidden)]
+pub use runtime::guest;
 pub use sim::{Exit, Sim};
 pub use stats::{FabricCounters, FaultStats, PortStats, Stats};
 pub use wire::{PacketKind, Packets};

@@ -21,7 +21,7 @@ use crate::{SimBuilder, SimError, Stats};
 ///
 /// Dropping the simulation unwinds the programs that still run. Handles that outlive it are void.
 pub struct Sim {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     stays_on_its_thread: PhantomData<Rc<()>>,
 }
 

@@ -8,6 +8,7 @@ use verbsim_verbs::{Instant, LinkLayer};
 
 use crate::adapter::{Ah, Channel, Cq, Keys, Pd, Qp, Srq};
 use crate::arena::Arena;
+use crate::check::Checker;
 use crate::clock::{Clock, Timer};
 use crate::cm::Cm;
 use crate::config::FabricConfig;
@@ -32,6 +33,7 @@ pub(crate) struct Core {
     pub clock: Clock,
     pub trace: Trace,
     pub faults: Faults,
+    pub checker: Checker,
     /// The source of what hardware leaves undefined.
     pub garbage: Draw,
 
@@ -83,11 +85,12 @@ pub(crate) enum Step {
 
 impl World {
     pub fn new(builder: SimBuilder) -> Result<Self, SimError> {
-        let SimBuilder { fabric: config, hosts, faults, observers } = builder;
+        let SimBuilder { fabric: config, hosts, faults, observers, checks } = builder;
         let (mut clock, mut trace) = (Clock::default(), Trace::default());
         trace.observers = observers;
         let mut core = Core {
             faults: Faults::new(faults, config.seed, &mut clock)?,
+            checker: Checker::new(checks),
             garbage: Draw::new(config.seed, "garbage"),
             config,
             clock,

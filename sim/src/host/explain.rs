@@ -13,7 +13,8 @@ const MOST_LINES: usize = 32;
 impl World {
     pub fn explain_hang(&self) -> Hang {
         let threads = self.core.threads.all.iter().filter_map(|(handle, thread)| {
-            let wait = self.describe_wait(thread.blocked.as_ref()?);
+            let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
+            let wait = self.describe_wait(blocked?);
             Some(format!("{} {wait}", self.thread_name(handle)))
         });
         let qps = self.qps.iter().filter_map(|(_, qp)| {
@@ -34,16 +35,19 @@ impl World {
         }
         let owner = self.core.threads.all.owner(handle);
         let host = self.core.host_name(owner);
-        if self.core.processes[owner.process].threads.first() == Some(&handle) {
-            host.into()
-        } else {
-            format!("{host}'s thread {}", handle.serial())
+        let process = &self.core.processes[owner.process];
+        match (&process.program, process.threads.first() == Some(&handle)) {
+            (None, true) => host.into(),
+            (None, false) => format!("{host}'s thread {}", handle.serial()),
+            (Some(program), true) => format!("{host}'s {program}"),
+            (Some(program), false) => format!("thread {} of {host}'s {program}", handle.serial()),
         }
     }
 
     fn describe_wait(&self, blocked: &Blocked) -> String {
         match blocked {
-            Blocked::Busy => "is still running".into(),
+            Blocked::Busy | Blocked::Serving => "is still running".into(),
+            Blocked::Outside(reason) => reason.to_string(),
             Blocked::Polling(Probe::Cq(cq)) => format!("polls {}", self.describe_cq(*cq, false)),
             Blocked::Polling(Probe::Events(source)) => {
                 format!("polls for {}", self.describe(*source))

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 
-pub(crate) use process::{Caller, Ending, Memory, Process, ProcessId, Span};
+pub(crate) use process::{Caller, Ending, Process, ProcessId};
+pub use process::{Memory, Span};
 pub(crate) use thread::{Blocked, DRIVER, Probe, Stir, Threads};
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{Gid, Lid, LinkLayer, Result};

@@ -23,13 +23,15 @@ pub(crate) struct Caller {
 
 /// Bytes in a process's own address space.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Span {
+pub struct Span {
+    /// The first byte's address.
     pub addr: u64,
+    /// How many bytes.
     pub len: usize,
 }
 
 /// How an adapter reaches a process's memory. It passes only spans of regions that are registered.
-pub(crate) trait Memory {
+pub trait Memory {
     /// Appends the spans' bytes to `into`.
     fn gather(&self, spans: &[Span], into: &mut Vec<u8>);
     /// Fills the spans from `bytes`, which is as long as all of them.
@@ -38,6 +40,8 @@ pub(crate) trait Memory {
 
 pub(crate) struct Process {
     pub host: HostId,
+    /// The name of the unmodified program that it runs, if it does.
+    pub program: Option<String>,
     pub memory: Box<dyn Memory>,
     pub ended: Option<Ending>,
     pub objects: u64,
@@ -68,6 +72,7 @@ impl Core {
         let device = DeviceId(self.hosts[host].devices.start);
         self.processes.push(Process {
             host,
+            program: None,
             memory,
             ended: self.hosts[host].crashed.then_some(Ending::Crash),
             objects: 0,

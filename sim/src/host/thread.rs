@@ -3,6 +3,7 @@
 //! A thread has a clock of its own, which its calls move ahead of the fabric's. It goes on until it
 //! leads by a [`QUANTUM`], blocks, or is seen to be polling for nothing.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -56,6 +57,10 @@ pub(crate) enum Blocked {
     Waiting(SmallVec<[WaitSource; 4]>),
     Joining(ThreadHandle),
     Destroying(Ackable),
+    /// On something that the simulator knows nothing of, for the reason given.
+    Outside(Cow<'static, str>),
+    /// It serves its process, and waits for nothing of its own.
+    Serving,
 }
 
 /// A call that changed nothing and found nothing new, by what it looked at.
@@ -277,6 +282,17 @@ impl Core {
             && thread.wake_at.is_none()
         {
             self.wake(handle, thread.clock.max(self.clock.now() + WAKE_LATENCY));
+        }
+    }
+
+    /// Wakes a thread that waits, at the running thread's time.
+    pub fn unpark(&mut self, handle: ThreadHandle) {
+        let now = self.thread_time();
+        if let Some(thread) = self.threads.all.get(handle)
+            && thread.blocked.is_some()
+            && thread.wake_at.is_none()
+        {
+            self.wake(handle, thread.clock.max(now));
         }
     }
 

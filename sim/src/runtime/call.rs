@@ -31,7 +31,7 @@ impl Runtime {
 impl Shared {
     /// Gives way until the running thread, which the world has as blocked, is due again.
     #[inline]
-    fn suspend(self: &Arc<Self>, runtime: &Runtime) -> Result<()> {
+    pub(super) fn suspend(self: &Arc<Self>, runtime: &Runtime) -> Result<()> {
         if runtime.exit.is_open() {
             runtime.exit.suspend();
             return Ok(());

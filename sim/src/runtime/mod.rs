@@ -4,6 +4,7 @@ mod call;
 mod confined;
 mod device;
 mod fiber;
+pub mod guest;
 mod memory;
 
 use std::cell::{Cell, RefCell, RefMut};

@@ -1,0 +1,233 @@
+//! The seam for programs that run outside this process, which `verbsim-exec` alone uses. It is no
+//! part of the public API.
+//!
+//! A simulated thread stands in for each real one, and makes its calls on the ordinary `Device`.
+
+mod verbs;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
+use verbsim_verbs::{Instant, Result};
+
+use super::{Shared, SimDevice};
+use crate::host::{Blocked, Ending, Probe, Stir};
+pub use crate::host::{Memory, Span};
+use crate::net::PortId;
+use crate::{Sim, SimError};
+
+/// A simulation, for those who start guests in it.
+#[derive(Clone)]
+pub struct Machine(Arc<Shared>);
+
+/// One of a host's ports, as its operating system would show it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Interface {
+    /// The host's name.
+    pub host: String,
+    /// The network interface's name.
+    pub name: String,
+    /// Its address.
+    pub ip: IpAddr,
+    /// The device's name.
+    pub device: String,
+    /// The port's number on that device.
+    pub port: u8,
+}
+
+/// Why a guest's thread gives way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Pause {
+    /// It polls an empty CQ.
+    PollsCq(CqHandle),
+    /// It polls for events.
+    PollsEvents(WaitSource),
+    /// It keeps posting to a full queue.
+    PollsFullQueue,
+    /// It spins on memory.
+    PollsMemory,
+    /// It spins on something else.
+    Polls,
+    /// It sleeps until one of these is ready, or something else wakes it.
+    Waits(Vec<WaitSource>),
+    /// It sleeps in the real kernel. The text completes a sentence that begins with its name.
+    Outside(Cow<'static, str>),
+    /// It only serves its process, and has no place in the report of a hang.
+    Serves,
+}
+
+impl Machine {
+    /// The seam of this simulation.
+    pub fn of(sim: &Sim) -> Self {
+        Self(Arc::clone(&sim.shared))
+    }
+
+    /// The simulation's seed.
+    pub fn seed(&self) -> u64 {
+        self.0.runtime().world().core.config.seed
+    }
+
+    /// The hash of all that has happened so far.
+    pub fn trace_hash(&self) -> u64 {
+        self.0.runtime().world().core.trace.hash()
+    }
+
+    /// Every port of every host, in order.
+    pub fn interfaces(&self) -> Vec<Interface> {
+        let core = &self.0.runtime().world().core;
+        let ports = core.hosts.iter().flat_map(|host| host.ports.clone());
+        let describe = |port: &crate::net::Port| Interface {
+            host: core.hosts[port.host].name.clone(),
+            name: port.interface(core.link_layer()),
+            ip: port.ip(),
+            device: core.devices[port.device].config.name.clone(),
+            port: port.number,
+        };
+        ports.map(|port| describe(&core.ports[PortId(port)])).collect()
+    }
+
+    /// Whether a fault may fail or delay a call, so that none can be answered in advance.
+    pub fn faults_touch_calls(&self) -> bool {
+        false
+    }
+
+    /// Starts a process with no thread.
+    pub fn start(&self, host: &str, program: &str, memory: Box<dyn Memory>) -> Result<Guest> {
+        let core = &mut self.0.runtime().world().core;
+        let id = core.host_named(host);
+        let id = id.ok_or_else(|| error!(ENOENT, "there is no host \"{host}\""))?;
+        ensure!(!core.hosts[id].crashed, EHOSTUNREACH, "{host} has crashed");
+        let caller = core.add_process(id, memory);
+        core.processes[caller.process].program = Some(program.into());
+        Ok(Guest(SimDevice::new(&self.0, caller, core.device_info(caller.device, None))))
+    }
+
+    /// The running thread's time.
+    pub fn now(&self) -> Instant {
+        self.0.runtime().world().core.thread_time()
+    }
+
+    /// Moves the running thread's time on to `time`, without giving way.
+    pub fn spend_until(&self, time: Instant) {
+        let core = &mut self.0.runtime().world().core;
+        let ahead = time - core.thread_time();
+        core.spend(ahead);
+    }
+
+    /// Gives way until the fabric has reached the running thread's time.
+    pub fn catch_up(&self) {
+        let runtime = self.0.runtime();
+        let blocked = runtime.world().core.block_until_caught_up();
+        if blocked {
+            // Only the driver is told of errors, and it calls `run_to`.
+            let _ = self.0.suspend(runtime);
+        }
+    }
+
+    /// Ends a thread's [pause](Guest::pause) at the running thread's time.
+    pub fn unpark(&self, thread: ThreadHandle) {
+        self.0.runtime().world().core.unpark(thread);
+    }
+
+    /// When the simulation next has something to do.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.0.runtime().world().core.clock.next_due()
+    }
+
+    /// Whether every program has ended.
+    pub fn is_finished(&self) -> bool {
+        self.0.runtime().is_finished()
+    }
+
+    /// For the simulation's owner: runs it until `time`, or until it is finished or `done` holds.
+    pub fn run_to(&self, time: Instant, done: &mut dyn FnMut() -> bool) -> Result<(), SimError> {
+        let runtime = self.0.runtime();
+        runtime.world().core.place_faults()?;
+        self.spend_until(time);
+        let blocked = runtime.world().core.block_until_caught_up();
+        if blocked { self.0.schedule(&mut || runtime.is_finished() || done()) } else { Ok(()) }
+    }
+}
+
+/// A process outside this one, through one of its contexts.
+pub struct Guest(SimDevice);
+
+impl Guest {
+    /// Its calls. They must come from threads that it [spawned](Self::spawn).
+    pub fn device(&self) -> &dyn Device {
+        &self.0
+    }
+
+    /// Opens another context of the same process, in no time.
+    pub fn open(&self, device: &str) -> Result<Self> {
+        let (caller, info) = self.0.runtime()?.world().core.open(self.0.caller, device, None)?;
+        Ok(Self(SimDevice::new(&self.0.shared, caller, info)))
+    }
+
+    /// Starts a thread at the running thread's time.
+    pub fn spawn(&self, body: impl FnOnce() + 'static) -> Result<ThreadHandle> {
+        let body = || {
+            body();
+            Ok(())
+        };
+        self.0.runtime()?.spawn(self.0.caller, Box::new(body))
+    }
+
+    /// Gives way until `deadline`, until the thread is [unparked](Machine::unpark), or until
+    /// something happens in the process that it may be looking for.
+    pub fn pause(&self, why: Pause, deadline: Instant) {
+        let why = match why {
+            Pause::PollsCq(cq) => Blocked::Polling(Probe::Cq(cq)),
+            Pause::PollsEvents(source) => Blocked::Polling(Probe::Events(source)),
+            Pause::PollsFullQueue => Blocked::Polling(Probe::FullQueue),
+            Pause::PollsMemory => Blocked::Polling(Probe::Memory(0)),
+            Pause::Polls => Blocked::Polling(Probe::Other),
+            Pause::Waits(sources) => Blocked::Waiting(sources.into()),
+            Pause::Outside(reason) => Blocked::Outside(reason),
+            Pause::Serves => Blocked::Serving,
+        };
+        let runtime = self.0.shared.runtime();
+        runtime.world().core.block(self.0.caller, why, deadline);
+        let _ = self.0.shared.suspend(runtime);
+    }
+
+    /// Whether a source holds an event. It takes no time.
+    pub fn is_ready(&self, source: WaitSource) -> Result<bool> {
+        Ok(self.0.runtime()?.world().ready_at(self.0.caller, source)? == Instant::ZERO)
+    }
+
+    /// Wakes the process's pollers, since another of its threads may have changed its memory.
+    pub fn stir(&self) {
+        self.0.shared.runtime().world().core.stir(self.0.caller.process, Stir::Quiet);
+    }
+
+    /// Ends the process as a program does that exits: the adapter goes on for a while first.
+    pub fn exit(&self) {
+        self.0.shared.exit_process(self.0.caller.process);
+    }
+
+    /// Ends the process at once. Its threads unwind, and its peers hear of it.
+    pub fn kill(&self) {
+        self.0.shared.runtime().world().end_process(self.0.caller.process, Ending::Exit);
+    }
+
+    /// Whether the process has ended, by any cause.
+    pub fn has_ended(&self) -> bool {
+        self.0.shared.runtime().world().core.processes[self.0.caller.process].ended.is_some()
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guest").field(&self.0.caller).finish()
+    }
+}
