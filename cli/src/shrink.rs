@@ -1,0 +1,10 @@
+//! `verbsim shrink`.
+
+use crate::exit::{Stop, Verdict};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> Verdict {
+    Err(Stop::Usage("shrink is not supported by this verbsim".into()))
+}

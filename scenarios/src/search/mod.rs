@@ -1,0 +1,1 @@
+//! Searching a scenario for failures, and making them small.
