@@ -5,7 +5,10 @@ mod conformance;
 mod exit;
 mod info;
 mod merge;
+mod options;
+mod output;
 mod perf;
+mod replay;
 mod run;
 mod size;
 

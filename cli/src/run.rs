@@ -1,17 +1,16 @@
 //! `verbsim run`.
 
-mod output;
-mod replay;
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use verbsim_scenarios::{Allow, Capture, InputError, Meeting, Peer, Report, RunError, Scenario};
+use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
 
-use self::output::Output;
-use crate::backend::{Backend, BackendArgs};
+use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
+use crate::options::{Judging, Outputs, refuse_any};
+use crate::output;
+use crate::replay::Line;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = help())]
@@ -22,38 +21,17 @@ pub struct Args {
     /// Use this seed in place of the scenario's
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Print the report as JSON: an array, for several scenarios or a folder
-    #[arg(long)]
-    json: bool,
-    /// Write the packets to a file that Wireshark reads
-    #[arg(long, value_name = "FILE")]
-    pcap: Option<PathBuf>,
-    /// Fail on warnings too
-    #[arg(long)]
-    strict: bool,
-    /// Leave out the findings of this rule. Repeat it for more
-    #[arg(long, value_name = "RULE|all")]
-    allow: Vec<Allow>,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    judging: Judging,
     /// Run without the scenario's faults, as real devices must
     #[arg(long)]
     no_faults: bool,
     #[command(flatten)]
-    reserved: Reserved,
-    #[command(flatten)]
     backend: BackendArgs,
     #[command(flatten)]
     machines: Machines,
-}
-
-/// Outputs whose names are settled, and which do not exist.
-#[derive(Debug, clap::Args)]
-struct Reserved {
-    #[arg(long, hide = true)]
-    trace: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    html: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    junit: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -91,17 +69,11 @@ pub fn main(args: Args) -> Verdict {
     let mut reports = Vec::new();
     for (path, scenario) in paths.iter().zip(&scenarios) {
         let report = args.run(scenario)?;
-        let replay = (!report.passed()).then(|| replay::command(&args, path, scenario.seed()));
-        match (args.json, replay) {
-            (true, None) => {}
-            (true, Some(command)) => exit::note(&format!("{report}\n  replay       {command}")),
-            (false, None) => exit::print(&report.to_string())?,
-            (false, Some(command)) => exit::print(&format!("{report}\n  replay       {command}"))?,
-        }
+        args.outputs.summarize(&report, &args.replay(path, scenario.seed()))?;
         reports.push(report);
     }
     let passed = reports.iter().filter(|report| report.passed()).count();
-    match (args.json, &reports[..]) {
+    match (args.outputs.json, &reports[..]) {
         (true, [report]) if paths == args.scenarios => exit::print_json(report)?,
         (true, _) => exit::print_json(&reports)?,
         (false, [_]) => {}
@@ -124,13 +96,10 @@ impl Args {
 
     fn check(&self, scenarios: &[PathBuf]) -> Result<(), Stop> {
         let real = self.backend.backend()? == Backend::Ibverbs;
-        let (pcap, split) = (self.pcap.as_ref(), self.machines.host.is_some());
+        let (pcap, split) = (self.outputs.pcap.as_ref(), self.machines.host.is_some());
         let overwrites = |path: &PathBuf| pcap.is_some_and(|pcap| output::same_file(pcap, path));
-        let Reserved { trace, html, junit } = &self.reserved;
-        let mistakes = [
-            (trace.is_some(), "--trace is not supported by this verbsim"),
-            (html.is_some(), "--html is not supported by this verbsim"),
-            (junit.is_some(), "--junit is not supported by this verbsim"),
+        self.outputs.check()?;
+        refuse_any([
             (pcap.is_some() && real, "--pcap records the simulator; use tcpdump on real devices"),
             (pcap.is_some() && scenarios.len() > 1, "--pcap takes one scenario at a time"),
             (scenarios.iter().any(overwrites), "--pcap would overwrite the scenario"),
@@ -140,19 +109,13 @@ impl Args {
                 split && self.backend.devices.len() > 1,
                 "--as plays one host, so it takes one --device",
             ),
-        ];
-        let first = mistakes.into_iter().find(|(made, _)| *made);
-        first.map_or(Ok(()), |(_, message)| Err(Stop::Usage(message.into())))
+        ])
     }
 
     fn load(&self, path: &Path) -> Result<Scenario, Stop> {
-        let mut scenario =
-            self.allow.iter().copied().fold(Scenario::load(path)?, Scenario::allowing);
+        let mut scenario = self.judging.apply(Scenario::load(path)?);
         if let Some(seed) = self.seed {
             scenario = scenario.with_seed(seed);
-        }
-        if self.strict {
-            scenario = scenario.strict();
         }
         if self.no_faults {
             scenario = scenario.without_faults();
@@ -165,16 +128,28 @@ impl Args {
 
     fn run(&self, scenario: &Scenario) -> Result<Report, Stop> {
         let Machines { host, peers, start_timeout } = &self.machines;
-        match (self.backend.backend()?, host, &self.pcap) {
-            (Backend::Sim, _, None) => Ok(scenario.simulate()?),
-            (Backend::Sim, _, Some(path)) => simulate_with_capture(scenario, path),
-            (Backend::Ibverbs, None, _) => scenario.run_on(|host| self.backend.open(host)),
-            (Backend::Ibverbs, Some(host), _) => {
+        match (self.backend.backend()?, host) {
+            (Backend::Sim, _) => self.outputs.simulate(scenario),
+            (Backend::Ibverbs, None) => scenario.run_on(|host| self.backend.open(host)),
+            (Backend::Ibverbs, Some(host)) => {
                 let timeout = start_timeout.unwrap_or(Duration::from_secs(60));
                 let meeting = Meeting::new(host, peers.clone(), timeout);
                 scenario.run_as(&meeting, || self.backend.open(0))
             }
         }
+    }
+
+    fn replay(&self, scenario: &Path, seed: u64) -> Line {
+        let real = matches!(self.backend.backend(), Ok(Backend::Ibverbs));
+        let devices = (self.backend.devices.iter())
+            .map(|DeviceArg { name, port }| port.map_or(name.clone(), |p| format!("{name}:{p}")));
+        let mut line = Line::new("run");
+        self.judging.replay(line.path(scenario).option("seed", seed));
+        line.options("backend", real.then_some("ibverbs")).options("device", devices);
+        line.options("gid-index", self.backend.gid_index);
+        line.options("as", &self.machines.host).options("peer", &self.machines.peers);
+        line.flag("no-faults", self.no_faults);
+        line
     }
 }
 
@@ -190,18 +165,6 @@ fn scenarios_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
         return Err(io::Error::other("the folder has no .json or .jsonc file"));
     }
     Ok(paths)
-}
-
-fn simulate_with_capture(scenario: &Scenario, path: &Path) -> Result<Report, Stop> {
-    let explain = |why: io::Error| format!("cannot write {}: {why}", path.display());
-    let open = || {
-        let output = Output::create(path)?;
-        Ok((Capture::new(output.writer()?, scenario.link_layer())?, output))
-    };
-    let (capture, output) = open().map_err(explain).map_err(Stop::Usage)?;
-    let report = scenario.simulate_with(capture.clone())?;
-    capture.finish().and_then(|()| output.commit()).map_err(explain).map_err(Stop::Environment)?;
-    Ok(report)
 }
 
 impl From<InputError> for Stop {

@@ -1,0 +1,98 @@
+//! The options that commands which run scenarios share.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use verbsim_scenarios::{Allow, Capture, Report, Scenario};
+
+use crate::exit::{self, Stop};
+use crate::output::Output;
+use crate::replay::Line;
+
+/// Which findings fail a run.
+#[derive(Debug, clap::Args)]
+pub struct Judging {
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Leave out the findings of this rule. Repeat it for more
+    #[arg(long, value_name = "RULE|all")]
+    pub allow: Vec<Allow>,
+}
+
+impl Judging {
+    pub fn apply(&self, scenario: Scenario) -> Scenario {
+        let scenario = self.allow.iter().copied().fold(scenario, Scenario::allowing);
+        if self.strict { scenario.strict() } else { scenario }
+    }
+
+    pub fn replay(&self, line: &mut Line) {
+        line.options("allow", &self.allow).flag("strict", self.strict);
+    }
+}
+
+/// What a run writes.
+#[derive(Debug, clap::Args)]
+pub struct Outputs {
+    /// Print the report as JSON, and programs' output on standard error
+    #[arg(long)]
+    pub json: bool,
+    /// Write the packets to a file that Wireshark reads
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    // These names are settled, and their outputs do not exist.
+    #[arg(long, hide = true)]
+    trace: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    html: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    junit: Option<PathBuf>,
+}
+
+impl Outputs {
+    pub fn check(&self) -> Result<(), Stop> {
+        refuse_any([
+            (self.trace.is_some(), "--trace is not supported by this verbsim"),
+            (self.html.is_some(), "--html is not supported by this verbsim"),
+            (self.junit.is_some(), "--junit is not supported by this verbsim"),
+        ])
+    }
+
+    /// Runs a scenario on the simulator, and writes the files.
+    pub fn simulate(&self, scenario: &Scenario) -> Result<Report, Stop> {
+        match &self.pcap {
+            None => Ok(scenario.simulate()?),
+            Some(path) => simulate_with_capture(scenario, path),
+        }
+    }
+
+    /// Prints a report for people. With `--json`, they are told only of a failure.
+    pub fn summarize(&self, report: &Report, replay: &Line) -> Result<(), Stop> {
+        let failure = || format!("{report}\n  replay       {replay}");
+        match (self.json, report.passed()) {
+            (true, true) => {}
+            (true, false) => exit::note(&failure()),
+            (false, true) => exit::print(&report.to_string())?,
+            (false, false) => exit::print(&failure())?,
+        }
+        Ok(())
+    }
+}
+
+/// Takes mistakes of usage, each with whether it was made.
+pub fn refuse_any<'a>(mistakes: impl IntoIterator<Item = (bool, &'a str)>) -> Result<(), Stop> {
+    let first = mistakes.into_iter().find(|(made, _)| *made);
+    first.map_or(Ok(()), |(_, message)| Err(Stop::Usage(message.into())))
+}
+
+fn simulate_with_capture(scenario: &Scenario, path: &Path) -> Result<Report, Stop> {
+    let explain = |why: io::Error| format!("cannot write {}: {why}", path.display());
+    let open = || {
+        let output = Output::create(path)?;
+        Ok((Capture::new(output.writer()?, scenario.link_layer())?, output))
+    };
+    let (capture, output) = open().map_err(explain).map_err(Stop::Usage)?;
+    let report = scenario.simulate_with(capture.clone())?;
+    capture.finish().and_then(|()| output.commit()).map_err(explain).map_err(Stop::Environment)?;
+    Ok(report)
+}
