@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
-use crate::{Checks, Fault, Observer, Sim, SimError};
+use crate::check::{Checks, Rule};
+use crate::{Fault, Observer, Sim, SimError};
 
 /// The most hosts in a fabric.
 pub const MAX_HOSTS: usize = 16_384;
@@ -52,7 +53,7 @@ impl Default for SimBuilder {
             fabric,
             hosts: Vec::new(),
             faults: Vec::new(),
-            checks: Checks,
+            checks: Checks::default(),
             observers: Vec::new(),
         }
     }
@@ -117,6 +118,25 @@ impl SimBuilder {
     /// Adds an observer. It cannot change the run.
     pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
         self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Makes warnings fail the run, as errors do.
+    pub fn strict(mut self) -> Self {
+        self.checks.strict = true;
+        self
+    }
+
+    /// Leaves out the findings of these rules, or of [`Rule::ALL`]. Causes are still given.
+    pub fn allow(mut self, rules: &[Rule]) -> Self {
+        rules.iter().for_each(|rule| self.checks.allow(*rule));
+        self
+    }
+
+    /// Switches the checker off, so that there are no findings and no causes. Programs see no
+    /// difference.
+    pub fn unchecked(mut self) -> Self {
+        self.checks.on = false;
         self
     }
 

@@ -4,6 +4,10 @@ use std::fmt;
 
 use verbsim_verbs::Instant;
 
+use crate::check::Diagnosis;
+use crate::host::Caller;
+use crate::world::Core;
+
 /// Why a simulation could not be built, or did not finish.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,6 +22,14 @@ pub enum SimError {
     Deadlock(Hang),
     /// The simulated time ran out.
     Timeout(Hang),
+    /// The programs ended well, but the checker found an error, or a warning in a strict run.
+    #[non_exhaustive]
+    Found {
+        /// The seed that replays it.
+        seed: u64,
+        /// What it found.
+        diagnosis: Diagnosis,
+    },
 }
 
 /// How a program ended badly.
@@ -44,6 +56,16 @@ pub struct Hang {
     pub at: Instant,
     /// A sentence for each unfinished thread, then one for each queue pair with stuck work.
     pub waits: Vec<String>,
+    /// What the checker found until then, and in the hang itself.
+    pub diagnosis: Diagnosis,
+}
+
+impl Core {
+    /// The failure, now, of the caller's program.
+    pub fn program_failure(&self, caller: Caller, message: String) -> ProgramFailure {
+        let host = self.host_name(caller).into();
+        ProgramFailure { seed: self.config.seed, at: self.clock.now(), host, message }
+    }
 }
 
 impl fmt::Display for SimError {
@@ -55,11 +77,15 @@ impl fmt::Display for SimError {
                 let how = if matches!(self, Self::Failed(_)) { "failed" } else { "panicked" };
                 return write!(f, "the program on {host} {how} at {at} (seed {seed}): {message}");
             }
+            Self::Found { seed, diagnosis } => {
+                return write!(f, "the checker failed the run (seed {seed}):{diagnosis}");
+            }
             Self::Deadlock(hang) => ("deadlock", hang),
             Self::Timeout(hang) => ("timeout", hang),
         };
         write!(f, "{what} at {} (seed {}):", hang.at, hang.seed)?;
-        hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))
+        hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))?;
+        hang.diagnosis.fmt(f)
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use verbsim_verbs::Context;
 
+use crate::check::{Cause, Finding};
 use crate::host::HostId;
 use crate::runtime::Shared;
 use crate::world::World;
@@ -99,17 +100,37 @@ impl Sim {
     }
 
     /// Runs until every program has ended. A failure, a panic, a deadlock or the timeout ends it
-    /// sooner.
+    /// sooner. A finding does not, but it [fails](Self::verdict) the run afterwards.
     pub fn run(&mut self) -> Result<(), SimError> {
-        self.run_until(|| false)
+        self.run_until(|| false).and_then(|()| self.verdict())
     }
 
     /// As [`run`](Self::run), but also stops once `done` holds. That is asked whenever a thread gives
-    /// way or a fault strikes a host. The run can then be taken up again.
+    /// way or a fault strikes a host. The run can then be taken up again. It leaves findings to
+    /// [`verdict`](Self::verdict).
     pub fn run_until(&mut self, mut done: impl FnMut() -> bool) -> Result<(), SimError> {
         let runtime = self.shared.runtime();
         runtime.world().core.place_faults()?;
         self.shared.schedule(&mut || runtime.is_finished() || done())
+    }
+
+    /// Fails if the checker has found an error so far, or a warning in a strict run.
+    pub fn verdict(&self) -> Result<(), SimError> {
+        let core = &self.shared.runtime().world().core;
+        if !core.checker.objects() {
+            return Ok(());
+        }
+        Err(SimError::Found { seed: core.config.seed, diagnosis: core.checker.diagnosis() })
+    }
+
+    /// The findings so far that are not allowed, errors first.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.shared.runtime().world().core.checker.diagnosis().findings
+    }
+
+    /// Why requests have failed and packets were dropped so far, oldest first.
+    pub fn causes(&self) -> Vec<Cause> {
+        self.shared.runtime().world().core.checker.diagnosis().causes
     }
 
     /// The counters so far.

@@ -26,7 +26,8 @@ impl World {
             let more = waits.drain(MOST_LINES..).count();
             waits.push(format!("and {more} more"));
         }
-        Hang { seed: self.core.config.seed, at: self.core.clock.now(), waits }
+        let diagnosis = self.core.checker.diagnosis();
+        Hang { seed: self.core.config.seed, at: self.core.clock.now(), waits, diagnosis }
     }
 
     fn thread_name(&self, handle: ThreadHandle) -> String {

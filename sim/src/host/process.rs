@@ -36,6 +36,11 @@ pub trait Memory {
     fn gather(&self, spans: &[Span], into: &mut Vec<u8>);
     /// Fills the spans from `bytes`, which is as long as all of them.
     fn scatter(&self, spans: &[Span], bytes: &[u8]);
+    /// As `gather`, for the checker's own look. It leaves no trace, and says whether it could read all.
+    fn peek(&self, spans: &[Span], into: &mut Vec<u8>) -> bool {
+        self.gather(spans, into);
+        true
+    }
 }
 
 pub(crate) struct Process {

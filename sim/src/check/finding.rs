@@ -1,0 +1,101 @@
+//! What the checker hands to its users.
+
+use std::fmt;
+use std::panic::Location;
+
+use verbsim_verbs::Instant;
+
+use super::{Rule, Severity};
+
+/// A mistake in a program. It prints with what hardware would do, and the usual fix.
+///
+/// It tells of the first time. Repeats, which break the same rule in the same way on the same host
+/// from the same line, are counted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The rule that was broken.
+    pub rule: Rule,
+    /// The host of the program that broke it.
+    pub host: String,
+    /// The program's name, if it is an unmodified one.
+    pub program: Option<String>,
+    /// The call at fault, such as `post_send`.
+    pub call: &'static str,
+    /// Where a Rust program made that call.
+    pub location: Option<&'static Location<'static>>,
+    /// When.
+    pub at: Instant,
+    /// What happened, and to which objects.
+    pub detail: String,
+    /// How often.
+    pub count: u64,
+}
+
+/// Why a request failed or a packet was dropped. It need not be anybody's mistake.
+///
+/// It tells of the first time, and repeats on the same host are counted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cause {
+    /// The host that got the error completion, or that sent the packet.
+    pub host: String,
+    /// When.
+    pub at: Instant,
+    /// What happened, and why.
+    pub message: String,
+    /// How often.
+    pub count: u64,
+}
+
+/// What the checker knows of a run that failed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The findings that were not allowed, errors first.
+    pub findings: Vec<Finding>,
+    /// The causes of error completions and drops, oldest first.
+    pub causes: Vec<Cause>,
+}
+
+impl Finding {
+    /// Its rule's severity.
+    pub fn severity(&self) -> Severity {
+        self.rule.severity()
+    }
+
+    /// Who made which call where, and what came of it, in one line.
+    pub fn message(&self) -> String {
+        let Self { host, call, detail, .. } = self;
+        let program = self.program.as_ref().map(|name| format!("'s {name}")).unwrap_or_default();
+        let line = self.location.map(|at| format!(" at {}:{}", at.file(), at.line()));
+        format!("{host}{program}, {call}{}: {detail}", line.unwrap_or_default())
+    }
+}
+
+fn write_count(f: &mut fmt::Formatter<'_>, count: u64) -> fmt::Result {
+    if count > 1 { write!(f, " ({count} times)") } else { Ok(()) }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", self.severity(), self.rule, self.message())?;
+        write_count(f, self.count)?;
+        write!(f, "\n  on hardware: {}\n  fix: {}", self.rule.on_hardware(), self.rule.fix())
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "at {}, {}", self.at, self.message)?;
+        write_count(f, self.count)
+    }
+}
+
+/// Each finding and cause starts a new line, so that it can follow an error's own text.
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|finding| write!(f, "\n{finding}"))?;
+        self.causes.iter().try_for_each(|cause| write!(f, "\ncause: {cause}"))
+    }
+}
