@@ -3,6 +3,7 @@
 mod backend;
 mod conformance;
 mod exit;
+mod explore;
 mod info;
 mod merge;
 mod options;
@@ -10,7 +11,9 @@ mod output;
 mod perf;
 mod replay;
 mod run;
+mod shrink;
 mod size;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -28,7 +31,13 @@ struct Cli {
 enum Command {
     /// Run scenarios, and check what they expect
     Run(run::Args),
-    /// Join the reports of one scenario's hosts into one
+    /// Run a scenario under many seeds, and shrink what fails
+    Sweep(sweep::Args),
+    /// Try each lost packet, failed call and awkward timing in turn
+    Explore(explore::Args),
+    /// Reduce a failing run to the fewest faults that fail in the same way
+    Shrink(shrink::Args),
+    /// Join the shards of a sweep, or the reports of one run's hosts
     Merge(merge::Args),
     /// List devices and ports, and the endpoints that they offer
     Info(info::Args),
@@ -41,6 +50,9 @@ enum Command {
 fn main() -> ExitCode {
     exit::code(match Cli::parse().command {
         Command::Run(args) => run::main(args),
+        Command::Sweep(args) => sweep::main(args),
+        Command::Explore(args) => explore::main(args),
+        Command::Shrink(args) => shrink::main(args),
         Command::Merge(args) => merge::main(args),
         Command::Info(args) => info::main(args),
         Command::Perf(args) => perf::main(args),

@@ -9,25 +9,50 @@ use crate::exit::{self, Stop};
 use crate::output::Output;
 use crate::replay::Line;
 
-/// Which findings fail a run.
+/// What the command line changes in a scenario.
 #[derive(Debug, clap::Args)]
-pub struct Judging {
+pub struct Changes {
+    /// Add a fault, such as 'loss rate=0.01 after.nth=500'. Values may be JSON. Repeat it for more
+    #[arg(long = "fault", value_name = "'TYPE KEY=VALUE...'")]
+    faults: Vec<String>,
+    /// Run without the scenario's own faults, as real devices must
+    #[arg(long)]
+    no_faults: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
     /// Leave out the findings of this rule. Repeat it for more
     #[arg(long, value_name = "RULE|all")]
-    pub allow: Vec<Allow>,
+    allow: Vec<Allow>,
 }
 
-impl Judging {
-    pub fn apply(&self, scenario: Scenario) -> Scenario {
-        let scenario = self.allow.iter().copied().fold(scenario, Scenario::allowing);
-        if self.strict { scenario.strict() } else { scenario }
+impl Changes {
+    pub fn load(&self, path: &Path) -> Result<Scenario, Stop> {
+        self.apply(Scenario::load(path)?)
     }
 
-    pub fn replay(&self, line: &mut Line) {
-        line.options("allow", &self.allow).flag("strict", self.strict);
+    pub fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Stop> {
+        if self.no_faults {
+            scenario = scenario.without_faults();
+        }
+        for text in &self.faults {
+            let explain = |why| Stop::Usage(format!("--fault {text:?}: {why}"));
+            scenario = scenario.with_fault(text).map_err(explain)?;
+        }
+        let scenario = self.allow.iter().copied().fold(scenario, Scenario::allowing);
+        Ok(if self.strict { scenario.strict() } else { scenario })
+    }
+
+    /// The `verbsim run` that plays one seed of a scenario, with these changes.
+    pub fn replay(&self, scenario: &Path, seed: u64) -> Line {
+        let mut line = Line::new("run");
+        self.add_to(line.path(scenario).option("seed", seed));
+        line
+    }
+
+    pub fn add_to(&self, line: &mut Line) {
+        line.options("fault", &self.faults).options("allow", &self.allow);
+        line.flag("strict", self.strict).flag("no-faults", self.no_faults);
     }
 }
 

@@ -8,7 +8,7 @@ use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
 
 use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
-use crate::options::{Judging, Outputs, refuse_any};
+use crate::options::{Changes, Outputs, refuse_any};
 use crate::output;
 use crate::replay::Line;
 
@@ -24,10 +24,7 @@ pub struct Args {
     #[command(flatten)]
     outputs: Outputs,
     #[command(flatten)]
-    judging: Judging,
-    /// Run without the scenario's faults, as real devices must
-    #[arg(long)]
-    no_faults: bool,
+    changes: Changes,
     #[command(flatten)]
     backend: BackendArgs,
     #[command(flatten)]
@@ -113,13 +110,11 @@ impl Args {
     }
 
     fn load(&self, path: &Path) -> Result<Scenario, Stop> {
-        let mut scenario = self.judging.apply(Scenario::load(path)?);
+        let mut scenario = self.changes.load(path)?;
         if let Some(seed) = self.seed {
             scenario = scenario.with_seed(seed);
         }
-        if self.no_faults {
-            scenario = scenario.without_faults();
-        } else if scenario.has_faults() && self.backend.backend()? == Backend::Ibverbs {
+        if scenario.has_faults() && self.backend.backend()? == Backend::Ibverbs {
             let advice = "real devices cannot inject faults; add --no-faults to run without them";
             return Err(Stop::Usage(format!("{}: {advice}", path.display())));
         }
@@ -143,12 +138,10 @@ impl Args {
         let real = matches!(self.backend.backend(), Ok(Backend::Ibverbs));
         let devices = (self.backend.devices.iter())
             .map(|DeviceArg { name, port }| port.map_or(name.clone(), |p| format!("{name}:{p}")));
-        let mut line = Line::new("run");
-        self.judging.replay(line.path(scenario).option("seed", seed));
+        let mut line = self.changes.replay(scenario, seed);
         line.options("backend", real.then_some("ibverbs")).options("device", devices);
         line.options("gid-index", self.backend.gid_index);
         line.options("as", &self.machines.host).options("peer", &self.machines.peers);
-        line.flag("no-faults", self.no_faults);
         line
     }
 }

@@ -26,6 +26,8 @@ mod outcome;
 mod report;
 mod run;
 mod scenario;
+pub mod search;
+mod source;
 mod workload;
 
 pub use capture::Capture;

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use verbsim_sim::{DeviceConfig, Fault};
@@ -27,6 +28,8 @@ pub struct Scenario {
     pub(crate) allow: Vec<Allow>,
     pub(crate) strict: bool,
     pub(crate) expect: Vec<Expectation>,
+    /// The document that it was read from.
+    pub(crate) source: Arc<serde_json::Value>,
 }
 
 impl Scenario {
@@ -95,7 +98,8 @@ impl Scenario {
 
     /// Removes the faults, as real devices require.
     #[must_use]
-    pub fn without_faults(self) -> Self {
+    pub fn without_faults(mut self) -> Self {
+        crate::source::remove_faults(Arc::make_mut(&mut self.source));
         Self { faults: Faults::default(), ..self }
     }
 }

@@ -35,6 +35,11 @@ impl InputError {
         Self { origin: origin.into(), message: message.into(), spot: None }
     }
 
+    /// What is wrong, without where.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// `text` has `\n` for every line ending.
     pub(super) fn at(origin: &str, text: &str, problem: Problem) -> Self {
         let (head, tail) = text.split_at_checked(problem.offset).unwrap_or((text, ""));

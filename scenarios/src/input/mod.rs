@@ -2,6 +2,7 @@
 
 mod error;
 mod expect;
+mod fault_text;
 mod faults;
 mod hosts;
 mod node;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use error::InputError;
 use error::Result;
+pub(crate) use fault_text::fault_to_json;
 use hosts::Hosts;
 use node::{Fields, Node};
 use suggest::quote;
@@ -60,6 +62,7 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
     let workloads = workloads::read(fields.required("workloads")?, &hosts, timeout)?;
     let faults = fields.optional("faults", |node| faults::read(node, &hosts))?.unwrap_or_default();
     let allow = fields.optional("allow", allow)?.unwrap_or_default();
+    let strict = fields.optional("strict", Node::flag)?.unwrap_or(false);
     let expect = fields.take("expect");
     // Editors find their schema by it.
     fields.optional("$schema", Node::text)?;
@@ -72,7 +75,8 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
         workloads,
         faults,
         allow,
-        strict: false,
+        strict,
+        source: fields.node().to_json().into(),
         expect: Vec::new(),
     };
     Ok((scenario, expect))

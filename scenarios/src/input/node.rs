@@ -172,6 +172,30 @@ impl<'a> Node<'a> {
         Ok(object.properties.iter().map(Entry).collect())
     }
 
+    /// The value as plain JSON. Keys are put in lower case, except those that are the user's own.
+    pub fn to_json(self) -> serde_json::Value {
+        let keeps_case = ["env", "expect"].iter().any(|key| key.eq_ignore_ascii_case(self.key));
+        let entry = |entry: Entry<'_>| {
+            let key = if keeps_case { entry.key().into() } else { entry.key().to_lowercase() };
+            (key, entry.value().to_json())
+        };
+        match self.value {
+            Value::StringLit(text) => text.value.as_ref().into(),
+            // Any number may be in quotes, which keep every digit of one such as `0x3E8`.
+            Value::NumberLit(number) => (number.value.parse::<serde_json::Number>().ok())
+                .filter(|plain| plain.to_string() == number.value)
+                .map_or_else(|| number.value.into(), Into::into),
+            Value::BooleanLit(flag) => flag.value.into(),
+            Value::Object(object) => {
+                serde_json::Value::Object(object.properties.iter().map(Entry).map(entry).collect())
+            }
+            Value::Array(list) => {
+                list.elements.iter().map(|value| Self { value, ..self }.to_json()).collect()
+            }
+            Value::NullKeyword(_) => serde_json::Value::Null,
+        }
+    }
+
     /// Reads an object. A key that `read` does not ask for is an error, so none is ever ignored.
     pub fn object<T>(self, read: impl FnOnce(&mut Fields<'a>) -> Result<T>) -> Result<T> {
         let mut fields = Fields { node: self, unread: self.entries()?, known: Vec::new() };

@@ -38,6 +38,16 @@ pub(crate) enum Wanted {
     Between { min: Option<u64>, max: Option<u64> },
 }
 
+/// Why a failure is one, for code that must tell whether two runs failed alike.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Ground {
+    Outcome { workload: String },
+    Safety { workload: String, counter: Counter },
+    Expectation { path: String },
+    Finding { index: usize },
+    Other,
+}
+
 impl Criteria {
     pub fn of(scenario: &Scenario) -> Self {
         let workloads = scenario.workloads.iter().map(|workload| {
@@ -56,11 +66,13 @@ impl Criteria {
         let is_whole = report.part.is_none();
         for (id, promise) in &self.workloads {
             let Some(workload) = report.workloads.get_mut(id) else {
-                report.failures.push(format!("workload {id} is not in the report"));
+                report.fail(Ground::Other, format!("workload {id} is not in the report"));
                 continue;
             };
             promise.count_losses(workload, is_whole);
-            report.failures.extend(promise.breaches(id, workload));
+            for (ground, sentence) in promise.breaches(id, workload) {
+                report.fail(ground, sentence);
+            }
         }
         let json = report.to_json();
         for Expectation { path, wanted } in &self.expect {
@@ -69,11 +81,16 @@ impl Criteria {
             if found.is_null() || (!is_whole && found.is_number()) {
                 report.not_checked.push(path);
             } else if !wanted.admits(found) {
-                report.failures.push(format!("{path} is {found}; expected {wanted}"));
+                let sentence = format!("{path} is {found}; expected {wanted}");
+                report.fail(Ground::Expectation { path }, sentence);
             }
         }
-        let findings = report.findings.iter().flatten().filter(|found| found.fails(self.strict));
-        report.failures.extend(findings.map(ToString::to_string));
+        let findings = report.findings.iter().flatten().enumerate();
+        let failing = findings.filter(|(_, found)| found.fails(self.strict));
+        let failing: Vec<_> = failing.map(|(index, found)| (index, found.to_string())).collect();
+        for (index, sentence) in failing {
+            report.fail(Ground::Finding { index }, sentence);
+        }
         report.passed = report.failures.is_empty();
         report
     }
@@ -90,13 +107,14 @@ impl Promise {
         }
     }
 
-    fn breaches(&self, id: &str, workload: &WorkloadReport) -> Vec<String> {
+    fn breaches(&self, id: &str, workload: &WorkloadReport) -> Vec<(Ground, String)> {
         let mut breaches = Vec::new();
         if !self.outcomes.contains(&workload.outcome) {
             let expected: Vec<_> = self.outcomes.iter().map(Outcome::to_string).collect();
             let (outcome, expected) = (workload.outcome, expected.join(" or "));
             let cause = workload.cause.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            breaches.push(format!("workload {id} ended {outcome}, not {expected}{cause}"));
+            let sentence = format!("workload {id} ended {outcome}, not {expected}{cause}");
+            breaches.push((Ground::Outcome { workload: id.into() }, sentence));
         }
         // These hold whatever the outcome.
         let reliable = self.best_effort_to.is_none();
@@ -108,7 +126,8 @@ impl Promise {
         for (counter, how, promised) in safety {
             let count = workload.count(counter);
             if promised && count > 0 {
-                breaches.push(format!("workload {id} delivered messages {how}: {count}"));
+                let sentence = format!("workload {id} delivered messages {how}: {count}");
+                breaches.push((Ground::Safety { workload: id.into(), counter }, sentence));
             }
         }
         breaches

@@ -73,6 +73,7 @@ fn join(pieces: &[Piece]) -> Result<Report, InputError> {
     let mut whole = reports.next().unwrap_or(&first.report).clone();
     reports.for_each(|report| whole.absorb(report));
     whole.failures.clear();
+    whole.grounds.clear();
     whole.not_checked.clear();
     Ok(first.part.criteria.judge(whole))
 }

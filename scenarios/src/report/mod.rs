@@ -7,7 +7,7 @@ mod summary;
 
 use std::collections::BTreeMap;
 
-pub(crate) use criteria::{Criteria, Expectation, Wanted};
+pub(crate) use criteria::{Criteria, Expectation, Ground, Wanted};
 pub use finding::Allow;
 pub(crate) use finding::Finding;
 use indexmap::IndexMap;
@@ -27,6 +27,9 @@ pub struct Report {
     seed: u64,
     passed: bool,
     pub(crate) failures: Vec<String>,
+    /// One for each failure.
+    #[serde(skip)]
+    pub(crate) grounds: Vec<Ground>,
     simulated_ns: Option<u64>,
     trace_hash: Option<String>,
     replayable: bool,
@@ -63,6 +66,12 @@ pub(crate) struct WorkloadReport {
     /// Who failed first, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The last lines that its program printed, unless they were shown as they came.
+    #[serde(skip)]
+    pub tail: Vec<String>,
+    /// The last of them that went to standard error.
+    #[serde(skip)]
+    pub last_error: Option<String>,
 }
 
 /// What workloads count, summed over their participants.
@@ -85,6 +94,10 @@ impl Counter {
 }
 
 impl WorkloadReport {
+    pub fn new(outcome: Outcome, counts: BTreeMap<Counter, u64>, finished_ns: Option<u64>) -> Self {
+        Self { outcome, counts, finished_ns, cause: None, tail: Vec::new(), last_error: None }
+    }
+
     fn count(&self, counter: Counter) -> u64 {
         self.counts.get(&counter).copied().unwrap_or(0)
     }
@@ -101,6 +114,11 @@ impl Report {
         serde_json::to_value(self).expect("a report's maps all have text for keys")
     }
 
+    pub(crate) fn fail(&mut self, ground: Ground, sentence: String) {
+        self.grounds.push(ground);
+        self.failures.push(sentence);
+    }
+
     /// A report with no simulator behind it, not yet judged.
     pub(crate) fn real(scenario: &Scenario, workloads: IndexMap<String, WorkloadReport>) -> Self {
         Self {
@@ -109,6 +127,7 @@ impl Report {
             seed: scenario.seed,
             passed: false,
             failures: Vec::new(),
+            grounds: Vec::new(),
             simulated_ns: None,
             trace_hash: None,
             replayable: false,
@@ -152,9 +171,7 @@ impl Report {
     pub(crate) fn blank(scenario: &Scenario) -> Self {
         let workloads = scenario.workloads.iter().map(|workload| {
             let counts = workload.counters().map(|counter| (counter, 0)).collect();
-            let blank =
-                WorkloadReport { outcome: Outcome::Ok, counts, finished_ns: Some(0), cause: None };
-            (workload.id.clone(), blank)
+            (workload.id.clone(), WorkloadReport::new(Outcome::Ok, counts, Some(0)))
         });
         let ports = scenario.hosts.iter().flat_map(Host::port_names);
         let faults = scenario.faults.list.iter().map(|(id, _)| id.clone());

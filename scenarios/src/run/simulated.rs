@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use verbsim_sim::{Event, HostConfig, Observer, Sim, SimBuilder, SimError};
 use verbsim_verbs::Instant;
 
 use super::RunError;
-use crate::report::Criteria;
+use crate::report::{Criteria, Ground};
 use crate::scenario::{Host, Link};
 use crate::workload::{Board, Clock, Ending, Note, Role, Stage, play};
 use crate::{Outcome, Report, Scenario};
@@ -16,12 +17,28 @@ use crate::{Outcome, Report, Scenario};
 impl Scenario {
     /// Runs it on the simulator, on the calling thread.
     pub fn simulate(&self) -> Result<Report, RunError> {
-        self.run_in(self.builder())
+        self.run_in(self.builder(), &AtomicBool::new(false))
     }
 
     /// As [`simulate`](Self::simulate), with an observer such as a [`Capture`](crate::Capture).
     pub fn simulate_with(&self, observer: impl Observer + 'static) -> Result<Report, RunError> {
-        self.run_in(self.builder().observer(observer))
+        self.run_in(self.builder().observer(observer), &AtomicBool::new(false))
+    }
+
+    /// For searches. Programs' output only leaves a tail in the report. Once `stop` is set the run
+    /// ends early, and its report means nothing.
+    pub(crate) fn simulate_quietly(
+        &self,
+        observer: Option<Box<dyn Observer>>,
+        stop: &AtomicBool,
+    ) -> Result<Report, RunError> {
+        let builder = match observer {
+            Some(mut it) => {
+                self.builder().observer(move |at, event: &Event<'_>| it.observe(at, event))
+            }
+            None => self.builder(),
+        };
+        self.run_in(builder, stop)
     }
 
     fn builder(&self) -> SimBuilder {
@@ -31,7 +48,7 @@ impl Scenario {
         faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
     }
 
-    fn run_in(&self, builder: SimBuilder) -> Result<Report, RunError> {
+    fn run_in(&self, builder: SimBuilder, stop: &AtomicBool) -> Result<Report, RunError> {
         let crashes = Crashes::default();
         let built = builder.observer(crashes.clone()).build();
         let mut sim = built.map_err(|error| RunError::Usage(error.to_string()))?;
@@ -49,13 +66,13 @@ impl Scenario {
                 }
             });
         }
-        let result = run_to_the_end(&mut sim, &board, &crashes);
+        let result = run_to_the_end(&mut sim, &board, &crashes, stop);
         // A report says what the seed does, never what this machine lacked.
         if let Some(cause) = shortage.take() {
             return Err(RunError::Environment(cause));
         }
         let mut stats = sim.stats();
-        let mut failures = Vec::new();
+        let mut failure = None;
         match result {
             Ok(()) => {}
             // After a deadlock nothing more would happen before the timeout.
@@ -63,10 +80,10 @@ impl Scenario {
                 stats.now = Instant::ZERO + self.timeout;
                 board.time_out(&hang.waits);
             }
-            Err(error) => failures.push(error.to_string()),
+            Err(error) => failure = Some(error.to_string()),
         }
         let mut report = Report::simulated(self, board.reports(), &stats);
-        report.failures = failures;
+        failure.into_iter().for_each(|sentence| report.fail(Ground::Other, sentence));
         Ok(Criteria::of(self).judge(report))
     }
 
@@ -91,9 +108,15 @@ fn host_config(host: &Host) -> HostConfig {
 }
 
 /// A crashed participant cannot tell the others, so the run pauses at each crash to do it.
-fn run_to_the_end(sim: &mut Sim, board: &Board, crashes: &Crashes) -> Result<(), SimError> {
+fn run_to_the_end(
+    sim: &mut Sim,
+    board: &Board,
+    crashes: &Crashes,
+    stop: &AtomicBool,
+) -> Result<(), SimError> {
     loop {
-        let result = sim.run_until(|| !crashes.0.borrow().is_empty());
+        let result =
+            sim.run_until(|| !crashes.0.borrow().is_empty() || stop.load(Ordering::Relaxed));
         let fresh = crashes.0.take();
         fresh.iter().for_each(|crash| crash.post(board));
         if result.is_err() || fresh.is_empty() {

@@ -254,12 +254,12 @@ impl Board {
         let all = self.scenario.workloads.iter().zip(&self.counts).zip(states.iter());
         all.map(|((workload, counts), State { ending, .. })| {
             let count = |counter| (counter, counts[counter as usize].load(Ordering::Relaxed));
-            let report = WorkloadReport {
-                outcome: ending.as_ref().map_or(Outcome::Failed, |ending| ending.outcome),
-                counts: workload.counters().map(count).collect(),
-                finished_ns: ending.as_ref().map(|ending| (Instant::ZERO + ending.at).as_nanos()),
-                cause: ending.as_ref().and_then(|ending| ending.cause.clone()),
-            };
+            let mut report = WorkloadReport::new(
+                ending.as_ref().map_or(Outcome::Failed, |ending| ending.outcome),
+                workload.counters().map(count).collect(),
+                ending.as_ref().map(|ending| (Instant::ZERO + ending.at).as_nanos()),
+            );
+            report.cause = ending.as_ref().and_then(|ending| ending.cause.clone());
             (workload.id.clone(), report)
         })
         .collect()

@@ -1,0 +1,65 @@
+//! A fault on one line, as in `loss rate=0.01 after.nth=500`.
+
+use serde_json::{Value, json};
+
+use super::node::Node;
+use super::suggest::quote;
+
+/// The fault's object in a scenario. Only its form is checked.
+pub(crate) fn fault_to_json(text: &str) -> Result<Value, String> {
+    let mut words = words(text)?.into_iter();
+    let Some(name) = words.next().filter(|word| !word.contains('=')) else {
+        return Err("a fault starts with its type, as in 'loss rate=0.01'".into());
+    };
+    let mut fault = json!({ "type": name });
+    for word in words {
+        let (key, value) = (word.split_once('='))
+            .ok_or_else(|| format!("{} should be KEY=VALUE, with no spaces", quote(word)))?;
+        let repeated = || format!("duplicate key {}; keep only one", quote(key));
+        let mut slot = &mut fault;
+        for part in key.split('.') {
+            if !slot.is_null() && !slot.is_object() {
+                return Err(repeated());
+            }
+            slot = &mut slot[part.to_lowercase()];
+        }
+        if !slot.is_null() {
+            return Err(repeated());
+        }
+        *slot = read_value(key, value)?;
+    }
+    Ok(fault)
+}
+
+fn read_value(key: &str, text: &str) -> Result<Value, String> {
+    if !text.starts_with(['[', '{', '"', '\'']) {
+        // A host may be called `1`.
+        let is_name = matches!(key.rsplit('.').next(), Some("id" | "host" | "from" | "to"));
+        let plain = text.parse().ok().filter(|json: &Value| !is_name && json.to_string() == text);
+        return Ok(plain.unwrap_or_else(|| text.into()));
+    }
+    let parsed = super::text::parse(text).map_err(|why| format!("{text} is {}", why.message))?;
+    Ok(Node::new("fault", &parsed).to_json())
+}
+
+/// Splits at white space that is outside all brackets and quotes.
+fn words(text: &str) -> Result<Vec<&str>, String> {
+    let (mut depth, mut quote, mut escaped) = (0usize, None, false);
+    let ends_word = |c: char| {
+        match (quote, c) {
+            _ if escaped => escaped = false,
+            (Some(_), '\\') => escaped = true,
+            (Some(open), _) => quote = (open != c).then_some(open),
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '[' | '{') => depth += 1,
+            (None, ']' | '}') => depth = depth.saturating_sub(1),
+            (None, _) => return depth == 0 && c.is_whitespace(),
+        }
+        false
+    };
+    let words = text.split(ends_word).filter(|word| !word.is_empty()).collect();
+    if depth > 0 || quote.is_some() {
+        return Err("a bracket or a quote is never closed".into());
+    }
+    Ok(words)
+}
