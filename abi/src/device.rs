@@ -64,7 +64,9 @@ declare! {
         }
         // It grows at the front: only its last `sz` bytes exist.
         struct verbs_context {
-            query_port: *mut c_void,
+            query_port: Option<
+                unsafe extern "C" fn(*mut ibv_context, u8, *mut ibv_port_attr, usize) -> c_int,
+            >,
             advise_mr: *mut c_void,
             alloc_null_mr: *mut c_void,
             read_counters: *mut c_void,
@@ -78,9 +80,16 @@ declare! {
             destroy_flow_action: *mut c_void,
             create_flow_action_esp: *mut c_void,
             modify_qp_rate_limit: *mut c_void,
-            alloc_parent_domain: *mut c_void,
-            dealloc_td: *mut c_void,
-            alloc_td: *mut c_void,
+            alloc_parent_domain: Option<
+                unsafe extern "C" fn(
+                    *mut ibv_context,
+                    *mut ibv_parent_domain_init_attr
+                ) -> *mut ibv_pd,
+            >,
+            dealloc_td: Option<unsafe extern "C" fn(*mut ibv_td) -> c_int>,
+            alloc_td: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_td_init_attr) -> *mut ibv_td,
+            >,
             modify_cq: *mut c_void,
             post_srq_ops: *mut c_void,
             destroy_rwq_ind_table: *mut c_void,
@@ -89,9 +98,18 @@ declare! {
             modify_wq: *mut c_void,
             create_wq: *mut c_void,
             query_rt_values: *mut c_void,
-            create_cq_ex: *mut c_void,
+            create_cq_ex: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex,
+            >,
             r#priv: *mut c_void,
-            query_device_ex: *mut c_void,
+            query_device_ex: Option<
+                unsafe extern "C" fn(
+                    *mut ibv_context,
+                    *const ibv_query_device_ex_input,
+                    *mut ibv_device_attr_ex,
+                    usize
+                ) -> c_int,
+            >,
             ibv_destroy_flow: *mut c_void,
             ABI_placeholder2: *mut c_void,
             ibv_create_flow: *mut c_void,
@@ -101,7 +119,9 @@ declare! {
                 unsafe extern "C" fn(*mut ibv_context, *mut ibv_qp_init_attr_ex) -> *mut ibv_qp,
             >,
             get_srq_num: *mut c_void,
-            create_srq_ex: *mut c_void,
+            create_srq_ex: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_srq_init_attr_ex) -> *mut ibv_srq,
+            >,
             open_xrcd: *mut c_void,
             close_xrcd: *mut c_void,
             _ABI_placeholder3: u64,

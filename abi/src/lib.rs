@@ -14,4 +14,4 @@
 mod declare;
 pub mod manifest;
 
-modules!(cm, constants, device, functions, queue, system);
+modules!(cm, constants, device, extended, functions, queue, system);
