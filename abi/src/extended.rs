@@ -134,6 +134,11 @@ declare! {
             wr_abort: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
             wr_atomic_write: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, *const c_void)>,
         }
+        struct ibv_ece {
+            vendor_id: u32,
+            options: u32,
+            comp_mask: u32,
+        }
         struct ibv_grh {
             version_tclass_flow: u32,
             paylen: u16,

@@ -12,6 +12,7 @@
 
 #[macro_use]
 mod declare;
+pub mod digest;
 pub mod manifest;
 
 modules!(cm, constants, device, extended, functions, queue, system);
