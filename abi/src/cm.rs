@@ -92,5 +92,30 @@ declare! {
             join_flags: u32,
             addr: *mut sockaddr,
         }
+        struct rdma_addrinfo {
+            ai_flags: c_int,
+            ai_family: c_int,
+            ai_qp_type: u32,
+            ai_port_space: u32,
+            ai_src_len: u32,
+            ai_dst_len: u32,
+            ai_src_addr: *mut sockaddr,
+            ai_dst_addr: *mut sockaddr,
+            ai_src_canonname: *mut c_char,
+            ai_dst_canonname: *mut c_char,
+            ai_route_len: usize,
+            ai_route: *mut c_void,
+            ai_connect_len: usize,
+            ai_connect: *mut c_void,
+            ai_next: *mut rdma_addrinfo,
+        }
+    }
+    constants {
+        RAI_PASSIVE: c_int = 1;
+        RAI_NUMERICHOST: c_int = 1 << 1;
+        RAI_FAMILY: c_int = 1 << 3;
+        RDMA_IB_IP_PS_MASK: u64 = !0xFFFF;
+        RDMA_OPTION_IB: c_int = 1;
+        RDMA_OPTION_IB_PATH: c_int = 1;
     }
 }
