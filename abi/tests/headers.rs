@@ -7,7 +7,14 @@ use verbsim_abi::manifest::{self, Declaration, Field};
 const PRELUDE: &str = "
 #include <stddef.h>
 #include <infiniband/ib.h>
-#include <rdma/rdma_cma.h>
+#include <rdma/rdma_verbs.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/utsname.h>
 #undef ibv_query_port
 typedef uint8_t u8; typedef uint16_t u16; typedef uint32_t u32; typedef uint64_t u64;
 typedef size_t usize; typedef int c_int; typedef void c_void;
