@@ -13,6 +13,8 @@
 //! [`Context::spawn`]). Code that uses them in place of `std::time` and `std::thread` runs
 //! unchanged on the simulator and on hardware.
 
+#[doc(hidden)]
+pub mod convert;
 mod error;
 #[cfg(feature = "ibverbs")]
 pub mod ibverbs;

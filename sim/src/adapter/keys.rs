@@ -175,7 +175,7 @@ impl Core {
         Ok(self.mr_info(handle))
     }
 
-    /// The keys always change, as they may on hardware.
+    /// As on mlx5, the keys change only with the memory.
     pub fn rereg_mr(
         &mut self,
         caller: Caller,
@@ -186,7 +186,7 @@ impl Core {
     ) -> Result<MrInfo> {
         let call = "rereg_mr";
         self.check_present(caller.device, call)?;
-        let Region { pd: old_pd, extent: old, windows, .. } =
+        let Region { pd: old_pd, extent: old, windows, key } =
             *self.keys.regions.check(caller, handle, call)?;
         ensure!(
             memory.is_some() || pd.is_some() || access.is_some(),
@@ -202,7 +202,7 @@ impl Core {
             access,
             call,
         )?;
-        let key = self.keys.fresh_key(handle.slot(), false, call)?;
+        let key = memory.map_or(Ok(key), |_| self.keys.fresh_key(handle.slot(), false, call))?;
         let extent =
             memory.map_or(Extent { access, ..old }, |span| self.place_region(caller, span, access));
         self.reparent(old_pd, pd);

@@ -6,7 +6,7 @@ mod device;
 mod dispatch;
 mod event;
 mod keys;
-mod mirror;
+pub(crate) mod mirror;
 mod multicast;
 mod qp;
 mod receive;

@@ -18,7 +18,6 @@ compile_error!("the feature `ibverbs` needs 64-bit Linux");
 
 mod adapter;
 mod cm;
-mod convert;
 mod cq;
 mod device;
 mod events;
@@ -35,6 +34,7 @@ mod thread;
 mod unacked;
 mod wait;
 
+use crate::convert;
 use crate::{Context, Result};
 
 /// The names of this machine's devices. It is an error if the libraries are missing, and an empty

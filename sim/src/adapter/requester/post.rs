@@ -70,7 +70,9 @@ impl Qp {
         }
         if let SendOp::BindMw(bind) = &wr.op {
             core.keys.windows.check(self.owner, bind.mw, "bind_mw")?;
-            core.keys.regions.check(self.owner, bind.mr, "bind_mw")?;
+            if bind.len > 0 {
+                core.keys.regions.check(self.owner, bind.mr, "bind_mw")?;
+            }
         }
         let error =
             if self.transport == Transport::Ud { self.address_datagram(core, wr)? } else { None };

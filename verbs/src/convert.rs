@@ -13,7 +13,7 @@ pub fn count(value: impl TryInto<c_int>) -> c_int {
 }
 
 #[allow(unsafe_code)]
-fn gid(gid: &c::ibv_gid) -> Gid {
+pub fn gid(gid: &c::ibv_gid) -> Gid {
     // SAFETY: every member of the union is plain bytes that fill it.
     Gid(unsafe { gid.raw })
 }
