@@ -31,9 +31,14 @@ pub(crate) enum Timer {
     Deadline(ThreadHandle),
     /// The fault with this index strikes.
     Strike(usize),
-    /// The links that the fault with this index took down come up.
+    /// The fault with this index ends.
     Heal(usize),
-    Restart(HostId),
+    /// The host comes back from the crash that ended this incarnation.
+    Restart(HostId, u32),
+    /// A late completion is due in the CQ.
+    LateCompletion(CqHandle),
+    /// A late asynchronous or CM event is due.
+    LateEvent,
 }
 
 struct Entry {

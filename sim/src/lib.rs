@@ -24,6 +24,7 @@ macro_rules! ensure {
 
 mod adapter;
 mod arena;
+mod call;
 mod check;
 mod clock;
 mod cm;
@@ -35,20 +36,21 @@ mod host;
 mod net;
 mod observe;
 mod runtime;
-mod search;
+pub mod search;
 mod sim;
 mod stats;
 mod trace;
 mod wire;
 mod world;
 
-pub use check::Checks;
+pub use call::Call;
+pub use check::*;
 pub use config::{
     DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SWITCH_BUFFER, SimBuilder,
 };
-pub use decision::PacketKey;
+pub use decision::{Decision, PacketKey};
 pub use error::{Hang, ProgramFailure, SimError};
-pub use fault::{Fault, PacketFilter};
+pub use fault::{Fault, Injector, PacketFilter, Quirk};
 pub use observe::{Event, Fate, Observer, PacketView};
 #[doc(hidden)]
 pub use runtime::guest;

@@ -5,7 +5,7 @@ use std::fmt;
 use verbsim_verbs::{AsyncEvent, CmEvent, Instant, LinkLayer, WorkCompletion};
 
 use crate::wire::Packet;
-use crate::{PacketKey, PacketKind};
+use crate::{Decision, PacketKey, PacketKind};
 
 /// Is told what happens in a run. A closure of the same shape is one.
 ///
@@ -33,6 +33,15 @@ pub enum Event<'a> {
         key: PacketKey,
         /// What becomes of it.
         fate: Fate,
+    },
+    /// A fault that is in force had a decision to make.
+    Offered {
+        /// The fault's id.
+        fault: &'a str,
+        /// What was to be decided.
+        decision: &'a Decision,
+        /// Whether the fault struck, rather than leave things harmless.
+        taken: bool,
     },
     /// A port or queue pair refused a packet, or no port had its address.
     Discarded {

@@ -13,7 +13,7 @@ use crate::clock::{Clock, Timer};
 use crate::cm::Cm;
 use crate::config::FabricConfig;
 use crate::decision::Draw;
-use crate::fault::Faults;
+use crate::fault::{Calls, Faults, Late};
 use crate::host::{Device, Host, HostId, Process, Threads, WaitSet};
 use crate::net::{Groups, Port, PortId};
 use crate::trace::Trace;
@@ -33,6 +33,8 @@ pub(crate) struct Core {
     pub clock: Clock,
     pub trace: Trace,
     pub faults: Faults,
+    pub calls: Calls,
+    pub late: Late,
     pub checker: Checker,
     /// The source of what hardware leaves undefined.
     pub garbage: Draw,
@@ -90,6 +92,7 @@ impl World {
         trace.observers = observers;
         let mut core = Core {
             faults: Faults::new(faults, config.seed, &mut clock)?,
+calls: Calls::default(), late: Late::default(),
             checker: Checker::new(checks),
             garbage: Draw::new(config.seed, "garbage"),
             config,
@@ -156,10 +159,15 @@ impl World {
                 self.strike(fault);
                 return Some(self.core.threads.doomed.pop().map_or(Step::Struck, Step::Kill));
             }
-            Timer::Heal(fault) => self.heal(fault),
-            Timer::Restart(host) => {
-                self.restart(host);
-                return Some(Step::Restart(host));
+            Timer::Heal(fault) => self.end_fault(fault),
+            Timer::Restart(host, incarnation) => {
+                return self.restart(host, incarnation).then_some(Step::Restart(host));
+            }
+            Timer::LateCompletion(cq) => self.core.surface_completions(cq),
+            Timer::LateEvent => {
+                let now = self.core.clock.now();
+                self.core.surface_async_events();
+                self.surface_cm_events(|due, _| due <= now);
             }
         }
         None

@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 use verbsim_verbs::raw::{ChannelHandle, CqHandle, QpHandle, SrqHandle};
 use verbsim_verbs::{
-    AsyncEventKind, Element, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode, WcStatus,
+    AsyncEventKind, Element, Instant, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode, WcStatus,
     WorkCompletion,
 };
 
 use super::device::{Resource, check_limit};
-use crate::Event;
 use crate::clock::Timer;
 use crate::decision::Draw;
 use crate::host::{Caller, Stir};
 use crate::world::{Core, World};
+use crate::{Call, Event, Quirk};
 
 #[derive(Default)]
 pub(crate) struct Channel {
@@ -23,6 +23,8 @@ pub(crate) struct Channel {
 
 pub(crate) struct Cq {
     pub entries: VecDeque<Cqe>,
+    /// Entries that a timing fault keeps back, by when they are due, and whether each is solicited.
+    late: VecDeque<(Instant, Cqe, bool)>,
     capacity: u32,
     pub channel: Option<ChannelHandle>,
     pub armed: Option<Notify>,
@@ -114,7 +116,7 @@ impl Core {
             self.channels[channel].users += 1;
         }
         let cq = Cq {
-            entries: VecDeque::new(),
+            entries: VecDeque::new(), late: VecDeque::new(),
             capacity,
             channel,
             armed: None,
@@ -153,9 +155,17 @@ impl Core {
         Ok(())
     }
 
-    pub fn req_notify_cq(&mut self, caller: Caller, cq: CqHandle, notify: Notify) -> Result<()> {
-        let cq = self.cqs.check(caller, cq, "req_notify_cq")?;
+    pub fn req_notify_cq(&mut self, caller: Caller, handle: CqHandle, notify: Notify) -> Result<()> {
+        let cq = self.cqs.check(caller, handle, "req_notify_cq")?;
         cq.armed = cq.armed.max(Some(notify));
+        // An adapter that knows how far the program has polled takes the rest for new.
+        if let Some(channel) = cq.channel.filter(|_| notify == Notify::Any && !cq.entries.is_empty())
+            && self.call_quirk(caller, Call::ReqNotifyCq, Quirk::EmptyEvent).is_some()
+        {
+            self.cqs[handle].armed = None;
+            self.channels[channel].events.push_back(handle);
+            self.stir(caller.process, Stir::Event);
+        }
         Ok(())
     }
 
@@ -179,8 +189,33 @@ impl Core {
         Ok(())
     }
 
-    /// Adds an entry. There is no back-pressure: one too many is lost, and fails the queue.
-    pub(super) fn complete(
+    /// Reports a request's end, at once unless a timing fault makes that late.
+    #[inline]
+    pub(super) fn complete(&mut self, owner: Caller, handle: CqHandle, cqe: Cqe, solicited: bool) {
+        let (is_send, failed) =
+            (matches!(cqe.frees, Slots::Send(_)), cqe.wc.status != WcStatus::Success);
+        if self.faults.has_timing
+            && let Some(due) = self.completion_due(owner, cqe.qp, is_send, failed)
+        {
+            let late = &mut self.cqs[handle].late;
+            late.insert(late.partition_point(|(other, ..)| *other <= due), (due, cqe, solicited));
+            return self.clock.schedule(due, Timer::LateCompletion(handle));
+        }
+        self.add_entry(owner, handle, cqe, solicited);
+    }
+
+    pub fn surface_completions(&mut self, handle: CqHandle) {
+        let now = self.clock.now();
+        while let Some(cq) = self.cqs.get_mut(handle)
+            && cq.late.front().is_some_and(|(due, ..)| *due <= now)
+            && let Some((_, cqe, solicited)) = cq.late.pop_front()
+        {
+            self.add_entry(self.cqs.owner(handle), handle, cqe, solicited);
+        }
+    }
+
+    /// There is no back-pressure: one entry too many is lost, and fails the queue.
+    fn add_entry(
         &mut self,
         owner: Caller,
         handle: CqHandle,
@@ -221,12 +256,14 @@ impl Core {
 
     /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
     pub(super) fn purge(&mut self, cq: CqHandle, qp: QpHandle) {
-        self.cqs[cq].entries.retain(|cqe| {
+        let mut keep = |cqe: &Cqe| {
             if let (true, Slots::Shared(srq)) = (cqe.qp == qp, cqe.frees) {
                 self.srqs[srq].queue.used -= 1;
             }
             cqe.qp != qp
-        });
+        };
+        self.cqs[cq].entries.retain(&mut keep);
+        self.cqs[cq].late.retain(|(_, cqe, _)| keep(cqe));
     }
 }
 
@@ -238,8 +275,13 @@ impl World {
         cq: CqHandle,
         into: &mut [WorkCompletion],
     ) -> Result<usize> {
-        let entries = &mut self.core.cqs.check(caller, cq, "poll_cq")?.entries;
-        let count = entries.len().min(into.len());
+        let mut count = self.core.cqs.check(caller, cq, "poll_cq")?.entries.len().min(into.len());
+        if count > 1
+            && let Some(short) = self.core.call_quirk(caller, Call::PollCq, Quirk::ShortPoll)
+        {
+            count = 1 + short.draw.and(1).up_to(count as u64 - 2) as usize;
+        }
+        let entries = &mut self.core.cqs[cq].entries;
         for (wc, cqe) in into.iter_mut().zip(entries.drain(..count)) {
             *wc = cqe.wc;
             match cqe.frees {
@@ -256,9 +298,7 @@ impl World {
         for handle in
             self.qps.select(|_, qp| (qp.send_cq == cq || qp.recv_cq == cq) && working(qp.state))
         {
-            let qp = &mut self.qps[handle];
-            qp.raise(&mut self.core, AsyncEventKind::QpFatal);
-            qp.fail(&mut self.core);
+self.qps[handle].fail_fatally(&mut self.core);
         }
     }
 }

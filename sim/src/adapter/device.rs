@@ -66,6 +66,7 @@ impl Core {
     pub fn check_present(&self, device: DeviceId, call: &str) -> Result<()> {
         let device = &self.devices[device];
         ensure!(!device.removed, EIO, "{call}: {} was removed", device.config.name);
+        ensure!(!device.failed, EIO, "{call}: {} has had a fatal error", device.config.name);
         Ok(())
     }
 
@@ -151,7 +152,7 @@ impl Core {
         info.name = device.config.name.clone();
         info.port =
             port.or_else(|| Some(ports.find(|port| port.outages == 0)?.number)).unwrap_or(1);
-        info.gid_index = self.ip_gid_index();
+        info.gid_index = self.ports[PortId(device.ports.start + u32::from(info.port) - 1)].ip_gid_index;
         info
     }
 

@@ -1,11 +1,16 @@
 //! Asynchronous events.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Result};
+use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Instant, Result};
 
+use super::Qp;
 use crate::Event;
+use crate::clock::Timer;
+use crate::decision::Subject;
 use crate::host::{Caller, DeviceId, Stir};
+use crate::net::PortId;
 use crate::world::{Core, World};
 
 impl Core {
@@ -15,7 +20,43 @@ impl Core {
     }
 
     pub(super) fn raise(&mut self, owner: Caller, kind: AsyncEventKind, element: Element) {
-        let (now, event) = (self.clock.now(), AsyncEvent { kind, element });
+        let event = AsyncEvent { kind, element };
+        match self.faults.has_timing.then(|| self.async_event_due(owner, event)).flatten() {
+            Some(due) => {
+                self.late.async_events.push((due, owner, event));
+                self.clock.schedule(due, Timer::LateEvent);
+            }
+            None => self.post_async_event(owner, event),
+        }
+    }
+
+    /// When an event surfaces, if that is not at once. Those of one object keep their order, and
+    /// one that says a queue is finished follows that queue's completions.
+    fn async_event_due(&mut self, owner: Caller, event: AsyncEvent) -> Option<Instant> {
+        use AsyncEventKind::{QpLastWqeReached, SqDrained};
+        let own = self.event_due(owner, Subject::AsyncEvent(event.kind));
+        let mut late = self.late.async_events.iter();
+        let earlier = late.rfind(|(_, of, other)| *of == owner && other.element == event.element);
+        let completions = match (event.kind, event.element) {
+            (QpLastWqeReached | SqDrained, Element::Qp(qp)) => self.late.completions_due(qp),
+            _ => None,
+        };
+        let after = completions.filter(|due| *due >= self.clock.now());
+        own.max(earlier.map(|(due, ..)| *due)).max(after.map(|due| due + Duration::from_nanos(1)))
+    }
+
+    pub fn surface_async_events(&mut self) {
+        let now = self.clock.now();
+        let due: Vec<_> = self.late.async_events.extract_if(.., |(due, ..)| *due <= now).collect();
+        for (_, owner, event) in due {
+            if self.processes[owner.process].ended.is_none() {
+                self.post_async_event(owner, event);
+            }
+        }
+    }
+
+    fn post_async_event(&mut self, owner: Caller, event: AsyncEvent) {
+        let (now, kind) = (self.clock.now(), event.kind);
         let Some(events) = self.async_events(owner) else { return };
         events.push_back(event);
         self.trace.record(now, [owner.device.0.into(), kind.to_raw().into()]);
@@ -26,7 +67,7 @@ impl Core {
 
     /// Tells every context of the device.
     pub fn raise_on_device(&mut self, device: DeviceId, kind: AsyncEventKind, element: Element) {
-        if self.devices[device].removed {
+        if self.devices[device].failed {
             return;
         }
         let contexts =
@@ -45,9 +86,22 @@ impl Core {
 
     /// Drops the unfetched events of an object that is going away.
     pub(super) fn forget_events(&mut self, owner: Caller, element: Element) {
+        self.late.async_events.retain(|(.., event)| event.element != element);
         if let Some(events) = self.async_events(owner) {
             events.retain(|event| event.element != element);
         }
+    }
+}
+
+impl Qp {
+    pub fn port(&self) -> PortId {
+        self.port
+    }
+
+    /// Fails it for a reason that no completion can report.
+    pub fn fail_fatally(&mut self, core: &mut Core) {
+        self.raise(core, AsyncEventKind::QpFatal);
+        self.fail(core);
     }
 }
 

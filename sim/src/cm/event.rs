@@ -1,10 +1,12 @@
 //! Raising, fetching and acknowledging events.
 
 use verbsim_verbs::raw::{CmChannelHandle, CmIdHandle};
-use verbsim_verbs::{CmEvent, CmEventKind, Errno, Result};
+use verbsim_verbs::{CmEvent, CmEventKind, Errno, Instant, Result};
 
 use super::State;
 use crate::Event;
+use crate::clock::Timer;
+use crate::decision::Subject;
 use crate::host::{Caller, DeviceId, Stir};
 use crate::world::World;
 
@@ -20,6 +22,37 @@ impl World {
         if self.cm.ids[event.id].unaccepted && event.kind != CmEventKind::ConnectRequest {
             return;
         }
+        if !self.core.faults.has_timing {
+            return self.post_cm_event(event);
+        }
+        let is_earlier = |other: &CmEvent| other.id == event.id || other.listener == Some(event.id);
+        // Leaving a group takes its events out of the channel, so they go there at once.
+        if event.group.is_some() {
+            self.surface_cm_events(|_, other| is_earlier(other));
+            return self.post_cm_event(event);
+        }
+        let core = &mut self.core;
+        let own = core.event_due(self.cm.ids.owner(event.id), Subject::CmEvent(event.kind));
+        let earlier = core.late.cm_events.iter().filter(|(_, other)| is_earlier(other));
+        let Some(due) = earlier.map(|(due, _)| *due).chain(own).max() else {
+            return self.post_cm_event(event);
+        };
+        core.late.cm_events.push((due, event));
+        core.clock.schedule(due, Timer::LateEvent);
+    }
+
+    /// Puts the late events that `picks` chooses into their channels.
+    pub fn surface_cm_events(&mut self, picks: impl Fn(Instant, &CmEvent) -> bool) {
+        let late = &mut self.core.late.cm_events;
+        let picked: Vec<_> = late.extract_if(.., |(due, event)| picks(*due, event)).collect();
+        for (_, event) in picked {
+            if self.cm.ids.get(event.id).is_some() {
+                self.post_cm_event(event);
+            }
+        }
+    }
+
+    fn post_cm_event(&mut self, event: CmEvent) {
         let (process, host) = (self.cm.ids.owner(event.id).process, self.host_of(event.id));
         let (now, core) = (self.core.clock.now(), &mut self.core);
         core.trace.record(now, [host.0.into(), event.kind.to_raw().into(), event.status as u64]);
@@ -30,8 +63,9 @@ impl World {
 
     /// Takes an id's unfetched events out of its channel, with the requests that came to it.
     pub(super) fn take_events(&mut self, id: CmIdHandle) -> Vec<CmEvent> {
-        let events = &mut self.cm.channels[self.cm.ids[id].channel].events;
         let concerns = |event: &CmEvent| event.id == id || event.listener == Some(id);
+        self.surface_cm_events(|_, event| concerns(event));
+        let events = &mut self.cm.channels[self.cm.ids[id].channel].events;
         let taken = events.iter().filter(|event| concerns(event)).cloned().collect();
         events.retain(|event| !concerns(event));
         taken

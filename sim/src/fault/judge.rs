@@ -5,11 +5,14 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
-use super::spec::{Choice, Effect, Start};
-use super::{ActiveFault, Faults, Filter};
+use super::choose::Offer;
+use super::place::Filter;
+use super::{ActiveFault, Effect, Faults, Stage, Start};
 use crate::clock::Clock;
-use crate::decision::Draw;
 use crate::net::PortId;
+use crate::trace::Trace;
+use crate::wire::Packet;
+use crate::world::Core;
 use crate::{Fate, PacketKey};
 
 /// One copy of a packet, between two ports.
@@ -28,6 +31,8 @@ pub(crate) struct Verdict {
     pub delay: Duration,
     /// Lateness that they do not.
     pub hold: Duration,
+    /// The fault that keeps it until it is released.
+    pub holder: Option<usize>,
 }
 
 impl Filter {
@@ -40,15 +45,16 @@ impl Filter {
 
 impl Faults {
     #[inline]
-    pub fn judge(&mut self, clock: &mut Clock, crossing: impl FnOnce() -> Crossing) -> Verdict {
-        if self.list.is_empty() { Verdict::default() } else { self.judge_all(clock, &crossing()) }
+    pub fn judge(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: impl FnOnce() -> Crossing) -> Verdict {
+        if self.list.is_empty() { Verdict::default() } else { self.judge_all(clock, trace, &crossing()) }
     }
 
-    fn judge_all(&mut self, clock: &mut Clock, crossing: &Crossing) -> Verdict {
+    fn judge_all(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: &Crossing) -> Verdict {
         let mut hitting = SmallVec::<[usize; 4]>::new();
-        for (index, fault) in self.list.iter_mut().enumerate() {
+        for index in 0..self.list.len() {
+            let (fault, now) = (&mut self.list[index], clock.now());
             let is_trigger = fault.count_towards_start(index, crossing, clock);
-            if !is_trigger && fault.window.contains(&clock.now()) && fault.hits(crossing) {
+            if !is_trigger && fault.window.contains(&now) && self.hits(index, crossing, trace, now) {
                 hitting.push(index);
             }
         }
@@ -61,9 +67,30 @@ impl Faults {
         }
         let mut verdict = Verdict::default();
         for index in hitting {
-            self.list[index].apply(&crossing.key, &mut verdict);
+            self.list[index].apply(index, &crossing.key, &mut verdict);
         }
         verdict
+    }
+
+    fn hits(&mut self, index: usize, crossing: &Crossing, trace: &mut Trace, now: Instant) -> bool {
+        let fault = &self.list[index];
+        if let Effect::Partition { .. } = fault.spec.effect {
+            let side = |port: PortId| fault.places.sides.get(port.0 as usize).copied().flatten();
+            return match (side(crossing.from), side(crossing.to)) {
+                (Some(from), Some(to)) => from < to || from > to && !fault.spec.one_way,
+                _ => false,
+            };
+        }
+        if !fault.spec.effect.is_per_packet() || !fault.places.filter.picks(crossing) {
+            return false;
+        }
+        let (key, ports) = (&crossing.key, Some((crossing.from, crossing.to)));
+        let offer = Offer { key: key.into(), draw: fault.draw.for_packet(key), weight: 1.0, ports };
+        self.offer(index, &offer, trace, now)
+    }
+
+    pub fn hold(&mut self, holder: usize, to: PortId, arrival: Instant, packet: Box<Packet>) {
+        self.list[holder].held.push((to, arrival, packet));
     }
 
     /// Delays an arrival, and keeps it behind the delayed packets before it.
@@ -96,49 +123,14 @@ impl ActiveFault {
         let (count, last) = self.awaited;
         if count < nth && last != crossing.serial && self.places.trigger.picks(crossing) {
             self.awaited = (count + 1, crossing.serial);
-            if count + 1 == nth {
+            if count + 1 == nth && self.stage == Stage::Waiting {
                 self.start(index, clock.now(), clock);
             }
         }
         self.awaited.1 == crossing.serial
     }
 
-    fn hits(&mut self, crossing: &Crossing) -> bool {
-        if let Effect::Partition { .. } = self.spec.effect {
-            let side = |port: PortId| self.places.sides.get(port.0 as usize).copied().flatten();
-            return match (side(crossing.from), side(crossing.to)) {
-                (Some(from), Some(to)) => from < to || from > to && !self.spec.one_way,
-                _ => false,
-            };
-        }
-        if !self.spec.effect.is_per_packet() || !self.places.filter.picks(crossing) {
-            return false;
-        }
-        self.matched += 1;
-        let draw = self.draw.for_packet(&crossing.key);
-        let chosen = match &self.spec.choice {
-            Choice::Rate(rate) => {
-                draw.chance(self.spec.burst.map_or(*rate, |b| burst_rate(*rate, b)))
-            }
-            Choice::Nth(ordinals) => ordinals.contains(&self.matched),
-            Choice::Keys(keys) => keys.contains(&crossing.key),
-        };
-        self.in_burst(chosen, draw, crossing) && !self.spec.except.contains(&crossing.key)
-    }
-
-    /// A chosen packet starts a burst, and each of its losses is the last with a chance of 1 in the
-    /// mean length.
-    fn in_burst(&mut self, chosen: bool, draw: Draw, crossing: &Crossing) -> bool {
-        let Some(mean) = self.spec.burst else { return chosen };
-        let ports = (crossing.from, crossing.to);
-        let lost = self.bursts.remove(&ports) || chosen;
-        if lost && !draw.and(1).chance(1.0 / mean) {
-            self.bursts.insert(ports);
-        }
-        lost
-    }
-
-    fn apply(&mut self, key: &PacketKey, verdict: &mut Verdict) {
+    fn apply(&mut self, index: usize, key: &PacketKey, verdict: &mut Verdict) {
         self.hits += 1;
         let up_to = |most: Duration| {
             let most = most.as_nanos().try_into().unwrap_or(u64::MAX);
@@ -155,12 +147,21 @@ impl ActiveFault {
                 verdict.delay = verdict.delay.saturating_add(by).saturating_add(up_to(jitter));
                 Fate::DELAYED
             }
+            Effect::Hold => {
+                verdict.holder.get_or_insert(index);
+                Fate::DELAYED
+            }
             _ => Fate::DROPPED,
         };
     }
 }
 
-/// The chance that a burst starts, such that bursts of this mean length lose `rate` of all packets.
-fn burst_rate(rate: f64, mean: f64) -> f64 {
-    rate / (mean * (1.0 - rate) + rate)
+impl Core {
+    /// Sends on the packets that a fault holds, and says how many.
+    pub(super) fn release_packets(&mut self, index: usize) -> usize {
+        let (held, now) = (std::mem::take(&mut self.faults.list[index].held), self.clock.now());
+        let count = held.len();
+        held.into_iter().for_each(|(to, arrival, packet)| self.enqueue(to, arrival.max(now), packet));
+        count
+    }
 }

@@ -1,9 +1,11 @@
 //! Faults, as users describe them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{PacketKey, Packets};
+use verbsim_verbs::Errno;
+
+use crate::{Call, Decision, Packets, Quirk};
 
 /// Something that goes wrong on purpose.
 ///
@@ -26,10 +28,15 @@ pub struct Fault {
     pub(crate) lasting: Option<Duration>,
     pub(crate) filter: PacketFilter,
     pub(crate) choice: Choice,
-    pub(crate) except: BTreeSet<PacketKey>,
+    pub(crate) except: BTreeSet<Decision>,
     pub(crate) burst: Option<f64>,
     pub(crate) one_way: bool,
     pub(crate) restart_after: Option<Duration>,
+    pub(crate) on: Option<String>,
+    pub(crate) calls: Option<BTreeSet<Call>>,
+    pub(crate) errno: Option<Errno>,
+    pub(crate) quirks: Option<BTreeSet<Quirk>>,
+    pub(crate) by: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +51,13 @@ pub(crate) enum Effect {
     LinkDown { place: String },
     SmRestart,
     DeviceRemove { place: String },
+    Hold,
+    DeviceFatal { place: String },
+    AddressChange { place: String },
+    Pause { host: String },
+    QpError { place: String },
+    FailCall,
+    Timing,
 }
 
 impl Effect {
@@ -59,13 +73,24 @@ impl Effect {
             Self::LinkDown { .. } => "link_down",
             Self::SmRestart => "sm_restart",
             Self::DeviceRemove { .. } => "device_remove",
+Self::Hold => "hold",
+Self::DeviceFatal { .. } => "device_fatal",
+Self::AddressChange { .. } => "address_change",
+Self::Pause { .. } => "pause",
+Self::QpError { .. } => "qp_error",
+Self::FailCall => "fail_call",
+Self::Timing => "timing",
         }
     }
 
     /// Whether it picks single packets.
     pub fn is_per_packet(&self) -> bool {
-        use Effect::{Corrupt, Delay, Duplicate, Loss, Reorder};
-        matches!(self, Loss | Duplicate | Reorder { .. } | Delay { .. } | Corrupt)
+        use Effect::{Corrupt, Delay, Duplicate, Hold, Loss, Reorder};
+        matches!(self, Loss | Duplicate | Reorder { .. } | Delay { .. } | Corrupt | Hold)
+    }
+
+    pub fn touches_calls(&self) -> bool {
+        matches!(self, Self::FailCall | Self::Timing)
     }
 }
 
@@ -75,12 +100,12 @@ pub(crate) enum Start {
     After { filter: PacketFilter, nth: u64 },
 }
 
-/// Which of the packets that match a fault's filter it hits.
+/// Which of the decisions that are offered to a fault it takes.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Choice {
     Rate(f64),
     Nth(BTreeSet<u64>),
-    Keys(BTreeSet<PacketKey>),
+    Keys(BTreeSet<Decision>),
 }
 
 /// Picks packets by their ends and their kind. By default it picks all.
@@ -107,6 +132,7 @@ impl Fault {
             burst: None,
             one_way: false,
             restart_after: None,
+on: None, calls: None, errno: None, quirks: None, by: None,
         }
     }
 
@@ -167,132 +193,81 @@ impl Fault {
         Self::new(Effect::DeviceRemove { place: place.into() }, 1.0)
     }
 
-    /// Names it. The default is its kind and its number among those of that kind, as in `loss1`.
-    /// Its random draws follow from this name, so they outlast the removal of other faults.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.id = Some(id.into());
-        self
+    /// Holds this share of packets until they are [released](crate::Injector::release), or the
+    /// fault ends.
+    pub fn hold(rate: f64) -> Self {
+        Self::new(Effect::Hold, rate)
     }
 
-    /// Starts it at this simulated time, rather than at 0.
-    pub fn at(mut self, time: Duration) -> Self {
-        self.start = Start::At(time);
-        self
+    /// Fails the devices of a place: `DEVICE_FATAL`, all their work is flushed, and their control
+    /// calls give `EIO`. They stay listed, and CM ids are told nothing.
+    pub fn device_fatal(place: impl Into<String>) -> Self {
+        Self::new(Effect::DeviceFatal { place: place.into() }, 1.0)
     }
 
-    /// Starts it once the `nth` packet that `filter` picks has been sent, counting from 1. That
-    /// packet itself is spared.
-    pub fn after(mut self, filter: PacketFilter, nth: u64) -> Self {
-        self.start = Start::After { filter, nth };
-        self
+    /// Gives the ports of a place new LIDs, with `LID_CHANGE`. On RoCE, the GID of their IP address
+    /// moves to the next index, with `GID_CHANGE`. Paths made before then lead nowhere.
+    pub fn address_change(place: impl Into<String>) -> Self {
+        Self::new(Effect::AddressChange { place: place.into() }, 1.0)
     }
 
-    /// Ends it this long after its start, rather than never.
-    #[doc(alias = "for")]
-    pub fn lasting(mut self, duration: Duration) -> Self {
-        self.lasting = Some(duration);
-        self
+    /// Stops a host's programs, while its adapters go on.
+    pub fn pause(host: impl Into<String>) -> Self {
+        Self::new(Effect::Pause { host: host.into() }, 1.0)
     }
 
-    /// Limits a packet fault to what this place sends.
-    pub fn from(mut self, place: impl Into<String>) -> Self {
-        self.filter.from = Some(place.into());
-        self
+    /// Fails the queue pairs of a place that are out of RESET, with `QP_FATAL` and flushes.
+    /// [`nth`](Self::nth) picks among them, by their order of creation on the host.
+    pub fn qp_error(place: impl Into<String>) -> Self {
+        Self::new(Effect::QpError { place: place.into() }, 1.0)
     }
 
-    /// Limits a packet fault to what goes to this place.
-    pub fn to(mut self, place: impl Into<String>) -> Self {
-        self.filter.to = Some(place.into());
-        self
+    /// Fails this share of calls, which then have no effect. Unless [`calls`](Self::calls) names
+    /// some, those are all that can fail, apart from the ones that destroy an object. An empty poll
+    /// or fetch and its repeats count as one call.
+    pub fn fail_call(rate: f64) -> Self {
+        Self::new(Effect::FailCall, rate)
     }
 
-    /// Limits a packet fault to these packets.
-    pub fn packets(mut self, packets: Packets) -> Self {
-        self.filter.packets = packets;
-        self
+    /// Brings about timing that is legal but awkward: every [`Quirk`]. A correct program passes
+    /// under every seed of it.
+    pub fn timing() -> Self {
+        Self::new(Effect::Timing, 1.0)
     }
 
-    /// In place of a rate, hits these of the matching packets. They count from 1 at the fault's
-    /// start, retransmissions included.
-    pub fn nth(mut self, ordinals: impl IntoIterator<Item = u64>) -> Self {
-        self.choice = Choice::Nth(ordinals.into_iter().collect());
-        self
+    /// Gives each of these faults that has no [id](Self::id) its default one, which it then keeps
+    /// when others are removed.
+    pub fn named(faults: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut of_kind = BTreeMap::new();
+        let name = |mut fault: Self| {
+            let kind = fault.kind();
+            let ordinal = of_kind.entry(kind).and_modify(|n| *n += 1).or_insert(1);
+            fault.id.get_or_insert_with(|| format!("{kind}{ordinal}"));
+            fault
+        };
+        faults.into_iter().map(name).collect()
     }
 
-    /// In place of a rate, hits the packets with these keys, which an [observer](crate::Observer)
-    /// saw in another run.
-    pub fn only(mut self, keys: impl IntoIterator<Item = PacketKey>) -> Self {
-        self.choice = Choice::Keys(keys.into_iter().collect());
-        self
+    /// Its [id](Self::id), if it was given one.
+    pub fn name(&self) -> Option<&str> {
+        self.id.as_deref()
     }
 
-    /// Spares the packets with these keys.
-    pub fn except(mut self, keys: impl IntoIterator<Item = PacketKey>) -> Self {
-        self.except.extend(keys);
-        self
+    /// Its `type` in a scenario, such as `link_down`.
+    pub fn kind(&self) -> &'static str {
+        self.effect.name()
     }
 
-    /// Makes losses come in runs of this mean length between two ports. The rate stays the share of
-    /// packets that are lost.
-    pub fn burst(mut self, mean_length: f64) -> Self {
-        self.burst = Some(mean_length);
-        self
+    /// Whether it acts through [`Decision`]s.
+    pub fn decides(&self) -> bool {
+        self.effect.is_per_packet() || self.effect.touches_calls()
     }
 
-    /// Makes a partition of two groups drop only what the first sends to the second.
-    pub fn one_way(mut self) -> Self {
-        self.one_way = true;
-        self
-    }
-
-    /// Brings a crashed host back after this long, and runs its
-    /// [restartable](crate::Sim::restartable_host) programs anew.
-    pub fn restart_after(mut self, downtime: Duration) -> Self {
-        self.restart_after = Some(downtime);
-        self
-    }
-
-    /// Says what is wrong with it, leaving aside the places that it names.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let effect = &self.effect;
-        let picks = self.filter != PacketFilter::default()
-            || self.choice != Choice::Rate(1.0)
-            || !self.except.is_empty();
-        let lasts = effect.is_per_packet()
-            || matches!(effect, Effect::Partition { .. } | Effect::LinkDown { .. });
-        let settings = [
-            ("a choice of packets", picks, effect.is_per_packet()),
-            ("a duration", self.lasting.is_some(), lasts),
-            ("burst", self.burst.is_some(), *effect == Effect::Loss),
-            ("one_way", self.one_way, matches!(effect, Effect::Partition { .. })),
-            ("restart_after", self.restart_after.is_some(), matches!(effect, Effect::Crash { .. })),
-        ];
-        if let Some((setting, ..)) = settings.iter().find(|(_, given, applies)| *given && !applies)
-        {
-            return Err(format!("{setting} does not apply to {}", effect.name()));
-        }
-        let nth_zero = matches!(&self.choice, Choice::Nth(ordinals) if ordinals.contains(&0));
-        if nth_zero || matches!(self.start, Start::After { nth: 0, .. }) {
-            return Err("nth counts from 1".into());
-        }
-        if let Choice::Rate(rate) = self.choice
-            && !(0.0..=1.0).contains(&rate)
-        {
-            return Err(format!("the rate {rate} is not between 0 and 1"));
-        }
-        if let Some(burst) = self.burst.filter(|burst| !(1.0..=1e9).contains(burst)) {
-            return Err(format!("the mean burst length {burst} is not between 1 and 1e9"));
-        }
-        match effect {
-            Effect::Partition { groups }
-                if groups.len() < 2 || groups.iter().any(Vec::is_empty) =>
-            {
-                Err("a partition needs at least two groups, none of them empty".into())
-            }
-            Effect::Partition { groups } if self.one_way && groups.len() != 2 => {
-                Err("a one-way partition needs exactly two groups".into())
-            }
-            _ => Ok(()),
+    /// The decisions that it is limited to by [`only`](Self::only).
+    pub fn decisions(&self) -> Option<&BTreeSet<Decision>> {
+        match &self.choice {
+            Choice::Keys(decisions) => Some(decisions),
+            _ => None,
         }
     }
 }

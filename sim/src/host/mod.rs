@@ -1,6 +1,7 @@
 //! Hosts, their devices, and the processes and threads that run on them.
 
 mod explain;
+mod pause;
 mod process;
 mod thread;
 mod wait;
@@ -12,12 +13,13 @@ use std::ops::Range;
 pub(crate) use process::{Caller, Ending, Process, ProcessId};
 pub use process::{Memory, Span};
 pub(crate) use thread::{Blocked, DRIVER, Probe, Stir, Threads};
-use verbsim_verbs::raw::QpHandle;
+use verbsim_verbs::raw::{QpHandle, ThreadHandle};
 use verbsim_verbs::{Gid, Lid, LinkLayer, Result};
 pub(crate) use wait::{Ackable, WaitSet};
 
 use crate::adapter::{QpnTable, Usage};
 use crate::arena::index_type;
+use crate::decision::Subject;
 use crate::net::{FIRST_EXTRA_LID, Link, Port, PortId};
 use crate::world::Core;
 use crate::{DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SimError};
@@ -41,17 +43,25 @@ pub(crate) struct Host {
     pub processes: Vec<ProcessId>,
     pub crashed: bool,
     pub will_restart: bool,
+    /// How often it has restarted.
+    pub incarnation: u32,
+    /// How many faults stop its programs, and the threads that came due meanwhile.
+    pauses: u32,
+    paused: Vec<ThreadHandle>,
     /// Counts for the keys of decisions, which run on through a crash.
     ordinals: BTreeMap<Series, u32>,
 }
 
-/// What a host numbers its connections within. A series for each peer keeps one peer's numbers
+/// What a host numbers things within. A series for each peer keeps one peer's numbers
 /// from depending on when another connects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Series {
     DatagramQps,
     ConnectionsTo(Option<HostId>),
     HandshakesWith(HostId),
+    ProcessesOf(u32),
+    Qps,
+    Events(Subject),
 }
 
 impl Host {
@@ -64,6 +74,8 @@ pub(crate) struct Device {
     pub host: HostId,
     pub config: DeviceConfig,
     pub ports: Range<u32>,
+    /// It has had a fatal error, as one that is removed has too.
+    pub failed: bool,
     pub removed: bool,
     pub usage: Usage,
     pub qpns: QpnTable,
@@ -94,7 +106,7 @@ impl Core {
                 host,
                 config,
                 ports: start..self.ports.len() as u32,
-                removed: false,
+                failed: false, removed: false,
                 usage: Usage::default(),
                 qpns: QpnTable::new(host),
                 attached: BTreeMap::new(),
@@ -126,6 +138,7 @@ impl Core {
             number,
             ordinal,
             lid: Lid(lid),
+ip_gid_index: u8::from(self.config.link_layer == LinkLayer::Roce),
             link,
             outages: 0,
             counters: Default::default(),
@@ -205,6 +218,8 @@ impl Core {
             Some("the host has crashed")
         } else if self.devices[port.device].removed {
             Some("the device was removed")
+        } else if self.devices[port.device].failed {
+            Some("the device has failed")
         } else {
             None
         }

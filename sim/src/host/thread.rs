@@ -35,6 +35,8 @@ pub(crate) struct Threads {
     pub current: ThreadHandle,
     /// Threads whose process has ended, and whose stacks are not yet unwound.
     pub doomed: Vec<ThreadHandle>,
+    /// How many faults pause a host.
+    pub(super) pauses: u32,
 }
 
 #[derive(Default)]
@@ -42,6 +44,10 @@ pub(crate) struct Thread {
     pub clock: Instant,
     pub blocked: Option<Blocked>,
     pub doomed: bool,
+    /// Its place among the threads of its process. The driver has none.
+    pub ordinal: Option<u32>,
+    /// A fault took the processor from it, and it has not given way yet.
+    pub descheduled: bool,
     /// The time of its pending `Timer::Wake`. Any other that comes up is stale.
     wake_at: Option<Instant>,
     deadline: Alarm,
@@ -104,7 +110,7 @@ impl Threads {
         let mut all = Arena::default();
         let current = all.insert(Caller::default(), Thread::default());
         debug_assert_eq!(current, DRIVER);
-        Self { all, current, doomed: Vec::new() }
+        Self { all, current, doomed: Vec::new(), pauses: 0 }
     }
 
     #[inline]
@@ -116,7 +122,8 @@ impl Threads {
 impl Core {
     pub fn add_thread(&mut self, caller: Caller) -> ThreadHandle {
         let start = self.thread_time();
-        let thread = Thread { blocked: Some(Blocked::Busy), ..Thread::default() };
+        let ordinal = Some(self.number_thread(caller.process));
+        let thread = Thread { blocked: Some(Blocked::Busy), ordinal, ..Thread::default() };
         let handle = self.threads.all.insert(caller, thread);
         self.processes[caller.process].threads.push(handle);
         self.wake(handle, start);
@@ -126,6 +133,7 @@ impl Core {
     pub fn remove_thread(&mut self, handle: ThreadHandle) {
         let process = self.threads.all.owner(handle).process;
         self.threads.all.remove(handle);
+        self.forget_calls(process, handle);
         self.threads.doomed.retain(|doomed| *doomed != handle);
         self.processes[process].threads.retain(|thread| *thread != handle);
         self.stir(process, Stir::Event);
@@ -227,8 +235,9 @@ impl Core {
     /// to do before then. Says whether it blocked.
     pub fn block_until_caught_up(&mut self) -> bool {
         let (time, limit) = (self.thread_time(), self.time_limit());
+        self.threads.running().descheduled = false;
         let may_skip =
-            time <= limit && self.threads.doomed.is_empty() && !self.threads.running().doomed;
+            time <= limit && self.threads.pauses == 0 && self.threads.doomed.is_empty() && !self.threads.running().doomed;
         if may_skip && self.clock.skip_to(time) {
             return false;
         }
@@ -296,7 +305,7 @@ impl Core {
         }
     }
 
-    fn wake(&mut self, handle: ThreadHandle, at: Instant) {
+    pub(super) fn wake(&mut self, handle: ThreadHandle, at: Instant) {
         self.threads.all[handle].wake_at = Some(at);
         self.clock.schedule(at, Timer::Wake(handle));
     }
@@ -305,10 +314,7 @@ impl Core {
     pub fn on_wake(&mut self, handle: ThreadHandle) -> bool {
         let now = self.clock.now();
         let due = self.threads.all.get(handle).is_some_and(|thread| thread.wake_at == Some(now));
-        if due {
-            self.unblock(handle);
-        }
-        due
+due && self.let_run(handle)
     }
 
     /// Says whether the thread runs now.
@@ -316,10 +322,7 @@ impl Core {
         let thread = self.threads.all.get_mut(handle);
         let due =
             thread.is_some_and(|t| t.deadline.rings(&mut self.clock, Timer::Deadline(handle)));
-        if due {
-            self.unblock(handle);
-        }
-        due
+due && self.let_run(handle)
     }
 
     pub fn unblock(&mut self, handle: ThreadHandle) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(crate) use group::Groups;
 use verbsim_verbs::raw::QpHandle;
-use verbsim_verbs::{AhAttr, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result};
+use verbsim_verbs::{AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result};
 
 use crate::MAX_HOSTS;
 use crate::arena::index_type;
@@ -32,6 +32,8 @@ pub(crate) struct Port {
     /// Its place among all of its host's ports, from 0.
     pub ordinal: u8,
     pub lid: Lid,
+    /// The index of the GID that traffic between IP addresses uses.
+    pub ip_gid_index: u8,
     pub link: Link,
     /// How many faults hold the link down.
     pub outages: u32,
@@ -110,13 +112,13 @@ impl Port {
     pub fn gid(&self, link_layer: LinkLayer, index: u8) -> Option<Gid> {
         match (link_layer, index) {
             (_, 0) => Some(Gid::new(LINK_LOCAL_PREFIX, self.guid().0)),
-            (LinkLayer::Roce, 1) => Some(self.ip().into()),
+            (LinkLayer::Roce, _) if index == self.ip_gid_index => Some(self.ip().into()),
             _ => None,
         }
     }
 
     pub fn gid_index(&self, link_layer: LinkLayer, gid: Gid) -> Option<u8> {
-        (0..2).find(|index| self.gid(link_layer, *index) == Some(gid))
+        [0, self.ip_gid_index].into_iter().find(|index| self.gid(link_layer, *index) == Some(gid))
     }
 }
 
@@ -153,10 +155,28 @@ impl Core {
     }
 
     fn port_by_lid(&self, lid: Lid) -> Option<PortId> {
-        match usize::from(lid.0).checked_sub(FIRST_EXTRA_LID) {
+        let port = match usize::from(lid.0).checked_sub(FIRST_EXTRA_LID) {
             Some(extra) => self.extra_lids.get(extra).copied(),
             None => self.port_by_suffix(1 << 16 | u32::from(lid.0)),
+        };
+        port.filter(|port| self.ports[*port].lid == lid)
+    }
+
+    /// Gives a port a LID that was never used, or moves its IP GID to the next index. Gives the
+    /// event that tells of it, unless the subnet has run out of LIDs.
+    pub fn change_address(&mut self, id: PortId) -> Option<AsyncEventKind> {
+        let (link_layer, port) = (self.link_layer(), &mut self.ports[id]);
+        if link_layer == LinkLayer::Roce {
+            port.ip_gid_index = port.ip_gid_index % (crate::adapter::GID_TABLE_LEN as u8 - 1) + 1;
+            return Some(AsyncEventKind::GidChange);
         }
+        let lid = Lid((FIRST_EXTRA_LID + self.extra_lids.len()) as u16);
+        if lid.is_multicast() {
+            return None;
+        }
+        port.lid = lid;
+        self.extra_lids.push(id);
+        Some(AsyncEventKind::LidChange)
     }
 
     /// Checks an address vector as the kernel does. A LID that nobody has passes, and its packets
@@ -176,7 +196,7 @@ impl Core {
             );
             let sgid = port.gid(link_layer, sgid_index);
             let sgid = sgid.ok_or_else(|| error!(ENODATA, "{call}: GID {sgid_index} is empty"))?;
-            route.grh = Some(Grh { sgid, dgid, flow_label, hop_limit, traffic_class });
+            route.grh = Some(Grh { sgid, sgid_index, dgid, flow_label, hop_limit, traffic_class });
         }
         let target = match (link_layer, route.grh) {
             (LinkLayer::InfiniBand, Some(_)) if attr.dlid.is_multicast() => Target::Group,

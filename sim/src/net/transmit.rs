@@ -5,7 +5,7 @@ use verbsim_verbs::Instant;
 use super::{PortId, Target};
 use crate::clock::Timer;
 use crate::fault::Crossing;
-use crate::wire::Packet;
+use crate::wire::{Grh, Packet};
 use crate::world::Core;
 use crate::{Event, Fate, PacketKey, PacketView, SWITCH_BUFFER};
 
@@ -19,10 +19,15 @@ struct Departure {
 
 impl Core {
     /// Puts a packet on its port's link, behind whatever is on it.
-    pub fn transmit(&mut self, packet: Box<Packet>, target: Target) {
+    pub fn transmit(&mut self, mut packet: Box<Packet>, target: Target) {
         self.keep_faults_placed();
         let (now, link_layer) = (self.clock.now(), self.link_layer());
         let port = &mut self.ports[packet.from];
+        packet.route.slid = port.lid;
+        let stale = |grh: &Grh| grh.sgid_index != 0 && grh.sgid_index != port.ip_gid_index;
+        if packet.route.grh.as_ref().is_some_and(stale) {
+            return self.discard(packet, "its source GID has moved to another index");
+        }
         let (start, bytes) = (port.egress.free_at.max(now), packet.wire_len(link_layer));
         let departure = Departure { start, end: start + port.link.time_for(bytes), bytes };
         port.egress.free_at = departure.end;
@@ -34,6 +39,9 @@ impl Core {
         match target {
             _ if oversized => self.discard(packet, "it is larger than its own port's MTU"),
             Target::Nowhere => self.discard(packet, "no port has its destination LID"),
+            Target::Port(to) if self.ports[to].lid != packet.route.dlid => {
+                self.discard(packet, "its destination has another LID now");
+            }
             Target::Port(to) => self.forward(packet, to, departure),
             Target::Group => self.replicate(packet, departure),
         }
@@ -64,8 +72,9 @@ impl Core {
             segment: packet.label.segment,
             attempt: packet.label.attempt,
         };
-        let crossing = || Crossing { from, to, key: key(), serial: self.trace.counters.packets };
-        let verdict = self.faults.judge(&mut self.clock, crossing);
+        let serial = self.trace.counters.packets;
+        let crossing = || Crossing { from, to, key: key(), serial };
+        let verdict = self.faults.judge(&mut self.clock, &mut self.trace, crossing);
         let fate = verdict.fate;
         self.trace
             .record(now, [u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())]);
@@ -80,11 +89,15 @@ impl Core {
         packet.corrupted = fate.contains(Fate::CORRUPTED);
         self.trace.counters.reordered += u64::from(fate.contains(Fate::REORDERED));
         let duplicate = fate.contains(Fate::DUPLICATED).then(|| self.pool.copy(&packet));
-        self.enqueue(to, arrival + verdict.hold, packet);
+        let send_on = |core: &mut Self, packet| match verdict.holder {
+            Some(fault) => core.faults.hold(fault, to, arrival + verdict.hold, packet),
+            None => core.enqueue(to, arrival + verdict.hold, packet),
+        };
+        send_on(self, packet);
         if let Some(mut duplicate) = duplicate {
             self.trace.counters.duplicated += 1;
             duplicate.label = duplicate.label.of_duplicate();
-            self.enqueue(to, arrival + verdict.hold, duplicate);
+            send_on(self, duplicate);
         }
     }
 
@@ -102,7 +115,7 @@ impl Core {
         drained.max(departure.end) + (sender.link.latency + link.latency) / 2
     }
 
-    fn enqueue(&mut self, to: PortId, arrival: Instant, packet: Box<Packet>) {
+    pub fn enqueue(&mut self, to: PortId, arrival: Instant, packet: Box<Packet>) {
         let ingress = &mut self.ports[to].ingress;
         let queue = &mut ingress.in_flight;
         if queue.back().is_none_or(|(last, _)| *last <= arrival) {

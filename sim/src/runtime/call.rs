@@ -7,10 +7,11 @@ use std::time::Duration;
 use verbsim_verbs::raw::{PostError, ThreadHandle, WaitSource};
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
+use super::entry::Outcome;
 use super::{Job, Runtime, Shared, SimDevice};
-use crate::SimError;
 use crate::host::{Ackable, Blocked, Caller, Ending, Probe, ProcessId};
 use crate::world::World;
+use crate::{Call, SimError};
 
 /// Posting a request, polling, or reading the clock.
 const DATA_CALL: Duration = Duration::from_nanos(25);
@@ -88,16 +89,17 @@ impl SimDevice {
         })
     }
 
-    /// A quick call, which never gives way. `call` says what it looked at, if it got nowhere.
+    /// A quick call, which never gives way. `body` says what it looked at, if it got nowhere.
     #[inline]
     pub(super) fn at_once<T>(
         &self,
-        call: impl FnOnce(&mut World, Caller) -> (Result<T>, Option<Probe>),
+        call: impl Into<Option<Call>>,
+        body: impl FnOnce(&mut World, Caller) -> Outcome<T>,
     ) -> Result<T> {
         let mut world = self.runtime()?.world();
         world.core.spend(DATA_CALL);
         let (result, probe) = match world.core.check_alive(self.caller) {
-            Ok(()) => call(&mut world, self.caller),
+            Ok(()) => world.perform(self.caller, call.into(), body),
             Err(error) => (Err(error), Some(Probe::Other)),
         };
         match probe {
@@ -108,12 +110,11 @@ impl SimDevice {
     }
 
     #[inline]
-    pub(super) fn post(
-        &self,
-        call: impl FnOnce(&mut World, Caller) -> Result<(), PostError>,
+    pub(super) fn post(&self, call: Call,
+        body: impl FnOnce(&mut World, Caller) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
-        let posted = self.at_once(|world, caller| {
-            let result = call(world, caller);
+        let posted = self.at_once(call, |world, caller| {
+            let result = body(world, caller);
             let probe = result.is_err().then_some(Probe::FullQueue);
             (Ok(result), probe)
         });
@@ -139,10 +140,10 @@ impl SimDevice {
     /// A quick call that gets the program no further, so that a loop of them counts as waiting.
     pub(super) fn light<T>(
         &self,
-        probe: Probe,
-        call: impl FnOnce(&mut World, Caller) -> Result<T>,
+        call: impl Into<Option<Call>>,
+        body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
-        let result = self.at_once(|world, caller| (call(world, caller), Some(probe)));
+        let result = self.at_once(call, |world, caller| (body(world, caller), Some(Probe::Other)));
         self.give_way_lightly(self.runtime()?).and(result)
     }
 
@@ -153,7 +154,7 @@ impl SimDevice {
     /// If the caller spins on it after the run has ended, which would otherwise be a silent hang.
     pub(super) fn glance(&self, probe: Probe) {
         let Ok(runtime) = self.runtime() else { return };
-        let _ = self.at_once(|_, _| (Ok(()), Some(probe)));
+        let _ = self.at_once(None, |_, _| (Ok(()), Some(probe)));
         if let Err(error) = self.give_way_lightly(runtime)
             && !std::thread::panicking()
         {
@@ -172,37 +173,58 @@ impl SimDevice {
     /// Fetches an event.
     pub(super) fn fetch<T>(
         &self,
-        source: WaitSource,
-        call: impl FnOnce(&mut World, Caller) -> Result<Option<T>>,
+call: Call, source: WaitSource,
+        body: impl FnOnce(&mut World, Caller) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let event = self.at_once(|world, caller| {
-            let event = call(world, caller);
+        let event = self.at_once(call, |world, caller| {
+            let event = body(world, caller);
             let probe = (!matches!(event, Ok(Some(_)))).then_some(Probe::Events(source));
             (event, probe)
         });
-        if !matches!(event, Ok(Some(_))) {
-            self.give_way()?;
+        match event {
+            Ok(Some(_)) => self.sit_out(self.runtime()?),
+            _ => self.give_way()?,
         }
         event
     }
 
     /// A call that goes through the kernel. It takes effect when its time has passed.
-    pub(super) fn control<T>(
-        &self,
-        call: impl FnOnce(&mut World, Caller) -> Result<T>,
+    pub(super) fn control<T>(&self, call: impl Into<Option<Call>>,
+        body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
         let runtime = self.runtime()?;
         self.shared.take_control_time(runtime);
-        let mut world = runtime.world();
-        world.core.check_alive(self.caller)?;
-        call(&mut world, self.caller)
+        runtime.world().core.check_alive(self.caller)?;
+        self.take_effect(runtime, call.into(), body)
+    }
+
+    fn take_effect<T>(
+        &self,
+        runtime: &Runtime,
+        call: Option<Call>,
+        body: impl FnOnce(&mut World, Caller) -> Result<T>,
+    ) -> Result<T> {
+        let body = |world: &mut World, caller| (body(world, caller), None);
+        let (result, _) = runtime.world().perform(self.caller, call, body);
+        self.sit_out(runtime);
+        result
+    }
+
+    /// Gives way for as long as a fault has descheduled the running thread.
+    pub(super) fn sit_out(&self, runtime: &Runtime) {
+        let descheduled = runtime.world().core.threads.running().descheduled;
+        if descheduled && runtime.may_block() && runtime.world().core.block_until_caught_up() {
+            // If the run is over, the next poll or wait says so.
+            let _ = self.shared.suspend(runtime);
+        }
     }
 
     /// A control call that succeeds if the object went with its process, so that its memory is freed.
     pub(super) fn destroy(
         &self,
+call: impl Into<Option<Call>>,
         object: Option<Ackable>,
-        call: impl FnOnce(&mut World, Caller) -> Result<()>,
+        body: impl FnOnce(&mut World, Caller) -> Result<()>,
     ) -> Result<()> {
         let runtime = match self.runtime() {
             Err(_) if self.shared.deferred().is_none() => return Ok(()),
@@ -222,7 +244,7 @@ impl SimDevice {
         if gone() {
             Ok(())
         } else {
-            acknowledged.and_then(|()| call(&mut runtime.world(), self.caller))
+            acknowledged.and_then(|()| self.take_effect(runtime, call.into(), body))
         }
     }
 
@@ -267,7 +289,7 @@ impl SimDevice {
             })
         });
         // A loop of waits that all end at once is a loop of polls.
-        let _ = self.at_once(|_, _| (Ok(()), Some(Probe::Other)));
+        let _ = self.at_once(None, |_, _| (Ok(()), Some(Probe::Other)));
         let gave_way = self.give_way();
         ready.and_then(|ready| gave_way.map(|()| ready))
     }

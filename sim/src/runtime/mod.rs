@@ -3,6 +3,7 @@
 mod call;
 mod confined;
 mod device;
+mod entry;
 mod fiber;
 pub mod guest;
 mod memory;

@@ -29,6 +29,8 @@ pub(crate) struct Route {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Grh {
     pub sgid: Gid,
+    /// Where `sgid` was in its port's table when the path was made.
+    pub sgid_index: u8,
     pub dgid: Gid,
     pub flow_label: u32,
     pub hop_limit: u8,

@@ -83,13 +83,21 @@ impl Qp {
 
     /// Queues an answer. An ACK or NAK acknowledges all before it, so it replaces a waiting ACK.
     #[inline]
-    pub(super) fn reply(&mut self, core: &Core, request: &Packet, psn: Psn, reply: Reply) {
-        let response = self.response(core, request, psn, reply);
+    pub(super) fn reply(&mut self, core: &mut Core, request: &Packet, psn: Psn, reply: Reply) {
+        let mut response = self.response(core, request, psn, reply);
         match (self.responder.responses.back_mut(), reply) {
             (Some(last), Reply::Ack(_)) if last.reply == Reply::Ack(Syndrome::Ack) => {
                 *last = Response { ready_at: last.ready_at.min(response.ready_at), ..response };
             }
-            _ => self.responder.responses.push_back(response),
+            _ => {
+                if core.faults.has_timing && reply == Reply::Ack(Syndrome::Ack) {
+                    // The requester's timer must not run out. Its own is the best guide to that.
+                    let timeout = self.attr.timeout.and_then(|code| code.duration());
+                    let (most, message) = (timeout.unwrap_or(Duration::MAX) / 8, request.label.message);
+                    response.ready_at = response.ready_at + core.ack_lateness(self.owner, self.handle, message, most);
+                }
+                self.responder.responses.push_back(response);
+            }
         }
     }
 

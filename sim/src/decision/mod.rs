@@ -4,7 +4,16 @@
 //! removing one loss from a run leaves the other packets' fates in place, which is what lets a
 //! failure shrink.
 
+mod key;
+mod text;
+
+pub use key::Decision;
+pub(crate) use key::{Key, Point, Subject};
+
 use crate::PacketKind;
+
+/// The bit of an attempt that marks the answer to a duplicate.
+const OF_DUPLICATE: u32 = 1 << 31;
 
 /// Names one receiver's copy of one transmission, in terms that survive changes elsewhere in a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,7 +49,7 @@ pub(crate) struct Label {
 
 impl Label {
     pub fn of_duplicate(self) -> Self {
-        Self { attempt: self.attempt | 1 << 31, ..self }
+        Self { attempt: self.attempt | OF_DUPLICATE, ..self }
     }
 }
 

@@ -1,0 +1,155 @@
+//! Faults at calls: failures, and the timing of the thread that makes them.
+
+use std::collections::BTreeMap;
+
+use verbsim_verbs::raw::ThreadHandle;
+use verbsim_verbs::{Errno, Error, Instant, Result};
+
+use super::choose::{Awkward, Offer};
+use super::spec::Effect;
+use crate::decision::{Key, Subject};
+use crate::host::{Caller, ProcessId, Series};
+use crate::world::Core;
+use crate::{Call, Quirk};
+
+/// The call that is taking effect, and the counts that name calls in the keys of decisions.
+#[derive(Default)]
+pub(crate) struct Calls {
+    pub current: Option<(Caller, Call)>,
+    processes: Vec<ProcessPlace>,
+    /// Only while a fault touches calls. The driver has one for each process that it acts for.
+    tallies: BTreeMap<(ProcessId, ThreadHandle), Tally>,
+}
+
+struct ProcessPlace {
+    incarnation: u32,
+    ordinal: u32,
+    threads: u32,
+}
+
+/// One thread's calls. A call that finds nothing, such as an empty poll, is repeated for as long
+/// as something else takes, so it and its repeats count as one.
+struct Tally {
+    /// The incarnation, process and thread.
+    place: [u64; 3],
+    finished: [u64; Call::ALL.len()],
+    /// Whether the call in hand was offered a failure, and whether it has found nothing.
+    could_fail: [bool; Call::ALL.len()],
+    found_nothing: [bool; Call::ALL.len()],
+}
+
+impl Core {
+    /// Numbers the processes that have started since it was last called.
+    pub fn number_processes(&mut self) {
+        while let Some(process) = self.processes.get(self.calls.processes.len()) {
+            let host = &mut self.hosts[process.host];
+            let incarnation = host.incarnation;
+            let ordinal = host.next_ordinal(Series::ProcessesOf(incarnation));
+            self.calls.processes.push(ProcessPlace { incarnation, ordinal, threads: 0 });
+        }
+    }
+
+    /// Gives a thread its place among those of its process, from 0.
+    pub fn number_thread(&mut self, process: ProcessId) -> u32 {
+        self.number_processes();
+        let threads = &mut self.calls.processes[process.0 as usize].threads;
+        std::mem::replace(threads, threads.wrapping_add(1))
+    }
+
+    pub fn forget_calls(&mut self, process: ProcessId, thread: ThreadHandle) {
+        self.calls.tallies.remove(&(process, thread));
+    }
+
+    fn tally(&mut self, process: ProcessId) -> &mut Tally {
+        let who = (process, self.threads.current);
+        let known = self.calls.tallies.contains_key(&who);
+        let thread = match self.threads.running().ordinal {
+            None if !known => self.number_thread(process),
+            ordinal => ordinal.unwrap_or(0),
+        };
+        self.number_processes();
+        let ProcessPlace { incarnation, ordinal, .. } = self.calls.processes[process.0 as usize];
+        self.calls.tallies.entry(who).or_insert_with(|| Tally {
+            place: [incarnation, ordinal, thread].map(u64::from),
+            finished: [0; Call::ALL.len()],
+            could_fail: [false; Call::ALL.len()],
+            found_nothing: [false; Call::ALL.len()],
+        })
+    }
+
+    /// The key of a decision about the call in hand, and which of its kind that is.
+    fn call_key(&mut self, caller: Caller, call: Call, subject: Subject, empty: bool) -> (Key, u64) {
+        let (host, tally) = (self.processes[caller.process].host, self.tally(caller.process));
+        let ([incarnation, process, thread], nth) = (tally.place, tally.finished[call as usize] + 1);
+        (Key::on(host, subject, &[incarnation, process, thread, nth, empty.into()]), nth)
+    }
+
+    /// Fails a call that is about to take effect, if a fault says so.
+    pub fn offer_failure(&mut self, caller: Caller, call: Call) -> Result<()> {
+        self.keep_faults_placed();
+        let (now, mut result) = (self.clock.now(), Ok(()));
+        let mut key = None;
+        for index in 0..self.faults.list.len() {
+            let fault = &self.faults.list[index];
+            if fault.spec.effect != Effect::FailCall
+                || !fault.spec.has_call(call)
+                || !fault.covers(&self.devices[caller.device].ports, now)
+            {
+                continue;
+            }
+            let draw = fault.draw;
+            if key.is_none()
+                && std::mem::replace(&mut self.tally(caller.process).could_fail[call as usize], true)
+            {
+                break;
+            }
+            let key = *key.insert(self.call_key(caller, call, Subject::Failure(call), false).0);
+            let offer = Offer { key, draw: draw.for_key(&key), weight: 1.0, ports: None };
+            if self.faults.offer(index, &offer, &mut self.trace, now) && result.is_ok() {
+                let fault = &mut self.faults.list[index];
+                fault.hits += 1;
+                let errno = fault.spec.errno.unwrap_or(Errno::ENOMEM);
+                self.trace.record(now, [key.host.0.into(), call as u64, errno.0 as u64]);
+                result = Err(Error::new(errno, format!("{call}: the fault {} failed it", fault.id)));
+            }
+        }
+        result
+    }
+
+    /// Counts a call, and may take the processor from its thread, which gives way when it next can.
+    pub fn finish_call(&mut self, caller: Caller, call: Call, found_nothing: bool) {
+        let index = call as usize;
+        if found_nothing && self.tally(caller.process).found_nothing[index] {
+            return;
+        }
+        for quirk in [Quirk::Stall, Quirk::Deschedule] {
+            if let Some(awkward) = self.quirk_at(caller, call, quirk, found_nothing) {
+                self.deschedule(awkward.duration());
+            }
+        }
+        let tally = self.tally(caller.process);
+        tally.found_nothing[index] = found_nothing;
+        if !found_nothing {
+            (tally.finished[index], tally.could_fail[index]) = (tally.finished[index] + 1, false);
+        }
+    }
+
+    fn quirk_at(&mut self, caller: Caller, call: Call, quirk: Quirk, empty: bool) -> Option<Awkward> {
+        let (key, nth) = self.call_key(caller, call, Subject::AtCall(quirk, call), empty);
+        self.offer_quirk(caller.device, key, nth)
+    }
+
+    /// Offers a quirk of the call in hand. With no timing fault, this costs one branch.
+    #[inline]
+    pub fn call_quirk(&mut self, caller: Caller, call: Call, quirk: Quirk) -> Option<Awkward> {
+        if self.faults.has_timing { self.quirk_at(caller, call, quirk, false) } else { None }
+    }
+
+    /// When the adapter learns of the sends that are being posted.
+    #[inline]
+    pub fn doorbell_time(&mut self, caller: Caller) -> Instant {
+        let now = self.thread_time();
+        let late = self.call_quirk(caller, Call::PostSend, Quirk::LateRead);
+        late.map_or(now, |late| now + late.duration())
+    }
+}
