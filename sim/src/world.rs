@@ -92,7 +92,8 @@ impl World {
         trace.observers = observers;
         let mut core = Core {
             faults: Faults::new(faults, config.seed, &mut clock)?,
-calls: Calls::default(), late: Late::default(),
+            calls: Calls::default(),
+            late: Late::default(),
             checker: Checker::new(checks),
             garbage: Draw::new(config.seed, "garbage"),
             config,

@@ -1,14 +1,16 @@
 //! Reading `faults`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 use std::time::Duration;
 
-use verbsim_sim::{Fault, PacketFilter, Packets};
+use verbsim_sim::{Call, Decision, Fault, PacketFilter, Packets, Quirk, SimError};
+use verbsim_verbs::Errno;
 
 use super::error::Result;
 use super::hosts::Hosts;
 use super::node::{Fields, Node};
-use super::suggest::quote;
+use super::suggest::{quote, unknown};
 use super::{Ids, typed, units};
 use crate::limits;
 use crate::scenario::Faults;
@@ -27,12 +29,12 @@ const TYPES: &[(&str, Option<ReadEffect>)] = &[
     ("sm_restart", Some(|_, _| Ok(Fault::sm_restart()))),
     ("crash", Some(crash)),
     ("device_remove", Some(|reader, fields| Ok(Fault::device_remove(reader.place(fields)?)))),
-    ("address_change", None),
-    ("pause", None),
-    ("qp_error", None),
-    ("device_fatal", None),
-    ("fail_call", None),
-    ("timing", None),
+    ("device_fatal", Some(|reader, fields| Ok(Fault::device_fatal(reader.place(fields)?)))),
+    ("address_change", Some(|reader, fields| Ok(Fault::address_change(reader.place(fields)?)))),
+    ("pause", Some(|reader, fields| lasting(Fault::pause(reader.host(fields)?), fields))),
+    ("qp_error", Some(qp_error)),
+    ("fail_call", Some(fail_call)),
+    ("timing", Some(timing)),
 ];
 
 pub(super) fn read(node: Node<'_>, hosts: &Hosts) -> Result<Faults> {
@@ -91,17 +93,53 @@ impl Reader<'_> {
         self.hosts.place(fields.required("host")?)
     }
 
+    fn host(&self, fields: &mut Fields<'_>) -> Result<&str> {
+        Ok(&self.hosts.list[self.hosts.find(fields.required("host")?)?].name)
+    }
+
+    /// Reads which of the decisions that it is offered a fault takes.
+    fn choice(&self, fields: &mut Fields<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
+        let fault = match (fields.take("rate"), fields.take("nth")) {
+            (None, None) => new(1.0),
+            (Some(_), Some(nth)) => return Err(nth.problem("give \"rate\" or \"nth\", not both")),
+            (Some(other), None) | (None, Some(other)) if fields.has("only") => {
+                return Err(other.problem("give \"only\" in place of \"rate\" or \"nth\""));
+            }
+            (Some(rate), None) => new(rate.quantity(units::share)?),
+            (None, Some(nth)) => new(1.0).nth(each(nth, ordinal)?),
+        };
+        self.decisions(fault, fields)
+    }
+
+    fn decisions(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
+        let decision = |node: Node<'_>| {
+            let decision: Decision = parsed(node)?;
+            let is_host = |name: &&str| self.hosts.list.iter().any(|host| host.name == *name);
+            let stranger =
+                [decision.host(), decision.peer()].into_iter().find(|name| !is_host(name));
+            match stranger {
+                Some(name) => Err(node.problem(format!("there is no host {}", quote(name)))),
+                None if fault.could_take(&decision) => Ok(decision),
+                None => Err(node.invalid(format!("is not a decision that {} makes", fault.kind()))),
+            }
+        };
+        let list = |node: Node<'_>| -> Result<Vec<_>> {
+            let items = if node.is_list() { node.list()? } else { vec![node] };
+            items.into_iter().map(decision).collect()
+        };
+        let (only, except) = (fields.optional("only", list)?, fields.optional("except", list)?);
+        Ok(only.into_iter().fold(fault, Fault::only).except(except.unwrap_or_default()))
+    }
+
+    /// Reads the keys that the faults of calls share.
+    fn per_call(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
+        let place = fields.optional("host", |node| self.hosts.place(node))?;
+        lasting(place.into_iter().fold(fault, Fault::on), fields)
+    }
+
     /// Reads the keys that all packet faults share.
     fn per_packet(&self, fields: &mut Fields<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
-        let mut fault = match (fields.take("rate"), fields.take("nth")) {
-            (None, None) => new(1.0),
-            (Some(rate), None) => new(rate.quantity(units::share)?),
-            (None, Some(nth)) => {
-                let ordinals = nth.one_or_more()?.into_iter().map(ordinal);
-                new(1.0).nth(ordinals.collect::<Result<Vec<_>>>()?)
-            }
-            (Some(_), Some(nth)) => return Err(nth.problem("give \"rate\" or \"nth\", not both")),
-        };
+        let mut fault = self.choice(fields, new)?;
         let PacketFilter { from, to, packets } = self.filter(fields)?;
         fault = from.into_iter().fold(fault, Fault::from);
         fault = to.into_iter().fold(fault, Fault::to);
@@ -115,6 +153,14 @@ impl Reader<'_> {
 
 fn ordinal(node: Node<'_>) -> Result<u64> {
     node.integer(1..=u64::MAX)
+}
+
+fn each<T>(node: Node<'_>, read: impl Fn(Node<'_>) -> Result<T>) -> Result<Vec<T>> {
+    node.one_or_more()?.into_iter().map(read).collect()
+}
+
+fn parsed<T: FromStr<Err = SimError>>(node: Node<'_>) -> Result<T> {
+    node.text()?.trim().parse().map_err(|error: SimError| node.problem(error.to_string()))
 }
 
 fn lasting(fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
@@ -170,9 +216,50 @@ fn partition(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> 
 }
 
 fn crash(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let host = reader.hosts.find(fields.required("host")?)?;
+    let fault = Fault::crash(reader.host(fields)?);
     let downtime = fields.optional("restart_after", Node::time)?;
     reader.faults.restarts += u64::from(downtime.is_some());
-    let fault = Fault::crash(&reader.hosts.list[host].name);
     Ok(downtime.into_iter().fold(fault, Fault::restart_after))
+}
+
+fn qp_error(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let fault = Fault::qp_error(reader.place(fields)?);
+    Ok(fields.optional("nth", |nth| each(nth, ordinal))?.into_iter().fold(fault, Fault::nth))
+}
+
+fn fail_call(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let mut fault = reader.choice(fields, Fault::fail_call)?;
+    fault = fields.optional("call", |node| each(node, call))?.into_iter().fold(fault, Fault::calls);
+    fault = fields.optional("errno", errno)?.into_iter().fold(fault, Fault::errno);
+    reader.per_call(fault, fields)
+}
+
+fn call(node: Node<'_>) -> Result<Call> {
+    let name = node.text()?.trim();
+    match name.to_lowercase().parse::<Call>() {
+        Ok(call) if call.can_fail() => Ok(call),
+        Ok(_) => Err(node.invalid("has no way to report a failure")),
+        Err(_) => {
+            Err(node.problem(unknown("call", name, Call::ALL.iter().map(|call| call.name()))))
+        }
+    }
+}
+
+/// A name such as `ENOMEM`, or its number on Linux.
+fn errno(node: Node<'_>) -> Result<Errno> {
+    const LAST: i32 = 4095;
+    if node.text().is_ok_and(|text| text.trim().starts_with(char::is_alphabetic)) {
+        let named = (1..=LAST).map(Errno).filter(|errno| errno.to_string().starts_with('E'));
+        return node.one_of("errno", named);
+    }
+    node.integer(1..=LAST).map(Errno)
+}
+
+fn timing(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
+    let quirk = |node: Node<'_>| node.one_of("kind of timing", Quirk::ALL.iter().copied());
+    let quirks = fields.optional("quirks", |node| each(node, quirk))?;
+    let by = fields.optional("by", Node::span)?;
+    reader.may_hold_packets(by.unwrap_or(Duration::from_millis(1)));
+    let fault = by.into_iter().fold(reader.decisions(Fault::timing(), fields)?, Fault::by);
+    reader.per_call(quirks.into_iter().fold(fault, Fault::quirks), fields)
 }

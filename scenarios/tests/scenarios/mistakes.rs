@@ -145,7 +145,14 @@ fn faults() {
     refuses(
         r#"{"hosts": ["a", "b"], "workloads": [{"type": "multicast"}], "faults": [@]}"#,
         &[
-            (r#"{"type": "timing"}"#, "the timing fault is not supported"),
+            (r#"{"type": "timing", "quirks": "stal"}"#, r#"did you mean "stall"?"#),
+            (r#"{"type": "timing", "only": ["ibv_reg_mr host=a nth=1"]}"#, "not a decision that"),
+            (r#"{"type": "loss", "only": ["rc_ack from=a to=c"]}"#, r#"there is no host "c""#),
+            (r#"{"type": "loss", "only": ["rc_ack from=a"]}"#, "it needs to="),
+            (r#"{"type": "loss", "rate": 0.1, "only": []}"#, "in place of"),
+            (r#"{"type": "fail_call", "call": "ibv_regmr"}"#, r#"did you mean "ibv_reg_mr"?"#),
+            (r#"{"type": "fail_call", "call": "ack_cq_events"}"#, "no way to report"),
+            (r#"{"type": "fail_call", "errno": "ENOMEN"}"#, r#"did you mean "ENOMEM"?"#),
             (r#"{"type": "los"}"#, r#"did you mean "loss"?"#),
             (r#"{"type": "loss", "rate": 5}"#, r#"write 0.05 or "5%""#),
             (r#"{"type": "loss", "rate": 0,05}"#, "has a comma"),

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use verbsim_verbs::raw::{ChannelHandle, CqHandle, QpHandle, SrqHandle};
 use verbsim_verbs::{
-    AsyncEventKind, Element, Instant, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode, WcStatus,
-    WorkCompletion,
+    AsyncEventKind, Element, Instant, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode,
+    WcStatus, WorkCompletion,
 };
 
 use super::device::{Resource, check_limit};
@@ -116,7 +116,8 @@ impl Core {
             self.channels[channel].users += 1;
         }
         let cq = Cq {
-            entries: VecDeque::new(), late: VecDeque::new(),
+            entries: VecDeque::new(),
+            late: VecDeque::new(),
             capacity,
             channel,
             armed: None,
@@ -155,11 +156,17 @@ impl Core {
         Ok(())
     }
 
-    pub fn req_notify_cq(&mut self, caller: Caller, handle: CqHandle, notify: Notify) -> Result<()> {
+    pub fn req_notify_cq(
+        &mut self,
+        caller: Caller,
+        handle: CqHandle,
+        notify: Notify,
+    ) -> Result<()> {
         let cq = self.cqs.check(caller, handle, "req_notify_cq")?;
         cq.armed = cq.armed.max(Some(notify));
         // An adapter that knows how far the program has polled takes the rest for new.
-        if let Some(channel) = cq.channel.filter(|_| notify == Notify::Any && !cq.entries.is_empty())
+        if let Some(channel) =
+            cq.channel.filter(|_| notify == Notify::Any && !cq.entries.is_empty())
             && self.call_quirk(caller, Call::ReqNotifyCq, Quirk::EmptyEvent).is_some()
         {
             self.cqs[handle].armed = None;
@@ -215,13 +222,7 @@ impl Core {
     }
 
     /// There is no back-pressure: one entry too many is lost, and fails the queue.
-    fn add_entry(
-        &mut self,
-        owner: Caller,
-        handle: CqHandle,
-        mut cqe: Cqe,
-        solicited: bool,
-    ) {
+    fn add_entry(&mut self, owner: Caller, handle: CqHandle, mut cqe: Cqe, solicited: bool) {
         let (now, cq) = (self.clock.now(), &mut self.cqs[handle]);
         if cq.overrun || cq.entries.len() >= cq.capacity as usize {
             if !std::mem::replace(&mut cq.overrun, true) {
@@ -298,7 +299,7 @@ impl World {
         for handle in
             self.qps.select(|_, qp| (qp.send_cq == cq || qp.recv_cq == cq) && working(qp.state))
         {
-self.qps[handle].fail_fatally(&mut self.core);
+            self.qps[handle].fail_fatally(&mut self.core);
         }
     }
 }

@@ -152,13 +152,9 @@ impl Core {
         info.name = device.config.name.clone();
         info.port =
             port.or_else(|| Some(ports.find(|port| port.outages == 0)?.number)).unwrap_or(1);
-        info.gid_index = self.ports[PortId(device.ports.start + u32::from(info.port) - 1)].ip_gid_index;
+        info.gid_index =
+            self.ports[PortId(device.ports.start + u32::from(info.port) - 1)].ip_gid_index;
         info
-    }
-
-    /// The GID that traffic between IP addresses uses.
-    pub fn ip_gid_index(&self) -> u8 {
-        u8::from(self.link_layer() == LinkLayer::Roce)
     }
 
     pub fn query_device(&self, id: DeviceId) -> Result<DeviceAttr> {
@@ -167,6 +163,8 @@ impl Core {
         let mut attr = DeviceAttr::default();
         attr.firmware = env!("CARGO_PKG_VERSION").into();
         attr.guid = self.ports[PortId(device.ports.start)].guid();
+        // The OUI that belongs to nobody. Programs take 0 for a broken device.
+        attr.vendor_id = 0xFF_FFFF;
         attr.ports = device.config.ports;
         attr.caps = DeviceCaps::BAD_PKEY_CNTR
             | DeviceCaps::BAD_QKEY_CNTR

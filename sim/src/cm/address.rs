@@ -253,10 +253,11 @@ impl World {
             id.state = State::AddrResolved;
             return self.raise_cm(failure(handle, CmEventKind::RouteError, Errno::EHOSTUNREACH));
         };
-        let index = core.ip_gid_index();
-        let grh = peer.gid(core.link_layer(), index).filter(|_| roce).map(|dgid| GlobalRoute {
-            traffic_class: id.options.type_of_service,
-            ..GlobalRoute::new(dgid, index)
+        let grh = peer.gid(core.link_layer(), peer.ip_gid_index).filter(|_| roce).map(|dgid| {
+            GlobalRoute {
+                traffic_class: id.options.type_of_service,
+                ..GlobalRoute::new(dgid, own.ip_gid_index)
+            }
         });
         id.link.av = AhAttr { port: own.number, dlid: peer.lid, sl: 0, grh };
         id.link.mtu = Some(if roce { own.link.mtu } else { own.link.mtu.min(peer.link.mtu) });

@@ -24,7 +24,6 @@ use crate::{Call, PacketKind, Quirk};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Decision {
     pub(crate) host: Arc<str>,
-    /// A packet's receiver; otherwise the same as `host`.
     pub(crate) peer: Arc<str>,
     pub(crate) point: Point,
 }
@@ -33,6 +32,11 @@ impl Decision {
     /// The host where it is made; for a packet, the sender.
     pub fn host(&self) -> &str {
         &self.host
+    }
+
+    /// A packet's receiver; for any other decision, the same as [`host`](Self::host).
+    pub fn peer(&self) -> &str {
+        &self.peer
     }
 
     /// The kind of packet, if it is about one.

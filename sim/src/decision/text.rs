@@ -73,7 +73,8 @@ fn parse(text: &str) -> Result<Decision, String> {
             return Err(format!("{name} is given twice"));
         }
     }
-    let end = |index: usize| values[index].map(unescape).ok_or(format!("it needs {}=", ends[index]));
+    let end =
+        |index: usize| values[index].map(unescape).ok_or(format!("it needs {}=", ends[index]));
     let (host, peer) = (end(0)?, end(ends.len() - 1)?);
     let mut numbers = [0; 6];
     for (index, name) in subject.fields().iter().enumerate() {

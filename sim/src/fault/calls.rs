@@ -78,9 +78,16 @@ impl Core {
     }
 
     /// The key of a decision about the call in hand, and which of its kind that is.
-    fn call_key(&mut self, caller: Caller, call: Call, subject: Subject, empty: bool) -> (Key, u64) {
+    fn call_key(
+        &mut self,
+        caller: Caller,
+        call: Call,
+        subject: Subject,
+        empty: bool,
+    ) -> (Key, u64) {
         let (host, tally) = (self.processes[caller.process].host, self.tally(caller.process));
-        let ([incarnation, process, thread], nth) = (tally.place, tally.finished[call as usize] + 1);
+        let ([incarnation, process, thread], nth) =
+            (tally.place, tally.finished[call as usize] + 1);
         (Key::on(host, subject, &[incarnation, process, thread, nth, empty.into()]), nth)
     }
 
@@ -99,7 +106,10 @@ impl Core {
             }
             let draw = fault.draw;
             if key.is_none()
-                && std::mem::replace(&mut self.tally(caller.process).could_fail[call as usize], true)
+                && std::mem::replace(
+                    &mut self.tally(caller.process).could_fail[call as usize],
+                    true,
+                )
             {
                 break;
             }
@@ -110,7 +120,8 @@ impl Core {
                 fault.hits += 1;
                 let errno = fault.spec.errno.unwrap_or(Errno::ENOMEM);
                 self.trace.record(now, [key.host.0.into(), call as u64, errno.0 as u64]);
-                result = Err(Error::new(errno, format!("{call}: the fault {} failed it", fault.id)));
+                result =
+                    Err(Error::new(errno, format!("{call}: the fault {} failed it", fault.id)));
             }
         }
         result
@@ -134,7 +145,13 @@ impl Core {
         }
     }
 
-    fn quirk_at(&mut self, caller: Caller, call: Call, quirk: Quirk, empty: bool) -> Option<Awkward> {
+    fn quirk_at(
+        &mut self,
+        caller: Caller,
+        call: Call,
+        quirk: Quirk,
+        empty: bool,
+    ) -> Option<Awkward> {
         let (key, nth) = self.call_key(caller, call, Subject::AtCall(quirk, call), empty);
         self.offer_quirk(caller.device, key, nth)
     }

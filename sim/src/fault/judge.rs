@@ -45,8 +45,17 @@ impl Filter {
 
 impl Faults {
     #[inline]
-    pub fn judge(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: impl FnOnce() -> Crossing) -> Verdict {
-        if self.list.is_empty() { Verdict::default() } else { self.judge_all(clock, trace, &crossing()) }
+    pub fn judge(
+        &mut self,
+        clock: &mut Clock,
+        trace: &mut Trace,
+        crossing: impl FnOnce() -> Crossing,
+    ) -> Verdict {
+        if self.list.is_empty() {
+            Verdict::default()
+        } else {
+            self.judge_all(clock, trace, &crossing())
+        }
     }
 
     fn judge_all(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: &Crossing) -> Verdict {
@@ -54,7 +63,8 @@ impl Faults {
         for index in 0..self.list.len() {
             let (fault, now) = (&mut self.list[index], clock.now());
             let is_trigger = fault.count_towards_start(index, crossing, clock);
-            if !is_trigger && fault.window.contains(&now) && self.hits(index, crossing, trace, now) {
+            if !is_trigger && fault.window.contains(&now) && self.hits(index, crossing, trace, now)
+            {
                 hitting.push(index);
             }
         }
@@ -161,7 +171,8 @@ impl Core {
     pub(super) fn release_packets(&mut self, index: usize) -> usize {
         let (held, now) = (std::mem::take(&mut self.faults.list[index].held), self.clock.now());
         let count = held.len();
-        held.into_iter().for_each(|(to, arrival, packet)| self.enqueue(to, arrival.max(now), packet));
+        held.into_iter()
+            .for_each(|(to, arrival, packet)| self.enqueue(to, arrival.max(now), packet));
         count
     }
 }

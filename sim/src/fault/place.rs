@@ -79,7 +79,8 @@ impl Core {
         }
         match &spec.effect {
             Effect::Crash { host } | Effect::Pause { host } if host.contains('/') => {
-                problem.get_or_insert(format!("a {} takes a whole host, not \"{host}\"", spec.kind()));
+                problem
+                    .get_or_insert(format!("a {} takes a whole host, not \"{host}\"", spec.kind()));
             }
             Effect::Crash { host: place }
             | Effect::Pause { host: place }

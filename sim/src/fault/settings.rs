@@ -65,7 +65,7 @@ impl Fault {
     /// offered in another run. With the same seed and id, they have the same effect.
     pub fn only(mut self, decisions: impl IntoIterator<Item = Decision>) -> Self {
         self.choice = Choice::Keys(decisions.into_iter().collect());
-self.burst = None;
+        self.burst = None;
         self
     }
 

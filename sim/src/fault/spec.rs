@@ -73,13 +73,13 @@ impl Effect {
             Self::LinkDown { .. } => "link_down",
             Self::SmRestart => "sm_restart",
             Self::DeviceRemove { .. } => "device_remove",
-Self::Hold => "hold",
-Self::DeviceFatal { .. } => "device_fatal",
-Self::AddressChange { .. } => "address_change",
-Self::Pause { .. } => "pause",
-Self::QpError { .. } => "qp_error",
-Self::FailCall => "fail_call",
-Self::Timing => "timing",
+            Self::Hold => "hold",
+            Self::DeviceFatal { .. } => "device_fatal",
+            Self::AddressChange { .. } => "address_change",
+            Self::Pause { .. } => "pause",
+            Self::QpError { .. } => "qp_error",
+            Self::FailCall => "fail_call",
+            Self::Timing => "timing",
         }
     }
 
@@ -132,7 +132,11 @@ impl Fault {
             burst: None,
             one_way: false,
             restart_after: None,
-on: None, calls: None, errno: None, quirks: None, by: None,
+            on: None,
+            calls: None,
+            errno: None,
+            quirks: None,
+            by: None,
         }
     }
 

@@ -158,7 +158,7 @@ impl World {
             self.core.devices[device].qpns.restart();
         }
         if let Some(at) = back_at {
-self.schedule_restart(host, at);
+            self.schedule_restart(host, at);
         }
         let (core, restarts) = (&mut self.core, back_at.is_some());
         core.trace.record(core.clock.now(), [host.0.into()]);
@@ -183,6 +183,6 @@ self.schedule_restart(host, at);
         core.hosts[host].incarnation += 1;
         (core.hosts[host].crashed, core.hosts[host].will_restart) = (false, false);
         core.trace.emit(core.clock.now(), || Event::Restarted { host: &core.hosts[host].name });
-true
+        true
     }
 }

@@ -5,7 +5,8 @@ use crate::decision::Subject;
 use crate::{Decision, Fault, PacketFilter};
 
 impl Fault {
-    fn could_take(&self, decision: &Decision) -> bool {
+    /// Whether this is the kind of decision that it makes.
+    pub fn could_take(&self, decision: &Decision) -> bool {
         match decision.point.subject {
             Subject::Packet(_) => self.effect.is_per_packet(),
             Subject::Failure(_) => self.effect == Effect::FailCall,
@@ -18,12 +19,19 @@ impl Fault {
         let effect = &self.effect;
         let (fails_calls, is_timing) = (*effect == Effect::FailCall, *effect == Effect::Timing);
         let lasts = self.decides()
-            || matches!(effect, Effect::Partition { .. } | Effect::LinkDown { .. } | Effect::Pause { .. });
+            || matches!(
+                effect,
+                Effect::Partition { .. } | Effect::LinkDown { .. } | Effect::Pause { .. }
+            );
         let counts = self.decides() && !is_timing || matches!(effect, Effect::QpError { .. });
         let settings = [
             ("a choice of packets", self.filter != PacketFilter::default(), effect.is_per_packet()),
             ("nth", matches!(self.choice, Choice::Nth(_)), counts),
-            ("a list of decisions", self.decisions().is_some() || !self.except.is_empty(), self.decides()),
+            (
+                "a list of decisions",
+                self.decisions().is_some() || !self.except.is_empty(),
+                self.decides(),
+            ),
             ("on", self.on.is_some(), effect.touches_calls()),
             ("calls", self.calls.is_some(), fails_calls),
             ("errno", self.errno.is_some(), fails_calls),

@@ -38,7 +38,8 @@ impl Core {
         }
         let host = &mut self.hosts[self.processes[self.threads.all.owner(thread).process].host];
         if host.pauses > 0 {
-            self.threads.all[thread].blocked = Some(Blocked::Outside("is paused by a fault".into()));
+            self.threads.all[thread].blocked =
+                Some(Blocked::Outside("is paused by a fault".into()));
             if !host.paused.contains(&thread) {
                 host.paused.push(thread);
             }

@@ -236,8 +236,10 @@ impl Core {
     pub fn block_until_caught_up(&mut self) -> bool {
         let (time, limit) = (self.thread_time(), self.time_limit());
         self.threads.running().descheduled = false;
-        let may_skip =
-            time <= limit && self.threads.pauses == 0 && self.threads.doomed.is_empty() && !self.threads.running().doomed;
+        let may_skip = time <= limit
+            && self.threads.pauses == 0
+            && self.threads.doomed.is_empty()
+            && !self.threads.running().doomed;
         if may_skip && self.clock.skip_to(time) {
             return false;
         }
@@ -314,7 +316,7 @@ impl Core {
     pub fn on_wake(&mut self, handle: ThreadHandle) -> bool {
         let now = self.clock.now();
         let due = self.threads.all.get(handle).is_some_and(|thread| thread.wake_at == Some(now));
-due && self.let_run(handle)
+        due && self.let_run(handle)
     }
 
     /// Says whether the thread runs now.
@@ -322,7 +324,7 @@ due && self.let_run(handle)
         let thread = self.threads.all.get_mut(handle);
         let due =
             thread.is_some_and(|t| t.deadline.rings(&mut self.clock, Timer::Deadline(handle)));
-due && self.let_run(handle)
+        due && self.let_run(handle)
     }
 
     pub fn unblock(&mut self, handle: ThreadHandle) {

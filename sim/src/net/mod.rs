@@ -9,7 +9,9 @@ use std::time::Duration;
 
 pub(crate) use group::Groups;
 use verbsim_verbs::raw::QpHandle;
-use verbsim_verbs::{AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result};
+use verbsim_verbs::{
+    AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result,
+};
 
 use crate::MAX_HOSTS;
 use crate::arena::index_type;

@@ -110,7 +110,9 @@ impl SimDevice {
     }
 
     #[inline]
-    pub(super) fn post(&self, call: Call,
+    pub(super) fn post(
+        &self,
+        call: Call,
         body: impl FnOnce(&mut World, Caller) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
         let posted = self.at_once(call, |world, caller| {
@@ -173,7 +175,8 @@ impl SimDevice {
     /// Fetches an event.
     pub(super) fn fetch<T>(
         &self,
-call: Call, source: WaitSource,
+        call: Call,
+        source: WaitSource,
         body: impl FnOnce(&mut World, Caller) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let event = self.at_once(call, |world, caller| {
@@ -189,7 +192,9 @@ call: Call, source: WaitSource,
     }
 
     /// A call that goes through the kernel. It takes effect when its time has passed.
-    pub(super) fn control<T>(&self, call: impl Into<Option<Call>>,
+    pub(super) fn control<T>(
+        &self,
+        call: impl Into<Option<Call>>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
         let runtime = self.runtime()?;
@@ -222,7 +227,7 @@ call: Call, source: WaitSource,
     /// A control call that succeeds if the object went with its process, so that its memory is freed.
     pub(super) fn destroy(
         &self,
-call: impl Into<Option<Call>>,
+        call: impl Into<Option<Call>>,
         object: Option<Ackable>,
         body: impl FnOnce(&mut World, Caller) -> Result<()>,
     ) -> Result<()> {

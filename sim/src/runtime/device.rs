@@ -38,7 +38,8 @@ unsafe impl Device for SimDevice {
     }
 
     fn open(&self, name: &str, port: Option<u8>) -> Result<Box<dyn Device>> {
-        let (caller, info) = self.control(Call::OpenDevice, |w, caller| w.core.open(caller, name, port))?;
+        let (caller, info) =
+            self.control(Call::OpenDevice, |w, caller| w.core.open(caller, name, port))?;
         Ok(Box::new(Self::new(&self.shared, caller, info)))
     }
 
@@ -75,9 +76,7 @@ unsafe impl Device for SimDevice {
     }
 
     fn lookup_host(&self, host: &str) -> Result<IpAddr> {
-        self.light(None, |w, caller| {
-            w.core.lookup_host(w.core.devices[caller.device].host, host)
-        })
+        self.light(None, |w, caller| w.core.lookup_host(w.core.devices[caller.device].host, host))
     }
 
     fn alloc_pd(&self) -> Result<PdHandle> {
@@ -100,7 +99,9 @@ unsafe impl Device for SimDevice {
 
     unsafe fn rereg_mr(&self, mr: MrHandle, change: MrChange) -> Result<MrInfo> {
         let memory = change.memory.map(|(at, len)| Span::of(at, len));
-        self.control(Call::ReregMr, |w, caller| w.core.rereg_mr(caller, mr, memory, change.pd, change.access))
+        self.control(Call::ReregMr, |w, caller| {
+            w.core.rereg_mr(caller, mr, memory, change.pd, change.access)
+        })
     }
 
     fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
@@ -120,7 +121,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn destroy_channel(&self, channel: ChannelHandle) -> Result<()> {
-        self.destroy(Call::DestroyCompChannel, None, |w, caller| w.core.destroy_channel(caller, channel))
+        self.destroy(Call::DestroyCompChannel, None, |w, caller| {
+            w.core.destroy_channel(caller, channel)
+        })
     }
 
     fn create_cq(&self, entries: u32, channel: Option<ChannelHandle>) -> Result<(CqHandle, u32)> {
@@ -132,7 +135,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn destroy_cq(&self, cq: CqHandle) -> Result<()> {
-        self.destroy(Call::DestroyCq, Some(Ackable::Cq(cq)), |w, caller| w.core.destroy_cq(caller, cq))
+        self.destroy(Call::DestroyCq, Some(Ackable::Cq(cq)), |w, caller| {
+            w.core.destroy_cq(caller, cq)
+        })
     }
 
     fn poll_cq(&self, cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize> {
@@ -154,7 +159,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn get_cq_event(&self, channel: ChannelHandle) -> Result<Option<CqHandle>> {
-        self.fetch(Call::GetCqEvent, WaitSource::Channel(channel), |w, caller| w.core.get_cq_event(caller, channel))
+        self.fetch(Call::GetCqEvent, WaitSource::Channel(channel), |w, caller| {
+            w.core.get_cq_event(caller, channel)
+        })
     }
 
     fn ack_cq_events(&self, cq: CqHandle, count: u32) -> Result<()> {
@@ -162,7 +169,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn create_qp(&self, pd: PdHandle, init: &QpInitAttr) -> Result<QpInfo> {
-        self.control(Call::CreateQp, |w, caller| { w.create_qp(caller, pd, init).inspect(|qp| w.core.number_qp(caller, qp.handle)) })
+        self.control(Call::CreateQp, |w, caller| {
+            w.create_qp(caller, pd, init).inspect(|qp| w.core.number_qp(caller, qp.handle))
+        })
     }
 
     fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {
@@ -198,7 +207,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn destroy_srq(&self, srq: SrqHandle) -> Result<()> {
-        self.destroy(Call::DestroySrq, Some(Ackable::Srq(srq)), |w, caller| w.core.destroy_srq(caller, srq))
+        self.destroy(Call::DestroySrq, Some(Ackable::Srq(srq)), |w, caller| {
+            w.core.destroy_srq(caller, srq)
+        })
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
@@ -240,7 +251,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn cm_destroy_channel(&self, channel: CmChannelHandle) -> Result<()> {
-        self.destroy(Call::DestroyEventChannel, None, |w, caller| w.cm_destroy_channel(caller, channel))
+        self.destroy(Call::DestroyEventChannel, None, |w, caller| {
+            w.cm_destroy_channel(caller, channel)
+        })
     }
 
     fn cm_get_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>> {
@@ -248,7 +261,9 @@ unsafe impl Device for SimDevice {
         if self.runtime()?.world().cm_has_event(channel) {
             return self.control(Call::GetCmEvent, |w, caller| w.cm_get_event(caller, channel));
         }
-        self.fetch(Call::GetCmEvent, WaitSource::CmChannel(channel), |w, caller| w.cm_get_event(caller, channel))
+        self.fetch(Call::GetCmEvent, WaitSource::CmChannel(channel), |w, caller| {
+            w.cm_get_event(caller, channel)
+        })
     }
 
     fn cm_ack_event(&self, event: &CmEvent) -> Result<()> {
@@ -260,7 +275,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn cm_destroy_id(&self, id: CmIdHandle) -> Result<()> {
-        self.destroy(Call::DestroyId, Some(Ackable::CmId(id)), |w, caller| w.cm_destroy_id(caller, id))
+        self.destroy(Call::DestroyId, Some(Ackable::CmId(id)), |w, caller| {
+            w.cm_destroy_id(caller, id)
+        })
     }
 
     fn cm_migrate_id(&self, id: CmIdHandle, channel: CmChannelHandle) -> Result<()> {
@@ -286,7 +303,9 @@ unsafe impl Device for SimDevice {
         dst: CmAddr,
         timeout: Duration,
     ) -> Result<()> {
-        self.control(Call::ResolveAddr, |w, caller| w.cm_resolve_addr(caller, id, src, dst, timeout))
+        self.control(Call::ResolveAddr, |w, caller| {
+            w.cm_resolve_addr(caller, id, src, dst, timeout)
+        })
     }
 
     fn cm_resolve_route(&self, id: CmIdHandle, _timeout: Duration) -> Result<()> {

@@ -275,7 +275,6 @@ impl Runtime {
 
     fn blame(&self, thread: ThreadHandle, message: String) -> ProgramFailure {
         let core = &self.world().core;
-        let host = core.host_name(core.threads.all.owner(thread)).into();
-        ProgramFailure { seed: core.config.seed, at: core.clock.now(), host, message }
+        core.program_failure(core.threads.all.owner(thread), message)
     }
 }

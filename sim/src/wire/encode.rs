@@ -239,8 +239,14 @@ mod tests {
     fn ping(hop_limit: u8, traffic_class: u8) -> Packet {
         let gid = |last| Gid::from(IpAddr::from([10, 0, 0, last]));
         let mut packet = Packet::blank(Vec::new());
-        packet.route.grh =
-            Some(Grh { sgid: gid(1), sgid_index: 0, dgid: gid(2), flow_label: 0, hop_limit, traffic_class });
+        packet.route.grh = Some(Grh {
+            sgid: gid(1),
+            sgid_index: 0,
+            dgid: gid(2),
+            flow_label: 0,
+            hop_limit,
+            traffic_class,
+        });
         (packet.src_qpn, packet.dest_qpn) = (Qpn::new(0x11), Qpn::new(0x11));
         (packet.ack_request, packet.psn) = (true, Psn::new(1));
         packet.payload.extend(b"ping");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use verbsim_sim::{Fate, Fault, PacketKey, Sim, SimBuilder, Stats};
+use verbsim_sim::{Decision, Fate, Fault, PacketKey, Sim, SimBuilder, Stats};
 use verbsim_verbs::*;
 
 use crate::fixture::*;
@@ -31,18 +31,23 @@ fn fates(builder: SimBuilder, first_psn: u32) -> BTreeMap<PacketKey, Fate> {
     tap.fates.take().into_iter().collect()
 }
 
-fn lost(fates: &BTreeMap<PacketKey, Fate>) -> Vec<PacketKey> {
-    fates.iter().filter(|(_, fate)| fate.contains(Fate::DROPPED)).map(|(key, _)| *key).collect()
+fn taken(builder: SimBuilder, fault: &str) -> Vec<Decision> {
+    let tap = Tap::default();
+    transfer(tap.on(builder), 0);
+    tap.taken_by(fault)
 }
 
 #[test]
 fn removing_one_loss_leaves_the_other_packets_fates_as_they_were() {
     let with = |loss| Sim::builder().fault(loss).fault(Fault::duplicate(0.01));
     let before = fates(with(Fault::loss(0.02)), 0);
-    let losses = lost(&before);
+    let tap = Tap::default();
+    transfer(tap.on(with(Fault::loss(0.02))), 0);
+    let (losses, mut keys) = (tap.taken_by("loss1"), tap.fates.take());
+    keys.retain(|(_, fate)| fate.contains(Fate::DROPPED));
     assert!(losses.len() > 20);
-    for spared in losses.iter().step_by(losses.len() / 10) {
-        let after = fates(with(Fault::loss(0.02).except([*spared])), 0);
+    for (decision, (spared, _)) in losses.iter().zip(&keys).step_by(losses.len() / 10) {
+        let after = fates(with(Fault::loss(0.02).except([decision.clone()])), 0);
         assert!(!after[spared].contains(Fate::DROPPED));
         let shared: Vec<_> =
             before.keys().filter(|key| *key != spared && after.contains_key(key)).collect();
@@ -56,7 +61,7 @@ fn removing_one_loss_leaves_the_other_packets_fates_as_they_were() {
 
 #[test]
 fn a_runs_losses_listed_by_key_replay_it() {
-    let losses = lost(&fates(Sim::builder().seed(9).fault(Fault::loss(0.02)), 0));
+    let losses = taken(Sim::builder().seed(9).fault(Fault::loss(0.02)), "loss1");
     let by_rate = transfer(Sim::builder().seed(9).fault(Fault::loss(0.02)), 0);
     assert_eq!(transfer(Sim::builder().seed(9).fault(Fault::loss(0.0).only(losses)), 0), by_rate);
 }

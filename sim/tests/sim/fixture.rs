@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use verbsim_sim::{Event, Fate, Fault, PacketKey, Sim, SimBuilder};
+use verbsim_sim::{Decision, Event, Fate, Fault, PacketKey, Sim, SimBuilder};
 use verbsim_verbs::*;
 
 pub const QKEY: QKey = QKey(0x1111);
@@ -131,6 +131,8 @@ impl Seen {
 pub struct Tap {
     pub packets: Rc<RefCell<Vec<Seen>>>,
     pub fates: Rc<RefCell<Vec<(PacketKey, Fate)>>>,
+    /// Each with its fault, and whether it was taken.
+    pub offers: Rc<RefCell<Vec<(String, Decision, bool)>>>,
     pub discards: Rc<RefCell<Vec<String>>>,
 }
 
@@ -144,6 +146,9 @@ impl Tap {
                 tap.packets.borrow_mut().push(Seen { at, kind: packet.kind().to_string(), bytes });
             }
             Event::Decided { key, fate } => tap.fates.borrow_mut().push((*key, *fate)),
+            Event::Offered { fault, decision, taken } => {
+                tap.offers.borrow_mut().push(((*fault).into(), (*decision).clone(), *taken));
+            }
             Event::Discarded { reason, .. } => tap.discards.borrow_mut().push((*reason).into()),
             _ => {}
         })
@@ -155,6 +160,12 @@ impl Tap {
         for (key, _) in self.fates.borrow().iter() {
             assert!(seen.insert(*key), "two packets have {key:?}");
         }
+    }
+
+    pub fn taken_by(&self, fault: &str) -> Vec<Decision> {
+        let offers = self.offers.borrow();
+        let taken = offers.iter().filter(|(id, _, taken)| id == fault && *taken);
+        taken.map(|(_, decision, _)| decision.clone()).collect()
     }
 
     pub fn kinds(&self) -> Vec<String> {

@@ -22,7 +22,7 @@ impl World {
             .qps
             .check(caller, handle, "post_send")
             .map_err(|error| PostError { index: 0, error })?;
-        let now = self.core.thread_time();
+        let now = self.core.doorbell_time(caller);
         let result = post_each(wrs, |wr| qp.post_send(&mut self.core, wr, now));
         if matches!(qp.state, QpState::Error | QpState::Sqe) {
             qp.flush_sends(&mut self.core);

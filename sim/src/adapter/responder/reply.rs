@@ -93,8 +93,10 @@ impl Qp {
                 if core.faults.has_timing && reply == Reply::Ack(Syndrome::Ack) {
                     // The requester's timer must not run out. Its own is the best guide to that.
                     let timeout = self.attr.timeout.and_then(|code| code.duration());
-                    let (most, message) = (timeout.unwrap_or(Duration::MAX) / 8, request.label.message);
-                    response.ready_at = response.ready_at + core.ack_lateness(self.owner, self.handle, message, most);
+                    let (most, message) =
+                        (timeout.unwrap_or(Duration::MAX) / 8, request.label.message);
+                    response.ready_at = response.ready_at
+                        + core.ack_lateness(self.owner, self.handle, message, most);
                 }
                 self.responder.responses.push_back(response);
             }

@@ -91,7 +91,7 @@ impl Machine {
 
     /// Whether a fault may fail or delay a call, so that none can be answered in advance.
     pub fn faults_touch_calls(&self) -> bool {
-        false
+        self.0.runtime().world().core.faults.touch_calls()
     }
 
     /// Starts a process with no thread.
