@@ -1,8 +1,10 @@
 //! Test RDMA software with no RDMA hardware, then run the same code on a real NIC.
 //!
 //! Write against a [`Context`]. A [`Sim`] gives one to each program on a simulated InfiniBand or
-//! RoCE fabric, breaks that fabric with [`Fault`]s, and replays any run from its seed. With the
-//! feature `ibverbs`, the module of that name gives one for a real device.
+//! RoCE fabric, breaks that fabric with [`Fault`]s, and replays any run from its seed. A [`Search`]
+//! runs a test under many seeds and shrinks what fails. With the feature `ibverbs`, the module of
+//! that name gives a context for a real device; with `proptest`, `strategy` makes up fabrics and
+//! faults.
 //!
 //! ```
 //! use verbsim::{Fault, QpInit, QpType, SendRequest, Sim};
@@ -24,7 +26,13 @@
 //! ```
 
 pub use verbsim_sim as sim;
-pub use verbsim_sim::{Fault, Packets, Sim, SimError};
+#[cfg(feature = "proptest")]
+pub use verbsim_sim::search::strategy;
+pub use verbsim_sim::search::{Counterexample, Probe, Search};
+pub use verbsim_sim::{
+    Call, Cause, Decision, Diagnosis, Fault, Finding, PacketFilter, Packets, Quirk, Rule, Severity,
+    Sim, SimBuilder, SimError,
+};
 pub use verbsim_transports as transports;
 pub use verbsim_verbs::*;
 

@@ -1,10 +1,72 @@
 //! `verbsim explore`.
 
-use crate::exit::{Stop, Verdict};
+use std::num::{NonZeroU8, NonZeroU64};
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use verbsim_scenarios::search::{Probe, Scope};
+
+use crate::exit::Verdict;
+use crate::options::Changes;
+use crate::sweep::{Destination, Searching, Session};
+
+const HELP: &str = "After a failed call a workload may fail, if it does so cleanly and leaks \
+    nothing.\n\n\
+    Examples:\n  \
+    verbsim explore cm-lost-handshake --no-faults --flip packets --depth 2\n  \
+    verbsim explore rc-lossy --flip calls --sample 10 --out results";
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = HELP)]
+pub struct Args {
+    /// A file, or the name of a bundled scenario
+    scenario: PathBuf,
+    /// Flip up to this many decisions in one run: 2 tries each pair
+    #[arg(long, value_name = "K", default_value = "1")]
+    depth: NonZeroU8,
+    /// What to flip: lose packets, fail calls, make timing awkward [default: all three]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = probe())]
+    flip: Vec<Probe>,
+    /// At each depth, try at most N of each kind of packet, call and timing, spread evenly
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroU64>,
+    /// Use this seed in place of the scenario's
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    #[command(flatten)]
+    searching: Searching,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the results as JUnit XML, with a test case for each cause
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
+}
 
-pub fn main(_: Args) -> Verdict {
-    Err(Stop::Usage("explore is not supported by this verbsim".into()))
+fn probe() -> impl TypedValueParser<Value = Probe> {
+    PossibleValuesParser::new(Probe::ALL.map(Probe::name))
+        .try_map(|name| Probe::ALL.into_iter().find(|it| it.name() == name).ok_or("it is unknown"))
+}
+
+pub fn main(args: Args) -> Verdict {
+    let scenario = args.changes.load(&args.scenario)?;
+    let seed = args.seed.unwrap_or(scenario.seed());
+    let scenario = scenario.with_seed(seed);
+    let probes = if args.flip.is_empty() { Probe::ALL.into() } else { args.flip };
+    let scope = Scope { probes, depth: args.depth.get().into(), sample: args.sample };
+
+    let junit = args.junit.as_deref();
+    Destination::spares(&args.scenario, junit)?;
+    let destination = Destination::new(args.json, args.searching.out.as_deref(), junit)?;
+    let session = Session::begin()?;
+    let mut results = args.searching.apply(session.search(&scenario)).explore(&scope)?;
+    drop(session);
+    for failure in &mut results.failures {
+        let mut line = args.changes.replay(&args.scenario, seed);
+        line.options("fault", &failure.added_faults).flag("strict", failure.needs_strict);
+        failure.replay = line.to_string();
+    }
+    destination.deliver(&results)
 }

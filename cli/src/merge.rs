@@ -1,24 +1,68 @@
 //! `verbsim merge`.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use verbsim_scenarios::Report;
+use verbsim_scenarios::search::Results;
 
-use crate::exit::{self, Verdict};
+use crate::exit::{self, Stop, Verdict};
+use crate::sweep::Destination;
+
+const HELP: &str = "Examples:\n  \
+    verbsim merge results --out results --junit sweep.xml\n  \
+    verbsim merge a.json b.json";
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  verbsim merge a.json b.json")]
+#[command(after_help = HELP)]
 pub struct Args {
-    /// What `run --as HOST --json` printed, for every host of one run
+    /// What `sweep --shard` wrote for every shard, or the folders that it wrote to; or what
+    /// `run --as HOST --json` printed, for every host of one run
     #[arg(required = true, value_name = "REPORT")]
     reports: Vec<PathBuf>,
-    /// Print the report as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Write a sweep's results, and a shrunk scenario for each cause, to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Write a sweep's results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
 }
 
 pub fn main(args: Args) -> Verdict {
-    let report = Report::merge(&args.reports)?;
+    let files = args.reports.iter().map(|path| files_of(path));
+    let files = files.collect::<Result<Vec<_>, _>>()?.concat();
+    let (out, junit) = (args.out.as_deref(), args.junit.as_deref());
+    files.iter().try_for_each(|file| Destination::spares(file, junit))?;
+    if let Some(results) = Results::merge(&files)? {
+        return Destination::new(args.json, out, junit)?.deliver(&results);
+    }
+    let report = Report::merge(&files)?;
+    if out.is_some() || junit.is_some() {
+        return Err(Stop::Usage("--out and --junit are for the shards of a sweep".into()));
+    }
     if args.json { exit::print_json(&report) } else { exit::print(&report.to_string()) }?;
     Ok(report.passed())
+}
+
+/// A file stands for itself, and a folder for the shards in it.
+fn files_of(path: &Path) -> Result<Vec<PathBuf>, Stop> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let refuse = |why: String| Stop::Usage(format!("{}: {why}", path.display()));
+    let entries = fs::read_dir(path).and_then(|all| all.map(|it| Ok(it?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(|why| refuse(why.to_string()))?;
+    files.retain(|file| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("shard-") && name.ends_with(".json")
+    });
+    files.sort();
+    if files.is_empty() {
+        Err(refuse("the folder has no shard-I-of-N.json".into()))
+    } else {
+        Ok(files)
+    }
 }

@@ -1,10 +1,62 @@
 //! `verbsim shrink`.
 
-use crate::exit::{Stop, Verdict};
+use std::path::PathBuf;
+
+use verbsim_scenarios::search::Seeds;
+
+use crate::exit::{self, Stop, Verdict};
+use crate::options::Changes;
+use crate::replay::Line;
+use crate::sweep::{self, Destination, Session};
+
+const HELP: &str = "Exit status: 0 the file was written; 1 the failure does not repeat; 2 bad usage \
+    or input, or the seed passes.\n\n\
+    Example:\n  verbsim shrink mine.json --seed 4711 --out small.json";
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = HELP)]
+pub struct Args {
+    /// A file, or the name of a bundled scenario
+    scenario: PathBuf,
+    /// The seed that fails [default: the scenario's]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Write the shrunk scenario here
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Judge the run as `sweep --safety` does
+    #[arg(long)]
+    safety: bool,
+    /// Print the result as JSON, as a sweep of the one seed would
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    changes: Changes,
+}
 
-pub fn main(_: Args) -> Verdict {
-    Err(Stop::Usage("shrink is not supported by this verbsim".into()))
+pub fn main(args: Args) -> Verdict {
+    let scenario = args.changes.load(&args.scenario)?;
+    let seed = args.seed.unwrap_or(scenario.seed());
+    Destination::spares(&args.scenario, Some(&args.out))?;
+    sweep::check_writable(&args.out)?;
+    let session = Session::begin()?;
+    let search = session.search(&scenario).safety_only(args.safety);
+    let mut results = search.sweep(Seeds::only(seed), None)?;
+    drop(session);
+
+    let Some(failure) = results.failures.first_mut() else {
+        return Err(match results.interrupted {
+            true => Stop::Failed("interrupted before the first run had ended".into()),
+            false => Stop::Usage(format!("seed {seed} passes, so there is nothing to shrink")),
+        });
+    };
+    failure.replay = args.changes.replay(&args.scenario, seed).to_string();
+    let mut summary = failure.to_string();
+    if let Some(shrunk) = &failure.shrunk {
+        sweep::write(&args.out, &shrunk.file())?;
+        summary += &format!("\n\nThe shrunk scenario:\n  {}", Line::new("run").path(&args.out));
+    }
+    let is_shrunk = failure.shrunk.is_some();
+    if args.json { exit::print_json(&results) } else { exit::print(&summary) }?;
+    Ok(is_shrunk)
 }

@@ -1,10 +1,83 @@
-//! `verbsim sweep`.
+//! `verbsim sweep`, and what the other commands that search share with it.
 
+mod destination;
+mod progress;
+mod session;
+
+use std::path::{Path, PathBuf};
+
+use verbsim_scenarios::Scenario;
+use verbsim_scenarios::search::{Seeds, Shard};
+
+pub use self::destination::{Destination, check_writable, write};
+pub use self::session::{Searching, Session};
 use crate::exit::{Stop, Verdict};
+use crate::options::Changes;
+
+const HELP: &str = "Examples:\n  \
+    verbsim sweep boot-link --seeds 1000 --out results\n  \
+    verbsim sweep rc-lossy --seeds 1000 --fault timing --safety\n  \
+    verbsim sweep mine.json --seeds 1000000 --shard 2/8 --out results";
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = HELP, mut_arg("seeds", |seeds| seeds.required(true)))]
+pub struct Args {
+    /// A file, or the name of a bundled scenario
+    scenario: PathBuf,
+    #[command(flatten)]
+    options: Options,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the results as JUnit XML, with a test case for each cause
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
+}
 
-pub fn main(_: Args) -> Verdict {
-    Err(Stop::Usage("sweep is not supported by this verbsim".into()))
+/// What makes a run into a sweep.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Run under the seeds 1 to N, or A to B
+    #[arg(long, value_name = "N|A..B")]
+    seeds: Option<Seeds>,
+    /// Run only the Ith of N equal parts of the seeds. `merge` joins the parts' results
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    searching: Searching,
+}
+
+impl Options {
+    /// Whether any of them was given.
+    pub fn is_wanted(&self) -> bool {
+        self.seeds.is_some() || self.shard.is_some() || self.searching != Searching::default()
+    }
+}
+
+pub fn main(args: Args) -> Verdict {
+    let scenario = args.changes.load(&args.scenario)?;
+    let junit = args.junit.as_deref();
+    Destination::spares(&args.scenario, junit)?;
+    let replay = |seed| args.changes.replay(&args.scenario, seed).to_string();
+    run(&scenario, &args.options, args.json, junit, &replay)
+}
+
+/// Sweeps a scenario. `replay` gives the command that runs one seed.
+pub fn run(
+    scenario: &Scenario,
+    Options { seeds, shard, searching }: &Options,
+    json: bool,
+    junit: Option<&Path>,
+    replay: &dyn Fn(u64) -> String,
+) -> Verdict {
+    let seeds = seeds.ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
+    let destination = Destination::new(json, searching.out.as_deref(), junit)?;
+    let session = Session::begin()?;
+    let mut results = searching.apply(session.search(scenario)).sweep(seeds, *shard)?;
+    drop(session);
+    results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure.seed));
+    destination.deliver(&results)
 }

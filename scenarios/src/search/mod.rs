@@ -1,1 +1,115 @@
 //! Searching a scenario for failures, and making them small.
+//!
+//! ```
+//! use verbsim_scenarios::Scenario;
+//! use verbsim_scenarios::search::Search;
+//!
+//! let scenario = Scenario::load("boot-link")?;
+//! let results = Search::new(&scenario).sweep("1..5".parse()?, None)?;
+//! assert!(results.passed, "{results}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cause;
+mod explore;
+mod layout;
+mod merge;
+mod pool;
+mod results;
+mod seeds;
+mod shrink;
+mod summary;
+mod sweep;
+mod tally;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use explore::Scope;
+pub use results::{Coverage, Failure, Results, Shrunk, Swept, Warning};
+pub use seeds::{Seeds, Shard};
+pub use verbsim_sim::search::Probe;
+
+use crate::Scenario;
+
+/// How to search one scenario. What is found does not depend on the number of jobs.
+#[must_use]
+pub struct Search<'a> {
+    scenario: &'a Scenario,
+    jobs: NonZeroUsize,
+    safety_only: bool,
+    shrinks: bool,
+    stop: &'a AtomicBool,
+    watcher: &'a (dyn Fn(Progress) + Sync),
+}
+
+/// How far a search is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What it is doing.
+    pub stage: Stage,
+    /// The stage's runs so far; or, when shrinking, failures.
+    pub done: u64,
+    /// How many there will be.
+    pub total: u64,
+    /// The runs that failed so far.
+    pub failed: u64,
+}
+
+/// The parts of a search.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Running seeds.
+    Sweeping,
+    /// Flipping this many decisions a run.
+    Exploring(usize),
+    /// Shrinking the failures.
+    Shrinking,
+}
+
+impl<'a> Search<'a> {
+    /// A search on all cores, which shrinks what it finds.
+    pub fn new(scenario: &'a Scenario) -> Self {
+        static NEVER: AtomicBool = AtomicBool::new(false);
+        let jobs = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        Self { scenario, jobs, safety_only: false, shrinks: true, stop: &NEVER, watcher: &drop }
+    }
+
+    /// Makes this many runs at a time.
+    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs, ..self }
+    }
+
+    /// Ignores the expectations, and lets a workload fail if it does so cleanly. Hangs, crashes,
+    /// findings and damaged, repeated or reordered messages still count.
+    pub fn safety_only(self, safety_only: bool) -> Self {
+        Self { safety_only, ..self }
+    }
+
+    /// Whether to shrink the first failure of each cause.
+    pub fn shrinks(self, shrinks: bool) -> Self {
+        Self { shrinks, ..self }
+    }
+
+    /// Ends the search once `stop` is set. It then gives what it has found.
+    pub fn until(self, stop: &'a AtomicBool) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// Tells `watcher` of each step.
+    pub fn watched_by(self, watcher: &'a (dyn Fn(Progress) + Sync)) -> Self {
+        Self { watcher, ..self }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+}
+
+impl fmt::Debug for Search<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Search({:?}, {} jobs)", self.scenario.name, self.jobs)
+    }
+}

@@ -1,0 +1,222 @@
+//! Whether a run counts as a failure, and what it is a failure of.
+
+use serde_json::Value;
+use verbsim_sim::Rule;
+use verbsim_sim::search::minimise::gist;
+
+use crate::report::{Ground, Wanted, WorkloadReport};
+use crate::{Outcome, Report, Scenario};
+
+/// A fault that fires in only some of a search's runs is as it should be.
+pub(super) const NEVER_FIRED: &str = "fault_never_fired";
+
+/// What a search holds a run to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Standard {
+    /// All that `run` does.
+    Scenario,
+    /// The same, less the expectations that describe the run as it was before a decision was
+    /// flipped: those on the fabric, the faults and times.
+    Workloads,
+    /// No expectation, and a workload may fail if it does so cleanly.
+    Safety,
+    /// The same, since no program can be asked to succeed when its calls do not. But it must free
+    /// what it has, unless its host leaks even when nothing fails.
+    FailedCall { call: String, leak_anyway: Vec<String> },
+}
+
+/// Why a run failed. Runs whose causes have the same name failed in the same way.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Cause {
+    pub name: String,
+    pub ground: Ground,
+}
+
+/// Which of a run's failures is taken for its cause: the one most likely to explain the others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Error,
+    Safety,
+    Panic,
+    Outcome { at: Option<u64> },
+    Warning,
+    Expectation,
+}
+
+/// A run, held to a standard.
+pub(super) struct Judged {
+    pub report: Report,
+    json: Value,
+    /// `None` if it passed.
+    pub cause: Option<Cause>,
+    /// The failures that count, the cause first.
+    pub sentences: Vec<String>,
+    /// The workloads that failed as the standard lets them.
+    pub excused: Vec<String>,
+}
+
+impl Standard {
+    pub fn judge(&self, scenario: &Scenario, report: Report) -> Judged {
+        let json = report.to_json();
+        let mut run = Judged { report, json, cause: None, sentences: Vec::new(), excused: vec![] };
+        let mut counted = Vec::new();
+        for (ground, sentence) in run.report.grounds.iter().zip(&run.report.failures) {
+            match ground {
+                _ if self.counts(ground, &run) => counted.push((ground.clone(), sentence.clone())),
+                Ground::Outcome { workload } => run.excused.push(workload.clone()),
+                _ => {}
+            }
+        }
+        if let Self::FailedCall { leak_anyway, .. } = self {
+            for (index, host) in run.leaks().filter(|(_, host)| !leak_anyway.contains(host)) {
+                let ground = Ground::Finding { index };
+                if counted.iter().all(|(other, _)| *other != ground) {
+                    let message = text(&run.findings()[index]["message"]);
+                    counted.push((ground, format!("{} on {host}: {message}", Rule::Leak)));
+                }
+            }
+        }
+        counted.sort_by_key(|(ground, _)| run.rank(ground));
+        run.cause = counted.first().map(|(ground, sentence)| {
+            let name = run.name(scenario, ground, sentence);
+            let name = match self {
+                Self::FailedCall { call, .. } => format!("after {call} failed, {name}"),
+                _ => name,
+            };
+            Cause { name, ground: ground.clone() }
+        });
+        run.sentences = counted.into_iter().map(|(_, sentence)| sentence).collect();
+        run
+    }
+
+    fn counts(&self, ground: &Ground, run: &Judged) -> bool {
+        match (ground, self) {
+            (Ground::Finding { index }, _) => run.findings()[*index]["rule"] != NEVER_FIRED,
+            (Ground::Safety { .. } | Ground::Other, _) | (_, Self::Scenario) => true,
+            (Ground::Outcome { .. }, Self::Workloads) => true,
+            (Ground::Outcome { workload }, _) => !run.ended_cleanly(workload),
+            (Ground::Expectation { path }, Self::Workloads) => {
+                path.starts_with("workloads.") && !path.ends_with("_ns")
+            }
+            (Ground::Expectation { .. }, _) => false,
+        }
+    }
+}
+
+impl Judged {
+    pub fn findings(&self) -> &[Value] {
+        self.json["findings"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// Each finding of a leak, with its host.
+    pub fn leaks(&self) -> impl Iterator<Item = (usize, String)> {
+        let findings = self.findings().iter().enumerate();
+        let leaks = findings.filter(|(_, finding)| finding["rule"] == Rule::Leak.name());
+        leaks.map(|(index, finding)| (index, text(&finding["host"]).into()))
+    }
+
+    /// Each fault's id, and how often it fired.
+    pub fn hits(&self) -> impl Iterator<Item = (&String, u64)> {
+        let faults = self.json["faults"].as_object().into_iter().flatten();
+        faults.map(|(id, fault)| (id, fault["hits"].as_u64().unwrap_or(0)))
+    }
+
+    pub fn not_replayable_because(&self) -> Option<&str> {
+        self.json["not_replayable_because"].as_str()
+    }
+
+    /// Whether `run` needs `--strict` to fail for this cause.
+    pub fn needs_strict(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| !self.report.grounds.contains(&cause.ground))
+    }
+
+    /// Whether a workload said that it failed, and did not hang, crash or deliver nonsense.
+    fn ended_cleanly(&self, id: &str) -> bool {
+        let program = |id: &str| &self.json["workloads"][id];
+        let gave_up = |(id, it): (&String, &WorkloadReport)| {
+            it.outcome == Outcome::Failed && program(id)["status"].is_number()
+        };
+        match self.report.workloads.get_key_value(id) {
+            // A server cannot be blamed for waiting for a client that gave up before it connected.
+            Some((_, it)) if it.outcome == Outcome::Timeout => {
+                program(id).get("status").is_some() && self.report.workloads.iter().any(gave_up)
+            }
+            Some((id, it)) => it.outcome != Outcome::Failed || gave_up((id, it)),
+            None => false,
+        }
+    }
+
+    fn rank(&self, ground: &Ground) -> Rank {
+        match ground {
+            Ground::Finding { index } => match text(&self.findings()[*index]["severity"]) {
+                "error" => Rank::Error,
+                _ => Rank::Warning,
+            },
+            Ground::Safety { .. } => Rank::Safety,
+            Ground::Other => Rank::Panic,
+            Ground::Outcome { workload } => {
+                Rank::Outcome { at: self.report.workloads[workload].finished_ns }
+            }
+            Ground::Expectation { .. } => Rank::Expectation,
+        }
+    }
+
+    fn name(&self, scenario: &Scenario, ground: &Ground, sentence: &str) -> String {
+        match ground {
+            // Hosts mostly run the same code, so which of them met a bug does not tell bugs apart.
+            Ground::Finding { index } => {
+                let finding = &self.findings()[*index];
+                let part = |joint, key| finding[key].as_str().map(|it| format!(" {joint} {it}"));
+                let whence = part("in", "call").into_iter().chain(part("at", "location"));
+                format!("{}{}", text(&finding["rule"]), whence.collect::<String>())
+            }
+            Ground::Safety { .. } => sentence.rsplit_once(": ").map_or(sentence, |it| it.0).into(),
+            Ground::Other => gist(sentence),
+            Ground::Outcome { workload } => {
+                format!("workload {workload} {}", self.end_of(workload))
+            }
+            Ground::Expectation { path } => {
+                let expectation = scenario.expect.iter().find(|it| it.path.join(".") == *path);
+                let least = expectation.and_then(|it| {
+                    let found = it.path.iter().fold(&self.json, |value, key| &value[key]);
+                    Some((found.as_u64()?, least(&it.wanted)?))
+                });
+                match least {
+                    Some((found, least)) if found < least => format!("{path} is too low"),
+                    Some(_) => format!("{path} is too high"),
+                    None => format!("{path} is not as expected"),
+                }
+            }
+        }
+    }
+
+    fn end_of(&self, id: &str) -> String {
+        let (workload, json) = (&self.report.workloads[id], &self.json["workloads"][id]);
+        let (end, why) = match (workload.outcome, &json["status"], &json["signal"]) {
+            (Outcome::Failed, Value::Number(status), _) => {
+                (format!("exited with status {status}"), &workload.last_error)
+            }
+            (Outcome::Failed, _, signal) if !signal.is_null() => {
+                let signal = signal.as_str().map_or_else(|| signal.to_string(), Into::into);
+                (format!("died of signal {signal}"), &workload.last_error)
+            }
+            // These two outcomes say too little by themselves.
+            (outcome @ (Outcome::Failed | Outcome::CallFailed), ..) => {
+                (format!("ended {outcome}"), &workload.cause)
+            }
+            (outcome, ..) => (format!("ended {outcome}"), &None),
+        };
+        why.as_ref().map_or(end.clone(), |why| format!("{end}: {}", gist(why)))
+    }
+}
+
+fn least(wanted: &Wanted) -> Option<u64> {
+    match wanted {
+        Wanted::Exactly(value) => value.as_u64(),
+        Wanted::Between { min, .. } => Some(min.unwrap_or(0)),
+    }
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,124 @@
+//! Joining the shards of a sweep.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::tally::Tally;
+use super::{Results, Seeds, Shard, Swept};
+use crate::{InputError, VERSION, input};
+
+/// One shard's results, and the file that they came from.
+struct Piece {
+    origin: String,
+    shard: Shard,
+    swept: Swept,
+    results: Results,
+}
+
+impl Results {
+    /// Joins the JSON results of every shard of one sweep into those that it would have had whole.
+    ///
+    /// Gives `None` if none of the files holds the results of a search.
+    pub fn merge(paths: &[impl AsRef<Path>]) -> Result<Option<Self>, InputError> {
+        let files = paths.iter().map(|path| read(path.as_ref())).collect::<Result<Vec<_>, _>>()?;
+        if files.iter().all(|(_, json)| json.get("fault_hits").is_none()) {
+            return Ok(None);
+        }
+        let pieces = files.into_iter().map(Piece::new).collect::<Result<Vec<_>, _>>()?;
+        join(&pieces).map(Some)
+    }
+
+    /// The name of its file in a folder of results.
+    pub fn file_name(&self) -> String {
+        match &self.sweep {
+            Some(Swept { shard: Some(Shard { number, of }), .. }) => {
+                format!("shard-{number}-of-{of}.json")
+            }
+            Some(_) => "sweep.json".into(),
+            None => "explore.json".into(),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<(String, Value), InputError> {
+    let origin = path.display().to_string();
+    let bytes = input::text::read(path)
+        .map_err(|why| InputError::new(&origin, format!("cannot read it: {why}")))?;
+    let json = serde_json::from_str(&input::text::decode(&origin, &bytes)?).map_err(|why| {
+        InputError::new(&origin, format!("this is not a report, or it is cut short: {why}"))
+    })?;
+    Ok((origin, json))
+}
+
+fn join(pieces: &[Piece]) -> Result<Results, InputError> {
+    let first = pieces.first().ok_or_else(|| InputError::new("merge", "no shard was given"))?;
+    let mut by_number = BTreeMap::new();
+    for piece in pieces {
+        piece.check_belongs_with(first)?;
+        if let Some(earlier) = by_number.insert(piece.shard.number, piece) {
+            let (shard, earlier) = (piece.shard, &earlier.origin);
+            return Err(
+                piece.error(format!("shard {shard} is repeated; {earlier} is that one too"))
+            );
+        }
+    }
+    let of = first.shard.of;
+    let missing = (1..=of).filter(|number| !by_number.contains_key(number));
+    let mut named: Vec<_> = missing.take(10).map(|number| format!("{number}/{of}")).collect();
+    if !named.is_empty() {
+        let others = of as usize - by_number.len() - named.len();
+        named.extend((others > 0).then(|| format!("and {others} more")));
+        return Err(first.error(format!("its sweep is missing shard {}", named.join(", "))));
+    }
+    let mut tally = Tally::default();
+    by_number.values().for_each(|piece| tally.add(piece.results.clone().into_tally()));
+    let not_run = by_number.values().flat_map(|piece| piece.swept.not_run.clone()).collect();
+    let sweep = Some(Swept { shard: None, not_run, ..first.swept });
+    let interrupted = pieces.iter().any(|piece| piece.results.interrupted);
+    Ok(Results { sweep, interrupted, ..first.results.clone() }.with(tally))
+}
+
+impl Piece {
+    fn new((origin, json): (String, Value)) -> Result<Self, InputError> {
+        let error = |message: String| InputError::new(&origin, message);
+        if json.get("version").is_some_and(|version| *version != VERSION) {
+            return Err(error(format!("this verbsim reads only results of version {VERSION}")));
+        }
+        let results: Results = serde_json::from_value(json)
+            .map_err(|why| error(format!("this is not a result of sweep --shard: {why}")))?;
+        let Some(swept @ Swept { shard: Some(shard), .. }) = results.sweep.clone() else {
+            return Err(error("this is not a shard; only sweep --shard writes those".into()));
+        };
+        let left = swept.not_run.iter().map(|seeds| seeds.count());
+        let share = swept.seeds.share(Some(shard)).map_or(0, Seeds::count);
+        if left.fold(results.runs, u64::saturating_add) != share
+            || !swept.not_run.is_empty() && !results.interrupted
+        {
+            return Err(error(format!("its runs do not add up to the shard's {share} seeds")));
+        }
+        Ok(Self { origin, shard, swept, results })
+    }
+
+    fn check_belongs_with(&self, other: &Self) -> Result<(), InputError> {
+        let (ours, theirs) = (&self.results, &other.results);
+        let differences = [
+            (ours.verbsim != theirs.verbsim, "comes from another release of verbsim"),
+            (ours.scenario != theirs.scenario, "is of another scenario, or of other options"),
+            (ours.safety_only != theirs.safety_only, "differs in --safety"),
+            (self.swept.seeds != other.swept.seeds, "is of other --seeds"),
+            (self.shard.of != other.shard.of, "is one of another number of shards"),
+        ];
+        match differences.into_iter().find(|(differs, _)| *differs) {
+            Some((_, how)) => {
+                Err(self.error(format!("it does not belong with {}: it {how}", other.origin)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn error(&self, message: String) -> InputError {
+        InputError::new(&self.origin, message)
+    }
+}

@@ -1,0 +1,214 @@
+//! What a search found.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::tally::Tally;
+use super::{Search, Seeds, Shard, layout};
+use crate::{Scenario, VERSION};
+
+/// What a search found. It serialises as the JSON result, and prints as a summary.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Results {
+    /// The version of this format.
+    pub version: u32,
+    /// The release that searched. Another may do something else with the same seed.
+    pub verbsim: String,
+    /// The scenario's name.
+    pub name: String,
+    /// A digest of the scenario, with all that the command line changed but the seed.
+    pub scenario: String,
+    /// Whether warnings fail a run.
+    pub strict: bool,
+    /// Whether only safety was judged.
+    pub safety_only: bool,
+    /// Whether every run was made, and none failed.
+    pub passed: bool,
+    /// Whether the search was stopped before its end.
+    pub interrupted: bool,
+    /// How many runs were judged.
+    pub runs: u64,
+    /// How many of them failed.
+    pub failed: u64,
+    /// How many passed although a workload failed, because it did so cleanly.
+    pub excused: u64,
+    /// How many may not replay, because their programs depend on more than the seed.
+    pub not_replayable: u64,
+    /// For a sweep, its seeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Swept>,
+    /// For an exploration, how much there was to try and how much was tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Vec<Coverage>>,
+    /// One for each cause, in the order of their names.
+    pub failures: Vec<Failure>,
+    /// The warnings of the runs that passed, by rule.
+    pub warnings: BTreeMap<String, Warning>,
+    /// How often each of the scenario's faults fired, over all runs.
+    pub fault_hits: BTreeMap<String, u64>,
+    /// The faults that fired in no run, unless that is allowed. A shard cannot tell.
+    pub never_fired: Vec<String>,
+}
+
+/// The seeds of a sweep.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Swept {
+    /// Those of the whole sweep.
+    pub seeds: Seeds,
+    /// Which part of it this is.
+    pub shard: Option<Shard>,
+    /// Those that an interruption left.
+    pub not_run: Vec<Seeds>,
+    /// Whether a fault that fires in no run is let pass without a word.
+    pub allows_unfired: bool,
+}
+
+/// The runs whose last flipped decision is of one kind.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// How many decisions each flips.
+    pub depth: usize,
+    /// `packets`, `calls` or `timing`.
+    pub probe: String,
+    /// The kind of packet, the call, or the kind of timing.
+    pub kind: String,
+    /// How many there are, among those that add to a run which was tried and passed.
+    pub total: u64,
+    /// How many were made.
+    pub tried: u64,
+    /// How many of those failed.
+    pub failed: u64,
+}
+
+/// The runs that failed in one way. The details are those of the first.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// What they have in common.
+    pub cause: String,
+    /// How many they are.
+    pub runs: u64,
+    /// The first one's seed.
+    pub seed: u64,
+    /// The lowest seeds.
+    pub seeds: Vec<u64>,
+    /// What an exploration added to the scenario's faults, as `--fault` takes them.
+    pub added_faults: Vec<String>,
+    /// Whether `run` calls it a failure only with `--strict`.
+    pub needs_strict: bool,
+    /// What went wrong, in sentences.
+    pub failures: Vec<String>,
+    /// The last lines that each program printed, by workload.
+    pub output: BTreeMap<String, Vec<String>>,
+    /// Why it may not happen again, if so.
+    pub not_replayable_because: Option<String>,
+    /// The command that runs it again, for the caller to fill in.
+    pub replay: String,
+    /// The smallest scenario that fails in the same way.
+    pub shrunk: Option<Shrunk>,
+    /// Why there is none, if so.
+    pub not_shrunk_because: Option<String>,
+    /// Its place among the runs of one seed.
+    #[serde(skip)]
+    pub(super) order: (usize, usize),
+}
+
+/// A failure, made as small as it would go.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shrunk {
+    /// How many decisions its faults take, where a fault that takes none counts as one.
+    pub size: usize,
+    /// The same for the run that it came from.
+    pub original_size: usize,
+    /// Whether each of them was shown to be needed.
+    pub minimal: bool,
+    /// How many runs the shrinking took.
+    pub runs: u32,
+    /// The scenario.
+    pub scenario: Value,
+}
+
+/// The warnings of one rule.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Warning {
+    /// How many runs had one.
+    pub runs: u64,
+    /// The lowest seed among them.
+    pub seed: u64,
+    /// What it said there.
+    pub message: String,
+}
+
+impl Shrunk {
+    /// The scenario, laid out for people.
+    pub fn file(&self) -> String {
+        layout::file(&self.scenario)
+    }
+}
+
+impl Results {
+    /// Results with nothing in them yet.
+    pub(super) fn new(search: &Search<'_>) -> Self {
+        Self {
+            version: VERSION,
+            verbsim: env!("CARGO_PKG_VERSION").into(),
+            name: search.scenario.name.clone(),
+            scenario: digest(search.scenario),
+            strict: search.scenario.strict,
+            safety_only: search.safety_only,
+            passed: false,
+            interrupted: search.is_stopped(),
+            runs: 0,
+            failed: 0,
+            excused: 0,
+            not_replayable: 0,
+            sweep: None,
+            coverage: None,
+            failures: Vec::new(),
+            warnings: BTreeMap::new(),
+            fault_hits: BTreeMap::new(),
+            never_fired: Vec::new(),
+        }
+    }
+
+    /// Puts a tally in place of the one that it has, and gives the verdict.
+    pub(super) fn with(self, tally: Tally) -> Self {
+        let Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits } = tally;
+        let can_tell = |it: &Swept| it.shard.is_none() && !it.allows_unfired && !self.interrupted;
+        let can_tell = self.sweep.as_ref().is_some_and(can_tell);
+        let unfired = fault_hits.iter().filter(|(_, hits)| can_tell && **hits == 0);
+        let never_fired: Vec<_> = unfired.map(|(id, _)| id.clone()).collect();
+        Self {
+            passed: failed == 0 && !self.interrupted && (never_fired.is_empty() || !self.strict),
+            runs,
+            failed,
+            excused,
+            not_replayable,
+            failures: failures.into_values().collect(),
+            warnings,
+            fault_hits,
+            never_fired,
+            ..self
+        }
+    }
+
+    pub(super) fn into_tally(self) -> Tally {
+        let Self { runs, failed, excused, not_replayable, warnings, fault_hits, .. } = self;
+        let failures = self.failures.into_iter().map(|it| (it.cause.clone(), it)).collect();
+        Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits }
+    }
+}
+
+/// FNV-1a, which is the same in every build.
+fn digest(scenario: &Scenario) -> String {
+    let text = scenario.clone().with_seed(0).to_json().to_string();
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
+    format!("{:016x}", text.bytes().fold(0xCBF2_9CE4_8422_2325, mix))
+}

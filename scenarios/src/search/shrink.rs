@@ -1,0 +1,175 @@
+//! Making a failure small, and writing it as a scenario.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use verbsim_sim::Fault;
+use verbsim_sim::search::minimise::{self, Trial};
+
+use super::cause::{Cause, Judged, Standard, text};
+use super::tally::Tally;
+use super::{Failure, Progress, Search, Shrunk, Stage};
+use crate::report::Ground;
+use crate::{RunError, Scenario};
+
+/// How often the shrunk form of a run that may not replay must fail before it is believed.
+const CONFIRMATIONS: usize = 3;
+
+const INTERRUPTED: &str = "the search was interrupted";
+
+impl Search<'_> {
+    /// Shrinks the first failure of each cause. `origin` gives its scenario, and how it was judged.
+    pub(super) fn shrink_all(
+        &self,
+        tally: &mut Tally,
+        origin: impl Fn(&Failure) -> (Scenario, Standard) + Sync,
+    ) -> Result<(), RunError> {
+        let why = if self.shrinks { INTERRUPTED } else { "it was not asked for" };
+        tally.failures.values_mut().for_each(|it| it.not_shrunk_because = Some(why.into()));
+        if !self.shrinks || tally.failures.is_empty() {
+            return Ok(());
+        }
+        let (total, failed) = (tally.failures.len() as u64, tally.failed);
+        let mut progress = Progress { stage: Stage::Shrinking, done: 0, total, failed };
+        let shrink = |failure: &mut Failure| {
+            let (scenario, standard) = origin(failure);
+            (failure.shrunk, failure.not_shrunk_because) =
+                match self.shrink(&scenario, &standard, failure)? {
+                    Ok(shrunk) => (Some(shrunk), None),
+                    Err(_) if self.is_stopped() => (None, Some(INTERRUPTED.into())),
+                    Err(why) => (None, Some(why)),
+                };
+            Ok(Some(()))
+        };
+        (self.watcher)(progress);
+        self.in_parallel(tally.failures.values_mut(), shrink, |()| {
+            progress.done += 1;
+            (self.watcher)(progress);
+        })
+    }
+
+    /// The inner error says why the failure could not be shrunk.
+    fn shrink(
+        &self,
+        scenario: &Scenario,
+        standard: &Standard,
+        failure: &Failure,
+    ) -> Result<Result<Shrunk, String>, RunError> {
+        let if_alike = |scenario: &Scenario, report| {
+            let run = standard.judge(scenario, report);
+            run.cause.as_ref().is_some_and(|cause| cause.name == failure.cause).then_some(run)
+        };
+        let (mut smallest, mut error) = (None, None);
+        let shrunk = minimise::shrink(&faults_of(scenario), |faults, recorder| {
+            let candidate = with_faults(scenario, faults.iter().cloned());
+            let report = self.run(&candidate, Some(&recorder));
+            let Ok(Some(report)) = report else {
+                error = report.err();
+                return Trial::Abandoned;
+            };
+            let Some(run) = if_alike(&candidate, report) else { return Trial::Other };
+            smallest = Some(run);
+            Trial::Same
+        });
+        error.map_or(Ok(()), Err)?;
+        let (Some(shrunk), Some(smallest)) = (shrunk, smallest) else {
+            return Ok(Err("it did not fail in the same way when it was run again".into()));
+        };
+        let shrunk = Shrunk {
+            size: shrunk.size,
+            original_size: shrunk.original_size,
+            minimal: shrunk.is_minimal,
+            runs: shrunk.runs,
+            scenario: document(scenario, &shrunk.faults, &smallest),
+        };
+        // What counts is that the file fails, as `run` will read it.
+        let written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
+            Ok(written) => written,
+            Err(why) => return Ok(Err(format!("its file is refused: {}", why.message()))),
+        };
+        let times = if failure.not_replayable_because.is_some() { CONFIRMATIONS } else { 1 };
+        for _ in 0..times {
+            // After an interruption, the smallest so far is worth more than nothing.
+            let Some(report) = self.run(&written, None)? else { break };
+            if report.passed() || if_alike(&written, report).is_none() {
+                return Ok(Err("its shrunk form does not fail in the same way every time".into()));
+            }
+        }
+        Ok(Ok(shrunk))
+    }
+}
+
+pub(super) fn faults_of(scenario: &Scenario) -> Vec<Fault> {
+    scenario.faults.list.iter().map(|(_, fault)| fault.clone()).collect()
+}
+
+/// The scenario with some of its own faults, narrowed. Its JSON stays as it was.
+pub(super) fn with_faults(scenario: &Scenario, faults: impl Iterator<Item = Fault>) -> Scenario {
+    let mut scenario = scenario.clone();
+    scenario.faults.list = faults.map(|it| (it.name().unwrap_or_default().into(), it)).collect();
+    scenario
+}
+
+/// The scenario with only these faults, which fails for the run's cause and passes once that is
+/// mended.
+fn document(scenario: &Scenario, faults: &[Fault], run: &Judged) -> Value {
+    let source = scenario.to_json();
+    let mut document = json!({ "version": crate::VERSION, "name": scenario.name });
+    let Some(Cause { name, ground }) = &run.cause else { return source };
+    document["description"] = format!("Shrunk from a run that failed: {name}").into();
+    document["seed"] = scenario.seed.into();
+    for (key, value) in source.as_object().into_iter().flatten() {
+        if !["faults", "expect"].contains(&key.as_str()) && document.get(key).is_none() {
+            document[key] = value.clone();
+        }
+    }
+    for (index, workload) in scenario.workloads.iter().enumerate() {
+        if run.excused.contains(&workload.id) {
+            let ended = run.report.workloads[&workload.id].outcome;
+            document["workloads"][index]["outcome"] =
+                json!([&workload.outcomes[..], &[ended]].concat());
+        }
+    }
+    let written = |fault: &Fault| {
+        let index = scenario.faults.list.iter().position(|(id, _)| Some(&**id) == fault.name())?;
+        Some(narrowed(&source["faults"][index], fault))
+    };
+    document["faults"] = faults.iter().filter_map(written).collect();
+    match ground {
+        // The other expectations describe a run with all its faults.
+        Ground::Expectation { path } => {
+            let index = scenario.expect.iter().position(|it| it.path.join(".") == *path);
+            let entries = source["expect"].as_object().into_iter().flatten();
+            let own = entries.skip(index.unwrap_or(0)).take(1);
+            document["expect"] = own.map(|(key, value)| (key.clone(), value.clone())).collect();
+        }
+        Ground::Finding { index } if run.needs_strict() => {
+            let warnings = run.findings().iter().filter(|it| it["severity"] == "warning");
+            let mut allow: BTreeSet<_> = warnings.map(|it| text(&it["rule"]).to_owned()).collect();
+            allow.remove(text(&run.findings()[*index]["rule"]));
+            allow.extend(scenario.allow.iter().map(ToString::to_string));
+            document["strict"] = true.into();
+            if !allow.is_empty() {
+                document["allow"] = json!(allow);
+            }
+        }
+        _ => {}
+    }
+    document
+}
+
+/// A fault as it was written, with its decisions in place of its rate. Its id is spelt out, since
+/// the length of a delay follows from it, and a default id changes when other faults go.
+fn narrowed(written: &Value, fault: &Fault) -> Value {
+    let mut narrowed = json!({ "type": written["type"], "id": fault.name() });
+    let replaced = |key: &str| ["rate", "nth", "burst", "except", "only"].contains(&key);
+    for (key, value) in written.as_object().into_iter().flatten() {
+        if fault.decisions().is_none() || !replaced(key) {
+            narrowed[key] = value.clone();
+        }
+    }
+    if let Some(decisions) = fault.decisions() {
+        narrowed["only"] = decisions.iter().map(ToString::to_string).collect();
+    }
+    narrowed
+}

@@ -1,0 +1,147 @@
+//! Results as people read them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::{Coverage, Failure, Results, Shrunk, Swept, layout};
+
+impl fmt::Display for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = match (self.passed, self.interrupted && self.failed == 0) {
+            (true, _) => "PASS",
+            (false, true) => "STOPPED",
+            (false, false) => "FAIL",
+        };
+        write!(f, "{verdict}  {}", printable(&self.name))?;
+        write_rows(f, self.rows())?;
+        self.failures.iter().try_for_each(|failure| write!(f, "\n\n{failure}"))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", counted(self.runs, "run"), printable(&self.cause))?;
+        write_rows(f, self.rows())
+    }
+}
+
+type Rows = Vec<(&'static str, String)>;
+
+impl Results {
+    fn rows(&self) -> Rows {
+        let mut rows = Rows::new();
+        if let Some(Swept { seeds, shard, not_run, .. }) = &self.sweep {
+            let shard = shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+            rows.push(("seeds", format!("{seeds}{shard}")));
+            rows.extend((!not_run.is_empty()).then(|| ("not run", listed(not_run))));
+        }
+        rows.extend(self.coverage.iter().flat_map(|all| self.coverage_rows(all)));
+        let told = self.failures.iter().fold(self.failed, |left, it| left.saturating_sub(it.runs));
+        let parts = [
+            (self.failed, "failed"),
+            (told, "of them for causes beyond those listed"),
+            (self.excused, "passed with a workload that failed cleanly"),
+            (self.not_replayable, "may not replay"),
+        ];
+        let parts = parts.iter().filter(|(count, _)| *count > 0);
+        let parts: String = parts.map(|(count, what)| format!("; {count} {what}")).collect();
+        let standard = if self.safety_only { ", judged on safety alone" } else { "" };
+        rows.push(("runs", format!("{}{standard}{parts}", self.runs)));
+        if !self.fault_hits.is_empty() {
+            let hits = self.fault_hits.iter().map(|(id, hits)| format!("{id} {hits}"));
+            rows.push(("fault hits", listed(hits)));
+        }
+        rows.extend(self.warnings.iter().map(|(rule, it)| {
+            let runs = counted(it.runs, "run");
+            ("warning", format!("{rule} in {runs}, as under seed {}: {}", it.seed, it.message))
+        }));
+        let label = if self.strict { "FAILED" } else { "warning" };
+        rows.extend(
+            self.never_fired.iter().map(|id| (label, format!("the fault {id} never fired"))),
+        );
+        rows
+    }
+
+    fn coverage_rows(&self, coverage: &[Coverage]) -> Rows {
+        let mut depths = BTreeMap::<_, BTreeMap<_, (u64, u64)>>::new();
+        for row in coverage {
+            let sums = depths.entry(row.depth).or_default().entry(&row.probe).or_default();
+            *sums = (sums.0 + row.tried, sums.1 + row.total);
+        }
+        if depths.is_empty() {
+            let why = if self.failed > 0 { "; it fails with no decision flipped" } else { "" };
+            return vec![("covered", format!("nothing{why}"))];
+        }
+        let mut is_whole = true;
+        let row = |(depth, probes): (usize, BTreeMap<&String, (u64, u64)>)| {
+            let (tried, total) = probes.values().fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+            // Rounded down, so that 100% means all.
+            let percent = (u128::from(tried) * 1000 / u128::from(total).max(1)) as f64 / 10.0;
+            let basis = if is_whole { "" } else { " of what follows the runs that were tried" };
+            is_whole &= tried == total;
+            let each = probes.iter().map(|(probe, it)| format!("{probe} {} of {}", it.0, it.1));
+            ("covered", format!("depth {depth}: {percent}%{basis} ({})", listed(each)))
+        };
+        depths.into_iter().map(row).collect()
+    }
+}
+
+impl Failure {
+    fn rows(&self) -> Rows {
+        /// One cause can bring many failures with it.
+        const SHOWN: usize = 5;
+        let more = if self.runs > self.seeds.len() as u64 { ", ..." } else { "" };
+        let mut rows = match self.added_faults.is_empty() {
+            true => vec![("seeds", format!("{}{more}", listed(&self.seeds)))],
+            false => Rows::new(),
+        };
+        rows.extend(self.failures.iter().take(SHOWN).map(|failure| ("FAILED", failure.clone())));
+        for (id, tail) in &self.output {
+            let lines: Vec<_> = tail.iter().map(|line| format!("[{id}] {line}")).collect();
+            rows.push(("output", lines.join("\n")));
+        }
+        rows.push(("replay", self.replay.clone()));
+        let doubt = self.not_replayable_because.iter();
+        rows.extend(doubt.map(|why| ("caution", format!("it may not replay: {why}"))));
+        rows.extend(self.not_shrunk_because.iter().map(|why| ("not shrunk", why.clone())));
+        rows.extend(self.shrunk.iter().map(|shrunk| ("shrunk", shrunk.to_string())));
+        rows
+    }
+}
+
+impl fmt::Display for Shrunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LINES: usize = 24;
+        let Self { size, original_size, .. } = self;
+        match (size, self.minimal) {
+            (0, _) => return f.write_str("it fails with no fault at all"),
+            (_, true) => write!(f, "to {size} of its {original_size} faults and decisions"),
+            (_, false) => write!(f, "to {size} of its {original_size}, and fewer may do"),
+        }?;
+        let faults = self.scenario["faults"].as_array().into_iter().flatten();
+        let text: Vec<_> = faults.map(|fault| layout::fitted(fault, 0, 0)).collect();
+        let mut lines = text.iter().flat_map(|fault| fault.lines());
+        lines.by_ref().take(LINES).try_for_each(|line| write!(f, "\n{line}"))?;
+        lines.next().map_or(Ok(()), |_| f.write_str("\n..."))
+    }
+}
+
+fn write_rows(f: &mut fmt::Formatter<'_>, rows: Rows) -> fmt::Result {
+    rows.into_iter().try_for_each(|(label, text)| {
+        let lines: Vec<_> = text.lines().map(printable).collect();
+        write!(f, "\n  {label:<12} {}", lines.join("\n               "))
+    })
+}
+
+fn listed(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Keeps text from a file or a program from steering the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,106 @@
+//! Adding runs up. The order does not matter, so jobs and shards cannot change the results.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::cause::{Judged, NEVER_FIRED, text};
+use super::{Failure, Warning};
+
+/// The most causes that are told apart. A program could print a new last word in every run.
+const CAUSES: usize = 64;
+/// The most seeds that are listed for a cause.
+const SEEDS: usize = 10;
+
+/// What one run, or many, add to the results.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub runs: u64,
+    pub failed: u64,
+    pub excused: u64,
+    pub not_replayable: u64,
+    pub failures: BTreeMap<String, Failure>,
+    pub warnings: BTreeMap<String, Warning>,
+    pub fault_hits: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    pub fn of(run: &Judged, seed: u64) -> Self {
+        let passed = run.cause.is_none();
+        let findings = run.findings().iter().filter(|it| passed && it["rule"] != NEVER_FIRED);
+        // Reversed, so that the first of each rule is the one to stay.
+        let warnings = findings.rev().map(|it| {
+            (
+                text(&it["rule"]).into(),
+                Warning { runs: 1, seed, message: text(&it["message"]).into() },
+            )
+        });
+        Self {
+            runs: 1,
+            failed: (!passed).into(),
+            excused: (passed && !run.excused.is_empty()).into(),
+            not_replayable: run.not_replayable_because().is_some().into(),
+            failures: Failure::of(run, seed).map(|it| (it.cause.clone(), it)).into_iter().collect(),
+            warnings: warnings.collect(),
+            fault_hits: run.hits().map(|(id, hits)| (id.clone(), hits)).collect(),
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+        add(&mut self.runs, other.runs);
+        add(&mut self.failed, other.failed);
+        add(&mut self.excused, other.excused);
+        add(&mut self.not_replayable, other.not_replayable);
+        join(&mut self.fault_hits, other.fault_hits, add);
+        join(&mut self.warnings, other.warnings, |ours, mut theirs| {
+            if (theirs.seed, &theirs.message) < (ours.seed, &ours.message) {
+                std::mem::swap(ours, &mut theirs);
+            }
+            add(&mut ours.runs, theirs.runs);
+        });
+        join(&mut self.failures, other.failures, |ours, mut theirs| {
+            if (theirs.seed, theirs.order) < (ours.seed, ours.order) {
+                std::mem::swap(ours, &mut theirs);
+            }
+            add(&mut ours.runs, theirs.runs);
+            ours.seeds.extend(theirs.seeds);
+            ours.seeds.sort_unstable();
+            ours.seeds.dedup();
+            ours.seeds.truncate(SEEDS);
+        });
+        // A cause that is dropped by its name can never come back, so the others' counts are exact.
+        while self.failures.len() > CAUSES {
+            self.failures.pop_last();
+        }
+    }
+}
+
+fn join<T>(ours: &mut BTreeMap<String, T>, theirs: BTreeMap<String, T>, add: impl Fn(&mut T, T)) {
+    for (key, value) in theirs {
+        match ours.entry(key) {
+            Entry::Occupied(entry) => add(entry.into_mut(), value),
+            Entry::Vacant(entry) => drop(entry.insert(value)),
+        }
+    }
+}
+
+impl Failure {
+    fn of(run: &Judged, seed: u64) -> Option<Self> {
+        let programs = run.report.workloads.iter().filter(|(_, it)| !it.tail.is_empty());
+        Some(Self {
+            cause: run.cause.as_ref()?.name.clone(),
+            runs: 1,
+            seed,
+            seeds: vec![seed],
+            added_faults: Vec::new(),
+            needs_strict: run.needs_strict(),
+            failures: run.sentences.clone(),
+            output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
+            not_replayable_because: run.not_replayable_because().map(Into::into),
+            replay: String::new(),
+            shrunk: None,
+            not_shrunk_because: None,
+            order: (0, 0),
+        })
+    }
+}

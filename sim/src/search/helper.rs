@@ -1,0 +1,197 @@
+//! The helper for Rust tests.
+
+use std::fmt;
+
+use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
+use super::source::Source;
+use super::{Probe, panics};
+use crate::{Exit, Fault, Sim, SimBuilder};
+
+/// The environment variable that replaces a test's seeds by one.
+const SEED: &str = "VERBSIM_SEED";
+
+/// Runs a test many times, and shrinks the first failure.
+///
+/// The test gets a [`SimBuilder`] with the seed and the faults, and fails by panicking or by
+/// returning an error. Only faults that are given here are shrunk.
+///
+/// ```
+/// # use verbsim_sim::{Fault, SimBuilder, SimError, search::Search};
+/// fn test(builder: SimBuilder) -> Result<(), SimError> {
+///     let mut sim = builder.build()?;
+///     sim.host("a", |ctx| ctx.alloc_pd().map(drop));
+///     sim.run()
+/// }
+///
+/// Search::seeds(1..=100).fault(Fault::loss(0.02)).fault(Fault::timing()).run(test);
+/// ```
+///
+/// With `VERBSIM_SEED=N` in the environment, only that seed is run.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Search {
+    seeds: std::ops::RangeInclusive<u64>,
+    faults: Vec<Fault>,
+    probes: Vec<Probe>,
+    depth: usize,
+}
+
+/// A failure that a [`Search`] found. It prints with the way to replay it.
+#[derive(Clone, PartialEq)]
+pub struct Counterexample {
+    seed: u64,
+    message: String,
+    /// `None` if the seed did not fail again.
+    shrunk: Option<Shrunk>,
+}
+
+impl Search {
+    /// Runs the test once under each of these seeds.
+    pub fn seeds(seeds: std::ops::RangeInclusive<u64>) -> Self {
+        Self { seeds, faults: Vec::new(), probes: Vec::new(), depth: 0 }
+    }
+
+    /// Adds a fault to every run.
+    pub fn fault(mut self, fault: Fault) -> Self {
+        self.faults.push(fault);
+        self
+    }
+
+    /// Under each seed, also flips each decision of these kinds in turn: with a `depth` of 2 each
+    /// pair as well, and so on.
+    pub fn explore(self, probes: impl IntoIterator<Item = Probe>, depth: usize) -> Self {
+        Self { probes: probes.into_iter().collect(), depth, ..self }
+    }
+
+    /// Runs the search, and panics with the first failure.
+    #[track_caller]
+    pub fn run<R: Exit>(&self, test: impl FnMut(SimBuilder) -> R) {
+        if let Some(failure) = self.find(test) {
+            panic!("{failure}");
+        }
+    }
+
+    /// Runs the search, and gives the first failure.
+    ///
+    /// # Panics
+    ///
+    /// If there are no seeds, or `VERBSIM_SEED` is not a number.
+    #[track_caller]
+    pub fn find<R: Exit>(&self, mut test: impl FnMut(SimBuilder) -> R) -> Option<Counterexample> {
+        let mut seeds = self.seeds.clone();
+        if let Some(text) = std::env::var_os(SEED).filter(|text| !text.is_empty()) {
+            let Some(seed) = text.to_str().and_then(|text| text.trim().parse().ok()) else {
+                panic!("{SEED} is {text:?}; it should be a whole number");
+            };
+            seeds = seed..=seed;
+        }
+        assert!(!seeds.is_empty(), "the seeds {seeds:?} are none, so nothing would be tested");
+        let mut test = |builder| test(builder).into_result();
+        seeds.find_map(|seed| self.search(&mut Subject { seed, test: &mut test }, &mut Vec::new()))
+    }
+
+    /// Tries these flips, and then each set that starts with them.
+    fn search(&self, subject: &mut Subject<'_>, flips: &mut Vec<Flip>) -> Option<Counterexample> {
+        let probes = Probes::new(&self.probes, &self.faults);
+        let faults: Vec<_> = self.faults.iter().cloned().chain(probes.faults(flips)).collect();
+        let recorder = (flips.len() < self.depth).then(|| probes.recorder());
+        if let Some(failure) = subject.run(&faults, recorder.clone()) {
+            return Some(subject.shrink(&faults, failure));
+        }
+        probes.next_flips(&recorder?).into_iter().find_map(|flip| {
+            flips.push(flip);
+            let found = self.search(subject, flips);
+            flips.pop();
+            found
+        })
+    }
+}
+
+/// A test under one seed.
+struct Subject<'a> {
+    seed: u64,
+    test: &'a mut dyn FnMut(SimBuilder) -> Result<(), String>,
+}
+
+struct Failure {
+    message: String,
+    panicked_at: Option<String>,
+}
+
+impl Subject<'_> {
+    fn run(&mut self, faults: &[Fault], recorder: Option<Recorder>) -> Option<Failure> {
+        let builder = Sim::builder().seed(self.seed);
+        let builder = faults.iter().cloned().fold(builder, SimBuilder::fault);
+        let builder = recorder.into_iter().fold(builder, SimBuilder::observer);
+        let (result, panicked_at) = panics::catch(|| (self.test)(builder));
+        result.err().map(|message| Failure { message, panicked_at })
+    }
+
+    fn shrink(&mut self, faults: &[Fault], mut failure: Failure) -> Counterexample {
+        let shrunk = shrink(faults, |faults, recorder| match self.run(faults, Some(recorder)) {
+            Some(again)
+                if again.panicked_at == failure.panicked_at
+                    && gist(&again.message) == gist(&failure.message) =>
+            {
+                failure = again;
+                Trial::Same
+            }
+            _ => Trial::Other,
+        });
+        let place = failure.panicked_at.map(|place| format!("at {place}: ")).unwrap_or_default();
+        Counterexample { seed: self.seed, message: place + &failure.message, shrunk }
+    }
+}
+
+impl Counterexample {
+    /// The seed that failed.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The error or panic of the smallest run that failed.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The fewest faults that fail in the same way under that seed. `None` if the seed did not fail
+    /// a second time.
+    pub fn faults(&self) -> Option<&[Fault]> {
+        self.shrunk.as_ref().map(|shrunk| &*shrunk.faults)
+    }
+}
+
+impl fmt::Display for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, message, shrunk } = self;
+        writeln!(f, "seed {seed} failed: {message}\n")?;
+        let Some(Shrunk { faults, size, original_size, is_minimal, .. }) = shrunk else {
+            return f.write_str(
+                "It did not fail in the same way again, so the test depends on more than its \
+                 seed: a real clock, a HashMap's order, or state that outlives a run.",
+            );
+        };
+        writeln!(f, "{SEED}={seed} replays it.")?;
+        match size {
+            0 => writeln!(f, "It fails with none of the search's faults:\n")?,
+            _ => {
+                let doubt = if *is_minimal { "" } else { " (or fewer)" };
+                writeln!(
+                    f,
+                    "It needs {size}{doubt} of its {original_size} faults and decisions:\n"
+                )?
+            }
+        }
+        write!(f, "    Sim::builder()\n        .seed({seed})")?;
+        faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))
+    }
+}
+
+// `unwrap` and `assert_eq!` print this form, so it is the explanation too.
+impl fmt::Debug for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Counterexample {}

@@ -1,0 +1,79 @@
+//! Faults that do nothing until told to, by which a run's decisions are flipped in turn.
+
+use super::record::Recorder;
+use crate::{Decision, Fault};
+
+/// The kinds of decision that a systematic search flips.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Probe {
+    /// Losing a packet.
+    Packets,
+    /// Failing a call.
+    Calls,
+    /// Making a timing awkward.
+    Timing,
+}
+
+impl Probe {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Packets, Self::Calls, Self::Timing];
+
+    /// `packets`, `calls` or `timing`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Packets => "packets",
+            Self::Calls => "calls",
+            Self::Timing => "timing",
+        }
+    }
+
+    fn fault(self) -> Fault {
+        match self {
+            Self::Packets => Fault::loss(1.0),
+            Self::Calls => Fault::fail_call(1.0),
+            Self::Timing => Fault::timing(),
+        }
+    }
+}
+
+/// A decision, and the probe that takes it.
+pub type Flip = (Probe, Decision);
+
+/// The probes of one search, each with the id of its fault.
+#[derive(Debug, Clone)]
+pub struct Probes(Vec<(Probe, String)>);
+
+impl Probes {
+    /// Gives the `wanted` probes ids that none of the run's `other` faults has.
+    pub fn new(wanted: &[Probe], other: &[Fault]) -> Self {
+        let with_id = |probe: Probe| {
+            let mut id = format!("explore_{}", probe.name());
+            while other.iter().any(|fault| fault.name() == Some(&id)) {
+                id.push('_');
+            }
+            (probe, id)
+        };
+        Self(Probe::ALL.into_iter().filter(|probe| wanted.contains(probe)).map(with_id).collect())
+    }
+
+    /// A fault for each probe, which takes its own among `flips` and no other decision.
+    pub fn faults(&self, flips: &[Flip]) -> impl Iterator<Item = Fault> {
+        self.0.iter().map(move |(probe, id)| {
+            let own = flips.iter().filter(|(taker, _)| taker == probe);
+            probe.fault().id(id).only(own.map(|(_, decision)| decision.clone()))
+        })
+    }
+
+    /// An observer for [`next_flips`](Self::next_flips).
+    pub fn recorder(&self) -> Recorder {
+        Recorder::of_offered(self.0.iter().map(|(_, id)| id.clone()).collect())
+    }
+
+    /// What could be flipped after the last flip of a run. Until then the run is the same with or
+    /// without it, so adding only these reaches every set of flips exactly once.
+    pub fn next_flips(&self, recorder: &Recorder) -> Vec<Flip> {
+        let mut offers = recorder.offers();
+        let start = offers.iter().rposition(|offer| offer.taken).map_or(0, |last| last + 1);
+        offers.drain(start..).map(|offer| (self.0[offer.fault].0, offer.decision)).collect()
+    }
+}

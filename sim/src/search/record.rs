@@ -1,0 +1,61 @@
+//! Listing a run's decisions.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use verbsim_verbs::Instant;
+
+use crate::{Decision, Event, Observer};
+
+/// An observer that lists the decisions which some faults took, or could have. Clones share the list.
+#[derive(Debug, Clone)]
+pub struct Recorder(Rc<RefCell<Record>>);
+
+#[derive(Debug)]
+struct Record {
+    faults: Vec<String>,
+    untaken_too: bool,
+    offers: Vec<Offer>,
+}
+
+/// A decision that came up in a run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Offer {
+    /// Which of the recorder's faults it is for.
+    pub fault: usize,
+    pub decision: Decision,
+    pub taken: bool,
+}
+
+impl Recorder {
+    /// Lists what the faults with these ids take.
+    pub(super) fn of_taken(faults: Vec<String>) -> Self {
+        Self(Rc::new(RefCell::new(Record { faults, untaken_too: false, offers: Vec::new() })))
+    }
+
+    /// Lists all that the faults with these ids could take.
+    pub(super) fn of_offered(faults: Vec<String>) -> Self {
+        Self(Rc::new(RefCell::new(Record { faults, untaken_too: true, offers: Vec::new() })))
+    }
+
+    /// Each decision once, in the order in which they first came up.
+    pub(super) fn offers(&self) -> Vec<Offer> {
+        let offers = std::mem::take(&mut self.0.borrow_mut().offers);
+        let mut seen = BTreeSet::new();
+        let first = offers.iter().filter(|offer| seen.insert((offer.fault, &offer.decision)));
+        first.cloned().collect()
+    }
+}
+
+impl Observer for Recorder {
+    fn observe(&mut self, _: Instant, event: &Event<'_>) {
+        let Event::Offered { fault, decision, taken } = *event else { return };
+        let record = &mut *self.0.borrow_mut();
+        if (taken || record.untaken_too)
+            && let Some(fault) = record.faults.iter().position(|id| id == fault)
+        {
+            record.offers.push(Offer { fault, decision: decision.clone(), taken });
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The minimiser: the fewest faults and decisions that still fail in the same way.
+//!
+//! It removes whole faults, replaces each rate by the decisions that it led to, and then removes
+//! those in ever smaller runs. Decisions are keyed, so removing some leaves the rest in place.
+
+use std::collections::BTreeSet;
+
+use super::record::{Offer, Recorder};
+use crate::{Decision, Fault};
+
+/// The most runs that one failure is given.
+const BUDGET: u32 = 2000;
+
+/// What a run with fewer faults came to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trial {
+    /// It failed as the first did.
+    Same,
+    /// It passed, or failed in another way.
+    Other,
+    /// The caller wants no more runs.
+    Abandoned,
+}
+
+/// The smallest failure that was found.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shrunk {
+    /// The faults that are left. Each has its id.
+    pub faults: Vec<Fault>,
+    /// How many decisions they take, where a fault that takes none counts as one.
+    pub size: usize,
+    /// The same for the run that it started from.
+    pub original_size: usize,
+    /// How many runs it took.
+    pub runs: u32,
+    /// Whether each decision and fault that is left was shown to be needed.
+    pub is_minimal: bool,
+}
+
+/// Minimises `faults`. `run` runs the failing seed with other faults and with an observer.
+///
+/// Gives `None` if the run does not fail again with all of them.
+pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) -> Option<Shrunk> {
+    let faults = Fault::named(faults.to_vec());
+    let whole = (0..faults.len()).map(|fault| Piece { fault, decision: None }).collect();
+    let (best, taken) = (Vec::new(), Vec::new());
+    let mut shrinker = Shrinker { faults, run, best, taken, runs: 0, gave_up: false };
+    if !shrinker.improves(whole) {
+        return None;
+    }
+    let original_size = shrinker.size();
+    shrinker.remove_pieces();
+    shrinker.pin_faults();
+    shrinker.remove_pieces();
+    Some(Shrunk {
+        faults: shrinker.faults_of(&shrinker.best),
+        size: shrinker.size(),
+        original_size,
+        runs: shrinker.runs,
+        is_minimal: !shrinker.gave_up,
+    })
+}
+
+/// What can be removed: one decision of a fault, or a fault as it was given.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Piece {
+    fault: usize,
+    decision: Option<Decision>,
+}
+
+impl From<Offer> for Piece {
+    fn from(offer: Offer) -> Self {
+        Self { fault: offer.fault, decision: Some(offer.decision) }
+    }
+}
+
+struct Shrinker<F> {
+    faults: Vec<Fault>,
+    run: F,
+    /// The smallest failure yet: whole faults, then decisions in the order that they were taken.
+    best: Vec<Piece>,
+    /// Every decision taken in its run.
+    taken: Vec<Piece>,
+    runs: u32,
+    gave_up: bool,
+}
+
+impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
+    /// Tries a candidate, and keeps it if it fails in the same way.
+    fn improves(&mut self, mut candidate: Vec<Piece>) -> bool {
+        self.gave_up |= self.runs == BUDGET;
+        if self.gave_up {
+            return false;
+        }
+        self.runs += 1;
+        let ids = self.faults.iter().map(|fault| fault.name().unwrap_or_default().into());
+        let (faults, recorder) = (self.faults_of(&candidate), Recorder::of_taken(ids.collect()));
+        let trial = (self.run)(&faults, recorder.clone());
+        self.gave_up = trial == Trial::Abandoned;
+        if trial != Trial::Same {
+            return false;
+        }
+        // Decisions that no longer came up go at no cost.
+        self.taken = recorder.offers().into_iter().map(Piece::from).collect();
+        candidate.retain(|piece| piece.decision.is_none());
+        let whole: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
+        candidate.extend(self.taken.iter().filter(|piece| !whole.contains(&piece.fault)).cloned());
+        self.best = candidate;
+        true
+    }
+
+    fn faults_of(&self, pieces: &[Piece]) -> Vec<Fault> {
+        let kept = self.faults.iter().enumerate().filter_map(|(index, fault)| {
+            let mut own = pieces.iter().filter(|piece| piece.fault == index).peekable();
+            Some(match own.peek()?.decision {
+                None => fault.clone(),
+                Some(_) => fault.clone().only(own.filter_map(|piece| piece.decision.clone())),
+            })
+        });
+        kept.collect()
+    }
+
+    fn size(&self) -> usize {
+        self.taken.len() + self.best.iter().filter(|it| !self.faults[it.fault].decides()).count()
+    }
+
+    /// Replaces each fault that takes decisions by those that it took.
+    fn pin_faults(&mut self) {
+        for fault in 0..self.faults.len() {
+            let whole = Piece { fault, decision: None };
+            if self.faults[fault].decides() && self.best.contains(&whole) {
+                let others = self.best.iter().filter(|piece| piece.fault != fault);
+                let own = self.taken.iter().filter(|piece| piece.fault == fault);
+                self.improves(others.chain(own).cloned().collect());
+            }
+        }
+    }
+
+    /// Removes halves, then quarters and so on, and then single pieces until none can go.
+    fn remove_pieces(&mut self) {
+        let mut length = self.best.len();
+        while !self.best.is_empty() && !self.gave_up {
+            let removed = self.remove_runs_of(length);
+            if length == 1 && !removed {
+                return;
+            }
+            length = length.min(self.best.len()).div_ceil(2).max(1);
+        }
+    }
+
+    /// Works from the end, since a later decision may exist only because of an earlier one.
+    fn remove_runs_of(&mut self, length: usize) -> bool {
+        let (before, mut end) = (self.best.len(), self.best.len());
+        while end > 0 && !self.gave_up {
+            let start = end.saturating_sub(length);
+            let candidate = [&self.best[..start], &self.best[end..]].concat();
+            let renumbered = as_first_attempts(&candidate);
+            if !self.improves(candidate)
+                && let Some(candidate) = renumbered
+            {
+                self.improves(candidate);
+            }
+            end = start.min(self.best.len());
+        }
+        self.best.len() < before
+    }
+}
+
+/// A packet may be on its fifth attempt only because earlier losses had it sent again, and then
+/// those cannot go unless its attempts are counted anew. Gives `None` if that changes nothing.
+fn as_first_attempts(pieces: &[Piece]) -> Option<Vec<Piece>> {
+    /// With more, the extra runs cost more than they gain.
+    const FEW: usize = 64;
+    if pieces.len() > FEW {
+        return None;
+    }
+    let mut used = BTreeSet::new();
+    let renumbered = pieces.iter().map(|Piece { fault, decision }| {
+        let decision = decision.as_ref().map(|decision| {
+            let mut attempts = (0..).map_while(|attempt| on_attempt(decision, attempt));
+            attempts.find(|free| used.insert(free.clone())).unwrap_or_else(|| decision.clone())
+        });
+        Piece { fault: *fault, decision }
+    });
+    Some(renumbered.collect::<Vec<_>>()).filter(|renumbered| renumbered != pieces)
+}
+
+/// The same packet on another attempt. Other decisions have none.
+fn on_attempt(decision: &Decision, attempt: u64) -> Option<Decision> {
+    let field = decision.point.subject.fields().iter().position(|name| *name == "attempt")?;
+    let mut decision = decision.clone();
+    decision.point.numbers[field] = attempt;
+    Some(decision)
+}
