@@ -13,6 +13,7 @@ pub(crate) const BUNDLED: &[(&str, &str)] = bundle![
     "multicast-loss",
     "multicast-mtu",
     "rc-dead-peer",
+    "rc-failover",
     "rc-lossy",
     "rendezvous",
     "ring-partition",

@@ -224,8 +224,14 @@ fn rc(
         echo: fields.optional("echo", Node::flag)?.unwrap_or(false),
         window: fields.optional("window", |node| node.integer(1..=u32::MAX))?.unwrap_or(64),
         connect: fields.optional("connect", connect)?.unwrap_or(Connect::Ip),
+        failover: fields.optional("failover", Node::flag)?.unwrap_or(false),
         config,
     };
+    if settings.failover && (settings.echo || settings.connect == Connect::Gid) {
+        return Err(fields
+            .node()
+            .problem("\"failover\" works by IP address, and without \"echo\""));
+    }
     Ok((hosts, Kind::Rc(settings)))
 }
 

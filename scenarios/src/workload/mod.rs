@@ -4,6 +4,7 @@
 //! its [`Seat`] drives, and the seats of a run keep in step through one [`Board`].
 
 mod board;
+mod failover;
 mod failure;
 pub(crate) mod multicast;
 mod payload;
@@ -97,7 +98,7 @@ impl Workload {
 
     /// Whether a participant that has forgotten everything can take part again.
     pub fn admits_restarts(&self) -> bool {
-        matches!(self.kind, Kind::Multicast(_) | Kind::Rc(_))
+        matches!(self.kind, Kind::Multicast(_) | Kind::Rc(rc::Settings { failover: false, .. }))
     }
 
     /// The most memory that its participants' buffers take, all together.
@@ -119,6 +120,10 @@ pub(crate) fn play(board: &Board, role: Role, ctx: &Context, clock: Clock) -> Re
     match &board.scenario.workloads[role.workload].kind {
         Kind::Multicast(settings) => seat.run(|seat| multicast::Member::join(seat, settings)),
         Kind::Ring(settings) => seat.run(|seat| ring::Member::join(seat, settings)),
+        Kind::Rc(settings) if settings.failover => match role.seat {
+            CLIENT => seat.run(|seat| failover::Client::new(seat, settings)),
+            _ => seat.run(|seat| failover::Server::listen(seat, settings)),
+        },
         Kind::Rc(settings) if role.seat == CLIENT => seat.run(|s| rc::Client::new(s, settings)),
         Kind::Rc(settings) => seat.run(|seat| rc::Server::listen(seat, settings)),
         Kind::Rendezvous(config) => seat.run(|seat| rendezvous::End::connect(seat, config)),

@@ -18,6 +18,8 @@ pub(crate) struct Settings {
     /// The most messages that are unacknowledged or, with `echo`, unanswered.
     pub window: u32,
     pub connect: Connect,
+    /// Whether a connection that fails is replaced, through other ports.
+    pub failover: bool,
     pub config: Config,
 }
 

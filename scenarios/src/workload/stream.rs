@@ -15,6 +15,8 @@ pub(super) struct Outbox {
     /// The number of its first message. The rest follow on.
     first: u64,
     sent: u64,
+    /// The most that `sent` has been. A message that is sent again counts once.
+    counted: u64,
     due: Instant,
     /// The message that was built last, and its number.
     message: Vec<u8>,
@@ -25,11 +27,25 @@ impl Outbox {
     /// The sender of one of the `payloads`' streams.
     pub fn new(seat: &Seat<'_>, payloads: Payloads, stream: u64) -> Self {
         let first = stream * seat.workload.traffic.messages;
-        Self { payloads, first, sent: 0, due: Instant::ZERO, message: Vec::new(), built: None }
+        Self {
+            payloads,
+            first,
+            sent: 0,
+            counted: 0,
+            due: Instant::ZERO,
+            message: Vec::new(),
+            built: None,
+        }
     }
 
     pub fn is_empty(&self, seat: &Seat<'_>) -> bool {
         self.sent == seat.workload.traffic.messages
+    }
+
+    /// Goes on from an earlier message. Says false if that many were never sent.
+    pub fn go_back_to(&mut self, sent: u64) -> bool {
+        self.sent = sent.min(self.counted);
+        sent <= self.counted
     }
 
     fn reserve(&mut self, size: usize) -> Result<(), Error> {
@@ -59,7 +75,10 @@ impl Outbox {
             if !send(self.sent, &self.message)? {
                 return Ok(None);
             }
-            seat.count(Counter::Sent);
+            if self.sent == self.counted {
+                self.counted += 1;
+                seat.count(Counter::Sent);
+            }
             // Keep to the beat, but never make up for a stall with a burst.
             let interval = seat.workload.traffic.interval;
             let on_the_beat = self.sent > 0 && now < self.due + interval;

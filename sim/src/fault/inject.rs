@@ -5,9 +5,13 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use verbsim_verbs::LinkLayer;
+
 use super::choose::Script;
+use crate::net::PortId;
 use crate::runtime::Shared;
-use crate::world::World;
+use crate::wire::Packet;
+use crate::world::{Core, World};
 use crate::{Fault, Sim, SimError};
 
 /// Injects and heals faults in mid-run, from the simulation's owner or from a host program. No
@@ -67,6 +71,14 @@ impl Injector {
         Ok(world.core.release_packets(index))
     }
 
+    /// Has these bytes arrive now at the first port of a place, past all faults. They are laid out
+    /// as [`PacketView::encode`](crate::PacketView::encode) writes them, but need no right
+    /// checksums or lengths. It is an error if they are no packet, or no port has their source
+    /// address.
+    pub fn packet(&self, place: &str, bytes: &[u8]) -> Result<(), SimError> {
+        self.shared.runtime().world().core.inject_packet(place, bytes).map_err(SimError::Config)
+    }
+
     /// From now on, the faults that have a rate take their decisions from these bytes, as a fuzzer
     /// needs. Each byte is the number of decisions to pass over before taking one; 255 passes over
     /// that many and takes none. After the last, nothing more goes wrong.
@@ -78,6 +90,22 @@ impl Injector {
 impl fmt::Debug for Injector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Injector").finish_non_exhaustive()
+    }
+}
+
+impl Core {
+    fn inject_packet(&mut self, place: &str, bytes: &[u8]) -> Result<(), String> {
+        let (to, now) = (PortId(self.place(place)?.start), self.clock.now());
+        let refused = |reason| format!("the packet cannot be injected: {reason}");
+        let mut packet = Packet::decode(self.link_layer(), bytes).map_err(refused)?;
+        let from = match self.link_layer() {
+            LinkLayer::InfiniBand => self.port_by_lid(packet.route.slid),
+            LinkLayer::Roce => packet.route.grh.and_then(|grh| self.port_by_gid(grh.sgid)),
+        };
+        packet.from = from.ok_or_else(|| refused("no port has its source address"))?;
+        self.trace.record(now, packet.digest());
+        self.enqueue(to, now, Box::new(packet));
+        Ok(())
     }
 }
 

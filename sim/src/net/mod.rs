@@ -156,7 +156,7 @@ impl Core {
         self.ports[port].gid_index(self.link_layer(), gid).map(|_| port)
     }
 
-    fn port_by_lid(&self, lid: Lid) -> Option<PortId> {
+    pub fn port_by_lid(&self, lid: Lid) -> Option<PortId> {
         let port = match usize::from(lid.0).checked_sub(FIRST_EXTRA_LID) {
             Some(extra) => self.extra_lids.get(extra).copied(),
             None => self.port_by_suffix(1 << 16 | u32::from(lid.0)),

@@ -9,14 +9,14 @@ const ETHERNET_LEN: usize = 14;
 const IPV4_LEN: usize = 20;
 const UDP_LEN: usize = 8;
 const BTH_LEN: usize = 12;
-const ICRC_LEN: usize = 4;
-const VCRC_LEN: usize = 2;
+pub(super) const ICRC_LEN: usize = 4;
+pub(super) const VCRC_LEN: usize = 2;
 /// Ethernet's preamble, FCS and gap between frames, which take time but are not captured.
 const ETHERNET_FRAMING: usize = 24;
 
-const ROCE_UDP_PORT: u16 = 4791;
-const PROTOCOL_UDP: u8 = 17;
-const PROTOCOL_IBA: u8 = 0x1B;
+pub(super) const ROCE_UDP_PORT: u16 = 4791;
+pub(super) const PROTOCOL_UDP: u8 = 17;
+pub(super) const PROTOCOL_IBA: u8 = 0x1B;
 
 /// The extended headers, each with the trait that calls for it and its length.
 const EXTENSIONS: [(Traits, usize); 6] = [

@@ -1,5 +1,6 @@
-//! Packets. They travel as structs, and become bytes only for a capture.
+//! Packets. They travel as structs, and become bytes only for a capture or a fuzzer.
 
+mod decode;
 mod encode;
 mod kind;
 pub(crate) mod mad;
