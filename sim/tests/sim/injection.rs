@@ -280,7 +280,7 @@ fn a_program_crashes_and_restarts_another_host_and_then_its_own() {
         faults.heal(&crash).unwrap();
         faults.inject(Fault::crash("b")).unwrap();
         ctx.now();
-        panic!("it outlived its host");
+        Err("it outlived its host")
     });
     sim.run().unwrap();
     assert_eq!(ticks.take(), [0, 1, 5, 6, 7, 8]);

@@ -48,10 +48,18 @@ fn a_thread_loses_the_processor_for_no_longer_than_it_may() {
 
 #[test]
 fn a_long_program_is_hardly_slowed() {
+    let finish = |builder| {
+        let (_sim, a, _b) = rc_pair(builder);
+        for _ in 0..10_000 {
+            a.post(SendRequest::write(Buffers::new(), RemoteAddr::default()));
+            a.next().ok().unwrap();
+        }
+        a.ctx.now() - Instant::ZERO
+    };
+    let plain = finish(Sim::builder());
     for seed in 1..=4 {
-        let (_sim, a, _b) = rc_pair(with(seed, Fault::timing()));
-        (0..50_000).for_each(|_| _ = a.ctx.query_port(1).unwrap());
-        assert!(a.ctx.now() < Instant::ZERO + ms(25), "{}", a.ctx.now());
+        let awkward = finish(with(seed, Fault::timing()));
+        assert!(awkward < plain * 2, "{awkward:?} against {plain:?}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod boot_link;
+mod call_failures;
 mod discovery;
 mod hostile_rc;
 mod hostile_rendezvous;

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use proptest::collection::vec;
+use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -37,7 +38,8 @@ fn micros(range: std::ops::Range<u64>) -> impl Strategy<Value = Duration> + Clon
     range.prop_map(Duration::from_micros)
 }
 
-/// Faults that start in the first 3 ms, and last for a time from `lasting`.
+/// Faults that start in the first 3 ms, and last for a time from `lasting`. Most cases have awkward
+/// timing throughout.
 pub fn weather(lasting: std::ops::Range<u64>) -> impl Strategy<Value = Weather> {
     let host = || select(vec!["h0", "h1"]);
     let lasts = prop_oneof![
@@ -54,6 +56,8 @@ pub fn weather(lasting: std::ops::Range<u64>) -> impl Strategy<Value = Weather> 
     let lasts = (lasts, micros(lasting)).prop_map(|(fault, lasting)| fault.lasting(lasting));
     let fault = (prop_oneof![6 => lasts, 1 => Just(Fault::sm_restart())], micros(0..3000));
     let faults = vec(fault.prop_map(|(fault, at)| fault.at(at)), 1..5);
+    let faults = (faults, weighted(0.75, Just(Fault::timing())))
+        .prop_map(|(faults, timing)| faults.into_iter().chain(timing).collect());
     (any::<u64>(), select(&LINK_LAYERS[..]), select(&Mtu::ALL[..]), faults)
         .prop_map(|(seed, link_layer, mtu, faults)| Weather { seed, link_layer, mtu, faults })
 }
