@@ -58,6 +58,17 @@ pub(super) fn read(node: Node<'_>, hosts: &Hosts) -> Result<Faults> {
     Ok(reader.faults)
 }
 
+/// A fault to inject into a run. It has no id unless it is given one, so the run picks a free one.
+pub(super) fn read_one(node: Node<'_>, hosts: &Hosts) -> Result<Fault> {
+    let mut reader = Reader { hosts, faults: Faults::default() };
+    node.object(|fields| {
+        let (_, read_effect) = typed(fields, "fault", TYPES)?;
+        let id = fields.optional("id", |node| node.name(&['.']))?;
+        let fault = id.into_iter().fold(read_effect(&mut reader, fields)?, Fault::id);
+        reader.start(fault, fields)
+    })
+}
+
 struct Reader<'a> {
     hosts: &'a Hosts,
     faults: Faults,

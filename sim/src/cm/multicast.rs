@@ -91,7 +91,8 @@ impl World {
         } else {
             join.progress = Progress::Member;
             let dlid = core.groups.join(link_layer, join.gid, port, join.mode);
-            let route = GlobalRoute::new(join.gid, u8::from(join.gid.to_ipv4().is_some()));
+            let sgid_index = join.gid.to_ipv4().map_or(0, |_| core.ports[port].ip_gid_index);
+            let route = GlobalRoute::new(join.gid, sgid_index);
             let grh = Some(GlobalRoute { traffic_class: id.options.type_of_service, ..route });
             let ah_attr = AhAttr { port: core.ports[port].number, dlid, sl: 0, grh };
             let mut event = CmEvent::new(handle, CmEventKind::MulticastJoin);

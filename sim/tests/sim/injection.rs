@@ -119,6 +119,13 @@ fn after_an_address_change_old_paths_are_dead_and_new_ones_work() {
         a.send(b"hi");
         assert_eq!(a.next().status(), WcStatus::RetryExceeded);
 
+        let channel = b.ctx.create_cm_channel().unwrap();
+        let id = channel.create_id(PortSpace::Udp).unwrap();
+        id.bind((b.ctx.ip().unwrap(), 0)).unwrap();
+        id.join_multicast([239, 1, 1, 1].into(), JoinMode::Full).unwrap();
+        let joined = channel.expect(CmEventKind::MulticastJoin).unwrap();
+        b.pd.create_ah(&joined.ud.unwrap().ah_attr).unwrap();
+
         sim.host("b", |ctx| {
             let link = accept(&ctx)?;
             link.end.expect_messages(1, 8);

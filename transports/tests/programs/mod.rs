@@ -152,7 +152,9 @@ impl Talk {
             may_send = matches!(event, Event::Writable { .. });
             match event {
                 Event::Message { message, .. } => progress.receive(message),
-                Event::Refused { id, .. } => return Err(Error::Invalid(format!("{id:?} was refused"))),
+                Event::Refused { id, .. } => {
+                    return Err(Error::Invalid(format!("{id:?} was refused")));
+                }
                 Event::Closed { reason, .. } => return progress.end(Some(reason)),
                 _ => {}
             }
