@@ -44,6 +44,8 @@ pub struct ProgramFailure {
     pub host: String,
     /// Its error, or what it panicked with.
     pub message: String,
+    /// What the checker found until then.
+    pub diagnosis: Diagnosis,
 }
 
 /// Who waits for what in a run that cannot go on.
@@ -64,7 +66,8 @@ impl Core {
     /// The failure, now, of the caller's program.
     pub fn program_failure(&self, caller: Caller, message: String) -> ProgramFailure {
         let host = self.host_name(caller).into();
-        ProgramFailure { seed: self.config.seed, at: self.clock.now(), host, message }
+        let (seed, at) = (self.config.seed, self.clock.now());
+        ProgramFailure { seed, at, host, message, diagnosis: self.diagnosis() }
     }
 }
 
@@ -73,9 +76,12 @@ impl fmt::Display for SimError {
         let (what, hang) = match self {
             Self::Config(problem) => return f.write_str(problem),
             Self::Failed(failure) | Self::Panicked(failure) => {
-                let ProgramFailure { seed, at, host, message } = failure;
+                let ProgramFailure { seed, at, host, message, diagnosis } = failure;
                 let how = if matches!(self, Self::Failed(_)) { "failed" } else { "panicked" };
-                return write!(f, "the program on {host} {how} at {at} (seed {seed}): {message}");
+                return write!(
+                    f,
+                    "the program on {host} {how} at {at} (seed {seed}): {message}{diagnosis}"
+                );
             }
             Self::Found { seed, diagnosis } => {
                 return write!(f, "the checker failed the run (seed {seed}):{diagnosis}");

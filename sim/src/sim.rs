@@ -117,20 +117,21 @@ impl Sim {
     /// Fails if the checker has found an error so far, or a warning in a strict run.
     pub fn verdict(&self) -> Result<(), SimError> {
         let core = &self.shared.runtime().world().core;
-        if !core.checker.objects() {
+        let diagnosis = core.diagnosis();
+        if !diagnosis.findings.iter().any(|finding| core.is_failed_by(finding)) {
             return Ok(());
         }
-        Err(SimError::Found { seed: core.config.seed, diagnosis: core.checker.diagnosis() })
+        Err(SimError::Found { seed: core.config.seed, diagnosis })
     }
 
     /// The findings so far that are not allowed, errors first.
     pub fn findings(&self) -> Vec<Finding> {
-        self.shared.runtime().world().core.checker.diagnosis().findings
+        self.shared.runtime().world().core.diagnosis().findings
     }
 
     /// Why requests have failed and packets were dropped so far, oldest first.
     pub fn causes(&self) -> Vec<Cause> {
-        self.shared.runtime().world().core.checker.diagnosis().causes
+        self.shared.runtime().world().core.diagnosis().causes
     }
 
     /// The counters so far.

@@ -15,9 +15,11 @@ pub(crate) struct Ah {
 
 impl Core {
     pub fn create_ah(&mut self, caller: Caller, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {
+        self.note_path(caller, "ibv_create_ah", attr);
         let path = self.resolve_path(caller.device, attr, "create_ah")?;
         self.claim(caller, Resource::Ah, Some(pd), "create_ah")?;
-        Ok(self.ahs.insert(caller, Ah { pd, path }))
+        let handle = self.ahs.insert(caller, Ah { pd, path });
+        Ok(self.note_birth(handle))
     }
 
     pub fn destroy_ah(&mut self, caller: Caller, ah: AhHandle) -> Result<()> {

@@ -9,6 +9,7 @@ use verbsim_verbs::{
 };
 
 use super::device::{Resource, check_limit};
+use crate::check::{ChannelNotes, CqNotes};
 use crate::clock::Timer;
 use crate::decision::Draw;
 use crate::host::{Caller, Stir};
@@ -19,13 +20,14 @@ use crate::{Call, Event, Quirk};
 pub(crate) struct Channel {
     pub events: VecDeque<CqHandle>,
     users: u32,
+    pub notes: ChannelNotes,
 }
 
 pub(crate) struct Cq {
     pub entries: VecDeque<Cqe>,
     /// Entries that a timing fault keeps back, by when they are due, and whether each is solicited.
     late: VecDeque<(Instant, Cqe, bool)>,
-    capacity: u32,
+    pub capacity: u32,
     pub channel: Option<ChannelHandle>,
     pub armed: Option<Notify>,
     pub overrun: bool,
@@ -33,6 +35,7 @@ pub(crate) struct Cq {
     pub users: u32,
     unacked_events: u32,
     pub(super) unacked_async_events: u32,
+    pub notes: CqNotes,
 }
 
 impl Cq {
@@ -82,7 +85,8 @@ impl Core {
     pub fn create_channel(&mut self, caller: Caller) -> Result<ChannelHandle> {
         self.check_present(caller.device, "create_comp_channel")?;
         self.processes[caller.process].objects += 1;
-        Ok(self.channels.insert(caller, Channel::default()))
+        let handle = self.channels.insert(caller, Channel::default());
+        Ok(self.note_birth(handle))
     }
 
     pub fn destroy_channel(&mut self, caller: Caller, channel: ChannelHandle) -> Result<()> {
@@ -125,8 +129,10 @@ impl Core {
             users: 0,
             unacked_events: 0,
             unacked_async_events: 0,
+            notes: CqNotes::default(),
         };
-        Ok((self.cqs.insert(caller, cq), capacity))
+        let handle = self.cqs.insert(caller, cq);
+        Ok((self.note_birth(handle), capacity))
     }
 
     pub fn resize_cq(&mut self, caller: Caller, handle: CqHandle, capacity: u32) -> Result<u32> {
@@ -140,6 +146,7 @@ impl Core {
             "resize_cq to {capacity}: it holds {held} entries"
         );
         cq.capacity = capacity;
+        self.check_cq_demand(caller, handle);
         Ok(capacity)
     }
 
@@ -173,6 +180,7 @@ impl Core {
             self.channels[channel].events.push_back(handle);
             self.stir(caller.process, Stir::Event);
         }
+        self.note_armed(handle);
         Ok(())
     }
 
@@ -196,9 +204,15 @@ impl Core {
         Ok(())
     }
 
-    /// Reports a request's end, at once unless a timing fault makes that late.
+    /// Reports a request's end, at once unless a timing fault makes that late. Then it says when.
     #[inline]
-    pub(super) fn complete(&mut self, owner: Caller, handle: CqHandle, cqe: Cqe, solicited: bool) {
+    pub(super) fn complete(
+        &mut self,
+        owner: Caller,
+        handle: CqHandle,
+        cqe: Cqe,
+        solicited: bool,
+    ) -> Option<Instant> {
         let (is_send, failed) =
             (matches!(cqe.frees, Slots::Send(_)), cqe.wc.status != WcStatus::Success);
         if self.faults.has_timing
@@ -206,13 +220,16 @@ impl Core {
         {
             let late = &mut self.cqs[handle].late;
             late.insert(late.partition_point(|(other, ..)| *other <= due), (due, cqe, solicited));
-            return self.clock.schedule(due, Timer::LateCompletion(handle));
+            self.clock.schedule(due, Timer::LateCompletion(handle));
+            return Some(due);
         }
         self.add_entry(owner, handle, cqe, solicited);
+        None
     }
 
     pub fn surface_completions(&mut self, handle: CqHandle) {
         let now = self.clock.now();
+        self.check_late_sources();
         while let Some(cq) = self.cqs.get_mut(handle)
             && cq.late.front().is_some_and(|(due, ..)| *due <= now)
             && let Some((_, cqe, solicited)) = cq.late.pop_front()
@@ -226,6 +243,7 @@ impl Core {
         let (now, cq) = (self.clock.now(), &mut self.cqs[handle]);
         if cq.overrun || cq.entries.len() >= cq.capacity as usize {
             if !std::mem::replace(&mut cq.overrun, true) {
+                self.note_overrun(owner, handle, cqe.wc.status);
                 self.raise(owner, AsyncEventKind::CqError, Element::Cq(handle));
             }
             return self.clock.schedule(now, Timer::Overrun(handle));
@@ -246,13 +264,12 @@ impl Core {
         };
         cq.entries.push_back(cqe);
         let fires = cq.armed.take_if(|armed| *armed >= needed).is_some();
-        match cq.channel {
-            Some(channel) if fires => {
-                self.channels[channel].events.push_back(handle);
-                self.stir(owner.process, Stir::Event);
-            }
-            _ => self.stir(owner.process, Stir::Quiet),
+        let Some(channel) = cq.channel else { return self.stir(owner.process, Stir::Quiet) };
+        if fires {
+            self.channels[channel].events.push_back(handle);
         }
+        self.note_entry(channel, handle);
+        self.stir(owner.process, if fires { Stir::Event } else { Stir::Quiet });
     }
 
     /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
@@ -282,6 +299,9 @@ impl World {
         {
             count = 1 + short.draw.and(1).up_to(count as u64 - 2) as usize;
         }
+        if count > 0 {
+            self.core.note_polled(caller, cq);
+        }
         let entries = &mut self.core.cqs[cq].entries;
         for (wc, cqe) in into.iter_mut().zip(entries.drain(..count)) {
             *wc = cqe.wc;
@@ -299,6 +319,7 @@ impl World {
         for handle in
             self.qps.select(|_, qp| (qp.send_cq == cq || qp.recv_cq == cq) && working(qp.state))
         {
+            self.core.note_qp_failure(handle, "its CQ overran");
             self.qps[handle].fail_fatally(&mut self.core);
         }
     }

@@ -108,7 +108,8 @@ impl Core {
 
     pub fn alloc_pd(&mut self, caller: Caller) -> Result<PdHandle> {
         self.claim(caller, Resource::Pd, None, "alloc_pd")?;
-        Ok(self.pds.insert(caller, Pd { children: 0 }))
+        let handle = self.pds.insert(caller, Pd { children: 0 });
+        Ok(self.note_birth(handle))
     }
 
     pub fn dealloc_pd(&mut self, caller: Caller, pd: PdHandle) -> Result<()> {

@@ -5,6 +5,7 @@ use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{Instant, QpState, Qpn};
 
 use super::{Discard, Qp};
+use crate::adapter::discard;
 use crate::clock::Timer;
 use crate::net::{PortId, Target};
 use crate::wire::{Packet, Traits, Transport};
@@ -37,7 +38,7 @@ impl Qp {
             QpState::Reset => return Err("its QP is in RESET"),
             QpState::Init => return Err("its QP is still in INIT"),
             QpState::Error => return Err("its QP is in ERR"),
-            _ if packet.transport != self.transport => return Err("its QP is of another type"),
+            _ if packet.transport != self.transport => return Err(discard::OTHER_TYPE),
             _ if port != self.port => return Err("its QP is on another port"),
             _ => {}
         }
@@ -61,9 +62,8 @@ impl Core {
     /// Transmits, unless the port is dead. Its packets then vanish, taking no time.
     #[inline]
     pub fn send(&mut self, packet: Box<Packet>, target: Target) {
-        if self.outage(packet.from).is_none() {
-            return self.transmit(packet, target);
-        }
+        let Some(outage) = self.outage(packet.from) else { return self.transmit(packet, target) };
+        self.note_undelivered(&packet, target, outage);
         self.trace.counters.dropped += u64::from(self.ports[packet.from].outages > 0);
         self.pool.give(packet);
     }
@@ -129,7 +129,10 @@ impl World {
         while let Some(packet) = self.core.next_arrival(port) {
             match self.deliver(port, &packet) {
                 Ok(()) => self.core.pool.give(packet),
-                Err(reason) => self.core.discard(packet, reason),
+                Err(reason) => {
+                    self.core.note_refusal(port, &packet, reason);
+                    self.core.discard(packet, reason);
+                }
             }
         }
     }
@@ -145,7 +148,7 @@ impl World {
             return Err("it failed its ICRC");
         }
         if packet.payload.len() > port.link.mtu.bytes() {
-            return Err("it is larger than the receiving port's MTU");
+            return Err(discard::ABOVE_PORT_MTU);
         }
         if let Some(grh) = &packet.route.grh
             && port.gid_index(link_layer, grh.dgid).is_none()
@@ -156,8 +159,7 @@ impl World {
             return self.on_mad(id, packet);
         }
         let handle = self.core.devices[port.device].qpns.find(packet.dest_qpn);
-        let qp =
-            handle.and_then(|handle| self.qps.get_mut(handle)).ok_or("no QP has its number")?;
+        let qp = handle.and_then(|handle| self.qps.get_mut(handle)).ok_or(discard::NO_SUCH_QP)?;
         let (handle, result) = (qp.handle, qp.receive(&mut self.core, id, packet));
         self.kick(handle);
         result
@@ -165,7 +167,7 @@ impl World {
 
     fn deliver_to_group(&mut self, port: PortId, packet: &Packet) -> Result<(), Discard> {
         let group = packet.route.grh.map(|grh| grh.dgid).filter(|gid| gid.is_multicast());
-        let group = group.ok_or("its destination GID is not the port's")?;
+        let group = group.ok_or(discard::OTHER_GID)?;
         if packet.dest_qpn != Qpn::MULTICAST {
             return Err("it is a multicast to a QP other than 0xffffff");
         }
@@ -180,6 +182,7 @@ impl World {
             let qp = &mut self.qps[handle];
             let blocked = qp.blocks_own_multicast && packet.looped_back && packet.src_qpn == qp.qpn;
             if !blocked && let Err(reason) = qp.receive(&mut self.core, port, packet) {
+                self.core.note_refusal(port, packet, reason);
                 self.core.note_discard(packet, reason);
             }
         }

@@ -10,7 +10,6 @@ use crate::Event;
 use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::host::{Caller, DeviceId, Stir};
-use crate::net::PortId;
 use crate::world::{Core, World};
 
 impl Core {
@@ -94,10 +93,6 @@ impl Core {
 }
 
 impl Qp {
-    pub fn port(&self) -> PortId {
-        self.port
-    }
-
     /// Fails it for a reason that no completion can report.
     pub fn fail_fatally(&mut self, core: &mut Core) {
         self.raise(core, AsyncEventKind::QpFatal);

@@ -14,7 +14,7 @@ pub(super) type Spans = SmallVec<[Span; 4]>;
 
 /// A stretch of memory, with the addresses that requests know it by.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     pub addr: u64,
     pub iova: u64,
     pub len: u64,
@@ -32,8 +32,8 @@ impl Extent {
 }
 
 pub(crate) struct Region {
-    pub(super) pd: PdHandle,
-    pub(super) extent: Extent,
+    pub pd: PdHandle,
+    pub extent: Extent,
     pub(super) windows: u32,
     key: u32,
 }
@@ -66,13 +66,28 @@ impl Keys {
 
     #[inline]
     fn region(&self, key: u32, pd: PdHandle) -> Option<&Region> {
-        let (_, region) = self.regions.at_slot(Self::slot(key)?)?;
-        (region.key == key && region.pd == pd).then_some(region)
+        self.region_with(key).map(|(_, region)| region).filter(|region| region.pd == pd)
+    }
+
+    #[inline]
+    pub fn region_with(&self, key: u32) -> Option<(MrHandle, &Region)> {
+        self.regions.at_slot(Self::slot(key)?).filter(|(_, region)| region.key == key)
+    }
+
+    /// The window that has this key's index, whatever its tag is now.
+    pub fn window_at(&self, rkey: RKey) -> Option<(MwHandle, &Window)> {
+        let found = self.windows.at_slot(Self::slot(rkey.0)?);
+        found.filter(|(_, window)| window.rkey.with_tag(0) == rkey.with_tag(0))
+    }
+
+    /// Where an entry's bytes really are, if it is valid.
+    #[inline]
+    pub fn locate(&self, pd: PdHandle, sge: &Sge, access: Access) -> Option<u64> {
+        self.region(sge.lkey.0, pd)?.extent.translate(sge.addr, sge.len.into(), access)
     }
 
     pub(super) fn window(&self, rkey: RKey, pd: PdHandle) -> Option<(MwHandle, &Window)> {
-        let (handle, window) = self.windows.at_slot(Self::slot(rkey.0)?)?;
-        (window.rkey == rkey && window.pd == pd).then_some((handle, window))
+        self.window_at(rkey).filter(|(_, window)| window.rkey == rkey && window.pd == pd)
     }
 
     /// Finds `len` bytes, from `offset` on, of a list that is long enough. Every entry that they
@@ -91,9 +106,7 @@ impl Keys {
             let available = u64::from(sge.len).saturating_sub(offset);
             let taken = len.min(available as usize);
             if taken > 0 {
-                let extent = self.region(sge.lkey.0, pd)?.extent;
-                let addr = extent.translate(sge.addr, sge.len.into(), access)? + offset;
-                spans.push(Span { addr, len: taken });
+                spans.push(Span { addr: self.locate(pd, sge, access)? + offset, len: taken });
                 len -= taken;
             }
             offset = offset.saturating_sub(sge.len.into());
@@ -172,6 +185,7 @@ impl Core {
         self.claim(caller, Resource::Mr, Some(pd), "reg_mr")?;
         let extent = self.place_region(caller, span, access);
         let handle = self.keys.regions.insert(caller, Region { pd, extent, windows: 0, key });
+        self.note_birth(handle);
         Ok(self.mr_info(handle))
     }
 
@@ -186,7 +200,7 @@ impl Core {
     ) -> Result<MrInfo> {
         let call = "rereg_mr";
         self.check_present(caller.device, call)?;
-        let Region { pd: old_pd, extent: old, windows, key } =
+        let Region { pd: old_pd, extent: old, windows, key: old_key } =
             *self.keys.regions.check(caller, handle, call)?;
         ensure!(
             memory.is_some() || pd.is_some() || access.is_some(),
@@ -202,9 +216,13 @@ impl Core {
             access,
             call,
         )?;
-        let key = memory.map_or(Ok(key), |_| self.keys.fresh_key(handle.slot(), false, call))?;
+        let key =
+            memory.map_or(Ok(old_key), |_| self.keys.fresh_key(handle.slot(), false, call))?;
         let extent =
             memory.map_or(Extent { access, ..old }, |span| self.place_region(caller, span, access));
+        if key != old_key {
+            self.note_retired_key(caller, old_key);
+        }
         self.reparent(old_pd, pd);
         self.keys.regions[handle] = Region { pd, extent, windows, key };
         Ok(self.mr_info(handle))
@@ -217,7 +235,8 @@ impl Core {
             EBUSY,
             "dereg_mr: {windows} memory window(s) are bound to the region"
         );
-        let pd = self.keys.regions.remove(handle).pd;
+        let Region { pd, key, .. } = self.keys.regions.remove(handle);
+        self.note_retired_key(caller, key);
         self.release(caller, Resource::Mr, Some(pd));
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod ah;
 mod cq;
 mod device;
+pub(crate) mod discard;
 mod dispatch;
 mod event;
 mod keys;
@@ -18,17 +19,17 @@ mod window;
 pub(crate) use ah::Ah;
 pub(crate) use cq::{Channel, Cq};
 pub(crate) use device::{GID_TABLE_LEN, Pd, Usage};
-pub(crate) use keys::Keys;
+pub(crate) use discard::Discard;
+pub(crate) use keys::{Extent, Keys};
 pub(crate) use qp::{Qp, QpnTable};
+pub(crate) use receive::{RecvWqe, SgeList};
+pub(crate) use requester::{Data, SendWqe};
 pub(crate) use srq::Srq;
 use verbsim_verbs::Result;
 use verbsim_verbs::raw::PostError;
 
 use crate::host::ProcessId;
 use crate::world::World;
-
-/// Why a packet was discarded, as the end of a sentence.
-pub(crate) type Discard = &'static str;
 
 /// Posts requests in order, up to the first that is refused.
 #[inline]

@@ -42,6 +42,7 @@ impl World {
             device.attached.entry(group).or_default().push(handle);
         }
         qp.groups.push((group, lid));
+        self.core.note_attach(caller, group, qp.port);
         Ok(())
     }
 
@@ -75,6 +76,7 @@ impl World {
                 qps.retain(|other| *other != handle);
                 if qps.is_empty() {
                     attached.remove(group);
+                    self.core.checker.note_left(*group, qp.port);
                 }
             }
         }

@@ -9,12 +9,13 @@ use verbsim_verbs::{Access, QpState, Result, WcStatus, WorkCompletion};
 
 use super::cq::{Cqe, Slots};
 use super::{Qp, post_each};
+use crate::check::RequestNotes;
 use crate::host::Caller;
 use crate::world::{Core, World};
 
 /// A request's scatter/gather list.
 #[derive(Debug, Default)]
-pub(super) struct SgeList {
+pub(crate) struct SgeList {
     pub entries: SmallVec<[Sge; 2]>,
     pub len: u64,
 }
@@ -30,12 +31,13 @@ impl SgeList {
     }
 }
 
-pub(super) struct RecvWqe {
+pub(crate) struct RecvWqe {
     wr_id: u64,
-    sges: SgeList,
+    pub sges: SgeList,
+    pub notes: RequestNotes,
 }
 
-pub(super) struct RecvQueue {
+pub(crate) struct RecvQueue {
     pub waiting: VecDeque<RecvWqe>,
     /// Receives whose completion has not been polled.
     pub used: u32,
@@ -49,7 +51,7 @@ impl RecvQueue {
     }
 
     #[inline]
-    pub fn post(&mut self, wr: &RecvWr<'_>, call: &dyn Display) -> Result<()> {
+    pub fn admit(&self, wr: &RecvWr<'_>, call: &dyn Display) -> Result<()> {
         let (sges, max_wr, max_sge) = (wr.sges.len(), self.max_wr, self.max_sge);
         ensure!(
             self.used < max_wr,
@@ -61,9 +63,13 @@ impl RecvQueue {
             EINVAL,
             "{call}: {sges} scatter entries, and room for {max_sge}"
         );
-        self.used += 1;
-        self.waiting.push_back(RecvWqe { wr_id: wr.wr_id, sges: SgeList::new(wr.sges) });
         Ok(())
+    }
+
+    #[inline]
+    pub fn push(&mut self, wr: &RecvWr<'_>, notes: RequestNotes) {
+        self.used += 1;
+        self.waiting.push_back(RecvWqe { wr_id: wr.wr_id, sges: SgeList::new(wr.sges), notes });
     }
 }
 
@@ -83,12 +89,13 @@ impl World {
                 EINVAL,
                 "post_recv on QP {qpn}: it takes its receives from an SRQ"
             );
-            ensure!(
-                qp.state != QpState::Reset,
-                EINVAL,
-                "post_recv on QP {qpn}: it is still in RESET"
-            );
-            qp.receives.post(wr, &format_args!("post_recv on QP {qpn}"))?;
+            if qp.state == QpState::Reset {
+                self.core.note_early_post(qp, "ibv_post_recv");
+                return Err(error!(EINVAL, "post_recv on QP {qpn}: it is still in RESET"));
+            }
+            qp.receives.admit(wr, &format_args!("post_recv on QP {qpn}"))?;
+            self.core.note_receive_needed(qp);
+            qp.receives.push(wr, self.core.note_receive(caller, "ibv_post_recv", wr.sges));
             if qp.state == QpState::Error {
                 qp.flush_receives(&mut self.core);
             }
@@ -98,11 +105,11 @@ impl World {
 }
 
 impl Qp {
-    /// The size of the receive that the next message would fill, if there is one.
+    /// The receive that the next message would fill, if there is one.
     #[inline]
-    pub(super) fn next_receive_len(&self, core: &Core) -> Option<u64> {
+    pub fn next_receive<'a>(&'a self, core: &'a Core) -> Option<&'a RecvWqe> {
         let queue = self.srq.map_or(&self.receives, |srq| &core.srqs[srq].queue);
-        self.claimed.as_ref().or(queue.waiting.front()).map(|wqe| wqe.sges.len)
+        self.claimed.as_ref().or(queue.waiting.front())
     }
 
     /// Takes a receive for the message that is arriving, unless it holds one already.
@@ -148,6 +155,9 @@ impl Qp {
     }
 
     pub(super) fn fail_receive(&mut self, core: &mut Core, status: WcStatus) {
+        if let Some(wqe) = &self.claimed {
+            core.note_failed_receive(self, wqe, status);
+        }
         self.complete_receive(core, WorkCompletion { status, ..Default::default() }, false);
     }
 

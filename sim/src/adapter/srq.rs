@@ -10,8 +10,8 @@ use crate::host::Caller;
 use crate::world::Core;
 
 pub(crate) struct Srq {
-    pub(super) pd: PdHandle,
-    pub(super) queue: RecvQueue,
+    pub pd: PdHandle,
+    pub queue: RecvQueue,
     limit: u32,
     pub users: u32,
     pub unacked_events: u32,
@@ -47,7 +47,8 @@ impl Core {
             unacked_events: 0,
         };
         let attr = srq.attr();
-        Ok((self.srqs.insert(caller, srq), attr))
+        let handle = self.srqs.insert(caller, srq);
+        Ok((self.note_birth(handle), attr))
     }
 
     pub fn modify_srq(
@@ -93,7 +94,10 @@ impl Core {
         wrs: &[RecvWr<'_>],
     ) -> Result<(), PostError> {
         post_each(wrs, |wr| {
-            self.srqs.check(caller, srq, "post_srq_recv")?.queue.post(wr, &"post_srq_recv")
+            self.srqs.check(caller, srq, "post_srq_recv")?.queue.admit(wr, &"post_srq_recv")?;
+            let notes = self.note_receive(caller, "ibv_post_srq_recv", wr.sges);
+            self.srqs[srq].queue.push(wr, notes);
+            Ok(())
         })
     }
 

@@ -11,8 +11,8 @@ use crate::host::Caller;
 use crate::world::Core;
 
 pub(crate) struct Window {
-    pub(super) pd: PdHandle,
-    pub(super) rkey: RKey,
+    pub pd: PdHandle,
+    pub rkey: RKey,
     mw_type: MwType,
     binding: Option<Binding>,
 }
@@ -26,7 +26,7 @@ struct Binding {
 
 impl Window {
     /// What it opens to requests that arrive on `qp`.
-    pub(super) fn extent_for(&self, qp: QpHandle) -> Option<Extent> {
+    pub fn extent_for(&self, qp: QpHandle) -> Option<Extent> {
         let binding = self.binding.as_ref()?;
         (self.mw_type == MwType::Type1 || binding.qp == qp).then_some(binding.extent)
     }
@@ -94,7 +94,8 @@ impl Core {
         let rkey =
             RKey(self.keys.fresh_key(self.keys.windows.next_handle().slot(), true, "alloc_mw")?);
         self.claim(caller, Resource::Mw, Some(pd), "alloc_mw")?;
-        Ok((self.keys.windows.insert(caller, Window { pd, rkey, mw_type, binding: None }), rkey))
+        let handle = self.keys.windows.insert(caller, Window { pd, rkey, mw_type, binding: None });
+        Ok((self.note_birth(handle), rkey))
     }
 
     pub fn dealloc_mw(&mut self, caller: Caller, handle: MwHandle) -> Result<()> {

@@ -56,7 +56,7 @@ rules! {
         "The adapter reads the buffer when it sends or resends, so the peer may get either version, or a mix."
         "Leave the buffer alone until the request, or a later one of its queue, completes; or send it inline.";
     BuffersOverlap "buffers_overlap" Warning
-        "Two receives, READs or atomics in flight write to the same bytes."
+        "Two receives or READs in flight write to the same bytes."
         "The later message overwrites the earlier, perhaps before the program has read it."
         "Give each request in flight a buffer of its own.";
     MemoryUnmapped "memory_unmapped" Error
@@ -88,7 +88,7 @@ rules! {
         "Some drivers refuse the post, and others accept it and lose the request."
         "Post receives from INIT on, and sends once the QP is in RTS or the connection is established.";
     CqTooSmall "cq_too_small" Warning
-        "A CQ is smaller than the completions that its queues owe it."
+        "A CQ is smaller than its queues can fill."
         "It overruns if the program is slow to poll. Drivers that round the size up can hide this."
         "Make the CQ as large as all the queues that complete on it.";
     LostWakeup "lost_wakeup" Error
@@ -124,7 +124,7 @@ rules! {
         "The packets vanish, or the modify or create_ah fails."
         "On LID_CHANGE or GID_CHANGE, query the port again and tell the peers.";
     AcceptWithoutReceive "accept_without_receive" Warning
-        "A connection was accepted with no receive posted, and the peer then sent to it."
+        "A connection was accepted with no receive posted, though it expects a message."
         "The first message can arrive before ESTABLISHED. It then meets an RNR NAK, and stalls or fails."
         "Post receives before accepting.";
     RnrStall "rnr_stall" Warning

@@ -169,6 +169,10 @@ impl World {
         self.bring_qp_up(handle)?;
         self.cm.ids[handle].unaccepted = false;
         let link = &self.cm.ids[handle].link;
+        let own = self.core.devices[self.core.ports[port].device].qpns.find(link.own_qpn);
+        if let Some(qp) = own.and_then(|qp| self.qps.get_mut(qp)) {
+            self.core.note_accept(qp);
+        }
         let reply = self
             .message(handle, CmKind::Rep)
             .with(rep::QPN, link.own_qpn.get())

@@ -195,7 +195,7 @@ impl Id {
 impl World {
     pub fn cm_create_channel(&mut self, caller: Caller) -> CmChannelHandle {
         self.core.processes[caller.process].objects += 1;
-        self.cm.channels.insert(caller, CmChannel::default())
+        self.core.note_birth(self.cm.channels.insert(caller, CmChannel::default()))
     }
 
     pub fn cm_destroy_channel(&mut self, caller: Caller, channel: CmChannelHandle) -> Result<()> {
@@ -213,7 +213,8 @@ impl World {
         space: PortSpace,
     ) -> Result<CmIdHandle> {
         self.cm.channels.check(caller, channel, "rdma_create_id")?;
-        Ok(self.add_id(caller, Id::new(channel, space)))
+        let handle = self.add_id(caller, Id::new(channel, space));
+        Ok(self.core.note_birth(handle))
     }
 
     fn add_id(&mut self, owner: Caller, id: Id) -> CmIdHandle {

@@ -72,6 +72,7 @@ impl World {
         };
         let due = self.core.clock.now() + LOOKUP_TIME;
         id.joins.push(Join { group, gid, mode, progress: Progress::DueAt(due), attached: None });
+        self.core.note_join(caller, gid, port, mode);
         self.core.clock.schedule(due, Timer::CmJoin(handle));
         Ok(())
     }
@@ -128,8 +129,11 @@ impl World {
         let join = id.joins.remove(
             index.ok_or_else(|| error!(EADDRNOTAVAIL, "{call}: the id has not joined {group}"))?,
         );
-        if let (Progress::Member, Some(port)) = (join.progress, id.port) {
-            self.core.groups.leave(join.gid, port, join.mode);
+        if let Some(port) = id.port {
+            self.core.checker.note_left(join.gid, port);
+            if join.progress == Progress::Member {
+                self.core.groups.leave(join.gid, port, join.mode);
+            }
         }
         self.cm.channels[id.channel]
             .events
@@ -145,6 +149,9 @@ impl World {
     /// Its queue pair stays attached.
     pub(super) fn leave_fabric_groups(&mut self, handle: CmIdHandle) -> Vec<IpAddr> {
         let id = &mut self.cm.ids[handle];
+        if let Some(port) = id.port {
+            id.joins.iter().for_each(|join| self.core.checker.note_left(join.gid, port));
+        }
         let live = id.joins.iter_mut().filter(|join| join.progress != Progress::Lost);
         let leave = |join: &mut Join| {
             if let (Progress::Member, Some(port)) = (join.progress, id.port) {
@@ -165,6 +172,10 @@ impl World {
                     failure(handle, CmEventKind::MulticastError, Errno::ENETRESET),
                     group,
                 ));
+            }
+            let id = &self.cm.ids[handle];
+            for (join, port) in id.joins.iter().filter_map(|join| Some((join, id.port?))) {
+                self.core.note_join_lost(join.gid, port);
             }
         }
     }

@@ -33,6 +33,8 @@ pub(crate) struct Verdict {
     pub hold: Duration,
     /// The fault that keeps it until it is released.
     pub holder: Option<usize>,
+    /// The first fault that drops or corrupts it.
+    pub destroyer: Option<usize>,
 }
 
 impl Filter {
@@ -163,6 +165,9 @@ impl ActiveFault {
             }
             _ => Fate::DROPPED,
         };
+        if verdict.fate.intersects(Fate::DROPPED | Fate::CORRUPTED) {
+            verdict.destroyer.get_or_insert(index);
+        }
     }
 }
 

@@ -119,6 +119,10 @@ impl Faults {
         self.touch_calls
     }
 
+    pub fn id(&self, index: usize) -> &str {
+        &self.list[index].id
+    }
+
     pub fn stats(&self) -> Vec<FaultStats> {
         self.list
             .iter()

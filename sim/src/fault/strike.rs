@@ -24,6 +24,7 @@ impl World {
         if matches!(effect, Effect::LinkDown { .. } | Effect::Pause { .. }) && end < Instant::MAX {
             self.core.clock.schedule(end, Timer::Heal(index));
         }
+        self.core.checker.striking = Some(index);
         let struck = match effect {
             Effect::SmRestart => self.restart_subnet_manager(),
             Effect::Crash { .. } => {
@@ -42,6 +43,7 @@ impl World {
             Effect::QpError { .. } => self.fail_qps(index),
             _ => false,
         };
+        self.core.checker.striking = None;
         self.core.faults.list[index].hits += u64::from(struck);
     }
 
@@ -79,6 +81,7 @@ impl World {
     }
 
     fn readdress(&mut self, port: PortId) -> bool {
+        self.core.note_address_change(port);
         let event = self.core.change_address(port);
         event.inspect(|event| self.announce(port, *event)).is_some()
     }
@@ -91,7 +94,7 @@ impl World {
                 _ => true,
             };
             let working = !matches!(qp.state, QpState::Reset | QpState::Error);
-            chosen && working && fault.places.subject.contains(&qp.port().0)
+            chosen && working && fault.places.subject.contains(&qp.port.0)
         });
         victims.into_iter().inspect(|qp| self.qps[*qp].fail_fatally(&mut self.core)).count() > 0
     }

@@ -11,7 +11,8 @@ use crate::world::World;
 const MOST_LINES: usize = 32;
 
 impl World {
-    pub fn explain_hang(&self) -> Hang {
+    pub fn explain_hang(&mut self) -> Hang {
+        self.note_hang();
         let threads = self.core.threads.all.iter().filter_map(|(handle, thread)| {
             let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
             let wait = self.describe_wait(blocked?);
@@ -26,7 +27,7 @@ impl World {
             let more = waits.drain(MOST_LINES..).count();
             waits.push(format!("and {more} more"));
         }
-        let diagnosis = self.core.checker.diagnosis();
+        let diagnosis = self.core.diagnosis();
         Hang { seed: self.core.config.seed, at: self.core.clock.now(), waits, diagnosis }
     }
 

@@ -138,6 +138,7 @@ impl World {
         }
         if ending == Ending::Exit {
             self.core.leaked_objects += objects;
+            self.note_leaks(id);
         }
         self.close_cm_objects(id);
         self.close_verbs_objects(id);

@@ -250,6 +250,7 @@ impl Core {
 
     /// Blocks the running thread until the caller's process is stirred, or the deadline.
     pub fn block(&mut self, caller: Caller, why: Blocked, deadline: Instant) {
+        self.note_block(&why, deadline);
         let (handle, process) = (self.threads.current, &mut self.processes[caller.process]);
         let polls = matches!(why, Blocked::Polling(_));
         let sleepers = if polls { &mut process.pollers } else { &mut process.waiters };

@@ -3,6 +3,7 @@
 use verbsim_verbs::Instant;
 
 use super::{PortId, Target};
+use crate::adapter::{Discard, discard};
 use crate::clock::Timer;
 use crate::fault::Crossing;
 use crate::wire::{Grh, Packet};
@@ -26,7 +27,7 @@ impl Core {
         packet.route.slid = port.lid;
         let stale = |grh: &Grh| grh.sgid_index != 0 && grh.sgid_index != port.ip_gid_index;
         if packet.route.grh.as_ref().is_some_and(stale) {
-            return self.discard(packet, "its source GID has moved to another index");
+            return self.abandon(packet, target, "its source GID has moved to another index");
         }
         let (start, bytes) = (port.egress.free_at.max(now), packet.wire_len(link_layer));
         let departure = Departure { start, end: start + port.link.time_for(bytes), bytes };
@@ -37,17 +38,24 @@ impl Core {
         self.trace.record(start, packet.digest());
         self.trace.emit(now, || Event::Transmitted(PacketView { packet: &packet, link_layer }));
         match target {
-            _ if oversized => self.discard(packet, "it is larger than its own port's MTU"),
-            Target::Nowhere => self.discard(packet, "no port has its destination LID"),
+            _ if oversized => self.abandon(packet, target, "it is larger than its own port's MTU"),
+            Target::Nowhere => self.abandon(packet, target, discard::NO_SUCH_LID),
             Target::Port(to) if self.ports[to].lid != packet.route.dlid => {
-                self.discard(packet, "its destination has another LID now");
+                self.abandon(packet, target, "its destination has another LID now");
             }
             Target::Port(to) => self.forward(packet, to, departure),
             Target::Group => self.replicate(packet, departure),
         }
     }
 
+    /// Discards a packet before any port has it.
+    fn abandon(&mut self, packet: Box<Packet>, target: Target, reason: Discard) {
+        self.note_undelivered(&packet, target, reason);
+        self.discard(packet, reason);
+    }
+
     fn replicate(&mut self, mut packet: Box<Packet>, departure: Departure) {
+        self.note_multicast(&packet);
         let mut receivers = std::mem::take(&mut self.scratch_ports);
         receivers.extend(self.groups.receivers(&packet.route).filter(|to| *to != packet.from));
         for to in receivers.drain(..) {
@@ -79,6 +87,9 @@ impl Core {
         self.trace
             .record(now, [u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())]);
         self.trace.emit(now, || Event::Decided { key: key(), fate });
+        if let Some(fault) = verdict.destroyer {
+            self.note_loss(&packet, to, fault);
+        }
         if fate.contains(Fate::DROPPED) {
             self.trace.counters.dropped += 1;
             return self.pool.give(packet);

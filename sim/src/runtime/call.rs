@@ -1,5 +1,6 @@
 //! What a call costs in simulated time, and where the caller gives way to other threads.
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -91,6 +92,7 @@ impl SimDevice {
 
     /// A quick call, which never gives way. `body` says what it looked at, if it got nowhere.
     #[inline]
+    #[track_caller]
     pub(super) fn at_once<T>(
         &self,
         call: impl Into<Option<Call>>,
@@ -110,6 +112,7 @@ impl SimDevice {
     }
 
     #[inline]
+    #[track_caller]
     pub(super) fn post(
         &self,
         call: Call,
@@ -192,6 +195,7 @@ impl SimDevice {
     }
 
     /// A call that goes through the kernel. It takes effect when its time has passed.
+    #[track_caller]
     pub(super) fn control<T>(
         &self,
         call: impl Into<Option<Call>>,
@@ -203,6 +207,7 @@ impl SimDevice {
         self.take_effect(runtime, call.into(), body)
     }
 
+    #[track_caller]
     fn take_effect<T>(
         &self,
         runtime: &Runtime,
@@ -225,6 +230,7 @@ impl SimDevice {
     }
 
     /// A control call that succeeds if the object went with its process, so that its memory is freed.
+    #[track_caller]
     pub(super) fn destroy(
         &self,
         call: impl Into<Option<Call>>,
@@ -240,20 +246,19 @@ impl SimDevice {
             return Ok(());
         }
         self.shared.take_control_time(runtime);
-        let acknowledged = object.map_or(Ok(()), |object| {
-            self.block_until(|world| match world.unacknowledged(object) {
-                0 => Ok(Ok(())),
-                _ => Ok(Err((Blocked::Destroying(object), Instant::MAX))),
-            })
+        let acknowledged = self.block_until(|world| {
+            let waiting = object.filter(|object| world.unacknowledged(*object) > 0);
+            Ok(waiting.map_or(Ok(()), |object| Err((Blocked::Destroying(object), Instant::MAX))))
         });
         if gone() {
-            Ok(())
-        } else {
-            acknowledged.and_then(|()| self.take_effect(runtime, call.into(), body))
+            return Ok(());
         }
+        acknowledged?;
+        self.take_effect(runtime, call.into(), body)
     }
 
     /// Blocks for as long as `attempt` says why, and until when at most.
+    #[track_caller]
     fn block_until<T>(
         &self,
         mut attempt: impl FnMut(&mut World) -> Result<Result<T, (Blocked, Instant)>>,
@@ -267,12 +272,14 @@ impl SimDevice {
                 Err(blocked) => blocked,
             };
             ensure!(runtime.may_block(), ECANCELED, "{CANNOT_WAIT}");
+            world.core.checker.called_from(Location::caller());
             world.core.block(self.caller, why, deadline);
             drop(world);
             self.shared.suspend(runtime)?;
         }
     }
 
+    #[track_caller]
     pub(super) fn wait_for(
         &self,
         sources: &[WaitSource],

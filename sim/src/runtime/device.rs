@@ -48,7 +48,10 @@ unsafe impl Device for SimDevice {
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        self.light(Call::QueryPort, |w, caller| w.core.query_port(caller.device, port))
+        self.light(Call::QueryPort, |w, caller| {
+            w.core.note_port_query(caller, port);
+            w.core.query_port(caller.device, port)
+        })
     }
 
     fn query_gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {

@@ -1,5 +1,7 @@
 //! The one place where every verbs and connection manager call takes effect.
 
+use std::panic::Location;
+
 use verbsim_verbs::Result;
 
 use crate::Call;
@@ -13,6 +15,7 @@ impl World {
     /// Runs `body` as `call`, unless a fault fails it. What has no C call, such as reading the
     /// clock, meets no fault.
     #[inline]
+    #[track_caller]
     pub(super) fn perform<T>(
         &mut self,
         caller: Caller,
@@ -20,11 +23,15 @@ impl World {
         body: impl FnOnce(&mut World, Caller) -> Outcome<T>,
     ) -> Outcome<T> {
         self.core.calls.current = call.map(|call| (caller, call));
+        self.core.checker.called_from(Location::caller());
         let touched = call.filter(|_| self.core.faults.touch_calls());
         let failure = touched.and_then(|call| self.core.offer_failure(caller, call).err());
         let failed = failure.is_some();
         let outcome = match failure {
-            Some(error) => (Err(error), Some(Probe::Other)),
+            Some(error) => {
+                self.core.checker.excuse_leaks(caller.process);
+                (Err(error), Some(Probe::Other))
+            }
             None => body(self, caller),
         };
         if let Some(call) = touched {

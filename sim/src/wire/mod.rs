@@ -10,6 +10,7 @@ pub use kind::{PacketKind, Packets};
 
 use verbsim_verbs::{Gid, Lid, PKey, Psn, QKey, Qpn, RemoteAddr, RnrTimer};
 
+use crate::check::Site;
 use crate::decision::Label;
 use crate::net::PortId;
 
@@ -96,6 +97,8 @@ pub(crate) struct Packet {
     // The simulator's own notes.
     pub from: PortId,
     pub label: Label,
+    /// The line that posted its request.
+    pub site: Site,
     pub corrupted: bool,
     /// The copy of a multicast for the sender's own port.
     pub looped_back: bool,
@@ -121,6 +124,7 @@ impl Packet {
             payload,
             from: PortId(0),
             label: Label::default(),
+            site: None,
             corrupted: false,
             looped_back: false,
         }

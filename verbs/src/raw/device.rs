@@ -22,6 +22,8 @@ use crate::{
 ///   simulation run. Call [`yield_now`](Self::yield_now) after them, with no lock held: a polling
 ///   loop without it would stop a simulation's clock.
 ///
+/// Calls that a finding of the simulator may blame are `#[track_caller]`, so that it can name the line.
+///
 /// Handles of the connection manager, wait sets and threads hold for every device of the program.
 ///
 /// # Safety
@@ -64,6 +66,7 @@ pub unsafe trait Device: Send + Sync {
     fn lookup_host(&self, host: &str) -> Result<IpAddr>;
 
     /// Allocates a protection domain.
+    #[track_caller]
     fn alloc_pd(&self) -> Result<PdHandle>;
     /// Frees a protection domain, or gives `EBUSY` if it still owns something.
     fn dealloc_pd(&self, pd: PdHandle) -> Result<()>;
@@ -74,6 +77,7 @@ pub unsafe trait Device: Send + Sync {
     ///
     /// The memory must stay allocated until it is deregistered. The adapter reads and writes it as
     /// requests and `access` allow, so no Rust reference may cover bytes that it may be changing.
+    #[track_caller]
     unsafe fn reg_mr(
         &self,
         pd: PdHandle,
@@ -86,24 +90,30 @@ pub unsafe trait Device: Send + Sync {
     /// # Safety
     ///
     /// As for [`reg_mr`](Self::reg_mr).
+    #[track_caller]
     unsafe fn rereg_mr(&self, mr: MrHandle, change: MrChange) -> Result<MrInfo>;
     /// Deregisters memory. Work that still needs it fails.
+    #[track_caller]
     fn dereg_mr(&self, mr: MrHandle) -> Result<()>;
     /// Allocates an unbound memory window, and gives its first key.
+    #[track_caller]
     fn alloc_mw(&self, pd: PdHandle, mw_type: MwType) -> Result<(MwHandle, RKey)>;
     /// Frees a memory window, bound or not.
     fn dealloc_mw(&self, mw: MwHandle) -> Result<()>;
 
     /// Creates a completion channel.
     #[doc(alias = "ibv_create_comp_channel")]
+    #[track_caller]
     fn create_channel(&self) -> Result<ChannelHandle>;
     /// Destroys a completion channel, or gives `EBUSY` if a CQ uses it.
     fn destroy_channel(&self, channel: ChannelHandle) -> Result<()>;
     /// Creates a completion queue, and gives the number of entries that it really holds.
+    #[track_caller]
     fn create_cq(&self, entries: u32, channel: Option<ChannelHandle>) -> Result<(CqHandle, u32)>;
     /// Resizes a completion queue, keeping its entries, and gives the new size.
     fn resize_cq(&self, cq: CqHandle, entries: u32) -> Result<u32>;
     /// Destroys a completion queue. Blocks until its fetched events are acknowledged.
+    #[track_caller]
     fn destroy_cq(&self, cq: CqHandle) -> Result<()>;
     /// Moves completions to the start of `into`, and gives their number.
     fn poll_cq(&self, cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize>;
@@ -116,14 +126,17 @@ pub unsafe trait Device: Send + Sync {
 
     /// Creates a queue pair.
     #[doc(alias = "rdma_create_qp")]
+    #[track_caller]
     fn create_qp(&self, pd: PdHandle, init: &QpInitAttr) -> Result<QpInfo>;
     /// Changes a queue pair's state and attributes, all or none.
+    #[track_caller]
     fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()>;
     /// A queue pair's attributes. `state` is always set.
     fn query_qp(&self, qp: QpHandle) -> Result<QpAttr>;
     /// Destroys a queue pair and discards its work. Blocks until its fetched events are
     /// acknowledged.
     #[doc(alias = "rdma_destroy_qp")]
+    #[track_caller]
     fn destroy_qp(&self, qp: QpHandle) -> Result<()>;
     /// Posts to a send queue.
     ///
@@ -131,34 +144,41 @@ pub unsafe trait Device: Send + Sync {
     ///
     /// Until each request is finished, nothing else may write the memory that it reads, or use the
     /// memory that it writes. The same goes for memory that a window opens to peers.
+    #[track_caller]
     unsafe fn post_send(&self, qp: QpHandle, wrs: &[SendWr<'_>]) -> Result<(), PostError>;
     /// Posts to a receive queue.
     ///
     /// # Safety
     ///
     /// Until each request is finished, nothing else may use its memory.
+    #[track_caller]
     unsafe fn post_recv(&self, qp: QpHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError>;
 
     /// Creates a shared receive queue, and gives the sizes granted.
+    #[track_caller]
     fn create_srq(&self, pd: PdHandle, max_wr: u32, max_sge: u32) -> Result<(SrqHandle, SrqAttr)>;
     /// Resizes a shared receive queue, arms its limit, or both.
     fn modify_srq(&self, srq: SrqHandle, max_wr: Option<u32>, limit: Option<u32>) -> Result<()>;
     /// A shared receive queue's sizes and limit.
     fn query_srq(&self, srq: SrqHandle) -> Result<SrqAttr>;
     /// Destroys a shared receive queue. Blocks until its fetched events are acknowledged.
+    #[track_caller]
     fn destroy_srq(&self, srq: SrqHandle) -> Result<()>;
     /// Posts to a shared receive queue.
     ///
     /// # Safety
     ///
     /// As for [`post_recv`](Self::post_recv).
+    #[track_caller]
     unsafe fn post_srq_recv(&self, srq: SrqHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError>;
 
     /// Creates an address handle.
+    #[track_caller]
     fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle>;
     /// Destroys an address handle.
     fn destroy_ah(&self, ah: AhHandle) -> Result<()>;
     /// Makes the port deliver a group's datagrams to a UD queue pair.
+    #[track_caller]
     fn attach_mcast(&self, qp: QpHandle, group: Gid, lid: Lid) -> Result<()>;
     /// Undoes [`attach_mcast`](Self::attach_mcast).
     fn detach_mcast(&self, qp: QpHandle, group: Gid, lid: Lid) -> Result<()>;
@@ -172,18 +192,22 @@ pub unsafe trait Device: Send + Sync {
 
     /// Creates a channel for the events of connection manager ids.
     #[doc(alias = "rdma_create_event_channel")]
+    #[track_caller]
     fn cm_create_channel(&self) -> Result<CmChannelHandle>;
     /// Destroys an event channel, or gives `EBUSY` if an id uses it.
     fn cm_destroy_channel(&self, channel: CmChannelHandle) -> Result<()>;
     /// Fetches an event, which must be acknowledged. As in librdmacm, this is the call that takes a
     /// connector's queue pair to RTS, and that attaches a queue pair to the group that it joined.
+    #[track_caller]
     fn cm_get_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>>;
     /// Acknowledges a fetched event.
     fn cm_ack_event(&self, event: &CmEvent) -> Result<()>;
     /// Creates an id.
+    #[track_caller]
     fn cm_create_id(&self, channel: CmChannelHandle, space: PortSpace) -> Result<CmIdHandle>;
     /// Destroys an id, and ends its connection and joins. Blocks until its fetched events are
     /// acknowledged; a connection request counts as the listener's.
+    #[track_caller]
     fn cm_destroy_id(&self, id: CmIdHandle) -> Result<()>;
     /// Moves an id and its unfetched events to another channel.
     fn cm_migrate_id(&self, id: CmIdHandle, channel: CmChannelHandle) -> Result<()>;
@@ -208,6 +232,7 @@ pub unsafe trait Device: Send + Sync {
     /// Starts a connection, or the lookup of a UD service.
     fn cm_connect(&self, id: CmIdHandle, param: &ConnParam, private_data: &[u8]) -> Result<()>;
     /// Accepts a request.
+    #[track_caller]
     fn cm_accept(&self, id: CmIdHandle, param: &ConnParam, private_data: &[u8]) -> Result<()>;
     /// Refuses a request.
     fn cm_reject(&self, id: CmIdHandle, private_data: &[u8]) -> Result<()>;
@@ -222,13 +247,16 @@ pub unsafe trait Device: Send + Sync {
     /// Moves the id's queue pair to ERR, and ends the connection or answers the peer's ending it.
     fn cm_disconnect(&self, id: CmIdHandle) -> Result<()>;
     /// Starts joining a multicast group.
+    #[track_caller]
     fn cm_join_multicast(&self, id: CmIdHandle, group: IpAddr, mode: JoinMode) -> Result<()>;
     /// Leaves a group and detaches from it. Blocks until its fetched events are acknowledged.
+    #[track_caller]
     fn cm_leave_multicast(&self, id: CmIdHandle, group: IpAddr) -> Result<()>;
 
     /// Reads the clock.
     fn now(&self) -> Instant;
     /// Blocks until a source is ready, and gives its index; or `None` at the deadline.
+    #[track_caller]
     fn wait(&self, sources: &[WaitSource], deadline: Option<Instant>) -> Result<Option<usize>>;
     /// Bundles sources into one. A member that is destroyed drops out.
     fn create_wait_set(&self, members: &[WaitSource]) -> Result<WaitSetHandle>;

@@ -44,6 +44,7 @@ impl AddressHandle {
 impl ProtectionDomain {
     /// Creates an address handle.
     #[doc(alias = "ibv_create_ah")]
+    #[track_caller]
     pub fn create_ah(&self, attr: &AhAttr) -> Result<AddressHandle> {
         let handle = self.context().device().create_ah(self.handle(), attr)?;
         Ok(AddressHandle(Arc::new(Owned::new(Ah { pd: self.clone(), handle }))))

@@ -37,6 +37,7 @@ impl Object for Channel {
 impl Context {
     /// Creates a channel for connection manager ids.
     #[doc(alias = "rdma_create_event_channel")]
+    #[track_caller]
     pub fn create_cm_channel(&self) -> Result<CmChannel> {
         let handle = self.device().cm_create_channel()?;
         Ok(CmChannel(Arc::new(Owned::new(Channel { context: self.clone(), handle }))))
@@ -64,6 +65,7 @@ impl Deref for CmNotice {
 impl CmChannel {
     /// Creates an id whose events arrive here.
     #[doc(alias = "rdma_create_id")]
+    #[track_caller]
     pub fn create_id(&self, space: PortSpace) -> Result<CmId> {
         Ok(self.adopt(self.0.context.device().cm_create_id(self.0.handle, space)?))
     }
@@ -79,6 +81,7 @@ impl CmChannel {
 
     /// Fetches an event, if there is one.
     #[doc(alias = "rdma_get_cm_event")]
+    #[track_caller]
     pub fn poll_event(&self) -> Result<Option<CmNotice>> {
         let device = self.0.context.device();
         let Some(event) = device.cm_get_event(self.0.handle)? else { return Ok(None) };
@@ -88,11 +91,18 @@ impl CmChannel {
     }
 
     /// Blocks until there is an event.
+    #[track_caller]
     pub fn wait_event(&self) -> Result<CmNotice> {
-        self.0.context.next_event(self, || self.poll_event())
+        loop {
+            self.0.context.wait(&[self], None)?;
+            if let Some(notice) = self.poll_event()? {
+                return Ok(notice);
+            }
+        }
     }
 
     /// Blocks until there is an event, and turns any but `kind` into an error that explains it.
+    #[track_caller]
     pub fn expect(&self, kind: CmEventKind) -> Result<CmNotice> {
         let notice = self.wait_event()?;
         if notice.kind == kind { Ok(notice) } else { Err(notice.to_error()) }
@@ -193,6 +203,7 @@ impl CmId {
     /// Creates the queue pair whose state this id drives. It takes receives at once. `pd` must be
     /// on the id's device.
     #[doc(alias = "rdma_create_qp")]
+    #[track_caller]
     pub fn create_qp(&self, pd: &ProtectionDomain, init: QpInit<'_>) -> Result<QueuePair> {
         QueuePair::new(pd, init, Some(Self(Arc::clone(&self.0))))
     }
@@ -206,6 +217,7 @@ impl CmId {
 
     /// Accepts a request, with up to 196 bytes of private data; 136 for a UD lookup.
     #[doc(alias = "rdma_accept")]
+    #[track_caller]
     pub fn accept(&self, param: &ConnParam, private_data: &[u8]) -> Result<()> {
         self.device().cm_accept(self.handle(), param, private_data)
     }
@@ -248,6 +260,7 @@ impl CmId {
     /// Starts joining a group. Fetching the event attaches the id's queue pair, and dropping that
     /// queue pair leaves the group.
     #[doc(alias = "rdma_join_multicast")]
+    #[track_caller]
     pub fn join_multicast(&self, group: IpAddr, mode: JoinMode) -> Result<()> {
         self.device().cm_join_multicast(self.handle(), group, mode)?;
         lock(&self.0.groups).push(group);

@@ -56,11 +56,13 @@ impl QueuePair {
     }
 
     /// Takes an RC or UC queue pair from RESET or INIT to RTS, with the default options.
+    #[track_caller]
     pub fn connect(&self, peer: &QpAddress) -> Result<()> {
         self.connect_with(peer, &ConnectOptions::default())
     }
 
     /// Takes an RC or UC queue pair from RESET or INIT to RTS.
+    #[track_caller]
     pub fn connect_with(&self, peer: &QpAddress, options: &ConnectOptions) -> Result<()> {
         let context = self.context();
         let own_mtu = context.query_port(context.port())?.active_mtu;
@@ -86,6 +88,7 @@ impl QueuePair {
     }
 
     /// Takes a UD queue pair from RESET or INIT to RTS, admitting datagrams that carry `qkey`.
+    #[track_caller]
     pub fn activate(&self, qkey: QKey) -> Result<()> {
         self.modify(&self.init_attr().qkey(qkey))?;
         self.modify(&QpAttr::new().state(QpState::Rtr))?;

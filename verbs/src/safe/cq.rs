@@ -66,12 +66,14 @@ impl Object for Cq {
 impl Context {
     /// Creates a completion queue, for polling, that holds at least `entries`.
     #[doc(alias = "ibv_create_cq")]
+    #[track_caller]
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
         CompletionQueue::new(self, entries, None)
     }
 
     /// Creates a completion channel.
     #[doc(alias = "ibv_create_comp_channel")]
+    #[track_caller]
     pub fn create_completion_channel(&self) -> Result<CompletionChannel> {
         let handle = self.device().create_channel()?;
         Ok(CompletionChannel(Arc::new(Owned::new(Channel { context: self.clone(), handle }))))
@@ -79,6 +81,7 @@ impl Context {
 }
 
 impl CompletionQueue {
+    #[track_caller]
     fn new(context: &Context, entries: u32, channel: Option<&CompletionChannel>) -> Result<Self> {
         let (handle, capacity) =
             context.device().create_cq(entries, channel.map(|c| c.0.handle))?;
@@ -229,6 +232,7 @@ impl Object for Channel {
 impl CompletionChannel {
     /// Creates a completion queue that holds at least `entries` and raises its events here.
     #[doc(alias = "ibv_create_cq")]
+    #[track_caller]
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
         CompletionQueue::new(&self.0.context, entries, Some(self))
     }
@@ -247,6 +251,7 @@ impl CompletionChannel {
     }
 
     /// As [`poll_event`](Self::poll_event), but blocks until there is an event.
+    #[track_caller]
     pub fn wait_event(&self) -> Result<CqHandle> {
         self.0.context.next_event(self, || self.poll_event())
     }

@@ -30,6 +30,7 @@ impl Object for Pd {
 impl Context {
     /// Allocates a protection domain.
     #[doc(alias = "ibv_alloc_pd")]
+    #[track_caller]
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
         let handle = self.device().alloc_pd()?;
         Ok(ProtectionDomain(Arc::new(Owned::new(Pd { context: self.clone(), handle }))))

@@ -70,6 +70,7 @@ impl Object for Srq {
 impl ProtectionDomain {
     /// Creates a shared receive queue for at least `max_wr` receives of `max_sge` buffers.
     #[doc(alias = "ibv_create_srq")]
+    #[track_caller]
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<SharedReceiveQueue> {
         let (handle, _) = self.context().device().create_srq(self.handle(), max_wr, max_sge)?;
         let ledger = Arc::new(SrqLedger(Mutex::new(Some(Receives::default()))));
@@ -113,14 +114,19 @@ impl SharedReceiveQueue {
     /// Posts a receive. `tag` comes back in its completion.
     #[doc(alias = "ibv_post_srq_recv")]
     #[allow(unsafe_code)]
+    #[track_caller]
     pub fn post_recv(&self, buffers: impl Into<Buffers>, tag: u64) -> Result<(), Refused> {
         let (buffers, device) = (buffers.into(), self.context().device());
         let wr_id = SHARED | NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (mut ledger, mut sges) = (lock(&self.0.ledger.0), lock(&self.0.sges));
-        let posted = buffers.list(self.context(), true, &mut sges).and_then(|()| {
+        let posted = match buffers.list(self.context(), true, &mut sges) {
             // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
-            Ok(unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges: &sges }]) }?)
-        });
+            Ok(()) => {
+                unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges: &sges }]) }
+                    .map_err(Into::into)
+            }
+            refused => refused,
+        };
         let result = match posted {
             Ok(()) => {
                 ledger.get_or_insert_default().insert(wr_id, Posted::receive(tag, buffers));

@@ -41,6 +41,7 @@ fn raw_sources(sources: &[&dyn Waitable]) -> SmallVec<[WaitSource; 8]> {
 
 impl Context {
     /// Blocks until one of `sources` is ready, and gives its index; or `None` at the deadline.
+    #[track_caller]
     pub fn wait(
         &self,
         sources: &[&dyn Waitable],
@@ -56,6 +57,7 @@ impl Context {
     }
 
     /// Blocks until `fetch` finds an event in `source`.
+    #[track_caller]
     pub(super) fn next_event<T>(
         &self,
         source: &dyn Waitable,

@@ -13,6 +13,7 @@ use super::device::{Resource, check_limit};
 use super::receive::{RecvQueue, RecvWqe};
 use super::requester::Requester;
 use super::responder::Responder;
+use crate::check::Origin;
 use crate::clock::Alarm;
 use crate::host::{Caller, Memory, Series, Stir};
 use crate::net::{Path, PortId};
@@ -26,21 +27,23 @@ pub(crate) struct Qp {
     pub state: QpState,
     pub groups: Vec<(Gid, Lid)>,
     pub unacked_events: u32,
+    /// For the checker: the call that accepted its connection with no receive posted.
+    pub accepted_empty: Option<Origin>,
 
-    pub(super) transport: Transport,
-    pub(super) pd: PdHandle,
-    pub(super) send_cq: CqHandle,
-    pub(super) recv_cq: CqHandle,
-    pub(super) srq: Option<SrqHandle>,
-    pub(super) caps: QpCaps,
+    pub transport: Transport,
+    pub pd: PdHandle,
+    pub send_cq: CqHandle,
+    pub recv_cq: CqHandle,
+    pub srq: Option<SrqHandle>,
+    pub caps: QpCaps,
     pub(super) signals_all: bool,
     pub(super) blocks_own_multicast: bool,
 
     /// What the program has set, and what follows from it.
-    pub(super) attr: QpAttr,
-    pub(super) port: PortId,
+    pub attr: QpAttr,
+    pub port: PortId,
     pub(super) pkey: PKey,
-    pub(super) path: Path,
+    pub path: Path,
     /// Its connection's number, and its count of messages, in the keys of decisions.
     pub(super) connection: u32,
     pub(super) messages: u64,
@@ -90,6 +93,7 @@ impl Qp {
         if matches!(self.state, QpState::Reset | QpState::Error) {
             return;
         }
+        core.note_qp_error(self.handle);
         self.state = QpState::Error;
         self.flush_sends(core);
         self.flush_receives(core);
@@ -102,6 +106,8 @@ impl Qp {
     /// Drops all work, without completions.
     fn reset(&mut self, core: &mut Core) {
         self.send_owed_acks(core);
+        core.note_reset(self);
+        self.accepted_empty = None;
         core.purge(self.send_cq, self.handle);
         core.purge(self.recv_cq, self.handle);
         if let (Some(_), Some(srq)) = (self.claimed.take(), self.srq) {
@@ -165,6 +171,7 @@ impl World {
             state: QpState::Reset,
             groups: Vec::new(),
             unacked_events: 0,
+            accepted_empty: None,
             transport,
             pd,
             send_cq: init.send_cq,
@@ -187,6 +194,7 @@ impl World {
             doorbell: Alarm::default(),
         };
         self.qps.insert(caller, qp);
+        core.note_new_qp(handle, caller, qpn);
         Ok(QpInfo { handle, qpn, caps })
     }
 
@@ -203,6 +211,7 @@ impl World {
         }
         core.forget_events(caller, Element::Qp(handle));
         core.release(caller, Resource::Qp, Some(qp.pd));
+        core.note_destroyed(handle);
         self.qps.remove(handle);
         Ok(())
     }

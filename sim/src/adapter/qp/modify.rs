@@ -112,11 +112,16 @@ impl Qp {
 impl World {
     pub fn modify_qp(&mut self, caller: Caller, handle: QpHandle, attr: &QpAttr) -> Result<()> {
         let qp = self.qps.check(caller, handle, "modify_qp")?;
+        if let Some(av) = &attr.av {
+            self.core.note_path(caller, "ibv_modify_qp", av);
+        }
         let change = qp.check(&self.core, attr).map_err(|error| {
             let (from, to, cause) = (qp.state, attr.state.unwrap_or(qp.state), error.message());
             Error::new(error.errno(), format!("modify_qp {from}→{to} on QP {}{cause}", qp.qpn))
         })?;
+        let from = qp.state;
         qp.apply(&mut self.core, attr, change);
+        self.core.note_modified(qp, from);
         self.kick(handle);
         Ok(())
     }

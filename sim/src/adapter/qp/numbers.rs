@@ -11,16 +11,22 @@ pub(crate) struct QpnTable {
     next: usize,
     /// By number, from `first`. A destroyed queue pair's handle stays, and finds nothing.
     handles: Vec<QpHandle>,
+    pub restarted: bool,
 }
 
 impl QpnTable {
     /// Hosts start at different numbers, so that mixing up the two ends' does not go unnoticed.
     pub fn new(host: HostId) -> Self {
-        Self { first: 0x10 + u32::from(host.number()), next: 0, handles: Vec::new() }
+        Self {
+            first: 0x10 + u32::from(host.number()),
+            next: 0,
+            handles: Vec::new(),
+            restarted: false,
+        }
     }
 
     pub fn restart(&mut self) {
-        self.next = 0;
+        (self.next, self.restarted) = (0, true);
     }
 
     #[inline]

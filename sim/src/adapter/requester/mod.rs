@@ -15,6 +15,7 @@ use verbsim_verbs::{AsyncEventKind, Instant, Psn, QKey, QpState, Qpn, WcStatus, 
 use super::Qp;
 use super::cq::{Cqe, Slots};
 use super::receive::SgeList;
+use crate::check::RequestNotes;
 use crate::clock::Alarm;
 use crate::net::Path;
 use crate::wire::Transport;
@@ -60,11 +61,12 @@ pub(super) struct Requester {
     destinations: VecDeque<Destination>,
 }
 
-struct SendWqe {
+pub(crate) struct SendWqe {
     wr_id: u64,
-    op: SendOp,
+    pub op: SendOp,
     flags: SendFlags,
-    data: Data,
+    pub data: Data,
+    pub notes: RequestNotes,
     /// When it was posted, by its thread's clock, which may lead the fabric's.
     posted_at: Instant,
     /// It cannot go on, and fails with this status once those before it have completed.
@@ -78,7 +80,7 @@ struct SendWqe {
     resends: Vec<u32>,
 }
 
-enum Data {
+pub(crate) enum Data {
     Sges(SgeList),
     Inline(Vec<u8>),
 }
@@ -92,7 +94,7 @@ struct Destination {
 
 impl SendWqe {
     #[inline]
-    fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         match &self.data {
             Data::Sges(sges) => sges.len,
             Data::Inline(bytes) => bytes.len() as u64,
@@ -101,7 +103,7 @@ impl SendWqe {
 
     /// Whether only a response with data completes it.
     #[inline]
-    fn is_fetch(&self) -> bool {
+    pub fn is_fetch(&self) -> bool {
         matches!(
             self.op,
             SendOp::Read { .. } | SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }
@@ -113,6 +115,10 @@ impl Qp {
     #[inline]
     fn psn(&self, packet: u64) -> Psn {
         self.attr.sq_psn.unwrap_or_default() + packet as u32
+    }
+
+    pub fn oldest_unacked_psn(&self) -> Psn {
+        self.psn(self.requester.unacked)
     }
 
     pub(super) fn next_fresh_psn(&self) -> Psn {
@@ -143,8 +149,12 @@ impl Qp {
 
     #[inline]
     fn complete_head(&mut self, core: &mut Core, status: WcStatus) {
+        let Some(wqe) = self.requester.queue.pop_front() else { return };
+        match status {
+            WcStatus::Success => core.note_sent(self, &wqe),
+            _ => core.note_failed_send(self, &wqe, status),
+        }
         let sq = &mut self.requester;
-        let Some(wqe) = sq.queue.pop_front() else { return };
         if sq.started > 0 {
             sq.started -= 1;
             sq.cursor = sq.cursor.saturating_sub(1);
@@ -163,10 +173,13 @@ impl Qp {
                 ..Default::default()
             };
             let frees = Slots::Send(std::mem::take(&mut sq.unreported));
-            core.complete(self.owner, self.send_cq, Cqe { wc, qp: self.handle, frees }, false);
+            let cqe = Cqe { wc, qp: self.handle, frees };
+            if let Some(due) = core.complete(self.owner, self.send_cq, cqe, false) {
+                core.note_late_completion(self, &wqe, status, due);
+            }
         }
         if let Data::Inline(bytes) = wqe.data {
-            sq.spare_inline.push(bytes);
+            self.requester.spare_inline.push(bytes);
         }
     }
 

@@ -24,6 +24,7 @@ impl World {
             .map_err(|error| PostError { index: 0, error })?;
         let now = self.core.doorbell_time(caller);
         let result = post_each(wrs, |wr| qp.post_send(&mut self.core, wr, now));
+        self.core.note_posted();
         if matches!(qp.state, QpState::Error | QpState::Sqe) {
             qp.flush_sends(&mut self.core);
         }
@@ -37,9 +38,15 @@ impl Qp {
     fn post_send(&mut self, core: &mut Core, wr: &SendWr<'_>, now: Instant) -> Result<()> {
         let (qpn, state, caps) = (self.qpn, self.state, self.caps);
         let ready = !matches!(state, QpState::Reset | QpState::Init | QpState::Rtr);
-        ensure!(ready, EINVAL, "post_send on QP {qpn}: it is in {state}, and not yet in RTS");
+        if !ready {
+            core.note_early_post(self, "ibv_post_send");
+            return Err(error!(
+                EINVAL,
+                "post_send on QP {qpn}: it is in {state}, and not yet in RTS"
+            ));
+        }
         if self.requester.slots_used >= caps.max_send_wr {
-            return Err(self.send_queue_full());
+            return Err(self.send_queue_full(core));
         }
         let sends_bytes = matches!(
             wr.op,
@@ -77,6 +84,8 @@ impl Qp {
         let error =
             if self.transport == Transport::Ud { self.address_datagram(core, wr)? } else { None };
 
+        let notes = core.note_send(self, wr);
+        self.accepted_empty = None;
         let sq = &mut self.requester;
         let data = match wr.data {
             SendData::Sges(sges) => Data::Sges(SgeList::new(sges)),
@@ -92,6 +101,7 @@ impl Qp {
             op: wr.op,
             flags: if self.signals_all { wr.flags | SendFlags::SIGNALED } else { wr.flags },
             data,
+            notes,
             posted_at: now,
             error,
             first: 0,
@@ -117,11 +127,12 @@ impl Qp {
     }
 
     #[cold]
-    fn send_queue_full(&self) -> verbsim_verbs::Error {
+    fn send_queue_full(&self, core: &mut Core) -> verbsim_verbs::Error {
         let (sq, slots) = (&self.requester, self.caps.max_send_wr);
         let unsignaled =
             sq.queue.iter().filter(|wqe| !wqe.flags.contains(SendFlags::SIGNALED)).count();
         let until = if slots > 0 && unsignaled as u32 + sq.unreported == slots {
+            core.note_nothing_signaled(self);
             "for good, because none of their requests is signaled"
         } else {
             "until completions are polled"

@@ -4,7 +4,7 @@ use verbsim_verbs::raw::SendOp;
 use verbsim_verbs::{Access, RnrTimer, WcStatus};
 
 use super::Data;
-use crate::adapter::{Discard, Qp};
+use crate::adapter::{Discard, Qp, discard};
 use crate::clock::Timer;
 use crate::wire::{Operation, Packet, Syndrome, Traits};
 use crate::world::Core;
@@ -19,8 +19,7 @@ impl Qp {
     ) -> Result<(), Discard> {
         let sq = &self.requester;
         let ahead = u64::try_from(packet.psn.since(self.psn(sq.unacked)));
-        let number =
-            sq.unacked + ahead.map_err(|_| "it answers a packet that is already acknowledged")?;
+        let number = sq.unacked + ahead.map_err(|_| discard::OLD_ANSWER)?;
         if number >= sq.sent {
             return Err("it answers a packet that was never sent");
         }
@@ -77,7 +76,7 @@ impl Qp {
         if !sq.recovering && sq.next > sq.unacked {
             self.retry(core);
         }
-        Err("the response to an earlier READ or atomic is missing")
+        Err(discard::MISSING_RESPONSE)
     }
 
     /// The next packet of the response to the oldest request.
@@ -120,6 +119,7 @@ impl Qp {
             sq.rnr_retries_left = left;
         }
         (sq.paused_until, sq.was_not_ready) = (core.clock.now() + timer.duration(), true);
+        core.note_rnr_wait(self.handle, timer);
         self.go_back();
     }
 

@@ -177,7 +177,7 @@ impl Qp {
             return Err(WcStatus::LocalProtectionError);
         }
         wqe.fill_headers(&mut packet, offset);
-        packet.psn = self.psn(number);
+        (packet.psn, packet.site) = (self.psn(number), wqe.notes.site);
         packet.label =
             Label { connection: self.connection, message: wqe.message, segment, attempt: 0 };
         let wants_answer = next == wqe.end || (segment + 1).is_multiple_of(ACK_REQUEST_INTERVAL);

@@ -4,7 +4,7 @@ use verbsim_verbs::{GRH_LEN, WcFlags, WcOpcode, WorkCompletion};
 
 use super::Refusal;
 use super::execute::received;
-use crate::adapter::{Discard, Qp};
+use crate::adapter::{Discard, Qp, discard};
 use crate::wire::Packet;
 use crate::world::Core;
 
@@ -17,10 +17,11 @@ impl Qp {
         if Some(packet.ext.qkey) != self.attr.qkey {
             let bad_qkeys = &mut core.ports[self.port].counters.bad_qkeys;
             *bad_qkeys = bad_qkeys.saturating_add(1);
-            return Err("its Q_Key does not match its QP's");
+            return Err(discard::WRONG_QKEY);
         }
         let len = GRH_LEN + packet.payload.len();
-        if self.next_receive_len(core).ok_or(Refusal::NotReady.reason())? < len as u64 {
+        if self.next_receive(core).ok_or(Refusal::NotReady.reason())?.sges.len < len as u64 {
+            core.note_short_receive(self, packet.payload.len());
             return Err("it does not fit the receive buffer, whose first 40 bytes are for the GRH");
         }
         self.claim_receive(core);

@@ -3,7 +3,7 @@
 use verbsim_verbs::{Access, RKey, RemoteAddr, WcFlags, WcOpcode, WcStatus, WorkCompletion};
 
 use super::{Message, Refusal, Reply};
-use crate::adapter::Qp;
+use crate::adapter::{Qp, discard};
 use crate::host::{Span, Stir};
 use crate::wire::{Operation, Packet, Traits};
 use crate::world::Core;
@@ -58,18 +58,20 @@ impl Qp {
     fn check_length(&self, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
         let (len, mtu) = (packet.payload.len(), self.mtu());
         let fits = if traits.contains(Traits::LAST) { len <= mtu } else { len == mtu };
-        if fits {
-            Ok(())
-        } else {
-            Err(Refusal::Invalid("its size shows that the two path MTUs differ"))
-        }
+        if fits { Ok(()) } else { Err(Refusal::Invalid(discard::MTUS_DIFFER)) }
     }
 
-    fn check_permitted(&self, access: Access) -> Result<(), Refusal> {
+    fn check_permitted(
+        &self,
+        core: &mut Core,
+        packet: &Packet,
+        access: Access,
+    ) -> Result<(), Refusal> {
         let permitted = self.attr.access.is_some_and(|granted| granted.contains(access));
         if permitted {
             Ok(())
         } else {
+            core.note_not_permitted(self, packet, access);
             Err(Refusal::Invalid("its QP's access flags do not permit it"))
         }
     }
@@ -78,7 +80,7 @@ impl Qp {
         if self.responder.fetches_in_hand() < self.attr.max_dest_rd_atomic.unwrap_or(0).into() {
             return Ok(());
         }
-        Err(Refusal::Excessive("more READs and atomics are outstanding than max_dest_rd_atomic"))
+        Err(Refusal::Excessive(discard::TOO_DEEP))
     }
 
     /// An access of no bytes needs no key.
@@ -97,6 +99,20 @@ impl Qp {
             .remote(self.pd, self.handle, at, len, access)
             .map(Some)
             .ok_or(Refusal::BadRemoteKey)
+    }
+
+    /// As `locate`, for the packet that has just arrived.
+    #[inline]
+    fn admit(
+        &self,
+        core: &mut Core,
+        packet: &Packet,
+        at: RemoteAddr,
+        len: usize,
+        access: Access,
+    ) -> Result<Option<Span>, Refusal> {
+        self.locate(core, at, len, access)
+            .inspect_err(|_| core.note_bad_rkey(self, packet, at, len, access))
     }
 
     #[inline]
@@ -142,7 +158,7 @@ impl Qp {
             Message::Write { remote, len, received } => (remote, len, received),
             _ => (packet.ext.remote, packet.ext.dma_len, 0),
         };
-        self.check_permitted(Access::REMOTE_WRITE)?;
+        self.check_permitted(core, packet, Access::REMOTE_WRITE)?;
         let (here, rest) = (packet.payload.len() as u32, len - offset);
         if if traits.contains(Traits::LAST) { here != rest } else { here >= rest } {
             return Err(Refusal::Invalid("its packets do not add up to the length in its RETH"));
@@ -152,7 +168,13 @@ impl Qp {
             return Err(Refusal::NotReady);
         }
         // All that is left is checked each time, so that a bad range writes nothing.
-        match self.locate(core, remote.offset(offset.into()), rest as usize, Access::REMOTE_WRITE) {
+        match self.admit(
+            core,
+            packet,
+            remote.offset(offset.into()),
+            rest as usize,
+            Access::REMOTE_WRITE,
+        ) {
             Ok(None) => {}
             Ok(Some(span)) => {
                 self.memory(core).scatter(&[Span { len: here as usize, ..span }], &packet.payload);
@@ -177,21 +199,27 @@ impl Qp {
     }
 
     /// The memory is read later, as each response leaves.
-    fn admit_read(&self, core: &Core, packet: &Packet) -> Result<Reply, Refusal> {
-        self.check_permitted(Access::REMOTE_READ)?;
+    fn admit_read(&self, core: &mut Core, packet: &Packet) -> Result<Reply, Refusal> {
+        self.check_permitted(core, packet, Access::REMOTE_READ)?;
         self.check_depth()?;
-        self.locate(core, packet.ext.remote, packet.ext.dma_len as usize, Access::REMOTE_READ)?;
+        self.admit(
+            core,
+            packet,
+            packet.ext.remote,
+            packet.ext.dma_len as usize,
+            Access::REMOTE_READ,
+        )?;
         Ok(Reply::read(packet))
     }
 
     fn execute_atomic(&mut self, core: &mut Core, packet: &Packet) -> Result<Reply, Refusal> {
         let ext = &packet.ext;
-        self.check_permitted(Access::REMOTE_ATOMIC)?;
+        self.check_permitted(core, packet, Access::REMOTE_ATOMIC)?;
         self.check_depth()?;
         if !ext.remote.addr.is_multiple_of(8) {
             return Err(Refusal::Excessive("its address is not aligned to 8 bytes"));
         }
-        let word = self.locate(core, ext.remote, 8, Access::REMOTE_ATOMIC)?;
+        let word = self.admit(core, packet, ext.remote, 8, Access::REMOTE_ATOMIC)?;
         let mut scratch = core.pool.take();
         self.memory(core).gather(word.as_slice(), &mut scratch.payload);
         let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));

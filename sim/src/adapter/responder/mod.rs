@@ -11,6 +11,7 @@ use reply::{Reply, Response};
 use verbsim_verbs::{AsyncEventKind, Psn, QpState, RemoteAddr, WcStatus};
 
 use super::{Discard, Qp};
+use crate::adapter::discard;
 use crate::wire::{Operation, Packet, Syndrome, Traits, Transport};
 use crate::world::Core;
 
@@ -101,7 +102,7 @@ impl Qp {
                         Reply::Ack(Syndrome::SequenceError),
                     );
                 }
-                Err("its PSN is ahead of the expected one")
+                Err(discard::PSN_AHEAD)
             }
         }
     }
@@ -157,7 +158,10 @@ impl Qp {
         if let Some(kind) = event {
             self.raise(core, kind);
         }
-        if !matches!(refusal, Refusal::NotReady) {
+        if matches!(refusal, Refusal::NotReady) {
+            core.note_receive_needed(self);
+        } else {
+            core.note_fatal_refusal(self, packet, refusal.reason());
             self.enter_error(core);
         }
         refusal.reason()
@@ -170,7 +174,7 @@ impl Qp {
                 let latest = self.responder.expected_psn - 1;
                 self.reply(core, packet, latest, Reply::Ack(Syndrome::Ack));
             }
-            return Err("it is a duplicate");
+            return Err(discard::DUPLICATE);
         }
         let covers =
             |fetch: &&Fetch| (0..fetch.packets as i32).contains(&packet.psn.since(fetch.psn));
@@ -178,7 +182,7 @@ impl Qp {
         let reply = match (original, packet.operation) {
             (Some(Reply::Read { .. }), Operation::ReadRequest) => Reply::read(packet),
             (Some(saved @ Reply::Atomic(_)), Operation::CompareSwap | Operation::FetchAdd) => saved,
-            _ => return Err("its PSN is old, and its QP remembers no such READ or atomic"),
+            _ => return Err(discard::FORGOTTEN_FETCH),
         };
         self.reply_again(core, packet, reply);
         Ok(())

@@ -185,6 +185,7 @@ impl Qp {
     #[cold]
     fn abandon_read(&mut self, core: &mut Core, response: &Response) {
         if !response.repeated {
+            core.note_qp_failure(self.handle, "a key was revoked while its peer read with it");
             self.responder.responses.clear();
             self.raise(core, verbsim_verbs::AsyncEventKind::QpAccessError);
             self.enter_error(core);

@@ -28,6 +28,7 @@ pub struct Buffer {
 impl ProtectionDomain {
     /// Allocates and registers a buffer of `len` zeros.
     #[doc(alias = "ibv_reg_mr")]
+    #[track_caller]
     pub fn alloc_buffer(&self, len: usize) -> Result<Buffer> {
         let capacity = checked_capacity(len)?;
         let registration = Registration::new(self, len, Access::LOCAL_WRITE)?;
@@ -35,6 +36,7 @@ impl ProtectionDomain {
     }
 
     /// Allocates and registers a buffer that holds a copy of `bytes`.
+    #[track_caller]
     pub fn buffer_from(&self, bytes: &[u8]) -> Result<Buffer> {
         let mut buffer = self.alloc_buffer(bytes.len())?;
         buffer.copy_from_slice(bytes);
@@ -43,6 +45,7 @@ impl ProtectionDomain {
 
     /// Allocates `count` buffers of `len` zeros in one registration, which lasts until all are
     /// dropped.
+    #[track_caller]
     pub fn alloc_buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         let capacity = checked_capacity(len)?;
         let stride = len.next_multiple_of(8).max(8);

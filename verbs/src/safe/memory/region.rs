@@ -57,6 +57,7 @@ impl ProtectionDomain {
     /// Allocates `len` zeros, aligned for atomics, and opens them to peers as `access` says.
     /// `LOCAL_WRITE` is implied.
     #[doc(alias = "ibv_reg_mr")]
+    #[track_caller]
     pub fn alloc_region(&self, len: usize, access: Access) -> Result<MemoryRegion> {
         let registration = Registration::new(self, len, access | Access::LOCAL_WRITE)?;
         Ok(MemoryRegion { registration, leases: Leases::default(), len })

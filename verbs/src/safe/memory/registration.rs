@@ -84,6 +84,7 @@ impl Object for Registration {
 
 impl Registration {
     /// With remote or window `access`, the memory must be reached through `words` alone.
+    #[track_caller]
     pub(super) fn new(
         pd: &ProtectionDomain,
         len: usize,

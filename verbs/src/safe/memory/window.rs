@@ -41,6 +41,7 @@ impl Object for Mw {
 impl ProtectionDomain {
     /// Allocates an unbound memory window.
     #[doc(alias = "ibv_alloc_mw")]
+    #[track_caller]
     pub fn alloc_window(&self, mw_type: MwType) -> Result<MemoryWindow> {
         let (handle, rkey) = self.context().device().alloc_mw(self.handle(), mw_type)?;
         let binding = Mutex::new(Binding { rkey, region: None });

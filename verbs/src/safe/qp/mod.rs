@@ -136,12 +136,14 @@ impl Object for Qp {
 impl ProtectionDomain {
     /// Creates a queue pair in RESET.
     #[doc(alias = "ibv_create_qp")]
+    #[track_caller]
     pub fn create_qp(&self, init: QpInit<'_>) -> Result<QueuePair> {
         QueuePair::new(self, init, None)
     }
 }
 
 impl QueuePair {
+    #[track_caller]
     pub(super) fn new(pd: &ProtectionDomain, init: QpInit<'_>, id: Option<CmId>) -> Result<Self> {
         let context = pd.context();
         context.check_owns(init.send_cq.context(), "create_qp", "send CQ")?;
@@ -209,6 +211,7 @@ impl QueuePair {
     /// Changes its state and attributes. Moving to RESET frees the buffers of its work;
     /// [`reset`](Self::reset) returns them.
     #[doc(alias = "ibv_modify_qp")]
+    #[track_caller]
     pub fn modify(&self, attr: &QpAttr) -> Result<()> {
         if attr.state == Some(QpState::Reset) {
             return self.discard_work(attr).map(drop);
@@ -241,6 +244,7 @@ impl QueuePair {
     /// Makes the port deliver a group's datagrams to this UD queue pair. The fabric brings remote
     /// ones to the port only if it has [joined](CmId::join_multicast) the group too.
     #[doc(alias = "ibv_attach_mcast")]
+    #[track_caller]
     pub fn attach_multicast(&self, group: Gid, lid: Lid) -> Result<()> {
         self.context().device().attach_mcast(self.handle(), group, lid)?;
         lock(&self.0.groups).push((group, lid));

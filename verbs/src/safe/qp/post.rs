@@ -3,42 +3,21 @@
 
 use std::ops::Range;
 
-use super::{QueuePair, WorkQueue};
-use crate::raw::{RecvWr, SendData, SendFlags, SendOp, SendWr, Sge, UdDest};
-use crate::safe::ledger::{KeepAlive, Posted};
+use super::QueuePair;
+use crate::raw::{RecvWr, SendData, SendFlags, SendOp, SendWr, UdDest};
+use crate::safe::cq::CqState;
+use crate::safe::ledger::{KeepAlive, Posted, Slot};
 use crate::{
-    Access, Buffers, Errno, Error, MemoryRegion, MemoryWindow, Payload, Refused, RemoteAddr,
-    Result, SendRequest, WcOpcode,
+    Access, AddressHandle, Buffers, Errno, Error, MemoryRegion, MemoryWindow, Payload, QKey, Qpn,
+    Refused, RemoteAddr, Result, SendRequest,
 };
 
-impl WorkQueue {
-    /// The lock spans the device's call, so that the ledger's order is the queue's order.
-    #[inline]
-    fn post(
-        &self,
-        request: Posted,
-        post: impl FnOnce(u64, &[Sge]) -> Result<()>,
-    ) -> Result<(), Refused> {
-        let mut state = self.cq.state();
-        let posted = if state.ledger.is_resetting(self.slot) {
-            Err(Error::new(Errno::EINVAL, "post: another thread is moving the QP to RESET"))
-        } else {
-            let (wr_id, receive) =
-                (state.ledger.next_id(self.slot), request.opcode == WcOpcode::Recv);
-            let listed = request.buffers.list(self.cq.context(), receive, &mut state.sges);
-            listed.and_then(|()| post(wr_id, &state.sges))
-        };
-        match posted {
-            Ok(()) => {
-                state.ledger.push(self.slot, request);
-                Ok(())
-            }
-            Err(error) => {
-                drop(state);
-                Err(Refused { error, buffers: request.buffers })
-            }
-        }
-    }
+/// The part of a send that its ledger entry does not hold.
+struct Sending<'a> {
+    op: SendOp,
+    inline: Option<&'a [u8]>,
+    flags: SendFlags,
+    dest: Option<(&'a AddressHandle, Qpn, QKey)>,
 }
 
 impl QueuePair {
@@ -46,6 +25,7 @@ impl QueuePair {
     /// completions are polled.
     #[doc(alias = "ibv_post_send")]
     #[inline]
+    #[track_caller]
     pub fn post_send(&self, request: SendRequest<'_>) -> Result<(), Refused> {
         let keep_alive =
             request.dest.map_or(KeepAlive::Nothing, |(path, ..)| KeepAlive::Path(path.clone()));
@@ -55,14 +35,9 @@ impl QueuePair {
     /// Posts to the receive queue. `tag` comes back in the completion.
     #[doc(alias = "ibv_post_recv")]
     #[inline]
+    #[track_caller]
     pub fn post_recv(&self, buffers: impl Into<Buffers>, tag: u64) -> Result<(), Refused> {
-        let context = self.context();
-        let result = self.0.receives.post(Posted::receive(tag, buffers.into()), |wr_id, sges| {
-            let wr = RecvWr { wr_id, sges };
-            // SAFETY: the ledger keeps the buffers until the device is done with them.
-            Ok(unsafe { context.device().post_recv(self.handle(), &[wr]) }?)
-        });
-        self.then_yield(result)
+        self.then_yield(self.post(Posted::receive(tag, buffers.into()), None))
     }
 
     /// Posts a signaled request that binds `window` to `range` of `region`, which must allow
@@ -89,6 +64,7 @@ impl QueuePair {
         self.then_yield(result)
     }
 
+    #[track_caller]
     fn submit(&self, request: SendRequest<'_>, keep_alive: KeepAlive) -> Result<(), Refused> {
         let SendRequest { op, payload, flags, tag, dest } = request;
         let (buffers, inline) = match payload {
@@ -97,18 +73,61 @@ impl QueuePair {
         };
         let signaled = flags.contains(SendFlags::SIGNALED);
         let posted = Posted { tag, buffers, opcode: op.opcode(), signaled, keep_alive };
-        let context = self.context();
-        self.0.sends.post(posted, |wr_id, sges| {
-            if let Some((path, ..)) = dest {
-                context.check_owns(path.context(), "post_send", "address handle")?;
+        self.post(posted, Some(Sending { op, inline, flags, dest }))
+    }
+
+    /// The lock spans the device's call, so that the ledger's order is the queue's order.
+    #[inline(always)]
+    #[track_caller]
+    fn post(&self, request: Posted, send: Option<Sending<'_>>) -> Result<(), Refused> {
+        let queue = if send.is_some() { &self.0.sends } else { &self.0.receives };
+        let mut state = queue.cq.state();
+        match self.hand_over(&mut state, queue.slot, &request.buffers, send) {
+            Ok(()) => {
+                state.ledger.push(queue.slot, request);
+                Ok(())
             }
-            let data = inline.map_or(SendData::Sges(sges), SendData::Inline);
-            let dest = dest.map(|(path, qpn, qkey)| UdDest { ah: path.handle(), qpn, qkey });
-            let wr = SendWr { wr_id, op, data, flags, dest };
-            // SAFETY: the ledger keeps the buffers until the device is done with them, and a window
-            // opens only a `MemoryRegion`, which lends no reference.
-            Ok(unsafe { context.device().post_send(self.handle(), &[wr]) }?)
-        })
+            Err(error) => {
+                drop(state);
+                Err(Refused { error, buffers: request.buffers })
+            }
+        }
+    }
+
+    /// Gives the device a request, which the caller then puts in the ledger.
+    #[inline(always)]
+    #[track_caller]
+    fn hand_over(
+        &self,
+        state: &mut CqState,
+        slot: Slot,
+        buffers: &Buffers,
+        send: Option<Sending<'_>>,
+    ) -> Result<()> {
+        if state.ledger.is_resetting(slot) {
+            return Err(Error::new(
+                Errno::EINVAL,
+                "post: another thread is moving the QP to RESET",
+            ));
+        }
+        let (context, wr_id) = (self.context(), state.ledger.next_id(slot));
+        buffers.list(context, send.is_none(), &mut state.sges)?;
+        let sges = &state.sges[..];
+        let Some(Sending { op, inline, flags, dest }) = send else {
+            // SAFETY: the ledger keeps the buffers until the device is done with them.
+            return Ok(unsafe {
+                context.device().post_recv(self.handle(), &[RecvWr { wr_id, sges }])
+            }?);
+        };
+        if let Some((path, ..)) = dest {
+            context.check_owns(path.context(), "post_send", "address handle")?;
+        }
+        let data = inline.map_or(SendData::Sges(sges), SendData::Inline);
+        let dest = dest.map(|(path, qpn, qkey)| UdDest { ah: path.handle(), qpn, qkey });
+        let wr = SendWr { wr_id, op, data, flags, dest };
+        // SAFETY: the ledger keeps the buffers until the device is done with them, and a window
+        // opens only a `MemoryRegion`, which lends no reference.
+        Ok(unsafe { context.device().post_send(self.handle(), &[wr]) }?)
     }
 
     /// The post's own result stands. If the run is over, the next poll or wait says so.

@@ -1,0 +1,238 @@
+//! Threads that sleep through completions, or wait in a destroy for their own acknowledgement.
+
+use verbsim_verbs::raw::{ChannelHandle, CqHandle, ThreadHandle, WaitSource};
+use verbsim_verbs::{Instant, Notify};
+
+use super::{Origin, Rule, Site};
+use crate::adapter::Cq;
+use crate::arena::Handle;
+use crate::host::{Ackable, Blocked, Caller, Probe};
+use crate::world::{Core, World};
+
+const GET_CQ_EVENT: &str = "ibv_get_cq_event";
+
+/// A thread's latest wait.
+pub(super) struct Sleeper {
+    site: Site,
+    has_deadline: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct ChannelNotes {
+    /// Its CQs that may hold entries, so that a sleep need not look at them all.
+    filled: Vec<CqHandle>,
+    was_armed: bool,
+    /// The last thread that slept on it.
+    sleeper: Option<ThreadHandle>,
+}
+
+#[derive(Default)]
+pub(crate) struct CqNotes {
+    is_listed: bool,
+    was_armed: bool,
+    /// The thread that slept while it held entries that no event announced.
+    slept_on: Option<(ThreadHandle, Site)>,
+}
+
+impl Cq {
+    /// Whether a sleeper counts on an event for each of its entries. Programs poll some CQs of a
+    /// channel by hand, and never arm those.
+    fn is_watched(&self, channel: &ChannelNotes) -> bool {
+        (self.notes.was_armed || !channel.was_armed) && self.armed != Some(Notify::Solicited)
+    }
+}
+
+impl Core {
+    #[inline]
+    pub fn note_armed(&mut self, handle: CqHandle) {
+        let cq = &mut self.cqs[handle];
+        cq.notes.was_armed = true;
+        if let Some(channel) = cq.channel {
+            self.channels[channel].notes.was_armed = true;
+        }
+    }
+
+    /// An entry has gone into a CQ of this channel, and raised its event if it has one.
+    pub fn note_entry(&mut self, channel: ChannelHandle, handle: CqHandle) {
+        if !self.checker.checks.on {
+            return;
+        }
+        if !std::mem::replace(&mut self.cqs[handle].notes.is_listed, true) {
+            self.channels[channel].notes.filled.push(handle);
+        }
+        let (cq, of) = (&self.cqs[handle], &self.channels[channel]);
+        let unheard =
+            of.events.is_empty() && cq.notes.slept_on.is_none() && cq.is_watched(&of.notes);
+        let sleeper = of.notes.sleeper.filter(|thread| unheard && self.sleeps_on(*thread, channel));
+        if let Some(thread) = sleeper {
+            let site = self.checker.sleepers.get(thread).and_then(|sleeper| sleeper.site);
+            self.cqs[handle].notes.slept_on = Some((thread, site));
+        }
+    }
+
+    /// The running thread has polled entries. If another slept on them, it was not meant to poll.
+    #[inline]
+    pub fn note_polled(&mut self, caller: Caller, cq: CqHandle) {
+        if let Some((thread, site)) = self.cqs[cq].notes.slept_on.take()
+            && thread == self.threads.current
+        {
+            let origin = Origin { process: caller.process, call: GET_CQ_EVENT, site };
+            self.report(Rule::LateWakeup, origin, "", |_| {
+                format!(
+                    "it slept while CQ {} held completions that no event announced",
+                    cq.serial()
+                )
+            });
+        }
+    }
+
+    /// The running thread is about to block.
+    #[inline]
+    pub fn note_block(&mut self, why: &Blocked, deadline: Instant) {
+        if !self.checker.checks.on || !matches!(why, Blocked::Waiting(_) | Blocked::Destroying(_)) {
+            return;
+        }
+        let sleeper = Sleeper { site: self.checker.site, has_deadline: deadline < Instant::MAX };
+        self.checker.sleepers.set(self.threads.current, sleeper);
+        if let Blocked::Waiting(sources) = why {
+            sources.iter().for_each(|source| self.note_sleep(*source));
+        }
+    }
+
+    fn note_sleep(&mut self, source: WaitSource) {
+        match source {
+            WaitSource::WaitSet(set) => {
+                for index in 0..self.wait_sets.get(set).map_or(0, |set| set.members.len()) {
+                    self.note_sleep(self.wait_sets[set].members[index]);
+                }
+            }
+            WaitSource::Channel(channel) => {
+                let Some(channel) = self.channels.get_mut(channel) else { return };
+                let (thread, mut filled) =
+                    (self.threads.current, std::mem::take(&mut channel.notes.filled));
+                filled.retain(|handle| {
+                    let Some(cq) = self.cqs.get_mut(*handle) else { return false };
+                    cq.notes.is_listed = !cq.entries.is_empty();
+                    if cq.notes.is_listed
+                        && channel.events.is_empty()
+                        && cq.is_watched(&channel.notes)
+                    {
+                        cq.notes.slept_on = Some((thread, self.checker.site));
+                    }
+                    cq.notes.is_listed
+                });
+                (channel.notes.filled, channel.notes.sleeper) = (filled, Some(thread));
+            }
+            _ => {}
+        }
+    }
+
+    fn sleeps_on(&self, thread: ThreadHandle, channel: ChannelHandle) -> bool {
+        let blocked = self.threads.all.get(thread).and_then(|thread| thread.blocked.as_ref());
+        matches!(blocked, Some(Blocked::Waiting(sources)) if self.includes(sources, channel))
+    }
+
+    fn includes(&self, sources: &[WaitSource], channel: ChannelHandle) -> bool {
+        sources.iter().any(|source| match *source {
+            WaitSource::WaitSet(set) => {
+                self.wait_sets.get(set).is_some_and(|set| self.includes(&set.members, channel))
+            }
+            source => source == WaitSource::Channel(channel),
+        })
+    }
+
+    /// Why no event will come on a channel, if that is its program's doing.
+    fn missed_event(&self, handle: ChannelHandle, is_only_source: bool) -> Option<String> {
+        let channel = self.channels.get(handle).filter(|channel| channel.events.is_empty())?;
+        let cqs = || self.cqs.iter().filter(|(_, cq)| cq.channel == Some(handle) && !cq.overrun);
+        let holds = |cq: &Cq| !cq.entries.is_empty() && cq.is_watched(&channel.notes);
+        if let Some((handle, cq)) = cqs().find(|(_, cq)| holds(cq)) {
+            let (number, count) = (handle.serial(), cq.entries.len());
+            let arming = if cq.armed.is_some() {
+                "came before it was armed"
+            } else {
+                "came while it was not armed"
+            };
+            return Some(format!(
+                "it sleeps for ever, and CQ {number} holds {count} completion(s) that {arming}"
+            ));
+        }
+        let deaf = is_only_source && cqs().all(|(_, cq)| cq.armed.is_none());
+        let (idle, _) = cqs().find(|(cq, _)| deaf && self.checker.demands.of(*cq).is_some())?;
+        Some(format!("it sleeps for ever, and CQ {} is not armed", idle.serial()))
+    }
+}
+
+impl World {
+    /// The run cannot go on.
+    pub fn note_hang(&mut self) {
+        let stuck = |blocked: &Option<Blocked>| {
+            !matches!(blocked, None | Some(Blocked::Busy | Blocked::Polling(_)))
+        };
+        for thread in self.core.threads.all.select(|_, thread| stuck(&thread.blocked)) {
+            let (core, all) = (&self.core, &self.core.threads.all);
+            let sleeper = core.checker.sleepers.get(thread).filter(|it| !it.has_deadline);
+            let (Some(&Sleeper { site, .. }), Some(blocked)) = (sleeper, &all[thread].blocked)
+            else {
+                continue;
+            };
+            let found = match blocked {
+                Blocked::Waiting(sources) => self.find_lost_wakeup(sources, sources.len() == 1),
+                Blocked::Destroying(object) => self.find_blocked_destroy(*object),
+                _ => None,
+            };
+            let Some((rule, owner, call, detail)) = found else { continue };
+            // A thread that still runs may yet poll, arm or acknowledge for the one that waits.
+            let runs = |other: &ThreadHandle| match all[*other].blocked {
+                Some(Blocked::Polling(probe)) => {
+                    rule == Rule::LostWakeup && matches!(probe, Probe::Cq(_))
+                }
+                _ => !stuck(&all[*other].blocked),
+            };
+            if !core.processes[owner.process].threads.iter().any(runs) {
+                self.core
+                    .report(rule, Origin { process: owner.process, call, site }, "", |_| detail);
+            }
+        }
+    }
+
+    fn find_lost_wakeup(&self, sources: &[WaitSource], alone: bool) -> Option<Stuck> {
+        let core = &self.core;
+        sources.iter().find_map(|source| match *source {
+            WaitSource::WaitSet(set) => {
+                self.find_lost_wakeup(&core.wait_sets.get(set)?.members, false)
+            }
+            WaitSource::Channel(channel) => {
+                let detail = core.missed_event(channel, alone)?;
+                Some((Rule::LostWakeup, core.channels.owner(channel), GET_CQ_EVENT, detail))
+            }
+            _ => None,
+        })
+    }
+
+    fn find_blocked_destroy(&self, object: Ackable) -> Option<Stuck> {
+        let events = Some(self.unacknowledged(object)).filter(|events| *events > 0)?;
+        let (owner, call, name) = match object {
+            Ackable::Cq(cq) => {
+                (self.core.cqs.owner(cq), "ibv_destroy_cq", format!("CQ {}", cq.serial()))
+            }
+            Ackable::Qp(qp) => {
+                (self.qps.owner(qp), "ibv_destroy_qp", format!("QP {}", self.qps[qp].qpn))
+            }
+            Ackable::Srq(srq) => {
+                (self.core.srqs.owner(srq), "ibv_destroy_srq", format!("SRQ {}", srq.serial()))
+            }
+            Ackable::CmId(id) => {
+                (self.cm.ids.owner(id), "rdma_destroy_id", format!("CM id {}", id.serial()))
+            }
+            Ackable::Join(id, group) => {
+                (self.cm.ids.owner(id), "rdma_leave_multicast", format!("the group {group}"))
+            }
+        };
+        let detail = format!("{events} event(s) of {name} were fetched and never acknowledged");
+        Some((Rule::BlockedDestroy, owner, call, detail))
+    }
+}
+
+/// The rule that a hung thread broke, whose objects it waits on, its call, and the detail.
+type Stuck = (Rule, Caller, &'static str, String);
