@@ -40,6 +40,7 @@ pub struct Report {
     faults: Option<IndexMap<String, FaultReport>>,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
+    causes: Option<Vec<finding::Cause>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     not_checked: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,6 +138,7 @@ impl Report {
             faults: None,
             workloads,
             findings: None,
+            causes: None,
             not_checked: Vec::new(),
             part: None,
         }

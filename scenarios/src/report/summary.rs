@@ -37,6 +37,7 @@ impl Report {
         }
         let findings = self.findings.iter().flatten().map(ToString::to_string);
         rows.extend(findings.filter(|text| !self.failures.contains(text)).map(|t| ("finding", t)));
+        rows.extend(self.cause_rows().into_iter().map(|row| ("cause", row)));
         if !self.not_checked.is_empty() {
             rows.push(("not checked", self.not_checked.join(", ")));
         }

@@ -44,6 +44,7 @@ impl Scenario {
     fn builder(&self) -> SimBuilder {
         let builder = Sim::builder().seed(self.seed).link_layer(self.link_layer);
         let builder = self.hosts.iter().map(host_config).fold(builder, SimBuilder::host);
+        let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
         let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
         faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use verbsim_verbs::Instant;
+use verbsim_verbs::{Instant, WcStatus};
 
 use super::{Rule, Severity};
 
@@ -42,6 +42,8 @@ pub struct Cause {
     pub host: String,
     /// When.
     pub at: Instant,
+    /// The error completion's status. A drop has none.
+    pub status: Option<WcStatus>,
     /// What happened, and why.
     pub message: String,
     /// How often.

@@ -116,7 +116,8 @@ impl Core {
         } else {
             log.classes[class].1 = Some(log.causes.len());
         }
-        log.causes.push(Cause { host: name, at: self.clock.now(), message, count: 1 });
+        let status = if let Topic::Completion(status, _) = topic { Some(status) } else { None };
+        log.causes.push(Cause { host: name, at: self.clock.now(), status, message, count: 1 });
     }
 
     pub fn diagnosis(&self) -> Diagnosis {

@@ -98,7 +98,11 @@ fn every_kind_of_busy_loop_lets_time_pass_and_overshoots_little() {
         |end, _| assert!(end.qp.post_send(SendRequest::send(Buffers::new())).is_err()),
     ];
     for lap in loops {
-        let mut sim = Sim::builder().timeout(Duration::MAX).build().unwrap();
+        let mut sim = Sim::builder()
+            .allow(&[verbsim_sim::Rule::PostBeforeRts])
+            .timeout(Duration::MAX)
+            .build()
+            .unwrap();
         sim.host("a", move |ctx| {
             let end = End::new(ctx, QpType::Rc);
             let region = end.pd.alloc_region(8, Access::REMOTE).unwrap();

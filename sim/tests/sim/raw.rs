@@ -67,7 +67,7 @@ fn a_destroy_that_awaits_an_acknowledgement_is_named_in_the_deadlock() {
     });
     let report = sim.run().unwrap_err().to_string();
     assert!(
-        report.ends_with("a waits to destroy CM id 1: 1 fetched event(s) were never acknowledged"),
+        report.contains("a waits to destroy CM id 1: 1 fetched event(s) were never acknowledged"),
         "{report}"
     );
 }
