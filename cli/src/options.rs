@@ -24,6 +24,9 @@ pub struct Changes {
     /// Leave out the findings of this rule. Repeat it for more
     #[arg(long, value_name = "RULE|all")]
     allow: Vec<Allow>,
+    /// Do not look for misuse of the verbs
+    #[arg(long)]
+    no_checker: bool,
 }
 
 impl Changes {
@@ -34,6 +37,9 @@ impl Changes {
     pub fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Stop> {
         if self.no_faults {
             scenario = scenario.without_faults();
+        }
+        if self.no_checker {
+            scenario = scenario.unchecked();
         }
         for text in &self.faults {
             let explain = |why| Stop::Usage(format!("--fault {text:?}: {why}"));
@@ -53,6 +59,7 @@ impl Changes {
     pub fn add_to(&self, line: &mut Line) {
         line.options("fault", &self.faults).options("allow", &self.allow);
         line.flag("strict", self.strict).flag("no-faults", self.no_faults);
+        line.flag("no-checker", self.no_checker);
     }
 }
 

@@ -27,6 +27,7 @@ pub struct Scenario {
     pub(crate) faults: Faults,
     pub(crate) allow: Vec<Allow>,
     pub(crate) strict: bool,
+    pub(crate) checked: bool,
     pub(crate) expect: Vec<Expectation>,
     /// The document that it was read from.
     pub(crate) source: Arc<serde_json::Value>,
@@ -87,6 +88,12 @@ impl Scenario {
     #[must_use]
     pub fn strict(self) -> Self {
         Self { strict: true, ..self }
+    }
+
+    /// Switches the checker off.
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        Self { checked: false, ..self }
     }
 
     /// Leaves these findings out of the report.

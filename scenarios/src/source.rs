@@ -14,6 +14,9 @@ impl Scenario {
         if self.strict {
             json["strict"] = json!(true);
         }
+        if !self.checked {
+            json["checker"] = json!(false);
+        }
         if !self.allow.is_empty() {
             json["allow"] = self.allow.iter().map(ToString::to_string).collect();
         }

@@ -63,6 +63,7 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
     let faults = fields.optional("faults", |node| faults::read(node, &hosts))?.unwrap_or_default();
     let allow = fields.optional("allow", allow)?.unwrap_or_default();
     let strict = fields.optional("strict", Node::flag)?.unwrap_or(false);
+    let checked = fields.optional("checker", Node::flag)?.unwrap_or(true);
     let expect = fields.take("expect");
     // Editors find their schema by it.
     fields.optional("$schema", Node::text)?;
@@ -76,6 +77,7 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
         faults,
         allow,
         strict,
+        checked,
         source: fields.node().to_json().into(),
         expect: Vec::new(),
     };

@@ -45,6 +45,7 @@ impl Scenario {
         let builder = Sim::builder().seed(self.seed).link_layer(self.link_layer);
         let builder = self.hosts.iter().map(host_config).fold(builder, SimBuilder::host);
         let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
+        let builder = if self.checked { builder } else { builder.unchecked() };
         let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
         faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
     }
@@ -84,6 +85,7 @@ impl Scenario {
             Err(error) => failure = Some(error.to_string()),
         }
         let mut report = Report::simulated(self, board.reports(), &stats);
+        report.add_diagnosis(&sim);
         failure.into_iter().for_each(|sentence| report.fail(Ground::Other, sentence));
         Ok(Criteria::of(self).judge(report))
     }
