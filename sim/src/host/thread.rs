@@ -288,23 +288,12 @@ impl Core {
         }
     }
 
-    fn rouse(&mut self, handle: ThreadHandle) {
+    pub fn rouse(&mut self, handle: ThreadHandle) {
         if let Some(thread) = self.threads.all.get(handle)
             && thread.blocked.is_some()
             && thread.wake_at.is_none()
         {
             self.wake(handle, thread.clock.max(self.clock.now() + WAKE_LATENCY));
-        }
-    }
-
-    /// Wakes a thread that waits, at the running thread's time.
-    pub fn unpark(&mut self, handle: ThreadHandle) {
-        let now = self.thread_time();
-        if let Some(thread) = self.threads.all.get(handle)
-            && thread.blocked.is_some()
-            && thread.wake_at.is_none()
-        {
-            self.wake(handle, thread.clock.max(now));
         }
     }
 

@@ -3,7 +3,8 @@
 //!
 //! A simulated thread stands in for each real one, and makes its calls on the ordinary `Device`.
 
-mod verbs;
+pub mod cm;
+pub mod verbs;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,10 +15,11 @@ use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};
 
 use super::{Shared, SimDevice};
-use crate::host::{Blocked, Ending, Probe, Stir};
+use crate::decision::Draw;
+use crate::host::{Blocked, Ending, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
-use crate::{Sim, SimError};
+use crate::{Fault, Hang, Sim, SimError};
 
 /// A simulation, for those who start guests in it.
 #[derive(Clone)]
@@ -65,9 +67,14 @@ impl Machine {
         Self(Arc::clone(&sim.shared))
     }
 
-    /// The simulation's seed.
-    pub fn seed(&self) -> u64 {
-        self.0.runtime().world().core.config.seed
+    /// A random number that follows from the seed and the arguments.
+    pub fn draw(&self, purpose: &str, ordinal: u64) -> u64 {
+        Draw::new(self.0.runtime().world().core.config.seed, purpose).and(ordinal).bits()
+    }
+
+    /// Who waits for what.
+    pub fn explain_hang(&self) -> Hang {
+        self.0.runtime().world().explain_hang()
     }
 
     /// The hash of all that has happened so far.
@@ -94,6 +101,11 @@ impl Machine {
         self.0.runtime().world().core.faults.touch_calls()
     }
 
+    /// Adds a fault, which starts now.
+    pub fn inject(&self, fault: Fault) -> Result<(), SimError> {
+        self.0.runtime().world().inject(fault).map(drop)
+    }
+
     /// Starts a process with no thread.
     pub fn start(&self, host: &str, program: &str, memory: Box<dyn Memory>) -> Result<Guest> {
         let core = &mut self.0.runtime().world().core;
@@ -108,6 +120,11 @@ impl Machine {
     /// The running thread's time.
     pub fn now(&self) -> Instant {
         self.0.runtime().world().core.thread_time()
+    }
+
+    /// The fabric's time, which the running thread may be ahead of.
+    pub fn fabric_time(&self) -> Instant {
+        self.0.runtime().world().core.clock.now()
     }
 
     /// Moves the running thread's time on to `time`, without giving way.
@@ -127,9 +144,9 @@ impl Machine {
         }
     }
 
-    /// Ends a thread's [pause](Guest::pause) at the running thread's time.
+    /// Ends a thread's [pause](Guest::pause) soon.
     pub fn unpark(&self, thread: ThreadHandle) {
-        self.0.runtime().world().core.unpark(thread);
+        self.0.runtime().world().core.rouse(thread);
     }
 
     /// When the simulation next has something to do.
@@ -199,19 +216,19 @@ impl Guest {
         Ok(self.0.runtime()?.world().ready_at(self.0.caller, source)? == Instant::ZERO)
     }
 
-    /// Wakes the process's pollers, since another of its threads may have changed its memory.
-    pub fn stir(&self) {
-        self.0.shared.runtime().world().core.stir(self.0.caller.process, Stir::Quiet);
+    /// Tells the checker that the adapter used registered memory which the process has unmapped.
+    pub fn report_unmapped(&self, span: Span) {
+        self.0.shared.runtime().world().core.dma_hit_unmapped(self.0.caller.process, span);
     }
 
-    /// Ends the process as a program does that exits: the adapter goes on for a while first.
-    pub fn exit(&self) {
-        self.0.shared.exit_process(self.0.caller.process);
-    }
-
-    /// Ends the process at once. Its threads unwind, and its peers hear of it.
-    pub fn kill(&self) {
-        self.0.shared.runtime().world().end_process(self.0.caller.process, Ending::Exit);
+    /// Ends the process. Its threads unwind, and its peers hear of it. What it leaves behind is a
+    /// leak only if it ended `willingly`.
+    pub fn end(&self, willingly: bool) {
+        let mut world = self.0.shared.runtime().world();
+        if !willingly {
+            world.core.checker.excuse_leaks(self.0.caller.process);
+        }
+        world.end_process(self.0.caller.process, Ending::Exit);
     }
 
     /// Whether the process has ended, by any cause.

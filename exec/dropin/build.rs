@@ -1,0 +1,97 @@
+//! Compiles this crate's own source into the shared objects that the crate then embeds.
+//!
+//! `cargo install` installs only binaries, so the library has to travel inside one.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const LIBRARY: &str = "libibverbs.so.1";
+/// Empty objects that depend on the library. Once loaded, they answer to its other names.
+const ALIASES: [&str; 3] = ["librdmacm.so.1", "libibverbs.so", "librdmacm.so"];
+
+fn main() {
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let abi = PathBuf::from(variable("DEP_VERBSIM_ABI_SOURCE"));
+    println!("cargo::rustc-check-cfg=cfg(preloaded)");
+    for input in [Path::new("src"), Path::new("symbols"), &abi] {
+        println!("cargo::rerun-if-changed={}", input.display());
+    }
+    let target = variable("TARGET");
+    assert!(
+        target == "x86_64-unknown-linux-gnu",
+        "unmodified programs run only on x86-64 Linux with glibc, not on {target}"
+    );
+
+    run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
+    run(rustc(&out, "verbsim_dropin", "staticlib")
+        .args(["src/lib.rs", "--cfg=preloaded", "--extern=verbsim_abi", "-L"])
+        .arg(&out));
+
+    let symbols = ["symbols/ibverbs.txt", "symbols/rdmacm.txt"]
+        .map(|list| fs::read_to_string(list).expect("the lists of symbols are in the package"));
+    let symbols: Vec<_> = symbols.iter().flat_map(|list| versioned_symbols(list)).collect();
+    write(&out.join("library.map"), &version_script(&symbols, true));
+    write(&out.join("alias.map"), &version_script(&symbols, false));
+    // The first member of the archive holds all of this crate, and the rest come as needed.
+    run(cc(&out, LIBRARY, "library.map")
+        .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
+        .args(["-Wl,--gc-sections,--no-undefined,--no-undefined-version,-Bsymbolic,-z,now"])
+        .args(["-Wl,--strip-debug,--as-needed", "-lgcc_s", "-lpthread", "-ldl"]));
+    for alias in ALIASES {
+        run(cc(&out, alias, "alias.map").args(["-nostdlib", "-Wl,--no-as-needed", LIBRARY]));
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}
+
+fn write(path: &Path, text: &str) {
+    fs::write(path, text).expect("the build folder is writable");
+}
+
+fn rustc(out: &Path, name: &str, kind: &str) -> Command {
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["--edition=2024", "--crate-name", name, "--crate-type", kind]);
+    rustc.args(["--target", &variable("TARGET"), "--out-dir"]).arg(out);
+    // Thread cancellation unwinds through these frames, which need tables but no landing pads.
+    rustc.args(["-Cpanic=abort", "-Cforce-unwind-tables=yes", "-Ccodegen-units=1"]);
+    rustc.arg(if variable("PROFILE") == "release" { "-Copt-level=2" } else { "-Copt-level=0" });
+    rustc
+}
+
+fn cc(out: &Path, name: &str, script: &str) -> Command {
+    let mut cc = Command::new(env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into()));
+    cc.current_dir(out).args(["-shared", "-o", name]);
+    cc.arg(format!("-Wl,-soname,{name},--version-script={script},-z,noexecstack"));
+    cc
+}
+
+fn run(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let messages = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed:\n{messages}");
+    messages.lines().for_each(|line| println!("cargo::warning={line}"));
+}
+
+/// Each line of a list is a version node and a symbol.
+fn versioned_symbols(list: &str) -> impl Iterator<Item = (&str, &str)> {
+    list.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
+}
+
+/// The hooks are in no node, so each stands in for every version of libc's function.
+fn version_script(symbols: &[(&str, &str)], with_symbols: bool) -> String {
+    let mut nodes = BTreeMap::<&str, String>::new();
+    for (node, symbol) in symbols {
+        let members = nodes.entry(node).or_default();
+        if with_symbols {
+            write!(members, " {symbol};").expect("a string takes any text");
+        }
+    }
+    let nodes = nodes.iter().map(|(node, members)| format!("{node} {{{members} }};\n"));
+    nodes.collect::<String>() + "VERBSIM { local: _R*; _ZN*; rust_*; __rust*; };\n"
+}

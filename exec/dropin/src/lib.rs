@@ -1,0 +1,29 @@
+//! The library that `verbsim exec` preloads in place of libibverbs and librdmacm.
+//!
+//! It holds no protocol: it passes each call to the coordinator, and hooks as much of libc as
+//! virtual time and one-at-a-time scheduling need. The build script compiles this source with
+//! `--cfg preloaded`, which exports the C names. As an ordinary crate it offers the result,
+//! [`IMAGES`], and the [`protocol`] that the coordinator speaks with it.
+#![cfg_attr(not(preloaded), allow(dead_code, unused_imports))]
+
+#[macro_use]
+pub mod protocol;
+#[macro_use]
+mod sys;
+
+mod channel;
+mod cm;
+mod hooks;
+mod link;
+mod lock;
+mod net;
+mod verbs;
+
+/// The shared objects to preload, in order: the library, then its aliases.
+#[cfg(not(preloaded))]
+pub static IMAGES: [&[u8]; 4] = [
+    include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so.1")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so")),
+];

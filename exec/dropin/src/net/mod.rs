@@ -1,0 +1,1 @@
+//! Hosts' names, addresses and sockets.

@@ -1,0 +1,1 @@
+//! Requests of librdmacm. Their family is 2.

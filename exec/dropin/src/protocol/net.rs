@@ -1,0 +1,1 @@
+//! Requests about hosts' names, addresses and sockets. Their family is 3.

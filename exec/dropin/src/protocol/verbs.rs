@@ -1,0 +1,1 @@
+//! Requests of libibverbs. Their family is 1.

@@ -1,0 +1,233 @@
+//! The kernel and glibc on x86-64, as far as the library needs them.
+//!
+//! The library's own system calls are raw: they pass no hook, set no errno, and are no
+//! cancellation points.
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+
+/// An error number.
+pub type Errno = c_int;
+
+pub const EINTR: Errno = 4;
+pub const EIO: Errno = 5;
+pub const E2BIG: Errno = 7;
+pub const EAGAIN: Errno = 11;
+pub const EBUSY: Errno = 16;
+pub const ENODEV: Errno = 19;
+pub const EINVAL: Errno = 22;
+pub const EDEADLK: Errno = 35;
+pub const EOPNOTSUPP: Errno = 95;
+pub const ETIMEDOUT: Errno = 110;
+
+pub const O_NONBLOCK: c_int = 0o4000;
+pub const O_CLOEXEC: c_int = 0o2_000_000;
+
+pub const FUTEX_WAIT: c_int = 0;
+pub const FUTEX_WAKE: c_int = 1;
+
+/// The numbers of system calls.
+pub mod number {
+    use std::ffi::c_long;
+
+    pub const WRITE: c_long = 1;
+    pub const OPEN: c_long = 2;
+    pub const CLOSE: c_long = 3;
+    pub const FSTAT: c_long = 5;
+    pub const MMAP: c_long = 9;
+    pub const MUNMAP: c_long = 11;
+    pub const RT_SIGPROCMASK: c_long = 14;
+    pub const SCHED_YIELD: c_long = 24;
+    pub const MADVISE: c_long = 28;
+    pub const GETPID: c_long = 39;
+    pub const EXECVE: c_long = 59;
+    pub const FCNTL: c_long = 72;
+    pub const FTRUNCATE: c_long = 77;
+    pub const PRCTL: c_long = 157;
+    pub const GETTID: c_long = 186;
+    pub const FUTEX: c_long = 202;
+    pub const CLOCK_GETTIME: c_long = 228;
+    pub const EXIT_GROUP: c_long = 231;
+    pub const TGKILL: c_long = 234;
+    pub const PIPE2: c_long = 293;
+    pub const GETRANDOM: c_long = 318;
+    pub const MEMFD_CREATE: c_long = 319;
+    pub const EXECVEAT: c_long = 322;
+}
+
+unsafe extern "C" {
+    safe fn __errno_location() -> *mut c_int;
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}
+
+pub fn errno() -> Errno {
+    // SAFETY: this is the calling thread's errno.
+    unsafe { *__errno_location() }
+}
+
+pub fn set_errno(errno: Errno) {
+    // SAFETY: this is the calling thread's errno.
+    unsafe { *__errno_location() = errno }
+}
+
+/// Sets errno, and gives -1.
+pub fn fail<T: From<i8>>(errno: Errno) -> T {
+    set_errno(errno);
+    T::from(-1)
+}
+
+/// # Safety
+///
+/// As the system call requires.
+#[inline]
+pub unsafe fn raw_syscall(number: c_long, args: [usize; 6]) -> Result<usize, Errno> {
+    let result: isize;
+    // SAFETY: this is the kernel's calling convention, and the caller answers for the rest.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
+            in("r10") args[3], in("r8") args[4], in("r9") args[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) { Err(-result as Errno) } else { Ok(result as usize) }
+}
+
+/// Makes a raw system call. It is as unsafe as that call.
+macro_rules! syscall {
+    ($name:ident $(, $arg:expr)* $(,)?) => {{
+        let given: &[usize] = &[$($arg as usize),*];
+        let mut args = [0; 6];
+        args[..given.len()].copy_from_slice(given);
+        $crate::sys::raw_syscall($crate::sys::number::$name, args)
+    }};
+}
+
+/// The definition of `name` that a hook hides: `real!(close: fn(c_int) -> c_int)`.
+macro_rules! real {
+    ($name:ident: fn($($parameter:ty),*) $(-> $result:ty)?) => {{
+        static NEXT: $crate::sys::Next = $crate::sys::Next::new(concat!(stringify!($name), "\0"));
+        std::mem::transmute::<
+            *mut std::ffi::c_void,
+            unsafe extern "C" fn($($parameter),*) $(-> $result)?,
+        >(NEXT.address())
+    }};
+}
+
+/// A function of a library that comes after this one, looked up when first needed.
+pub struct Next {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    pub const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no C string") };
+        Self { name, address: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> *mut c_void {
+        let known = self.address.load(Ordering::Relaxed);
+        if known.is_null() { self.look_up() } else { known }
+    }
+
+    #[cold]
+    fn look_up(&self) -> *mut c_void {
+        const RTLD_NEXT: *mut c_void = usize::MAX as _;
+        // SAFETY: the name is a C string.
+        let address = unsafe { dlsym(RTLD_NEXT, self.name.as_ptr()) };
+        assert!(!address.is_null(), "verbsim: this machine's libc has no {:?}", self.name);
+        self.address.store(address, Ordering::Relaxed);
+        address
+    }
+}
+
+pub fn pid() -> i32 {
+    // SAFETY: it takes no argument.
+    unsafe { syscall!(GETPID) }.unwrap_or_default() as i32
+}
+
+pub fn tid() -> i32 {
+    // SAFETY: it takes no argument.
+    unsafe { syscall!(GETTID) }.unwrap_or_default() as i32
+}
+
+pub fn yield_processor() {
+    // SAFETY: it takes no argument.
+    let _ = unsafe { syscall!(SCHED_YIELD) };
+}
+
+/// Closes a descriptor that the library opened.
+pub fn close(fd: c_int) {
+    // SAFETY: it touches no memory.
+    let _ = unsafe { syscall!(CLOSE, fd) };
+}
+
+/// A pipe's two ends, the reading one first.
+pub fn pipe(flags: c_int) -> Result<[c_int; 2], Errno> {
+    let mut ends = [0; 2];
+    // SAFETY: there is room for both.
+    unsafe { syscall!(PIPE2, ends.as_mut_ptr(), flags) }.map(|_| ends)
+}
+
+/// Sleeps while `word` holds `value`. It may be shared with other processes.
+pub fn futex_wait(word: &AtomicU32, value: u32) -> Result<usize, Errno> {
+    // SAFETY: the word is valid, and there is no timeout.
+    unsafe { syscall!(FUTEX, word.as_ptr(), FUTEX_WAIT, value) }
+}
+
+pub fn futex_wake(word: &AtomicU32, most: c_int) {
+    // SAFETY: the word is valid.
+    let _ = unsafe { syscall!(FUTEX, word.as_ptr(), FUTEX_WAKE, most) };
+}
+
+/// The kernel's set of signals, which is the first word of glibc's.
+pub type Signals = u64;
+
+pub const fn signal_bit(signal: c_int) -> Signals {
+    1 << (signal - 1)
+}
+
+/// Replaces the thread's signal mask, and gives the old one.
+pub fn set_signal_mask(mask: Signals) -> Signals {
+    const SIG_SETMASK: c_int = 2;
+    let mut old: Signals = 0;
+    // SAFETY: both sets have the size that is given.
+    let _ = unsafe { syscall!(RT_SIGPROCMASK, SIG_SETMASK, &raw const mask, &raw mut old, 8) };
+    old
+}
+
+/// glibc's own allocator. One that a program brings may call hooks while it holds its locks.
+#[cfg(preloaded)]
+mod allocator {
+    use std::alloc::{GlobalAlloc, Layout};
+
+    unsafe extern "C" {
+        fn __libc_memalign(align: usize, size: usize) -> *mut u8;
+        fn __libc_free(memory: *mut u8);
+    }
+
+    struct Glibc;
+
+    #[global_allocator]
+    static ALLOCATOR: Glibc = Glibc;
+
+    // SAFETY: memalign and free keep the same contract.
+    unsafe impl GlobalAlloc for Glibc {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: the alignment is a power of two.
+            unsafe { __libc_memalign(layout.align(), layout.size()) }
+        }
+
+        unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
+            // SAFETY: `alloc` gave it.
+            unsafe { __libc_free(memory) }
+        }
+    }
+}

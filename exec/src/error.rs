@@ -1,0 +1,27 @@
+//! Why a program could not be run.
+
+use std::{fmt, io};
+
+/// Why a program could not be run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ExecError {
+    /// The request is at fault.
+    Usage(String),
+    /// This machine is.
+    Environment(String),
+}
+
+impl ExecError {
+    pub(crate) fn cannot(what: &str, cause: &io::Error) -> Self {
+        Self::Environment(format!("cannot {what}: {cause}"))
+    }
+}
+
+impl fmt::Display for ExecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Usage(message) | Self::Environment(message)) = self;
+        f.write_str(message)
+    }
+}
+
+impl std::error::Error for ExecError {}

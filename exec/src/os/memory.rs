@@ -1,0 +1,257 @@
+//! DMA into another process.
+//!
+//! A system call costs as much as copying 16 KiB, and no program runs while the fabric does. So
+//! reads look ahead and are kept, and writes are held back, until a program is about to run.
+
+use std::cell::{RefCell, RefMut};
+use std::ops::Range;
+use std::rc::Rc;
+use std::{io, ptr};
+
+use verbsim_sim::guest::{Memory, Span};
+
+use super::Pid;
+
+const PAGE: u64 = 4096;
+/// The most to read ahead or hold back. More would fall out of the processor's cache.
+const BATCH: usize = 256 << 10;
+const WINDOWS: usize = 8;
+const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
+
+#[derive(Clone)]
+pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
+
+#[derive(Default)]
+pub(crate) struct RemoteMemory {
+    /// Any live thread of the process.
+    pub thread: Pid,
+    windows: [Window; WINDOWS],
+    next_window: usize,
+    held: Vec<u8>,
+    pieces: Vec<libc::iovec>,
+    /// Covers all the pieces.
+    held_range: Range<u64>,
+    /// The first memory that turned out not to be mapped.
+    pub unmapped: Option<Span>,
+    /// Why the process cannot be reached at all, though it is there.
+    pub refusal: Option<io::Error>,
+}
+
+/// A copy of some of the process's memory.
+#[derive(Default)]
+struct Window {
+    range: Range<u64>,
+    /// At least as long as the range.
+    bytes: Vec<u8>,
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+fn range_of(span: Span) -> Range<u64> {
+    span.addr..span.addr.saturating_add(span.len as u64)
+}
+
+fn piece(addr: u64, len: usize) -> libc::iovec {
+    libc::iovec { iov_base: ptr::without_provenance_mut(addr as usize), iov_len: len }
+}
+
+impl SharedMemory {
+    pub fn new(thread: Pid) -> Self {
+        Self(Rc::new(RefCell::new(RemoteMemory { thread, ..RemoteMemory::default() })))
+    }
+
+    pub fn get(&self) -> RefMut<'_, RemoteMemory> {
+        self.0.borrow_mut()
+    }
+}
+
+impl RemoteMemory {
+    /// Writes what was held back, and forgets what was read.
+    #[inline]
+    pub fn synchronise(&mut self) {
+        self.flush();
+        self.windows.iter_mut().for_each(|window| window.range = 0..0);
+    }
+
+    /// Gives the number of bytes moved; or `None` if the process is out of reach.
+    fn outcome(&mut self, result: isize) -> Option<usize> {
+        let Err(error) = usize::try_from(result).map_err(|_| io::Error::last_os_error()) else {
+            return Some(result as usize);
+        };
+        match error.raw_os_error() {
+            Some(libc::EFAULT) => return Some(0),
+            Some(libc::ESRCH) => {}
+            _ => self.refusal = Some(error),
+        }
+        None
+    }
+
+    fn flush(&mut self) {
+        let (mut first, mut offset) = (0, 0);
+        while let rest @ [_, ..] = &self.pieces[first..] {
+            let bytes = &self.held[offset..];
+            let local =
+                libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+            // SAFETY: it only reads `bytes` here. The other addresses are the program's.
+            let result = unsafe {
+                libc::process_vm_writev(self.thread, &local, 1, rest.as_ptr(), rest.len() as u64, 0)
+            };
+            let Some(mut written) = self.outcome(result) else { break };
+            // It stops at a fault, and the pieces after that one are still due.
+            for piece in &self.pieces[first..] {
+                (first, offset) = (first + 1, offset + piece.iov_len);
+                let Some(more) = written.checked_sub(piece.iov_len) else {
+                    let addr = (piece.iov_base.addr() + written) as u64;
+                    self.unmapped.get_or_insert(Span { addr, len: piece.iov_len - written });
+                    break;
+                };
+                written = more;
+            }
+        }
+        self.pieces.clear();
+        self.held.clear();
+        self.held_range = 0..0;
+    }
+
+    fn write(&mut self, span: Span, bytes: &[u8]) {
+        let range = range_of(span);
+        for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
+            window.range = 0..0;
+        }
+        if self.held.len() >= BATCH || self.pieces.len() == MOST_PIECES {
+            self.flush();
+        }
+        self.held_range = match self.pieces.is_empty() {
+            true => range,
+            false => self.held_range.start.min(range.start)..self.held_range.end.max(range.end),
+        };
+        self.held.extend_from_slice(bytes);
+        match self.pieces.last_mut() {
+            Some(last) if (last.iov_base.addr() + last.iov_len) as u64 == span.addr => {
+                last.iov_len += span.len;
+            }
+            _ => self.pieces.push(piece(span.addr, span.len)),
+        }
+    }
+
+    /// Appends the span's bytes, or zeros. The error says whether the process itself was in reach.
+    fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
+        let wanted = range_of(span);
+        let holds =
+            |window: &Window| window.range.start <= wanted.start && wanted.end <= window.range.end;
+        let found = self.windows.iter().position(holds).or_else(|| self.fetch(&wanted));
+        let Some(window) = found.map(|index| &self.windows[index]).filter(|window| holds(window))
+        else {
+            into.resize(into.len() + span.len, 0);
+            return Err(found.is_some());
+        };
+        into.extend_from_slice(
+            &window.bytes[(wanted.start - window.range.start) as usize..][..span.len],
+        );
+        Ok(())
+    }
+
+    /// Fills a window from `wanted` on. One that is being read through doubles each time.
+    fn fetch(&mut self, wanted: &Range<u64>) -> Option<usize> {
+        let leads_up =
+            |window: &Window| (window.range.start + 1..=window.range.end).contains(&wanted.start);
+        let index = self.windows.iter().position(leads_up).unwrap_or_else(|| {
+            self.next_window = (self.next_window + 1) % WINDOWS;
+            self.windows[self.next_window].range = 0..0;
+            self.next_window
+        });
+        let before = std::mem::replace(&mut self.windows[index].range, 0..0);
+        let ahead =
+            wanted.start.saturating_add((2 * (before.end - before.start)).min(BATCH as u64));
+        let range = wanted.start..wanted.end.max(ahead).checked_next_multiple_of(PAGE)?;
+        if overlap(&range, &self.held_range) {
+            self.flush();
+        }
+        let (bytes, len) = (&mut self.windows[index].bytes, (range.end - range.start) as usize);
+        bytes.resize(len.max(bytes.len()), 0);
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: len };
+        // SAFETY: it writes only `len` of the window's bytes.
+        let result = unsafe {
+            libc::process_vm_readv(self.thread, &local, 1, &piece(range.start, len), 1, 0)
+        };
+        let read = self.outcome(result)?;
+        self.windows[index].range = range.start..range.start + read as u64;
+        Some(index)
+    }
+}
+
+impl Memory for SharedMemory {
+    fn gather(&self, spans: &[Span], into: &mut Vec<u8>) {
+        let mut memory = self.get();
+        for span in spans.iter().filter(|span| span.len > 0) {
+            if memory.read(*span, into) == Err(true) {
+                memory.unmapped.get_or_insert(*span);
+            }
+        }
+    }
+
+    fn peek(&self, spans: &[Span], into: &mut Vec<u8>) -> bool {
+        spans.iter().all(|span| span.len == 0 || self.get().read(*span, into).is_ok())
+    }
+
+    fn scatter(&self, spans: &[Span], mut bytes: &[u8]) {
+        for span in spans.iter().filter(|span| span.len > 0) {
+            let (part, rest) = bytes.split_at(span.len);
+            self.get().write(*span, part);
+            bytes = rest;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const SIZE: usize = 600_000;
+
+    fn own_memory() -> SharedMemory {
+        SharedMemory::new(std::process::id() as Pid)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn batching_never_shows(
+            steps in prop::collection::vec((any::<Option<u8>>(), 0..SIZE / 2, 1..5000usize, 1..50usize), 1..40),
+        ) {
+            let (mut real, mut model) = (vec![0u8; SIZE], vec![0u8; SIZE]);
+            let (base, memory) = (real.as_mut_ptr().expose_provenance(), own_memory());
+            for (fill, start, len, packets) in steps {
+                for at in (start..).step_by(len).take(packets) {
+                    let (span, mut read) = (Span { addr: (base + at) as u64, len }, Vec::new());
+                    if let Some(byte) = fill {
+                        model[at..at + len].fill(byte);
+                        memory.scatter(&[span], &model[at..at + len]);
+                    } else {
+                        memory.gather(&[span], &mut read);
+                        prop_assert!(read == model[at..at + len]);
+                    }
+                }
+            }
+            memory.get().synchronise();
+            prop_assert!(*std::hint::black_box(&mut real) == model);
+        }
+    }
+
+    #[test]
+    fn a_write_to_unmapped_memory_is_noted_and_spares_the_others() {
+        let (mut real, memory) = ([0u8; 2], own_memory());
+        let base = real.as_mut_ptr().expose_provenance() as u64;
+        let spans = [base, 8, base + 1].map(|addr| Span { addr, len: 1 });
+        memory.scatter(&spans, &[1, 2, 3]);
+        memory.get().synchronise();
+        assert_eq!(*std::hint::black_box(&mut real), [1, 3]);
+        assert_eq!(memory.get().unmapped.map(|span| span.addr), Some(8));
+    }
+}

@@ -1,0 +1,1 @@
+//! What librdmacm shows of an id, beyond the `Device` trait.
