@@ -15,6 +15,8 @@ pub enum Stop {
     Failed(String),
     Usage(String),
     Environment(String),
+    /// The program that it ran failed with this status, which the report has explained.
+    Program(u8),
 }
 
 impl From<verbsim_verbs::Error> for Stop {
@@ -34,6 +36,7 @@ impl From<verbsim_sim::SimError> for Stop {
 pub fn code(verdict: Verdict) -> ExitCode {
     let (code, message) = match verdict {
         Ok(passed) => return ExitCode::from(u8::from(!passed)),
+        Err(Stop::Program(status)) => return ExitCode::from(status),
         Err(Stop::Failed(message)) => (1, message),
         Err(Stop::Usage(message)) => (2, message),
         Err(Stop::Environment(message)) => (3, message),

@@ -2,9 +2,11 @@
 
 mod backend;
 mod conformance;
+mod exec;
 mod exit;
 mod explore;
 mod info;
+mod inside;
 mod merge;
 mod options;
 mod output;
@@ -31,6 +33,12 @@ struct Cli {
 enum Command {
     /// Run scenarios, and check what they expect
     Run(run::Args),
+    /// Run unmodified RDMA programs on the simulator
+    Exec(exec::Args),
+    /// Inside `exec`: run a program on another host
+    On(inside::On),
+    /// Inside `exec`: inject a fault now
+    Fault(inside::Fault),
     /// Run a scenario under many seeds, and shrink what fails
     Sweep(sweep::Args),
     /// Try each lost packet, failed call and awkward timing in turn
@@ -50,6 +58,9 @@ enum Command {
 fn main() -> ExitCode {
     exit::code(match Cli::parse().command {
         Command::Run(args) => run::main(args),
+        Command::Exec(args) => exec::main(args),
+        Command::On(args) => inside::on(args),
+        Command::Fault(args) => inside::fault(args),
         Command::Sweep(args) => sweep::main(args),
         Command::Explore(args) => explore::main(args),
         Command::Shrink(args) => shrink::main(args),

@@ -1,9 +1,9 @@
 //! The options that commands which run scenarios share.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use verbsim_scenarios::{Allow, Capture, Report, Scenario};
+use verbsim_scenarios::{Allow, Capture, Report, Scenario, Stream};
 
 use crate::exit::{self, Stop};
 use crate::output::Output;
@@ -78,20 +78,22 @@ pub struct Outputs {
     #[arg(long, hide = true)]
     html: Option<PathBuf>,
     #[arg(long, hide = true)]
-    junit: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
 }
 
 impl Outputs {
-    pub fn check(&self) -> Result<(), Stop> {
+    pub fn check(&self, sweeps: bool) -> Result<(), Stop> {
         refuse_any([
             (self.trace.is_some(), "--trace is not supported by this verbsim"),
             (self.html.is_some(), "--html is not supported by this verbsim"),
-            (self.junit.is_some(), "--junit is not supported by this verbsim"),
+            (self.junit.is_some() && !sweeps, "--junit is not supported by this verbsim"),
+            (self.pcap.is_some() && sweeps, "--pcap records one run; add it to a replay command"),
         ])
     }
 
     /// Runs a scenario on the simulator, and writes the files.
     pub fn simulate(&self, scenario: &Scenario) -> Result<Report, Stop> {
+        let scenario = &scenario.clone().with_output(if self.json { to_stderr } else { pass_on });
         match &self.pcap {
             None => Ok(scenario.simulate()?),
             Some(path) => simulate_with_capture(scenario, path),
@@ -115,6 +117,18 @@ impl Outputs {
 pub fn refuse_any<'a>(mistakes: impl IntoIterator<Item = (bool, &'a str)>) -> Result<(), Stop> {
     let first = mistakes.into_iter().find(|(made, _)| *made);
     first.map_or(Ok(()), |(_, message)| Err(Stop::Usage(message.into())))
+}
+
+/// Programs go on whether or not anyone reads what they print.
+fn pass_on(stream: Stream, bytes: &[u8]) {
+    match stream {
+        Stream::Stdout => drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())),
+        Stream::Stderr => to_stderr(stream, bytes),
+    }
+}
+
+fn to_stderr(_: Stream, bytes: &[u8]) {
+    let _ = io::stderr().write_all(bytes);
 }
 
 fn simulate_with_capture(scenario: &Scenario, path: &Path) -> Result<Report, Stop> {

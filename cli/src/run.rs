@@ -95,7 +95,7 @@ impl Args {
         let real = self.backend.backend()? == Backend::Ibverbs;
         let (pcap, split) = (self.outputs.pcap.as_ref(), self.machines.host.is_some());
         let overwrites = |path: &PathBuf| pcap.is_some_and(|pcap| output::same_file(pcap, path));
-        self.outputs.check()?;
+        self.outputs.check(false)?;
         refuse_any([
             (pcap.is_some() && real, "--pcap records the simulator; use tcpdump on real devices"),
             (pcap.is_some() && scenarios.len() > 1, "--pcap takes one scenario at a time"),
@@ -114,7 +114,10 @@ impl Args {
         if let Some(seed) = self.seed {
             scenario = scenario.with_seed(seed);
         }
-        if scenario.has_faults() && self.backend.backend()? == Backend::Ibverbs {
+        if scenario.has_faults()
+            && !scenario.has_programs()
+            && self.backend.backend()? == Backend::Ibverbs
+        {
             let advice = "real devices cannot inject faults; add --no-faults to run without them";
             return Err(Stop::Usage(format!("{}: {advice}", path.display())));
         }

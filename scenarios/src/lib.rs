@@ -36,6 +36,7 @@ use outcome::Outcome;
 pub use report::{Allow, Report};
 pub use run::{Meeting, Peer, RunError};
 pub use scenario::Scenario;
+pub use verbsim_exec::Stream;
 
 /// The version of the scenario and report formats.
 const VERSION: u32 = 1;

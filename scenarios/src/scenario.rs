@@ -5,12 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use verbsim_exec::Clock;
 use verbsim_sim::{DeviceConfig, Fault};
 use verbsim_verbs::{LinkLayer, Mtu};
 
 use crate::bundled::BUNDLED;
 use crate::input::{self, InputError, suggest};
 use crate::report::{Allow, Expectation};
+use crate::run::Sink;
 use crate::workload::Workload;
 
 /// Hosts, the workloads that they run, the faults that they meet, and what to expect.
@@ -21,6 +23,7 @@ pub struct Scenario {
     pub(crate) name: String,
     pub(crate) seed: u64,
     pub(crate) timeout: Duration,
+    pub(crate) clock: Clock,
     pub(crate) link_layer: LinkLayer,
     pub(crate) hosts: Vec<Host>,
     pub(crate) workloads: Vec<Workload>,
@@ -29,6 +32,7 @@ pub struct Scenario {
     pub(crate) strict: bool,
     pub(crate) checked: bool,
     pub(crate) expect: Vec<Expectation>,
+    pub(crate) sink: Option<Sink>,
     /// The document that it was read from.
     pub(crate) source: Arc<serde_json::Value>,
 }

@@ -76,6 +76,7 @@ fn wanted(node: Node<'_>, leaf: &Leaf<'_>) -> Result<Wanted> {
     let parse = if key.ends_with("_ns") { units::nanoseconds } else { units::integer };
     let figure = |node: Node<'_>| node.within(node.quantity(parse)?, 0..=u64::MAX, "");
     Ok(Wanted::Exactly(match leaf.sample {
+        _ if node.is_null() && matches!(key, "status" | "signal") => Value::Null,
         Value::Number(_) if node.is_object() => return range(node, figure),
         Value::Number(_) => figure(node)?.into(),
         Value::Bool(_) => node.flag()?.into(),

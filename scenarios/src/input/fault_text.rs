@@ -1,9 +1,19 @@
 //! A fault on one line, as in `loss rate=0.01 after.nth=500`.
 
 use serde_json::{Value, json};
+use verbsim_sim::Fault;
 
+use super::hosts::Hosts;
 use super::node::Node;
 use super::suggest::quote;
+use crate::scenario::Host;
+
+/// A fault to inject into a run that has these hosts.
+pub(crate) fn parse_fault(text: &str, hosts: &[Host]) -> Result<Fault, String> {
+    let json = fault_to_json(text)?.to_string();
+    let read = |fault| super::faults::read_one(Node::new("fault", &fault), &Hosts::of(hosts));
+    super::text::parse(&json).and_then(read).map_err(|problem| problem.message)
+}
 
 /// The fault's object in a scenario. Only its form is checked.
 pub(crate) fn fault_to_json(text: &str) -> Result<Value, String> {

@@ -17,24 +17,24 @@ use crate::scenario::Faults;
 
 type ReadEffect = fn(&mut Reader<'_>, &mut Fields<'_>) -> Result<Fault>;
 
-/// Each type of fault, and what reads its own keys. `None` marks a name that is only reserved.
-const TYPES: &[(&str, Option<ReadEffect>)] = &[
-    ("loss", Some(loss)),
-    ("duplicate", Some(|reader, fields| reader.per_packet(fields, Fault::duplicate))),
-    ("reorder", Some(reorder)),
-    ("delay", Some(delay)),
-    ("corrupt", Some(|reader, fields| reader.per_packet(fields, Fault::corrupt))),
-    ("partition", Some(partition)),
-    ("link_down", Some(|reader, fields| lasting(Fault::link_down(reader.place(fields)?), fields))),
-    ("sm_restart", Some(|_, _| Ok(Fault::sm_restart()))),
-    ("crash", Some(crash)),
-    ("device_remove", Some(|reader, fields| Ok(Fault::device_remove(reader.place(fields)?)))),
-    ("device_fatal", Some(|reader, fields| Ok(Fault::device_fatal(reader.place(fields)?)))),
-    ("address_change", Some(|reader, fields| Ok(Fault::address_change(reader.place(fields)?)))),
-    ("pause", Some(|reader, fields| lasting(Fault::pause(reader.host(fields)?), fields))),
-    ("qp_error", Some(qp_error)),
-    ("fail_call", Some(fail_call)),
-    ("timing", Some(timing)),
+/// Each type of fault, and what reads its own keys.
+const TYPES: &[(&str, ReadEffect)] = &[
+    ("loss", loss),
+    ("duplicate", |reader, fields| reader.per_packet(fields, Fault::duplicate)),
+    ("reorder", reorder),
+    ("delay", delay),
+    ("corrupt", |reader, fields| reader.per_packet(fields, Fault::corrupt)),
+    ("partition", partition),
+    ("link_down", |reader, fields| lasting(Fault::link_down(reader.place(fields)?), fields)),
+    ("sm_restart", |_, _| Ok(Fault::sm_restart())),
+    ("crash", crash),
+    ("device_remove", |reader, fields| Ok(Fault::device_remove(reader.place(fields)?))),
+    ("device_fatal", |reader, fields| Ok(Fault::device_fatal(reader.place(fields)?))),
+    ("address_change", |reader, fields| Ok(Fault::address_change(reader.place(fields)?))),
+    ("pause", |reader, fields| lasting(Fault::pause(reader.host(fields)?), fields)),
+    ("qp_error", qp_error),
+    ("fail_call", fail_call),
+    ("timing", timing),
 ];
 
 pub(super) fn read(node: Node<'_>, hosts: &Hosts) -> Result<Faults> {

@@ -75,6 +75,12 @@ impl Hosts {
         Ok(hosts)
     }
 
+    /// Hosts that have been read already.
+    pub fn of(list: &[Host]) -> Self {
+        let numbers = list.iter().enumerate().map(|(index, host)| (host.name.clone(), index));
+        Self { numbers: numbers.collect(), list: list.to_vec() }
+    }
+
     fn add(&mut self, node: Node<'_>, host: Host) -> Result<()> {
         if self.list.len() == limits::HOSTS {
             return Err(node.problem(format!("this is over the limit of {} hosts", limits::HOSTS)));

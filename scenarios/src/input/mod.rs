@@ -1,6 +1,7 @@
 //! All reading of input: from a file's bytes to a checked [`Scenario`].
 
 mod error;
+mod exec;
 mod expect;
 mod fault_text;
 mod faults;
@@ -9,6 +10,7 @@ mod node;
 pub(crate) mod suggest;
 pub(crate) mod text;
 mod units;
+mod words;
 mod workloads;
 
 use std::collections::BTreeSet;
@@ -17,10 +19,11 @@ use std::time::Duration;
 
 pub use error::InputError;
 use error::Result;
-pub(crate) use fault_text::fault_to_json;
+pub(crate) use fault_text::{fault_to_json, parse_fault};
 use hosts::Hosts;
 use node::{Fields, Node};
 use suggest::quote;
+use verbsim_exec::Clock;
 
 use crate::{Allow, Report, Scenario, VERSION};
 
@@ -56,7 +59,9 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
     fields.optional("description", Node::text)?;
     let seed = fields.optional("seed", |node| node.integer(0..=u64::MAX))?.unwrap_or(1);
     let timeout = fields.optional("timeout", Node::span)?.unwrap_or(Duration::from_secs(600));
-    fields.optional("clock", clock)?;
+    let clocks = [("virtual", Clock::Virtual), ("real", Clock::Real)];
+    let clock =
+        fields.optional("clock", |n| n.keyword("clock", &clocks))?.unwrap_or(Clock::Virtual);
     let fabric = fields.optional("fabric", hosts::fabric)?.unwrap_or_default();
     let hosts = Hosts::read(fields.required("hosts")?, &fabric)?;
     let workloads = workloads::read(fields.required("workloads")?, &hosts, timeout)?;
@@ -71,6 +76,8 @@ fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Opt
         name,
         seed,
         timeout,
+        clock,
+        sink: None,
         link_layer: fabric.link_layer,
         hosts: hosts.list,
         workloads,
@@ -91,32 +98,19 @@ fn version(node: Node<'_>) -> Result<()> {
     Err(node.invalid(format!("is not supported; this verbsim reads version {VERSION}")))
 }
 
-fn clock(node: Node<'_>) -> Result<()> {
-    match node.one_of("clock", ["virtual", "real"])? {
-        "virtual" => Ok(()),
-        _ => Err(node.invalid("is not supported by this verbsim; use \"virtual\"")),
-    }
-}
-
 fn allow(node: Node<'_>) -> Result<Vec<Allow>> {
     let rules = if node.is_list() { node.list()? } else { vec![node] };
     rules.into_iter().map(|rule| rule.text()?.parse().map_err(|why| rule.problem(why))).collect()
 }
 
-/// Looks an object's `type` up in a table, where `None` marks a name that is only reserved.
+/// Looks an object's `type` up in a table.
 fn typed<T: Copy>(
     fields: &mut Fields<'_>,
     thing: &str,
-    types: &[(&'static str, Option<T>)],
+    types: &[(&'static str, T)],
 ) -> Result<(&'static str, T)> {
-    let node = fields.required("type")?;
     let choices: Vec<_> = types.iter().map(|entry| (entry.0, *entry)).collect();
-    match node.keyword(&format!("{thing} type"), &choices)? {
-        (name, Some(found)) => Ok((name, found)),
-        (name, None) => {
-            Err(node.problem(format!("the {name} {thing} is not supported by this verbsim")))
-        }
-    }
+    fields.required("type")?.keyword(&format!("{thing} type"), &choices)
 }
 
 /// The ids taken so far, among workloads or among faults.

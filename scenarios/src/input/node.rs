@@ -46,6 +46,10 @@ impl<'a> Node<'a> {
         matches!(self.value, Value::Object(_))
     }
 
+    pub fn is_null(self) -> bool {
+        matches!(self.value, Value::NullKeyword(_))
+    }
+
     pub fn is_list(self) -> bool {
         matches!(self.value, Value::Array(_))
     }
@@ -55,6 +59,10 @@ impl<'a> Node<'a> {
             Value::StringLit(text) => Ok(&text.value),
             _ => Err(self.invalid("should be text, in quotes")),
         }
+    }
+
+    pub fn text_or_number(self) -> Result<&'a str> {
+        if let Value::NumberLit(number) = self.value { Ok(number.value) } else { self.text() }
     }
 
     /// An id, or the name of a host or device.

@@ -13,7 +13,7 @@ use super::error::Result;
 use super::hosts::Hosts;
 use super::node::{Fields, Node};
 use super::suggest::unknown;
-use super::{Ids, typed};
+use super::{Ids, exec, typed};
 use crate::workload::rc::Connect;
 use crate::workload::{Kind, Traffic, Workload, multicast, rc, ring};
 use crate::{Outcome, limits};
@@ -21,13 +21,13 @@ use crate::{Outcome, limits};
 /// Reads a type's own keys, and gives its participants' hosts.
 type ReadKind = fn(&mut Reader<'_>, &mut Fields<'_>, Traffic) -> Result<(Vec<usize>, Kind)>;
 
-/// Each type of workload. `None` marks a name that is only reserved.
-const TYPES: &[(&str, Option<ReadKind>)] = &[
-    ("multicast", Some(multicast)),
-    ("ring", Some(ring)),
-    ("rc", Some(rc)),
-    ("rendezvous", Some(rendezvous)),
-    ("exec", None),
+/// Each type of workload.
+const TYPES: &[(&str, ReadKind)] = &[
+    ("multicast", multicast),
+    ("ring", ring),
+    ("rc", rc),
+    ("rendezvous", rendezvous),
+    ("exec", program),
 ];
 
 /// Default depths shrink so that a queue of large messages takes no more than this.
@@ -49,6 +49,11 @@ pub(super) fn read(node: Node<'_>, hosts: &Hosts, timeout: Duration) -> Result<V
         if let Some(node) = after {
             workloads[index].after = Some(predecessor(node, index, &workloads)?);
         }
+    }
+    if workloads.iter().all(Workload::is_background) {
+        return Err(
+            node.problem("every workload is in the background, so the run would end at once")
+        );
     }
     Ok(workloads)
 }
@@ -91,7 +96,7 @@ impl Reader<'_> {
     fn workload<'a>(&mut self, fields: &mut Fields<'a>) -> Result<(Workload, Option<Node<'a>>)> {
         let (name, read_kind) = typed(fields, "workload", TYPES)?;
         let id = self.ids.claim(fields, name.into())?;
-        let traffic = traffic(fields)?;
+        let traffic = if name == "exec" { Traffic::default() } else { traffic(fields)? };
         let (hosts, kind) = read_kind(self, fields, traffic)?;
         let at = fields.optional("at", |node| self.start(node))?.unwrap_or_default();
         let outcomes = fields.optional("outcome", outcomes)?.unwrap_or(vec![Outcome::Ok]);
@@ -252,4 +257,13 @@ fn rendezvous(
     config.max_transfers = affordable(config.max_transfers.into(), traffic.size) as u8;
     config.room = (usize::from(config.max_transfers) + 1) * traffic.size;
     Ok((hosts, Kind::Rendezvous(config)))
+}
+
+fn program(
+    reader: &mut Reader<'_>,
+    fields: &mut Fields<'_>,
+    _: Traffic,
+) -> Result<(Vec<usize>, Kind)> {
+    let host = reader.hosts.find(fields.required("host")?)?;
+    Ok((vec![host], Kind::Exec(exec::read(fields)?)))
 }

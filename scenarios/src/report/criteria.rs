@@ -77,8 +77,10 @@ impl Criteria {
         let json = report.to_json();
         for Expectation { path, wanted } in &self.expect {
             let found = path.iter().fold(&json, |value, key| &value[key]);
+            // Elsewhere null stands for a figure that this run could not know.
+            let may_be_null = matches!(path.last().map(|key| &**key), Some("status" | "signal"));
             let path = path.join(".");
-            if found.is_null() || (!is_whole && found.is_number()) {
+            if (found.is_null() && !may_be_null) || (!is_whole && found.is_number()) {
                 report.not_checked.push(path);
             } else if !wanted.admits(found) {
                 let sentence = format!("{path} is {found}; expected {wanted}");

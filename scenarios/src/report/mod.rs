@@ -35,6 +35,9 @@ pub struct Report {
     replayable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     not_replayable_because: Option<String>,
+    /// The calls that programs made and that the simulator lacks, each once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unsupported_calls: Option<Vec<String>>,
     fabric: Option<IndexMap<String, u64>>,
     ports: Option<IndexMap<String, PortReport>>,
     faults: Option<IndexMap<String, FaultReport>>,
@@ -64,6 +67,8 @@ pub(crate) struct WorkloadReport {
     #[serde(flatten)]
     pub counts: BTreeMap<Counter, u64>,
     pub finished_ns: Option<u64>,
+    #[serde(flatten, skip_deserializing)]
+    pub exit: Option<Exit>,
     /// Who failed first, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -73,6 +78,13 @@ pub(crate) struct WorkloadReport {
     /// The last of them that went to standard error.
     #[serde(skip)]
     pub last_error: Option<String>,
+}
+
+/// How an `exec` workload's program ended. It has neither figure if it never did so by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub(crate) struct Exit {
+    pub status: Option<i32>,
+    pub signal: Option<i32>,
 }
 
 /// What workloads count, summed over their participants.
@@ -96,7 +108,15 @@ impl Counter {
 
 impl WorkloadReport {
     pub fn new(outcome: Outcome, counts: BTreeMap<Counter, u64>, finished_ns: Option<u64>) -> Self {
-        Self { outcome, counts, finished_ns, cause: None, tail: Vec::new(), last_error: None }
+        Self {
+            outcome,
+            counts,
+            finished_ns,
+            exit: None,
+            cause: None,
+            tail: Vec::new(),
+            last_error: None,
+        }
     }
 
     fn count(&self, counter: Counter) -> u64 {
@@ -113,6 +133,13 @@ impl Report {
     /// The JSON report.
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("a report's maps all have text for keys")
+    }
+
+    /// Adds what the coordinator of its programs saw.
+    pub(crate) fn add_programs(&mut self, unreplayable: Option<String>, unsupported: Vec<String>) {
+        self.replayable = unreplayable.is_none();
+        self.not_replayable_because = unreplayable;
+        self.unsupported_calls = Some(unsupported);
     }
 
     pub(crate) fn fail(&mut self, ground: Ground, sentence: String) {
@@ -133,6 +160,7 @@ impl Report {
             trace_hash: None,
             replayable: false,
             not_replayable_because: Some("it ran on real devices".into()),
+            unsupported_calls: None,
             fabric: None,
             ports: None,
             faults: None,
@@ -173,12 +201,16 @@ impl Report {
     pub(crate) fn blank(scenario: &Scenario) -> Self {
         let workloads = scenario.workloads.iter().map(|workload| {
             let counts = workload.counters().map(|counter| (counter, 0)).collect();
-            (workload.id.clone(), WorkloadReport::new(Outcome::Ok, counts, Some(0)))
+            let exit = workload.exec().map(|_| Exit { status: Some(0), signal: Some(0) });
+            let blank =
+                WorkloadReport { exit, ..WorkloadReport::new(Outcome::Ok, counts, Some(0)) };
+            (workload.id.clone(), blank)
         });
         let ports = scenario.hosts.iter().flat_map(Host::port_names);
         let faults = scenario.faults.list.iter().map(|(id, _)| id.clone());
         Self {
             ports: Some(ports.map(|name| (name, PortReport::default())).collect()),
+            unsupported_calls: scenario.has_programs().then(Vec::new),
             faults: Some(faults.map(|id| (id, FaultReport::default())).collect()),
             ..Self::simulated(scenario, workloads.collect(), &Stats::default())
         }

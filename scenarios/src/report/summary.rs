@@ -4,7 +4,7 @@ use std::fmt;
 
 use verbsim_verbs::Instant;
 
-use super::{Counter, Report, WorkloadReport};
+use super::{Counter, Exit, Report, WorkloadReport};
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,6 +35,14 @@ impl Report {
         if let (Some(nanos), Some(hash)) = (self.simulated_ns, &self.trace_hash) {
             rows.push(("simulated", format!("{}, trace {hash}", Instant::from_nanos(nanos))));
         }
+        if let (Some(why), Some(_)) = (&self.not_replayable_because, self.simulated_ns) {
+            rows.push(("no replay", why.clone()));
+        }
+        if let Some(calls) = self.unsupported_calls.as_ref().filter(|calls| !calls.is_empty()) {
+            rows.push(("unsupported", calls.join(", ")));
+        }
+        let tails = self.workloads.iter().filter(|(_, it)| !self.passed && !it.tail.is_empty());
+        rows.extend(tails.map(|(id, it)| ("output", format!("of {id}:\n{}", it.tail.join("\n")))));
         let findings = self.findings.iter().flatten().map(ToString::to_string);
         rows.extend(findings.filter(|text| !self.failures.contains(text)).map(|t| ("finding", t)));
         rows.extend(self.cause_rows().into_iter().map(|row| ("cause", row)));
@@ -52,8 +60,13 @@ impl Report {
             .map(|(counter, count)| {
                 (serde_json::json!(counter).to_string().replace('"', ""), count)
             });
-        let row =
-            format!("{id}: {}{}; {}", workload.outcome, time.unwrap_or_default(), counts(shown));
+        let figures = match workload.exit {
+            None => format!("; {}", counts(shown)),
+            Some(Exit { status: Some(status), .. }) => format!("; status {status}"),
+            Some(Exit { signal: Some(signal), .. }) => format!("; signal {signal}"),
+            Some(_) => String::new(),
+        };
+        let row = format!("{id}: {}{}{figures}", workload.outcome, time.unwrap_or_default());
         // An unexpected outcome's cause comes with its failure.
         match &workload.cause {
             Some(cause) if !self.failures.iter().any(|f| f.ends_with(cause)) => {

@@ -3,14 +3,18 @@
 mod barrier;
 mod meeting;
 mod mesh;
+mod programs;
 mod real;
 mod simulated;
 #[cfg(test)]
 mod tests;
+mod transcript;
 
 use std::fmt;
 
 pub use meeting::{Meeting, Peer};
+pub(crate) use programs::Programs;
+pub(crate) use transcript::Sink;
 
 /// Why a scenario could not be run. One that ran and failed gives a [`Report`](crate::Report).
 #[derive(Debug, Clone, PartialEq, Eq)]

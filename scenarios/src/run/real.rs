@@ -35,7 +35,7 @@ impl Scenario {
         &self,
         mut open: impl FnMut(usize) -> Result<Context, E>,
     ) -> Result<Report, E> {
-        self.check_has_no_faults()?;
+        self.check_suits_real_devices()?;
         let cast = self.cast(|host| open(host).map(Some))?;
         self.check_rings_have_ports(&cast)?;
         Ok(Criteria::of(self).judge(self.run_parts(&cast, Mesh::default())?))
@@ -48,7 +48,7 @@ impl Scenario {
         meeting: &Meeting,
         mut open: impl FnMut() -> Result<Context, E>,
     ) -> Result<Report, E> {
-        self.check_has_no_faults()?;
+        self.check_suits_real_devices()?;
         let roster = meeting.roster(self)?;
         let cast = self.cast(|host| (host == roster.host).then(&mut open).transpose())?;
         let mesh = barrier::gather(&roster, self, || cast[0].1.ip())?;
@@ -73,7 +73,12 @@ impl Scenario {
         cast.filter_map(Result::transpose).collect()
     }
 
-    fn check_has_no_faults(&self) -> Result<(), RunError> {
+    fn check_suits_real_devices(&self) -> Result<(), RunError> {
+        if self.has_programs() {
+            let advice = "exec workloads run only on the simulator; on real devices, start the \
+                          programs yourself";
+            return Err(RunError::Usage(advice.into()));
+        }
         if self.has_faults() {
             return Err(RunError::Usage("real devices cannot inject faults".into()));
         }

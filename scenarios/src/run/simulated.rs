@@ -5,24 +5,25 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use verbsim_exec::Coordinator;
 use verbsim_sim::{Event, HostConfig, Observer, Sim, SimBuilder, SimError};
 use verbsim_verbs::Instant;
 
-use super::RunError;
+use super::{Programs, RunError, Sink};
 use crate::report::{Criteria, Ground};
 use crate::scenario::{Host, Link};
-use crate::workload::{Board, Clock, Ending, Note, Role, Stage, play};
+use crate::workload::{Board, Clock, Ending, Note, Role, Stage, exec, play};
 use crate::{Outcome, Report, Scenario};
 
 impl Scenario {
     /// Runs it on the simulator, on the calling thread.
     pub fn simulate(&self) -> Result<Report, RunError> {
-        self.run_in(self.builder(), &AtomicBool::new(false))
+        self.run_in(self.builder(), self.sink.as_ref(), &AtomicBool::new(false))
     }
 
     /// As [`simulate`](Self::simulate), with an observer such as a [`Capture`](crate::Capture).
     pub fn simulate_with(&self, observer: impl Observer + 'static) -> Result<Report, RunError> {
-        self.run_in(self.builder().observer(observer), &AtomicBool::new(false))
+        self.run_in(self.builder().observer(observer), self.sink.as_ref(), &AtomicBool::new(false))
     }
 
     /// For searches. Programs' output only leaves a tail in the report. Once `stop` is set the run
@@ -38,7 +39,7 @@ impl Scenario {
             }
             None => self.builder(),
         };
-        self.run_in(builder, stop)
+        self.run_in(builder, None, stop)
     }
 
     fn builder(&self) -> SimBuilder {
@@ -50,28 +51,27 @@ impl Scenario {
         faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
     }
 
-    fn run_in(&self, builder: SimBuilder, stop: &AtomicBool) -> Result<Report, RunError> {
+    fn run_in(
+        &self,
+        builder: SimBuilder,
+        sink: Option<&Sink>,
+        stop: &AtomicBool,
+    ) -> Result<Report, RunError> {
         let crashes = Crashes::default();
         let built = builder.observer(crashes.clone()).build();
         let mut sim = built.map_err(|error| RunError::Usage(error.to_string()))?;
         let board = Rc::new(Board::new(self, None));
-        let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
-        let shortage = Rc::new(Cell::new(None));
-        for role in self.roles() {
-            let (board, shortage) = (Rc::clone(&board), Rc::clone(&shortage));
-            sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
-                // The board has any failure, and the other workloads go on.
-                if let Err(failure) = play(&board, role, &ctx, clock)
-                    && failure.is_environment
-                {
-                    shortage.set(Some(failure.cause));
-                }
-            });
-        }
-        let result = run_to_the_end(&mut sim, &board, &crashes, stop);
+        let programs = Programs::new(self, &sim, sink)?.map(Rc::new);
+        let shortage = self.seat_participants(&mut sim, &board, programs.as_ref());
+        let coordinator = programs.as_ref().map(|programs| &programs.coordinator);
+        let result = run_to_the_end(&mut sim, coordinator, &board, &crashes, stop);
+        let summary = coordinator.map(Coordinator::summary);
         // A report says what the seed does, never what this machine lacked.
         if let Some(cause) = shortage.take() {
             return Err(RunError::Environment(cause));
+        }
+        if let Some(failure) = summary.as_ref().and_then(|summary| summary.failure.clone()) {
+            return Err(failure.into());
         }
         let mut stats = sim.stats();
         let mut failure = None;
@@ -86,8 +86,39 @@ impl Scenario {
         }
         let mut report = Report::simulated(self, board.reports(), &stats);
         report.add_diagnosis(&sim);
+        drop(sim);
+        if let (Some(programs), Some(summary)) = (programs, summary) {
+            programs.add_to(&mut report);
+            report.add_programs(summary.not_replayable_because, summary.unsupported);
+        }
         failure.into_iter().for_each(|sentence| report.fail(Ground::Other, sentence));
         Ok(Criteria::of(self).judge(report))
+    }
+
+    /// Starts every participant. Gives where one will say what this machine lacked.
+    fn seat_participants(
+        &self,
+        sim: &mut Sim,
+        board: &Rc<Board>,
+        programs: Option<&Rc<Programs>>,
+    ) -> Rc<Cell<Option<String>>> {
+        let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
+        let shortage = Rc::new(Cell::new(None));
+        for role in self.roles() {
+            let (board, shortage) = (Rc::clone(board), Rc::clone(&shortage));
+            let programs = self.workloads[role.workload].exec().and(programs).cloned();
+            sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
+                let result = match &programs {
+                    Some(programs) => exec::supervise(&board, role, &ctx, clock, programs),
+                    None => play(&board, role, &ctx, clock),
+                };
+                // The board has any failure, and the other workloads go on.
+                if let Some(failure) = result.err().filter(|failure| failure.is_environment) {
+                    shortage.set(Some(failure.cause));
+                }
+            });
+        }
+        shortage
     }
 
     /// The longest that a packet which is not lost can take, with a millisecond for its sender.
@@ -113,13 +144,17 @@ fn host_config(host: &Host) -> HostConfig {
 /// A crashed participant cannot tell the others, so the run pauses at each crash to do it.
 fn run_to_the_end(
     sim: &mut Sim,
+    coordinator: Option<&Coordinator>,
     board: &Board,
     crashes: &Crashes,
     stop: &AtomicBool,
 ) -> Result<(), SimError> {
     loop {
-        let result =
-            sim.run_until(|| !crashes.0.borrow().is_empty() || stop.load(Ordering::Relaxed));
+        let done = || !crashes.0.borrow().is_empty() || stop.load(Ordering::Relaxed);
+        let result = match coordinator {
+            Some(coordinator) => coordinator.run_until(sim, done),
+            None => sim.run_until(done),
+        };
         let fresh = crashes.0.take();
         fresh.iter().for_each(|crash| crash.post(board));
         if result.is_err() || fresh.is_empty() {

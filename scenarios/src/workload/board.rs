@@ -145,6 +145,11 @@ impl Board {
         self.states()[workload].progress
     }
 
+    /// Whether it has ended or, if it is in the background, started.
+    pub fn lets_followers_start(&self, workload: usize) -> bool {
+        self.scenario.workloads[workload].lets_followers_start(self.progress(workload))
+    }
+
     pub fn address(&self, workload: usize, seat: usize) -> Vec<u8> {
         self.states()[workload].seats[seat].address.clone()
     }
@@ -187,8 +192,31 @@ impl Board {
             state.progress.released = self.relay.is_none();
             Some(state.ending.insert(ending).clone())
         });
-        if let (Some(relay), Some(ending)) = (&self.relay, ended) {
+        let Some(ending) = ended else { return };
+        if !self.scenario.workloads[workload].is_background() {
+            self.end_background_if_alone(ending.at);
+        }
+        if let Some(relay) = &self.relay {
             relay(workload, Note::Ended(ending));
+        }
+    }
+
+    /// Background workloads end with the last of the others, and pass if they are running then.
+    fn end_background_if_alone(&self, at: Duration) {
+        let is_awaited =
+            |(state, it): (&State, &Workload)| !state.progress.ended && !it.is_background();
+        if self.states().iter().zip(&self.scenario.workloads).any(is_awaited) {
+            return;
+        }
+        for (index, _) in
+            self.scenario.workloads.iter().enumerate().filter(|(_, it)| it.is_background())
+        {
+            let cause = "it was not running when the other workloads ended";
+            let ending = match self.progress(index).all {
+                Stage::Absent => Ending::failure(Outcome::Failed, cause.into(), at),
+                _ => Ending { outcome: Outcome::Ok, cause: None, at },
+            };
+            self.end(index, ending);
         }
     }
 
@@ -205,7 +233,8 @@ impl Board {
         if before == after {
             return result;
         }
-        let follows = |other: &Workload| after.released && other.after == Some(workload);
+        let frees = self.scenario.workloads[workload].lets_followers_start(after);
+        let follows = |other: &Workload| frees && other.after == Some(workload);
         let bells: Vec<WaitSet> = (states.iter().zip(&self.scenario.workloads).enumerate())
             .filter(|(index, (_, other))| *index == workload || follows(other))
             .flat_map(|(_, (state, _))| state.seats.iter().filter_map(|seat| seat.bell.clone()))
@@ -222,12 +251,14 @@ impl Board {
     pub fn time_out(&self, waits: &[String]) {
         const SHOWN: usize = 20;
         let timeout = self.scenario.timeout;
-        let mut waits: String =
-            waits.iter().take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
+        // That is a participant who waits only for this board.
+        let telling = waits.iter().filter(|wait| !wait.ends_with(" waits for an alarm"));
+        let mut waits: String = telling.take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
         let workloads = &self.scenario.workloads;
         let running: Vec<_> = self.states().iter().map(|state| state.ending.is_none()).collect();
-        for (index, workload) in workloads.iter().enumerate().filter(|(index, _)| running[*index]) {
-            let cause = match workload.after.filter(|other| running[*other]) {
+        let late = |index: usize| running[index] && !workloads[index].is_background();
+        for (index, workload) in workloads.iter().enumerate().filter(|(index, _)| late(*index)) {
+            let cause = match workload.after.filter(|other| late(*other)) {
                 Some(other) => format!("it never started, as {} never ended", workloads[other].id),
                 // The waits are of the whole run, so once is enough.
                 None => {
@@ -263,6 +294,12 @@ impl Board {
             (workload.id.clone(), report)
         })
         .collect()
+    }
+}
+
+impl Workload {
+    fn lets_followers_start(&self, progress: Progress) -> bool {
+        progress.released || (self.is_background() && progress.all >= Stage::Ready)
     }
 }
 

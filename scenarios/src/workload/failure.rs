@@ -1,5 +1,6 @@
 //! Why a participant could not go on.
 
+use verbsim_exec::ExecError;
 use verbsim_transports::Error;
 use verbsim_verbs::WcStatus;
 
@@ -14,7 +15,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(super) fn other(cause: impl Into<String>) -> Self {
+    pub fn other(cause: impl Into<String>) -> Self {
         Self { outcome: Outcome::Failed, cause: cause.into(), is_environment: false }
     }
 
@@ -46,6 +47,13 @@ impl From<Error> for Failure {
 impl From<verbsim_verbs::Error> for Failure {
     fn from(error: verbsim_verbs::Error) -> Self {
         Error::from(error).into()
+    }
+}
+
+impl From<ExecError> for Failure {
+    fn from(error: ExecError) -> Self {
+        let is_environment = matches!(error, ExecError::Environment(_));
+        Self { is_environment, ..Self::other(error.to_string()) }
     }
 }
 

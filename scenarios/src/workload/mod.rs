@@ -1,9 +1,10 @@
-//! The workloads: traffic over the transports, with every byte checked.
+//! The workloads: traffic over the transports, with every byte checked, and outside programs.
 //!
 //! They see a [`Context`] and nothing else of their backend. Each participant is a [`Part`] that
 //! its [`Seat`] drives, and the seats of a run keep in step through one [`Board`].
 
 mod board;
+pub(crate) mod exec;
 mod failover;
 mod failure;
 pub(crate) mod multicast;
@@ -17,7 +18,7 @@ mod stream;
 use std::time::Duration;
 
 pub(crate) use board::{Board, Ending, Note, Stage};
-use failure::Failure;
+pub(crate) use failure::Failure;
 pub(crate) use payload::digest;
 pub(crate) use seat::Clock;
 use seat::{Part, Seat};
@@ -40,8 +41,8 @@ pub(crate) struct Workload {
     pub kind: Kind,
 }
 
-/// What each sender sends.
-#[derive(Debug, Clone, Copy)]
+/// What each sender of a transport sends.
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Traffic {
     pub messages: u64,
     pub size: usize,
@@ -54,6 +55,7 @@ pub(crate) enum Kind {
     Ring(ring::Settings),
     Rc(rc::Settings),
     Rendezvous(verbsim_transports::rendezvous::Config),
+    Exec(exec::Settings),
 }
 
 const CLIENT: usize = 0;
@@ -71,6 +73,11 @@ pub(crate) struct Role {
 }
 
 impl Scenario {
+    /// Whether it has an `exec` workload.
+    pub fn has_programs(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.exec().is_some())
+    }
+
     pub(crate) fn roles(&self) -> impl Iterator<Item = Role> {
         self.workloads.iter().enumerate().flat_map(|(workload, Workload { hosts, .. })| {
             hosts.iter().enumerate().map(move |(seat, &host)| Role { workload, seat, host })
@@ -79,16 +86,29 @@ impl Scenario {
 }
 
 impl Workload {
+    pub fn exec(&self) -> Option<&exec::Settings> {
+        if let Kind::Exec(settings) = &self.kind { Some(settings) } else { None }
+    }
+
+    /// Whether it lasts for as long as the others do.
+    pub fn is_background(&self) -> bool {
+        self.exec().is_some_and(|settings| settings.background)
+    }
+
     /// The counters in its report.
     pub fn counters(&self) -> impl Iterator<Item = Counter> {
         use Counter::*;
         let own: &[Counter] = match self.kind {
             Kind::Multicast(_) => &[Lost],
-            Kind::Ring(_) => &[],
+            Kind::Ring(_) | Kind::Exec(_) => &[],
             Kind::Rc(_) => &[Echoed, InRequest],
             Kind::Rendezvous(_) => &[Eager],
         };
-        [Sent, Delivered, Duplicates, OutOfOrder, Corrupted].iter().chain(own).copied()
+        let shared: &[Counter] = match self.kind {
+            Kind::Exec(_) => &[],
+            _ => &[Sent, Delivered, Duplicates, OutOfOrder, Corrupted],
+        };
+        shared.iter().chain(own).copied()
     }
 
     /// Whether it promises each message once, and in order.
@@ -98,7 +118,10 @@ impl Workload {
 
     /// Whether a participant that has forgotten everything can take part again.
     pub fn admits_restarts(&self) -> bool {
-        matches!(self.kind, Kind::Multicast(_) | Kind::Rc(rc::Settings { failover: false, .. }))
+        matches!(
+            self.kind,
+            Kind::Multicast(_) | Kind::Rc(rc::Settings { failover: false, .. }) | Kind::Exec(_)
+        )
     }
 
     /// The most memory that its participants' buffers take, all together.
@@ -108,6 +131,7 @@ impl Workload {
             Kind::Ring(settings) => settings.bytes_per_member(self.traffic),
             Kind::Rc(settings) => settings.bytes_per_end(),
             Kind::Rendezvous(config) => rendezvous::bytes_per_end(config),
+            Kind::Exec(_) => 0,
         };
         each * self.hosts.len() as u64
     }
@@ -127,5 +151,6 @@ pub(crate) fn play(board: &Board, role: Role, ctx: &Context, clock: Clock) -> Re
         Kind::Rc(settings) if role.seat == CLIENT => seat.run(|s| rc::Client::new(s, settings)),
         Kind::Rc(settings) => seat.run(|seat| rc::Server::listen(seat, settings)),
         Kind::Rendezvous(config) => seat.run(|seat| rendezvous::End::connect(seat, config)),
+        Kind::Exec(_) => unreachable!("programs are supervised, and only on the simulator"),
     }
 }

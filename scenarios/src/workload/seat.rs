@@ -102,10 +102,10 @@ impl<'a> Seat<'a> {
     }
 
     /// Gives false if the workload has ended without it.
-    fn await_start(&mut self) -> Result<bool, Failure> {
+    pub fn await_start(&mut self) -> Result<bool, Failure> {
         let (board, Workload { at, after, .. }) = (self.board, self.workload);
         self.wait_for(Some(self.clock.epoch + *at), |progress| progress.ended)?;
-        let free = || after.is_none_or(|other| board.progress(other).released);
+        let free = || after.is_none_or(|other| board.lets_followers_start(other));
         self.wait_for(None, |progress| progress.ended || free())?;
         Ok(!self.progress.ended)
     }
@@ -146,12 +146,24 @@ impl<'a> Seat<'a> {
         blame(self.board, self.role, failure, at - self.clock.epoch);
     }
 
+    /// Ends the workload with this failure, now.
+    pub fn blame(&self, failure: &Failure) {
+        blame(self.board, self.role, failure, self.ctx.now() - self.clock.epoch);
+    }
+
+    /// Makes [`wait_for`](Self::wait_for) look again.
+    pub fn ringer(&self) -> impl Fn() + use<> {
+        let bell = self.bell.clone();
+        // This fails only if the host has crashed, and then nobody waits.
+        move || drop(bell.set_alarm(Some(Instant::ZERO)))
+    }
+
     fn refresh(&mut self) -> Progress {
         self.progress = self.board.progress(self.role.workload);
         self.progress
     }
 
-    fn wait_for(
+    pub fn wait_for(
         &mut self,
         deadline: Option<Instant>,
         enough: impl Fn(Progress) -> bool,

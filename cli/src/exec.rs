@@ -1,0 +1,203 @@
+//! `verbsim exec`: shorthand for a scenario of `exec` workloads.
+
+use std::path::PathBuf;
+
+use serde_json::{Map, Value, json};
+use verbsim_scenarios::Scenario;
+
+use crate::exit::{self, Stop, Verdict};
+use crate::options::{Changes, Outputs, refuse_any};
+use crate::replay::Line;
+use crate::sweep;
+
+const EXAMPLES: &str = "Examples:
+  verbsim exec 'ibv_rc_pingpong' 'ibv_rc_pingpong host1'
+  verbsim exec --fault 'loss rate=0.01 packets=data' --seeds 100 'rping -s -C 9' 'rping -c -a host1 -C 9'
+  verbsim exec --hosts 2 -- sh test.sh";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(override_usage = "verbsim exec [OPTIONS] 'COMMAND' ['COMMAND'...]
+       verbsim exec [OPTIONS] -- PROGRAM [ARG...]")]
+pub struct Args {
+    /// Each runs on a host of its own: host1, host2, ... It is split into words, and no shell runs it
+    #[arg(value_name = "COMMAND", required_unless_present = "program", conflicts_with = "program")]
+    commands: Vec<String>,
+    /// One program, with all that it starts, on the first host. Its exit status is passed on
+    #[arg(last = true, value_name = "PROGRAM")]
+    program: Vec<String>,
+    /// Every random choice follows from it
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "seeds")]
+    seed: u64,
+    /// The first N commands are servers: they must outlast the rest, and then get SIGTERM
+    #[arg(long, value_name = "N")]
+    background: Option<usize>,
+    /// Write the scenario that this command stands for, as well as running it
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    simulation: Simulation,
+    #[command(flatten, next_help_heading = "Many seeds")]
+    sweep: sweep::Options,
+}
+
+/// The scenario's keys of the same names. Their values are checked as it is read.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Simulation")]
+struct Simulation {
+    /// How many hosts, or their names [default: one for each command]
+    #[arg(long, value_name = "N|NAME,NAME")]
+    hosts: Option<String>,
+    /// The kind of fabric [default: infiniband]
+    #[arg(long, value_name = "infiniband|roce")]
+    link_layer: Option<String>,
+    /// From 256 to 4096 [default: 4096]
+    #[arg(long, value_name = "BYTES")]
+    mtu: Option<String>,
+    /// Of each link [default: 100Gbps]
+    #[arg(long, value_name = "RATE")]
+    bandwidth: Option<String>,
+    /// One way, from port to port [default: 1us]
+    #[arg(long, value_name = "TIME")]
+    latency: Option<String>,
+    /// Of each host's device [default: verbsim0]
+    #[arg(long, value_name = "NAME")]
+    device_name: Option<String>,
+    /// The simulated time after which the run fails [default: 10min]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<String>,
+    /// With `real`, programs run freely by the wall clock, and nothing replays [default: virtual]
+    #[arg(long, value_name = "virtual|real")]
+    clock: Option<String>,
+}
+
+pub fn main(args: Args) -> Verdict {
+    args.outputs.check(args.sweep.is_wanted())?;
+    let scenario = Scenario::parse("exec", args.document()?.to_string().as_bytes());
+    let scenario = scenario.map_err(|error| Stop::Usage(error.message().into()))?;
+    let scenario = args.changes.apply(scenario)?;
+    if let Some(path) = &args.save {
+        sweep::check_writable(path)?;
+        sweep::write(path, &format!("{:#}\n", scenario.to_json()))?;
+    }
+    let Outputs { json, junit, .. } = &args.outputs;
+    if args.sweep.is_wanted() {
+        let replay = |seed| args.replay(seed).to_string();
+        return sweep::run(&scenario, &args.sweep, *json, junit.as_deref(), &replay);
+    }
+    let report = args.outputs.simulate(&scenario)?;
+    args.outputs.summarize(&report, &args.replay(args.seed))?;
+    if *json {
+        exit::print_json(&report)?;
+    }
+    match own_status(&report.to_json()) {
+        Some(status @ 1..) if !args.program.is_empty() => Err(Stop::Program(status)),
+        _ => Ok(report.passed()),
+    }
+}
+
+impl Args {
+    fn document(&self) -> Result<Value, Stop> {
+        let commands: Vec<Value> = match self.program.is_empty() {
+            true => self.commands.iter().map(|command| json!(command)).collect(),
+            false => vec![json!(self.program)],
+        };
+        let (hosts, names) = self.simulation.hosts(commands.len());
+        let servers = self.background.unwrap_or(0);
+        refuse_any([
+            (names.len() < commands.len(), "--hosts must give each command a host"),
+            (servers >= commands.len(), "--background must leave a command to wait for"),
+        ])?;
+        let workloads = commands.iter().zip(names).enumerate().map(|(index, (command, host))| {
+            let id = host.replace('.', "_");
+            let mut workload =
+                json!({ "id": id, "type": "exec", "host": host, "command": command });
+            if index < servers {
+                workload["background"] = json!(true);
+            }
+            workload
+        });
+        let mut document = json!({ "version": 1, "name": self.name(), "seed": self.seed });
+        for (key, value) in given(self.simulation.top_level()) {
+            document[key] = value;
+        }
+        document["fabric"] = given(self.simulation.fabric()).into();
+        document["hosts"] = hosts;
+        document["workloads"] = workloads.collect();
+        Ok(document)
+    }
+
+    /// The commands, as the title of the report.
+    fn name(&self) -> String {
+        const LONGEST: usize = 80;
+        let name = self.commands.join(", ") + &self.program.join(" ");
+        match name.char_indices().nth(LONGEST) {
+            Some((cut, _)) => format!("{}...", &name[..cut]),
+            None => name,
+        }
+    }
+
+    fn replay(&self, seed: u64) -> Line {
+        let mut line = Line::new("exec");
+        line.option("seed", seed).options("hosts", &self.simulation.hosts);
+        for (key, value) in self.simulation.fabric().into_iter().chain(self.simulation.top_level())
+        {
+            line.options(&key.replace('_', "-"), value);
+        }
+        self.changes.add_to(line.options("background", self.background));
+        let dashes = (!self.program.is_empty()).then_some("--");
+        let words = self.commands.iter().chain(&self.program).map(String::as_str);
+        dashes.into_iter().chain(words).fold(&mut line, Line::word);
+        line
+    }
+}
+
+type Setting<'a> = (&'static str, &'a Option<String>);
+
+impl Simulation {
+    /// The scenario's `hosts`, and the names of the first `needed` of them.
+    fn hosts(&self, needed: usize) -> (Value, Vec<String>) {
+        let text = self.hosts.clone().unwrap_or_else(|| needed.to_string());
+        match text.trim().parse::<usize>() {
+            Ok(n) => (json!(n), (1..=n.min(needed)).map(|n| format!("host{n}")).collect()),
+            Err(_) => {
+                let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
+                (json!(names), names)
+            }
+        }
+    }
+
+    fn fabric(&self) -> [Setting<'_>; 5] {
+        [
+            ("link_layer", &self.link_layer),
+            ("mtu", &self.mtu),
+            ("bandwidth", &self.bandwidth),
+            ("latency", &self.latency),
+            ("device_name", &self.device_name),
+        ]
+    }
+
+    fn top_level(&self) -> [Setting<'_>; 2] {
+        [("timeout", &self.timeout), ("clock", &self.clock)]
+    }
+}
+
+fn given<'a>(settings: impl IntoIterator<Item = Setting<'a>>) -> Map<String, Value> {
+    let entry = |(key, text): Setting<'_>| {
+        let text = text.as_ref()?;
+        let number = text.parse::<u64>().ok().filter(|_| key == "mtu");
+        Some((key.into(), number.map_or_else(|| json!(text), Value::from)))
+    };
+    settings.into_iter().filter_map(entry).collect()
+}
+
+/// The first program's exit status, as a shell would give it.
+fn own_status(report: &Value) -> Option<u8> {
+    let program = report["workloads"].as_object()?.values().next()?;
+    let signalled = || program["signal"].as_u64().map(|signal| 128 + signal);
+    program["status"].as_u64().or_else(signalled)?.try_into().ok()
+}

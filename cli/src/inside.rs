@@ -1,0 +1,47 @@
+//! `verbsim on` and `verbsim fault`, for scripts that run inside `verbsim exec`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process;
+
+use verbsim_exec::{Command, ExecError, inside};
+use verbsim_scenarios::RunError;
+
+use crate::exit::{Stop, Verdict};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  verbsim on host2 -- rping -c -a host1 -C 10")]
+pub struct On {
+    /// One of the run's hosts
+    host: String,
+    /// It keeps this command's process id, input, output and exit status
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    program: Vec<OsString>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  verbsim fault 'link_down host=host2 for=50ms'")]
+pub struct Fault {
+    /// The fault, with the keys that it has in a scenario. Values may be JSON
+    #[arg(required = true, value_name = "'TYPE KEY=VALUE...'")]
+    words: Vec<String>,
+}
+
+pub fn on(args: On) -> Verdict {
+    let command = Command { argv: args.program, ..Command::default() };
+    inside::move_to_host(&args.host)?;
+    let path = command.check()?;
+    let why = process::Command::new(&path).arg0(&command.argv[0]).args(&command.argv[1..]).exec();
+    Err(Stop::Usage(format!("cannot run {}: {why}", path.display())))
+}
+
+pub fn fault(args: Fault) -> Verdict {
+    inside::inject_fault(&args.words.join(" "))?;
+    Ok(true)
+}
+
+impl From<ExecError> for Stop {
+    fn from(error: ExecError) -> Self {
+        RunError::from(error).into()
+    }
+}

@@ -1,0 +1,1 @@
+//! The rest of rdma_cm, from C.

@@ -1,0 +1,1 @@
+//! Our own `ibverbs` backend, through the drop-in libraries.

@@ -1,0 +1,16 @@
+//! `verbsim exec`, `on` and `fault`, and the `exec` workload, as users call them.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64", feature = "ibverbs"))]
+
+mod cm;
+mod command;
+mod conformance;
+mod fixture;
+mod guest;
+mod net;
+mod pyverbs;
+mod replay;
+mod robustness;
+mod scripts;
+mod tools;
+mod workload;

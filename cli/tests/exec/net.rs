@@ -1,0 +1,1 @@
+//! Programs' own sockets, and names.

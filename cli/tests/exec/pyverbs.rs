@@ -1,0 +1,1 @@
+//! rdma-core's pyverbs suite, through the drop-in libraries.

@@ -1,0 +1,106 @@
+//! One seed gives one trace, whatever else the machine is doing.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use serde_json::Value;
+
+use crate::fixture::{LINK_LAYERS, Sandbox};
+use crate::tools::Tool;
+
+const RUNS: usize = 20;
+const LOSS: &str = "--fault=loss rate=0.01 packets=data";
+
+/// Threads of this process that spin, for as long as any test holds one of these.
+struct Load;
+
+static HOLDERS: AtomicUsize = AtomicUsize::new(0);
+
+impl Load {
+    fn start() -> Self {
+        if HOLDERS.fetch_add(1, Relaxed) == 0 {
+            for _ in 0..thread::available_parallelism().map_or(2, usize::from) {
+                thread::spawn(|| while HOLDERS.load(Relaxed) > 0 {});
+            }
+        }
+        Self
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        HOLDERS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The one report that all the runs give. They go four at a time, which disturbs them the more.
+fn the_one_report(tool: &Tool, layer: &str, options: &[&str]) -> Value {
+    let (sandbox, _load) = (Sandbox::new(), Load::start());
+    let some = || [(); RUNS / 4].map(|()| tool.run(&sandbox, layer, options).json());
+    let reports = thread::scope(|scope| [(); 4].map(|()| scope.spawn(some)).map(|it| it.join()));
+    let reports = reports.map(Result::unwrap).concat();
+    let hashes: BTreeSet<_> = reports.iter().map(|it| it["trace_hash"].as_str().unwrap()).collect();
+    assert_eq!(hashes.len(), 1, "{tool:?} on {layer} with {options:?}");
+    for report in &reports {
+        assert_eq!(report["replayable"], true, "{report:#}");
+    }
+    reports[0].clone()
+}
+
+fn unreliable(tool: Tool) {
+    for layer in LINK_LAYERS {
+        assert_ne!(the_one_report(&tool, layer, &[])["fabric"]["packets"], 0);
+    }
+}
+
+fn reliable(tool: Tool) {
+    for layer in LINK_LAYERS {
+        assert_eq!(the_one_report(&tool, layer, &[])["fabric"]["retransmits"], 0);
+        assert_ne!(the_one_report(&tool, layer, &[LOSS])["fabric"]["retransmits"], 0);
+    }
+}
+
+macro_rules! replays {
+    ($($name:ident: $check:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs Debian's RDMA programs"]
+        fn $name() {
+            $check;
+        }
+    )*};
+}
+
+replays! {
+    rc_pingpong: reliable(Tool::pingpong("rc", ""));
+    rc_pingpong_with_events: reliable(Tool::pingpong("rc", "-e"));
+    rc_pingpong_with_the_new_interface: reliable(Tool::pingpong("rc", "-N"));
+    srq_pingpong: reliable(Tool::pingpong("srq", ""));
+    uc_pingpong: unreliable(Tool::pingpong("uc", ""));
+    ud_pingpong: unreliable(Tool::pingpong("ud", ""));
+    rping: reliable(Tool::rping());
+    ucmatose: reliable(Tool::ucmatose());
+    ib_send_bw: reliable(Tool::perftest("send_bw", "-n 40"));
+    ib_write_bw: reliable(Tool::perftest("write_bw", "-n 40"));
+    ib_read_bw: reliable(Tool::perftest("read_bw", "-n 40"));
+    ib_atomic_bw: reliable(Tool::perftest("atomic_bw", "-n 500"));
+    ib_send_lat: reliable(Tool::perftest("send_lat", "-n 20 -s 65536"));
+    ib_write_lat: reliable(Tool::perftest("write_lat", "-n 20 -s 65536"));
+    ib_read_lat: reliable(Tool::perftest("read_lat", "-n 40 -s 65536"));
+    ib_atomic_lat: reliable(Tool::perftest("atomic_lat", "-n 500"));
+}
+
+#[test]
+#[ignore = "needs ibverbs-utils"]
+fn eight_runs_side_by_side_give_what_each_gives_alone() {
+    let (sandbox, tool) = (Sandbox::new(), Tool::pingpong("rc", ""));
+    // Each listens on the same TCP port of the same address. Their seeds tell them apart.
+    let run = |seed| tool.run(&sandbox, "infiniband", &[LOSS, &format!("--seed={seed}")]).json();
+    let seeds = [1, 2, 3, 4, 5, 6, 7, 8];
+    let together = thread::scope(|scope| {
+        seeds.map(|seed| scope.spawn(move || run(seed))).map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(together, seeds.map(run));
+    let hashes: BTreeSet<_> = together.iter().map(|it| it["trace_hash"].to_string()).collect();
+    assert_eq!(hashes.len(), seeds.len());
+}

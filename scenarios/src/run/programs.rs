@@ -1,0 +1,118 @@
+//! The outside programs of one run.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use verbsim_exec::{Clock, Command, Coordinator, ExecError, Options, Output, Program, Status};
+use verbsim_sim::Sim;
+
+use super::transcript::Transcript;
+use super::{RunError, Sink};
+use crate::input::parse_fault;
+use crate::report::Exit;
+use crate::workload::Workload;
+use crate::{Report, Scenario};
+
+pub(crate) struct Programs {
+    pub coordinator: Coordinator,
+    /// By the indices of their workloads.
+    entries: BTreeMap<usize, Entry>,
+}
+
+struct Entry {
+    host: String,
+    command: Command,
+    transcript: Rc<RefCell<Transcript>>,
+    status: Cell<Option<Status>>,
+}
+
+impl Programs {
+    /// `None` if the scenario needs no coordinator.
+    pub(super) fn new(
+        scenario: &Scenario,
+        sim: &Sim,
+        sink: Option<&Sink>,
+    ) -> Result<Option<Self>, RunError> {
+        if !scenario.has_programs() && scenario.clock == Clock::Virtual {
+            return Ok(None);
+        }
+        let mut entries = BTreeMap::new();
+        for (index, workload) in scenario.workloads.iter().enumerate() {
+            let Some(settings) = workload.exec() else { continue };
+            let transcript = Transcript::new(sink.cloned(), prefix(scenario, workload));
+            let command = Command { stdin: transcript.is_direct(), ..settings.command() };
+            // One that waits for another may be that other's to build.
+            if workload.after.is_none() {
+                command.check()?;
+            }
+            let host = scenario.hosts[workload.hosts[0]].name.clone();
+            let transcript = Rc::new(RefCell::new(transcript));
+            entries.insert(index, Entry { host, command, transcript, status: Cell::new(None) });
+        }
+        let hosts = scenario.hosts.clone();
+        let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts));
+        let coordinator = Coordinator::new(sim, Options { clock: scenario.clock, parse_fault })?;
+        Ok(Some(Self { coordinator, entries }))
+    }
+
+    pub fn start(
+        &self,
+        workload: usize,
+        on_exit: impl FnOnce() + 'static,
+    ) -> Result<Program, ExecError> {
+        let Entry { host, command, transcript, .. } = &self.entries[&workload];
+        // A crash of the host may have cut a line short.
+        transcript.borrow_mut().finish();
+        let transcript = Rc::clone(transcript);
+        let sink =
+            Box::new(move |stream, bytes: &[u8]| transcript.borrow_mut().write(stream, bytes));
+        self.coordinator.start(host, command, Output::Sink(sink), on_exit)
+    }
+
+    /// Notes how a program ended, and kills all that is left of it.
+    pub fn retire(&self, workload: usize, program: Program) {
+        let entry = &self.entries[&workload];
+        entry.status.set(program.status());
+        drop(program);
+        entry.transcript.borrow_mut().finish();
+    }
+
+    /// Call this once the simulation is gone, and so every program with it.
+    pub(super) fn add_to(&self, report: &mut Report) {
+        for (index, Entry { transcript, status, .. }) in &self.entries {
+            let (workload, mut transcript) =
+                (&mut report.workloads[*index], transcript.borrow_mut());
+            transcript.finish();
+            workload.tail = std::mem::take(&mut transcript.tail).into();
+            workload.last_error = transcript.last_error.take();
+            workload.exit = Some(match status.get() {
+                Some(Status::Exited(status)) => Exit { status: Some(status), signal: None },
+                Some(Status::Signalled(signal)) => Exit { status: None, signal: Some(signal) },
+                None => Exit { status: None, signal: None },
+            });
+        }
+    }
+}
+
+/// What tells a program's lines from the others'.
+fn prefix(scenario: &Scenario, workload: &Workload) -> String {
+    let programs = || scenario.workloads.iter().filter(|other| other.exec().is_some());
+    let host = &scenario.hosts[workload.hosts[0]].name;
+    if programs().count() == 1 {
+        String::new()
+    } else if programs().filter(|other| other.hosts == workload.hosts).count() == 1 {
+        format!("[{host}] ")
+    } else {
+        format!("[{host}/{}] ", workload.id)
+    }
+}
+
+impl From<ExecError> for RunError {
+    fn from(error: ExecError) -> Self {
+        match error {
+            ExecError::Usage(message) => Self::Usage(message),
+            ExecError::Environment(message) => Self::Environment(message),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The `exec` workload: a participant that starts an outside program and waits for it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use verbsim_exec::{Command, Program, Status};
+use verbsim_verbs::Context;
+
+use super::{Board, Clock, Failure, Role, Seat, Stage};
+use crate::Outcome;
+use crate::run::Programs;
+
+/// How long a background program has to exit after SIGTERM, in simulated time.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    /// Never empty.
+    pub argv: Vec<String>,
+    /// Added to verbsim's own.
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<PathBuf>,
+    /// The exit status that passes.
+    pub status: u8,
+    pub background: bool,
+}
+
+impl Settings {
+    pub fn command(&self) -> Command {
+        Command {
+            argv: self.argv.iter().map(Into::into).collect(),
+            env: self.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            cwd: self.cwd.clone(),
+            stdin: false,
+        }
+    }
+
+    /// Whether a program that ended by itself has passed.
+    fn judge(&self, status: Status) -> Result<(), Failure> {
+        let (outcome, how) = match status {
+            Status::Exited(code) if code == i32::from(self.status) && !self.background => {
+                return Ok(());
+            }
+            Status::Exited(code) => (Outcome::Failed, format!("exited with status {code}")),
+            Status::Signalled(signal) => {
+                (Outcome::Crashed, format!("was killed by signal {signal}"))
+            }
+        };
+        let context = match (self.background, self.status) {
+            (true, _) => " before the other workloads had ended".into(),
+            (false, 0) => String::new(),
+            (false, wanted) => format!(", and status {wanted} was expected"),
+        };
+        Err(Failure { outcome, ..Failure::other(format!("{} {how}{context}", self.argv[0])) })
+    }
+}
+
+/// As [`play`](super::play), for an `exec` workload.
+pub(crate) fn supervise(
+    board: &Board,
+    role: Role,
+    ctx: &Context,
+    clock: Clock,
+    programs: &Programs,
+) -> Result<(), Failure> {
+    let mut seat = Seat::take(board, role, ctx, clock)?;
+    let Some(settings) = seat.workload.exec() else { return Ok(()) };
+    let mut program = None;
+    let result = seat.await_start().and_then(|go| match go {
+        true => {
+            let started = programs.start(role.workload, seat.ringer())?;
+            watch(&mut seat, settings, program.insert(started))
+        }
+        false => Ok(()),
+    });
+    if let Err(failure) = &result {
+        seat.blame(failure);
+    }
+    // Nothing from here on changes the outcome.
+    if let Some(program) = program {
+        program.terminate();
+        let _ = seat.wait_for(Some(ctx.now() + GRACE), |_| program.status().is_some());
+        programs.retire(role.workload, program);
+    }
+    result
+}
+
+fn watch(seat: &mut Seat<'_>, settings: &Settings, program: &Program) -> Result<(), Failure> {
+    seat.reach(Stage::Ready);
+    seat.wait_for(None, |progress| progress.ended || program.status().is_some())?;
+    if let Some(complaint) = program.complaint() {
+        return Err(Failure::other(complaint));
+    }
+    if let Some(status) = program.status() {
+        settings.judge(status)?;
+        seat.reach(Stage::Done);
+    }
+    Ok(())
+}
