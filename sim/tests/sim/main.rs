@@ -1,6 +1,7 @@
 //! The simulator, through its public API. What any device must do is in the conformance suite;
 //! these are the tests that need faults, the clock, or a view of the wire.
 
+mod check;
 mod cm;
 mod decisions;
 mod faults;

@@ -1,0 +1,108 @@
+//! Lost wake-ups, and destroys that wait for an acknowledgement.
+
+use std::time::Duration;
+
+use verbsim_sim::{Rule, Sim};
+use verbsim_verbs::raw::*;
+use verbsim_verbs::*;
+
+use super::node::*;
+use super::*;
+use crate::fixture::ms;
+
+impl Node {
+    fn arm(&self) {
+        self.device().req_notify_cq(self.cq, Notify::Any).unwrap();
+    }
+
+    /// Says whether an event came. Without a limit, no event means a hang.
+    #[track_caller]
+    fn sleep(&self, limit: Option<Duration>) -> bool {
+        let deadline = limit.map(|limit| self.ctx.now() + limit);
+        matches!(self.device().wait(&[WaitSource::Channel(self.channel)], deadline), Ok(Some(_)))
+    }
+}
+
+#[test]
+fn a_hang_on_an_entry_that_came_before_the_arming() {
+    only_when_broken(Rule::LostWakeup, "CQ 1 holds 1 completion(s) that came before", |broken| {
+        let (sim, a, b) = rc();
+        a.post(write_to(b.remote()), a.sge(0, 8));
+        a.ctx.sleep(ms(1)).unwrap();
+        a.arm();
+        if !broken {
+            a.poll();
+        }
+        assert!(!a.sleep(None));
+        sim
+    });
+}
+
+#[test]
+fn a_hang_on_a_cq_that_is_not_armed() {
+    only_when_broken(Rule::LostWakeup, "CQ 1 is not armed", |broken| {
+        let (sim, a, _b) = rc();
+        if !broken {
+            a.arm();
+        }
+        assert!(!a.sleep(None));
+        sim
+    });
+}
+
+#[test]
+fn a_cq_that_is_only_ever_polled_may_share_the_channel() {
+    let (sim, a, b) = rc();
+    let (other, _) = a.device().create_cq(1, Some(a.channel)).unwrap();
+    a.device().req_notify_cq(other, Notify::Any).unwrap();
+    a.post(write_to(b.remote()), a.sge(0, 8));
+    assert!(!a.sleep(Some(ms(1))) && !a.sleep(None));
+    assert_eq!(a.poll(), [WcStatus::Success]);
+    assert_clean(&sim);
+}
+
+#[test]
+fn a_sleep_through_an_entry_that_something_else_ends() {
+    let detail = "it slept while CQ 1 held completions";
+    only_when_broken(Rule::LateWakeup, detail, |broken| {
+        let (sim, a, b) = rc();
+        a.post(write_to(b.remote()), a.sge(0, 8));
+        a.ctx.sleep(ms(1)).unwrap();
+        a.arm();
+        if !broken {
+            a.poll();
+        }
+        a.post(write_to(b.remote()), a.sge(0, 8));
+        assert!(a.sleep(None));
+        a.poll();
+        sim
+    });
+    only_when_broken(Rule::LateWakeup, detail, |broken| {
+        let (sim, a, b) = rc();
+        if !broken {
+            a.arm();
+        }
+        a.post(write_to(b.remote()), a.sge(0, 8));
+        assert_eq!(a.sleep(Some(ms(1))), !broken);
+        a.poll();
+        sim
+    });
+}
+
+#[test]
+fn a_destroy_that_hangs_on_an_event_that_was_never_acknowledged() {
+    let found =
+        only_when_broken(Rule::BlockedDestroy, "1 event(s) of CQ 1 were fetched", |broken| {
+            let (sim, a, b) = rc();
+            a.arm();
+            a.post(write_to(b.remote()), a.sge(0, 8));
+            assert!(a.sleep(None));
+            let device = a.device();
+            device.get_cq_event(a.channel).unwrap();
+            device.ack_cq_events(a.cq, u32::from(!broken)).unwrap();
+            device.destroy_qp(a.qp.handle).unwrap();
+            assert_eq!(device.destroy_cq(a.cq).is_err(), broken);
+            sim
+        });
+    assert_eq!(found.call, "ibv_destroy_cq");
+}
