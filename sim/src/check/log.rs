@@ -122,11 +122,13 @@ impl Core {
 
     pub fn diagnosis(&self) -> Diagnosis {
         let log = &self.checker.log;
+        // A disagreement that has done harm is no longer a warning.
         let harmful = log.findings.iter().filter(|(_, found)| found.rule == Rule::MismatchedEnds);
-        let harmful: Vec<_> = harmful.map(|(way, found)| (*way, &found.host)).collect();
-        let current = log.findings.iter().filter(|(way, found)| {
-            found.rule != Rule::EndsDisagree || !harmful.contains(&(*way, &found.host))
-        });
+        let harmful: Vec<_> = harmful.map(|(way, _)| *way).collect();
+        let current = log
+            .findings
+            .iter()
+            .filter(|(way, found)| found.rule != Rule::EndsDisagree || !harmful.contains(way));
         let mut findings: Vec<_> = current.map(|(_, found)| found.clone()).collect();
         findings.extend(self.multicast_findings());
         findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));

@@ -30,7 +30,7 @@ pub struct Plan {
 impl Node {
     /// It has 8 slots in each queue, and is in RESET.
     pub fn new(ctx: Context, qp_type: QpType, cq_size: u32) -> Self {
-        // SAFETY: this context has no safe handles.
+        // SAFETY: its objects are apart from those of any safe handle.
         let device = unsafe { ctx.raw() };
         let (pd, channel) = (device.alloc_pd().unwrap(), device.create_channel().unwrap());
         let (cq, _) = device.create_cq(cq_size, Some(channel)).unwrap();
@@ -44,7 +44,7 @@ impl Node {
     }
 
     pub fn device(&self) -> &dyn Device {
-        // SAFETY: this context has no safe handles.
+        // SAFETY: its objects are apart from those of any safe handle.
         unsafe { self.ctx.raw() }
     }
 

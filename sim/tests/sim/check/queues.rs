@@ -113,6 +113,8 @@ fn accepting(steps: &str) -> Sim {
     let id = out.create_id(PortSpace::Tcp).unwrap();
     id.resolve_addr((server.ip().unwrap(), 7), ms(9)).and_then(|()| out.wait_event()).unwrap();
     id.resolve_route(ms(9)).and_then(|()| out.wait_event()).unwrap();
+    let (own_pd, own_cq) = (client.alloc_pd().unwrap(), client.create_cq(1024).unwrap());
+    let _qp = id.create_qp(&own_pd, QpInit::new(QpType::Rc, &own_cq)).unwrap();
     id.connect(&ConnParam::default(), &[]).unwrap();
     let request = incoming.wait_event().unwrap().request.unwrap();
     let (pd, cq) = (server.alloc_pd().unwrap(), server.create_cq(4).unwrap());
@@ -155,7 +157,7 @@ fn objects_that_outlive_their_program() {
 
 #[test]
 fn what_a_fault_makes_a_program_leave_is_no_leak() {
-    for fault in [Fault::crash("a").at(ms(1)), Fault::fail_call(Call::DeallocPd, Errno::EIO)] {
+    for fault in [Fault::crash("a").at(ms(1)), Fault::fail_call(1.0).calls([Call::DeallocPd])] {
         let mut sim = Sim::builder().strict().fault(fault).build().unwrap();
         sim.host("a", |ctx| ctx.alloc_pd().and_then(|_pd| ctx.sleep(ms(2))));
         sim.run().unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbsim_sim::{Rule, Sim};
+use verbsim_sim::Rule;
 use verbsim_verbs::raw::*;
 use verbsim_verbs::*;
 
