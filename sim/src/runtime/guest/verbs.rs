@@ -44,9 +44,10 @@ impl Guest {
         Ok(MrInfo { iova: self.0.runtime()?.world().set_iova(mr, iova), ..info })
     }
 
-    /// Posts one send.
+    /// Posts one send. The digest is of the memory that it sends, as that was at the post.
     #[inline]
-    pub fn post_send(&self, qp: QpHandle, wr: SendWr<'_>) -> Result<()> {
+    pub fn post_send(&self, qp: QpHandle, wr: SendWr<'_>, digest: Option<u64>) -> Result<()> {
+        self.0.runtime()?.world().core.digests_at_post([digest].into_iter());
         // SAFETY: the request names no memory of this process.
         Ok(unsafe { self.0.post_send(qp, &[wr]) }?)
     }
@@ -71,10 +72,11 @@ impl Guest {
         self.0.shared.runtime().world().room(queue)
     }
 
-    /// Shows `each` the entries of a completion queue, less the oldest `skip`. It takes no time.
+    /// Shows `each` the entries of a completion queue, less the oldest `skip`, for as long as it
+    /// asks for more. It takes no time.
     #[inline]
-    pub fn unpolled(&self, cq: CqHandle, skip: usize, each: impl FnMut(Unpolled)) {
-        self.0.shared.runtime().world().unpolled(cq, skip).for_each(each);
+    pub fn unpolled(&self, cq: CqHandle, skip: usize, each: impl FnMut(Unpolled) -> bool) {
+        self.0.shared.runtime().world().unpolled(cq, skip).all(each);
     }
 
     /// Closes the context.
