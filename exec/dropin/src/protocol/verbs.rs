@@ -1,1 +1,164 @@
-//! Requests of libibverbs. Their family is 1.
+//! The requests of libibverbs, and the news that lets it post and poll without asking.
+//!
+//! A handle is the simulator's. Its low half is a small number that no other live object of its
+//! kind has, and 0 names nothing.
+
+use verbsim_abi as c;
+
+/// How many completion vectors each device has.
+pub const COMP_VECTORS: u32 = 4;
+/// The most completions that one request takes.
+pub const MOST_POLLED: u32 = 1024;
+
+/// An object, and the context that its call goes through.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Id {
+    /// Counts the contexts that the process has opened, from 0.
+    pub context: u64,
+    /// The object.
+    pub handle: u64,
+}
+
+/// The members of an `ibv_send_wr` that are no pointers, with its unions laid side by side.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Work {
+    pub wr_id: u64,
+    pub remote_addr: u64,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub ah: u64,
+    pub opcode: u32,
+    pub send_flags: u32,
+    /// Or the key to invalidate.
+    pub imm_data: u32,
+    /// Or a window's new key.
+    pub rkey: u32,
+    pub remote_qpn: u32,
+    pub remote_qkey: u32,
+}
+
+plain!(Id, Work, c::ibv_wc, c::ibv_qp_cap, c::ibv_srq_attr, c::ibv_gid_entry);
+plain!(c::ibv_device_attr, c::ibv_port_attr, c::ibv_qp_attr, c::ibv_ah_attr);
+
+records! {
+    /// What a window is bound to.
+    #[derive(Debug, Clone, Copy)]
+    Bind { mw: u64, mr: u64, addr: u64, length: u64, access: u32 }
+
+    /// A region that has been registered.
+    Registered { handle: u64, lkey: u32, rkey: u32, iova: u64 }
+
+    /// How full a work queue is.
+    #[derive(Debug, Clone, Copy, Default)]
+    Room {
+        /// Whether a post does no more than take a slot.
+        open: bool,
+        slots: u32,
+        used: u32,
+    }
+
+    /// An entry of a completion queue, and the slots that polling it frees.
+    Completion { wc: c::ibv_wc, queue: Queue, slots: u32 }
+}
+
+choices! {
+    /// A work queue.
+    #[derive(Debug, Clone, Copy)]
+    Queue { Send(qp: u64), Receive(qp: u64), Shared(srq: u64) }
+
+    /// What an asynchronous event is about.
+    #[derive(Debug, Clone, Copy)]
+    Element { Device, Port(number: u8), Cq(handle: u64), Qp(handle: u64), Srq(handle: u64) }
+
+    /// One item of news.
+    #[allow(missing_debug_implementations)]
+    News {
+        /// A completion queue has a new entry.
+        Completed(entry: (u64, Completion)),
+        /// The library's copy of this completion queue is void. What it still holds follows.
+        Forget(cq: u64),
+        Room(room: (Queue, Room)),
+    }
+}
+
+requests! {
+    family 1;
+
+    /// Gives the name and GUID of each of the host's devices.
+    ListDevices {} -> Vec<(String, u64)>;
+    /// Gives the new context, and its queue of asynchronous events.
+    OpenDevice<'a> { name: &'a str } -> Id;
+    CloseDevice { context: u64 } -> ();
+    QueryDevice { context: u64 } -> c::ibv_device_attr;
+    QueryPort { context: u64, port: u8 } -> c::ibv_port_attr;
+    QueryGid { context: u64, port: u32, index: u32 } -> Option<c::ibv_gid_entry>;
+    QueryPkey { context: u64, port: u8, index: u32 } -> u16;
+    /// Gives the text of a file under `/sys/class/infiniband`.
+    ReadSysfs<'a> { path: &'a str } -> String;
+    GetAsyncEvent { context: u64 } -> Option<(u32, Element)>;
+    AckAsyncEvent { context: u64, kind: u32, element: Element } -> ();
+
+    AllocPd { context: u64 } -> u64;
+    DeallocPd { pd: Id } -> ();
+    RegMr { pd: Id, addr: u64, length: usize, iova: u64, access: u32 } -> Registered;
+    ReregMr { mr: Id, memory: Option<(u64, usize)>, pd: Option<u64>, access: Option<u32> }
+        -> Registered;
+    DeregMr { mr: Id } -> ();
+    /// Gives the window and its first key.
+    AllocMw { pd: Id, mw_type: u32 } -> (u64, u32);
+    DeallocMw { mw: Id } -> ();
+    CreateAh { pd: Id, attr: c::ibv_ah_attr } -> u64;
+    DestroyAh { ah: Id } -> ();
+
+    CreateChannel { context: u64 } -> u64;
+    DestroyChannel { channel: Id } -> ();
+    /// Gives the queue and its size.
+    CreateCq { context: u64, entries: u32, channel: Option<u64>, vector: u32 } -> (u64, u32);
+    ResizeCq { cq: Id, entries: u32 } -> u32;
+    DestroyCq { cq: Id } -> ();
+    ReqNotifyCq { cq: Id, solicited_only: bool } -> ();
+    GetCqEvent { channel: Id } -> Option<u64>;
+    AckCqEvents { cq: Id, count: u32 } -> ();
+    PollCq { cq: Id, most: u32 } -> Vec<c::ibv_wc>;
+    /// The library has answered a poll from its copy of the queue.
+    Polled { cq: Id, count: u32 } -> ();
+
+    /// Gives the queue pair, its number and its sizes.
+    CreateQp {
+        pd: Id,
+        qp_type: u32,
+        send_cq: u64,
+        recv_cq: u64,
+        srq: Option<u64>,
+        cap: c::ibv_qp_cap,
+        signal_all: bool,
+        block_self_multicast: bool,
+        cm_id: Option<u64>,
+    } -> (u64, u32, c::ibv_qp_cap);
+    ModifyQp { qp: Id, attr: c::ibv_qp_attr, mask: u32 } -> ();
+    QueryQp { qp: Id } -> c::ibv_qp_attr;
+    DestroyQp { qp: Id } -> ();
+    AttachMcast { qp: Id, gid: [u8; 16], lid: u16 } -> ();
+    DetachMcast { qp: Id, gid: [u8; 16], lid: u16 } -> ();
+    CreateSrq { pd: Id, max_wr: u32, max_sge: u32 } -> (u64, c::ibv_srq_attr);
+    ModifySrq { srq: Id, max_wr: Option<u32>, limit: Option<u32> } -> ();
+    QuerySrq { srq: Id } -> c::ibv_srq_attr;
+    DestroySrq { srq: Id } -> ();
+
+    PostSend<'a> {
+        qp: Id,
+        work: Work,
+        bind: Option<Bind>,
+        /// Inline bytes, or else those of the `ibv_sge`s.
+        data: &'a [u8],
+        /// Of the memory that it sends, as that was at the post.
+        digest: Option<u64>,
+        /// It is refused unless the queue has room for this many more.
+        followers: u32,
+    } -> ();
+    /// `sges` has the bytes of the `ibv_sge`s.
+    PostRecv<'a> { context: u64, queue: Queue, wr_id: u64, sges: &'a [u8] } -> ();
+}

@@ -1,7 +1,41 @@
 //! libibverbs.
+//!
+//! Each entry point is as unsafe as the C function of its name, and asks the same of its caller:
+//! pointers to live objects that this library made, and to structures of the size declared.
+#![allow(unsafe_code, clippy::missing_safety_doc)]
 
-/// Takes in what came with an answer. It runs in whichever thread handed off.
-pub fn apply_news(_news: &[u8]) {}
+/// Declares functions that programs link to by name.
+macro_rules! exports {
+    ($($function:item)*) => {$(
+        #[cfg_attr(preloaded, unsafe(no_mangle))]
+        $function
+    )*};
+}
 
-/// Runs in the child of a fork, which is a new simulated process, before it joins.
-pub fn forget_parent() {}
+mod address;
+mod context;
+mod cq;
+mod cq_ex;
+mod device;
+mod event;
+mod files;
+mod memory;
+mod mirror;
+mod names;
+mod object;
+mod pd;
+mod post;
+mod qp;
+mod qp_ex;
+mod query;
+mod srq;
+mod unsupported;
+
+pub use self::context::{ibv_close_device, ibv_open_device};
+pub use self::cq::{ibv_create_cq, ibv_destroy_cq};
+pub use self::device::{ibv_free_device_list, ibv_get_device_list};
+pub use self::event::{ibv_create_comp_channel, ibv_destroy_comp_channel};
+pub use self::mirror::{apply_news, forget_parent};
+pub use self::pd::{ibv_alloc_pd, ibv_dealloc_pd};
+pub use self::qp::{create_qp, ibv_destroy_qp, ibv_modify_qp};
+pub use self::srq::{ibv_create_srq, ibv_destroy_srq};

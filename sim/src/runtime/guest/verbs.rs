@@ -81,7 +81,7 @@ impl Guest {
 
     /// Closes the context.
     pub fn close(&self) -> Result<()> {
-        self.0.destroy(None, |world, caller| {
+        self.0.destroy(None, None, |world, caller| {
             world.stop_context(caller);
             Ok(())
         })

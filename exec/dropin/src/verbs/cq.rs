@@ -1,0 +1,115 @@
+//! Completion queues.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use verbsim_abi as c;
+
+use super::event::Channel;
+use super::object::{Object, Section, ask, or_errno, or_null};
+use super::{context, cq_ex, mirror};
+use crate::link::{self, Turn};
+use crate::protocol::system::What;
+use crate::protocol::verbs::*;
+use crate::sys::{self, Errno};
+
+/// Every queue is an extended one, which starts as a plain one does.
+pub type Cq = Object<c::ibv_cq_ex, Batch>;
+
+/// The state of polling through the extended interface.
+#[derive(Default)]
+pub struct Batch {
+    pub section: Section,
+    pub current: Cell<c::ibv_wc>,
+}
+
+/// Passes on at most `most` completions, and gives their number.
+#[inline]
+pub fn poll(cq: Id, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Result<u32, Errno> {
+    let (mut turn, mut total) = (link::enter()?, 0);
+    while total < most {
+        let count = poll_once(&mut turn, cq, MOST_POLLED.min(most - total), &mut each)?;
+        total += count;
+        if count < MOST_POLLED {
+            break;
+        }
+    }
+    match total {
+        0 => turn.idle(What::Cq(cq.handle)),
+        _ => turn.progress(),
+    }
+    Ok(total)
+}
+
+#[inline]
+fn poll_once(
+    turn: &mut Turn,
+    cq: Id,
+    most: u32,
+    each: &mut impl FnMut(c::ibv_wc),
+) -> Result<u32, Errno> {
+    if turn.may_log()
+        && let Some(count) = mirror::with(|mirror| mirror.poll(cq.handle, most, &mut *each))
+    {
+        turn.log(&Polled { cq, count });
+        return Ok(count);
+    }
+    let polled = turn.call(&PollCq { cq, most })?;
+    Ok(polled.into_iter().take(most as usize).map(each).count() as u32)
+}
+
+pub unsafe extern "C" fn poll_cq(
+    cq: *mut c::ibv_cq,
+    most: c_int,
+    mut into: *mut c::ibv_wc,
+) -> c_int {
+    // SAFETY: the queue is live.
+    let polled = poll(unsafe { Cq::of(cq) }.id, most.max(0) as u32, |wc| {
+        // SAFETY: there is room for `most` completions.
+        unsafe { into.write(wc) };
+        into = into.wrapping_add(1);
+    });
+    polled.map_or_else(sys::fail, |count| count as c_int)
+}
+
+pub unsafe extern "C" fn req_notify_cq(cq: *mut c::ibv_cq, solicited_only: c_int) -> c_int {
+    // SAFETY: the queue is live.
+    let cq = unsafe { Cq::of(cq) }.id;
+    or_errno(ask(&ReqNotifyCq { cq, solicited_only: solicited_only != 0 }))
+}
+
+exports! {
+    pub unsafe extern "C" fn ibv_create_cq(
+        context: *mut c::ibv_context,
+        entries: c_int,
+        cq_context: *mut c_void,
+        channel: *mut c::ibv_comp_channel,
+        vector: c_int,
+    ) -> *mut c::ibv_cq {
+        // SAFETY: the context is open, and the channel is live if there is one.
+        let (id, events) = unsafe { (context::open(context).id, Channel::handle(channel)) };
+        let (entries, vector) = (entries as u32, vector as u32);
+        or_null(|| {
+            let (handle, size) = ask(&CreateCq { context: id.context, entries, channel: events, vector })?;
+            let (cqe, low) = (size as c_int, handle as u32);
+            let cq = c::ibv_cq_ex { context, channel, cq_context, handle: low, cqe, ..cq_ex::table() };
+            let cq = Cq::give(cq, id.sibling(handle), Batch::default());
+            mirror::with(|mirror| mirror.cqs.entry(handle).object = cq.cast());
+            Ok(cq.cast())
+        })
+    }
+
+    pub unsafe extern "C" fn ibv_resize_cq(cq: *mut c::ibv_cq, entries: c_int) -> c_int {
+        // SAFETY: the queue is live.
+        unsafe {
+            let size = ask(&ResizeCq { cq: Cq::of(cq).id, entries: entries as u32 });
+            or_errno(size.map(|size| (*cq).cqe = size as c_int))
+        }
+    }
+
+    pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut c::ibv_cq) -> c_int {
+        // SAFETY: the queue is live.
+        let gone = unsafe { Cq::destroy(cq, |cq| DestroyCq { cq }) };
+        or_errno(gone.map(|cq| mirror::with(|mirror| mirror.cqs.remove(cq.id.handle))))
+    }
+}

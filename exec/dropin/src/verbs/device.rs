@@ -1,0 +1,115 @@
+//! The list of devices.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
+
+use verbsim_abi as c;
+
+use super::files::{DEVICE_CLASS, DEVICE_NODE};
+use super::object::{ask, or_null};
+use crate::lock::Lock;
+use crate::protocol::verbs::ListDevices;
+
+/// Every device that has been listed. Contexts outlive lists, so these are never freed.
+static LISTED: Lock<Vec<&'static Device>> = Lock::new(Vec::new());
+
+#[repr(C)]
+pub struct Device {
+    c: c::ibv_device,
+    /// libmlx5 and libefa look here for the table that would mark the device as theirs.
+    provider: [usize; 16],
+    index: c_int,
+    guid: u64,
+    pub name: String,
+}
+
+fn text<const N: usize>(text: &str) -> [c_char; N] {
+    let mut bytes = text.bytes().take(N - 1);
+    std::array::from_fn(|_| bytes.next().unwrap_or(0) as c_char)
+}
+
+impl Device {
+    fn new(index: c_int, name: String, guid: u64) -> Self {
+        let node = format!("{}{index}", DEVICE_NODE.rsplit('/').next().unwrap_or_default());
+        let c = c::ibv_device {
+            node_type: c::IBV_NODE_CA,
+            transport_type: c::IBV_TRANSPORT_IB,
+            name: text(&name),
+            dev_name: text(&node),
+            dev_path: text(&format!("/sys/class/infiniband_verbs/{node}")),
+            ibdev_path: text(&format!("{DEVICE_CLASS}{name}")),
+            ..Default::default()
+        };
+        Self { c, provider: [0; 16], index, guid, name }
+    }
+
+    fn listed(name: String, guid: u64) -> &'static Self {
+        LISTED.with(|listed| {
+            listed.iter().copied().find(|device| device.name == name).unwrap_or_else(|| {
+                let device = Box::leak(Box::new(Self::new(listed.len() as c_int, name, guid)));
+                listed.push(device);
+                device
+            })
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `device` must come from a list.
+    pub unsafe fn of(device: *mut c::ibv_device) -> &'static Self {
+        // SAFETY: as the caller promises, and devices are never freed.
+        unsafe { &*device.cast() }
+    }
+
+    /// Whether a device that has been listed has this index.
+    pub fn exists(index: usize) -> bool {
+        LISTED.with(|listed| index < listed.len())
+    }
+}
+
+exports! {
+    pub unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut c::ibv_device {
+        // SAFETY: the count is optional.
+        let mut count = unsafe { count.as_mut() };
+        let mut tell = |devices| count.iter_mut().for_each(|count| **count = devices as c_int);
+        tell(0);
+        or_null(|| {
+            let devices = ask(&ListDevices {})?;
+            tell(devices.len());
+            let devices = devices.into_iter().map(|(name, guid)| Device::listed(name, guid));
+            let pointers = devices.map(|device| ptr::from_ref(device).cast_mut().cast());
+            // Programs may reorder the list or cut it short, so its length is kept before it.
+            let mut list: Box<[*mut c::ibv_device]> =
+                [ptr::null_mut()].into_iter().chain(pointers).chain([ptr::null_mut()]).collect();
+            list[0] = ptr::without_provenance_mut(list.len());
+            Ok(Box::into_raw(list).cast::<*mut c::ibv_device>().wrapping_add(1))
+        })
+    }
+
+    pub unsafe extern "C" fn ibv_free_device_list(list: *mut *mut c::ibv_device) {
+        if !list.is_null() {
+            let start = list.wrapping_sub(1);
+            // SAFETY: this is the box that `ibv_get_device_list` made, which starts with its length.
+            drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(start, (*start).addr())) });
+        }
+    }
+
+    pub unsafe extern "C" fn ibv_get_device_name(device: *mut c::ibv_device) -> *const c_char {
+        // SAFETY: the device comes from a list.
+        unsafe { Device::of(device) }.c.name.as_ptr()
+    }
+
+    pub unsafe extern "C" fn ibv_get_device_guid(device: *mut c::ibv_device) -> u64 {
+        // SAFETY: the device comes from a list.
+        unsafe { Device::of(device) }.guid.to_be()
+    }
+
+    pub unsafe extern "C" fn ibv_get_device_index(device: *mut c::ibv_device) -> c_int {
+        // SAFETY: the device comes from a list.
+        unsafe { Device::of(device) }.index
+    }
+
+    pub extern "C" fn ibv_get_sysfs_path() -> *const c_char {
+        CStr::as_ptr(c"/sys")
+    }
+}

@@ -1,0 +1,176 @@
+//! The library's copy of what it needs to post and poll without a hand-off.
+//!
+//! The fabric stands still while a thread runs. So the copy is exact if it takes in the news at
+//! each hand-off, and follows the posts and polls that the library logs in between.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::c_void;
+
+use verbsim_abi as c;
+
+use crate::lock::Lock;
+use crate::protocol::Reader;
+use crate::protocol::verbs::{Completion, News, Queue, Room};
+
+static MIRROR: Lock<Mirror> = Lock::new(Mirror::EMPTY);
+
+pub struct Mirror {
+    pub cqs: Table<VecDeque<Completion>>,
+    /// The send queue, then the receive queue.
+    pub qps: Table<[Room; 2]>,
+    pub srqs: Table<Room>,
+    pub regions: Regions,
+}
+
+/// `use_it` must not hand off.
+#[inline]
+pub fn with<R>(use_it: impl FnOnce(&mut Mirror) -> R) -> R {
+    MIRROR.with(use_it)
+}
+
+/// Takes in what came with an answer. It runs in whichever thread handed off.
+pub fn apply_news(news: &[u8]) {
+    let mut news = Reader(news);
+    with(|mirror| {
+        while let Some(item) = news.get() {
+            mirror.apply(item);
+        }
+    });
+}
+
+/// Runs in the child of a fork, which is a new simulated process, before it joins.
+pub fn forget_parent() {
+    with(|mirror| *mirror = Mirror::EMPTY);
+}
+
+impl Mirror {
+    const EMPTY: Self = Self {
+        cqs: Table(Vec::new()),
+        qps: Table(Vec::new()),
+        srqs: Table(Vec::new()),
+        regions: Regions { by_key: BTreeMap::new(), last_used: None },
+    };
+
+    #[inline]
+    fn apply(&mut self, news: News) {
+        match news {
+            News::Completed((cq, entry)) => self.cqs.entry(cq).state.push_back(entry),
+            News::Forget(cq) => self.cqs.entry(cq).state.clear(),
+            News::Room((Queue::Send(qp), room)) => self.qps.entry(qp).state[0] = room,
+            News::Room((Queue::Receive(qp), room)) => self.qps.entry(qp).state[1] = room,
+            News::Room((Queue::Shared(srq), room)) => self.srqs.entry(srq).state = room,
+        }
+    }
+
+    #[inline]
+    fn room(&mut self, queue: Queue) -> Option<&mut Room> {
+        match queue {
+            Queue::Send(qp) => Some(&mut self.qps.get(qp)?.state[0]),
+            Queue::Receive(qp) => Some(&mut self.qps.get(qp)?.state[1]),
+            Queue::Shared(srq) => Some(&mut self.srqs.get(srq)?.state),
+        }
+    }
+
+    /// Whether the simulator is sure to take `count` well-formed requests.
+    #[inline]
+    pub fn has_room(&mut self, queue: Queue, count: u32) -> bool {
+        self.room(queue)
+            .is_some_and(|room| room.open && room.used.saturating_add(count) <= room.slots)
+    }
+
+    #[inline]
+    pub fn take_slot(&mut self, queue: Queue) {
+        if let Some(room) = self.room(queue) {
+            room.used = room.used.saturating_add(1).min(room.slots);
+        }
+    }
+
+    /// Passes on at most `most` completions, and gives their number if the queue is known.
+    #[inline]
+    pub fn poll(&mut self, cq: u64, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Option<u32> {
+        for count in 0..most {
+            let Some(entry) = self.cqs.get(cq)?.state.pop_front() else { return Some(count) };
+            if let Some(room) = self.room(entry.queue) {
+                room.used = room.used.saturating_sub(entry.slots);
+            }
+            each(entry.wc);
+        }
+        Some(most)
+    }
+}
+
+/// Objects of one kind, by the low half of their handles.
+pub struct Table<T>(Vec<Option<Entry<T>>>);
+
+pub struct Entry<T> {
+    handle: u64,
+    /// What the program holds, for the events that name it.
+    pub object: *mut c_void,
+    state: T,
+}
+
+impl<T: Default> Table<T> {
+    #[inline]
+    pub fn get(&mut self, handle: u64) -> Option<&mut Entry<T>> {
+        self.0.get_mut(handle as u32 as usize)?.as_mut().filter(|entry| entry.handle == handle)
+    }
+
+    /// Makes the entry if need be: the first news of an object comes before its handle does.
+    #[inline]
+    pub fn entry(&mut self, handle: u64) -> &mut Entry<T> {
+        let slot = handle as u32 as usize;
+        if self.0.len() <= slot {
+            self.0.resize_with(slot + 1, || None);
+        }
+        let entry = &mut self.0[slot];
+        entry.take_if(|entry| entry.handle != handle);
+        entry.get_or_insert_with(|| Entry {
+            handle,
+            object: std::ptr::null_mut(),
+            state: T::default(),
+        })
+    }
+
+    pub fn remove(&mut self, handle: u64) {
+        if self.get(handle).is_some() {
+            self.0[handle as u32 as usize] = None;
+        }
+    }
+}
+
+/// Where a region's memory is, and the address that requests know it by.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub start: *const u8,
+    pub iova: u64,
+    pub len: u64,
+}
+
+pub struct Regions {
+    by_key: BTreeMap<u32, Extent>,
+    last_used: Option<(u32, Extent)>,
+}
+
+impl Regions {
+    pub fn insert(&mut self, lkey: u32, extent: Extent) {
+        self.by_key.insert(lkey, extent);
+        self.last_used = None;
+    }
+
+    pub fn remove(&mut self, lkey: u32) {
+        self.by_key.remove(&lkey);
+        self.last_used = None;
+    }
+
+    /// Where an entry's memory starts, if all of it is registered under its key.
+    #[inline]
+    pub fn locate(&mut self, sge: &c::ibv_sge) -> Option<*const u8> {
+        let extent = match self.last_used {
+            Some((lkey, extent)) if lkey == sge.lkey => extent,
+            _ => self.last_used.insert((sge.lkey, *self.by_key.get(&sge.lkey)?)).1,
+        };
+        let offset = sge.addr.checked_sub(extent.iova)?;
+        let inside = offset.checked_add(sge.length.into())? <= extent.len;
+        inside.then(|| extent.start.wrapping_add(offset as usize))
+    }
+}

@@ -1,0 +1,197 @@
+//! Queue pairs: making, changing and destroying them.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::ptr;
+
+use verbsim_abi as c;
+
+use super::cq::Cq;
+use super::object::{Object, Section, ask, only, or_errno, or_null};
+use super::pd::Pd;
+use super::srq::Srq;
+use super::{mirror, qp_ex};
+use crate::protocol::verbs::*;
+use crate::sys::{self, Errno};
+
+/// Every queue pair has room for the extended interface.
+pub type Qp = Object<c::ibv_qp_ex, Own>;
+
+pub struct Own {
+    pub cap: c::ibv_qp_cap,
+    sq_sig_all: c_int,
+    /// Whether the program asked for the extended interface.
+    extended: bool,
+    pub section: Section,
+    pub batch: UnsafeCell<qp_ex::Batch>,
+}
+
+/// Reads the members that `comp_mask` says are there, and leaves the others zero.
+///
+/// # Safety
+///
+/// The attributes must be valid.
+unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_attr_ex, Errno> {
+    const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
+        | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    let mut init = c::ibv_qp_init_attr_ex::default();
+    // SAFETY: the extended attributes start as the plain ones do, and have what the mask says.
+    unsafe {
+        (&raw mut init).cast::<c::ibv_qp_init_attr>().copy_from(attr.cast(), 1);
+        (init.comp_mask, init.pd) = ((*attr).comp_mask, (*attr).pd);
+        if init.comp_mask & c::IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 {
+            init.create_flags = (*attr).create_flags;
+        }
+        if init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
+            init.send_ops_flags = (*attr).send_ops_flags;
+        }
+    }
+    only(init.comp_mask, KNOWN, "ibv_create_qp_ex for XRC, TSO or RSS")?;
+    let flags = "ibv_create_qp_ex with create_flags for raw packets";
+    only(init.create_flags, c::IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, flags)?;
+    let operations = "ibv_create_qp_ex with operations that its transport lacks";
+    only(init.send_ops_flags, qp_ex::operations(init.qp_type), operations)?;
+    if init.comp_mask & c::IBV_QP_INIT_ATTR_PD == 0 || init.pd.is_null() {
+        return Err(sys::EINVAL);
+    }
+    Ok(init)
+}
+
+/// As `ibv_create_qp_ex`. The id, if one is given, will drive the queue pair's state.
+pub unsafe fn create_qp(attr: *mut c::ibv_qp_init_attr_ex, cm_id: Option<u64>) -> *mut c::ibv_qp {
+    or_null(|| {
+        // SAFETY: the attributes are valid.
+        let init = unsafe { read_init(attr) }?;
+        let c::ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, qp_type, pd, .. } = init;
+        // SAFETY: the domain is live.
+        let domain = unsafe { Pd::of(pd) };
+        // SAFETY: those of the queues that are given are live.
+        let queues = unsafe { (Cq::handle(send_cq), Cq::handle(recv_cq), Srq::handle(srq)) };
+        let (handle, qp_num, cap) = ask(&CreateQp {
+            pd: domain.id,
+            qp_type,
+            send_cq: queues.0.unwrap_or(0),
+            recv_cq: queues.1.unwrap_or(0),
+            srq: queues.2,
+            cap: init.cap,
+            signal_all: init.sq_sig_all != 0,
+            block_self_multicast: init.create_flags != 0,
+            cm_id,
+        })?;
+        // SAFETY: the attributes are valid.
+        unsafe { (*attr).cap = cap };
+        let qp_base = c::ibv_qp {
+            context: domain.c.context,
+            qp_context,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            handle: handle as u32,
+            qp_num,
+            state: c::IBV_QPS_RESET,
+            qp_type,
+            ..Default::default()
+        };
+        let own = Own {
+            cap,
+            sq_sig_all: init.sq_sig_all,
+            extended: init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0,
+            section: Section::default(),
+            batch: UnsafeCell::default(),
+        };
+        let qp =
+            Qp::give(c::ibv_qp_ex { qp_base, ..qp_ex::table() }, domain.id.sibling(handle), own);
+        mirror::with(|mirror| mirror.qps.entry(handle).object = qp.cast());
+        Ok(qp.cast())
+    })
+}
+
+pub unsafe extern "C" fn create_qp_ex(
+    _context: *mut c::ibv_context,
+    attr: *mut c::ibv_qp_init_attr_ex,
+) -> *mut c::ibv_qp {
+    // SAFETY: it asks the same of its caller.
+    unsafe { create_qp(attr, None) }
+}
+
+exports! {
+    pub unsafe extern "C" fn ibv_create_qp(
+        pd: *mut c::ibv_pd,
+        attr: *mut c::ibv_qp_init_attr,
+    ) -> *mut c::ibv_qp {
+        let mut init = c::ibv_qp_init_attr_ex::default();
+        // SAFETY: the attributes are valid, and the extended ones start as they do.
+        unsafe {
+            (&raw mut init).cast::<c::ibv_qp_init_attr>().copy_from(attr, 1);
+            (init.comp_mask, init.pd) = (c::IBV_QP_INIT_ATTR_PD, pd);
+            let qp = create_qp(&mut init, None);
+            (*attr).cap = init.cap;
+            qp
+        }
+    }
+
+    pub unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut c::ibv_qp) -> *mut c::ibv_qp_ex {
+        // SAFETY: the queue pair is live.
+        if unsafe { Qp::of(qp) }.own.extended { qp.cast() } else { ptr::null_mut() }
+    }
+
+    pub unsafe extern "C" fn ibv_modify_qp(
+        qp: *mut c::ibv_qp,
+        attr: *mut c::ibv_qp_attr,
+        mask: c_int,
+    ) -> c_int {
+        // SAFETY: the queue pair is live, and the attributes are valid.
+        let request = unsafe { ModifyQp { qp: Qp::of(qp).id, attr: *attr, mask: mask as u32 } };
+        or_errno(ask(&request).map(|()| {
+            if request.mask & c::IBV_QP_STATE != 0 {
+                // SAFETY: the queue pair is live.
+                unsafe { (*qp).state = request.attr.qp_state }
+            }
+        }))
+    }
+
+    /// It gives every attribute, as devices may.
+    pub unsafe extern "C" fn ibv_query_qp(
+        qp: *mut c::ibv_qp,
+        attr: *mut c::ibv_qp_attr,
+        mask: c_int,
+        init_attr: *mut c::ibv_qp_init_attr,
+    ) -> c_int {
+        // SAFETY: the queue pair is live.
+        let (id, base, &Own { cap, sq_sig_all, .. }) =
+            unsafe { (Qp::of(qp).id, *qp, &Qp::of(qp).own) };
+        let c::ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = base;
+        let init = c::ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
+        // SAFETY: the queue pair is live, and there is room for both results.
+        or_errno(ask(&QueryQp { qp: id }).map(|found| unsafe {
+            attr.write(c::ibv_qp_attr { cap, ..found });
+            init_attr.write(init);
+            if mask as u32 & c::IBV_QP_STATE != 0 {
+                (*qp).state = found.qp_state;
+            }
+        }))
+    }
+
+    /// The device does not promise to write a message's bytes in order.
+    pub extern "C" fn ibv_query_qp_data_in_order(_qp: *mut c::ibv_qp, _op: u32, _flags: u32) -> c_int {
+        0
+    }
+
+    pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut c::ibv_qp) -> c_int {
+        // SAFETY: the queue pair is live.
+        let gone = unsafe { Qp::destroy(qp, |qp| DestroyQp { qp }) };
+        or_errno(gone.map(|qp| mirror::with(|mirror| mirror.qps.remove(qp.id.handle))))
+    }
+
+    pub unsafe extern "C" fn ibv_attach_mcast(qp: *mut c::ibv_qp, gid: *const [u8; 16], lid: u16) -> c_int {
+        // SAFETY: the queue pair is live, and the GID is valid.
+        or_errno(ask(&unsafe { AttachMcast { qp: Qp::of(qp).id, gid: *gid, lid } }))
+    }
+
+    pub unsafe extern "C" fn ibv_detach_mcast(qp: *mut c::ibv_qp, gid: *const [u8; 16], lid: u16) -> c_int {
+        // SAFETY: the queue pair is live, and the GID is valid.
+        or_errno(ask(&unsafe { DetachMcast { qp: Qp::of(qp).id, gid: *gid, lid } }))
+    }
+}

@@ -1,0 +1,130 @@
+//! What the library lacks. Each call fails as its C function would, and is named in the report.
+//!
+//! None looks at its arguments, so none declares them.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+
+use verbsim_abi as c;
+
+use crate::link;
+
+fn errno(call: &str) -> c_int {
+    link::unsupported(call)
+}
+
+fn minus_one(call: &str) -> c_int {
+    link::unsupported(call);
+    -1
+}
+
+fn null(call: &str) -> *mut c_void {
+    link::unsupported(call);
+    ptr::null_mut()
+}
+
+fn nothing(call: &str) {
+    link::unsupported(call);
+}
+
+macro_rules! functions {
+    ($($failure:ident -> $result:ty: $($name:ident)*;)*) => {$($(
+        exports! {
+            pub extern "C" fn $name() -> $result {
+                $failure(stringify!($name))
+            }
+        }
+    )*)*};
+}
+
+functions! {
+    null -> *mut c_void:
+        ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm ibv_reg_dmabuf_mr;
+    errno -> c_int:
+        ibv_query_ece ibv_set_ece ibv_resolve_eth_l2_from_gid;
+    nothing -> ():
+        ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm ibv_copy_ah_attr_from_kern
+        ibv_copy_qp_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern;
+}
+
+// The providers of real adapters link to these. They get no device, so they never call them.
+functions! {
+    null -> *mut c_void:
+        _verbs_init_and_alloc_context verbs_open_device;
+    minus_one -> c_int:
+        ibv_read_ibdev_sysfs_file;
+    nothing -> ():
+        __verbs_log verbs_init_cq verbs_set_ops verbs_uninit_context;
+    errno -> c_int:
+        __ioctl_final_num_attrs execute_ioctl ibv_cmd_advise_mr ibv_cmd_alloc_dm ibv_cmd_alloc_mw
+        ibv_cmd_alloc_pd ibv_cmd_attach_mcast ibv_cmd_close_xrcd ibv_cmd_create_ah
+        ibv_cmd_create_counters ibv_cmd_create_cq ibv_cmd_create_cq_ex ibv_cmd_create_flow
+        ibv_cmd_create_flow_action_esp ibv_cmd_create_qp ibv_cmd_create_qp_ex ibv_cmd_create_qp_ex2
+        ibv_cmd_create_rwq_ind_table ibv_cmd_create_srq ibv_cmd_create_srq_ex ibv_cmd_create_wq
+        ibv_cmd_dealloc_mw ibv_cmd_dealloc_pd ibv_cmd_dereg_mr ibv_cmd_destroy_ah
+        ibv_cmd_destroy_counters ibv_cmd_destroy_cq ibv_cmd_destroy_flow ibv_cmd_destroy_flow_action
+        ibv_cmd_destroy_qp ibv_cmd_destroy_rwq_ind_table ibv_cmd_destroy_srq ibv_cmd_destroy_wq
+        ibv_cmd_detach_mcast ibv_cmd_free_dm ibv_cmd_get_context ibv_cmd_modify_cq
+        ibv_cmd_modify_flow_action_esp ibv_cmd_modify_qp ibv_cmd_modify_qp_ex ibv_cmd_modify_srq
+        ibv_cmd_modify_wq ibv_cmd_open_qp ibv_cmd_open_xrcd ibv_cmd_poll_cq ibv_cmd_post_recv
+        ibv_cmd_post_send ibv_cmd_post_srq_recv ibv_cmd_query_context ibv_cmd_query_device_any
+        ibv_cmd_query_mr ibv_cmd_query_port ibv_cmd_query_qp ibv_cmd_query_srq ibv_cmd_read_counters
+        ibv_cmd_reg_dm_mr ibv_cmd_reg_dmabuf_mr ibv_cmd_reg_mr ibv_cmd_req_notify_cq
+        ibv_cmd_rereg_mr ibv_cmd_resize_cq;
+}
+
+exports! {
+    /// A provider's constructor calls it.
+    pub extern "C" fn verbs_register_driver_34() {}
+
+    #[allow(non_upper_case_globals)]
+    pub static verbs_allow_disassociate_destroy: AtomicBool = AtomicBool::new(false);
+}
+
+/// The slots of a context for what it cannot do. The header would fail an empty one in silence.
+pub fn slots() -> c::verbs_context {
+    macro_rules! slots {
+        ($($failure:ident -> $result:ty: $($slot:ident $call:literal)*;)*) => {
+            c::verbs_context {
+                $($($slot: {
+                    extern "C" fn fail() -> $result {
+                        $failure($call)
+                    }
+                    fail as *mut c_void
+                },)*)*
+                post_srq_ops: post_srq_ops as *mut c_void,
+                ..Default::default()
+            }
+        };
+    }
+    slots! {
+        null -> *mut c_void:
+            alloc_null_mr "ibv_alloc_null_mr"
+            create_counters "ibv_create_counters"
+            reg_dm_mr "ibv_reg_dm_mr"
+            alloc_dm "ibv_alloc_dm"
+            create_flow_action_esp "ibv_create_flow_action_esp"
+            create_rwq_ind_table "ibv_create_rwq_ind_table"
+            create_wq "ibv_create_wq"
+            ibv_create_flow "ibv_create_flow"
+            open_qp "ibv_open_qp"
+            open_xrcd "ibv_open_xrcd";
+        errno -> c_int:
+            advise_mr "ibv_advise_mr"
+            modify_qp_rate_limit "ibv_modify_qp_rate_limit"
+            modify_cq "ibv_modify_cq"
+            query_rt_values "ibv_query_rt_values_ex"
+            get_srq_num "ibv_get_srq_num";
+    }
+}
+
+unsafe extern "C" fn post_srq_ops(
+    _: *mut c::ibv_srq,
+    first: *mut c_void,
+    bad: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: there is room for the pointer.
+    unsafe { bad.write(first) };
+    errno("ibv_post_srq_ops")
+}

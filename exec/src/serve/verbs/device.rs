@@ -1,0 +1,91 @@
+//! Devices: listing, opening and querying them, and their asynchronous events.
+
+use verbsim_abi as c;
+use verbsim_dropin::protocol::verbs::*;
+use verbsim_verbs::raw::{CqHandle, Device, QpHandle, SrqHandle};
+use verbsim_verbs::{self as verbs, AsyncEvent, AsyncEventKind, GidType, Result};
+
+use super::convert::{device_attr_to_c, known, port_attr_to_c};
+use super::{Verbs, invalid, sysfs};
+
+handlers! { |verbs|
+    ListDevices {} => {
+        let guid = |name: &str| verbs.query(name, |device| Ok(device.query_device()?.guid.0));
+        let names = verbs.process.device().devices()?;
+        names.into_iter().map(|name| guid(&name).map(|guid| (name, guid))).collect()
+    },
+    OpenDevice { name } => verbs.open(name),
+    CloseDevice { context } => {
+        verbs.context(context)?.close()?;
+        verbs.mirror().entries_may_be_gone();
+        Ok(())
+    },
+    QueryDevice { context } => {
+        let context = verbs.context(context)?;
+        let pkeys = context.device().query_port(1)?.pkey_table_len;
+        Ok(device_attr_to_c(&context.device().query_device()?, pkeys))
+    },
+    QueryPort { context, port } => {
+        Ok(port_attr_to_c(&verbs.context(context)?.device().query_port(port)?))
+    },
+    QueryGid { context, port, index } => query_gid(verbs.context(context)?.device(), port, index),
+    QueryPkey { context, port, index } => {
+        Ok(verbs.context(context)?.device().query_pkey(port, narrow("P_Key", index)?)?.0)
+    },
+    ReadSysfs { path } => sysfs::read(verbs, path),
+    GetAsyncEvent { context } => {
+        let event = verbs.context(context)?.device().get_async_event()?;
+        Ok(event.map(|event| (event.kind.to_raw(), element_to_c(event.element))))
+    },
+    AckAsyncEvent { context, kind, element } => {
+        let kind = known("the event type", kind, AsyncEventKind::from_raw)?;
+        let event = AsyncEvent { kind, element: element_from_c(element) };
+        verbs.context(context)?.device().ack_async_event(event)
+    },
+}
+
+fn narrow<T: TryFrom<u32>>(what: &str, number: u32) -> Result<T> {
+    number.try_into().map_err(|_| invalid(format!("there is no {what} {number}")))
+}
+
+fn query_gid(
+    device: &dyn Device,
+    port_num: u32,
+    gid_index: u32,
+) -> Result<Option<c::ibv_gid_entry>> {
+    let port = narrow("port", port_num)?;
+    let Some(entry) = device.query_gid(port, narrow("GID", gid_index)?)? else { return Ok(None) };
+    let interface = device.port_interface(port)?.filter(|_| entry.gid_type != GidType::InfiniBand);
+    Ok(Some(c::ibv_gid_entry {
+        gid: c::ibv_gid { raw: entry.gid.0 },
+        gid_index,
+        port_num,
+        gid_type: entry.gid_type.to_raw(),
+        ndev_ifindex: interface.as_deref().and_then(interface_index).unwrap_or(0),
+    }))
+}
+
+/// An interface's name ends in its port's place on the host, and loopback has index 1.
+fn interface_index(name: &str) -> Option<u32> {
+    name.trim_start_matches(char::is_alphabetic).parse::<u32>().ok()?.checked_add(2)
+}
+
+fn element_to_c(element: verbs::Element) -> Element {
+    match element {
+        verbs::Element::Port(number) => Element::Port(number),
+        verbs::Element::Cq(cq) => Element::Cq(cq.0),
+        verbs::Element::Qp(qp) => Element::Qp(qp.0),
+        verbs::Element::Srq(srq) => Element::Srq(srq.0),
+        _ => Element::Device,
+    }
+}
+
+fn element_from_c(element: Element) -> verbs::Element {
+    match element {
+        Element::Device => verbs::Element::Device,
+        Element::Port(number) => verbs::Element::Port(number),
+        Element::Cq(cq) => verbs::Element::Cq(CqHandle(cq)),
+        Element::Qp(qp) => verbs::Element::Qp(QpHandle(qp)),
+        Element::Srq(srq) => verbs::Element::Srq(SrqHandle(srq)),
+    }
+}

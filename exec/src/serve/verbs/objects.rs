@@ -1,0 +1,111 @@
+//! Making, changing and destroying a context's objects.
+
+use verbsim_dropin::protocol::verbs::*;
+use verbsim_sim::guest::Span;
+use verbsim_sim::guest::verbs::WorkQueue;
+use verbsim_verbs::raw::*;
+use verbsim_verbs::{Gid, Lid, MwType, Notify, QpState, QpType, Result};
+
+use super::convert::{self, caps, caps_to_c, known, qp_attr_to_c, srq_attr_to_c};
+use super::{Verbs, invalid};
+
+handlers! { |verbs|
+    AllocPd { context } => Ok(verbs.context(context)?.device().alloc_pd()?.0),
+    DeallocPd { pd } => verbs.on(pd, PdHandle, |device, pd| device.dealloc_pd(pd)),
+    RegMr { pd, addr, length, iova, access } => {
+        let (memory, access) = (Span { addr, len: length }, convert::access(access));
+        verbs.context(pd.context)?.reg_mr(PdHandle(pd.handle), memory, iova, access).map(registered)
+    },
+    ReregMr { mr, memory, pd, access } => {
+        let memory = memory.map(|(addr, len)| Span { addr, len });
+        let (pd, access) = (pd.map(PdHandle), access.map(convert::access));
+        verbs.context(mr.context)?.rereg_mr(MrHandle(mr.handle), memory, pd, access).map(registered)
+    },
+    DeregMr { mr } => verbs.on(mr, MrHandle, |device, mr| device.dereg_mr(mr)),
+    AllocMw { pd, mw_type } => {
+        let mw_type = known("the window type", mw_type, MwType::from_raw)?;
+        let (mw, rkey) = verbs.on(pd, PdHandle, |device, pd| device.alloc_mw(pd, mw_type))?;
+        Ok((mw.0, rkey.0))
+    },
+    DeallocMw { mw } => verbs.on(mw, MwHandle, |device, mw| device.dealloc_mw(mw)),
+    CreateAh { pd, attr } => {
+        Ok(verbs.on(pd, PdHandle, |device, pd| device.create_ah(pd, &convert::ah_attr(&attr)))?.0)
+    },
+    DestroyAh { ah } => verbs.on(ah, AhHandle, |device, ah| device.destroy_ah(ah)),
+
+    CreateChannel { context } => Ok(verbs.context(context)?.device().create_channel()?.0),
+    DestroyChannel { channel } => {
+        verbs.on(channel, ChannelHandle, |device, channel| device.destroy_channel(channel))
+    },
+    CreateCq { context, entries, channel, vector } => {
+        if vector >= COMP_VECTORS {
+            return Err(invalid(format!("create_cq: there is no completion vector {vector}")));
+        }
+        let context = verbs.context(context)?;
+        let (cq, size) = context.device().create_cq(entries, channel.map(ChannelHandle))?;
+        verbs.mirror().add_cq(cq);
+        Ok((cq.0, size))
+    },
+    ResizeCq { cq, entries } => verbs.on(cq, CqHandle, |device, cq| device.resize_cq(cq, entries)),
+    DestroyCq { cq } => verbs.on(cq, CqHandle, |device, cq| {
+        device.destroy_cq(cq).map(|()| verbs.mirror().remove_cq(cq))
+    }),
+    ReqNotifyCq { cq, solicited_only } => {
+        let notify = if solicited_only { Notify::Solicited } else { Notify::Any };
+        verbs.on(cq, CqHandle, |device, cq| device.req_notify_cq(cq, notify))
+    },
+    GetCqEvent { channel } => {
+        let event = verbs.on(channel, ChannelHandle, |device, it| device.get_cq_event(it))?;
+        Ok(event.map(|cq| cq.0))
+    },
+    AckCqEvents { cq, count } => verbs.on(cq, CqHandle, |device, cq| device.ack_cq_events(cq, count)),
+
+    CreateQp { pd, qp_type, send_cq, recv_cq, srq, cap, signal_all, block_self_multicast, cm_id } => {
+        let qp_type = known("the QP type", qp_type, QpType::from_raw)?;
+        let mut init = QpInitAttr::new(qp_type, CqHandle(send_cq), CqHandle(recv_cq));
+        (init.srq, init.caps, init.cm_id) = (srq.map(SrqHandle), caps(&cap), cm_id.map(CmIdHandle));
+        (init.signal_all, init.block_self_multicast) = (signal_all, block_self_multicast);
+        let qp = verbs.on(pd, PdHandle, |device, pd| device.create_qp(pd, &init))?;
+        let mut mirror = verbs.mirror();
+        mirror.add_queue(WorkQueue::Send(qp.handle));
+        mirror.add_queue(WorkQueue::Receive(qp.handle));
+        Ok((qp.handle.0, qp.qpn.get(), caps_to_c(&qp.caps)))
+    },
+    ModifyQp { qp, attr, mask } => {
+        let attr = convert::qp_attr(&attr, mask)?;
+        verbs.on(qp, QpHandle, |device, qp| device.modify_qp(qp, &attr))?;
+        if attr.state == Some(QpState::Reset) {
+            verbs.mirror().entries_may_be_gone();
+        }
+        Ok(())
+    },
+    QueryQp { qp } => {
+        let mut attr = verbs.on(qp, QpHandle, |device, qp| device.query_qp(qp))?;
+        attr.cur_state = attr.state;
+        Ok(qp_attr_to_c(&attr))
+    },
+    DestroyQp { qp } => verbs.on(qp, QpHandle, |device, qp| {
+        device.destroy_qp(qp).map(|()| verbs.mirror().entries_may_be_gone())
+    }),
+    AttachMcast { qp, gid, lid } => {
+        verbs.on(qp, QpHandle, |device, qp| device.attach_mcast(qp, Gid(gid), Lid(lid)))
+    },
+    DetachMcast { qp, gid, lid } => {
+        verbs.on(qp, QpHandle, |device, qp| device.detach_mcast(qp, Gid(gid), Lid(lid)))
+    },
+
+    CreateSrq { pd, max_wr, max_sge } => {
+        let (srq, attr) = verbs.on(pd, PdHandle, |device, pd| device.create_srq(pd, max_wr, max_sge))?;
+        verbs.mirror().add_queue(WorkQueue::Shared(srq));
+        Ok((srq.0, srq_attr_to_c(attr)))
+    },
+    ModifySrq { srq, max_wr, limit } => {
+        verbs.on(srq, SrqHandle, |device, srq| device.modify_srq(srq, max_wr, limit))
+    },
+    QuerySrq { srq } => verbs.on(srq, SrqHandle, |device, srq| device.query_srq(srq)).map(srq_attr_to_c),
+    DestroySrq { srq } => verbs.on(srq, SrqHandle, |device, srq| device.destroy_srq(srq)),
+}
+
+fn registered(MrInfo { handle, lkey, rkey, iova }: MrInfo) -> Registered {
+    Registered { handle: handle.0, lkey: lkey.0, rkey: rkey.0, iova }
+}
