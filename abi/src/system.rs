@@ -92,8 +92,9 @@ declare! {
 
         SOCK_STREAM: c_int = 1;
         SOCK_DGRAM: c_int = 2;
+        SOCK_SEQPACKET: c_int = 5;
         SOL_SOCKET: c_int = 1;
-        SO_PROTOCOL: c_int = 38;
+        SO_TYPE: c_int = 3;
         IPPROTO_TCP: c_int = 6;
         IPPROTO_UDP: c_int = 17;
         IPPROTO_IPV6: c_int = 41;
@@ -107,8 +108,6 @@ declare! {
         AI_ADDRCONFIG: c_int = 1 << 5;
         NI_NUMERICHOST: c_int = 1;
         NI_NAMEREQD: c_int = 1 << 3;
-        EAI_NONAME: c_int = -2;
-        EAI_FAMILY: c_int = -6;
         EAI_OVERFLOW: c_int = -12;
 
         IFF_UP: u32 = 1;

@@ -1,7 +1,7 @@
 //! Binding, listening, and finding the address and route of a peer. Those lookups take time, but
 //! are not packets.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use verbsim_verbs::raw::CmIdHandle;
@@ -39,11 +39,15 @@ pub(super) fn service_of(addr: CmAddr, space: PortSpace) -> u64 {
     }
 }
 
+fn is_localhost(ip: IpAddr) -> bool {
+    ip.to_canonical() == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
+}
+
 impl Core {
     /// The port that has this address. `host` is the one that `localhost` means.
-    fn port_at(&self, host: HostId, addr: CmAddr) -> Option<PortId> {
+    pub(super) fn port_at(&self, host: HostId, addr: CmAddr) -> Option<PortId> {
         match addr.ip() {
-            Some(ip) if ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST => {
+            Some(ip) if ip.is_unspecified() || is_localhost(ip) => {
                 Some(PortId(self.hosts[host].ports.start))
             }
             Some(ip) => self.port_by_ip(ip),

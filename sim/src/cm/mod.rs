@@ -9,12 +9,14 @@ mod handshake;
 mod lookup;
 mod multicast;
 mod qp;
+mod route;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 
 use exchange::Exchange;
 use multicast::Join;
+pub use route::CmRoute;
 use verbsim_verbs::raw::{CmChannelHandle, CmIdHandle, QpHandle};
 use verbsim_verbs::{
     AckTimeout, AhAttr, CmAddr, CmEvent, CmIdInfo, CmOption, Guid, Mtu, PortSpace, Psn, Qpn, Result,

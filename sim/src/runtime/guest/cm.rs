@@ -1,1 +1,19 @@
-//! What librdmacm shows of an id, beyond the `Device` trait.
+//! What librdmacm keeps in a program's own structs. Reading it takes no time.
+
+use verbsim_verbs::raw::CmIdHandle;
+use verbsim_verbs::{QpState, Result};
+
+use super::Guest;
+use crate::cm::CmRoute;
+
+impl Guest {
+    /// An id's device, addresses and path.
+    pub fn cm_route(&self, id: CmIdHandle) -> Result<CmRoute> {
+        self.0.runtime()?.world().cm_route(self.0.caller, id)
+    }
+
+    /// The state of an id's queue pair, if it has one.
+    pub fn cm_qp_state(&self, id: CmIdHandle) -> Option<QpState> {
+        self.0.runtime().ok()?.world().cm_qp_state(id)
+    }
+}
