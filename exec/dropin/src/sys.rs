@@ -13,13 +13,19 @@ pub type Errno = c_int;
 
 pub const EINTR: Errno = 4;
 pub const EIO: Errno = 5;
+pub const ENXIO: Errno = 6;
 pub const E2BIG: Errno = 7;
 pub const EAGAIN: Errno = 11;
+pub const ENOMEM: Errno = 12;
+pub const EFAULT: Errno = 14;
 pub const EBUSY: Errno = 16;
 pub const ENODEV: Errno = 19;
 pub const EINVAL: Errno = 22;
+pub const ERANGE: Errno = 34;
 pub const EDEADLK: Errno = 35;
+pub const ENAMETOOLONG: Errno = 36;
 pub const EOPNOTSUPP: Errno = 95;
+pub const EADDRINUSE: Errno = 98;
 pub const ETIMEDOUT: Errno = 110;
 
 pub const O_NONBLOCK: c_int = 0o4000;

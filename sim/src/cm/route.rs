@@ -34,7 +34,8 @@ impl World {
         let (core, id) = (&self.core, &self.cm.ids[handle]);
         let peer = id.peer.and_then(|peer| core.port_at(self.host_of(handle), peer));
         let gid = |port: Option<PortId>| {
-            let gid = port.and_then(|p| core.ports[p].gid(core.link_layer(), core.ip_gid_index()));
+            let port = port.map(|port| &core.ports[port]);
+            let gid = port.and_then(|port| port.gid(core.link_layer(), port.ip_gid_index));
             c::ibv_gid { raw: gid.unwrap_or_default().0 }
         };
         let pkey = id.port.map_or(0, |port| core.default_pkey(port).0.to_be());

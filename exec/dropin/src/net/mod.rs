@@ -1,1 +1,19 @@
-//! Hosts' names, addresses and sockets.
+//! The hosts' view of IP: their names, their interfaces, and sockets that share the loopback.
+#![allow(unsafe_code)]
+
+mod address;
+mod hostent;
+mod interfaces;
+mod names;
+mod socket;
+mod sockets;
+
+pub use address::SockAddr;
+
+use crate::link;
+use crate::protocol::Request;
+use crate::sys::Errno;
+
+fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
+    link::enter()?.call(request)
+}
