@@ -38,6 +38,8 @@ pub(crate) struct Run {
     pub needs_thorough: Cell<bool>,
     /// The process and the thread that were let go last.
     pub has_turn: Cell<(Pid, Pid)>,
+    /// How often a thread has been let go.
+    pub turns: Cell<u64>,
     pub has_spinner: Cell<bool>,
     pub had_runaway: Cell<bool>,
     pub takes_input: Cell<bool>,
@@ -81,6 +83,7 @@ impl Run {
             joined: Cell::default(),
             needs_thorough: Cell::default(),
             has_turn: Cell::default(),
+            turns: Cell::default(),
             has_spinner: Cell::default(),
             had_runaway: Cell::default(),
             takes_input: Cell::default(),

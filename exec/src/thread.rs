@@ -210,6 +210,7 @@ impl Thread {
         run.synchronise_memory();
         run.watcher.borrow_mut().wake(self.tid);
         run.has_turn.set((self.process.pid, self.tid));
+        run.turns.set(run.turns.get() + 1);
         let bell = self.mailbox.bell();
         wake();
         run.await_rest(Some((self, bell)), false)

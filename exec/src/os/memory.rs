@@ -31,6 +31,8 @@ pub(crate) struct RemoteMemory {
     pieces: Vec<libc::iovec>,
     /// Covers all the pieces.
     held_range: Range<u64>,
+    /// How often the adapter has written.
+    pub writes: u64,
     /// The first memory that turned out not to be mapped.
     pub unmapped: Option<Span>,
     /// Why the process cannot be reached at all, though it is there.
@@ -117,6 +119,7 @@ impl RemoteMemory {
 
     fn write(&mut self, span: Span, bytes: &[u8]) {
         let range = range_of(span);
+        self.writes += 1;
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
             window.range = 0..0;
         }

@@ -124,15 +124,10 @@ impl Serve for Unlocked {
 
 impl Serve for Idle {
     fn serve(self, call: &Call<'_>) -> Result<()> {
-        let (thread, now) = (call.thread, call.machine().now());
+        let (thread, machine) = (call.thread, call.machine());
         if thread.idle_since.replace(Some(self.since)) != Some(self.since) {
             thread.stir_siblings();
         }
-        let share = (now - Instant::from_nanos(self.since)) / BACK_OFF_DIVISOR;
-        let back_off = match self.what {
-            What::Clock => share.clamp(CLOCK_BACK_OFF[0], CLOCK_BACK_OFF[1]),
-            _ => share.max(LEAST_BACK_OFF),
-        };
         let why = match self.what {
             What::Cq(handle) => Pause::PollsCq(CqHandle(handle)),
             What::Events(source) => Pause::PollsEvents(wait_source(source)),
@@ -143,11 +138,31 @@ impl Serve for Idle {
         };
         call.run.has_spinner.set(call.run.has_spinner.get() || self.what == What::Memory);
         thread.come_to_rest(State::Idle(self.what));
-        call.guest().pause(why, now + back_off);
+        let (turns, writes) = (call.run.turns.get(), call.process.memory.get().writes);
+        loop {
+            let deadline = machine.now() + back_off(&self, machine.now());
+            call.guest().pause(why.clone(), deadline);
+            // Memory stays as it is until a thread runs or the adapter writes.
+            let is_unchanged = machine.fabric_time() >= deadline
+                && call.process.memory.get().writes == writes
+                && call.run.turns.get() == turns
+                && thread.state.get() == State::Idle(What::Memory);
+            if !is_unchanged {
+                break;
+            }
+        }
         if thread.state.get() != State::Gone {
             thread.state.set(State::Busy);
         }
         Ok(())
+    }
+}
+
+fn back_off(idle: &Idle, now: Instant) -> Duration {
+    let share = (now - Instant::from_nanos(idle.since)) / BACK_OFF_DIVISOR;
+    match idle.what {
+        What::Clock => share.clamp(CLOCK_BACK_OFF[0], CLOCK_BACK_OFF[1]),
+        _ => share.max(LEAST_BACK_OFF),
     }
 }
 

@@ -20,6 +20,7 @@ const SA_ONSTACK: c_int = 0x0800_0000;
 const SA_RESTART: c_int = 0x1000_0000;
 const SA_NODEFER: c_int = 0x4000_0000;
 const SA_RESETHAND: c_int = c_int::MIN;
+const SI_TKILL: c_int = -6;
 const SIG_DFL: usize = 0;
 const SIG_IGN: usize = 1;
 
@@ -44,6 +45,8 @@ pub struct Info {
     signal: c_int,
     errno: c_int,
     pub code: c_int,
+    padding: c_int,
+    sender: c_int,
 }
 
 /// The start of `ucontext_t`.
@@ -121,7 +124,11 @@ fn install(signal: c_int, wanted_flags: c_int) -> Action {
     let restarts = if signal == WAKE_SIGNAL { 0 } else { SA_RESTART };
     let flags = SA_SIGINFO | SA_NODEFER | restarts | wanted_flags & SA_ONSTACK;
     let mut before = DEFAULT;
-    let action = Action { handler: on_signal as Handler as usize, flags, ..DEFAULT };
+    let mut action = Action { handler: on_signal as Handler as usize, flags, ..DEFAULT };
+    // Neither half of the search for spins may interrupt the other.
+    if matches!(signal, SIGTRAP | PROBE_SIGNAL) {
+        action.mask.0[0] = signal_bit(PROBE_SIGNAL);
+    }
     // SAFETY: both actions are valid.
     unsafe { real_sigaction(signal, &action, &mut before) };
     before
@@ -134,6 +141,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut Info, context: *mut Con
     let handled = match signal {
         SIGSEGV => tsc::emulate(details, state),
         SIGTRAP => spin::step(details, state),
+        _ if details.code != SI_TKILL || details.sender == sys::pid() => false,
         _ => {
             if signal == PROBE_SIGNAL {
                 spin::probe(state);
@@ -149,10 +157,10 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut Info, context: *mut Con
     }
 }
 
-/// Does with a real fault what the program asked for.
+/// Does with a signal that is not the library's what the program asked for.
 unsafe fn pass_on(signal: c_int, info: *mut Info, context: *mut Context) {
     let action = WANTED.with(|wanted| {
-        let slot = &mut wanted[usize::from(signal == SIGSEGV)];
+        let slot = &mut wanted[OWN.iter().position(|own| *own == signal).unwrap_or_default()];
         if slot.flags & SA_RESETHAND != 0 { std::mem::replace(slot, DEFAULT) } else { *slot }
     });
     // SAFETY: a handler of one argument ignores the other two.
@@ -161,7 +169,7 @@ unsafe fn pass_on(signal: c_int, info: *mut Info, context: *mut Context) {
             return std::mem::transmute::<usize, Handler>(action.handler)(signal, info, context);
         }
         let was_sent = (*info).code <= 0;
-        if action.handler == SIG_DFL || !was_sent {
+        if signal != PROBE_SIGNAL && (action.handler == SIG_DFL || !was_sent) {
             real_sigaction(signal, &DEFAULT, ptr::null_mut());
             let _ = syscall!(TGKILL, sys::pid(), sys::tid(), signal);
         }

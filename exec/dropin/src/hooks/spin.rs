@@ -52,6 +52,9 @@ pub fn step(info: &Info, context: &mut Context) -> bool {
     STEPPING.set(after);
     if after.is_none() {
         context.registers[Context::FLAGS] &= !TRAP_FLAG;
+        if before.is_some_and(|it| it.laps >= LAPS) {
+            link::note_progress();
+        }
     }
     true
 }
@@ -67,13 +70,7 @@ impl Stepping {
                 }
                 Some(Self { steps: 0, most_steps: steps, laps, ..self })
             }
-            Some(_) if steps < self.most_steps => Some(Self { steps, ..self }),
-            Some(_) => {
-                if self.laps >= LAPS {
-                    link::enter().ok()?.progress();
-                }
-                None
-            }
+            Some(_) => (steps < self.most_steps).then_some(Self { steps, ..self }),
         }
     }
 }

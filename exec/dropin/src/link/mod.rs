@@ -99,6 +99,11 @@ pub fn last_known_time() -> u64 {
     local().now.get()
 }
 
+/// As [`Turn::progress`], without entering.
+pub fn note_progress() {
+    local().idle.set(None);
+}
+
 /// Has `call` named in the report, and sets errno to `EOPNOTSUPP`, which it also gives.
 pub fn unsupported(call: &str) -> Errno {
     if let Ok(mut turn) = enter() {

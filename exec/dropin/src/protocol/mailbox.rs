@@ -28,8 +28,9 @@ pub const QUICK_CALL: u64 = 25;
 
 /// Ends a timed wait. Programs count their own real-time signals up from the other end.
 pub const WAKE_SIGNAL: i32 = 62;
-/// Has a running thread find out whether it is spinning on memory.
-pub const PROBE_SIGNAL: i32 = 61;
+/// Has a running thread find out whether it is spinning on memory. It is `SIGURG`, which does no
+/// harm to a thread that has just become another program.
+pub const PROBE_SIGNAL: i32 = 23;
 
 /// The start of a mailbox.
 #[derive(Debug)]
