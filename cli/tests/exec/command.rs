@@ -114,3 +114,15 @@ fn a_statically_linked_program_is_refused() {
     Running::start(sandbox.command("gcc").args(["-static", "main.c"])).finish().exits(0);
     sandbox.exec(&["./a.out"]).refuses("statically linked");
 }
+
+#[test]
+fn many_seeds_give_each_failure_a_command_that_replays_it() {
+    let sandbox = Sandbox::new();
+    let program = "sh -c 'echo out; echo it broke >&2; exit 3'";
+    let output = sandbox.verbsim(&["exec", "--seeds=4..9", "--mtu=512", program]).exits(1);
+    let replay = "verbsim exec --seed 4 --mtu 512 'sh -c '\\''echo out";
+    assert!(output.stdout.contains(replay) && output.stdout.contains("it broke"), "{output:?}");
+    assert!(!output.stderr.contains("it broke"), "{}", output.stderr);
+    sandbox.verbsim(&["exec", "--seeds=3", "true"]).exits(0);
+    sandbox.exec(&["--seeds=3", "--pcap=all.pcap", "true"]).refuses("one run");
+}

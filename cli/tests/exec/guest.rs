@@ -115,8 +115,11 @@ impl Echo {
         }
     }
 
+    #[allow(unsafe_code)]
     async fn run(mut self) {
-        let fd = AsyncFd::with_interest(self.endpoint.fd().unwrap(), Interest::READABLE).unwrap();
+        let fd = self.endpoint.fd().unwrap();
+        // SAFETY: the endpoint keeps its descriptor open, and outlives this local.
+        let fd = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }.unwrap();
         loop {
             while let Some(event) = self.endpoint.poll().unwrap() {
                 if !self.handle(event) {
