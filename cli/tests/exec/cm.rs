@@ -1,1 +1,37 @@
-//! The rest of rdma_cm, from C.
+//! The calls of librdmacm, and the look-ups of libc, that Debian's programs leave untried.
+
+use std::process::Command;
+
+use crate::fixture::{LINK_LAYERS, Sandbox};
+
+fn compiled(source: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("program.c", source);
+    let mut cc = Command::new("cc");
+    cc.args(["-Wall", "-Werror", "-o", "bin/program", "program.c", "-lrdmacm", "-libverbs"]);
+    let output = cc.current_dir(sandbox.path("")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    sandbox
+}
+
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn endpoints_routes_and_options_are_as_the_manual_has_them() {
+    let sandbox = compiled(include_str!("cm.c"));
+    for layer in LINK_LAYERS {
+        let output = sandbox.exec(&["--link-layer", layer, "program server", "program client"]);
+        assert_eq!(output.stderr.matches("] done\n").count(), 2, "{output:?}");
+        assert_eq!(output.passes().to_string().matches("rsocket").count(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn a_host_sees_its_own_name_and_interfaces() {
+    let sandbox = compiled(include_str!("names.c"));
+    for (layer, interface) in LINK_LAYERS.into_iter().zip(["ib0", "eth0"]) {
+        let output =
+            sandbox.exec(&["--link-layer", layer, "true", &format!("program {interface}")]);
+        assert!(output.exits(0).stderr.contains("] done\n"));
+    }
+}

@@ -24,9 +24,11 @@ pub const EINVAL: Errno = 22;
 pub const ERANGE: Errno = 34;
 pub const EDEADLK: Errno = 35;
 pub const ENAMETOOLONG: Errno = 36;
+pub const ENOSYS: Errno = 38;
 pub const EOPNOTSUPP: Errno = 95;
 pub const EADDRINUSE: Errno = 98;
 pub const ETIMEDOUT: Errno = 110;
+pub const ECONNREFUSED: Errno = 111;
 
 pub const O_NONBLOCK: c_int = 0o4000;
 pub const O_CLOEXEC: c_int = 0o2_000_000;

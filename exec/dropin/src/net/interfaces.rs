@@ -1,22 +1,18 @@
 //! A host's network interfaces: the loopback, and one for each port.
 
-use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_ulong};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ptr;
 
 use verbsim_abi as c;
 
+use super::heap::{calloc, strdup};
 use super::names::copy_text;
 use super::{SockAddr, ask};
 use crate::protocol::net::OwnHost;
 use crate::sys::{self, Errno};
 
 const NAME_SIZE: usize = 16;
-
-unsafe extern "C" {
-    fn calloc(count: usize, size: usize) -> *mut c_void;
-    fn strdup(text: *const c_char) -> *mut c_char;
-}
 
 struct Interface {
     index: u32,

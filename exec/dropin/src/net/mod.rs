@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod address;
+pub mod heap;
 mod hostent;
 mod interfaces;
 mod names;
@@ -9,11 +10,13 @@ mod socket;
 mod sockets;
 
 pub use address::SockAddr;
+pub use names::getaddrinfo;
 
 use crate::link;
 use crate::protocol::Request;
 use crate::sys::Errno;
 
-fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
+/// Makes one request, with the turn for no longer than that.
+pub fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
     link::enter()?.call(request)
 }

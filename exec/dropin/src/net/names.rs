@@ -6,14 +6,10 @@ use std::ptr;
 
 use verbsim_abi as c;
 
+use super::heap::{free, strdup};
 use super::{SockAddr, ask};
 use crate::protocol::net::{AddressOf, NameOf, OwnHost};
 use crate::sys;
-
-unsafe extern "C" {
-    fn strdup(text: *const c_char) -> *mut c_char;
-    fn free(memory: *mut c_char);
-}
 
 /// Copies as much of `text` as fits, and says whether all did, with its final zero.
 ///
@@ -109,7 +105,7 @@ pub unsafe extern "C" fn getaddrinfo(
         };
         let status = real(format!("{ip}\0").as_ptr().cast(), service, &hints, result);
         if status == 0 && hints.ai_flags & c::AI_CANONNAME != 0 {
-            free(std::mem::replace(&mut (**result).ai_canonname, strdup(node)));
+            free(std::mem::replace(&mut (**result).ai_canonname, strdup(node)).cast());
         }
         status
     }

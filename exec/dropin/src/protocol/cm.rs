@@ -1,1 +1,116 @@
-//! Requests of librdmacm. Their family is 2.
+//! Requests of librdmacm. Channels and ids go by the simulator's handles.
+
+use std::net::{IpAddr, SocketAddr};
+
+use verbsim_abi as c;
+
+plain!(c::rdma_ib_addr, c::ibv_sa_path_rec);
+
+choices! {
+    /// Where an id listens or connects.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    Address {
+        Ip(addr: SocketAddr),
+        /// A GID and a service ID.
+        Ib(native: ([u8; 16], u64)),
+    }
+
+    /// An option of an id.
+    #[derive(Debug, Clone, Copy)]
+    IdOption {
+        TypeOfService(tos: u8),
+        ReuseAddr(on: bool),
+        AckTimeout(timeout: u8),
+    }
+}
+
+records! {
+    /// The numbers in an `rdma_conn_param`.
+    Param {
+        responder_resources: u8,
+        initiator_depth: u8,
+        retry_count: u8,
+        rnr_retry_count: u8,
+        qpn: u32,
+    }
+
+    /// What an id is bound and connected to, so far.
+    Route {
+        /// The device's name, and the port.
+        device: Option<(String, u8)>,
+        local: Option<Address>,
+        peer: Option<Address>,
+        addr: c::rdma_ib_addr,
+        path: Option<c::ibv_sa_path_rec>,
+    }
+
+    /// Enough of an event to acknowledge it.
+    #[derive(Clone, Copy)]
+    Receipt {
+        id: u64,
+        listener: Option<u64>,
+        kind: u32,
+        group: Option<IpAddr>,
+    }
+
+    /// A fetched event.
+    Event {
+        receipt: Receipt,
+        status: i32,
+        private_data: Vec<u8>,
+        conn: Option<Param>,
+        /// The path, the QPN and the Q_Key.
+        ud: Option<(c::ibv_ah_attr, u32, u32)>,
+        /// The id's route, if the event changes it.
+        route: Option<Route>,
+        /// The state of the id's queue pair, if the event changes it.
+        qp_state: Option<u32>,
+    }
+}
+
+requests! {
+    family 2;
+
+    /// `rdma_create_event_channel`.
+    CreateChannel {} -> u64;
+    /// `rdma_destroy_event_channel`.
+    DestroyChannel { channel: u64 } -> ();
+    /// `rdma_get_cm_event`, without the wait.
+    GetEvent { channel: u64 } -> Option<Event>;
+    /// `rdma_ack_cm_event`.
+    AckEvent { receipt: Receipt } -> ();
+    /// `rdma_create_id`.
+    CreateId { channel: u64, space: u32 } -> u64;
+    /// `rdma_destroy_id`.
+    DestroyId { id: u64 } -> ();
+    /// `rdma_migrate_id`.
+    MigrateId { id: u64, channel: u64 } -> ();
+    /// `rdma_set_option`.
+    SetOption { id: u64, option: IdOption } -> ();
+    /// `rdma_bind_addr`.
+    BindAddr { id: u64, addr: Address } -> Route;
+    /// `rdma_listen`.
+    Listen { id: u64, backlog: i32 } -> Route;
+    /// `rdma_resolve_addr`.
+    ResolveAddr { id: u64, src: Option<Address>, dst: Address, timeout_ms: i32 } -> ();
+    /// `rdma_resolve_route`.
+    ResolveRoute { id: u64, timeout_ms: i32 } -> ();
+    /// `rdma_connect`.
+    Connect<'a> { id: u64, param: Option<Param>, private_data: &'a [u8] } -> ();
+    /// `rdma_accept`. The reply is the state of the id's queue pair, if it has one.
+    Accept<'a> { id: u64, param: Option<Param>, private_data: &'a [u8] } -> Option<u32>;
+    /// `rdma_reject`.
+    Reject<'a> { id: u64, private_data: &'a [u8] } -> ();
+    /// `rdma_init_qp_attr`. The reply ends with the mask.
+    InitQpAttr { id: u64, state: u32 } -> (c::ibv_qp_attr, u32);
+    /// `rdma_establish`.
+    Establish { id: u64 } -> ();
+    /// `rdma_notify`.
+    Notify { id: u64, event: u32 } -> ();
+    /// `rdma_disconnect`. The reply is as for [`Accept`].
+    Disconnect { id: u64 } -> Option<u32>;
+    /// `rdma_join_multicast_ex`.
+    Join { id: u64, group: IpAddr, flags: u32 } -> ();
+    /// `rdma_leave_multicast`.
+    Leave { id: u64, group: IpAddr } -> ();
+}

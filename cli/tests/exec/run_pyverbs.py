@@ -1,0 +1,38 @@
+"""Runs the copy of rdma-core's suite in ./tests, and leaves each test's result in results.json."""
+
+import json
+import socket
+import sys
+import unittest
+
+sys.path.insert(0, "tests")
+from args_parser import parser
+
+parser.parse_args()
+import tests.base
+
+
+def look_up_address(case, device, port, gid_index):
+    """The one patch. The suite would ask sysfs and `ip`, which know no simulated host."""
+    case.args.append([device, port, gid_index, socket.gethostbyname(socket.gethostname()), None])
+
+
+tests.base.RDMATestCase._get_ip_mac = look_up_address
+
+
+class Result(unittest.TextTestResult):
+    passed = []
+
+    def addSuccess(self, test):
+        super().addSuccess(test)
+        self.passed.append(test)
+
+
+result = unittest.main(
+    module=tests, testRunner=unittest.TextTestRunner(resultclass=Result, verbosity=2), exit=False
+).result
+results = {test.id(): "pass" for test in result.passed}
+results.update({test.id(): "skip" for test, _ in result.skipped})
+results.update({test.id(): "fail" for test, _ in result.failures + result.errors})
+with open("results.json", "w") as file:
+    json.dump(results, file)

@@ -1,0 +1,138 @@
+//! `rdma_getaddrinfo`.
+
+use std::ffi::{c_char, c_int};
+use std::net::SocketAddr;
+use std::ptr::null_mut;
+
+use verbsim_abi as c;
+
+use super::address;
+use crate::net::heap::{calloc, free};
+use crate::net::{self, SockAddr};
+use crate::protocol::cm::Address;
+use crate::sys;
+
+unsafe extern "C" {
+    fn freeaddrinfo(list: *mut c::addrinfo);
+}
+
+/// Each part of a result is an allocation of its own, since programs free and replace them.
+fn allocate<T>(value: T) -> *mut T {
+    // SAFETY: the memory has the size of a `T`, and is aligned for any.
+    unsafe {
+        let memory = calloc(1, size_of::<T>()).cast::<T>();
+        assert!(!memory.is_null(), "verbsim: out of memory");
+        memory.write(value);
+        memory
+    }
+}
+
+fn member(addr: Option<SockAddr>) -> (*mut c::sockaddr, u32) {
+    addr.map_or((null_mut(), 0), |addr| (allocate(addr.storage).cast(), addr.len))
+}
+
+/// What to ask `getaddrinfo` for.
+fn ip_hints(hints: &c::rdma_addrinfo) -> c::addrinfo {
+    let flag = |rdma, ip| if hints.ai_flags & rdma != 0 { ip } else { 0 };
+    c::addrinfo {
+        ai_flags: flag(c::RAI_PASSIVE, c::AI_PASSIVE) | flag(c::RAI_NUMERICHOST, c::AI_NUMERICHOST),
+        ai_family: if hints.ai_family == c::AF_IB.into() { 0 } else { hints.ai_family },
+        ai_socktype: match hints.ai_qp_type {
+            0 => 0,
+            c::IBV_QPT_UD => c::SOCK_DGRAM,
+            _ => c::SOCK_STREAM,
+        },
+        ai_protocol: match hints.ai_port_space {
+            c::RDMA_PS_TCP => c::IPPROTO_TCP,
+            c::RDMA_PS_UDP | c::RDMA_PS_IPOIB => c::IPPROTO_UDP,
+            _ => 0,
+        },
+        ..Default::default()
+    }
+}
+
+/// Fills in what the hints left open from the first answer of `getaddrinfo`, and gives its address.
+///
+/// # Safety
+///
+/// The answer's address must be valid.
+unsafe fn settle(info: &mut c::rdma_addrinfo, answer: &c::addrinfo) -> SockAddr {
+    let (qp_type, space) = match answer.ai_socktype {
+        c::SOCK_DGRAM => (c::IBV_QPT_UD, c::RDMA_PS_UDP),
+        _ => (c::IBV_QPT_RC, c::RDMA_PS_TCP),
+    };
+    for (member, default) in [(&mut info.ai_qp_type, qp_type), (&mut info.ai_port_space, space)] {
+        *member = if *member == 0 { default } else { *member };
+    }
+    // SAFETY: the caller vouches for it.
+    let mut addr = unsafe { SockAddr::read(answer.ai_addr, answer.ai_addrlen) };
+    // A GID is written as an IPv6 address is.
+    let literal = c::RAI_FAMILY | c::RAI_NUMERICHOST;
+    let is_native = info.ai_family == c::AF_IB.into() && info.ai_flags & literal == literal;
+    if let Some(SocketAddr::V6(found)) = addr.ip().filter(|_| is_native) {
+        let service = u64::from(info.ai_port_space) << 16 | u64::from(found.port());
+        addr = address::encode(Address::Ib((found.ip().octets(), service)));
+    }
+    (info.ai_flags, info.ai_family) = (info.ai_flags & c::RAI_PASSIVE, addr.family().into());
+    addr
+}
+
+/// Gives 0, an error of `getaddrinfo`, or -1 with errno.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_getaddrinfo(
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const c::rdma_addrinfo,
+    result: *mut *mut c::rdma_addrinfo,
+) -> c_int {
+    let has_name = !(node.is_null() && service.is_null());
+    if result.is_null() || !has_name && hints.is_null() {
+        return sys::fail(sys::EINVAL);
+    }
+    // SAFETY: the program vouches for its arguments.
+    unsafe {
+        let hints = hints.as_ref().copied().unwrap_or_default();
+        let c::rdma_addrinfo { ai_flags, ai_family, ai_qp_type, ai_port_space, .. } = hints;
+        let mut info = c::rdma_addrinfo {
+            ai_flags,
+            ai_family,
+            ai_qp_type,
+            ai_port_space,
+            ..Default::default()
+        };
+        let hinted = |addr, len| (len > 0).then(|| SockAddr::read(addr, len));
+        let mut src = hinted(hints.ai_src_addr, hints.ai_src_len);
+        let mut dst = hinted(hints.ai_dst_addr, hints.ai_dst_len);
+        if has_name {
+            let mut answers = null_mut();
+            match net::getaddrinfo(node, service, &ip_hints(&hints), &mut answers) {
+                0 => {}
+                error => return error,
+            }
+            let addr = Some(settle(&mut info, &*answers));
+            freeaddrinfo(answers);
+            (src, dst) = if ai_flags & c::RAI_PASSIVE != 0 { (addr, None) } else { (src, addr) };
+        }
+        (info.ai_src_addr, info.ai_src_len) = member(src);
+        (info.ai_dst_addr, info.ai_dst_len) = member(dst);
+        *result = allocate(info);
+    }
+    0
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut c::rdma_addrinfo) {
+    // SAFETY: the list and all of its parts are from `malloc`.
+    unsafe {
+        while let Some(&info) = list.as_ref() {
+            free(info.ai_src_addr.cast());
+            free(info.ai_dst_addr.cast());
+            free(info.ai_src_canonname.cast());
+            free(info.ai_dst_canonname.cast());
+            free(info.ai_route);
+            free(info.ai_connect);
+            free(list.cast());
+            list = info.ai_next;
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Fetching and acknowledging events, by the program or for a synchronous id.
+
+use std::ffi::{c_char, c_int};
+use std::ptr;
+
+use verbsim_abi as c;
+
+use super::id::{self, Channel, Id, rdma_destroy_id, rdma_migrate_id};
+use super::{given, queues, status};
+use crate::net::ask;
+use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt};
+use crate::sys::{self, Errno};
+
+#[repr(C)]
+struct Event {
+    public: c::rdma_cm_event,
+    receipt: Receipt,
+    private_data: Vec<u8>,
+}
+
+/// Waits for the channel's next event.
+///
+/// # Safety
+///
+/// The channel must be live.
+pub unsafe fn fetch(
+    channel: *mut c::rdma_event_channel,
+    call: &'static str,
+) -> Result<*mut c::rdma_cm_event, Errno> {
+    // SAFETY: the caller vouches for it.
+    let &Channel { handle, fd, .. } = unsafe { &*given(channel)?.cast() };
+    loop {
+        let event = fd.fetch(call, |turn| turn.call(&GetEvent { channel: handle }))?;
+        let receipt = event.receipt;
+        // SAFETY: an id outlives its events that are not acknowledged.
+        match unsafe { deliver(channel, event) } {
+            Some(event) => return Ok(event),
+            None => ask(&AckEvent { receipt })?,
+        }
+    }
+}
+
+/// Brings the event's id up to date, and gives the event its C form. A request that cannot be
+/// given an id is refused, and the program never hears of it.
+///
+/// # Safety
+///
+/// The event must be from this channel, and not be acknowledged.
+unsafe fn deliver(
+    channel: *mut c::rdma_event_channel,
+    event: cm::Event,
+) -> Option<*mut c::rdma_cm_event> {
+    let Receipt { id: handle, listener, kind, .. } = event.receipt;
+    let mut public = c::rdma_cm_event { event: kind, status: event.status, ..Default::default() };
+    // SAFETY: the ids are live.
+    unsafe {
+        let id = match listener {
+            None => id::find(handle)?,
+            Some(listener) => {
+                public.listen_id = id::find(listener)?.cast();
+                id::adopt(handle, channel, (*public.listen_id).context, (*public.listen_id).ps)
+            }
+        };
+        public.id = id.cast();
+        let shown = event.route.as_ref().map_or(Ok(()), |route| id::show_route(id, route));
+        if let Some(listener) = public.listen_id.cast::<Id>().as_ref() {
+            // The requests of a synchronous listener are synchronous too.
+            let is_synchronous = listener.is_synchronous;
+            if shown.is_err() || is_synchronous && rdma_migrate_id(id.cast(), ptr::null_mut()) != 0
+            {
+                rdma_destroy_id(id.cast());
+                return None;
+            }
+        } else if let Err(errno) = shown {
+            (public.event, public.status) = (c::RDMA_CM_EVENT_ADDR_ERROR, -errno);
+        }
+        queues::show_state(id, event.qp_state);
+        fill_param(&mut public.param, &event, id);
+    }
+    let cm::Event { receipt, private_data, .. } = event;
+    Some(Box::into_raw(Box::new(Event { public, receipt, private_data })).cast())
+}
+
+/// # Safety
+///
+/// `param` must be zeros, and the id live.
+unsafe fn fill_param(param: &mut c::rdma_event_param, event: &cm::Event, id: *mut Id) {
+    // SAFETY: both members of the union are plain data, and start with the private data.
+    unsafe {
+        if let Some(peer) = &event.conn {
+            let conn = &mut param.conn;
+            conn.responder_resources = peer.responder_resources;
+            conn.initiator_depth = peer.initiator_depth;
+            (conn.retry_count, conn.rnr_retry_count) = (peer.retry_count, peer.rnr_retry_count);
+            conn.qp_num = peer.qpn;
+        }
+        if let Some(found) = event.ud {
+            (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) = found;
+        }
+        if let Some(group) = event.receipt.group {
+            let join = (*id).joins.with(|joins| joins.iter().rfind(|it| it.0 == group).copied());
+            param.ud.private_data = join.map_or(ptr::null_mut(), |(_, context)| context);
+        } else if !event.private_data.is_empty() {
+            param.conn.private_data = event.private_data.as_ptr().cast();
+            param.conn.private_data_len = event.private_data.len() as u8;
+        }
+    }
+}
+
+/// Acknowledges the event that a synchronous id kept from its last call.
+///
+/// # Safety
+///
+/// The id must be live.
+pub unsafe fn drop_held(id: *mut Id) {
+    // SAFETY: the caller vouches for the id, which owns that event.
+    unsafe {
+        let held = std::mem::replace(&mut (*id).public.event, ptr::null_mut());
+        if !held.is_null() {
+            rdma_ack_cm_event(held);
+        }
+    }
+}
+
+/// Waits for a synchronous id's next event, which it keeps, and gives that event's error.
+///
+/// # Safety
+///
+/// The id must be live.
+pub unsafe fn await_next(id: *mut Id, call: &'static str) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for the id, which owns its channel.
+    let event = unsafe {
+        drop_held(id);
+        (*id).public.event = fetch((*id).public.channel, call)?;
+        *(*id).public.event
+    };
+    match event.status {
+        0 => Ok(()),
+        _ if event.event == c::RDMA_CM_EVENT_REJECTED => Err(sys::ECONNREFUSED),
+        status => Err(status.abs()),
+    }
+}
+
+/// Ends a call that an event will answer. Only a synchronous id waits for that.
+///
+/// # Safety
+///
+/// The id must be live.
+pub unsafe fn complete(id: *mut Id, call: &'static str) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for it.
+    unsafe { if (*id).is_synchronous { await_next(id, call) } else { Ok(()) } }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_get_cm_event(
+    channel: *mut c::rdma_event_channel,
+    event: *mut *mut c::rdma_cm_event,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        given(event)?.write(fetch(channel, "rdma_get_cm_event")?);
+        Ok(())
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_ack_cm_event(event: *mut c::rdma_cm_event) -> c_int {
+    status(|| {
+        // SAFETY: it is from `deliver`, and the program is done with it.
+        let event = unsafe { Box::from_raw(given(event)?.cast::<Event>()) };
+        ask(&AckEvent { receipt: event.receipt })
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn rdma_event_str(event: u32) -> *const c_char {
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match event {
+                $(c::$name => concat!(stringify!($name), "\0"),)*
+                _ => "UNKNOWN EVENT\0",
+            }
+        };
+    }
+    let name = names!(
+        RDMA_CM_EVENT_ADDR_RESOLVED RDMA_CM_EVENT_ADDR_ERROR
+        RDMA_CM_EVENT_ROUTE_RESOLVED RDMA_CM_EVENT_ROUTE_ERROR
+        RDMA_CM_EVENT_CONNECT_REQUEST RDMA_CM_EVENT_CONNECT_RESPONSE RDMA_CM_EVENT_CONNECT_ERROR
+        RDMA_CM_EVENT_UNREACHABLE RDMA_CM_EVENT_REJECTED
+        RDMA_CM_EVENT_ESTABLISHED RDMA_CM_EVENT_DISCONNECTED RDMA_CM_EVENT_DEVICE_REMOVAL
+        RDMA_CM_EVENT_MULTICAST_JOIN RDMA_CM_EVENT_MULTICAST_ERROR
+        RDMA_CM_EVENT_ADDR_CHANGE RDMA_CM_EVENT_TIMEWAIT_EXIT
+    );
+    name.as_ptr().cast()
+}

@@ -1,0 +1,243 @@
+//! Event channels and ids.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::net::IpAddr;
+use std::ptr;
+
+use verbsim_abi as c;
+
+use super::{address, devices, event, given, or_null, status};
+use crate::channel::Fd;
+use crate::link;
+use crate::lock::Lock;
+use crate::net::ask;
+use crate::protocol::cm::{
+    CreateChannel, CreateId, DestroyChannel, DestroyId, IdOption, MigrateId, Route, SetOption,
+};
+use crate::protocol::system::Source;
+use crate::sys::{self, Errno};
+
+static IDS: Lock<BTreeMap<u64, *mut Id>> = Lock::new(BTreeMap::new());
+
+#[repr(C)]
+pub struct Channel {
+    public: c::rdma_event_channel,
+    pub handle: u64,
+    pub fd: Fd,
+}
+
+impl Channel {
+    fn create() -> Result<*mut c::rdma_event_channel, Errno> {
+        let mut turn = link::enter()?;
+        let handle = turn.call(&CreateChannel {})?;
+        let fd = Fd::new(&mut turn, Source::CmChannel(handle)).inspect_err(|_| {
+            let _ = turn.call(&DestroyChannel { channel: handle });
+        })?;
+        let public = c::rdma_event_channel { fd: fd.raw };
+        Ok(Box::into_raw(Box::new(Self { public, handle, fd })).cast())
+    }
+}
+
+/// An id. The program and its other threads share it, so no reference to it outlasts a hand-off.
+#[repr(C)]
+pub struct Id {
+    pub public: c::rdma_cm_id,
+    pub handle: u64,
+    /// It has a channel to itself, and its calls wait for their events.
+    pub is_synchronous: bool,
+    /// The default protection domain of its device, once it has one.
+    domain: *mut c::ibv_pd,
+    path: c::ibv_sa_path_rec,
+    pub v6_only: bool,
+    /// Each group that it has joined, with the program's context for that.
+    pub joins: Lock<Vec<(IpAddr, *mut c_void)>>,
+    /// What a passive endpoint makes each request's queue pair from.
+    pub template: Option<c::ibv_qp_init_attr>,
+}
+
+pub fn qp_type_of(space: u32) -> u32 {
+    if matches!(space, c::RDMA_PS_UDP | c::RDMA_PS_IPOIB) { c::IBV_QPT_UD } else { c::IBV_QPT_RC }
+}
+
+/// The id behind a program's pointer.
+pub fn id_of(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
+    given(id.cast())
+}
+
+pub fn find(handle: u64) -> Option<*mut Id> {
+    IDS.with(|ids| ids.get(&handle).copied())
+}
+
+/// Gives the simulator's new id its C object.
+pub fn adopt(
+    handle: u64,
+    channel: *mut c::rdma_event_channel,
+    context: *mut c_void,
+    ps: u32,
+) -> *mut Id {
+    let qp_type = qp_type_of(ps);
+    let id = Box::into_raw(Box::new(Id {
+        public: c::rdma_cm_id { channel, context, ps, qp_type, ..Default::default() },
+        handle,
+        is_synchronous: false,
+        domain: ptr::null_mut(),
+        path: c::ibv_sa_path_rec::default(),
+        v6_only: false,
+        joins: Lock::new(Vec::new()),
+        template: None,
+    }));
+    IDS.with(|ids| ids.insert(handle, id));
+    id
+}
+
+/// Shows the program an id's addresses and path, and its device once it has one.
+///
+/// # Safety
+///
+/// The id must be live.
+pub unsafe fn show_route(id: *mut Id, route: &Route) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        if let (Some((device, port)), true) = (&route.device, (*id).domain.is_null()) {
+            let context = devices::context(device)?;
+            let pd = devices::share_domain(context)?;
+            let Id { public, domain, .. } = &mut *id;
+            (public.verbs, public.port_num, public.pd, *domain) = (context, *port, pd, pd);
+        }
+        let Id { public: c::rdma_cm_id { route: shown, .. }, path, .. } = &mut *id;
+        let [src_storage, dst_storage] = [route.local, route.peer]
+            .map(|addr| addr.map(|addr| address::encode(addr).storage).unwrap_or_default());
+        shown.addr = c::rdma_addr { src_storage, dst_storage, addr: route.addr };
+        if let Some(found) = route.path {
+            *path = found;
+            (shown.path_rec, shown.num_paths) = (path, 1);
+        }
+    }
+    Ok(())
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
+    or_null(Channel::create())
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
+    let Ok(channel) = given(channel.cast::<Channel>()) else { return };
+    // SAFETY: it is from `Channel::create`, and the program is done with it.
+    let channel = unsafe { Box::from_raw(channel) };
+    if let Ok(mut turn) = link::enter() {
+        channel.fd.close(&mut turn);
+        let _ = turn.call(&DestroyChannel { channel: channel.handle });
+    }
+}
+
+/// Calls `use_it` with the handle of `channel`, or that of a new channel if it is null. The new
+/// one is destroyed again if that fails.
+///
+/// # Safety
+///
+/// `channel` must be null or live.
+unsafe fn on_channel<T>(
+    channel: *mut c::rdma_event_channel,
+    use_it: impl FnOnce(u64) -> Result<T, Errno>,
+) -> Result<(*mut c::rdma_event_channel, T), Errno> {
+    let used = given(channel).or_else(|_| Channel::create())?;
+    // SAFETY: it is live, and a new one has no other user.
+    unsafe {
+        let result = use_it((*used.cast::<Channel>()).handle);
+        if result.is_err() && channel.is_null() {
+            rdma_destroy_event_channel(used);
+        }
+        Ok((used, result?))
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_create_id(
+    channel: *mut c::rdma_event_channel,
+    created: *mut *mut c::rdma_cm_id,
+    context: *mut c_void,
+    space: u32,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let created = given(created)?;
+        let (used, handle) = on_channel(channel, |channel| ask(&CreateId { channel, space }))?;
+        let id = adopt(handle, used, context, space);
+        (*id).is_synchronous = channel.is_null();
+        *created = id.cast();
+        Ok(())
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_destroy_id(id: *mut c::rdma_cm_id) -> c_int {
+    // SAFETY: the program vouches for it, and no event refers to it once it is destroyed.
+    status(|| unsafe {
+        let id = id_of(id)?;
+        event::drop_held(id);
+        ask(&DestroyId { id: (*id).handle })?;
+        let id = Box::from_raw(id);
+        IDS.with(|ids| ids.remove(&id.handle));
+        devices::release_domain(id.domain);
+        if id.is_synchronous {
+            rdma_destroy_event_channel(id.public.channel);
+        }
+        Ok(())
+    })
+}
+
+/// A null channel makes the id synchronous.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_migrate_id(
+    id: *mut c::rdma_cm_id,
+    channel: *mut c::rdma_event_channel,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let id = id_of(id)?;
+        if (*id).is_synchronous && channel.is_null() {
+            return Err(sys::EINVAL);
+        }
+        let handle = (*id).handle;
+        let (used, ()) = on_channel(channel, |channel| ask(&MigrateId { id: handle, channel }))?;
+        let old = std::mem::replace(&mut (*id).public.channel, used);
+        if std::mem::replace(&mut (*id).is_synchronous, channel.is_null()) {
+            event::drop_held(id);
+            rdma_destroy_event_channel(old);
+        }
+        Ok(())
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_set_option(
+    id: *mut c::rdma_cm_id,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, value) = (id_of(id)?, given(value)?);
+        let byte = || (len == 1).then(|| value.cast::<u8>().read()).ok_or(sys::EINVAL);
+        let flag =
+            || (len == 4).then(|| value.cast::<c_int>().read_unaligned() != 0).ok_or(sys::EINVAL);
+        let option = match (level, name) {
+            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_TOS) => IdOption::TypeOfService(byte()?),
+            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_REUSEADDR) => IdOption::ReuseAddr(flag()?),
+            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_ACK_TIMEOUT) => IdOption::AckTimeout(byte()?),
+            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_AFONLY) => {
+                return flag().map(|on| (*id).v6_only = on);
+            }
+            (c::RDMA_OPTION_IB, c::RDMA_OPTION_IB_PATH) => {
+                return Err(link::unsupported("rdma_set_option with RDMA_OPTION_IB_PATH"));
+            }
+            _ => return Err(sys::ENOSYS),
+        };
+        ask(&SetOption { id: (*id).handle, option })
+    })
+}

@@ -1,0 +1,90 @@
+//! Joining and leaving multicast groups.
+
+use std::ffi::{c_int, c_void};
+use std::net::IpAddr;
+
+use verbsim_abi as c;
+
+use super::id::{Id, id_of};
+use super::{address, event, given, status};
+use crate::link;
+use crate::net::ask;
+use crate::protocol::cm::{Address, Join, Leave};
+use crate::sys::{self, Errno};
+
+/// # Safety
+///
+/// `addr` must be null or valid.
+unsafe fn group_at(addr: *const c::sockaddr) -> Result<IpAddr, Errno> {
+    // SAFETY: the caller vouches for it.
+    match unsafe { address::require(addr) }? {
+        Address::Ip(addr) => Ok(addr.ip()),
+        Address::Ib(_) => Err(link::unsupported("rdma_join_multicast with AF_IB")),
+    }
+}
+
+/// # Safety
+///
+/// The id must be live.
+unsafe fn join(id: *mut Id, group: IpAddr, flags: u32, context: *mut c_void) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        // First, since another thread may fetch the event before the call returns.
+        (*id).joins.with(|joins| joins.push((group, context)));
+        ask(&Join { id: (*id).handle, group, flags }).inspect_err(|_| forget(id, group))?;
+        event::complete(id, "rdma_join_multicast")
+    }
+}
+
+/// # Safety
+///
+/// The id must be live.
+unsafe fn forget(id: *mut Id, group: IpAddr) {
+    // SAFETY: the caller vouches for it.
+    unsafe { &(*id).joins }.with(|joins| {
+        joins.iter().rposition(|join| join.0 == group).map(|index| joins.remove(index))
+    });
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_join_multicast(
+    id: *mut c::rdma_cm_id,
+    addr: *mut c::sockaddr,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        join(id_of(id)?, group_at(addr)?, c::RDMA_MC_JOIN_FLAG_FULLMEMBER, context)
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_join_multicast_ex(
+    id: *mut c::rdma_cm_id,
+    attr: *mut c::rdma_cm_join_mc_attr_ex,
+    context: *mut c_void,
+) -> c_int {
+    const REQUIRED: u32 = c::RDMA_CM_JOIN_MC_ATTR_ADDRESS | c::RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let attr = *given(attr)?;
+        match attr.comp_mask {
+            REQUIRED => join(id_of(id)?, group_at(attr.addr)?, attr.join_flags, context),
+            ..REQUIRED => Err(sys::EINVAL),
+            _ => Err(sys::EOPNOTSUPP),
+        }
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_leave_multicast(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, group) = (id_of(id)?, group_at(addr)?);
+        // Leaving waits for the join's event to be acknowledged, which a synchronous id may hold.
+        event::drop_held(id);
+        ask(&Leave { id: (*id).handle, group })?;
+        forget(id, group);
+        Ok(())
+    })
+}

@@ -1,0 +1,215 @@
+//! An id's queue pair and shared receive queue, and the completion queues that it makes for them.
+
+use std::ffi::c_int;
+use std::mem::replace;
+use std::ptr::null_mut;
+
+use verbsim_abi as c;
+
+use super::id::{Id, id_of};
+use super::{given, made, status};
+use crate::sys::{self, Errno};
+use crate::{link, verbs};
+
+/// Shows the state to which the connection manager has taken the id's queue pair.
+///
+/// # Safety
+///
+/// The id must be live. So must its queue pair if there is a state: a program may have destroyed
+/// it without telling the id.
+pub unsafe fn show_state(id: *mut Id, state: Option<u32>) {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        if let (Some(state), Ok(qp)) = (state, given((*id).public.qp)) {
+            (*qp).state = state;
+        }
+    }
+}
+
+/// A completion queue of an id's own, and the channel that goes with it.
+#[derive(Clone, Copy)]
+struct OwnCq {
+    id: *mut c::rdma_cm_id,
+    cq: *mut *mut c::ibv_cq,
+    channel: *mut *mut c::ibv_comp_channel,
+}
+
+impl OwnCq {
+    /// Those for receives and for sends.
+    ///
+    /// # Safety
+    ///
+    /// The id must outlive them.
+    unsafe fn both(id: *mut c::rdma_cm_id) -> [Self; 2] {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            [
+                Self { id, cq: &raw mut (*id).recv_cq, channel: &raw mut (*id).recv_cq_channel },
+                Self { id, cq: &raw mut (*id).send_cq, channel: &raw mut (*id).send_cq_channel },
+            ]
+        }
+    }
+
+    /// The program's choice, or else a new one for a queue of this size.
+    fn or_create(self, chosen: *mut c::ibv_cq, entries: u32) -> Result<*mut c::ibv_cq, Errno> {
+        if !chosen.is_null() || entries == 0 {
+            return Ok(chosen);
+        }
+        // SAFETY: the id is live, and has a device.
+        unsafe {
+            let (context, entries) = ((*self.id).verbs, entries as c_int);
+            *self.channel = made(verbs::ibv_create_comp_channel(context))?;
+            *self.cq =
+                made(verbs::ibv_create_cq(context, entries, self.id.cast(), *self.channel, 0))?;
+            Ok(*self.cq)
+        }
+    }
+
+    fn destroy(self) {
+        // SAFETY: the id is live, and owns both.
+        unsafe {
+            if let Ok(cq) = given(self.cq.replace(null_mut())) {
+                verbs::ibv_destroy_cq(cq);
+            }
+            if let Ok(channel) = given(self.channel.replace(null_mut())) {
+                verbs::ibv_destroy_comp_channel(channel);
+            }
+        }
+    }
+}
+
+/// `pd`, or the id's own if it is null. It must be on the id's device.
+///
+/// # Safety
+///
+/// The id must be live, and `pd` null or live.
+unsafe fn domain(id: *mut c::rdma_cm_id, pd: *mut c::ibv_pd) -> Result<*mut c::ibv_pd, Errno> {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let pd = given(pd).or(given((*id).pd))?;
+        if (*pd).context == (*id).verbs { Ok(pd) } else { Err(sys::EINVAL) }
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_create_qp_ex(
+    public: *mut c::rdma_cm_id,
+    attr: *mut c::ibv_qp_init_attr_ex,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, attr) = (id_of(public)?, &mut *given(attr)?);
+        if !(*public).qp.is_null() {
+            return Err(sys::EINVAL);
+        }
+        let has_pd = attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0;
+        attr.pd = domain(public, if has_pd { attr.pd } else { null_mut() })?;
+        attr.comp_mask |= c::IBV_QP_INIT_ATTR_PD;
+        attr.srq = given(attr.srq).unwrap_or((*public).srq);
+        let (chosen, [recv, send]) = ((attr.recv_cq, attr.send_cq), OwnCq::both(public));
+        let mut create = || {
+            attr.recv_cq = recv.or_create(attr.recv_cq, attr.cap.max_recv_wr)?;
+            attr.send_cq = send.or_create(attr.send_cq, attr.cap.max_send_wr)?;
+            made(verbs::create_qp(attr, Some((*id).handle)))
+        };
+        let qp = create().inspect_err(|_| {
+            (attr.recv_cq, attr.send_cq) = chosen;
+            [recv, send].into_iter().for_each(OwnCq::destroy);
+        })?;
+        ((*public).qp, (*public).pd) = (qp, attr.pd);
+        (*qp).state = if attr.qp_type == c::IBV_QPT_UD { c::IBV_QPS_RTS } else { c::IBV_QPS_INIT };
+        Ok(())
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_create_qp(
+    id: *mut c::rdma_cm_id,
+    pd: *mut c::ibv_pd,
+    attr: *mut c::ibv_qp_init_attr,
+) -> c_int {
+    if attr.is_null() {
+        return sys::fail(sys::EINVAL);
+    }
+    let comp_mask = c::IBV_QP_INIT_ATTR_PD;
+    // SAFETY: the program vouches for its arguments.
+    unsafe {
+        let c::ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
+            *attr;
+        let mut extended = c::ibv_qp_init_attr_ex {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            cap,
+            qp_type,
+            sq_sig_all,
+            comp_mask,
+            pd,
+            ..Default::default()
+        };
+        let result = rdma_create_qp_ex(id, &mut extended);
+        let c::ibv_qp_init_attr_ex { send_cq, recv_cq, srq, cap, .. } = extended;
+        *attr = c::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, ..*attr };
+        result
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_destroy_qp(id: *mut c::rdma_cm_id) {
+    if id.is_null() {
+        return;
+    }
+    // SAFETY: the program vouches for it.
+    unsafe {
+        if let Ok(qp) = given(replace(&mut (*id).qp, null_mut())) {
+            verbs::ibv_destroy_qp(qp);
+        }
+        OwnCq::both(id).into_iter().for_each(OwnCq::destroy);
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_create_srq(
+    id: *mut c::rdma_cm_id,
+    pd: *mut c::ibv_pd,
+    attr: *mut c::ibv_srq_init_attr,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let pd = domain(given(id)?, pd)?;
+        let srq = made(verbs::ibv_create_srq(pd, given(attr)?))?;
+        ((*id).srq, (*id).pd) = (srq, pd);
+        Ok(())
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_create_srq_ex(
+    id: *mut c::rdma_cm_id,
+    attr: *mut c::ibv_srq_init_attr_ex,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    unsafe {
+        let Some(attr) = attr.as_mut() else { return sys::fail(sys::EINVAL) };
+        let has = |member| attr.comp_mask & member != 0;
+        if has(c::IBV_SRQ_INIT_ATTR_TYPE) && attr.srq_type != c::IBV_SRQT_BASIC {
+            return sys::fail(link::unsupported("rdma_create_srq_ex for XRC or tag matching"));
+        }
+        let pd = if has(c::IBV_SRQ_INIT_ATTR_PD) { attr.pd } else { null_mut() };
+        let mut basic = c::ibv_srq_init_attr { srq_context: attr.srq_context, attr: attr.attr };
+        let result = rdma_create_srq(id, pd, &mut basic);
+        attr.attr = basic.attr;
+        result
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_destroy_srq(id: *mut c::rdma_cm_id) {
+    // SAFETY: the program vouches for it.
+    unsafe {
+        if let Ok(srq) = given(id).and_then(|id| given(replace(&mut (*id).srq, null_mut()))) {
+            verbs::ibv_destroy_srq(srq);
+        }
+    }
+}

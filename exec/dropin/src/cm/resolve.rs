@@ -1,0 +1,73 @@
+//! Binding, listening, and resolving a peer's address and route.
+
+use std::ffi::c_int;
+use std::net::Ipv6Addr;
+
+use verbsim_abi as c;
+
+use super::id::{id_of, show_route};
+use super::{address, event, status};
+use crate::link;
+use crate::net::ask;
+use crate::protocol::cm::{Address, BindAddr, Listen, ResolveAddr, ResolveRoute};
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, addr) = (id_of(id)?, address::require(addr)?);
+        // The option matters nowhere else, and the ports have no IPv6 address to listen on.
+        if (*id).v6_only && matches!(addr, Address::Ip(addr) if addr.ip() == Ipv6Addr::UNSPECIFIED)
+        {
+            return Err(link::unsupported("rdma_bind_addr to :: with RDMA_OPTION_ID_AFONLY"));
+        }
+        show_route(id, &ask(&BindAddr { id: (*id).handle, addr })?)
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_listen(id: *mut c::rdma_cm_id, backlog: c_int) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let id = id_of(id)?;
+        show_route(id, &ask(&Listen { id: (*id).handle, backlog })?)
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_resolve_addr(
+    id: *mut c::rdma_cm_id,
+    src: *mut c::sockaddr,
+    dst: *mut c::sockaddr,
+    timeout_ms: c_int,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, src, dst) = (id_of(id)?, address::read(src)?, address::require(dst)?);
+        ask(&ResolveAddr { id: (*id).handle, src, dst, timeout_ms })?;
+        (*id).public.route.addr.dst_storage = address::encode(dst).storage;
+        event::complete(id, "rdma_resolve_addr")
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_resolve_route(id: *mut c::rdma_cm_id, timeout_ms: c_int) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let id = id_of(id)?;
+        ask(&ResolveRoute { id: (*id).handle, timeout_ms })?;
+        event::complete(id, "rdma_resolve_route")
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_get_src_port(id: *mut c::rdma_cm_id) -> u16 {
+    // SAFETY: the program vouches for it.
+    unsafe { id.as_ref() }.map_or(0, |id| address::port(&id.route.addr.src_storage))
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_get_dst_port(id: *mut c::rdma_cm_id) -> u16 {
+    // SAFETY: the program vouches for it.
+    unsafe { id.as_ref() }.map_or(0, |id| address::port(&id.route.addr.dst_storage))
+}
