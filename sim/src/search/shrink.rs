@@ -52,6 +52,9 @@ pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) ->
     shrinker.remove_pieces();
     shrinker.pin_faults();
     shrinker.remove_pieces();
+    if shrinker.single_out_a_packet() {
+        shrinker.remove_pieces();
+    }
     Some(Shrunk {
         faults: shrinker.faults_of(&shrinker.best),
         size: shrinker.size(),
@@ -66,6 +69,24 @@ pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) ->
 struct Piece {
     fault: usize,
     decision: Option<Decision>,
+}
+
+impl Piece {
+    /// How often its packet was sent before, if it is about a packet.
+    fn attempt(&self) -> Option<u64> {
+        Some(self.decision.as_ref()?.point.numbers[self.attempt_field()?])
+    }
+
+    /// The same for another attempt of its packet.
+    fn on_attempt(&self, attempt: u64) -> Option<Self> {
+        let mut decision = self.decision.clone()?;
+        decision.point.numbers[self.attempt_field()?] = attempt;
+        Some(Self { fault: self.fault, decision: Some(decision) })
+    }
+
+    fn attempt_field(&self) -> Option<usize> {
+        self.decision.as_ref()?.point.subject.fields().iter().position(|name| *name == "attempt")
+    }
 }
 
 impl From<Offer> for Piece {
@@ -148,6 +169,22 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         }
     }
 
+    /// Go-back-N ties a late loss to a chain of earlier ones, none of which can go by itself. So in
+    /// place of all the packets' decisions, this tries one of the last packets on each of the
+    /// attempts that it had.
+    fn single_out_a_packet(&mut self) -> bool {
+        const TRIED: usize = 8;
+        let (packets, others): (Vec<_>, Vec<_>) =
+            self.best.iter().cloned().partition(|piece| piece.attempt().is_some());
+        let resent = packets.iter().rev().filter(|piece| piece.attempt() > Some(0));
+        packets.len() > 2
+            && resent.take(TRIED).any(|piece| {
+                let attempts = (0..=piece.attempt().unwrap_or(0)).take(packets.len() - 1);
+                let repeats = attempts.filter_map(|attempt| piece.on_attempt(attempt));
+                self.improves(others.iter().cloned().chain(repeats).collect())
+            })
+    }
+
     /// Works from the end, since a later decision may exist only because of an earlier one.
     fn remove_runs_of(&mut self, length: usize) -> bool {
         let (before, mut end) = (self.best.len(), self.best.len());
@@ -175,20 +212,9 @@ fn as_first_attempts(pieces: &[Piece]) -> Option<Vec<Piece>> {
         return None;
     }
     let mut used = BTreeSet::new();
-    let renumbered = pieces.iter().map(|Piece { fault, decision }| {
-        let decision = decision.as_ref().map(|decision| {
-            let mut attempts = (0..).map_while(|attempt| on_attempt(decision, attempt));
-            attempts.find(|free| used.insert(free.clone())).unwrap_or_else(|| decision.clone())
-        });
-        Piece { fault: *fault, decision }
+    let renumbered = pieces.iter().map(|piece| {
+        let mut attempts = (0..).map_while(|attempt| piece.on_attempt(attempt));
+        attempts.find(|free| used.insert(free.clone())).unwrap_or_else(|| piece.clone())
     });
     Some(renumbered.collect::<Vec<_>>()).filter(|renumbered| renumbered != pieces)
-}
-
-/// The same packet on another attempt. Other decisions have none.
-fn on_attempt(decision: &Decision, attempt: u64) -> Option<Decision> {
-    let field = decision.point.subject.fields().iter().position(|name| *name == "attempt")?;
-    let mut decision = decision.clone();
-    decision.point.numbers[field] = attempt;
-    Some(decision)
 }
