@@ -1,10 +1,13 @@
 //! A test of your own: 100 numbers cross a bad link once and in order, under each of 20 seeds.
+//!
+//! If a seed fails, the test prints it with the fewest faults that it needs, and `VERBSIM_SEED=N`
+//! runs that seed alone.
 
-use verbsim::{Fault, QpInit, QpType, SendRequest, Sim};
+use verbsim::{Fault, QpInit, QpType, Search, SendRequest, SimBuilder};
 
-fn numbers_survive_a_bad_link(seed: u64) -> Result<u64, Box<dyn std::error::Error>> {
-    let faults = Sim::builder().fault(Fault::loss(0.05)).fault(Fault::duplicate(0.05));
-    let sim = faults.seed(seed).build()?;
+/// Gives how many packets were sent again.
+fn numbers_survive(fabric: SimBuilder) -> Result<u64, Box<dyn std::error::Error>> {
+    let sim = fabric.build()?;
     let (a, b) = (sim.context("a")?, sim.context("b")?);
     let (a_pd, a_cq) = (a.alloc_pd()?, a.create_cq(16)?);
     let (b_pd, b_cq) = (b.alloc_pd()?, b.create_cq(16)?);
@@ -17,19 +20,23 @@ fn numbers_survive_a_bad_link(seed: u64) -> Result<u64, Box<dyn std::error::Erro
         receiver.post_recv(b_pd.alloc_buffer(4)?, 0)?;
         sender.post_send(SendRequest::send(a_pd.buffer_from(&number.to_be_bytes())?))?;
         a_cq.wait()?.ok()?;
-        assert_eq!(b_cq.wait()?.ok()?.bytes(), number.to_be_bytes(), "seed {seed}");
+        assert_eq!(b_cq.wait()?.ok()?.bytes(), number.to_be_bytes());
     }
     Ok(sim.stats().fabric.retransmits)
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let resent: u64 = (1..=20).map(numbers_survive_a_bad_link).sum::<Result<_, _>>()?;
+fn main() {
+    let mut resent = 0;
+    Search::seeds(1..=20)
+        .fault(Fault::loss(0.05))
+        .fault(Fault::duplicate(0.05))
+        .fault(Fault::timing())
+        .run(|fabric| numbers_survive(fabric).map(|packets| resent += packets));
     assert!(resent > 0, "the link lost nothing, so the test showed nothing");
-    println!("20 seeds passed, with {resent} packets sent again");
-    Ok(())
+    println!("every seed passed, with {resent} packets sent again");
 }
 
 #[test]
 fn every_seed_passes() {
-    main().unwrap();
+    main();
 }

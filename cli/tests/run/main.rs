@@ -3,6 +3,7 @@
 mod capture;
 mod command;
 mod determinism;
+mod search;
 mod tshark;
 
 use std::fs;

@@ -9,6 +9,8 @@ mod shrink;
 mod source;
 #[cfg(feature = "proptest")]
 pub mod strategy;
+#[cfg(test)]
+mod tests;
 
 pub use helper::{Counterexample, Search};
 pub use probe::Probe;
