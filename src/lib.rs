@@ -39,3 +39,7 @@ pub use verbsim_verbs::*;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/simulator.md")]
 struct TheManualsCodeRuns;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/search.md")]
+struct TheSearchManualsCodeRuns;
