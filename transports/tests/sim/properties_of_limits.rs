@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use verbsim_sim::{DeviceConfig, HostConfig, Sim};
 use verbsim_transports::discovery::{Hints, discover};
 use verbsim_transports::{Error, Result, Transport, rc, rendezvous};
-use verbsim_verbs::{AckTimeout, Context};
+use verbsim_verbs::{AckTimeout, CmEvent, Context};
 
 use crate::bench::ms;
 use crate::programs::payload;
@@ -36,8 +36,12 @@ fn loader(context: &Context, login: &[u8], closes: bool) -> Result<Vec<Vec<u8>>>
                 end.disconnect(conn)?;
             }
         };
-        // Finding a route fails at once while a port is down.
-        if !matches!(reason, Err(Error::Unreachable(_))) || context.now() > CALM {
+        // Finding a route fails at once while a port is down, and the target may be slow to listen.
+        let too_soon = matches!(
+            reason,
+            Err(Error::Unreachable(_) | Error::Rejected { reason: CmEvent::REJECT_NO_LISTENER })
+        );
+        if !too_soon || context.now() > CALM {
             return reason.map(|()| held.iter().map(|message| message.to_vec()).collect());
         }
     }
