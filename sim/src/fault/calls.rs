@@ -93,7 +93,7 @@ impl Core {
 
     /// Fails a call that is about to take effect, if a fault says so.
     pub fn offer_failure(&mut self, caller: Caller, call: Call) -> Result<()> {
-        self.keep_faults_placed();
+        self.place_faults_so_far();
         let (now, mut result) = (self.clock.now(), Ok(()));
         let mut key = None;
         for index in 0..self.faults.list.len() {

@@ -124,7 +124,7 @@ impl Awkward {
 impl Core {
     /// Offers a quirk, on its `nth` occasion, to the timing faults of a device.
     pub(super) fn offer_quirk(&mut self, device: DeviceId, key: Key, nth: u64) -> Option<Awkward> {
-        self.keep_faults_placed();
+        self.place_faults_so_far();
         let (quirk, now) = (key.point.subject.quirk()?, self.clock.now());
         let mut awkward = None;
         for index in 0..self.faults.list.len() {

@@ -40,6 +40,8 @@ pub(crate) struct Faults {
     delayed_until: BTreeMap<(PortId, PortId), Instant>,
     /// Whether the places were looked up after the last host was added.
     pub placed: bool,
+    /// How many hosts and faults there were when a call last had the places looked up.
+    tried_with: (usize, usize),
     pub misplaced: Option<SimError>,
     /// Their names, for the decisions that observers see.
     hosts: Vec<Arc<str>>,

@@ -40,6 +40,14 @@ impl Core {
         }
     }
 
+    /// A call may come before the last host is added, so here an unknown name is no error yet.
+    pub(super) fn place_faults_so_far(&mut self) {
+        let size = (self.hosts.len(), self.faults.list.len());
+        if !self.faults.placed && std::mem::replace(&mut self.faults.tried_with, size) != size {
+            self.faults.placed = self.place_faults().is_ok();
+        }
+    }
+
     /// Looks up the places that faults name, as far as it can, and reports the first that is unknown.
     pub fn place_faults(&mut self) -> Result<(), SimError> {
         let mut result = Ok(());

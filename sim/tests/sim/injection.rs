@@ -169,6 +169,22 @@ fn fail_call_can_wait_for_a_packet_and_reaches_a_thread_that_already_polls() {
 }
 
 #[test]
+fn a_fault_of_calls_may_name_a_host_that_is_added_before_the_first_packet() {
+    let faulty =
+        |host| Sim::builder().fault(Fault::fail_call(1.0).calls([Call::PostRecv]).on(host));
+    let sim = faulty("b").build().unwrap();
+    let a = End::new(sim.context("a").unwrap(), QpType::Rc);
+    a.ctx.sleep(ms(1)).unwrap();
+    let b = End::new(sim.context("b").unwrap(), QpType::Rc);
+    let refused = b.qp.post_recv(b.buffer(b"hi"), 0).unwrap_err();
+    assert_eq!(refused.error.errno(), Errno::ENOMEM);
+
+    let (_sim, a, _b) = rc_pair(faulty("c"));
+    a.send(b"hi");
+    assert!(a.cq.wait().unwrap_err().message().contains("no host \"c\""));
+}
+
+#[test]
 fn a_calls_key_names_its_incarnation_process_and_thread() {
     let (tap, reboot) = (Tap::default(), Fault::crash("my host").at(ms(1)).restart_after(ms(1)));
     let probe = Fault::fail_call(0.0).calls([Call::QueryPort]);
