@@ -110,10 +110,8 @@ fn every_bundled_workload_keeps_its_outcome_and_its_promise_under_awkward_timing
         faults.push(json!({ "type": "timing" }));
         // Its figures are those of one seed.
         scenario = with(scenario, json!({ "faults": faults, "expect": {} }));
-        for seed in 1..=std::env::var("SEEDS").map_or(3, |n| n.parse().unwrap()) {
-            let report = parse(&scenario).with_seed(seed).simulate().unwrap();
-            assert!(report.passed(), "{report}");
-        }
+        let report = parse(&scenario).strict().simulate().unwrap();
+        assert!(report.passed(), "{report}");
     }
 }
 

@@ -345,7 +345,8 @@ proptest! {
         damage in vec((any::<Index>(), 0..140_usize, any::<u8>(), select(&["a", "b"])), 1..30),
     ) {
         let tap = Tap::default();
-        let mut sim = tap.on(Sim::builder().link_layer(link_layer).mtu(Mtu::Mtu256)).build().unwrap();
+        let fabric = Sim::builder().link_layer(link_layer).mtu(Mtu::Mtu256).allow(verbsim_sim::Rule::ALL);
+        let mut sim = tap.on(fabric).build().unwrap();
         let faults = sim.injector();
         sim.host("b", |ctx| {
             let link = accept(&ctx).unwrap();

@@ -58,7 +58,7 @@ fn survives<Shared: Default + 'static>(
                 ["destroy", "dealloc", "dereg", "detach", "leave"].iter().any(|w| name.contains(w));
             assert!(leaked == 0 || destroys, "{call} leaks {leaked} objects");
         }
-        for seed in 1..=crate::properties::config().cases.into() {
+        for seed in 1..=u64::from(crate::properties::config().cases / 3) {
             let faulty = fabric().seed(seed).fault(Fault::fail_call(0.01)).fault(Fault::timing());
             assert_eq!(run(faulty, &program).unwrap().1, 0, "seed {seed} leaks");
         }

@@ -95,8 +95,7 @@ impl Qp {
                     let timeout = self.attr.timeout.and_then(|code| code.duration());
                     let (most, message) =
                         (timeout.unwrap_or(Duration::MAX) / 8, request.label.message);
-                    response.ready_at = response.ready_at
-                        + core.ack_lateness(self.owner, self.handle, message, most);
+                    response.ready_at += core.ack_lateness(self.owner, self.handle, message, most);
                 }
                 self.responder.responses.push_back(response);
             }
