@@ -30,3 +30,18 @@ fn threads_that_share_a_scenario_get_the_same_report() {
     });
     assert!(reports.iter().all(|report| *report == reports[0]));
 }
+
+#[test]
+fn switching_the_checker_off_changes_nothing_that_happens() {
+    for name in Scenario::bundled() {
+        let scenario = Scenario::load(name).unwrap();
+        let [mut on, mut off] =
+            [scenario.clone(), scenario.unchecked()].map(|it| it.simulate().unwrap().to_json());
+        assert!(on["trace_hash"].is_string());
+        assert_eq!(off["causes"].take(), serde_json::json!([]), "{name}");
+        let dropped = on["fabric"]["dropped"] != 0;
+        assert!(!dropped || on["causes"][0]["message"].is_string(), "{name}");
+        on["causes"].take();
+        assert_eq!(on, off, "{name}");
+    }
+}
