@@ -242,8 +242,7 @@ quirks! {
     NoInvalidateOnUc {
         "b's send: WR_FLUSH_ERR" => ["window.on_uc"],
     }
-    /// Posting refuses a bind on UD (the provider's `validate_send_wr`, and the `ibverbs` backend
-    /// ahead of it).
+    /// Posting refuses a bind on UD (the provider's `validate_send_wr`).
     BindCheckedAtPost {
         "a valid call: EINVAL (*" => ["window.on_ud"],
     }

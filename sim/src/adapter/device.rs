@@ -164,8 +164,8 @@ impl Core {
         let mut attr = DeviceAttr::default();
         attr.firmware = env!("CARGO_PKG_VERSION").into();
         attr.guid = self.ports[PortId(device.ports.start)].guid();
-        // The OUI that belongs to nobody. Programs take 0 for a broken device.
-        attr.vendor_id = 0xFF_FFFF;
+        // A locally administered OUI. Programs take 0 for a broken device.
+        attr.vendor_id = 0x02_5653;
         attr.ports = device.config.ports;
         attr.caps = DeviceCaps::BAD_PKEY_CNTR
             | DeviceCaps::BAD_QKEY_CNTR

@@ -1,15 +1,12 @@
 //! The calls that make a connection.
 
 use verbsim_verbs::raw::CmIdHandle;
-use verbsim_verbs::{
-    CmAddr, CmEvent, CmEventKind, ConnParam, Errno, Error, Guid, Psn, QpState, Result,
-};
+use verbsim_verbs::{CmAddr, CmEvent, CmEventKind, ConnParam, Errno, Error, Guid, QpState, Result};
 
 use super::State;
 use super::address::service_of;
 use super::exchange::{MAX_RETRIES, RESPONSE_TIMEOUT};
 use crate::arena::Handle;
-use crate::decision::Draw;
 use crate::host::{Caller, Series};
 use crate::net::PortId;
 use crate::wire::CmKind;
@@ -68,8 +65,8 @@ impl World {
         Ok(())
     }
 
-    /// Fixes this end's queue pair, first PSN and READ depths. `offered` bounds the depths that the
-    /// caller leaves open.
+    /// Fixes this end's queue pair and READ depths. `offered` bounds the depths that the caller
+    /// leaves open.
     fn settle_own_side(
         &mut self,
         handle: CmIdHandle,
@@ -103,12 +100,9 @@ impl World {
             limits.max_qp_init_rd_atom,
         )?;
         let qpn = self.qp_of(handle).map_or(param.qpn, |qp| self.qps[qp].qpn);
-        let psn = Draw::new(self.core.config.seed, "starting PSN")
-            .and(port.0.into())
-            .and(qpn.get().into());
         let link = &mut self.cm.ids[handle].link;
         (link.responder_resources, link.initiator_depth) = (served, issued);
-        (link.own_qpn, link.own_psn) = (qpn, Psn::new(psn.bits() as u32));
+        link.own_qpn = qpn;
         Ok(())
     }
 

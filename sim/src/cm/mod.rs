@@ -24,6 +24,7 @@ use verbsim_verbs::{
 
 use crate::arena::{Arena, Handle};
 use crate::clock::Alarm;
+use crate::decision::Draw;
 use crate::host::{Caller, HostId, ProcessId};
 use crate::net::PortId;
 use crate::world::World;
@@ -224,6 +225,9 @@ impl World {
         self.core.processes[owner.process].objects += 1;
         let handle = self.cm.ids.insert(owner, id);
         self.cm.by_comm_id.insert(handle.serial(), handle);
+        // Fixed from the start: an acceptor may take its own queue pair to RTR before it accepts.
+        let psn = Draw::new(self.core.config.seed, "starting PSN").and(handle.serial().into());
+        self.cm.ids[handle].link.own_psn = Psn::new(psn.bits() as u32);
         handle
     }
 

@@ -179,22 +179,30 @@ fn request(wr: &SendWr<'_>) -> c::ibv_send_wr {
 ///
 /// As for [`post_send`].
 unsafe fn post_bind(device: &Ibverbs, qp: &Qp, wr: &SendWr<'_>, bind: &MwBind) -> Result<()> {
-    if qp.qp_type == QpType::Ud {
-        return Err(refuse(qp, "a UD queue pair cannot bind a window"));
-    }
+    let dest = wr.dest.filter(|_| qp.qp_type == QpType::Ud);
+    let ah = dest.map(|dest| AHS.get("bind_mw", device.owner, dest.ah.0)).transpose()?;
     let window = MWS.get_mut("bind_mw", device.owner, bind.mw.0)?;
     let region = MRS.get("bind_mw", device.owner, bind.mr.0)?;
     let (ops, mw, mr) = (device.adapter.ops(), window.get(), region.raw.get());
     let mw_access_flags = bind.access.bits();
     let bind_info = c::ibv_mw_bind_info { mr, addr: bind.addr, length: bind.len, mw_access_flags };
     let c::ibv_send_wr { wr_id, send_flags, opcode, .. } = request(wr);
-    // SAFETY: the queue pair and the region are held, and the window by this call alone.
+    // SAFETY: the queue pair, the region and the path are held, and the window by this call alone.
     unsafe {
         let last_key = RKey((*mw).rkey);
-        let code = if (*mw).r#type == c::IBV_MW_TYPE_2 {
+        let is_posted = (*mw).r#type == c::IBV_MW_TYPE_2;
+        // Providers follow the path's pointer on every UD QP, and a type 1 bind has no place for one.
+        if qp.qp_type == QpType::Ud && !(is_posted && ah.is_some()) {
+            return Err(refuse(qp, "a UD queue pair cannot bind a window"));
+        }
+        let code = if is_posted {
             let bind_mw = c::ibv_wr_bind { mw, rkey: bind.rkey.0, bind_info };
             let mut raw =
                 c::ibv_send_wr { wr_id, send_flags, opcode, bind_mw, ..Default::default() };
+            if let (Some(ah), Some(dest)) = (&ah, dest) {
+                let (remote_qpn, remote_qkey) = (dest.qpn.get(), dest.qkey.0);
+                raw.wr.ud = c::ibv_wr_ud { ah: ah.get(), remote_qpn, remote_qkey };
+            }
             provided(ops.post_send)?(qp.raw.get(), &mut raw, &mut ptr::null_mut())
         } else if bind.rkey != last_key.next() {
             return Err(refuse(qp, format_args!("the window's next key is {}", last_key.next())));
