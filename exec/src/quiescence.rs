@@ -29,11 +29,11 @@ struct Vigil {
 }
 
 impl Run {
-    /// Returns when all is at rest, and says whether it looked at everything. `released` is the
-    /// thread that has just been let go, with what its bell read before that.
-    pub fn await_rest(&self, released: Option<(&Thread, u32)>, mut thorough: bool) -> bool {
+    /// Returns when all is at rest. `released` is the thread that has just been let go, with what
+    /// its bell read before that. A `thorough` wait also finds what has begun or ended.
+    pub fn await_rest(&self, released: Option<(&Thread, u32)>, mut thorough: bool) {
         if !self.is_virtual() {
-            return false;
+            return self.glance(thorough);
         }
         if let Some((thread, bell)) = released
             && !thread.mailbox.is_asking()
@@ -59,10 +59,22 @@ impl Run {
                 thorough = true;
             } else if thorough && !discovered {
                 discovered = !self.watcher.borrow_mut().discover();
-            } else if !thorough || !self.pass_on_output() {
-                return thorough;
+            } else if !thorough || !self.pass_on_output() || self.is_endless(&vigil) {
+                return self.has_surveyed.set(self.has_surveyed.get() || thorough);
             }
         }
+    }
+
+    /// On the real clock nothing is waited for.
+    fn glance(&self, thorough: bool) {
+        if thorough | self.needs_thorough.take() {
+            self.watcher.borrow_mut().scan(true);
+        }
+    }
+
+    /// Whether output has gone on for so long that it may never end.
+    fn is_endless(&self, vigil: &Option<Vigil>) -> bool {
+        self.had_runaway.get() && vigil.as_ref().is_some_and(|it| it.began.elapsed() > WATCHDOG)
     }
 
     /// A thread that keeps handing off is left alone for longer, which spares setting a near timer.

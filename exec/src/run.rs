@@ -36,6 +36,8 @@ pub(crate) struct Run {
     pub joined: Cell<u64>,
     /// Processes were killed at a moment when nothing more could be done about it.
     pub needs_thorough: Cell<bool>,
+    /// Every process has been looked at, and what was found has not been taken in.
+    pub has_surveyed: Cell<bool>,
     /// The process and the thread that were let go last.
     pub has_turn: Cell<(Pid, Pid)>,
     /// How often a thread has been let go.
@@ -67,6 +69,7 @@ impl Run {
         };
         let not_replayable_because = not_replayable_because.map(Into::into);
         os::sharpen_timers();
+        os::allow_many_files();
         Ok(Rc::new(Self {
             library: Library::new()
                 .map_err(|it| ExecError::cannot("load the drop-in library", &it))?,
@@ -82,6 +85,7 @@ impl Run {
             started: Cell::default(),
             joined: Cell::default(),
             needs_thorough: Cell::default(),
+            has_surveyed: Cell::default(),
             has_turn: Cell::default(),
             turns: Cell::default(),
             has_spinner: Cell::default(),
@@ -140,19 +144,18 @@ impl Run {
 
     /// Lets whatever has been woken come to rest, and takes in what it did.
     pub fn settle(self: &Rc<Self>, thorough: bool) {
-        let thorough = self.await_rest(None, thorough) || thorough;
-        self.take_in(thorough);
+        self.await_rest(None, thorough);
+        if !self.is_virtual() {
+            self.pass_on_output();
+            self.has_surveyed.set(true);
+        }
+        self.take_in();
     }
 
     /// Acts on what real threads have done: which have ended, which are new, and which ask.
-    pub fn take_in(self: &Rc<Self>, thorough: bool) {
-        if !self.is_virtual() {
-            self.pass_on_output();
-            if thorough | self.needs_thorough.take() {
-                self.watcher.borrow_mut().scan(true);
-            }
-        }
-        if thorough || !self.is_virtual() {
+    #[inline]
+    pub fn take_in(self: &Rc<Self>) {
+        if self.has_surveyed.take() {
             self.bury_dead();
             self.answer_door();
             self.trees.borrow().clone().iter().for_each(|tree| tree.notice_exit());

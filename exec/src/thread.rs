@@ -170,17 +170,22 @@ impl Thread {
             .ok_or(Stop::Overwritten)
     }
 
-    /// Serves what is new in the log, and gives the outcome of its last request.
-    fn replay(&self, Buffers { log, reply, .. }: &mut Buffers) -> Result<Result<()>, Stop> {
+    /// Serves what is new in the log, and gives the outcome of its last request. `before_last` is
+    /// called at that request's time.
+    fn replay(&self, buffers: &mut Buffers, before_last: impl Fn()) -> Result<Result<()>, Stop> {
+        let Buffers { log, reply, .. } = buffers;
         self.check()?;
         self.mailbox.take_log(log).ok_or(Stop::Overwritten)?;
         let (mut entries, mut outcome) = (Reader(log), Ok(()));
         while !entries.0.is_empty() {
             let Entry { code, at, body } = entries.get().ok_or(Stop::Overwritten)?;
             self.spend_until(at)?;
+            if entries.0.is_empty() {
+                before_last();
+            }
             reply.clear();
-            outcome =
-                serve::dispatch(&Call::new(self), code, body, reply).ok_or(Stop::Overwritten)?;
+            let served = serve::dispatch(&Call::new(self), code, body, reply);
+            outcome = served.ok_or(Stop::Overwritten)?;
         }
         Ok(outcome)
     }
@@ -204,8 +209,8 @@ impl Thread {
         self.mailbox.answer(answer);
     }
 
-    /// Lets the real thread go, and says whether everything was looked at once all was at rest.
-    fn release(&self, wake: impl FnOnce()) -> bool {
+    /// Lets the real thread go, and returns once all is at rest.
+    fn release(&self, wake: impl FnOnce()) {
         let run = &self.run;
         run.synchronise_memory();
         run.watcher.borrow_mut().wake(self.tid);
@@ -213,24 +218,24 @@ impl Thread {
         run.turns.set(run.turns.get() + 1);
         let bell = self.mailbox.bell();
         wake();
-        run.await_rest(Some((self, bell)), false)
+        run.await_rest(Some((self, bell)), false);
     }
 
     /// From one hand-off to the next.
     fn take_turn(&self, buffers: &mut Buffers) -> Result<(), Stop> {
         let run = &self.run;
-        let outcome = self.replay(buffers)?;
+        let outcome = self.replay(buffers, || run.take_in())?;
         self.process.announce_events(run);
         self.check()?;
-        let mut thorough = self.release(|| self.answer(outcome, buffers));
+        self.release(|| self.answer(outcome, buffers));
         while !self.mailbox.is_asking() {
             self.streak.set(0);
             if run.is_virtual() {
                 self.mailbox.take_turn_away();
                 // What it logged took effect, whatever has become of it since.
                 let replayed =
-                    self.replay(buffers).and_then(|_| self.spend_until(self.mailbox.time()));
-                run.take_in(thorough);
+                    self.replay(buffers, || ()).and(self.spend_until(self.mailbox.time()));
+                run.take_in();
                 replayed?;
                 self.stir_siblings();
             }
@@ -238,13 +243,12 @@ impl Thread {
                 return Ok(());
             }
             run.lull.note_timeout(run);
-            thorough = self.release(|| os::signal_thread(self.process.pid, self.tid, WAKE_SIGNAL));
+            self.release(|| os::signal_thread(self.process.pid, self.tid, WAKE_SIGNAL));
         }
         self.streak.set(self.streak.get().wrapping_add(1));
-        if self.streak.get() % OUTPUT_INTERVAL == 0 {
+        if self.streak.get().is_multiple_of(OUTPUT_INTERVAL) {
             run.pass_on_output();
         }
-        run.take_in(thorough);
         Ok(())
     }
 
@@ -288,7 +292,10 @@ impl Listed {
             }
         };
         match stop {
-            Stop::Gone => thread.stir_siblings(),
+            Stop::Gone => {
+                thread.run.take_in();
+                thread.stir_siblings();
+            }
             Stop::Overwritten => {
                 thread
                     .process

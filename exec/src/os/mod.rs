@@ -12,6 +12,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, ptr};
 
@@ -114,6 +115,24 @@ pub(crate) fn may_fix_addresses() -> bool {
 pub(crate) fn sharpen_timers() {
     // SAFETY: it touches no memory.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000) };
+}
+
+/// Lifts this process's limit on open files, of which each thread of a run takes two, and gives the
+/// limit that programs should start with.
+pub(crate) fn allow_many_files() -> libc::rlimit {
+    static BEFORE: OnceLock<libc::rlimit> = OnceLock::new();
+    *BEFORE.get_or_init(|| {
+        let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+        // SAFETY: both limits are valid.
+        unsafe {
+            libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+            libc::setrlimit(
+                libc::RLIMIT_NOFILE,
+                &libc::rlimit { rlim_cur: limit.rlim_max, ..limit },
+            );
+        }
+        limit
+    })
 }
 
 /// Calls one of the drop-in's control functions, if it is in this process, and gives its message.

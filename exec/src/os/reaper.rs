@@ -26,8 +26,10 @@ impl Reaper {
     pub fn spawn(mut command: Command, fix_addresses: bool) -> io::Result<Self> {
         let ((orders, lifeline), (mut news, reports)) = (pipe()?, pipe()?);
         let ends = [orders.as_raw_fd(), reports.as_raw_fd()];
+        let files = super::allow_many_files();
         // SAFETY: the closure makes only system calls.
-        let child = unsafe { command.pre_exec(move || split(ends, fix_addresses)) }.spawn()?;
+        let child =
+            unsafe { command.pre_exec(move || split(ends, files, fix_addresses)) }.spawn()?;
         let mut program = [0; 4];
         news.read_exact(&mut program)?;
         Ok(Self { child, lifeline, news, program: Pid::from_ne_bytes(program) })
@@ -61,7 +63,11 @@ impl Reaper {
 }
 
 /// Returns only in the program's process.
-fn split([orders, reports]: [c_int; 2], fix_addresses: bool) -> io::Result<()> {
+fn split(
+    [orders, reports]: [c_int; 2],
+    files: libc::rlimit,
+    fix_addresses: bool,
+) -> io::Result<()> {
     // SAFETY: every pointer is to a local of the right type.
     unsafe {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
@@ -74,6 +80,7 @@ fn split([orders, reports]: [c_int; 2], fix_addresses: bool) -> io::Result<()> {
             reap(program, orders, reports);
         }
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::setrlimit(libc::RLIMIT_NOFILE, &files);
         if fix_addresses {
             libc::personality(libc::ADDR_NO_RANDOMIZE as u64);
         }

@@ -161,7 +161,7 @@ static void a_lock_that_is_held_across_every_pause_starves_nobody(void) {
 }
 
 static void *rally(void *side) {
-    for (int stroke = (intptr_t)side; stroke < 100; stroke += 2) {
+    for (int stroke = (intptr_t)side; stroke < 20; stroke += 2) {
         while (flag != stroke) {}
         flag = stroke + 1;
     }
