@@ -32,7 +32,8 @@ fn a_program_that_dies_fails_alone_and_its_peer_is_disconnected() {
     assert_eq!(outcomes(&with_bystander("server").passes()), ["ok"; 3]);
     for (server, signal) in [("aborting_server", 6), ("killed_server", 9)] {
         let output = with_bystander(server);
-        assert!(output.stderr.contains("[b] the connection ended: Disconnected"), "{output:?}");
+        let complaint = "[b] the connection ended: the peer disconnected";
+        assert!(output.stderr.contains(complaint), "{}", output.stderr);
         let report = output.fails();
         assert_eq!(outcomes(&report), ["crashed", "failed", "ok"]);
         assert_eq!(report["workloads"]["server"]["signal"], signal);

@@ -22,12 +22,12 @@ fn on_and_fault_pass_on_a_status_and_name_a_mistake() {
 #[ignore = "needs ibverbs-utils"]
 fn a_script_cuts_the_link_in_mid_transfer() {
     let sandbox = Sandbox::new();
-    // Each iteration takes two trips of 1 ms, so the transfer lasts for 2 s.
+    // Each iteration takes two trips of 1 ms, so the transfer lasts for 200 ms.
     let script = r#"
-        ibv_rc_pingpong -g 0 -n 1000 & server=$!
+        ibv_rc_pingpong -e -g 0 -s 1024 -n 100 & server=$!
         sleep 0.1
-        verbsim on host2 -- ibv_rc_pingpong -g 0 -n 1000 host1 & client=$!
-        sleep 1
+        verbsim on host2 -- ibv_rc_pingpong -e -g 0 -s 1024 -n 100 host1 & client=$!
+        sleep 0.1
         verbsim fault "link_down host=host2 $1"
         sleep 10
         kill $server $client 2>/dev/null
@@ -39,13 +39,13 @@ fn a_script_cuts_the_link_in_mid_transfer() {
             sandbox.exec(&[&options[..], &["--", "sh", "test.sh", how_long]].concat())
         };
         let healed = run("for=100ms");
-        assert_eq!(healed.stderr.matches("1000 iters").count(), 2, "{}", healed.stderr);
+        assert_eq!(healed.stderr.matches("100 iters").count(), 2, "{}", healed.stderr);
         assert_ne!(healed.passes()["fabric"]["retransmits"], 0);
         let cut = run("");
         assert!(cut.stderr.contains("transport retry counter exceeded"), "{}", cut.stderr);
         let packets = cut.json()["fabric"]["packets"].as_u64().unwrap();
-        // A whole transfer is 4000 packets with its ACKs, or 10,000 if they are small.
-        assert!(cut.code != Some(0) && (1000..8000).contains(&packets), "{cut:?}");
+        // A whole transfer is 400 packets, with the ACKs.
+        assert!(cut.code != Some(0) && (100..300).contains(&packets), "{cut:?}");
     }
 }
 
