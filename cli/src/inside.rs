@@ -1,8 +1,6 @@
 //! `verbsim on` and `verbsim fault`, for scripts that run inside `verbsim exec`.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::process;
 
 use verbsim_exec::{Command, ExecError, inside};
 use verbsim_scenarios::RunError;
@@ -29,10 +27,7 @@ pub struct Fault {
 
 pub fn on(args: On) -> Verdict {
     let command = Command { argv: args.program, ..Command::default() };
-    inside::move_to_host(&args.host)?;
-    let path = command.check()?;
-    let why = process::Command::new(&path).arg0(&command.argv[0]).args(&command.argv[1..]).exec();
-    Err(Stop::Usage(format!("cannot run {}: {why}", path.display())))
+    Err(inside::run_on(&args.host, &command).into())
 }
 
 pub fn fault(args: Fault) -> Verdict {

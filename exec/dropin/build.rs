@@ -20,11 +20,9 @@ fn main() {
     for input in [Path::new("src"), Path::new("symbols"), &abi] {
         println!("cargo::rerun-if-changed={}", input.display());
     }
-    let target = variable("TARGET");
-    assert!(
-        target == "x86_64-unknown-linux-gnu",
-        "unmodified programs run only on x86-64 Linux with glibc, not on {target}"
-    );
+    if variable("TARGET") != "x86_64-unknown-linux-gnu" {
+        return;
+    }
 
     run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")

@@ -1,26 +1,13 @@
-//! What to run, and whether the library can get into it.
+//! Finds a command's program, and whether the library can get into it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use crate::{ExecError, os};
-
-/// A program and how to start it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Command {
-    /// The program, then its arguments.
-    pub argv: Vec<OsString>,
-    /// Variables to add to this process's own.
-    pub env: Vec<(OsString, OsString)>,
-    /// Where it starts, if not here.
-    pub cwd: Option<PathBuf>,
-    /// Whether it reads this process's standard input, rather than nothing.
-    pub stdin: bool,
-}
+use crate::{Command, ExecError, os};
 
 impl Command {
     /// Finds the program, and gives its path if the library can be preloaded into it.

@@ -1,72 +1,20 @@
 //! Starts programs in a simulation, and runs it with them.
 
-use std::fmt;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use verbsim_sim::guest::Machine;
-use verbsim_sim::{Fault, Sim, SimError};
+use verbsim_sim::{Sim, SimError};
 
 use crate::os::{self, Blockage};
 use crate::run::Run;
-use crate::{Command, ExecError, Program};
+use crate::{Command, ExecError, Options, Output, Program, Summary};
 
 /// How long the fabric waits, at most, between two looks at programs that run freely.
 const TICK: Duration = Duration::from_millis(2);
 /// A thread that makes no call for this long after the others went on without it has hung.
 const RUNAWAY_LIMIT: Duration = Duration::from_secs(20);
-
-/// What programs' time follows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Clock {
-    /// The simulation's. One thread runs at once, and runs replay.
-    #[default]
-    Virtual,
-    /// The wall's. Programs run freely, and the fabric keeps pace.
-    Real,
-}
-
-/// Reads a fault that is written as `TYPE KEY=VALUE...`.
-pub type FaultParser = Box<dyn Fn(&str) -> Result<Fault, String>>;
-
-/// How a [`Coordinator`] works.
-pub struct Options {
-    /// What programs' time follows.
-    pub clock: Clock,
-    /// For the faults that programs [inject](crate::inside::inject_fault).
-    pub parse_fault: FaultParser,
-}
-
-/// One of a program's two outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stream {
-    /// Standard output.
-    Stdout,
-    /// Standard error.
-    Stderr,
-}
-
-type Sink = Box<dyn Fn(Stream, &[u8])>;
-
-/// Where a program's output goes.
-pub enum Output {
-    /// Where this process's does. That suits a terminal; a slow pipe would look like a hang.
-    Inherit,
-    /// To a function, in pieces of any length.
-    Sink(Sink),
-}
-
-/// What a report should say of a run's programs.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Summary {
-    /// Why the same seed may give another run.
-    pub not_replayable_because: Option<String>,
-    /// The calls that failed with `EOPNOTSUPP`, each once.
-    pub unsupported: Vec<String>,
-    /// What this machine would not let verbsim do. The run's result then means nothing.
-    pub failure: Option<ExecError>,
-}
 
 /// Joins real programs to one simulation.
 #[derive(Clone)]
@@ -182,9 +130,8 @@ impl Coordinator {
         let on_fabric = |tid| threads.iter().any(|it| it.tid == tid && it.awaits_fabric.get());
         let sleepers = watcher.sleepers().filter(|(tid, _)| !on_fabric(*tid));
         match sleepers.map(|(_, on)| on).max() {
-            Some(Blockage::Timed) => RUNAWAY_LIMIT,
-            Some(Blockage::Input) if self.0.takes_input.get() => RUNAWAY_LIMIT,
-            Some(Blockage::Input | Blockage::Other) => Duration::from_secs(1),
+            Some(Blockage::Timed | Blockage::Input) => RUNAWAY_LIMIT,
+            Some(Blockage::Other) => Duration::from_secs(1),
             _ => Duration::ZERO,
         }
     }
@@ -195,15 +142,3 @@ impl Coordinator {
         self.0.summary.borrow().clone()
     }
 }
-
-macro_rules! opaque {
-    ($($type:ident),*) => {$(
-        impl fmt::Debug for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($type)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-
-opaque!(Coordinator, Options, Output);

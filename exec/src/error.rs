@@ -1,6 +1,6 @@
 //! Why a program could not be run.
 
-use std::{fmt, io};
+use std::fmt;
 
 /// Why a program could not be run.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -11,8 +11,9 @@ pub enum ExecError {
     Environment(String),
 }
 
+#[cfg(supported)]
 impl ExecError {
-    pub(crate) fn cannot(what: &str, cause: &io::Error) -> Self {
+    pub(crate) fn cannot(what: &str, cause: &std::io::Error) -> Self {
         Self::Environment(format!("cannot {what}: {cause}"))
     }
 }

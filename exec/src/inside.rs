@@ -1,12 +1,19 @@
 //! For a process that is itself part of a run.
 
 use std::ffi::CStr;
+use std::os::unix::process::CommandExt;
+use std::process;
 
-use crate::{ExecError, os};
+use crate::{Command, ExecError, os};
 
-/// Makes the program that this process next executes run on `host`.
-pub fn move_to_host(host: &str) -> Result<(), ExecError> {
-    ask(c"verbsim_move_to_host", host)
+/// Replaces this process with the command's program, on `host`. It returns only if that fails.
+pub fn run_on(host: &str, command: &Command) -> ExecError {
+    let path = match ask(c"verbsim_move_to_host", host).and_then(|()| command.check()) {
+        Ok(path) => path,
+        Err(error) => return error,
+    };
+    let why = process::Command::new(&path).arg0(&command.argv[0]).args(&command.argv[1..]).exec();
+    ExecError::Usage(format!("cannot run {}: {why}", path.display()))
 }
 
 /// Injects a fault, written as `TYPE KEY=VALUE...`.

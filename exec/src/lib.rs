@@ -5,23 +5,44 @@
 //! time one real thread runs at once, and the fabric moves only while all are parked or asleep, so
 //! a run replays from its seed.
 
-mod channels;
-mod command;
-mod coordinator;
 mod error;
+mod types;
+
+pub use error::ExecError;
+pub use types::{Clock, Command, Options, Output, Status, Stream, Summary};
+
+#[cfg(supported)]
+mod channels;
+#[cfg(supported)]
+mod command;
+#[cfg(supported)]
+mod coordinator;
+#[cfg(supported)]
 pub mod inside;
+#[cfg(supported)]
 mod library;
+#[cfg(supported)]
 mod os;
+#[cfg(supported)]
 mod process;
+#[cfg(supported)]
 mod program;
+#[cfg(supported)]
 mod quiescence;
+#[cfg(supported)]
 mod run;
+#[cfg(supported)]
 mod serve;
+#[cfg(supported)]
 mod thread;
+#[cfg(supported)]
 mod timers;
+#[cfg(not(supported))]
+mod unsupported;
+#[cfg(supported)]
 mod watcher;
 
-pub use command::Command;
-pub use coordinator::{Clock, Coordinator, Options, Output, Stream, Summary};
-pub use error::ExecError;
-pub use program::{Program, Status};
+#[cfg(not(supported))]
+pub use unsupported::{Coordinator, Program, inside};
+#[cfg(supported)]
+pub use {coordinator::Coordinator, program::Program};

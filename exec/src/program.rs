@@ -1,7 +1,6 @@
 //! A command that has been started, with all the processes that it starts.
 
 use std::cell::{Cell, RefCell};
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -11,16 +10,7 @@ use std::rc::Rc;
 
 use crate::os::{self, Reaper};
 use crate::run::Run;
-use crate::{Command, ExecError, Output, Stream};
-
-/// How a program ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    /// It exited with this status.
-    Exited(i32),
-    /// This signal ended it.
-    Signalled(i32),
-}
+use crate::{Command, ExecError, Output, Status, Stream};
 
 /// A running program. Dropping it kills all that is left of its processes.
 pub struct Program {
@@ -56,7 +46,6 @@ impl Program {
         if let Some(cwd) = &command.cwd {
             launch.current_dir(cwd);
         }
-        run.takes_input.set(run.takes_input.get() || command.stdin);
         let mut streams = Vec::new();
         if let Output::Sink(_) = output {
             let mut capture = |stream| {
@@ -124,12 +113,6 @@ impl Drop for Program {
         self.run.trees.borrow_mut().retain(|tree| tree.index != self.tree.index);
         // This may be the unwinding of a crashed host, where nothing else can be done.
         self.run.needs_thorough.set(true);
-    }
-}
-
-impl fmt::Debug for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Program").field("status", &self.status()).finish_non_exhaustive()
     }
 }
 

@@ -44,7 +44,6 @@ pub(crate) struct Run {
     pub turns: Cell<u64>,
     pub has_spinner: Cell<bool>,
     pub had_runaway: Cell<bool>,
-    pub takes_input: Cell<bool>,
 }
 
 impl Run {
@@ -90,7 +89,6 @@ impl Run {
             turns: Cell::default(),
             has_spinner: Cell::default(),
             had_runaway: Cell::default(),
-            takes_input: Cell::default(),
         }))
     }
 

@@ -1,4 +1,5 @@
 //! Small C programs that use no RDMA, on virtual time. Each checks libc's contract for itself.
+#![cfg(supported)]
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};

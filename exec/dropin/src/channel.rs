@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::hooks;
 use crate::link::{self, Turn, Wait};
 use crate::lock::Lock;
 use crate::protocol::system::{Consumed, Source, Unwatch, Watch, What};
@@ -52,18 +53,20 @@ impl Fd {
             let read =
                 || unsafe { real!(read: fn(c_int, *mut c_void, usize) -> isize)(raw, into, 1) };
             let count = link::blocking(Wait::will_block(call).on([source]), read);
+            // The kernel's read outlasts its channel, and programs destroy theirs with one pending.
+            if count == 0 {
+                hooks::await_signal(call);
+                return Err(sys::EINTR);
+            }
             let errno = sys::errno();
             let mut turn = link::enter()?;
-            match count {
-                1 => turn.log(&Consumed { source }),
-                0 => return Err(sys::EIO),
-                _ => {
-                    if errno == sys::EAGAIN {
-                        turn.idle(What::Events(source));
-                    }
-                    return Err(errno);
+            if count < 0 {
+                if errno == sys::EAGAIN {
+                    turn.idle(What::Events(source));
                 }
+                return Err(errno);
             }
+            turn.log(&Consumed { source });
             if let Some(event) = take(&mut turn)? {
                 turn.progress();
                 return Ok(event);

@@ -4,6 +4,7 @@
 //! virtual time and one-at-a-time scheduling need. The build script compiles this source with
 //! `--cfg preloaded`, which exports the C names. As an ordinary crate it offers the result,
 //! [`IMAGES`], and the [`protocol`] that the coordinator speaks with it.
+#![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 #![cfg_attr(not(preloaded), allow(dead_code, unused_imports))]
 
 #[macro_use]

@@ -35,7 +35,7 @@ pub(crate) enum Blockage {
     Futex,
     /// Something that may come from outside the run.
     Other,
-    /// Standard input.
+    /// Whoever writes verbsim's own standard input.
     Input,
     /// The real clock.
     Timed,
@@ -87,7 +87,11 @@ impl Task {
         let mut buffer = [0; 256];
         let file = File::open(format!("{}/syscall", self.folder)).ok();
         let text = file.and_then(|file| str::from_utf8(read(&file, &mut buffer)?).ok());
-        text.map_or(Some(Blockage::Other), blockage_in)
+        let input = |folder: &str| fs::read_link(format!("{folder}/fd/0")).ok();
+        match text.map_or(Some(Blockage::Other), blockage_in)? {
+            Blockage::Input if input(&self.folder) != input("/proc/self") => Some(Blockage::Other),
+            blockage => Some(blockage),
+        }
     }
 }
 

@@ -21,6 +21,7 @@ mod timer;
 mod tsc;
 
 pub use signal::without_own_signals;
+pub use sleep::await_signal;
 
 use crate::link;
 use crate::protocol::mailbox::Birth;

@@ -27,10 +27,18 @@ pub fn until(wait: Wait, deadline: Option<u64>, call: impl Fn() -> i64) -> i64 {
     }
 }
 
+fn pause() -> i64 {
+    // SAFETY: it takes no argument.
+    unsafe { real!(pause: fn() -> c_int)() }.into()
+}
+
+/// Sleeps until one of the program's handlers has run.
+pub fn await_signal(call: &'static str) {
+    until(Wait::will_block(call), None, pause);
+}
+
 /// Gives the time that was left if a signal ended it.
 fn sleep_until(call: &'static str, deadline: u64) -> Result<(), u64> {
-    // SAFETY: it takes no argument.
-    let pause = || unsafe { real!(pause: fn() -> c_int)() }.into();
     until(Wait::will_block(call), Some(deadline), pause);
     match sys::errno() {
         sys::ETIMEDOUT => Ok(()),
