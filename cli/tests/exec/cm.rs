@@ -35,3 +35,14 @@ fn a_host_sees_its_own_name_and_interfaces() {
         assert!(output.exits(0).stderr.contains("] done\n"));
     }
 }
+
+/// The server takes its queue pair to RTS before it accepts.
+#[test]
+#[ignore = "needs rping"]
+fn ids_connect_queue_pairs_that_the_program_drives() {
+    let commands = ["rping -s -q -C 3 -V", "rping -c -q -a host1 -C 3 -V -v"];
+    for layer in LINK_LAYERS {
+        let output = Sandbox::new().exec(&["--link-layer", layer, commands[0], commands[1]]);
+        assert!(output.exits(0).stderr.contains("rdma-ping-2"));
+    }
+}
