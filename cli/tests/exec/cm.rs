@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::fixture::{LINK_LAYERS, Sandbox};
 
-fn compiled(source: &str) -> Sandbox {
+pub fn compiled(source: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("program.c", source);
     let mut cc = Command::new("cc");
