@@ -30,7 +30,12 @@ fn known<T>(value: Option<T>, what: &str) -> Result<T> {
 }
 
 /// Gives `None` if the request is malformed.
-fn answer(guest: &Guest, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
+pub(crate) fn answer(
+    guest: &Guest,
+    code: u16,
+    body: &[u8],
+    reply: &mut Vec<u8>,
+) -> Option<Result<()>> {
     let device = guest.device();
     macro_rules! answers {
         ($($request:ident { $($field:ident),* } => $answer:expr,)*) => {
