@@ -12,8 +12,6 @@ use crate::channels::wait_source;
 use crate::os;
 use crate::thread::State;
 
-/// A parked poller is woken by its next event, or after this share of the time that it has been idle.
-const BACK_OFF_DIVISOR: u32 = 256;
 const LEAST_BACK_OFF: Duration = Duration::from_micros(5);
 /// A thread that only reads the clock may be at work, so its time must not run away.
 const CLOCK_BACK_OFF: [Duration; 2] = [Duration::from_nanos(250), Duration::from_millis(1)];
@@ -159,7 +157,7 @@ impl Serve for Idle {
 }
 
 fn back_off(idle: &Idle, now: Instant) -> Duration {
-    let share = (now - Instant::from_nanos(idle.since)) / BACK_OFF_DIVISOR;
+    let share = (now - Instant::from_nanos(idle.since)) / idle.divisor.clamp(1, 256);
     match idle.what {
         What::Clock => share.clamp(CLOCK_BACK_OFF[0], CLOCK_BACK_OFF[1]),
         _ => share.max(LEAST_BACK_OFF),

@@ -17,7 +17,7 @@ pub use join::{is_virtual, leave, rejoin_after_fork};
 use self::idle::IdleLoop;
 use self::mailbox::Mailbox;
 use crate::protocol::mailbox::{Answer, QUICK_CALL};
-use crate::protocol::system::{Flush, Idle, Survey, Unsupported, What, Yield};
+use crate::protocol::system::{Flush, Survey, Unsupported, What, Yield};
 use crate::protocol::{Reader, Request};
 use crate::sys::{self, Errno, Signals};
 
@@ -226,9 +226,10 @@ impl Turn {
 
     /// Parks until something happens in the process, or for a share of the time spent idle.
     pub fn park(&mut self, what: What) {
-        let idle = self.local.idle.get().unwrap_or_else(|| IdleLoop::new(self.now()));
+        let mut idle = self.local.idle.get().unwrap_or_else(|| IdleLoop::new(self.now()));
+        let request = idle.request(what);
         self.local.idle.set(Some(idle));
-        let _ = self.call(&Idle { what, since: idle.since });
+        let _ = self.call(&request);
     }
 
     /// Reads the clock, which takes time.

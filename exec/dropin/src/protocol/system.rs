@@ -61,8 +61,8 @@ requests! {
     Yield {} -> ();
     /// Lets a thread that waits for a lock, which this one has released, take it.
     Unlocked {} -> ();
-    /// Parks a thread that has got nowhere since `since`.
-    Idle { what: What, since: u64 } -> ();
+    /// Parks a thread that has got nowhere since `since`, for that time over `divisor`.
+    Idle { what: What, since: u64, divisor: u32 } -> ();
     /// The process is about to end.
     Exiting {} -> ();
     /// Keeps the pipe `fd` readable exactly while `source` holds an event.
