@@ -88,7 +88,7 @@ impl Program {
     pub fn terminate(&self) {
         if self.status().is_none() {
             let pid = self.tree.reaper.borrow().program;
-            self.run.signal(pid, libc::SIGTERM);
+            self.run.signal(|| os::signal_process(pid, libc::SIGTERM));
         }
     }
 }

@@ -127,13 +127,13 @@ impl Run {
         self.processes.borrow().iter().for_each(|process| process.synchronise_memory(self));
     }
 
-    /// Signals a process, and lets it act on that.
-    pub fn signal(self: &Rc<Self>, pid: Pid, signal: i32) {
+    /// Sends a signal, and lets its target act on that.
+    pub fn signal(self: &Rc<Self>, send: impl FnOnce()) {
         self.synchronise_memory();
-        os::signal_process(pid, signal);
+        send();
         self.settle(true);
         // Parked threads hold signals off until they next run.
-        for thread in self.threads.borrow().iter().filter(|it| it.process.pid == pid) {
+        for thread in self.threads.borrow().iter() {
             if matches!(thread.state.get(), State::Idle(_)) {
                 thread.unpark();
             }

@@ -1,4 +1,4 @@
-//! A process's alarm and timerfds, on virtual time.
+//! A process's timers, on virtual time.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-use verbsim_dropin::protocol::system::{Schedule, Timer};
+use verbsim_dropin::protocol::system::{Notice, Schedule, Timer};
 use verbsim_verbs::Instant;
 
 use crate::os;
@@ -19,26 +19,45 @@ pub(crate) struct Timers(Vec<Entry>);
 struct Entry {
     timer: Timer,
     schedule: Option<Schedule>,
-    pipe: Option<Rc<File>>,
+    effect: Effect,
+}
+
+#[derive(Clone)]
+enum Effect {
+    Signal(Notice),
+    /// The count of expiries goes into a timerfd's pipe.
+    Count(Rc<File>),
+}
+
+impl Effect {
+    fn is_void(&self) -> bool {
+        matches!(self, Self::Count(pipe) if os::has_no_reader(pipe))
+    }
 }
 
 pub(crate) struct Expiry {
-    pipe: Option<Rc<File>>,
+    effect: Effect,
     count: u64,
 }
 
 impl Default for Timers {
     fn default() -> Self {
-        Self(vec![Entry { timer: Timer::Alarm, schedule: None, pipe: None }])
+        let effect = Effect::Signal(Notice { signal: libc::SIGALRM, value: 0, tid: None });
+        Self(vec![Entry { timer: Timer::Alarm, schedule: None, effect }])
     }
 }
 
 impl Timers {
     pub fn add_fd(&mut self, pipe: File) -> std::io::Result<()> {
-        self.0.retain(|entry| !entry.pipe.as_deref().is_some_and(os::has_no_reader));
+        self.0.retain(|entry| !entry.effect.is_void());
         let timer = Timer::Fd(pipe.metadata()?.ino());
-        self.0.push(Entry { timer, schedule: None, pipe: Some(Rc::new(pipe)) });
+        self.0.push(Entry { timer, schedule: None, effect: Effect::Count(Rc::new(pipe)) });
         Ok(())
+    }
+
+    pub fn define(&mut self, timer: Timer, notice: Option<Notice>) {
+        self.0.retain(|entry| entry.timer != timer);
+        self.0.extend(notice.map(|it| Entry { timer, schedule: None, effect: Effect::Signal(it) }));
     }
 
     pub fn get(&self, timer: Timer) -> Option<Schedule> {
@@ -51,7 +70,9 @@ impl Timers {
             return false;
         };
         entry.schedule = schedule;
-        entry.pipe.as_deref().map(os::drain_pipe);
+        if let Effect::Count(pipe) = &entry.effect {
+            os::drain_pipe(pipe);
+        }
         true
     }
 
@@ -65,11 +86,11 @@ impl Timers {
             let Schedule { first, interval } =
                 entry.schedule.take_if(|it| it.first <= now.as_nanos())?;
             let count = (now.as_nanos() - first).checked_div(interval).unwrap_or(0) + 1;
-            if interval > 0 && !entry.pipe.as_deref().is_some_and(os::has_no_reader) {
+            if interval > 0 && !entry.effect.is_void() {
                 let first = first.saturating_add(count.saturating_mul(interval));
                 entry.schedule = Some(Schedule { first, interval });
             }
-            Some(Expiry { pipe: entry.pipe.clone(), count })
+            Some(Expiry { effect: entry.effect.clone(), count })
         };
         self.0.iter_mut().filter_map(expire).collect()
     }
@@ -78,11 +99,15 @@ impl Timers {
 impl Expiry {
     pub fn deliver(self, run: &Rc<Run>, process: &Process) {
         run.lull.note_timeout(run);
-        let Some(pipe) = self.pipe else { return run.signal(process.pid, libc::SIGALRM) };
-        let unread = os::drain_pipe(&pipe).try_into().map_or(0, u64::from_ne_bytes);
-        run.synchronise_memory();
-        let _ = (&*pipe).write(&unread.saturating_add(self.count).to_ne_bytes());
-        run.settle(false);
+        match self.effect {
+            Effect::Signal(notice) => run.signal(|| os::signal_expiry(process.pid, notice)),
+            Effect::Count(pipe) => {
+                let unread = os::drain_pipe(&pipe).try_into().map_or(0, u64::from_ne_bytes);
+                run.synchronise_memory();
+                let _ = (&*pipe).write(&unread.saturating_add(self.count).to_ne_bytes());
+                run.settle(false);
+            }
+        }
     }
 }
 

@@ -81,6 +81,7 @@ replays!(
     timeouts_are_virtual,
     alarms_interrupt_sleeps,
     timerfds_count_expiries,
+    posix_timers_bring_their_value,
     racing_threads_take_turns,
     a_lock_that_is_held_across_every_pause_starves_nobody,
     threads_that_spin_on_memory_park,
@@ -101,6 +102,14 @@ fn a_script_sleeps_in_virtual_time() {
     let script = "(sleep 200; echo late) & sleep 100; echo early | cat; wait";
     let outcome = passes(run(Clock::Virtual, 1, &["sh", "-c", script]));
     assert_eq!((&*outcome.output, outcome.time.as_secs()), ("early\nlate\n", 200));
+}
+
+#[test]
+fn a_scripts_timeout_ends_any_wait() {
+    for hang in ["hang_on_semaphore", "hang_on_mutex", "hang_on_memory"] {
+        let outcome = run(Clock::Virtual, 1, &["timeout", "90", cases().to_str().unwrap(), hang]);
+        assert_eq!((outcome.status, outcome.time.as_secs()), (Some(Status::Exited(124)), 90));
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::SharedMemory;
 pub(crate) use procfs::{Activity, Blockage, Task, children_of, name_of, parent_of, threads_of};
 pub(crate) use reaper::Reaper;
+use verbsim_dropin::protocol::system::Notice;
 
 /// The id of a process or a thread.
 pub(crate) type Pid = libc::pid_t;
@@ -89,6 +90,20 @@ pub(crate) fn signal_process(pid: Pid, signal: c_int) {
 pub(crate) fn signal_thread(pid: Pid, tid: Pid, signal: c_int) {
     // SAFETY: it touches no memory.
     unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal) };
+}
+
+/// Sends a signal as a timer would. It can reach no thread outside the process.
+pub(crate) fn signal_expiry(pid: Pid, Notice { signal, value, tid }: Notice) {
+    // A `siginfo_t`: the signal, the code, and after the timer's id and overrun, the value.
+    let mut info = [0u64; 16];
+    (info[0], info[1], info[3]) = (signal as u32 as u64, libc::SI_TIMER as u32 as u64, value);
+    // SAFETY: that is its size.
+    unsafe {
+        match tid {
+            Some(tid) => libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, tid, signal, &info),
+            None => libc::syscall(libc::SYS_rt_sigqueueinfo, pid, signal, &info),
+        }
+    };
 }
 
 pub(crate) fn user() -> u32 {

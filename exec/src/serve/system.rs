@@ -35,6 +35,7 @@ dispatch!(
     Watch,
     Unwatch,
     CreateTimer,
+    DefineTimer,
     GetTimer,
     SetTimer,
     Unsupported,
@@ -100,7 +101,7 @@ impl Serve for Flush {
 
 impl Serve for Survey {
     fn serve(self, call: &Call<'_>) -> Result<()> {
-        call.thread.run.settle(true);
+        call.thread.run.signal(|| ());
         Ok(())
     }
 }
@@ -197,6 +198,13 @@ impl Serve for Consumed {
 impl Serve for CreateTimer {
     fn serve(self, call: &Call<'_>) -> Result<()> {
         call.process.timers.borrow_mut().add_fd(call.open_pipe(self.fd)?).map_err(pipe_error)
+    }
+}
+
+impl Serve for DefineTimer {
+    fn serve(self, call: &Call<'_>) -> Result<()> {
+        call.process.timers.borrow_mut().define(Timer::Posix(self.id), self.notice);
+        Ok(())
     }
 }
 

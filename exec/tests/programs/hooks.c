@@ -118,6 +118,21 @@ static void timerfds_count_expiries(void) {
     CHECK(read(timer, &expiries, 8) == 8 && expiries == 3);
 }
 
+static void posix_timers_bring_their_value(void) {
+    timer_t timer;
+    sigset_t set;
+    siginfo_t info;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    struct sigevent event = {.sigev_signo = SIGUSR1, .sigev_value.sival_int = 77};
+    CHECK(timer_create(CLOCK_REALTIME, &event, &timer) == 0);
+    CHECK(timer_settime(timer, 0, &(struct itimerspec){{10}, {5}}, NULL) == 0);
+    TAKES(5, CHECK(sigwaitinfo(&set, &info) == SIGUSR1 && info.si_value.sival_int == 77));
+    CHECK(timer_delete(timer) == 0);
+    TAKES(30, CHECK(sigtimedwait(&set, &info, &(struct timespec){30}) == -1 && errno == EAGAIN));
+}
+
 static void *race(void *name) {
     for (int round = 0; round < 50; round++) {
         sem_wait(&semaphore);
@@ -261,6 +276,7 @@ int main(int argc, char **argv) {
     CASE(timeouts_are_virtual);
     CASE(alarms_interrupt_sleeps);
     CASE(timerfds_count_expiries);
+    CASE(posix_timers_bring_their_value);
     CASE(racing_threads_take_turns);
     CASE(a_lock_that_is_held_across_every_pause_starves_nobody);
     CASE(threads_that_spin_on_memory_park);

@@ -23,10 +23,12 @@ static WAITERS: AtomicUsize = AtomicUsize::new(0);
 /// Polls until `try_lock` gives anything but `EBUSY`.
 #[cold]
 fn contend(lock: Pointer, deadline: Option<u64>, try_lock: impl Fn() -> Errno) -> Option<Errno> {
-    let mut turn = link::enter_virtual()?;
+    link::enter_virtual()?;
     AWAITED.with(|awaited| awaited.push(lock.addr()));
     WAITERS.fetch_add(1, Relaxed);
     let result = loop {
+        // A turn for each try, so that signals get through in between.
+        let Ok(mut turn) = link::enter() else { break sys::EDEADLK };
         match try_lock() {
             sys::EBUSY if deadline.is_some_and(|at| turn.now() >= at) => break sys::ETIMEDOUT,
             sys::EBUSY => turn.park(What::Lock),
@@ -38,7 +40,7 @@ fn contend(lock: Pointer, deadline: Option<u64>, try_lock: impl Fn() -> Errno) -
         let index = awaited.iter().position(|other| *other == lock.addr());
         index.map(|index| awaited.remove(index))
     });
-    turn.progress();
+    link::note_progress();
     Some(result)
 }
 

@@ -26,6 +26,8 @@ choices! {
     Timer {
         /// The one that sends `SIGALRM`.
         Alarm,
+        /// One of `timer_create`'s, by its `timer_t`.
+        Posix(id: u64),
         /// A timerfd, by the inode of the pipe that stands in for it.
         Fd(inode: u64),
     }
@@ -38,6 +40,16 @@ records! {
         first: u64,
         /// 0 for only once.
         interval: u64,
+    }
+
+    /// The signal that a timer sends.
+    #[derive(Debug, Clone, Copy)]
+    Notice {
+        /// 0 for none.
+        signal: i32,
+        value: u64,
+        /// The thread to send it to, if not the process.
+        tid: Option<i32>,
     }
 
     /// What a process is told when it joins.
@@ -73,6 +85,8 @@ requests! {
     Consumed { source: Source } -> ();
     /// Makes the pipe `fd` a timerfd.
     CreateTimer { fd: i32 } -> ();
+    /// Creates one of `timer_create`'s timers, or with no notice deletes it.
+    DefineTimer { id: u64, notice: Option<Notice> } -> ();
     /// Gives a timer's schedule.
     GetTimer { timer: Timer } -> Option<Schedule>;
     /// Replaces it.
