@@ -64,6 +64,6 @@ pub struct PortStats {
 pub struct FaultStats {
     /// Its id.
     pub id: String,
-    /// The packets that it hit; for a fault of a host, link or subnet, the times that it struck.
+    /// The packets, calls or timings that it hit; for a fault of a host, link or subnet, the times that it struck.
     pub hits: u64,
 }

@@ -95,6 +95,7 @@ impl World {
             }
             qp.receives.admit(wr, &format_args!("post_recv on QP {qpn}"))?;
             self.core.note_receive_needed(qp);
+            self.core.count_receives(qp);
             qp.receives.push(wr, self.core.note_receive(caller, "ibv_post_recv", wr.sges));
             if qp.state == QpState::Error {
                 qp.flush_receives(&mut self.core);

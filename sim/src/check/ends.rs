@@ -52,7 +52,7 @@ impl Core {
     }
 
     /// `qp` has taken the attributes of a modification, which found it in the state `from`.
-    pub fn note_modified(&mut self, qp: &Qp, from: QpState) {
+    pub fn note_modified(&mut self, qp: &mut Qp, from: QpState) {
         let origin = self.current_call(qp.owner, "ibv_modify_qp");
         let Some(end) = self.checker.ends.get_mut(qp.handle) else { return };
         if let Some(link) = &mut end.link {

@@ -15,7 +15,7 @@ pub(super) struct Births {
 }
 
 impl super::Checker {
-    /// A process was killed, or a fault failed one of its calls, so it may leave objects behind.
+    /// A process was killed, or a fault failed one of its destroys, so it may leave objects behind.
     pub fn excuse_leaks(&mut self, process: ProcessId) {
         self.births.excused.insert(process);
     }

@@ -23,6 +23,7 @@ mod sleep;
 use std::panic::Location;
 
 pub use finding::{Cause, Diagnosis, Finding};
+pub(crate) use queues::QpNotes;
 pub use rule::{Rule, Severity};
 pub(crate) use sleep::{ChannelNotes, CqNotes};
 

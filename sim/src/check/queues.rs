@@ -6,11 +6,19 @@ use verbsim_verbs::raw::{CqHandle, QpHandle};
 use verbsim_verbs::{GRH_LEN, RnrTimer, WcStatus};
 
 use super::failure::receive_origin;
-use super::{POST_SEND, Rule};
+use super::{Origin, POST_SEND, Rule};
 use crate::adapter::{Qp, RecvWqe};
 use crate::arena::Handle;
 use crate::host::Caller;
 use crate::world::Core;
+
+#[derive(Default)]
+pub(crate) struct QpNotes {
+    /// The call that accepted its connection with no receive posted.
+    pub accepted_empty: Option<Origin>,
+    /// The receive slots that its CQ is not yet charged for. One-sided programs never use theirs.
+    idle_receives: u32,
+}
 
 /// The completions that each CQ's queues could owe it. A queue counts from RTR on, which leaves a
 /// program time to resize the CQ.
@@ -23,14 +31,15 @@ pub(super) struct Demands {
 
 impl Demands {
     pub fn of(&self, cq: CqHandle) -> Option<u64> {
-        self.by_cq.get(&cq.0).copied()
+        self.by_cq.get(&cq.0).copied().filter(|slots| *slots > 0)
     }
 }
 
 impl Core {
-    pub(super) fn add_demand(&mut self, qp: &Qp) {
+    pub(super) fn add_demand(&mut self, qp: &mut Qp) {
         let demands = &mut self.checker.demands;
-        let receives = qp.srq.map_or(qp.caps.max_recv_wr, |srq| {
+        qp.notes.idle_receives = if qp.receives.used == 0 { qp.caps.max_recv_wr } else { 0 };
+        let receives = qp.srq.map_or(qp.caps.max_recv_wr - qp.notes.idle_receives, |srq| {
             let entry = demands.shared.entry((qp.recv_cq.0, srq.0));
             let (users, size) = entry.or_insert((0, self.srqs[srq].queue.max_wr));
             *users += 1;
@@ -45,9 +54,19 @@ impl Core {
         }
     }
 
+    /// A receive is posted.
+    #[inline]
+    pub fn count_receives(&mut self, qp: &mut Qp) {
+        if qp.notes.idle_receives > 0 {
+            let slots = std::mem::take(&mut qp.notes.idle_receives);
+            *self.checker.demands.by_cq.entry(qp.recv_cq.0).or_default() += u64::from(slots);
+            self.check_cq_demand(qp.owner, qp.recv_cq);
+        }
+    }
+
     pub(super) fn remove_demand(&mut self, qp: &Qp) {
         let demands = &mut self.checker.demands;
-        let receives = qp.srq.map_or(qp.caps.max_recv_wr, |srq| {
+        let receives = qp.srq.map_or(qp.caps.max_recv_wr - qp.notes.idle_receives, |srq| {
             let key = (qp.recv_cq.0, srq.0);
             match demands.shared.remove(&key) {
                 Some((users @ 2.., size)) => {
@@ -128,14 +147,14 @@ impl Core {
     /// spoken to. So the queue pair keeps the call until it sends, or shows that it expects a message.
     pub fn note_accept(&mut self, qp: &mut Qp) {
         if qp.next_receive(self).is_none() {
-            qp.accepted_empty = Some(self.checker.origin(qp.owner.process, "rdma_accept"));
+            qp.notes.accepted_empty = Some(self.checker.origin(qp.owner.process, "rdma_accept"));
         }
     }
 
     /// A receive is posted, or a message finds none.
     #[inline]
     pub fn note_receive_needed(&mut self, qp: &mut Qp) {
-        if let Some(origin) = qp.accepted_empty.take() {
+        if let Some(origin) = qp.notes.accepted_empty.take() {
             self.report(Rule::AcceptWithoutReceive, origin, "", |_| {
                 format!("QP {} had no receive posted when its peer became free to send", qp.qpn)
             });

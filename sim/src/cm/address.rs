@@ -88,7 +88,9 @@ impl World {
             "{call}: a native address needs an InfiniBand port, and this is RoCE"
         );
         let (space, host) = (id.space, self.host_of(handle));
-        let port = place_of(addr).map(|_| {
+        // Linux binds localhost as it does a wildcard: to no device.
+        let place = place_of(addr).filter(|_| !addr.ip().is_some_and(is_localhost));
+        let port = place.map(|_| {
             let own = |port: &PortId| self.core.ports[*port].host == host;
             let port = self.core.port_at(host, addr).filter(own);
             let present = |port: &PortId| !self.core.devices[self.core.ports[*port].device].removed;

@@ -5,6 +5,7 @@ use std::panic::Location;
 use verbsim_verbs::Result;
 
 use crate::Call;
+use crate::call::Role;
 use crate::host::{Caller, Probe};
 use crate::world::World;
 
@@ -29,7 +30,9 @@ impl World {
         let failed = failure.is_some();
         let outcome = match failure {
             Some(error) => {
-                self.core.checker.excuse_leaks(caller.process);
+                if touched.is_some_and(|call| call.role() == Role::Releases) {
+                    self.core.checker.excuse_leaks(caller.process);
+                }
                 (Err(error), Some(Probe::Other))
             }
             None => body(self, caller),

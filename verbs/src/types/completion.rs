@@ -29,7 +29,7 @@ pub struct WorkCompletion {
     pub flags: WcFlags,
     /// The port that sent a datagram, on InfiniBand.
     pub slid: Lid,
-    /// A datagram's service level.
+    /// A datagram's service level. On RoCE, mlx5 and the simulator give 1 for IPv6 and 2 for IPv4.
     pub sl: u8,
 }
 

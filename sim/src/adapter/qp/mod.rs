@@ -13,7 +13,7 @@ use super::device::{Resource, check_limit};
 use super::receive::{RecvQueue, RecvWqe};
 use super::requester::Requester;
 use super::responder::Responder;
-use crate::check::Origin;
+use crate::check::QpNotes;
 use crate::clock::Alarm;
 use crate::host::{Caller, Memory, Series, Stir};
 use crate::net::{Path, PortId};
@@ -27,8 +27,7 @@ pub(crate) struct Qp {
     pub state: QpState,
     pub groups: Vec<(Gid, Lid)>,
     pub unacked_events: u32,
-    /// For the checker: the call that accepted its connection with no receive posted.
-    pub accepted_empty: Option<Origin>,
+    pub notes: QpNotes,
 
     pub transport: Transport,
     pub pd: PdHandle,
@@ -50,7 +49,7 @@ pub(crate) struct Qp {
 
     pub(super) requester: Requester,
     pub(super) responder: Responder,
-    pub(super) receives: RecvQueue,
+    pub receives: RecvQueue,
     /// The receive that the arriving message fills.
     pub(super) claimed: Option<RecvWqe>,
     pub(super) in_rotation: bool,
@@ -107,7 +106,7 @@ impl Qp {
     fn reset(&mut self, core: &mut Core) {
         self.send_owed_acks(core);
         core.note_reset(self);
-        self.accepted_empty = None;
+        self.notes = QpNotes::default();
         core.purge(self.send_cq, self.handle);
         core.purge(self.recv_cq, self.handle);
         if let (Some(_), Some(srq)) = (self.claimed.take(), self.srq) {
@@ -171,7 +170,7 @@ impl World {
             state: QpState::Reset,
             groups: Vec::new(),
             unacked_events: 0,
-            accepted_empty: None,
+            notes: QpNotes::default(),
             transport,
             pd,
             send_cq: init.send_cq,

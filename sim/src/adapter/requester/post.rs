@@ -85,7 +85,7 @@ impl Qp {
             if self.transport == Transport::Ud { self.address_datagram(core, wr)? } else { None };
 
         let notes = core.note_send(self, wr);
-        self.accepted_empty = None;
+        self.notes.accepted_empty = None;
         let sq = &mut self.requester;
         let data = match wr.data {
             SendData::Sges(sges) => Data::Sges(SgeList::new(sges)),

@@ -1,6 +1,6 @@
 //! Receiving a datagram. Whatever is wrong with it, its sender never hears.
 
-use verbsim_verbs::{GRH_LEN, WcFlags, WcOpcode, WorkCompletion};
+use verbsim_verbs::{GRH_LEN, LinkLayer, WcFlags, WcOpcode, WorkCompletion};
 
 use super::Refusal;
 use super::execute::received;
@@ -41,7 +41,12 @@ impl Qp {
             return Err(Refusal::Receive(status).reason());
         }
 
-        let (src_qpn, slid, sl) = (packet.src_qpn, packet.route.slid, packet.route.sl);
+        // RoCE carries no service level. mlx5 reports the IP version there, and UCX relies on it.
+        let sl = match (core.link_layer(), packet.route.grh) {
+            (LinkLayer::Roce, Some(grh)) => 1 + u8::from(grh.sgid.to_ipv4().is_some()),
+            _ => packet.route.sl,
+        };
+        let (src_qpn, slid) = (packet.src_qpn, packet.route.slid);
         let mut wc =
             WorkCompletion { src_qpn, slid, sl, ..received(packet, WcOpcode::Recv, len as u32) };
         wc.flags.set(WcFlags::GRH, packet.route.grh.is_some());

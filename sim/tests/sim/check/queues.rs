@@ -19,7 +19,12 @@ fn with_cq_of(size: u32, allowed: &[Rule]) -> (Sim, Node, Node) {
 #[test]
 fn a_cq_that_is_smaller_than_its_queues() {
     let detail = "CQ 1 holds 15 entries, and its queues hold 16 requests";
-    only_when_broken(Rule::CqTooSmall, detail, |broken| with_cq_of(16 - u32::from(broken), &[]).0);
+    only_when_broken(Rule::CqTooSmall, detail, |broken| {
+        let (sim, a, _b) = with_cq_of(16 - u32::from(broken), &[]);
+        assert_clean(&sim);
+        a.receive(&[a.sge(0, 8)]);
+        sim
+    });
 }
 
 #[test]
@@ -153,6 +158,19 @@ fn objects_that_outlive_their_program() {
         sim
     });
     assert_eq!(found.call, "ibv_reg_mr");
+}
+
+#[test]
+fn what_a_program_forgets_after_a_failed_creation_is_a_leak() {
+    let fault = Fault::fail_call(1.0).calls([Call::CreateCq]);
+    let mut sim = Sim::builder().fault(fault).build().unwrap();
+    sim.host("a", |ctx| {
+        let pd = ctx.alloc_pd().unwrap();
+        ctx.create_cq(1).unwrap_err();
+        std::mem::forget(pd);
+    });
+    sim.run().unwrap();
+    only(&sim, Rule::Leak, "1 PD");
 }
 
 #[test]
