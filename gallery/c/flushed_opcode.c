@@ -1,0 +1,44 @@
+/*
+ * A server that shuts down counts its receives back in by their opcode.
+ *
+ * Of a failed or flushed request, only wr_id, status, qp_num and vendor_err are defined. Soft-RoCE
+ * fills in the opcode too, and hardware does not.
+ */
+#include "gallery.h"
+
+enum { RECEIVES = 4 };
+
+static void server(struct end *end)
+{
+    for (int slot = 0; slot < RECEIVES; slot++)
+        receive_into(end, slot);
+    connect_end(end);
+
+    struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
+    MUST(ibv_modify_qp(end->qp, &stop, IBV_QP_STATE) == 0);
+    for (int left = RECEIVES; left > 0; left--) {
+        struct ibv_wc wc;
+        while (ibv_poll_cq(end->cq, 1, &wc) == 0)
+            continue;
+#ifdef FIXED
+        bool is_receive = wc.wr_id < (uintptr_t)end->slots[RECEIVES];
+#else
+        bool is_receive = wc.opcode & IBV_WC_RECV; /* BUG: a flush has no opcode. */
+#endif
+        if (!is_receive)
+            FAIL("a flush with opcode %d was taken for a send, and none was posted", wc.opcode);
+    }
+}
+
+static void client(struct end *end)
+{
+    connect_end(end);
+}
+
+int main(int argc, char **argv)
+{
+    bool is_server = meet(argc, argv);
+    struct end end = open_end(IBV_QPT_RC);
+    (is_server ? server : client)(&end);
+    close_end(&end);
+}

@@ -1,0 +1,33 @@
+//! A subscriber is told a group's GID and LID, and attaches its queue pair to them.
+//!
+//! That works while the publisher, or any other member, runs on the same host. The switch sends a
+//! group's datagrams only to ports that have joined.
+
+use crate::setup::*;
+
+pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
+    two_hosts(fabric, move |host| server(host, fixed), client)
+}
+
+fn server(host: &Host, fixed: bool) -> Outcome {
+    let group: UdParam = host.hear()?;
+    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
+    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
+    qp.activate(group.qkey)?;
+    qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
+    qp.attach_multicast(group.ah_attr.grh.ok_or("no GID")?.dgid, group.ah_attr.dlid)?;
+
+    // BUG: attaching tells the fabric nothing.
+    let _membership = if fixed { Some(host.join_group()?) } else { None };
+
+    host.barrier()?;
+    cq.wait()?.ok()?;
+    Ok(())
+}
+
+fn client(host: &Host) -> Outcome {
+    let member = host.join_group()?;
+    host.tell(member.group)?;
+    host.barrier()?;
+    member.publish(b"news")
+}

@@ -1,0 +1,38 @@
+//! A subscriber joins a group, and receives on a queue pair that it made itself.
+//!
+//! Joining brings the group's datagrams as far as the port. The connection manager attaches only
+//! a queue pair that belongs to the id.
+
+use crate::setup::*;
+
+pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
+    two_hosts(fabric, move |host| server(host, fixed), client)
+}
+
+fn server(host: &Host, fixed: bool) -> Outcome {
+    let events = host.create_cm_channel()?;
+    let id = events.create_id(PortSpace::Udp)?;
+    id.bind((host.ip()?, 0))?;
+    id.join_multicast(GROUP, JoinMode::Full)?;
+    let group = events.expect(CmEventKind::MulticastJoin)?.ud.ok_or("no address")?;
+
+    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
+    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
+    qp.activate(group.qkey)?;
+    qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
+
+    // BUG: without this, the port has nobody to give the datagrams to.
+    if fixed {
+        qp.attach_multicast(group.ah_attr.grh.ok_or("no GID")?.dgid, group.ah_attr.dlid)?;
+    }
+
+    host.barrier()?;
+    cq.wait()?.ok()?;
+    Ok(())
+}
+
+fn client(host: &Host) -> Outcome {
+    let member = host.join_group()?;
+    host.barrier()?;
+    member.publish(b"news")
+}

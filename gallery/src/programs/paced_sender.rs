@@ -1,0 +1,45 @@
+//! A sensor sends a sample every 3 µs. A round trip takes less, so two send slots seem plenty.
+//!
+//! But a responder may hold its ACK back, to answer several messages with one.
+
+use crate::setup::*;
+
+const SAMPLES: usize = 8;
+const SLOTS: u32 = 2;
+
+pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
+    two_hosts(fabric, server, move |host| client(host, fixed))
+}
+
+fn client(host: &Host, fixed: bool) -> Outcome {
+    let cq = host.create_cq(CQ_SIZE)?;
+    let init = QpInit::new(QpType::Rc, &cq).depth(SLOTS, 1);
+    let link = host.connect_with(init, &ConnectOptions::default(), 0)?;
+    let mut in_flight = 0;
+    for sample in 0..SAMPLES {
+        while let Some(sent) = cq.poll_one()? {
+            sent.ok()?;
+            in_flight -= 1;
+        }
+
+        // BUG: only a completion frees a slot, however much time has passed.
+        if fixed && in_flight == SLOTS {
+            cq.wait()?.ok()?;
+            in_flight -= 1;
+        }
+
+        link.send(&sample.to_be_bytes())?;
+        in_flight += 1;
+        host.sleep(Duration::from_micros(3))?;
+    }
+    Ok(host.barrier()?)
+}
+
+fn server(host: &Host) -> Outcome {
+    let cq = host.create_cq(CQ_SIZE)?;
+    let _link = host.connect(&cq, SAMPLES)?;
+    for _ in 0..SAMPLES {
+        cq.wait()?.ok()?;
+    }
+    Ok(host.barrier()?)
+}

@@ -1,0 +1,45 @@
+//! A server reads its LID once, and gives that to every client for as long as it runs.
+//!
+//! The subnet manager gives the port another at 20 ms. A client comes at 50 ms.
+
+use crate::setup::*;
+
+const QKEY: QKey = QKey(0x1111);
+
+pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
+    let fabric = fabric.fault(Fault::address_change("server").at(Duration::from_millis(20)));
+    two_hosts(fabric, move |host| server(host, fixed), client)
+}
+
+fn server(host: &Host, fixed: bool) -> Outcome {
+    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
+    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
+    qp.activate(QKEY)?;
+    qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
+    let mut address = qp.address()?;
+
+    host.barrier()?;
+    while let Some(event) = host.poll_async_event()? {
+        // BUG: without this, the address leads nowhere.
+        if fixed && event.kind == AsyncEventKind::LidChange {
+            address = qp.address()?;
+        }
+    }
+    host.tell(address)?;
+    cq.wait()?.ok()?;
+    Ok(())
+}
+
+fn client(host: &Host) -> Outcome {
+    host.sleep(Duration::from_millis(50))?;
+    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
+    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
+    qp.activate(QKEY)?;
+
+    host.barrier()?;
+    let server: QpAddress = host.hear()?;
+    let path = pd.create_ah(&host.path_to(&server)?)?;
+    qp.post_send(SendRequest::send(pd.buffer_from(b"hello")?).to(&path, server.qpn, QKEY))?;
+    cq.wait()?.ok()?;
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! A client sends from a cache that has a protection domain of its own.
+//!
+//! The post succeeds, since keys are checked only when the adapter comes to the request.
+
+use crate::setup::*;
+
+pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
+    two_hosts(fabric, server, move |host| client(host, fixed))
+}
+
+fn client(host: &Host, fixed: bool) -> Outcome {
+    let cq = host.create_cq(CQ_SIZE)?;
+    let link = host.connect(&cq, 0)?;
+
+    // BUG: a key holds only for the queue pairs of its own PD.
+    let cache = if fixed { link.pd.clone() } else { host.alloc_pd()? };
+
+    link.post_send(SendRequest::send(cache.buffer_from(b"a cached page")?))?;
+    cq.wait()?.ok()?;
+    Ok(())
+}
+
+fn server(host: &Host) -> Outcome {
+    let cq = host.create_cq(CQ_SIZE)?;
+    let _link = host.connect(&cq, 1)?;
+    cq.wait()?.ok()?;
+    Ok(())
+}
