@@ -37,6 +37,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
 fn client(host: &Host) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
+    host.sleep(Duration::from_micros(100))?; // Prepares its requests.
     for _ in 0..REQUESTS {
         link.send(b"request")?;
         cq.wait()?.ok()?;

@@ -1,11 +1,11 @@
-//! A sensor sends a sample every 3 µs. A round trip takes less, so two send slots seem plenty.
+//! A sensor sends a sample every 4 µs. A round trip takes less, so one send slot seems enough.
 //!
-//! But a responder may hold its ACK back, to answer several messages with one.
+//! But a responder may hold its ACK back, in the hope of answering several messages with one.
 
 use crate::setup::*;
 
 const SAMPLES: usize = 8;
-const SLOTS: u32 = 2;
+const SLOTS: u32 = 1;
 
 pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
     two_hosts(fabric, server, move |host| client(host, fixed))
@@ -30,7 +30,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
 
         link.send(&sample.to_be_bytes())?;
         in_flight += 1;
-        host.sleep(Duration::from_micros(3))?;
+        host.sleep(Duration::from_micros(4))?;
     }
     Ok(host.barrier()?)
 }

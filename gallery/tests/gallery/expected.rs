@@ -43,7 +43,7 @@ impl Case {
 pub const RUST: &[Case] = &[
     fails("completion_order", "the reply is a SEND completion").under(&[LateSendCompletion]),
     fails("empty_event", "an event came, and the CQ is empty").under(&[EmptyEvent]),
-    fails("paced_sender", "all 2 slots are in use").under(&[LateAck]),
+    fails("paced_sender", "in use until completions are polled").under(&[LateAck]),
     fails("early_message", "a message came before ESTABLISHED").under(&[LateCmEvent]),
     fails("late_flush", "not yet flushed at DISCONNECTED").under(&[LateRecvCompletion]),
     fails("late_async_event", "a flush came before any asynchronous").under(&[LateAsyncEvent]),
@@ -51,7 +51,7 @@ pub const RUST: &[Case] = &[
     fails("one_per_event", "no event announced")
         .by(LateWakeup, "server", "ibv_get_cq_event")
         .at("host.wait(")
-        .under(&[Stall]),
+        .under(&[Stall, LateRecvCompletion]),
     fails("wrong_pd", "another PD").by(BadLocalKey, "client", "ibv_post_send").at("post_send("),
     fails("stale_rkey", "is stale").by(BadRemoteKey, "client", "ibv_post_send").at("post_send("),
     fails("cq_for_one_poll", "all 4 entries")
