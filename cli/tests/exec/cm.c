@@ -155,6 +155,12 @@ static void addresses(void)
 	assert(!rdma_getaddrinfo("fe80::1", "1", &hints, &info));
 	assert(info->ai_family == AF_IB && info->ai_dst_len == 48 && !info->ai_src_addr);
 	rdma_freeaddrinfo(info);
+
+	/* libfabric goes on to the ports' own addresses only if localhost has no device. */
+	struct rdma_cm_id *id = endpoint("localhost", "0", RAI_PASSIVE, RDMA_PS_TCP);
+	assert(!id->verbs && is(rdma_get_local_addr(id), "127.0.0.1"));
+	rdma_destroy_ep(id);
+
 	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
 	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
 }

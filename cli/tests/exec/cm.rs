@@ -46,3 +46,27 @@ fn ids_connect_queue_pairs_that_the_program_drives() {
         assert!(output.exits(0).stderr.contains("rdma-ping-2"));
     }
 }
+
+#[test]
+#[ignore = "needs libfabric-bin"]
+fn libfabric_connects_through_the_connection_manager() {
+    for (layer, endpoint) in LINK_LAYERS.into_iter().zip(["msg", "rdm"]) {
+        let server = format!("fi_pingpong -p verbs -e {endpoint} -I 10 -S 1024");
+        let output =
+            Sandbox::new().exec(&["--link-layer", layer, &server, &format!("{server} host1")]);
+        assert!(output.exits(0).stderr.contains("usec/xfer"));
+    }
+}
+
+#[test]
+#[ignore = "needs librdmacm1 and binutils"]
+fn the_symbols_are_those_of_the_real_librdmacm() {
+    let library = "/usr/lib/x86_64-linux-gnu/librdmacm.so.1";
+    let table = Command::new("nm").args(["-D", "--defined-only", library]).output().unwrap();
+    let table = String::from_utf8(table.stdout).unwrap();
+    let defaults = table.split_whitespace().filter_map(|word| word.split_once("@@"));
+    let mut real: Vec<_> = defaults.map(|(symbol, node)| format!("{node} {symbol}")).collect();
+    real.sort();
+    let ours = include_str!("../../../exec/dropin/symbols/rdmacm.txt").lines();
+    assert_eq!(real, ours.filter(|line| !line.starts_with('#')).collect::<Vec<_>>());
+}
