@@ -75,6 +75,9 @@ impl Core {
             SendOp::Read { .. } => notes._claim = self.claim_destination(qp.owner, POST_SEND, sges),
             _ => {}
         }
+        if qp.attr.max_rd_atomic == Some(0) {
+            self.check_fetch_depth(qp, &wr.op);
+        }
         notes
     }
 

@@ -7,6 +7,9 @@ use verbsim_verbs::{Instant, WcStatus};
 
 use super::{Rule, Severity};
 
+/// The most findings in an error's text. Each of many hosts may make the same mistake.
+const MOST_SHOWN: usize = 16;
+
 /// A mistake in a program. It prints with what hardware would do, and the usual fix.
 ///
 /// It tells of the first time. Repeats, which break the same rule in the same way on the same host
@@ -97,7 +100,10 @@ impl fmt::Display for Cause {
 /// Each finding and cause starts a new line, so that it can follow an error's own text.
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.findings.iter().try_for_each(|finding| write!(f, "\n{finding}"))?;
+        self.findings.iter().take(MOST_SHOWN).try_for_each(|finding| write!(f, "\n{finding}"))?;
+        if self.findings.len() > MOST_SHOWN {
+            write!(f, "\nand {} more findings", self.findings.len() - MOST_SHOWN)?;
+        }
         self.causes.iter().try_for_each(|cause| write!(f, "\ncause: {cause}"))
     }
 }

@@ -79,6 +79,11 @@ impl Core {
             "the region with lkey {lkey} was deregistered at {}, while {request} still needed it",
             gone.at
         );
+        // A program may give up on what it sent to a peer that has left.
+        let peer = self.checker.ends.get(qp.handle).and_then(|end| self.peer_of(end));
+        if qp.transport == Transport::Rc && peer.is_none_or(|peer| peer.failure.is_some()) {
+            return Reason::new("deregistered", text);
+        }
         self.report(Rule::MemoryDeregistered, gone.by, what, |core| {
             let line = posted.site.filter(|_| core.processes[posted.process].program.is_none());
             let line = line.map(|at| format!(" (posted at {}:{})", at.file(), at.line()));

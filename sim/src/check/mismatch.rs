@@ -1,9 +1,10 @@
 //! Ends that disagree: a warning when they connect, and an error when traffic fails for it.
 
-use verbsim_verbs::raw::QpHandle;
-use verbsim_verbs::{Mtu, QpAttr};
+use verbsim_verbs::raw::{QpHandle, SendOp};
+use verbsim_verbs::{Mtu, QpAttr, QpState, Qpn};
 
 use super::ends::End;
+use super::failure::operation_name;
 use super::log::Way;
 use super::{Origin, POST_SEND, Rule};
 use crate::adapter::{Discard, Qp, discard};
@@ -96,6 +97,20 @@ impl Core {
         }
     }
 
+    /// A request is posted to a queue pair whose `max_rd_atomic` is 0.
+    pub(super) fn check_fetch_depth(&mut self, qp: &Qp, op: &SendOp) {
+        let what = operation_name(op);
+        if qp.state == QpState::Rts && matches!(what, "READ" | "atomic") {
+            let origin = self.checker.origin(qp.owner.process, POST_SEND);
+            self.report(Rule::MismatchedEnds, origin, "no READ depth", |_| {
+                format!(
+                    "QP {} has max_rd_atomic 0 (rdma_cm's initiator_depth), so this {what} never starts",
+                    qp.qpn
+                )
+            });
+        }
+    }
+
     /// Looks for a mistake behind a port's refusal of a packet, and gives its text.
     pub(super) fn blame_refusal(
         &mut self,
@@ -136,7 +151,7 @@ impl Core {
                 (Rule::BadAddress, detail)
             }
             // One member of a group cannot know the MTUs of all the others.
-            discard::ABOVE_PORT_MTU if to != verbsim_verbs::Qpn::MULTICAST => {
+            discard::ABOVE_PORT_MTU if to != Qpn::MULTICAST => {
                 let (len, most) = (packet.payload.len(), self.ports[port].link.mtu.bytes());
                 let datagram = packet.transport == Transport::Ud;
                 (

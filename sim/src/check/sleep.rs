@@ -89,7 +89,7 @@ impl Core {
     /// The running thread is about to block.
     #[inline]
     pub fn note_block(&mut self, why: &Blocked, deadline: Instant) {
-        if !self.checker.checks.on || !matches!(why, Blocked::Waiting(_) | Blocked::Destroying(_)) {
+        if !self.checker.checks.on || matches!(why, Blocked::Polling(_)) {
             return;
         }
         let sleeper = Sleeper { site: self.checker.site, has_deadline: deadline < Instant::MAX };
@@ -141,8 +141,9 @@ impl Core {
         })
     }
 
-    /// Why no event will come on a channel, if that is its program's doing.
-    fn missed_event(&self, handle: ChannelHandle, is_only_source: bool) -> Option<String> {
+    /// Why no event will come on a channel, if that is its program's doing. An empty CQ that is not
+    /// armed counts only if the sleeper is `alone`, with nothing else to wake it or to poll for it.
+    fn missed_event(&self, handle: ChannelHandle, alone: bool) -> Option<String> {
         let channel = self.channels.get(handle).filter(|channel| channel.events.is_empty())?;
         let cqs = || self.cqs.iter().filter(|(_, cq)| cq.channel == Some(handle) && !cq.overrun);
         let holds = |cq: &Cq| !cq.entries.is_empty() && cq.is_watched(&channel.notes);
@@ -157,7 +158,7 @@ impl Core {
                 "it sleeps for ever, and CQ {number} holds {count} completion(s) that {arming}"
             ));
         }
-        let deaf = is_only_source && cqs().all(|(_, cq)| cq.armed.is_none());
+        let deaf = alone && cqs().all(|(_, cq)| cq.armed.is_none());
         let (idle, _) = cqs().find(|(cq, _)| deaf && self.checker.demands.of(*cq).is_some())?;
         Some(format!("it sleeps for ever, and CQ {} is not armed", idle.serial()))
     }
@@ -166,33 +167,40 @@ impl Core {
 impl World {
     /// The run cannot go on.
     pub fn note_hang(&mut self) {
-        let stuck = |blocked: &Option<Blocked>| {
-            !matches!(blocked, None | Some(Blocked::Busy | Blocked::Polling(_)))
-        };
-        for thread in self.core.threads.all.select(|_, thread| stuck(&thread.blocked)) {
-            let (core, all) = (&self.core, &self.core.threads.all);
-            let sleeper = core.checker.sleepers.get(thread).filter(|it| !it.has_deadline);
-            let (Some(&Sleeper { site, .. }), Some(blocked)) = (sleeper, &all[thread].blocked)
-            else {
-                continue;
-            };
-            let found = match blocked {
-                Blocked::Waiting(sources) => self.find_lost_wakeup(sources, sources.len() == 1),
-                Blocked::Destroying(object) => self.find_blocked_destroy(*object),
-                _ => None,
-            };
-            let Some((rule, owner, call, detail)) = found else { continue };
-            // A thread that still runs may yet poll, arm or acknowledge for the one that waits.
-            let runs = |other: &ThreadHandle| match all[*other].blocked {
-                Some(Blocked::Polling(probe)) => {
-                    rule == Rule::LostWakeup && matches!(probe, Probe::Cq(_))
-                }
-                _ => !stuck(&all[*other].blocked),
-            };
-            if !core.processes[owner.process].threads.iter().any(runs) {
-                self.core
-                    .report(rule, Origin { process: owner.process, call, site }, "", |_| detail);
+        for thread in self.core.threads.all.select(|_, thread| thread.blocked.is_some()) {
+            let site = self.core.checker.sleepers.get(thread).and_then(|sleeper| sleeper.site);
+            if let Some((rule, owner, call, detail)) = self.find_mistake(thread) {
+                let origin = Origin { process: owner.process, call, site };
+                self.core.report(rule, origin, "", |_| detail);
             }
+        }
+    }
+
+    fn find_mistake(&self, thread: ThreadHandle) -> Option<Stuck> {
+        let (core, all) = (&self.core, &self.core.threads.all);
+        let wakes = |thread: &ThreadHandle| {
+            core.checker.sleepers.get(*thread).is_some_and(|it| it.has_deadline)
+        };
+        let process = core.processes.get(all.owner(thread).process.0 as usize)?;
+        if wakes(&thread) || core.hosts[process.host].pauses > 0 {
+            return None;
+        }
+        // A thread that still runs may yet poll, arm or acknowledge for the one that waits.
+        let any_runs = |polls: bool| {
+            process.threads.iter().any(|other| match all[*other].blocked {
+                None | Some(Blocked::Busy) => true,
+                Some(Blocked::Polling(Probe::Cq(_))) => polls,
+                _ => false,
+            })
+        };
+        match all[thread].blocked.as_ref()? {
+            Blocked::Waiting(sources) if !any_runs(true) => {
+                // One that wakes now and then may poll a CQ that is left unarmed on purpose.
+                let alone = sources.len() == 1 && !process.threads.iter().any(wakes);
+                self.find_lost_wakeup(sources, alone)
+            }
+            Blocked::Destroying(object) if !any_runs(false) => self.find_blocked_destroy(*object),
+            _ => None,
         }
     }
 

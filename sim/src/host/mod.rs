@@ -46,7 +46,7 @@ pub(crate) struct Host {
     /// How often it has restarted.
     pub incarnation: u32,
     /// How many faults stop its programs, and the threads that came due meanwhile.
-    pauses: u32,
+    pub pauses: u32,
     paused: Vec<ThreadHandle>,
     /// Counts for the keys of decisions, which run on through a crash.
     ordinals: BTreeMap<Series, u32>,

@@ -120,8 +120,8 @@ impl SharedReceiveQueue {
         let wr_id = SHARED | NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (mut ledger, mut sges) = (lock(&self.0.ledger.0), lock(&self.0.sges));
         let posted = match buffers.list(self.context(), true, &mut sges) {
-            // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
             Ok(()) => {
+                // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
                 unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges: &sges }]) }
                     .map_err(Into::into)
             }

@@ -8,6 +8,8 @@ use super::node::*;
 use super::*;
 use crate::fixture::{LINK_LAYERS, ms};
 
+type Spoil<T> = fn(&mut T);
+
 /// Connects, with `a`'s plan changed.
 fn spoiled(builder: SimBuilder, spoil: impl FnOnce(&mut Plan)) -> (Sim, Node, Node) {
     let (sim, a, b) = apart(builder, QpType::Rc);
@@ -26,7 +28,7 @@ fn write_and_read(a: &Node, b: &Node) {
 
 #[test]
 fn a_disagreement_is_a_warning_until_traffic_fails_for_it() {
-    let cases: [(&str, fn(&mut Plan)); 4] = [
+    let cases: [(&str, Spoil<Plan>); 4] = [
         ("a path MTU of 512", |plan| plan.rtr.path_mtu = Some(Mtu::Mtu512)),
         ("has sq_psn 0x000065, and", |plan| plan.rts.sq_psn = Some(Psn::new(101))),
         ("has rq_psn 0x000064", |plan| plan.rts.sq_psn = Some(Psn::new(99))),
@@ -41,6 +43,17 @@ fn a_disagreement_is_a_warning_until_traffic_fails_for_it() {
     let (sim, a, b) = spoiled(Sim::builder(), |plan| plan.rts.max_rd_atomic = Some(1));
     write_and_read(&a, &b);
     assert_clean(&sim);
+}
+
+#[test]
+fn a_read_with_no_depth_to_start_in() {
+    only_when_broken(Rule::MismatchedEnds, "so this READ never starts", |broken| {
+        let (sim, a, b) = spoiled(Sim::builder(), |plan| plan.rts.max_rd_atomic = Some(0));
+        let op = if broken { SendOp::Read { remote: b.remote() } } else { write_to(b.remote()) };
+        a.post(op, a.sge(0, 8));
+        assert_eq!(a.statuses().is_empty(), broken);
+        sim
+    });
 }
 
 #[test]
@@ -110,7 +123,7 @@ fn an_address_that_leads_nowhere() {
     fn elsewhere(av: &mut AhAttr, gid: Gid) {
         av.grh = Some(GlobalRoute { dgid: gid, ..av.grh.unwrap_or_default() });
     }
-    let cases: [(LinkLayer, &str, fn(&mut AhAttr)); 6] = [
+    let cases: [(LinkLayer, &str, Spoil<AhAttr>); 6] = [
         (InfiniBand, "DLID 0 is no address", |av| av.dlid = Lid(0)),
         (InfiniBand, "no port has the DLID 9", |av| av.dlid = Lid(9)),
         (InfiniBand, "is not b's", |av| elsewhere(av, Gid::new(0xFE80 << 48, 9))),

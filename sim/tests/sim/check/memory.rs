@@ -105,6 +105,17 @@ fn a_region_that_is_deregistered_under_a_request() {
 }
 
 #[test]
+fn a_region_may_go_from_under_a_send_to_a_peer_that_has_left() {
+    let (sim, a, b) = rc();
+    b.device().destroy_qp(b.qp.handle).unwrap();
+    a.post(SEND, a.sge(0, 8));
+    a.device().dereg_mr(a.mr.handle).unwrap();
+    assert_eq!(a.statuses(), [WcStatus::LocalProtectionError]);
+    assert_clean(&sim);
+    assert_cause(&sim, "while a SEND on QP 0x11 still needed it");
+}
+
+#[test]
 fn memory_that_an_unmodified_program_has_unmapped() {
     struct Nothing;
     impl Memory for Nothing {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbsim_sim::Rule;
+use verbsim_sim::{Rule, Sim};
 use verbsim_verbs::raw::*;
 use verbsim_verbs::*;
 
@@ -46,6 +46,25 @@ fn a_hang_on_a_cq_that_is_not_armed() {
             a.arm();
         }
         assert!(!a.sleep(None));
+        sim
+    });
+}
+
+#[test]
+fn a_sleeper_is_not_blamed_while_another_thread_polls_for_it() {
+    only_when_broken(Rule::LostWakeup, "CQ 1 is not armed", |broken| {
+        let mut sim = Sim::builder().timeout(ms(5)).build().unwrap();
+        sim.host("a", move |ctx| {
+            let node = Node::new(ctx.clone(), QpType::Ud, 16);
+            node.follow(node.plan(&node)).unwrap();
+            let (channel, other) = (node.channel, ctx.clone());
+            // SAFETY: the channel is apart from any safe handle.
+            let sleep = move || unsafe { other.raw() }.wait(&[WaitSource::Channel(channel)], None);
+            let sleeper = ctx.spawn(sleep).unwrap();
+            while !broken && node.statuses().is_empty() {}
+            drop(sleeper.join());
+        });
+        sim.run().unwrap_err();
         sim
     });
 }
