@@ -90,9 +90,9 @@ tools! {
         "[host1] return status 0",
     );
     rdma_server: Tool::new(&["rdma_server", "rdma_client -s host1"], "rdma_client: end 0");
-    perftest_for_a_duration: Tool::perftest("write_bw", "-D 2"), "--bandwidth=1Gbps";
+    perftest_for_a_duration: Tool::perftest("write_bw", "-D 2"), "--bandwidth=100Mbps";
     qperf: Tool::new(&["qperf", "qperf host1 -t 1 -cm1 rc_bw"], "bw  ="),
-        "--background=1", "--bandwidth=1Gbps";
+        "--background=1", "--bandwidth=100Mbps";
     fio: Tool::new(
         &[
             &format!("{FIO} --rw=read --iodepth=16"),
@@ -143,4 +143,12 @@ fn ib_write_bw_measures_the_modelled_link() {
             );
         }
     }
+}
+
+#[test]
+#[ignore = "needs rdmacm-utils"]
+fn an_unsupported_call_fails_and_is_named_once() {
+    let output = Sandbox::new().exec(&["rstream", "rstream"]);
+    assert_eq!(output.stderr.matches("Operation not supported").count(), 2, "{}", output.stderr);
+    assert_eq!(output.fails()["unsupported_calls"], serde_json::json!(["rsocket"]));
 }
