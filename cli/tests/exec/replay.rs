@@ -1,7 +1,8 @@
 //! One seed gives one trace, whatever else the machine is doing.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use serde_json::Value;
@@ -12,34 +13,25 @@ use crate::tools::Tool;
 const RUNS: usize = 20;
 const LOSS: &str = "--fault=loss rate=0.01 packets=data";
 
-/// Threads of this process that spin, for as long as any test holds one of these.
-struct Load;
-
-static HOLDERS: AtomicUsize = AtomicUsize::new(0);
-
-impl Load {
-    fn start() -> Self {
-        if HOLDERS.fetch_add(1, Relaxed) == 0 {
-            for _ in 0..thread::available_parallelism().map_or(2, usize::from) {
-                thread::spawn(|| while HOLDERS.load(Relaxed) > 0 {});
-            }
+/// Makes all the runs at once, while this process spins on every core.
+fn under_load(run: impl Fn() -> Value + Sync) -> [Value; RUNS] {
+    static ONE_LOAD: Mutex<()> = Mutex::new(());
+    let (done, turn) = (AtomicBool::new(false), ONE_LOAD.lock());
+    let reports = thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(2, usize::from) {
+            scope.spawn(|| while !done.load(Relaxed) {});
         }
-        Self
-    }
+        let reports = [(); RUNS].map(|()| scope.spawn(&run)).map(|thread| thread.join());
+        done.store(true, Relaxed);
+        reports
+    });
+    drop(turn);
+    reports.map(Result::unwrap)
 }
 
-impl Drop for Load {
-    fn drop(&mut self) {
-        HOLDERS.fetch_sub(1, Relaxed);
-    }
-}
-
-/// The one report that all the runs give. They go four at a time, which disturbs them the more.
 fn the_one_report(tool: &Tool, layer: &str, options: &[&str]) -> Value {
-    let (sandbox, _load) = (Sandbox::new(), Load::start());
-    let some = || [(); RUNS / 4].map(|()| tool.run(&sandbox, layer, options).json());
-    let reports = thread::scope(|scope| [(); 4].map(|()| scope.spawn(some)).map(|it| it.join()));
-    let reports = reports.map(Result::unwrap).concat();
+    let sandbox = Sandbox::new();
+    let reports = under_load(|| tool.run(&sandbox, layer, options).json());
     let hashes: BTreeSet<_> = reports.iter().map(|it| it["trace_hash"].as_str().unwrap()).collect();
     assert_eq!(hashes.len(), 1, "{tool:?} on {layer} with {options:?}");
     for report in &reports {
@@ -77,16 +69,16 @@ replays! {
     rc_pingpong_with_the_new_interface: reliable(Tool::pingpong("rc", "-N"));
     srq_pingpong: reliable(Tool::pingpong("srq", ""));
     uc_pingpong: unreliable(Tool::pingpong("uc", ""));
-    ud_pingpong: unreliable(Tool::pingpong("ud", ""));
+    ud_pingpong: unreliable(Tool::pingpong("ud", "-s 1024"));
     rping: reliable(Tool::rping());
     ucmatose: reliable(Tool::ucmatose());
     ib_send_bw: reliable(Tool::perftest("send_bw", "-n 40"));
     ib_write_bw: reliable(Tool::perftest("write_bw", "-n 40"));
     ib_read_bw: reliable(Tool::perftest("read_bw", "-n 40"));
     ib_atomic_bw: reliable(Tool::perftest("atomic_bw", "-n 500"));
-    ib_send_lat: reliable(Tool::perftest("send_lat", "-n 20 -s 65536"));
-    ib_write_lat: reliable(Tool::perftest("write_lat", "-n 20 -s 65536"));
-    ib_read_lat: reliable(Tool::perftest("read_lat", "-n 40 -s 65536"));
+    ib_send_lat: reliable(Tool::perftest("send_lat", "-n 10 -s 131072"));
+    ib_write_lat: reliable(Tool::perftest("write_lat", "-n 10 -s 131072"));
+    ib_read_lat: reliable(Tool::perftest("read_lat", "-n 20 -s 131072"));
     ib_atomic_lat: reliable(Tool::perftest("atomic_lat", "-n 500"));
 }
 

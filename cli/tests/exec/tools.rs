@@ -23,8 +23,8 @@ impl Tool {
     }
 
     pub fn pingpong(kind: &str, options: &str) -> Self {
-        let command = format!("ibv_{kind}_pingpong -n 300 {options}");
-        Self { on_roce: " -g 1", ..Self::symmetric(&command, "300 iters in") }
+        let command = format!("ibv_{kind}_pingpong -n 50 -s 8192 {options}");
+        Self { on_roce: " -g 1", ..Self::symmetric(&command, "50 iters in") }
     }
 
     pub fn perftest(test: &str, options: &str) -> Self {
@@ -32,7 +32,8 @@ impl Tool {
     }
 
     pub fn rping() -> Self {
-        Self::new(&["rping -s -C 100 -V", "rping -c -a host1 -C 100 -V -v"], "rdma-ping-99")
+        let commands = ["rping -s -C 20 -S 60000 -V", "rping -c -a host1 -C 20 -S 60000 -V -v"];
+        Self::new(&commands, "rdma-ping-19")
     }
 
     pub fn ucmatose() -> Self {
