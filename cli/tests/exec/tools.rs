@@ -91,7 +91,7 @@ tools! {
         "[host1] return status 0",
     );
     rdma_server: Tool::new(&["rdma_server", "rdma_client -s host1"], "rdma_client: end 0");
-    perftest_for_a_duration: Tool::perftest("write_bw", "-D 2"), "--bandwidth=100Mbps";
+    perftest_for_a_duration: Tool::perftest("write_bw", "-D 2 -t 2"), "--bandwidth=20Mbps";
     qperf: Tool::new(&["qperf", "qperf host1 -t 1 -cm1 rc_bw"], "bw  ="),
         "--background=1", "--bandwidth=100Mbps";
     fio: Tool::new(
