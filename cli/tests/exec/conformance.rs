@@ -1,1 +1,67 @@
 //! Our own `ibverbs` backend, through the drop-in libraries.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::fixture::{LINK_LAYERS, Sandbox};
+use crate::tools::Tool;
+
+/// It never strikes, but since it might, the library must put every post and poll to the simulator.
+const NO_LOGGING: [&str; 2] = ["--fault", "fail_call rate=0"];
+
+/// The run's report, and the suite's own.
+fn conformance(sandbox: &Sandbox, layer: &str, options: &[&str]) -> (Value, Value) {
+    let suite = "verbsim conformance --backend ibverbs --json > cases.json";
+    let args = [&["--link-layer", layer, "--no-checker"], options, &["--", "sh", "-c", suite]];
+    let report = sandbox.exec(&args.concat()).json();
+    (report, serde_json::from_str(&sandbox.read("cases.json")).unwrap())
+}
+
+#[test]
+fn the_backend_conforms_whether_calls_are_logged_or_not() {
+    let sandbox = Sandbox::new();
+    for layer in LINK_LAYERS {
+        let (logged, suite) = conformance(&sandbox, layer, &[]);
+        let cases = suite["cases"].as_array().unwrap();
+        let differing: Vec<_> = cases.iter().filter(|it| it.get("differences").is_some()).collect();
+        assert!(differing.is_empty(), "{layer}: {differing:#?}");
+        let passed = suite["totals"]["pass"].as_u64().unwrap() as usize;
+        assert!(passed * 4 > cases.len() * 3, "{layer}: {}", suite["totals"]);
+
+        let (unlogged, same_suite) = conformance(&sandbox, layer, &NO_LOGGING);
+        assert_eq!(suite, same_suite);
+        assert_eq!(logged["trace_hash"].as_str().unwrap(), unlogged["trace_hash"]);
+    }
+}
+
+#[test]
+#[ignore = "needs ibverbs-utils and perftest"]
+fn logging_calls_changes_no_trace() {
+    let sandbox = Sandbox::new();
+    for tool in [
+        Tool::pingpong("rc", "-e"),
+        Tool::pingpong("rc", "-N"),
+        Tool::pingpong("ud", ""),
+        Tool::pingpong("srq", ""),
+        Tool::perftest("send_bw", "-s 64 -n 2000"),
+        Tool::perftest("send_bw", "-s 64 -n 2000 -c UD -b"),
+        Tool::perftest("read_bw", "-s 64 -n 1000 -q 3 -l 4"),
+    ] {
+        let hash = |options| tool.run(&sandbox, "infiniband", options).json()["trace_hash"].take();
+        assert_eq!(hash(&[]).as_str().unwrap(), hash(&NO_LOGGING), "{tool:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs1 and binutils"]
+fn every_symbol_of_the_real_library_is_listed_under_its_version() {
+    let library = "/usr/lib/x86_64-linux-gnu/libibverbs.so.1";
+    let table = Command::new("nm").args(["-D", "--defined-only", library]).output().unwrap();
+    let table = String::from_utf8(table.stdout).unwrap();
+    let defaults = table.split_whitespace().filter_map(|word| word.split_once("@@"));
+    let real: Vec<_> = defaults.map(|(symbol, node)| format!("{node} {symbol}")).collect();
+    let ours = include_str!("../../../exec/dropin/symbols/ibverbs.txt");
+    let missing: Vec<_> = real.iter().filter(|it| !ours.lines().any(|line| line == *it)).collect();
+    assert!(real.len() > 100 && missing.is_empty(), "{missing:?} of {}", real.len());
+}

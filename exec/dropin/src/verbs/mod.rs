@@ -37,5 +37,5 @@ pub use self::device::{ibv_free_device_list, ibv_get_device_list};
 pub use self::event::{ibv_create_comp_channel, ibv_destroy_comp_channel};
 pub use self::mirror::{apply_news, forget_parent};
 pub use self::pd::{ibv_alloc_pd, ibv_dealloc_pd};
-pub use self::qp::{create_qp, ibv_destroy_qp, ibv_modify_qp};
+pub use self::qp::{create_qp, ibv_destroy_qp};
 pub use self::srq::{ibv_create_srq, ibv_destroy_srq};

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use verbsim_abi as c;
 use verbsim_verbs::convert::count;
-pub use verbsim_verbs::convert::{ah_attr, ah_attr_to_c, caps, caps_to_c, qp_attr_to_c};
+pub use verbsim_verbs::convert::{ah_attr, caps, caps_to_c, qp_attr_to_c};
 use verbsim_verbs::*;
 
 /// The simulator's enum for a number that a program gave as `what`.
