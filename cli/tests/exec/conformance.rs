@@ -1,9 +1,10 @@
-//! Our own `ibverbs` backend, through the drop-in libraries.
+//! The drop-in libibverbs, and our own `ibverbs` backend on it.
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::cm::compiled;
 use crate::fixture::{LINK_LAYERS, Sandbox};
 use crate::tools::Tool;
 
@@ -50,6 +51,21 @@ fn logging_calls_changes_no_trace() {
     ] {
         let hash = |options| tool.run(&sandbox, "infiniband", options).json()["trace_hash"].take();
         assert_eq!(hash(&[]).as_str().unwrap(), hash(&NO_LOGGING), "{tool:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn batches_errors_files_and_forks_are_as_the_manual_has_them() {
+    let sandbox = compiled(include_str!("verbs.c"));
+    let raw_packets = "ibv_create_qp (the device has no RAW_PACKET QPs)";
+    for layer in LINK_LAYERS {
+        for clock in ["virtual", "real"] {
+            let report =
+                sandbox.exec(&["--link-layer", layer, "--clock", clock, "program"]).passes();
+            let named = json!(["ibv_alloc_null_mr", "ibv_import_pd", raw_packets]);
+            assert_eq!(report["unsupported_calls"], named);
+        }
     }
 }
 

@@ -55,7 +55,7 @@ functions! {
     minus_one -> c_int:
         ibv_read_ibdev_sysfs_file;
     nothing -> ():
-        __verbs_log verbs_init_cq verbs_set_ops verbs_uninit_context;
+        verbs_init_cq verbs_set_ops verbs_uninit_context;
     errno -> c_int:
         __ioctl_final_num_attrs execute_ioctl ibv_cmd_advise_mr ibv_cmd_alloc_dm ibv_cmd_alloc_mw
         ibv_cmd_alloc_pd ibv_cmd_attach_mcast ibv_cmd_close_xrcd ibv_cmd_create_ah
@@ -77,6 +77,9 @@ functions! {
 exports! {
     /// A provider's constructor calls it.
     pub extern "C" fn verbs_register_driver_34() {}
+
+    /// A provider logs here that a device is not its own.
+    pub extern "C" fn __verbs_log() {}
 
     #[allow(non_upper_case_globals)]
     pub static verbs_allow_disassociate_destroy: AtomicBool = AtomicBool::new(false);

@@ -36,13 +36,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::mailbox::QUICK_CALL;
+use verbsim_dropin::protocol::system::Unsupported;
 use verbsim_dropin::protocol::verbs::Id;
 use verbsim_sim::guest::Guest;
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
 use self::mirror::Mirror;
-use super::Call;
+use super::{Call, Serve};
 
 /// What the coordinator keeps of one process's verbs.
 #[derive(Default)]
@@ -68,19 +69,28 @@ pub(super) fn dispatch(
     reply: &mut Vec<u8>,
 ) -> Option<Result<()>> {
     let verbs = Verbs { process: call.guest(), state: &call.process.verbs };
-    if call.may_log() {
-        return verbs.serve(code, body, reply);
-    }
-    // A fault may have descheduled the thread, which must then sit that out. To give way in any
-    // other case would make the run differ from one whose calls are logged.
-    let due = call.machine().now() + Duration::from_nanos(QUICK_CALL);
-    let Some(served) = post::serve(verbs, code, body, reply) else {
-        return verbs.serve(code, body, reply);
+    let due = (!call.may_log()).then(|| call.machine().now() + Duration::from_nanos(QUICK_CALL));
+    let Some(posted_or_polled) = post::serve(verbs, code, body, reply) else {
+        let served = verbs.serve_slow(code, body, reply)?;
+        return Some(served.inspect_err(|error| name_if_unsupported(call, error)));
     };
-    if call.machine().now() > due {
+    // A fault may have descheduled the thread, which must then sit that out. To give way after any
+    // other post or poll would make the run differ from one whose calls are logged.
+    if due.is_some_and(|due| call.machine().now() > due) {
         call.machine().catch_up();
     }
-    Some(served)
+    Some(posted_or_polled)
+}
+
+/// The report gets the call and the cause, without the particulars between them.
+#[cold]
+fn name_if_unsupported(call: &Call<'_>, error: &Error) {
+    if let (Errno::EOPNOTSUPP, Some((start, cause))) =
+        (error.errno(), error.message().split_once(": "))
+    {
+        let name = start.split(' ').next().unwrap_or_default();
+        let _ = Unsupported { call: &format!("ibv_{name} ({cause})") }.serve(call);
+    }
 }
 
 fn invalid(cause: impl Into<String>) -> Error {
@@ -107,12 +117,9 @@ impl State {
 }
 
 impl<'a> Verbs<'a> {
-    /// Serves a request, unless it is malformed.
-    #[inline]
-    fn serve(self, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
-        post::serve(self, code, body, reply)
-            .or_else(|| objects::serve(self, code, body, reply))
-            .or_else(|| device::serve(self, code, body, reply))
+    /// Serves a request that is no post or poll, unless it is malformed.
+    fn serve_slow(self, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
+        objects::serve(self, code, body, reply).or_else(|| device::serve(self, code, body, reply))
     }
 
     #[inline]
