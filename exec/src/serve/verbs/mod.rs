@@ -114,6 +114,19 @@ impl State {
         let limit = (news.len() + room).saturating_sub(mirror::OVERSHOOT);
         call.may_log() && self.mirror.borrow_mut().news(call.guest(), news, limit)
     }
+
+    /// Serves a request of a process that is part of no run.
+    #[cfg(test)]
+    pub fn serve(
+        &self,
+        process: &Guest,
+        code: u16,
+        body: &[u8],
+        reply: &mut Vec<u8>,
+    ) -> Option<Result<()>> {
+        let verbs = Verbs { process, state: self };
+        post::serve(verbs, code, body, reply).or_else(|| verbs.serve_slow(code, body, reply))
+    }
 }
 
 impl<'a> Verbs<'a> {

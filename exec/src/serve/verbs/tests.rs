@@ -47,15 +47,11 @@ impl Session {
         Self { process, state: State::default(), made: Vec::new(), _sim: sim }
     }
 
-    fn serve(&self, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
-        let verbs = Verbs { process: &self.process, state: &self.state };
-        post::serve(verbs, code, body, reply).or_else(|| verbs.serve_slow(code, body, reply))
-    }
-
     fn try_ask<R: Request>(&mut self, request: R) -> Result<R::Reply> {
         let (mut body, mut reply) = (Vec::new(), Vec::new());
         request.put(&mut body);
-        let served = self.serve(R::CODE, &body, &mut reply).expect("it is well formed");
+        let served =
+            self.state.serve(&self.process, R::CODE, &body, &mut reply).expect("it is well formed");
         self.made.push((R::CODE, body));
         served.map(|()| Reader(&reply).get().unwrap())
     }
@@ -204,7 +200,7 @@ fn no_damage_to_a_sessions_requests_makes_it_panic() {
                 5..10 => body[at] = byte,
                 _ => {}
             }
-            let served = session.serve(code, &body, &mut Vec::new());
+            let served = session.state.serve(&session.process, code, &body, &mut Vec::new());
             outcomes[served.map_or(0, |result| 1 + usize::from(result.is_ok()))] += 1;
             session.news(usize::MAX);
         }
