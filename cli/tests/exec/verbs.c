@@ -204,6 +204,7 @@ int main(void)
     struct ibv_device **devices = ibv_get_device_list(NULL);
     CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
     ibv_free_device_list(devices);
+    free(ibv_get_device_list(NULL));
     struct ibv_cq_init_attr_ex cq_attr = { .cqe = 2 * DEPTH, .wc_flags = IBV_WC_STANDARD_FLAGS };
     CHECK(!ibv_query_port(context, 1, &port) && (pd = ibv_alloc_pd(context)));
     CHECK((cq = ibv_create_cq_ex(context, &cq_attr)));

@@ -1,6 +1,6 @@
 //! The list of devices.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
 use verbsim_abi as c;
@@ -9,6 +9,13 @@ use super::files::{DEVICE_CLASS, DEVICE_NODE};
 use super::object::{ask, or_null};
 use crate::lock::Lock;
 use crate::protocol::verbs::ListDevices;
+use crate::sys;
+
+// Lists come from the program's allocator, since some programs give them to `free` themselves.
+unsafe extern "C" {
+    safe fn calloc(count: usize, size: usize) -> *mut c_void;
+    fn free(memory: *mut c_void);
+}
 
 /// Every device that has been listed. Contexts outlive lists, so these are never freed.
 static LISTED: Lock<Vec<&'static Device>> = Lock::new(Vec::new());
@@ -75,23 +82,23 @@ exports! {
         tell(0);
         or_null(|| {
             let devices = ask(&ListDevices {})?;
+            let list: *mut *mut c::ibv_device = calloc(devices.len() + 1, size_of::<usize>()).cast();
+            if list.is_null() {
+                return Err(sys::errno());
+            }
             tell(devices.len());
-            let devices = devices.into_iter().map(|(name, guid)| Device::listed(name, guid));
-            let pointers = devices.map(|device| ptr::from_ref(device).cast_mut().cast());
-            // Programs may reorder the list or cut it short, so its length is kept before it.
-            let mut list: Box<[*mut c::ibv_device]> =
-                [ptr::null_mut()].into_iter().chain(pointers).chain([ptr::null_mut()]).collect();
-            list[0] = ptr::without_provenance_mut(list.len());
-            Ok(Box::into_raw(list).cast::<*mut c::ibv_device>().wrapping_add(1))
+            for (index, (name, guid)) in devices.into_iter().enumerate() {
+                let device = ptr::from_ref(Device::listed(name, guid));
+                // SAFETY: the list has room for each device, and for the null that ends it.
+                unsafe { list.add(index).write(device.cast_mut().cast()) }
+            }
+            Ok(list)
         })
     }
 
     pub unsafe extern "C" fn ibv_free_device_list(list: *mut *mut c::ibv_device) {
-        if !list.is_null() {
-            let start = list.wrapping_sub(1);
-            // SAFETY: this is the box that `ibv_get_device_list` made, which starts with its length.
-            drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(start, (*start).addr())) });
-        }
+        // SAFETY: `calloc` gave it.
+        unsafe { free(list.cast()) }
     }
 
     pub unsafe extern "C" fn ibv_get_device_name(device: *mut c::ibv_device) -> *const c_char {
