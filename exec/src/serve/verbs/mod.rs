@@ -31,7 +31,7 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ use verbsim_dropin::protocol::mailbox::QUICK_CALL;
 use verbsim_dropin::protocol::system::Unsupported;
 use verbsim_dropin::protocol::verbs::Id;
 use verbsim_sim::guest::Guest;
+use verbsim_sim::guest::verbs::WorkQueue;
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
@@ -52,6 +53,8 @@ pub(crate) struct State {
     contexts: RefCell<Vec<Option<Rc<Guest>>>>,
     mirror: RefCell<Mirror>,
     scratch: RefCell<post::Scratch>,
+    /// The queue that receives last went to, and how many went anywhere since a poller last parked.
+    replenished: Cell<Option<(WorkQueue, u32)>>,
 }
 
 /// A process, with its state.
@@ -106,6 +109,18 @@ impl State {
         };
         let contexts = RefCell::new(self.contexts.borrow().iter().map(reopen).collect());
         Self { contexts, ..Self::default() }
+    }
+
+    /// How long a poller that is about to park should stay parked, whatever arrives.
+    ///
+    /// A hand-off costs as much as ten messages, so one that serves a stream lets some gather, as
+    /// interrupt moderation does: no more than a sender can post for a quarter of its receives.
+    pub fn moderation(&self, process: &Guest) -> Duration {
+        const STREAM: u32 = 8;
+        const LONGEST: u64 = 4_000;
+        let stream = self.replenished.take().filter(|(_, count)| *count >= STREAM);
+        let posted = stream.and_then(|(queue, _)| process.room(queue)).map_or(0, |room| room.used);
+        Duration::from_nanos((u64::from(posted / 4) * QUICK_CALL).min(LONGEST))
     }
 
     /// Appends at most `room` bytes of news for the library, and says whether more may be left.

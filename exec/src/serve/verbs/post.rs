@@ -39,10 +39,17 @@ handlers! { |verbs|
     PostRecv { context, queue, wr_id, sges } => {
         let (context, mut scratch) = (verbs.context(context)?, verbs.state.scratch.borrow_mut());
         let wr = RecvWr { wr_id, sges: decode(sges, &mut scratch.sges) };
+        let queue = match queue {
+            Queue::Receive(qp) => WorkQueue::Receive(QpHandle(qp)),
+            Queue::Shared(srq) => WorkQueue::Shared(SrqHandle(srq)),
+            Queue::Send(qp) => WorkQueue::Send(QpHandle(qp)),
+        };
+        let before = verbs.state.replenished.get().map_or(0, |(_, count)| count);
+        verbs.state.replenished.set(Some((queue, before.saturating_add(1))));
         match queue {
-            Queue::Receive(qp) => context.post_recv(QpHandle(qp), wr),
-            Queue::Shared(srq) => context.post_srq_recv(SrqHandle(srq), wr),
-            Queue::Send(_) => Err(invalid("post_recv: that is a send queue")),
+            WorkQueue::Receive(qp) => context.post_recv(qp, wr),
+            WorkQueue::Shared(srq) => context.post_srq_recv(srq, wr),
+            WorkQueue::Send(_) => Err(invalid("post_recv: that is a send queue")),
         }
     },
     Polled { cq, count } => {
