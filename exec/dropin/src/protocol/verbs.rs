@@ -8,7 +8,7 @@ use verbsim_abi as c;
 /// How many completion vectors each device has.
 pub const COMP_VECTORS: u32 = 4;
 /// The most completions that one request takes.
-pub const MOST_POLLED: u32 = 1024;
+pub const MOST_POLLED: u32 = 32;
 
 /// An object, and the context that its call goes through.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -42,6 +42,7 @@ pub struct Work {
 
 plain!(Id, Work, c::ibv_wc, c::ibv_qp_cap, c::ibv_srq_attr, c::ibv_gid_entry);
 plain!(c::ibv_device_attr, c::ibv_port_attr, c::ibv_qp_attr, c::ibv_ah_attr);
+plain!([c::ibv_wc; MOST_POLLED as usize]);
 
 records! {
     /// What a window is bound to.
@@ -122,7 +123,8 @@ requests! {
     ReqNotifyCq { cq: Id, solicited_only: bool } -> ();
     GetCqEvent { channel: Id } -> Option<u64>;
     AckCqEvents { cq: Id, count: u32 } -> ();
-    PollCq { cq: Id, most: u32 } -> Vec<c::ibv_wc>;
+    /// Gives how many of the completions count.
+    PollCq { cq: Id, most: u32 } -> (u32, [c::ibv_wc; MOST_POLLED as usize]);
     /// The library has answered a poll from its copy of the queue.
     Polled { cq: Id, count: u32 } -> ();
 

@@ -54,8 +54,8 @@ fn poll_once(
         turn.log(&Polled { cq, count });
         return Ok(count);
     }
-    let polled = turn.call(&PollCq { cq, most })?;
-    Ok(polled.into_iter().take(most as usize).map(each).count() as u32)
+    let (count, polled) = turn.call(&PollCq { cq, most })?;
+    Ok(polled.into_iter().take(count.min(most) as usize).map(each).count() as u32)
 }
 
 pub unsafe extern "C" fn poll_cq(
@@ -91,6 +91,7 @@ exports! {
         let (entries, vector) = (entries as u32, vector as u32);
         or_null(|| {
             let (handle, size) = ask(&CreateCq { context: id.context, entries, channel: events, vector })?;
+            mirror::with(|mirror| mirror.size_cq(handle, size));
             let (cqe, low) = (size as c_int, handle as u32);
             let cq = c::ibv_cq_ex { context, channel, cq_context, handle: low, cqe, ..cq_ex::table() };
             let cq = Cq::give(cq, id.sibling(handle), Batch::default());
@@ -101,10 +102,12 @@ exports! {
 
     pub unsafe extern "C" fn ibv_resize_cq(cq: *mut c::ibv_cq, entries: c_int) -> c_int {
         // SAFETY: the queue is live.
-        unsafe {
-            let size = ask(&ResizeCq { cq: Cq::of(cq).id, entries: entries as u32 });
-            or_errno(size.map(|size| (*cq).cqe = size as c_int))
-        }
+        let id = unsafe { Cq::of(cq) }.id;
+        or_errno(ask(&ResizeCq { cq: id, entries: entries as u32 }).map(|size| {
+            mirror::with(|mirror| mirror.size_cq(id.handle, size));
+            // SAFETY: the queue is live.
+            unsafe { (*cq).cqe = size as c_int }
+        }))
     }
 
     pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut c::ibv_cq) -> c_int {

@@ -2,6 +2,9 @@
 //!
 //! The fabric stands still while a thread runs. So the copy is exact if it takes in the news at
 //! each hand-off, and follows the posts and polls that the library logs in between.
+//!
+//! It shares the program's heap, whose addresses travel in packets. So an object gets its memory
+//! here as soon as it exists, and a run is the same whether news comes or not.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
@@ -60,6 +63,12 @@ impl Mirror {
             News::Room((Queue::Receive(qp), room)) => self.qps.entry(qp).state[1] = room,
             News::Room((Queue::Shared(srq), room)) => self.srqs.entry(srq).state = room,
         }
+    }
+
+    /// Makes room for a completion queue's entries, unless it is huge.
+    pub fn size_cq(&mut self, cq: u64, entries: u32) {
+        let held = &mut self.cqs.entry(cq).state;
+        held.reserve_exact((entries.min(1 << 16) as usize).saturating_sub(held.len()));
     }
 
     #[inline]
@@ -129,6 +138,10 @@ impl<T: Default> Table<T> {
             object: std::ptr::null_mut(),
             state: T::default(),
         })
+    }
+
+    pub fn admit(&mut self, handle: u64) {
+        self.entry(handle);
     }
 
     pub fn remove(&mut self, handle: u64) {

@@ -79,6 +79,7 @@ pub unsafe fn create_qp(attr: *mut c::ibv_qp_init_attr_ex, cm_id: Option<u64>) -
             block_self_multicast: init.create_flags != 0,
             cm_id,
         })?;
+        mirror::with(|mirror| mirror.qps.admit(handle));
         // SAFETY: the attributes are valid.
         unsafe { (*attr).cap = cap };
         let qp_base = c::ibv_qp {

@@ -44,6 +44,7 @@ exports! {
         or_null(|| {
             let c::ibv_srq_attr { max_wr, max_sge, .. } = init.attr;
             let (handle, granted) = ask(&CreateSrq { pd: domain.id, max_wr, max_sge })?;
+            mirror::with(|mirror| mirror.srqs.admit(handle));
             (init.attr.max_wr, init.attr.max_sge) = (granted.max_wr, granted.max_sge);
             let srq = c::ibv_srq {
                 context: domain.c.context,

@@ -59,7 +59,10 @@ handlers! { |verbs|
     },
     PollCq { cq, most } => {
         verbs.mirror().polled_without_it(CqHandle(cq.handle));
-        poll(verbs, cq, most, |taken| taken.iter().map(completion_to_c).collect())
+        poll(verbs, cq, most, |taken| {
+            let all = std::array::from_fn(|at| taken.get(at).map(completion_to_c).unwrap_or_default());
+            (taken.len() as u32, all)
+        })
     },
 }
 

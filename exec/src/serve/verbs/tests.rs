@@ -148,7 +148,7 @@ impl Session {
         self.ask(ReqNotifyCq { cq, solicited_only: false });
         self.settle(&on);
         self.ask(Polled { cq, count: 1 });
-        assert_eq!(self.ask(PollCq { cq, most: 8 }).len(), 3);
+        assert_eq!(self.ask(PollCq { cq, most: 8 }).0, 3);
         let channel = Id { context, handle: self.ask(CreateChannel { context }) };
         self.ask(GetCqEvent { channel });
         self.ask(AckCqEvents { cq, count: 0 });
