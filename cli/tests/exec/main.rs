@@ -12,5 +12,6 @@ mod pyverbs;
 mod replay;
 mod robustness;
 mod scripts;
+mod search;
 mod tools;
 mod workload;

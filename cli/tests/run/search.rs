@@ -26,7 +26,7 @@ fn flaky() -> Folder {
 
 impl Folder {
     /// Runs a command that verbsim printed, as a shell reads it.
-    pub(crate) fn paste(&self, command: &Value) -> Output {
+    fn paste(&self, command: &Value) -> Output {
         let rest = command.as_str().unwrap().strip_prefix("verbsim ").unwrap();
         self.execute("sh", &["-c", &format!("\"$0\" {rest}"), VERBSIM])
     }

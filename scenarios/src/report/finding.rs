@@ -113,7 +113,7 @@ impl Report {
     }
 
     /// The causes for a summary: failures, then drops, then flushes, as far as there is room.
-    pub(super) fn cause_rows(&self) -> Vec<String> {
+    pub(crate) fn cause_rows(&self) -> Vec<String> {
         let mut causes: Vec<_> = self.causes.iter().flatten().collect();
         let flushed = Some(WcStatus::Flushed.to_raw());
         causes.sort_by_key(|cause| (cause.status == flushed, cause.status.is_none()));

@@ -1,10 +1,11 @@
 //! Whether a run counts as a failure, and what it is a failure of.
 
+use serde::Deserialize;
 use serde_json::Value;
 use verbsim_sim::Rule;
 use verbsim_sim::search::minimise::gist;
 
-use crate::report::{Ground, Wanted, WorkloadReport};
+use crate::report::{Finding, Ground, Wanted, WorkloadReport};
 use crate::{Outcome, Report, Scenario};
 
 /// A fault that fires in only some of a search's runs is as it should be.
@@ -22,7 +23,7 @@ pub(super) enum Standard {
     Safety,
     /// The same, since no program can be asked to succeed when its calls do not. But it must free
     /// what it has, unless its host leaks even when nothing fails.
-    FailedCall { call: String, leak_anyway: Vec<String> },
+    FailedCall { call: String, host: String, leak_anyway: Vec<String> },
 }
 
 /// Why a run failed. Runs whose causes have the same name failed in the same way.
@@ -68,19 +69,25 @@ impl Standard {
             }
         }
         if let Self::FailedCall { leak_anyway, .. } = self {
-            for (index, host) in run.leaks().filter(|(_, host)| !leak_anyway.contains(host)) {
+            for (index, _) in run.leaks().filter(|(_, host)| !leak_anyway.contains(host)) {
                 let ground = Ground::Finding { index };
                 if counted.iter().all(|(other, _)| *other != ground) {
-                    let message = text(&run.findings()[index]["message"]);
-                    counted.push((ground, format!("{} on {host}: {message}", Rule::Leak)));
+                    let finding = Finding::deserialize(&run.findings()[index]);
+                    counted.extend(finding.map(|finding| (ground, finding.to_string())));
                 }
             }
         }
         counted.sort_by_key(|(ground, _)| run.rank(ground));
         run.cause = counted.first().map(|(ground, sentence)| {
             let name = run.name(scenario, ground, sentence);
-            let name = match self {
-                Self::FailedCall { call, .. } => format!("after {call} failed, {name}"),
+            let name = match (self, ground) {
+                // To another host, it matters little which call made its peer give up.
+                (Self::FailedCall { host, .. }, Ground::Finding { index })
+                    if run.findings()[*index]["host"] != **host =>
+                {
+                    format!("after a peer's call failed, {name}")
+                }
+                (Self::FailedCall { call, .. }, _) => format!("after {call} failed, {name}"),
                 _ => name,
             };
             Cause { name, ground: ground.clone() }
@@ -141,6 +148,8 @@ impl Judged {
             Some((_, it)) if it.outcome == Outcome::Timeout => {
                 program(id).get("status").is_some() && self.report.workloads.iter().any(gave_up)
             }
+            // With no signal, a fault crashed its host.
+            Some((_, it)) if it.outcome == Outcome::Crashed => program(id)["signal"].is_null(),
             Some((id, it)) => it.outcome != Outcome::Failed || gave_up((id, it)),
             None => false,
         }
@@ -166,9 +175,7 @@ impl Judged {
             // Hosts mostly run the same code, so which of them met a bug does not tell bugs apart.
             Ground::Finding { index } => {
                 let finding = &self.findings()[*index];
-                let part = |joint, key| finding[key].as_str().map(|it| format!(" {joint} {it}"));
-                let whence = part("in", "call").into_iter().chain(part("at", "location"));
-                format!("{}{}", text(&finding["rule"]), whence.collect::<String>())
+                format!("{} ({})", text(&finding["rule"]), text(&finding["call"]))
             }
             Ground::Safety { .. } => sentence.rsplit_once(": ").map_or(sentence, |it| it.0).into(),
             Ground::Other => gist(sentence),
@@ -196,9 +203,8 @@ impl Judged {
             (Outcome::Failed, Value::Number(status), _) => {
                 (format!("exited with status {status}"), &workload.last_error)
             }
-            (Outcome::Failed, _, signal) if !signal.is_null() => {
-                let signal = signal.as_str().map_or_else(|| signal.to_string(), Into::into);
-                (format!("died of signal {signal}"), &workload.last_error)
+            (Outcome::Crashed, _, Value::Number(signal)) => {
+                (format!("was killed by signal {signal}"), &workload.last_error)
             }
             // These two outcomes say too little by themselves.
             (outcome @ (Outcome::Failed | Outcome::CallFailed), ..) => {

@@ -197,7 +197,8 @@ impl<'a> Explorer<'a> {
     fn standard(&self, flips: &[Flip]) -> Standard {
         match flips.iter().rfind(|(probe, _)| *probe == Probe::Calls) {
             Some(flip) => {
-                Standard::FailedCall { call: kind(flip).1, leak_anyway: self.leak_anyway.clone() }
+                let (call, host) = (kind(flip).1, flip.1.host().into());
+                Standard::FailedCall { call, host, leak_anyway: self.leak_anyway.clone() }
             }
             None if self.search.safety_only => Standard::Safety,
             None if flips.is_empty() => Standard::Scenario,

@@ -103,7 +103,9 @@ pub struct Failure {
     pub needs_strict: bool,
     /// What went wrong, in sentences.
     pub failures: Vec<String>,
-    /// The last lines that each program printed, by workload.
+    /// Why its requests failed or its packets were dropped.
+    pub explanations: Vec<String>,
+    /// The last lines that its programs printed, by workload. Of many programs, a few are kept.
     pub output: BTreeMap<String, Vec<String>>,
     /// Why it may not happen again, if so.
     pub not_replayable_because: Option<String>,

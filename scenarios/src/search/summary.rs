@@ -96,6 +96,7 @@ impl Failure {
             false => Rows::new(),
         };
         rows.extend(self.failures.iter().take(SHOWN).map(|failure| ("FAILED", failure.clone())));
+        rows.extend(self.explanations.iter().take(SHOWN).map(|why| ("cause", why.clone())));
         for (id, tail) in &self.output {
             let lines: Vec<_> = tail.iter().map(|line| format!("[{id}] {line}")).collect();
             rows.push(("output", lines.join("\n")));

@@ -5,11 +5,14 @@ use std::collections::btree_map::Entry;
 
 use super::cause::{Judged, NEVER_FIRED, text};
 use super::{Failure, Warning};
+use crate::Outcome;
 
 /// The most causes that are told apart. A program could print a new last word in every run.
 const CAUSES: usize = 64;
 /// The most seeds that are listed for a cause.
 const SEEDS: usize = 10;
+/// The most programs whose output is kept for a cause: the first to fail.
+const PROGRAMS: usize = 4;
 
 /// What one run, or many, add to the results.
 #[derive(Default)]
@@ -86,15 +89,20 @@ fn join<T>(ours: &mut BTreeMap<String, T>, theirs: BTreeMap<String, T>, add: imp
 
 impl Failure {
     fn of(run: &Judged, seed: u64) -> Option<Self> {
-        let programs = run.report.workloads.iter().filter(|(_, it)| !it.tail.is_empty());
+        let cause = run.cause.as_ref()?.name.clone();
+        let mut programs: Vec<_> =
+            run.report.workloads.iter().filter(|(_, it)| !it.tail.is_empty()).collect();
+        programs.sort_by_key(|(_, it)| (it.outcome == Outcome::Ok, it.finished_ns));
+        let programs = programs.into_iter().take(PROGRAMS);
         Some(Self {
-            cause: run.cause.as_ref()?.name.clone(),
+            cause,
             runs: 1,
             seed,
             seeds: vec![seed],
             added_faults: Vec::new(),
             needs_strict: run.needs_strict(),
             failures: run.sentences.clone(),
+            explanations: run.report.cause_rows(),
             output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
             not_replayable_because: run.not_replayable_because().map(Into::into),
             replay: String::new(),

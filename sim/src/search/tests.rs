@@ -155,3 +155,19 @@ fn the_printed_faults_fail_without_the_search() {
     assert_eq!(fault.decisions().unwrap().len(), 3);
     assert!(test(Sim::builder().seed(found.seed()).fault(fault.clone())));
 }
+
+#[test]
+fn a_leak_after_a_failed_call_fails_a_strict_test() {
+    let found = Search::seeds(1..=1).explore([Probe::Calls], 1).find(|builder| {
+        let mut sim = builder.strict().build()?;
+        sim.host("a", |ctx| {
+            let pd = ctx.alloc_pd();
+            if ctx.create_cq(1).is_err() {
+                std::mem::forget(pd);
+            }
+        });
+        sim.run()
+    });
+    let found = found.unwrap().to_string();
+    assert!(found.contains("1 PD") && found.contains("ibv_create_cq host=a nth=1"), "{found}");
+}

@@ -1,0 +1,88 @@
+//! Sweeping, exploring and shrinking runs of unmodified programs.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::fixture::Sandbox;
+
+fn only_failure(results: &Value) -> &Value {
+    let [failure] = &results["failures"].as_array().unwrap()[..] else { panic!("{results:#}") };
+    failure
+}
+
+#[test]
+fn a_sweep_shows_only_the_end_of_the_output_of_one_run() {
+    let script = "seq 1000; echo \"process $$ gives up\" >&2; exit 3";
+    let output = Sandbox::new().exec(&["--seeds", "4", "--", "sh", "-c", script]).exits(1);
+    assert!(output.stderr.lines().count() < 40, "{}", output.stderr);
+    let results = output.json();
+    let failure = only_failure(&results);
+    assert_eq!(failure["runs"], 4);
+    let cause = failure["cause"].as_str().unwrap();
+    assert!(cause.ends_with("exited with status 3: process # gives up"), "{cause}");
+    let tail = failure["output"].as_object().unwrap().values().next().unwrap();
+    assert!(tail.as_array().unwrap().contains(&json!("1000")), "{tail}");
+    assert_eq!(failure["shrunk"]["size"], 0);
+}
+
+#[test]
+fn a_failure_that_does_not_repeat_is_reported_and_not_shrunk() {
+    let once = "test -e seen || { : > seen; exit 1; }";
+    let results = Sandbox::new().exec(&["--seeds", "3", "-j", "1", "--", "sh", "-c", once]).fails();
+    let failure = only_failure(&results);
+    assert_eq!((&failure["seeds"], &failure["shrunk"]), (&json!([1]), &Value::Null));
+    assert!(failure["not_shrunk_because"].as_str().unwrap().contains("run again"), "{failure}");
+}
+
+#[test]
+fn runs_by_the_real_clock_are_marked() {
+    let results = Sandbox::new().exec(&["--seeds", "2", "--clock", "real", "--", "false"]).fails();
+    assert_eq!(results["not_replayable"], 2);
+    assert!(only_failure(&results)["not_replayable_because"].is_string());
+}
+
+#[test]
+#[ignore = "needs ibverbs-utils"]
+fn parallel_runs_share_a_tcp_port_and_give_what_one_job_gives() {
+    let sandbox = Sandbox::new();
+    let [one, four] = ["1", "4"].map(|jobs| {
+        let options = ["--seeds", "8", "--jobs", jobs, "--fault", "loss rate=0.05"];
+        let programs = ["ibv_rc_pingpong -n 20", "ibv_rc_pingpong -n 20 host1"];
+        sandbox.exec(&[&options[..], &programs].concat()).passes()
+    });
+    assert_eq!(one, four);
+    assert!(one["fault_hits"]["loss1"].as_u64().unwrap() > 0);
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn exploring_finds_a_crash_and_a_leak_in_error_paths_and_excuses_a_clean_exit() {
+    let sandbox = Sandbox::new();
+    sandbox.write("program.c", include_str!("error_paths.c"));
+    let mut cc = Command::new("cc");
+    cc.args(["-Wall", "-Werror", "-o", "bin/program", "program.c", "-libverbs"]);
+    assert!(cc.current_dir(sandbox.path("")).status().unwrap().success());
+    let explore = |command: &str| {
+        let workload = json!({ "id": "it", "type": "exec", "host": "host1", "command": command });
+        sandbox.write("s.json", json!({ "hosts": 1, "workloads": [workload] }));
+        sandbox.verbsim(&["explore", "s.json", "--json"])
+    };
+
+    let careful = explore("program carefully").passes();
+    assert!(careful["excused"].as_u64().unwrap() >= 4, "{careful:#}");
+
+    let results = explore("program").fails();
+    let failures = results["failures"].as_array().unwrap();
+    let causes: Vec<_> = failures.iter().map(|failure| &failure["cause"]).collect();
+    let crash = "after ibv_alloc_pd failed, workload it was killed by signal 11";
+    assert_eq!(causes, [crash, "after ibv_create_cq failed, leak (ibv_alloc_pd)"]);
+    for failure in failures {
+        assert_eq!(failure["shrunk"]["size"], 1);
+        sandbox.run(failure["shrunk"]["scenario"].clone()).fails();
+    }
+    // The leak's file passes once the program is mended, although the call still fails.
+    let mut file = failures[1]["shrunk"]["scenario"].clone();
+    file["workloads"][0]["command"] = json!("program carefully");
+    sandbox.run(file).passes();
+}
