@@ -1,9 +1,8 @@
 //! Sweeping, exploring and shrinking runs of unmodified programs.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
+use crate::cm::compiled;
 use crate::fixture::Sandbox;
 
 fn only_failure(results: &Value) -> &Value {
@@ -56,13 +55,9 @@ fn parallel_runs_share_a_tcp_port_and_give_what_one_job_gives() {
 }
 
 #[test]
-#[ignore = "needs libibverbs-dev"]
+#[ignore = "needs librdmacm-dev"]
 fn exploring_finds_a_crash_and_a_leak_in_error_paths_and_excuses_a_clean_exit() {
-    let sandbox = Sandbox::new();
-    sandbox.write("program.c", include_str!("error_paths.c"));
-    let mut cc = Command::new("cc");
-    cc.args(["-Wall", "-Werror", "-o", "bin/program", "program.c", "-libverbs"]);
-    assert!(cc.current_dir(sandbox.path("")).status().unwrap().success());
+    let sandbox = compiled(include_str!("error_paths.c"));
     let explore = |command: &str| {
         let workload = json!({ "id": "it", "type": "exec", "host": "host1", "command": command });
         sandbox.write("s.json", json!({ "hosts": 1, "workloads": [workload] }));
