@@ -43,7 +43,10 @@ impl<'a> Destination<'a> {
     /// Prints first, so that a full disk does not lose the results.
     pub fn deliver(&self, results: &Results) -> Verdict {
         let tell = |text: &str| match self.json {
-            true => Ok(exit::note(text)),
+            true => {
+                exit::note(text);
+                Ok(())
+            }
             false => exit::print(text),
         };
         if self.json {

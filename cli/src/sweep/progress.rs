@@ -40,9 +40,9 @@ impl Meter {
             return;
         }
         if done == 0 {
-            self.bar.reset();
             self.bar.set_length(total);
             self.bar.set_prefix(doing());
+            self.bar.reset();
         }
         self.bar.set_message(format!("{failed} failed"));
         self.bar.set_position(done);

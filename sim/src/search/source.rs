@@ -124,7 +124,7 @@ fn duration(time: Duration) -> String {
     let units = [("secs", 1_000_000_000), ("millis", 1_000_000), ("micros", 1000)];
     let nanos = time.as_nanos();
     let (unit, size) =
-        units.into_iter().find(|(_, size)| nanos % size == 0).unwrap_or(("nanos", 1));
+        units.into_iter().find(|(_, size)| nanos.is_multiple_of(*size)).unwrap_or(("nanos", 1));
     format!("Duration::from_{unit}({})", nanos / size)
 }
 
