@@ -51,9 +51,8 @@ pub(super) fn read(node: Node<'_>, hosts: &Hosts, timeout: Duration) -> Result<V
         }
     }
     if workloads.iter().all(Workload::is_background) {
-        return Err(
-            node.problem("every workload is in the background, so the run would end at once")
-        );
+        let message = "every workload is in the background, so the run would end at once";
+        return Err(node.items()?[0].problem(message));
     }
     Ok(workloads)
 }
