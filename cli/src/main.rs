@@ -34,7 +34,7 @@ enum Command {
     /// Run scenarios, and check what they expect
     Run(run::Args),
     /// Run unmodified RDMA programs on the simulator
-    Exec(exec::Args),
+    Exec(Box<exec::Args>),
     /// Inside `exec`: run a program on another host
     On(inside::On),
     /// Inside `exec`: inject a fault now
@@ -58,7 +58,7 @@ enum Command {
 fn main() -> ExitCode {
     exit::code(match Cli::parse().command {
         Command::Run(args) => run::main(args),
-        Command::Exec(args) => exec::main(args),
+        Command::Exec(args) => exec::main(*args),
         Command::On(args) => inside::on(args),
         Command::Fault(args) => inside::fault(args),
         Command::Sweep(args) => sweep::main(args),

@@ -19,7 +19,11 @@ fn under_load(run: impl Fn() -> Value + Sync) -> [Value; RUNS] {
     let (done, turn) = (AtomicBool::new(false), ONE_LOAD.lock());
     let reports = thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(2, usize::from) {
-            scope.spawn(|| while !done.load(Relaxed) {});
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let reports = [(); RUNS].map(|()| scope.spawn(&run)).map(|thread| thread.join());
         done.store(true, Relaxed);

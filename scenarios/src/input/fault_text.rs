@@ -45,7 +45,7 @@ fn read_value(key: &str, text: &str) -> Result<Value, String> {
     if !text.starts_with(['[', '{', '"', '\'']) {
         // A host may be called `1`.
         let is_name = matches!(key.rsplit('.').next(), Some("id" | "host" | "from" | "to"));
-        let plain = text.parse().ok().filter(|json: &Value| !is_name && json.to_string() == text);
+        let plain = text.parse::<Value>().ok().filter(|_| !is_name);
         return Ok(plain.unwrap_or_else(|| text.into()));
     }
     let parsed = super::text::parse(text).map_err(|why| format!("{text} is {}", why.message))?;
