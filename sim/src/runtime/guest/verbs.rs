@@ -47,7 +47,7 @@ impl Guest {
     /// Posts one send. The digest is of the memory that it sends, as that was at the post.
     #[inline]
     pub fn post_send(&self, qp: QpHandle, wr: SendWr<'_>, digest: Option<u64>) -> Result<()> {
-        self.0.runtime()?.world().core.digests_at_post([digest].into_iter());
+        self.0.runtime()?.world().core.digests_at_post([digest]);
         // SAFETY: the request names no memory of this process.
         Ok(unsafe { self.0.post_send(qp, &[wr]) }?)
     }
