@@ -39,7 +39,9 @@ impl Phantom {
             match code.to_be_bytes() {
                 [protocol::verbs::FAMILY, _] => self.verbs.serve(&self.guest, code, body, reply),
                 [protocol::cm::FAMILY, _] => cm::answer(&self.guest, code, body, reply),
-                _ => (code == protocol::system::Yield::CODE).then(|| self.machine.catch_up()).map(Ok),
+                _ => {
+                    (code == protocol::system::Yield::CODE).then(|| self.machine.catch_up()).map(Ok)
+                }
             }
         })
     }

@@ -18,9 +18,14 @@ mod command;
 #[cfg(supported)]
 mod coordinator;
 #[cfg(supported)]
+#[doc(hidden)]
+pub mod fuzzing;
+#[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
 mod library;
+#[cfg(supported)]
+mod log;
 #[cfg(supported)]
 mod os;
 #[cfg(supported)]

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use verbsim_dropin::protocol::mailbox::{ANSWER, Answer, Entry, Sleep, WAKE_SIGNAL};
+use verbsim_dropin::protocol::mailbox::{ANSWER, Answer, Sleep, WAKE_SIGNAL};
 use verbsim_dropin::protocol::system::What;
 use verbsim_dropin::protocol::{Put, Reader};
 use verbsim_sim::guest::Pause;
@@ -13,6 +13,7 @@ use verbsim_verbs::raw::ThreadHandle;
 use verbsim_verbs::{Errno, Instant, Result};
 
 use crate::channels::wait_source;
+use crate::log;
 use crate::os::{self, Mailbox, Pid};
 use crate::process::Process;
 use crate::run::Run;
@@ -21,8 +22,6 @@ use crate::serve::{self, Call};
 /// How far a thread may run ahead of the fabric. Catching up takes a hand-off, so it is much more
 /// than for threads in this process.
 const QUANTUM: Duration = Duration::from_micros(20);
-/// No thread gets this far ahead, unless it has overwritten its log.
-const ABSURD_LEAD: Duration = Duration::from_secs(1);
 /// Room for an answer's own fields.
 const ANSWER_HEAD: usize = 64;
 /// A thread that only hands off has its output passed on this often.
@@ -164,10 +163,7 @@ impl Thread {
     }
 
     fn spend_until(&self, time: u64) -> Result<(), Stop> {
-        let (machine, time) = (&self.run.machine, Instant::from_nanos(time));
-        (time <= machine.now() + ABSURD_LEAD)
-            .then(|| machine.spend_until(time))
-            .ok_or(Stop::Overwritten)
+        log::spend_until(&self.run.machine, time).ok_or(Stop::Overwritten)
     }
 
     /// Serves what is new in the log, and gives the outcome of its last request. `before_last` is
@@ -176,18 +172,14 @@ impl Thread {
         let Buffers { log, reply, .. } = buffers;
         self.check()?;
         self.mailbox.take_log(log).ok_or(Stop::Overwritten)?;
-        let (mut entries, mut outcome) = (Reader(log), Ok(()));
-        while !entries.0.is_empty() {
-            let Entry { code, at, body } = entries.get().ok_or(Stop::Overwritten)?;
-            self.spend_until(at)?;
-            if entries.0.is_empty() {
+        let outcome = log::replay(&self.run.machine, log, |code, body, is_last| {
+            if is_last {
                 before_last();
             }
             reply.clear();
-            let served = serve::dispatch(&Call::new(self), code, body, reply);
-            outcome = served.ok_or(Stop::Overwritten)?;
-        }
-        Ok(outcome)
+            serve::dispatch(&Call::new(self), code, body, reply)
+        });
+        outcome.ok_or(Stop::Overwritten)
     }
 
     fn answer(&self, outcome: Result<()>, buffers: &mut Buffers) {
@@ -201,7 +193,7 @@ impl Thread {
         let reply = if errno == 0 { &reply[..] } else { &[] };
         news.clear();
         let room = ANSWER.len() - ANSWER_HEAD - reply.len();
-        let more_news = self.process.verbs.news(&call, news, room);
+        let more_news = call.may_log() && self.process.verbs.news(&self.process.guest, news, room);
         let (now, horizon) =
             (machine.now().as_nanos(), (machine.fabric_time() + QUANTUM).as_nanos());
         answer.clear();

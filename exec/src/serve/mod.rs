@@ -25,7 +25,7 @@ macro_rules! dispatch {
     };
 }
 
-mod cm;
+pub(crate) mod cm;
 pub(crate) mod net;
 mod system;
 pub(crate) mod verbs;

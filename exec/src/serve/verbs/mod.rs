@@ -125,13 +125,12 @@ impl State {
 
     /// Appends at most `room` bytes of news for the library, and says whether more may be left.
     #[inline]
-    pub fn news(&self, call: &Call<'_>, news: &mut Vec<u8>, room: usize) -> bool {
+    pub fn news(&self, process: &Guest, news: &mut Vec<u8>, room: usize) -> bool {
         let limit = (news.len() + room).saturating_sub(mirror::OVERSHOOT);
-        call.may_log() && self.mirror.borrow_mut().news(call.guest(), news, limit)
+        self.mirror.borrow_mut().news(process, news, limit)
     }
 
     /// Serves a request of a process that is part of no run.
-    #[cfg(test)]
     pub fn serve(
         &self,
         process: &Guest,
