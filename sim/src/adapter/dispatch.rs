@@ -127,6 +127,7 @@ impl World {
             return;
         }
         while let Some(packet) = self.core.next_arrival(port) {
+            self.core.checker.sees_forgery = packet.forged;
             match self.deliver(port, &packet) {
                 Ok(()) => self.core.pool.give(packet),
                 Err(reason) => {
@@ -135,6 +136,7 @@ impl World {
                 }
             }
         }
+        self.core.checker.sees_forgery = false;
     }
 
     fn deliver(&mut self, id: PortId, packet: &Packet) -> Result<(), Discard> {

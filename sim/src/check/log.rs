@@ -78,7 +78,7 @@ impl Core {
         way: Way,
         detail: impl FnOnce(&Self) -> String,
     ) {
-        if !self.checker.checks.wants(rule) {
+        if !self.checker.checks.wants(rule) || self.checker.sees_forgery {
             return;
         }
         let process = &self.processes[origin.process];

@@ -89,6 +89,8 @@ pub(crate) struct Checker {
     site: Site,
     /// The index of the fault that is striking.
     pub striking: Option<usize>,
+    /// A forged packet is arriving, so what goes wrong is no program's mistake.
+    pub sees_forgery: bool,
     /// What is wrong with the request that an RC responder is refusing.
     refusal: Option<failure::Reason>,
 

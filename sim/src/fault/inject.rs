@@ -74,7 +74,7 @@ impl Injector {
     /// Has these bytes arrive now at the first port of a place, past all faults. They are laid out
     /// as [`PacketView::encode`](crate::PacketView::encode) writes them, but need no right
     /// checksums or lengths. It is an error if they are no packet, or no port has their source
-    /// address.
+    /// address. The checker blames no program for what happens as they arrive.
     pub fn packet(&self, place: &str, bytes: &[u8]) -> Result<(), SimError> {
         self.shared.runtime().world().core.inject_packet(place, bytes).map_err(SimError::Config)
     }
@@ -103,6 +103,7 @@ impl Core {
             LinkLayer::Roce => packet.route.grh.and_then(|grh| self.port_by_gid(grh.sgid)),
         };
         packet.from = from.ok_or_else(|| refused("no port has its source address"))?;
+        packet.forged = true;
         self.trace.record(now, packet.digest());
         self.enqueue(to, now, Box::new(packet));
         Ok(())

@@ -100,6 +100,8 @@ pub(crate) struct Packet {
     /// The line that posted its request.
     pub site: Site,
     pub corrupted: bool,
+    /// It was injected, and no program sent it.
+    pub forged: bool,
     /// The copy of a multicast for the sender's own port.
     pub looped_back: bool,
 }
@@ -126,6 +128,7 @@ impl Packet {
             label: Label::default(),
             site: None,
             corrupted: false,
+            forged: false,
             looped_back: false,
         }
     }

@@ -336,6 +336,22 @@ fn a_captured_packet_can_be_changed_and_injected() {
     }
 }
 
+#[test]
+fn no_program_is_blamed_for_a_forged_packet() {
+    let tap = Tap::default();
+    let (sim, a, b) = pair(tap.on(Sim::builder()), QpType::Ud, ConnectOptions::default());
+    send_numbers(&a, &b, 1);
+    assert_eq!(numbers(&b), [0]);
+    // The top bytes of the destination QPN, and of the Q_Key.
+    for at in [13, 20] {
+        let mut bytes = tap.of_kind("ud_send_only").remove(0).bytes;
+        bytes[at] ^= 0x20;
+        sim.injector().packet("b", &bytes).unwrap();
+    }
+    assert_eq!(numbers(&b), []);
+    assert_eq!((sim.stats().fabric.discarded, sim.findings()), (2, vec![]));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
