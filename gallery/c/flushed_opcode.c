@@ -1,8 +1,8 @@
 /*
  * A server that shuts down counts its receives back in by their opcode.
  *
- * Of a failed or flushed request, only wr_id, status, qp_num and vendor_err are defined. Soft-RoCE
- * fills in the opcode too, and hardware does not.
+ * Of a failed or flushed request, only wr_id, status, qp_num and vendor_err are defined. The opcode
+ * may hold anything.
  */
 #include "gallery.h"
 
@@ -21,7 +21,7 @@ static void server(struct end *end)
         while (ibv_poll_cq(end->cq, 1, &wc) == 0)
             continue;
 #ifdef FIXED
-        bool is_receive = wc.wr_id < (uintptr_t)end->slots[RECEIVES];
+        bool is_receive = wc.wr_id < (uintptr_t)end->slots[RECEIVES]; /* By its buffer. */
 #else
         bool is_receive = wc.opcode & IBV_WC_RECV; /* BUG: a flush has no opcode. */
 #endif

@@ -248,14 +248,6 @@ static inline int poll_some(struct end *end, int most, struct ibv_wc *wcs)
     return count;
 }
 
-static inline struct ibv_wc await_completion(struct end *end)
-{
-    struct ibv_wc wc;
-    while (poll_some(end, 1, &wc) == 0)
-        continue;
-    return wc;
-}
-
 static inline void arm(struct end *end)
 {
     MUST(ibv_req_notify_cq(end->cq, 0) == 0);
@@ -268,6 +260,18 @@ static inline void await_event(struct end *end)
     void *context;
     MUST(ibv_get_cq_event(end->channel, &cq, &context) == 0);
     ibv_ack_cq_events(cq, 1);
+}
+
+static inline struct ibv_wc await_completion(struct end *end)
+{
+    struct ibv_wc wc;
+    while (poll_some(end, 1, &wc) == 0) {
+        arm(end);
+        if (poll_some(end, 1, &wc) > 0)
+            break;
+        await_event(end);
+    }
+    return wc;
 }
 
 #endif

@@ -1,8 +1,8 @@
 /*
  * A server posts a UD receive that is just as long as the message.
  *
- * The first 40 bytes of every UD receive are for the route header, even if none was sent. The sender
- * sees a success all the same.
+ * The first 40 bytes of every UD receive are for the route header, even if none was sent. The
+ * sender sees a success all the same.
  */
 #include "gallery.h"
 

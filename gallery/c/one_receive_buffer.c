@@ -1,8 +1,8 @@
 /*
  * A server posts several receives, so as never to run out, and points them all at one buffer.
  *
- * That works while the client sends one request at a time, as it does here. A second would overwrite
- * the first while the server reads it.
+ * That works while the client sends one request at a time, as it does here. A second would
+ * overwrite the first while the server reads it.
  */
 #include "gallery.h"
 

@@ -1,5 +1,6 @@
 /*
- * A server acknowledges its CQ events in batches, as the manual advises, and forgets the last batch.
+ * A server acknowledges its CQ events in batches, as the manual advises, and forgets the last
+ * batch.
  *
  * ibv_destroy_cq waits for those acknowledgements, so the server does all its work and never exits.
  */

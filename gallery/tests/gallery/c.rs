@@ -9,10 +9,11 @@ use tempfile::TempDir;
 use verbsim_scenarios::search::{Results, Search};
 use verbsim_scenarios::{Report, Scenario};
 
+use crate::SEEDS_TO_CATCH;
 use crate::expected::{C, Case, catch, check_each};
-use crate::{SEEDS_TO_CATCH, SEEDS_TO_PASS};
 
-/// Set to `all` for every seed. A run of real processes costs far more than one in Rust.
+/// How many seeds each fixed program must pass, if not the few. A run of real processes costs
+/// far more than one in Rust.
 const SEEDS_VARIABLE: &str = "VERBSIM_GALLERY_SEEDS";
 const FEW_SEEDS: u64 = 50;
 
@@ -43,8 +44,6 @@ impl Binary {
             ],
             "faults": faults,
             "strict": true,
-            // These programs are so short that some seeds leave them alone.
-            "allow": ["fault_never_fired"],
         });
         if let Some((key, value)) = self.case.fabric {
             scenario["fabric"][key] = value.parse::<u64>().map_or(json!(value), Value::from);
@@ -105,11 +104,8 @@ fn a_race_shows_under_its_own_quirk_and_never_without_timing() {
 #[test]
 #[ignore = "needs gcc, libibverbs-dev and librdmacm-dev"]
 fn each_fixed_program_passes() {
-    let seeds = match env::var(SEEDS_VARIABLE).as_deref() {
-        Ok("all") => SEEDS_TO_PASS,
-        Err(_) => FEW_SEEDS,
-        Ok(other) => panic!("{SEEDS_VARIABLE} is {other:?}; set it to \"all\", or leave it out"),
-    };
+    let number = |text: String| text.parse().expect("the number of seeds must be a number");
+    let seeds = env::var(SEEDS_VARIABLE).map_or(FEW_SEEDS, number);
     check_each(C, |case| Binary::build(case, true).passes(timing(), seeds));
 }
 

@@ -7,5 +7,3 @@ mod rust;
 
 /// A broken program must be caught within so many seeds.
 const SEEDS_TO_CATCH: u64 = 200;
-/// A fixed one must pass so many.
-const SEEDS_TO_PASS: u64 = 1000;

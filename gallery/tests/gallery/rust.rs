@@ -6,8 +6,10 @@ use std::path::Path;
 use verbsim::{Fault, Finding, Sim, SimError};
 use verbsim_gallery::Program;
 
+use crate::SEEDS_TO_CATCH;
 use crate::expected::{Case, RUST, catch, check_each};
-use crate::{SEEDS_TO_CATCH, SEEDS_TO_PASS};
+
+const SEEDS_TO_PASS: u64 = 1000;
 
 fn run(case: &Case, fixed: bool, seed: u64, fault: Option<Fault>) -> Option<SimError> {
     let fabric = fault.into_iter().fold(Sim::builder().seed(seed).strict(), |it, f| it.fault(f));
