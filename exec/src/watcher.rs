@@ -15,6 +15,7 @@ pub(crate) struct Watcher {
     processes: BTreeMap<Pid, Node>,
     tasks: BTreeMap<Pid, Watched>,
     found: u64,
+    scans: u64,
     /// Threads that have ended since this was last emptied, after their processes.
     pub ended: Vec<(Pid, Pid)>,
     /// A process in which a wait on the real clock has ended.
@@ -36,6 +37,7 @@ struct Watched {
     task: Task,
     mailbox: Option<Rc<Mailbox>>,
     state: State,
+    last_scan: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +89,10 @@ impl Watcher {
         }
         match Task::open(pid, tid) {
             Ok(task) if task.activity() != Activity::Gone => {
-                self.tasks.insert(tid, Watched { pid, task, mailbox: None, state: State::Awake });
+                self.tasks.insert(
+                    tid,
+                    Watched { pid, task, mailbox: None, state: State::Awake, last_scan: 0 },
+                );
                 return true;
             }
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
@@ -191,13 +196,32 @@ impl Watcher {
         })
     }
 
-    /// Looks at every thread. Unless `thorough`, it passes over those that only a signal or a death
-    /// could have woken.
+    /// Looks at the threads that were awake and, if they have all come to rest, at the others. Unless
+    /// `thorough`, it passes over those that only a signal or a death could have woken.
     pub fn scan(&mut self, thorough: bool) -> Scan {
+        self.scans += 1;
+        // One of two could wake the other after that was looked at.
+        let several = self.tasks.values().filter(|it| it.state == State::Awake).count() > 1;
+        let first = self.scan_some(thorough, |state| state == State::Awake);
+        if first.running.is_some() && !thorough {
+            return first;
+        }
+        let rest = self.scan_some(thorough, |_| true);
+        Scan {
+            running: first.running.or(rest.running),
+            changed: several || first.needs_thorough || rest.changed,
+            needs_thorough: first.needs_thorough || rest.needs_thorough,
+        }
+    }
+
+    fn scan_some(&mut self, thorough: bool, picks: impl Fn(State) -> bool) -> Scan {
         let mut scan = Scan::default();
-        let Self { tasks, processes, ended, woken_by_real_time, .. } = self;
+        let Self { tasks, processes, ended, woken_by_real_time, scans, .. } = self;
         tasks.retain(|tid, watched| {
             let before = watched.state;
+            if !picks(before) || std::mem::replace(&mut watched.last_scan, *scans) == *scans {
+                return true;
+            }
             let Some(mut after) = watched.look(thorough) else {
                 ended.push((watched.pid, *tid));
                 (scan.changed, scan.needs_thorough) = (true, true);

@@ -4,8 +4,9 @@
 //! cancellation points.
 #![allow(unsafe_code)]
 
-use std::arch::asm;
+use std::arch::{asm, naked_asm};
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 /// An error number.
@@ -193,6 +194,29 @@ pub fn futex_wait(word: &AtomicU32, value: u32) -> Result<usize, Errno> {
 pub fn futex_wake(word: &AtomicU32, most: c_int) {
     // SAFETY: the word is valid.
     let _ = unsafe { syscall!(FUTEX, word.as_ptr(), FUTEX_WAKE, most) };
+}
+
+/// Copies a program's bytes, unless they are not mapped. That takes the handler of faults, which is
+/// there on virtual time.
+#[inline]
+pub fn try_copy(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
+    // SAFETY: it writes only `into`, and all of that if no byte is left over.
+    unsafe {
+        let left = copy(into.as_mut_ptr().cast(), from, 0, into.len());
+        (left == 0).then(|| std::slice::from_raw_parts(into.as_ptr().cast(), into.len()))
+    }
+}
+
+/// Gives the number of bytes that were not copied. The length comes fourth, to be in `rcx`.
+#[unsafe(naked)]
+unsafe extern "C" fn copy(into: *mut u8, from: *const u8, _: usize, len: usize) -> usize {
+    naked_asm!("rep movsb", "mov rax, rcx", "ret")
+}
+
+/// Where to go on from a fault at `address`, if it is one of [`try_copy`]'s.
+pub fn after_failed_copy(address: u64) -> Option<u64> {
+    const INSTRUCTION_LEN: u64 = 2;
+    (address == (copy as *const ()).addr() as u64).then_some(address + INSTRUCTION_LEN)
 }
 
 /// The kernel's set of signals, which is the first word of glibc's.

@@ -31,6 +31,8 @@ pub(crate) struct RemoteMemory {
     pieces: Vec<libc::iovec>,
     /// Covers all the pieces.
     held_range: Range<u64>,
+    /// What was unmapped while it was registered. Whatever is there now is not the adapter's.
+    gone: Vec<Range<u64>>,
     /// How often the adapter has written.
     pub writes: u64,
     /// The first memory that turned out not to be mapped.
@@ -77,6 +79,19 @@ impl RemoteMemory {
         self.windows.iter_mut().for_each(|window| window.range = 0..0);
     }
 
+    pub fn remap(&mut self, span: Span, is_gone: bool) {
+        let range = range_of(span);
+        let outside = |gone: &Range<u64>| {
+            [gone.start..gone.end.min(range.start), gone.start.max(range.end)..gone.end]
+        };
+        self.gone = self.gone.iter().flat_map(outside).filter(|part| !part.is_empty()).collect();
+        self.gone.extend(is_gone.then_some(range));
+    }
+
+    fn is_gone(&self, range: &Range<u64>) -> bool {
+        self.gone.iter().any(|gone| overlap(gone, range))
+    }
+
     /// Gives the number of bytes moved; or `None` if the process is out of reach.
     fn outcome(&mut self, result: isize) -> Option<usize> {
         let Err(error) = usize::try_from(result).map_err(|_| io::Error::last_os_error()) else {
@@ -119,6 +134,10 @@ impl RemoteMemory {
 
     fn write(&mut self, span: Span, bytes: &[u8]) {
         let range = range_of(span);
+        if self.is_gone(&range) {
+            self.unmapped.get_or_insert(span);
+            return;
+        }
         self.writes += 1;
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
             window.range = 0..0;
@@ -142,6 +161,10 @@ impl RemoteMemory {
     /// Appends the span's bytes, or zeros. The error says whether the process itself was in reach.
     fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
         let wanted = range_of(span);
+        if self.is_gone(&wanted) {
+            into.resize(into.len() + span.len, 0);
+            return Err(true);
+        }
         let holds =
             |window: &Window| window.range.start <= wanted.start && wanted.end <= window.range.end;
         let found = self.windows.iter().position(holds).or_else(|| self.fetch(&wanted));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use verbsim_dropin::protocol::system::*;
-use verbsim_sim::guest::Pause;
+use verbsim_sim::guest::{Pause, Span};
 use verbsim_verbs::raw::CqHandle;
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
@@ -38,6 +38,7 @@ dispatch!(
     DefineTimer,
     GetTimer,
     SetTimer,
+    Remap,
     Unsupported,
     Unreplayable,
     MoveToHost,
@@ -136,6 +137,9 @@ impl Serve for Idle {
             What::Clock | What::Other => Pause::Polls,
         };
         call.run.has_spinner.set(call.run.has_spinner.get() || self.what == What::Memory);
+        if let What::Cq(_) = self.what {
+            machine.spend_until(machine.now() + call.process.verbs.moderation(call.guest()));
+        }
         thread.come_to_rest(State::Idle(self.what));
         let (turns, writes) = (call.run.turns.get(), call.process.memory.get().writes);
         loop {
@@ -220,6 +224,13 @@ impl Serve for SetTimer {
             return Err(Error::new(Errno::EINVAL, "the timer is another process's"));
         }
         call.process.reschedule(call.run);
+        Ok(())
+    }
+}
+
+impl Serve for Remap {
+    fn serve(self, call: &Call<'_>) -> Result<()> {
+        call.process.memory.get().remap(Span { addr: self.addr, len: self.len }, self.is_gone);
         Ok(())
     }
 }

@@ -92,6 +92,7 @@ pub const C: &[Case] = &[
     fails("grh_garbage", "a sender that is not the client").on("link_layer", "roce"),
     fails("one_receive_buffer", "overlap").by(BuffersOverlap, "server", "ibv_post_recv"),
     fails("freed_receive", "no longer mapped").by(MemoryUnmapped, "client", "munmap"),
+    fails("stale_cache", "no longer mapped").by(MemoryUnmapped, "client", "munmap"),
     fails("early_dereg", "still needed it").by(MemoryDeregistered, "client", "ibv_dereg_mr"),
     fails("reply_in_rtr", "still in RTR").by(PostBeforeRts, "server", "ibv_post_send"),
     fails("unacked_events", "never acknowledged").by(BlockedDestroy, "server", "ibv_destroy_cq"),

@@ -139,7 +139,13 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut Info, context: *mut Con
     // SAFETY: the kernel made both for this call.
     let (details, state) = unsafe { (&*info, &mut *context) };
     let handled = match signal {
-        SIGSEGV => tsc::emulate(details, state),
+        SIGSEGV => match sys::after_failed_copy(state.registers[Context::RIP]) {
+            Some(next) => {
+                state.registers[Context::RIP] = next;
+                true
+            }
+            None => tsc::emulate(details, state),
+        },
         SIGTRAP => spin::step(details, state),
         _ if details.code != SI_TKILL || details.sender == sys::pid() => false,
         _ => {

@@ -91,6 +91,8 @@ requests! {
     GetTimer { timer: Timer } -> Option<Schedule>;
     /// Replaces it.
     SetTimer { timer: Timer, schedule: Option<Schedule> } -> ();
+    /// Registered memory has been unmapped; or memory has been registered, perhaps in its place.
+    Remap { addr: u64, len: usize, is_gone: bool } -> ();
     /// Names a call that the library does not support.
     Unsupported<'a> { call: &'a str } -> ();
     /// Says why the run may not replay. The text follows the program's name.

@@ -1,14 +1,16 @@
 //! Memory regions and windows.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use verbsim_abi as c;
 
 use super::mirror::{self, Extent};
 use super::object::{Object, ask, or_errno, or_null};
 use super::pd::Pd;
+use crate::protocol::system::Remap;
 use crate::protocol::verbs::{AllocMw, DeallocMw, DeregMr, RegMr, Registered, ReregMr};
-use crate::sys;
+use crate::{link, sys};
 
 pub type Mr = Object<c::ibv_mr>;
 pub type Mw = Object<c::ibv_mw>;
@@ -31,6 +33,27 @@ fn note(mr: &mut c::ibv_mr, registered: &Registered) {
     (mr.lkey, mr.rkey) = (registered.lkey, registered.rkey);
     let extent = Extent { start: mr.addr.cast(), iova: registered.iova, len: mr.length as u64 };
     mirror::with(|mirror| mirror.regions.insert(mr.lkey, extent));
+    if HAS_UNMAPPED.load(Ordering::Relaxed) {
+        let _ = ask(&Remap { addr: mr.addr.addr() as u64, len: mr.length, is_gone: false });
+    }
+}
+
+/// Whether registered memory has ever been unmapped.
+static HAS_UNMAPPED: AtomicBool = AtomicBool::new(false);
+
+/// An adapter keeps a region's pages, so it never sees what is mapped at their address afterwards.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn munmap(addr: *mut c_void, len: usize) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    if let Err(errno) = unsafe { syscall!(MUNMAP, addr, len) } {
+        return sys::fail(errno);
+    }
+    let len = len.next_multiple_of(4096);
+    if !link::is_inside() && mirror::with(|mirror| mirror.regions.overlap(addr.addr(), len)) {
+        HAS_UNMAPPED.store(true, Ordering::Relaxed);
+        let _ = ask(&Remap { addr: addr.addr() as u64, len, is_gone: true });
+    }
+    0
 }
 
 exports! {

@@ -175,6 +175,13 @@ impl Regions {
         self.last_used = None;
     }
 
+    pub fn overlap(&self, start: usize, len: usize) -> bool {
+        self.by_key.values().any(|extent| {
+            let first = extent.start.addr();
+            first < start.saturating_add(len) && start < first.saturating_add(extent.len as usize)
+        })
+    }
+
     /// Where an entry's memory starts, if all of it is registered under its key.
     #[inline]
     pub fn locate(&mut self, sge: &c::ibv_sge) -> Option<*const u8> {

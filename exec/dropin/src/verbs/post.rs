@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use verbsim_abi::{self as c, digest};
@@ -17,6 +18,7 @@ use crate::lock::Lock;
 use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::{Bind, PostRecv, PostSend, Queue, Work};
+use crate::sys;
 use crate::sys::Errno;
 
 const SGE: usize = size_of::<c::ibv_sge>();
@@ -117,17 +119,17 @@ fn submit(
     Ok(())
 }
 
-/// The digest of what a gather list holds now, unless part of it is not registered.
+/// The digest of what a gather list holds now, unless part of it is not registered or mapped.
 #[inline]
 fn digest_of(sges: &[u8]) -> Option<u64> {
     sges.as_chunks::<SGE>().0.iter().try_fold(0, |sum, bytes| {
         // SAFETY: these are the bytes of an entry.
         let sge = unsafe { bytes.as_ptr().cast::<c::ibv_sge>().read_unaligned() };
         let start = mirror::with(|mirror| mirror.regions.locate(&sge))?;
-        Some(digest::samples(sge.length as usize).fold(sum, |sum, (at, len)| {
-            // SAFETY: the sample lies in memory that the program has registered.
-            digest::add(sum, unsafe { slice::from_raw_parts(start.add(at), len) })
-        }))
+        digest::samples(sge.length as usize).try_fold(sum, |sum, (at, len)| {
+            let mut room = [MaybeUninit::uninit(); digest::MOST_SAMPLED];
+            Some(digest::add(sum, sys::try_copy(start.wrapping_add(at), &mut room[..len])?))
+        })
     })
 }
 
