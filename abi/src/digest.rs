@@ -30,6 +30,10 @@ pub fn add(digest: u64, sample: &[u8]) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    extern crate std;
+
+    use std::vec;
+
     use super::*;
 
     fn digest(bytes: &[u8]) -> u64 {
