@@ -91,5 +91,5 @@ fn version_script(symbols: &[(&str, &str)], with_symbols: bool) -> String {
         }
     }
     let nodes = nodes.iter().map(|(node, members)| format!("{node} {{{members} }};\n"));
-    nodes.collect::<String>() + "VERBSIM { local: _R*; _ZN*; rust_*; __rust*; };\n"
+    nodes.collect::<String>() + "VERBSIM { local: _R*; _ZN*17h*E; rust_*; __rust*; };\n"
 }

@@ -8,7 +8,7 @@ use verbsim_sim::guest::Machine;
 use verbsim_sim::{Sim, SimError};
 
 use crate::os::{self, Blockage};
-use crate::run::Run;
+use crate::run::{REAL_WAIT, Run};
 use crate::{Command, ExecError, Options, Output, Program, Summary};
 
 /// How long the fabric waits, at most, between two looks at programs that run freely.
@@ -65,7 +65,9 @@ impl Coordinator {
 
     fn follows_wall(&self) -> bool {
         let run = &self.0;
-        !run.is_virtual() || run.had_runaway.get() && run.watcher.borrow().runaway().is_some()
+        !run.is_virtual()
+            || run.had_runaway.get() && run.watcher.borrow().runaway().is_some()
+            || run.awaits_real_timers.get() && run.watcher.borrow().timed_sleeper().is_some()
     }
 
     /// Runs the simulation no faster than the wall clock, for as long as it must.
@@ -73,8 +75,15 @@ impl Coordinator {
         let (run, machine) = (&self.0, &self.0.machine);
         let (began, origin) = (Instant::now(), machine.fabric_time());
         let mut last_look = began;
+        let sleeper = run.watcher.borrow().timed_sleeper();
+        if let Some(pid) = sleeper {
+            run.cannot_replay(pid, REAL_WAIT);
+        }
         while self.follows_wall() && !done() && !machine.is_finished() {
-            machine.run_to(origin + began.elapsed(), done)?;
+            machine.run_to(origin + began.elapsed(), done).map_err(without_driver)?;
+            if began.elapsed() >= RUNAWAY_LIMIT {
+                run.awaits_real_timers.set(false);
+            }
             let due = machine.next_due().map_or(TICK, |due| due - (origin + began.elapsed()));
             self.nap(due.min(TICK));
             let looks = last_look.elapsed() >= TICK;
@@ -130,8 +139,8 @@ impl Coordinator {
         let on_fabric = |tid| threads.iter().any(|it| it.tid == tid && it.awaits_fabric.get());
         let sleepers = watcher.sleepers().filter(|(tid, _)| !on_fabric(*tid));
         match sleepers.map(|(_, on)| on).max() {
-            Some(Blockage::Timed | Blockage::Input) => RUNAWAY_LIMIT,
-            Some(Blockage::Other) => Duration::from_secs(1),
+            Some(Blockage::Input) => RUNAWAY_LIMIT,
+            Some(Blockage::Timed | Blockage::Other) => Duration::from_secs(1),
             _ => Duration::ZERO,
         }
     }
@@ -141,4 +150,12 @@ impl Coordinator {
         self.0.synchronise_memory();
         self.0.summary.borrow().clone()
     }
+}
+
+/// The thread that keeps pace is no program's, and has no place in the report of a hang.
+fn without_driver(mut error: SimError) -> SimError {
+    if let SimError::Timeout(hang) = &mut error {
+        hang.waits.retain(|wait| !wait.starts_with("the test's own thread"));
+    }
+    error
 }

@@ -27,6 +27,7 @@ pub(crate) struct Process {
     pub timers: RefCell<Timers>,
     /// It has not yet come to rest, so later programs wait for it.
     pub is_starting: Cell<bool>,
+    pub is_forked: bool,
     pub is_exiting: Cell<bool>,
     kernel: Cell<Option<ThreadHandle>>,
 }
@@ -58,6 +59,7 @@ impl Process {
             memory,
             channels: RefCell::default(),
             timers: RefCell::default(),
+            is_forked: parent.is_some(),
             is_exiting: Cell::new(false),
             kernel: Cell::new(None),
         });

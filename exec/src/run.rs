@@ -19,6 +19,9 @@ use crate::timers::Lull;
 use crate::watcher::Watcher;
 use crate::{Clock, ExecError, Options, Summary};
 
+pub(crate) const REAL_WAIT: &str =
+    "waited on the real clock, through a call that verbsim cannot see";
+
 pub(crate) struct Run {
     pub machine: Machine,
     pub options: Options,
@@ -44,6 +47,8 @@ pub(crate) struct Run {
     pub turns: Cell<u64>,
     pub has_spinner: Cell<bool>,
     pub had_runaway: Cell<bool>,
+    /// Whether time follows the wall clock while a thread waits on that. It ends if one keeps on.
+    pub awaits_real_timers: Cell<bool>,
 }
 
 impl Run {
@@ -89,6 +94,7 @@ impl Run {
             turns: Cell::default(),
             has_spinner: Cell::default(),
             had_runaway: Cell::default(),
+            awaits_real_timers: Cell::new(true),
         }))
     }
 
@@ -110,6 +116,14 @@ impl Run {
     pub fn cannot_replay(&self, pid: Pid, because: &str) {
         let reason = || format!("{} {because}", self.describe(pid));
         self.summary.borrow_mut().not_replayable_because.get_or_insert_with(reason);
+    }
+
+    pub fn name_unsupported(&self, call: &str) {
+        const MOST: usize = 1024;
+        let named = &mut self.summary.borrow_mut().unsupported;
+        if named.len() < MOST && !named.iter().any(|name| name == call) {
+            named.push(call.into());
+        }
     }
 
     pub fn fail(&self, failure: ExecError) {
@@ -165,10 +179,7 @@ impl Run {
         }
         let woken = self.watcher.borrow_mut().woken_by_real_time.take();
         if let Some(pid) = woken {
-            self.cannot_replay(
-                pid,
-                "waited on the real clock, through a call that verbsim cannot see",
-            );
+            self.cannot_replay(pid, REAL_WAIT);
         }
     }
 

@@ -188,6 +188,12 @@ impl Thread {
         let errno = match outcome {
             Ok(()) if reply.len() > ANSWER.len() / 2 => Errno::ENOMEM.0,
             Ok(()) => 0,
+            Err(error)
+                if self.process.is_forked && error.message().ends_with("another context") =>
+            {
+                self.run.name_unsupported("use of an object that was inherited through fork");
+                error.errno().0
+            }
             Err(error) => error.errno().0,
         };
         let reply = if errno == 0 { &reply[..] } else { &[] };
@@ -220,6 +226,7 @@ impl Thread {
         self.process.announce_events(run);
         self.check()?;
         self.release(|| self.answer(outcome, buffers));
+        let mut expired = None;
         while !self.mailbox.is_asking() {
             self.streak.set(0);
             if run.is_virtual() {
@@ -231,7 +238,7 @@ impl Thread {
                 replayed?;
                 self.stir_siblings();
             }
-            if !self.sleep(&mut buffers.log)? {
+            if !self.sleep(&mut buffers.log, &mut expired)? {
                 return Ok(());
             }
             run.lull.note_timeout(run);
@@ -244,8 +251,9 @@ impl Thread {
         Ok(())
     }
 
-    /// Waits until the thread hands off, or says that its timeout has come first.
-    fn sleep(&self, bytes: &mut Vec<u8>) -> Result<bool, Stop> {
+    /// Waits until the thread hands off, or says that its timeout has come first. One that has
+    /// `expired` already is not waited for again: the thread is stopped, and will see the signal later.
+    fn sleep(&self, bytes: &mut Vec<u8>, expired: &mut Option<u64>) -> Result<bool, Stop> {
         self.check()?;
         self.mailbox.read_sleep(bytes).ok_or(Stop::Overwritten)?;
         let sleep = Reader(bytes).get::<Sleep<'_>>();
@@ -258,8 +266,8 @@ impl Thread {
             None if self.run.is_virtual() => Pause::Outside("waits in a system call".into()),
             None => Pause::Outside("runs, or waits for something other than the fabric".into()),
         };
-        let deadline =
-            sleep.and_then(|sleep| sleep.deadline).map_or(Instant::MAX, Instant::from_nanos);
+        let timeout = sleep.and_then(|sleep| sleep.deadline).filter(|at| Some(*at) != *expired);
+        let deadline = timeout.map_or(Instant::MAX, Instant::from_nanos);
         let deadline = self.run.lull.stretch(&self.run, deadline);
         self.come_to_rest(State::Asleep);
         while !self.mailbox.is_asking() {
@@ -267,6 +275,7 @@ impl Thread {
             self.check()?;
             if self.run.machine.now() >= deadline && !self.mailbox.is_asking() {
                 self.state.set(State::Busy);
+                *expired = timeout;
                 return Ok(true);
             }
         }

@@ -165,6 +165,13 @@ impl Watcher {
         self.tasks.values().find(|it| it.state == State::Runaway).map(|it| it.pid)
     }
 
+    /// A process with a thread that waits on the real clock.
+    pub fn timed_sleeper(&self) -> Option<Pid> {
+        let is_timed =
+            |it: &&Watched| matches!(it.state, State::Asleep { on: Blockage::Timed, .. });
+        self.tasks.values().find(is_timed).map(|it| it.pid)
+    }
+
     pub fn processor_time(&self, tid: Pid) -> Duration {
         self.tasks.get(&tid).map(|it| it.task.processor_time()).unwrap_or_default()
     }

@@ -23,13 +23,15 @@ struct Outcome {
 /// Rust needs `cc` to link, so every machine that runs these tests has it.
 fn cases() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
-    BINARY.get_or_init(|| {
-        let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hook-cases");
-        let mut cc = std::process::Command::new("cc");
-        cc.args(["-O1", "-pthread", "tests/programs/hooks.c", "-o"]).arg(&binary);
-        assert!(cc.status().unwrap().success());
-        binary
-    })
+    BINARY.get_or_init(|| compile("hook-cases", "-O1"))
+}
+
+fn compile(name: &str, option: &str) -> PathBuf {
+    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let mut cc = std::process::Command::new("cc");
+    cc.args([option, "-pthread", "tests/programs/hooks.c", "-ldl", "-o"]).arg(&binary);
+    assert!(cc.status().unwrap().success());
+    binary
 }
 
 fn run(clock: Clock, seed: u64, argv: &[&str]) -> Outcome {
@@ -109,6 +111,22 @@ fn a_scripts_timeout_ends_any_wait() {
     for hang in ["hang_on_semaphore", "hang_on_mutex", "hang_on_memory"] {
         let outcome = run(Clock::Virtual, 1, &["timeout", "90", cases().to_str().unwrap(), hang]);
         assert_eq!((outcome.status, outcome.time.as_secs()), (Some(Status::Exited(124)), 90));
+    }
+}
+
+#[test]
+fn a_stopped_process_sees_its_timeout_when_it_continues() {
+    let script = "sleep 1 & sleep 0.1; kill -STOP $!; sleep 20; kill -CONT $!; wait";
+    assert_eq!(passes(run(Clock::Virtual, 1, &["sh", "-c", script])).time.as_secs(), 20);
+}
+
+#[test]
+#[ignore = "needs gcc's sanitizers"]
+fn sanitized_programs_make_calls() {
+    for sanitizer in ["address", "thread"] {
+        let binary = compile(sanitizer, &format!("-fsanitize={sanitizer}"));
+        let outcome = run(Clock::Virtual, 1, &[binary.to_str().unwrap(), "list_devices"]);
+        assert_eq!(outcome.status, Some(Status::Exited(0)), "{outcome:#?}");
     }
 }
 

@@ -60,7 +60,11 @@ impl Tool {
         for layer in LINK_LAYERS {
             let reports = [(); 2].map(|()| self.run(&sandbox, layer, options).json());
             match reports.iter().find(|report| report["replayable"] == false) {
-                Some(report) => assert!(report["not_replayable_because"].is_string()),
+                Some(report) => {
+                    // Reading the kernel's randomness is the one reason that is not verbsim's fault.
+                    let reason = report["not_replayable_because"].as_str().unwrap();
+                    assert!(reason.contains("random") || reason.contains("boot"), "{reason}");
+                }
                 None => assert_eq!(reports[0]["trace_hash"], reports[1]["trace_hash"], "{self:?}"),
             }
         }

@@ -51,6 +51,7 @@ pub mod number {
     pub const SCHED_YIELD: c_long = 24;
     pub const MADVISE: c_long = 28;
     pub const GETPID: c_long = 39;
+    pub const GETSOCKOPT: c_long = 55;
     pub const EXECVE: c_long = 59;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
@@ -241,7 +242,7 @@ mod allocator {
     use std::alloc::{GlobalAlloc, Layout};
 
     unsafe extern "C" {
-        fn __libc_memalign(align: usize, size: usize) -> *mut u8;
+        fn __libc_malloc(size: usize) -> *mut u8;
         fn __libc_free(memory: *mut u8);
     }
 
@@ -250,16 +251,32 @@ mod allocator {
     #[global_allocator]
     static ALLOCATOR: Glibc = Glibc;
 
-    // SAFETY: memalign and free keep the same contract.
+    /// What malloc gives. Sanitizers replace `__libc_memalign` but not `__libc_free`, so greater
+    /// alignments are made here, with the block's start kept just before them.
+    const ALIGNMENT: usize = 16;
+
+    // SAFETY: malloc and free keep the same contract.
     unsafe impl GlobalAlloc for Glibc {
         unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            // SAFETY: the alignment is a power of two.
-            unsafe { __libc_memalign(layout.align(), layout.size()) }
+            let slack = if layout.align() > ALIGNMENT { layout.align() } else { 0 };
+            // SAFETY: the aligned address is from 16 to `slack` bytes into the block.
+            unsafe {
+                let block = __libc_malloc(layout.size() + slack);
+                if slack == 0 || block.is_null() {
+                    return block;
+                }
+                let aligned = block.add(slack - block.addr() % slack);
+                aligned.cast::<*mut u8>().sub(1).write(block);
+                aligned
+            }
         }
 
-        unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
-            // SAFETY: `alloc` gave it.
-            unsafe { __libc_free(memory) }
+        unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+            // SAFETY: `alloc` gave it, for this layout.
+            unsafe {
+                let is_moved = layout.align() > ALIGNMENT;
+                __libc_free(if is_moved { memory.cast::<*mut u8>().sub(1).read() } else { memory });
+            }
         }
     }
 }

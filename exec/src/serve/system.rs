@@ -237,11 +237,7 @@ impl Serve for Remap {
 
 impl Serve for Unsupported<'_> {
     fn serve(self, call: &Call<'_>) -> Result<()> {
-        const MOST: usize = 1024;
-        let named = &mut call.run.summary.borrow_mut().unsupported;
-        if named.len() < MOST && !named.iter().any(|name| name == self.call) {
-            named.push(self.call.into());
-        }
+        call.run.name_unsupported(self.call);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 // One function a case, chosen by the first argument. A failed check exits with 1.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/futex.h>
 #include <poll.h>
@@ -15,10 +16,12 @@
 #include <sys/epoll.h>
 #include <sys/random.h>
 #include <sys/select.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <time.h>
 #include <unistd.h>
 #include <x86intrin.h>
@@ -93,6 +96,11 @@ static void timeouts_are_virtual(void) {
     TAKES(30, CHECK(pthread_cond_timedwait(&condition, &mutex, in(CLOCK_REALTIME, 30)) == ETIMEDOUT));
     TAKES(30, CHECK(pthread_cond_timedwait(&monotonic, &mutex, in(CLOCK_MONOTONIC, 30)) == ETIMEDOUT));
     TAKES(30, CHECK(syscall(SYS_futex, &word, FUTEX_WAIT, 0, &timespec) == -1 && errno == ETIMEDOUT));
+    int pair[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    CHECK(setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){30}, sizeof timeval) == 0);
+    TAKES(30, CHECK(recv(pair[0], &word, 1, 0) == -1 && errno == EAGAIN));
+    TAKES(30, CHECK(thrd_sleep(&timespec, NULL) == 0));
     CHECK(write(ends[1], "", 1) == 1);
     TAKES(0, CHECK(poll(&fd, 1, 30000) == 1 && epoll_wait(epoll, &event, 1, -1) == 1));
 }
@@ -253,12 +261,30 @@ static void randomness(void) {
     printf("%lu\n%ld\n%d\n", bytes, lrand48(), rand());
 }
 
+static void list_devices(void) {
+    void **(*get)(int *) = dlsym(RTLD_DEFAULT, "ibv_get_device_list");
+    void (*release)(void **) = dlsym(RTLD_DEFAULT, "ibv_free_device_list");
+    int devices = 0;
+    release(get(&devices));
+    CHECK(devices == 1);
+}
+
 static void hang_on_semaphore(void) { sem_wait(&semaphore); }
 static void hang_on_mutex(void) { for (;;) pthread_mutex_lock(&mutex); }
 static void hang_on_memory(void) { while (!flag) {} }
 static void hang_in_short_sleeps(void) { while (!flag) usleep(10); }
 
-static void raw_sleep(void) { syscall(SYS_nanosleep, &(struct timespec){0, 300000000}, NULL); }
+static void *sleep_raw(void *unused) {
+    syscall(SYS_nanosleep, &(struct timespec){0, 300000000}, NULL);
+    sem_post(&semaphore);
+    return NULL;
+}
+
+// Virtual time must not race past the real sleep.
+static void raw_sleep(void) {
+    start(sleep_raw, 0);
+    CHECK(sem_timedwait(&semaphore, in(CLOCK_REALTIME, 100)) == 0);
+}
 
 static void *read_raw(void *unused) { return (void *)syscall(SYS_read, ends[0], &(char){0}, 1); }
 
@@ -284,6 +310,7 @@ int main(int argc, char **argv) {
     CASE(children_start_in_every_way);
     CASE(the_programs_own_fault_handler_runs);
     CASE(randomness);
+    CASE(list_devices);
     CASE(crash);
     CASE(hang_on_semaphore);
     CASE(hang_on_mutex);

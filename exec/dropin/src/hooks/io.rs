@@ -1,7 +1,10 @@
 //! Calls that another thread can end. Without a hook, both would then run at once.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::clock::Timeval;
+use super::poll;
 use crate::link::{self, Wait};
 use crate::protocol::system::What;
 use crate::sys;
@@ -15,8 +18,7 @@ macro_rules! take_turn_after {
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the arguments are the caller's.
             let call = || unsafe { real!($name: fn($($type),*) -> $result)($($argument),*) };
-            let name = stringify!($name).trim_start_matches('_').trim_end_matches("_chk");
-            let result = link::blocking(Wait::$wait(name), call);
+            let result = link::blocking(Wait::$wait(stringify!($name)), call);
             $after(result as i64);
             result
         }
@@ -44,13 +46,80 @@ fn idle() {
     }
 }
 
+/// Whether any socket has been given a timeout for receiving.
+static HAS_TIMEOUTS: AtomicBool = AtomicBool::new(false);
+const SOL_SOCKET: c_int = 1;
+const SO_RCVTIMEO: c_int = 20;
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn setsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: Pointer,
+    len: u32,
+) -> c_int {
+    HAS_TIMEOUTS.fetch_or((level, name) == (SOL_SOCKET, SO_RCVTIMEO), Ordering::Relaxed);
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        real!(setsockopt: fn(c_int, c_int, c_int, Pointer, u32) -> c_int)(
+            fd, level, name, value, len,
+        )
+    }
+}
+
+/// Spends a socket's `SO_RCVTIMEO` in virtual time. If this says false, errno says why.
+pub fn await_input(fd: c_int, flags: c_int) -> bool {
+    const MSG_DONTWAIT: c_int = 0x40;
+    const F_GETFL: c_int = 3;
+    if !HAS_TIMEOUTS.load(Ordering::Relaxed) || flags & MSG_DONTWAIT != 0 || !link::is_virtual() {
+        return true;
+    }
+    let (mut timeout, mut len) = (Timeval::default(), size_of::<Timeval>() as u32);
+    // SAFETY: there is room for the option. It stays zero if this is no socket.
+    let blocks = unsafe {
+        let _ = syscall!(GETSOCKOPT, fd, SOL_SOCKET, SO_RCVTIMEO, &raw mut timeout, &raw mut len);
+        syscall!(FCNTL, fd, F_GETFL).is_ok_and(|flags| flags as c_int & sys::O_NONBLOCK == 0)
+    };
+    let Some(nanos) = timeout.as_nanos().filter(|nanos| blocks && *nanos > 0) else { return true };
+    let ready = poll::await_readable(fd, nanos);
+    if ready == 0 {
+        sys::set_errno(sys::EAGAIN);
+    }
+    ready > 0
+}
+
+/// Hooks functions that read, and so heed that timeout.
+macro_rules! reads {
+    ($(fn $name:ident($fd:ident $(, $argument:ident: $type:ty)*) with $flags:expr;)*) => {$(
+        #[cfg_attr(preloaded, unsafe(no_mangle))]
+        unsafe extern "C" fn $name($fd: c_int $(, $argument: $type)*) -> isize {
+            if !await_input($fd, $flags) {
+                return -1;
+            }
+            // SAFETY: the arguments are the caller's.
+            let call = || unsafe { real!($name: fn(c_int $(, $type)*) -> isize)($fd $(, $argument)*) };
+            let result = link::blocking(Wait::may_block(plain_name(stringify!($name))), call);
+            idle_if_empty(result as i64);
+            result
+        }
+    )*};
+}
+
+fn plain_name(name: &'static str) -> &'static str {
+    name.trim_start_matches('_').trim_end_matches("_chk")
+}
+
+reads! {
+    fn read(fd, into: Pointer, len: usize) with 0;
+    fn __read_chk(fd, into: Pointer, len: usize, room: usize) with 0;
+    fn readv(fd, parts: Pointer, count: c_int) with 0;
+    fn recv(fd, into: Pointer, len: usize, flags: c_int) with flags;
+    fn __recv_chk(fd, into: Pointer, len: usize, room: usize, flags: c_int) with flags;
+}
+
 take_turn_after! { may_block, idle_if_empty;
-    fn read(fd: c_int, into: Pointer, len: usize) -> isize;
-    fn __read_chk(fd: c_int, into: Pointer, len: usize, room: usize) -> isize;
-    fn readv(fd: c_int, parts: Pointer, count: c_int) -> isize;
     fn eventfd_read(fd: c_int, into: Pointer) -> c_int;
-    fn recv(fd: c_int, into: Pointer, len: usize, flags: c_int) -> isize;
-    fn __recv_chk(fd: c_int, into: Pointer, len: usize, room: usize, flags: c_int) -> isize;
     fn write(fd: c_int, from: Pointer, len: usize) -> isize;
     fn writev(fd: c_int, parts: Pointer, count: c_int) -> isize;
     fn send(fd: c_int, from: Pointer, len: usize, flags: c_int) -> isize;
@@ -75,4 +144,18 @@ take_turn_after! { will_block, |_| ();
 take_turn_after! { may_block, |_| ();
     fn pthread_rwlock_rdlock(lock: Pointer) -> c_int;
     fn pthread_rwlock_wrlock(lock: Pointer) -> c_int;
+}
+
+/// Only a libibverbs that is linked into the program asks the kernel for RDMA devices.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    const AF_NETLINK: c_int = 16;
+    const NETLINK_RDMA: c_int = 20;
+    if (family, protocol) == (AF_NETLINK, NETLINK_RDMA) {
+        let call =
+            "the kernel's RDMA netlink (is libibverbs linked statically? Link it dynamically)";
+        return sys::fail(link::unsupported(call));
+    }
+    // SAFETY: it takes any numbers.
+    unsafe { real!(socket: fn(c_int, c_int, c_int) -> c_int)(family, kind, protocol) }
 }

@@ -20,6 +20,7 @@ mod thread;
 mod timer;
 mod tsc;
 
+pub use io::await_input;
 pub use signal::without_own_signals;
 pub use sleep::await_signal;
 

@@ -19,6 +19,7 @@ struct PollFd {
 
 type FdSet = *mut c_ulong;
 
+const POLLIN: c_short = 1;
 const NO_TIME: Timespec = Timespec { seconds: 0, nanos: 0 };
 
 /// `check` looks without waiting, and `block` waits for ever. Looking again once the thread has
@@ -102,6 +103,13 @@ unsafe extern "C" fn ppoll(
 unsafe extern "C" fn poll(fds: *mut PollFd, count: usize, millis: c_int) -> c_int {
     // SAFETY: the arguments are the caller's.
     unsafe { ppoll(fds, count, pointer_to(&from_millis(millis)), ptr::null()) }
+}
+
+/// As `poll` for input on one descriptor.
+pub fn await_readable(fd: c_int, nanos: u64) -> c_int {
+    let mut fd = PollFd { fd, events: POLLIN, revents: 0 };
+    // SAFETY: the list has one entry, and the time is valid.
+    unsafe { ppoll(&mut fd, 1, &Timespec::new(nanos), ptr::null()) }
 }
 
 /// What `_FORTIFY_SOURCE` makes of `poll`.
@@ -188,7 +196,6 @@ unsafe fn await_epoll(
     deadline: Option<u64>,
     mask: *const Set,
 ) -> c_int {
-    const POLLIN: c_short = 1;
     // SAFETY: the arguments are the caller's.
     unsafe {
         let mask = Set::sparing_own(mask);

@@ -46,6 +46,35 @@ unsafe extern "C" fn getentropy(into: *mut c_void, len: usize) -> c_int {
     unsafe { getrandom(into.cast(), len, 0) }.min(0) as c_int
 }
 
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn arc4random_buf(into: *mut u8, len: usize) {
+    let mut done = 0;
+    while done < len {
+        // SAFETY: the caller has room for `len` bytes.
+        done += unsafe { getrandom(into.add(done), len - done, 0) }.max(0) as usize;
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn arc4random() -> u32 {
+    let mut bytes = [0; 4];
+    // SAFETY: there is room for them.
+    unsafe { arc4random_buf(bytes.as_mut_ptr(), bytes.len()) };
+    u32::from_ne_bytes(bytes)
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn arc4random_uniform(bound: u32) -> u32 {
+    let wide = u64::from(arc4random()) << 32 | u64::from(arc4random());
+    ((u128::from(wide) * u128::from(bound)) >> 64) as u32
+}
+
+/// libstdc++'s `std::random_device`, which would ask the processor.
+#[cfg_attr(preloaded, unsafe(export_name = "_ZNSt13random_device9_M_getvalEv"))]
+extern "C" fn random_device(_: *mut c_void) -> u32 {
+    arc4random()
+}
+
 /// Process ids differ from run to run, so a seed made of one is replaced. Any other is the
 /// program's own business: two ends may well agree on theirs.
 fn steady(seed: u32) -> u32 {

@@ -87,6 +87,16 @@ unsafe extern "C" fn nanosleep(time: *const Timespec, left: *mut Timespec) -> c_
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn thrd_sleep(time: *const Timespec, left: *mut Timespec) -> c_int {
+    // SAFETY: the caller's pointers are null or valid.
+    match unsafe { clock_nanosleep(CLOCK_MONOTONIC, 0, time, left) } {
+        0 => 0,
+        sys::EINTR => -1,
+        _ => -2,
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn usleep(micros: c_uint) -> c_int {
     // SAFETY: the time is valid.
     unsafe { nanosleep(&Timespec::new(u64::from(micros) * 1000), ptr::null_mut()) }

@@ -36,6 +36,10 @@ impl IdleLoop {
         Self { since, divisor, anchor: None, steps: 0, patience: 0, laps: 0, clock_readings: 0 }
     }
 
+    pub fn is_long(&self, now: u64) -> bool {
+        now.saturating_sub(self.since) > LONG_IDLE / 100
+    }
+
     pub fn request(&mut self, what: What) -> Idle {
         self.refine(what);
         Idle { what, since: self.since, divisor: self.divisor }

@@ -32,6 +32,8 @@ struct Local {
     may_log: Cell<bool>,
     idle: Cell<Option<IdleLoop>>,
     wait: Cell<Option<Wait>>,
+    /// A CQ that the last hand-off found empty.
+    empty_cq: Cell<Option<u64>>,
 }
 
 thread_local! {
@@ -45,6 +47,7 @@ thread_local! {
             may_log: Cell::new(false),
             idle: Cell::new(None),
             wait: Cell::new(None),
+            empty_cq: Cell::new(None),
         }
     };
 }
@@ -185,6 +188,7 @@ impl Turn {
 
     fn await_answer<T>(&mut self, decode: impl FnOnce(&[u8]) -> T) -> Result<T, Errno> {
         let local = self.local;
+        local.empty_cq.set(None);
         let (result, more_news) = self.mailbox.await_answer(|answer: Answer<'_>| {
             local.now.set(answer.now);
             local.horizon.set(answer.horizon);
@@ -202,9 +206,23 @@ impl Turn {
         result
     }
 
+    /// Notes that the last hand-off found a CQ empty.
+    pub fn found_empty(&mut self, cq: u64) {
+        let is_long_idle = self.local.idle.get().is_some_and(|idle| idle.is_long(self.now()));
+        self.local.empty_cq.set((is_long_idle && is_virtual()).then_some(cq));
+    }
+
+    /// Whether a CQ must still be empty, since the fabric has not moved. Only a thread that has
+    /// long been idle is told so, and thereby spared the faults that single calls meet.
+    #[inline]
+    pub fn knows_empty(&self, cq: u64) -> bool {
+        self.local.empty_cq.get() == Some(cq)
+    }
+
     /// Notes that a post or a poll got something done. It never hands off.
     #[inline]
     pub fn progress(&mut self) {
+        self.local.empty_cq.set(None);
         self.local.idle.set(None);
     }
 

@@ -167,6 +167,9 @@ unsafe extern "C" fn accept4(
     unsafe {
         let real = real!(accept4: fn(c_int, *mut c::sockaddr, *mut u32, c_int) -> c_int);
         let call = |from, len| real(fd, from, len, flags);
+        if !crate::hooks::await_input(fd, 0) {
+            return -1;
+        }
         with_source(Wait::will_block("accept"), (from, len), call, |accepted| accepted)
     }
 }
@@ -186,6 +189,9 @@ unsafe extern "C" fn recvfrom(
             recvfrom: fn(c_int, *mut c_void, usize, c_int, *mut c::sockaddr, *mut u32) -> isize
         );
         let call = |from, len| real(fd, data, size, flags, from, len);
+        if !crate::hooks::await_input(fd, flags) {
+            return -1;
+        }
         with_source(Wait::may_block("recvfrom"), (from, len), call, |_| fd)
     }
 }
@@ -226,6 +232,9 @@ unsafe extern "C" fn recvmsg(fd: c_int, message: *mut c::msghdr, flags: c_int) -
             result
         };
         let name = ((*message).msg_name, &raw mut (*message).msg_namelen);
+        if !crate::hooks::await_input(fd, flags) {
+            return -1;
+        }
         with_source(Wait::may_block("recvmsg"), name, call, |_| fd)
     }
 }

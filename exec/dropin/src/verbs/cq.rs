@@ -54,7 +54,14 @@ fn poll_once(
         turn.log(&Polled { cq, count });
         return Ok(count);
     }
+    if turn.knows_empty(cq.handle) {
+        turn.log(&Polled { cq, count: 0 });
+        return Ok(0);
+    }
     let (count, polled) = turn.call(&PollCq { cq, most })?;
+    if count == 0 && most > 0 {
+        turn.found_empty(cq.handle);
+    }
     Ok(polled.into_iter().take(count.min(most) as usize).map(each).count() as u32)
 }
 

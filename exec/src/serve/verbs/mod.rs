@@ -183,7 +183,8 @@ impl<'a> Verbs<'a> {
 
     /// Opens a context, and names its queue of asynchronous events.
     fn open(self, device: &str) -> Result<Id> {
-        let (opened, mut contexts) = (self.process.open(device)?, self.state.contexts.borrow_mut());
+        let opened = self.process.open_device(device)?;
+        let mut contexts = self.state.contexts.borrow_mut();
         let id = Id { context: contexts.len() as u64, handle: opened.device().async_queue().0 };
         contexts.push(Some(Rc::new(opened)));
         Ok(id)

@@ -19,7 +19,7 @@ use crate::decision::Draw;
 use crate::host::{Blocked, Ending, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
-use crate::{Fault, Hang, Sim, SimError};
+use crate::{Call, Fault, Hang, Sim, SimError};
 
 /// A simulation, for those who start guests in it.
 #[derive(Clone)]
@@ -181,6 +181,13 @@ impl Guest {
     /// Opens another context of the same process, in no time.
     pub fn open(&self, device: &str) -> Result<Self> {
         let (caller, info) = self.0.runtime()?.world().core.open(self.0.caller, device, None)?;
+        Ok(Self(SimDevice::new(&self.0.shared, caller, info)))
+    }
+
+    /// The same as the program's own call, which takes time and may meet a fault.
+    pub fn open_device(&self, device: &str) -> Result<Self> {
+        let (caller, info) =
+            self.0.control(Call::OpenDevice, |w, caller| w.core.open(caller, device, None))?;
         Ok(Self(SimDevice::new(&self.0.shared, caller, info)))
     }
 
