@@ -51,11 +51,11 @@ impl Core {
         if origin.call != call || attr.sl > 15 {
             return;
         }
-        let (moves, now) = (&self.checker.moves, self.clock.now());
+        let moves = &self.checker.moves;
         let refusal = self.resolve_path(caller.device, attr, "").err();
         let moved = attr.grh.and_then(|grh| moves.gid_indices.get(&(port, grh.sgid_index)));
         match (refusal, moved.copied(), moves.lids.get(&attr.dlid).copied()) {
-            (Some(_), Some(at), _) if now > at + GRACE => {
+            (Some(_), Some(at), _) if self.had_time_to_hear(port, at) => {
                 self.report(Rule::StaleAddress, origin, "GID index", |_| {
                     let index = attr.grh.unwrap_or_default().sgid_index;
                     format!("sgid_index {index} has been empty since the GID_CHANGE at {at}")
@@ -65,7 +65,9 @@ impl Core {
                 self.report(Rule::BadAddress, origin, "refused", |_| refusal_text(&error));
             }
             // If the port's own programs have read its new LID, they may be about to pass it on.
-            (None, _, Some((peer, at))) if now > at + GRACE && moves.queried[&peer] < at => {
+            (None, _, Some((peer, at)))
+                if self.had_time_to_hear(peer, at) && moves.queried[&peer] < at =>
+            {
                 self.report(Rule::StaleAddress, origin, "LID", |core| {
                     let (lid, host) = (attr.dlid, &core.hosts[core.ports[peer].host].name);
                     format!(
@@ -76,6 +78,14 @@ impl Core {
             }
             _ => {}
         }
+    }
+
+    /// Whether the programs of a port's host have been free to run for the grace time since `at`.
+    fn had_time_to_hear(&self, port: PortId, at: Instant) -> bool {
+        let host = &self.hosts[self.ports[port].host];
+        // A host that has crashed may have lost the event, and the program that would pass it on.
+        let is_running = host.pauses == 0 && !host.crashed && host.incarnation == 0;
+        is_running && self.clock.now() > at.max(host.stalled_until) + GRACE
     }
 
     /// Says why no port has a packet's destination LID.

@@ -2,6 +2,7 @@
 
 use verbsim_verbs::Psn;
 
+use super::ends::{End, Link};
 use super::failure::Reason;
 use super::log::{Topic, Way};
 use crate::adapter::{Discard, discard};
@@ -100,7 +101,7 @@ impl Core {
         let is_answer = packet.operation.has(Traits::RESPONSE);
         let requester = match to {
             _ if !is_answer => self.end_at(packet.from, packet.src_qpn),
-            to => to.and_then(|to| self.end_at(to, packet.dest_qpn)),
+            to => to.and_then(|to| self.requester_of(packet, to)),
         };
         let Some(requester) = requester else { return };
         let same = |trouble: &Trouble| (trouble.why, trouble.is_answer) == (why, is_answer);
@@ -118,6 +119,20 @@ impl Core {
                 troubles.push(Trouble { why, is_answer, psn, hits: 1, fate });
             }
         }
+    }
+
+    /// The queue pair that an answer is for. Its responder may have the wrong number for it.
+    fn requester_of(&self, answer: &Packet, to: PortId) -> Option<&End> {
+        let asked = |link: &Link| link.attr.dest_qpn == Some(answer.src_qpn);
+        let addressee = self.end_at(to, answer.dest_qpn);
+        addressee.filter(|end| end.link.as_ref().is_some_and(asked)).or_else(|| {
+            let asked_there = |link: &Link| asked(link) && link.target == Target::Port(answer.from);
+            self.checker.ends.values().find(|end| {
+                end.owner.device == self.ports[to].device
+                    && end.failure.is_none()
+                    && end.link.as_ref().is_some_and(asked_there)
+            })
+        })
     }
 
     fn describe_fate(

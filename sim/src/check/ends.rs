@@ -20,6 +20,8 @@ pub(super) struct End {
     pub qpn: Qpn,
     /// How often it has reached RTR.
     pub connections: u32,
+    /// Its latest peer, and how many connections in a row it has made to that one.
+    streak: Option<((Target, Option<Qpn>), u32)>,
     /// From RTR until RESET.
     pub link: Option<Link>,
     /// What has lately become of its requests and their answers.
@@ -45,8 +47,17 @@ impl Core {
         self.note_birth(handle);
         if self.checker.checks.on {
             let (troubles, refused, failure) = Default::default();
-            let end =
-                End { handle, owner, qpn, connections: 0, link: None, troubles, refused, failure };
+            let end = End {
+                handle,
+                owner,
+                qpn,
+                connections: 0,
+                streak: None,
+                link: None,
+                troubles,
+                refused,
+                failure,
+            };
             self.checker.ends.set(handle, end);
         }
     }
@@ -64,6 +75,9 @@ impl Core {
                 let by_cm = origin.call.starts_with("rdma_");
                 end.link = Some(Link { transport, attr, target, made: origin, by_cm });
                 end.connections += 1;
+                let peer = (target, attr.dest_qpn);
+                let earlier = end.streak.filter(|(last, _)| *last == peer).map_or(0, |(_, n)| n);
+                end.streak = Some((peer, earlier + 1));
                 self.add_demand(qp);
                 self.check_path_mtu(qp, origin);
                 self.compare_ends(qp.handle);
@@ -109,7 +123,8 @@ impl Core {
     pub(super) fn partner_of(&self, end: &End) -> Option<&End> {
         let peer = self.peer_of(end)?;
         let mutual = self.peer_of(peer)?.handle == end.handle;
-        let current = peer.connections == end.connections
+        let age = |end: &End| (end.connections, end.streak.map(|(_, length)| length));
+        let current = age(peer) == age(end)
             && !self.numbers_were_reused(end.owner)
             && !self.numbers_were_reused(peer.owner);
         (mutual && current).then_some(peer)

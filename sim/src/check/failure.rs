@@ -130,6 +130,9 @@ impl Core {
         if let Some(text) = self.blame_triangle(qp.handle) {
             return Reason::new("QPN", text);
         }
+        if let Some(text) = self.blame_return_path(qp.handle) {
+            return Reason::new("return path", text);
+        }
         let retries = u32::from(qp.attr.retry_count.unwrap_or(0));
         let troubles = self.checker.ends.get(qp.handle).map_or(&[][..], |end| &end.troubles);
         explain_silence(troubles, qp.oldest_unacked_psn(), retries + 1).unwrap_or_else(|| {

@@ -43,9 +43,17 @@ impl Core {
 
     /// The adapter needed registered memory that an unmodified program no longer has.
     pub fn dma_hit_unmapped(&mut self, process: ProcessId, Span { addr, len }: Span) {
-        self.report(Rule::MemoryUnmapped, Origin { process, call: "munmap", site: None }, "", |_| {
-            format!("the adapter needed {len} bytes at {addr:#x}, which are registered and no longer mapped")
-        });
+        self.report(
+            Rule::MemoryUnmapped,
+            Origin { process, call: "munmap", site: None },
+            "",
+            |_| {
+                format!(
+                    "the adapter needed {len} bytes at {addr:#x}, which are registered and \
+                 no longer mapped, or no longer accessible"
+                )
+            },
+        );
     }
 
     /// Finds the entry of a request's list that was refused.

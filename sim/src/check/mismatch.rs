@@ -8,7 +8,8 @@ use super::failure::operation_name;
 use super::log::Way;
 use super::{Origin, POST_SEND, Rule};
 use crate::adapter::{Discard, Qp, discard};
-use crate::net::PortId;
+use crate::host::{Caller, ProcessId};
+use crate::net::{PortId, Target};
 use crate::wire::{Packet, Traits, Transport};
 use crate::world::Core;
 
@@ -88,7 +89,21 @@ impl Core {
         }
     }
 
+    /// The connection manager gives a process the attributes for a queue pair.
+    pub fn note_cm_attributes(&mut self, process: ProcessId, attr: &QpAttr) {
+        self.checker.cm_mtus.extend(attr.path_mtu.map(|mtu| (process, mtu.to_raw())));
+    }
+
+    /// A program is not to blame for a path MTU that it was given, even if it sets it by hand.
+    fn cm_chose_mtu(&self, owner: Caller, attr: &QpAttr) -> bool {
+        let given = |mtu: Mtu| self.checker.cm_mtus.contains(&(owner.process, mtu.to_raw()));
+        attr.path_mtu.is_some_and(given)
+    }
+
     pub(super) fn check_path_mtu(&mut self, qp: &Qp, origin: Origin) {
+        if self.cm_chose_mtu(qp.owner, &qp.attr) {
+            return;
+        }
         let most = self.ports[qp.port].link.mtu.bytes();
         if let Some(mtu) = qp.attr.path_mtu.map(Mtu::bytes).filter(|mtu| *mtu > most) {
             self.report(Rule::PathMtuTooLarge, origin, "own port", |_| {
@@ -153,11 +168,14 @@ impl Core {
             // One member of a group cannot know the MTUs of all the others.
             discard::ABOVE_PORT_MTU if to != Qpn::MULTICAST => {
                 let (len, most) = (packet.payload.len(), self.ports[port].link.mtu.bytes());
+                let detail =
+                    format!("QP {qpn} sent a packet of {len} bytes, and {host}'s MTU is {most}");
+                let link = sender.link.as_ref();
+                if link.is_some_and(|link| self.cm_chose_mtu(sender.owner, &link.attr)) {
+                    return Some(format!("{detail}; rdma_cm chose the path MTU"));
+                }
                 let datagram = packet.transport == Transport::Ud;
-                (
-                    if datagram { Rule::DatagramTooLarge } else { Rule::PathMtuTooLarge },
-                    format!("QP {qpn} sent a packet of {len} bytes, and {host}'s MTU is {most}"),
-                )
+                (if datagram { Rule::DatagramTooLarge } else { Rule::PathMtuTooLarge }, detail)
             }
             _ => return None,
         };
@@ -171,6 +189,23 @@ impl Core {
         setting: Setting,
     ) -> Option<String> {
         self.check_setting(Rule::MismatchedEnds, requester, setting)
+    }
+
+    /// A requester got no answer. Perhaps its peer has the right QPN for it, and the wrong address.
+    pub(super) fn blame_return_path(&mut self, requester: QpHandle) -> Option<String> {
+        let end = self.checker.ends.get(requester)?;
+        let peer = self.peer_of(end)?;
+        let link = peer.link.as_ref().filter(|link| link.attr.dest_qpn == Some(end.qpn))?;
+        let Target::Port(port) = link.target else { return None };
+        let qpns = &self.devices[self.ports[port].device].qpns;
+        if link.by_cm || qpns.restarted || qpns.find(end.qpn).is_some() {
+            return None;
+        }
+        let (name, peer) = (self.name_of(end), self.name_of(peer));
+        let there = self.port_name(&self.ports[port]);
+        let text = format!("{peer} has the number of {name}, but its path leads to {there}");
+        self.report(Rule::BadAddress, link.made, "other port", |_| text.clone());
+        Some(text)
     }
 
     /// A requester got no answer. Perhaps its peer is connected to a third queue pair.

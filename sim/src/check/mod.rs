@@ -20,6 +20,7 @@ mod queues;
 mod rule;
 mod sleep;
 
+use std::collections::BTreeSet;
 use std::panic::Location;
 
 pub use finding::{Cause, Diagnosis, Finding};
@@ -95,6 +96,8 @@ pub(crate) struct Checker {
     refusal: Option<failure::Reason>,
 
     ends: BySlot<ends::End>,
+    /// The path MTUs, by their codes, that the connection manager has given each process.
+    cm_mtus: BTreeSet<(ProcessId, u32)>,
     retired: keys::Retired,
     digests: digest::Digests,
     destinations: overlap::Destinations,
@@ -146,6 +149,10 @@ impl<T> BySlot<T> {
     fn get_mut(&mut self, handle: impl Handle) -> Option<&mut T> {
         let (bits, notes) = self.0.get_mut(handle.slot())?.as_mut()?;
         (*bits == handle.bits()).then_some(notes)
+    }
+
+    fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flatten().map(|(_, notes)| notes)
     }
 
     fn remove(&mut self, handle: impl Handle) {

@@ -138,7 +138,8 @@ impl Core {
         self.report(Rule::NoRoomForGrh, origin, "", |_| {
             let (needed, qpn) = (GRH_LEN + len, qp.qpn);
             format!(
-                "a receive on QP {qpn} has {room} bytes, and a datagram of {len} needs {needed}"
+                "a receive on QP {qpn} has {room} bytes, and a datagram of {len} needs {needed}: \
+                 the receiver forgot the {GRH_LEN} bytes of the GRH, or the sender sent too much"
             )
         });
     }

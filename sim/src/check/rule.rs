@@ -60,7 +60,7 @@ rules! {
         "The later message overwrites the earlier, perhaps before the program has read it."
         "Give each request in flight a buffer of its own.";
     MemoryUnmapped "memory_unmapped" Error
-        "A request needed registered memory that the process had unmapped."
+        "A request needed registered memory that the process had unmapped, or made inaccessible."
         "The adapter goes on using the old pages, which the process no longer sees. No error is reported."
         "Deregister a region before freeing it, and invalidate any registration cache.";
     MemoryDeregistered "memory_deregistered" Error
@@ -96,7 +96,7 @@ rules! {
         "Arming is one-shot and fires only for a new entry, so no event comes."
         "After each event, arm the CQ and then poll it until it is empty, before sleeping again.";
     LateWakeup "late_wakeup" Warning
-        "A program slept on a channel whose CQ held entries that no event announced, and something else woke it."
+        "A program slept on a channel whose CQ held entries that no event announced, and something else woke it or still could."
         "The entries wait for the next event or timeout. The last message of an exchange waits for ever."
         "After each event, arm the CQ and then poll it until it is empty, before sleeping again.";
     BlockedDestroy "blocked_destroy" Error
@@ -134,7 +134,7 @@ rules! {
     NoRoomForGrh "no_room_for_grh" Error
         "A datagram's receive buffer had no room for the 40 bytes that precede the payload."
         "The datagram is dropped, or the receive fails with a local length error."
-        "Post UD receives of 40 bytes plus the largest message, and read the payload from offset 40.";
+        "Post UD receives of 40 bytes plus the largest message, and read the payload from offset 40; or send less.";
     DatagramTooLarge "datagram_too_large" Error
         "A datagram was longer than its port's MTU."
         "The send fails with a local length error. Soft-RoCE reports success and sends nothing."

@@ -154,13 +154,11 @@ impl Core {
             } else {
                 "came while it was not armed"
             };
-            return Some(format!(
-                "it sleeps for ever, and CQ {number} holds {count} completion(s) that {arming}"
-            ));
+            return Some(format!("CQ {number} holds {count} completion(s) that {arming}"));
         }
         let deaf = alone && cqs().all(|(_, cq)| cq.armed.is_none());
         let (idle, _) = cqs().find(|(cq, _)| deaf && self.checker.demands.of(*cq).is_some())?;
-        Some(format!("it sleeps for ever, and CQ {} is not armed", idle.serial()))
+        Some(format!("CQ {} is not armed", idle.serial()))
     }
 }
 
@@ -178,41 +176,62 @@ impl World {
 
     fn find_mistake(&self, thread: ThreadHandle) -> Option<Stuck> {
         let (core, all) = (&self.core, &self.core.threads.all);
-        let wakes = |thread: &ThreadHandle| {
-            core.checker.sleepers.get(*thread).is_some_and(|it| it.has_deadline)
+        let wakes = |thread: ThreadHandle| {
+            core.checker.sleepers.get(thread).is_some_and(|it| it.has_deadline)
         };
         let process = core.processes.get(all.owner(thread).process.0 as usize)?;
-        if wakes(&thread) || core.hosts[process.host].pauses > 0 {
+        if wakes(thread) || core.hosts[process.host].pauses > 0 {
             return None;
         }
-        // A thread that still runs may yet poll, arm or acknowledge for the one that waits.
-        let any_runs = |polls: bool| {
-            process.threads.iter().any(|other| match all[*other].blocked {
-                None | Some(Blocked::Busy) => true,
-                Some(Blocked::Polling(Probe::Cq(_))) => polls,
-                _ => false,
-            })
-        };
+        let others = process.threads.iter().filter(|other| **other != thread);
+        let others = others.map(|other| (all[*other].blocked.as_ref(), wakes(*other)));
         match all[thread].blocked.as_ref()? {
-            Blocked::Waiting(sources) if !any_runs(true) => {
-                // One that wakes now and then may poll a CQ that is left unarmed on purpose.
-                let alone = sources.len() == 1 && !process.threads.iter().any(wakes);
-                self.find_lost_wakeup(sources, alone)
+            Blocked::Waiting(sources) => {
+                let help = others.map(|other| match other {
+                    (None | Some(Blocked::Busy | Blocked::Polling(_)), _) => Help::Coming,
+                    // A timer's signal may end the sleep.
+                    (Some(Blocked::Serving), true) => Help::Possible,
+                    (_, true) => Help::Coming,
+                    (Some(Blocked::Waiting(theirs)), _) if theirs != sources => Help::Possible,
+                    (Some(Blocked::Outside(_)), _) => Help::Possible,
+                    _ => Help::None,
+                });
+                let help = help.max().unwrap_or(Help::None);
+                self.find_lost_wakeup(sources, sources.len() == 1, help)
             }
-            Blocked::Destroying(object) if !any_runs(false) => self.find_blocked_destroy(*object),
+            Blocked::Destroying(object) => {
+                let mut may_acknowledge = others.map(|other| match other {
+                    (None | Some(Blocked::Busy | Blocked::Outside(_)), _) => true,
+                    (Some(Blocked::Polling(probe)), _) => *probe == Probe::Clock,
+                    (Some(Blocked::Serving), _) => false,
+                    (_, wakes) => wakes,
+                });
+                self.find_blocked_destroy(*object).filter(|_| !may_acknowledge.any(|may| may))
+            }
             _ => None,
         }
     }
 
-    fn find_lost_wakeup(&self, sources: &[WaitSource], alone: bool) -> Option<Stuck> {
+    /// `alone` says that the sleeper waits for nothing else.
+    fn find_lost_wakeup(&self, sources: &[WaitSource], alone: bool, help: Help) -> Option<Stuck> {
         let core = &self.core;
+        let (rule, how) = match help {
+            Help::None => (Rule::LostWakeup, "it sleeps for ever"),
+            Help::Possible => (Rule::LateWakeup, "it sleeps unless another thread steps in"),
+            Help::Coming => return None,
+        };
         sources.iter().find_map(|source| match *source {
             WaitSource::WaitSet(set) => {
-                self.find_lost_wakeup(&core.wait_sets.get(set)?.members, false)
+                self.find_lost_wakeup(&core.wait_sets.get(set)?.members, false, help)
             }
             WaitSource::Channel(channel) => {
-                let detail = core.missed_event(channel, alone)?;
-                Some((Rule::LostWakeup, core.channels.owner(channel), GET_CQ_EVENT, detail))
+                let why = core.missed_event(channel, alone && help == Help::None)?;
+                Some((
+                    rule,
+                    core.channels.owner(channel),
+                    GET_CQ_EVENT,
+                    format!("{how}, and {why}"),
+                ))
             }
             _ => None,
         })
@@ -240,6 +259,16 @@ impl World {
         let detail = format!("{events} event(s) of {name} were fetched and never acknowledged");
         Some((Rule::BlockedDestroy, owner, call, detail))
     }
+}
+
+/// Whether another thread of its process may yet poll or arm for one that sleeps.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Help {
+    None,
+    /// One waits for something else, which may or may not come.
+    Possible,
+    /// One runs, or will by itself.
+    Coming,
 }
 
 /// The rule that a hung thread broke, whose objects it waits on, its call, and the detail.

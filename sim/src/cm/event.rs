@@ -85,7 +85,14 @@ impl World {
         let Some(mut event) = channel.events.pop_front() else { return Ok(None) };
         match event.kind {
             CmEventKind::ConnectResponse => self.complete_connection(&mut event),
-            CmEventKind::Rejected => self.fail_qp(event.id),
+            CmEventKind::Rejected => {
+                if let Some(qp) = self.qp_of(event.id) {
+                    let why =
+                        "the connection was rejected, so rdma_get_cm_event moved the QP to ERR";
+                    self.core.note_qp_failure(qp, why);
+                }
+                self.fail_qp(event.id);
+            }
             CmEventKind::MulticastJoin => self.attach_on_join(&mut event),
             _ => {}
         }

@@ -96,7 +96,10 @@ impl World {
     ) -> Result<QpAttr> {
         let id = self.cm.ids.check(caller, id, "rdma_init_qp_attr")?;
         let attr = id.port.and_then(|port| id.qp_attr(self.core.ports[port].number, state));
-        attr.ok_or_else(|| error!(EINVAL, "rdma_init_qp_attr for {state}: {}", id.describe()))
+        let attr =
+            attr.ok_or_else(|| error!(EINVAL, "rdma_init_qp_attr for {state}: {}", id.describe()))?;
+        self.core.note_cm_attributes(caller.process, &attr);
+        Ok(attr)
     }
 
     pub(super) fn move_qp(&mut self, id: CmIdHandle, state: QpState) -> Result<()> {

@@ -14,7 +14,7 @@ pub(crate) use process::{Caller, Ending, Process, ProcessId};
 pub use process::{Memory, Span};
 pub(crate) use thread::{Blocked, DRIVER, Probe, Stir, Threads};
 use verbsim_verbs::raw::{QpHandle, ThreadHandle};
-use verbsim_verbs::{Gid, Lid, LinkLayer, Result};
+use verbsim_verbs::{Gid, Instant, Lid, LinkLayer, Result};
 pub(crate) use wait::{Ackable, WaitSet};
 
 use crate::adapter::{QpnTable, Usage};
@@ -48,6 +48,8 @@ pub(crate) struct Host {
     /// How many faults stop its programs, and the threads that came due meanwhile.
     pub pauses: u32,
     paused: Vec<ThreadHandle>,
+    /// The end of the latest time for which a fault kept one of its threads from running.
+    pub stalled_until: Instant,
     /// Counts for the keys of decisions, which run on through a crash.
     ordinals: BTreeMap<Series, u32>,
 }

@@ -10,8 +10,12 @@ use crate::world::Core;
 impl Core {
     /// Takes the processor from the running thread, which gives way as soon as it may.
     pub fn deschedule(&mut self, time: Duration) {
-        self.spend(time);
+        let (until, thread) = (self.spend(time), self.threads.current);
         self.threads.running().descheduled = true;
+        if thread != DRIVER {
+            let host = &mut self.hosts[self.processes[self.threads.all.owner(thread).process].host];
+            host.stalled_until = host.stalled_until.max(until);
+        }
     }
 
     pub fn pause(&mut self, host: HostId) {
@@ -22,6 +26,7 @@ impl Core {
     pub fn resume(&mut self, host: HostId) {
         self.hosts[host].pauses -= 1;
         self.threads.pauses -= 1;
+        self.hosts[host].stalled_until = self.hosts[host].stalled_until.max(self.clock.now());
         for thread in std::mem::take(&mut self.hosts[host].paused) {
             if let Some(state) = self.threads.all.get(thread) {
                 self.wake(thread, state.clock.max(self.clock.now()));

@@ -40,7 +40,7 @@ fn answer(ctx: &Context, channel: &CmChannel) -> Result<Link> {
     Ok(link)
 }
 
-fn request(ctx: &Context, host: &str) -> Result<Link> {
+pub fn request(ctx: &Context, host: &str) -> Result<Link> {
     let channel = ctx.create_cm_channel()?;
     let id = channel.create_id(PortSpace::Tcp)?;
     id.resolve_addr((ctx.lookup_host(host)?, PORT), ms(100))?;

@@ -120,3 +120,14 @@ fn many_drops_stay_few_and_leave_room_for_a_failure() {
     assert_eq!((drops.len(), drops.iter().map(|it| it.count).sum::<u64>()), (17, 40));
     assert!(failures[0].message.ends_with("the atomic has 4 bytes, and one takes exactly 8"));
 }
+
+#[test]
+fn a_flush_names_the_rejection_behind_it() {
+    let sim = Sim::builder().build().unwrap();
+    let [a, b] = ["a", "b"].map(|host| sim.context(host).unwrap());
+    let link = crate::cm::request(&a, "b").unwrap();
+    link.end.expect_messages(1, 8);
+    link.channel.expect(CmEventKind::Rejected).unwrap();
+    b.sleep(ms(1)).unwrap();
+    assert_cause(&sim, "(WR_FLUSH_ERR) on a's QP 0x11: the connection was rejected");
+}

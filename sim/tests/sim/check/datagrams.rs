@@ -21,7 +21,8 @@ fn one_datagram(qkey: QKey, len: u32, room: u32) -> Sim {
 
 #[test]
 fn a_receive_with_no_room_for_the_grh() {
-    let detail = "has 139 bytes, and a datagram of 100 needs 140";
+    let detail = "has 139 bytes, and a datagram of 100 needs 140: the receiver forgot the 40 bytes \
+                  of the GRH, or the sender sent too much";
     let case = |broken| one_datagram(QKEY, 100, 140 - u32::from(broken));
     let found = only_when_broken(Rule::NoRoomForGrh, detail, case);
     assert_eq!((&*found.host, found.call), ("b", "ibv_post_recv"));

@@ -173,3 +173,71 @@ fn a_connection_that_a_change_of_address_breaks_is_not_blamed() {
         assert_cause(&sim, why);
     }
 }
+
+#[test]
+fn an_address_is_not_stale_until_its_host_has_had_time_to_run() {
+    for link_layer in LINK_LAYERS {
+        for (wait, is_stale) in [(20, false), (35, false), (45, true)] {
+            let moved = if link_layer == LinkLayer::Roce { "a" } else { "b" };
+            let pause = Fault::pause(moved).at(ms(1)).lasting(ms(30));
+            let (sim, a, b) = apart(with_address_change(link_layer).fault(pause), QpType::Rc);
+            let plan = a.plan(&b);
+            a.ctx.sleep(ms(wait)).unwrap();
+            let _ = a.follow(plan);
+            let rules: Vec<_> = sim.findings().iter().map(|found| found.rule).collect();
+            assert_eq!(rules, Vec::from_iter(is_stale.then_some(Rule::StaleAddress)), "{wait}");
+        }
+    }
+}
+
+#[test]
+fn a_path_mtu_that_rdma_cm_chose_gives_a_cause() {
+    let builder = Sim::builder().link_layer(LinkLayer::Roce).host("a");
+    let mut sim = builder.host(HostConfig::new("b").mtu(Mtu::Mtu1024)).build().unwrap();
+    sim.host("b", |ctx| crate::cm::accept(&ctx).and_then(|_link| ctx.sleep(ms(5))));
+    sim.host("a", |ctx| {
+        let link = crate::cm::connect(&ctx, "b")?;
+        link.end.send(&[0; 2048]);
+        ctx.sleep(ms(1))
+    });
+    sim.run().unwrap();
+    assert_clean(&sim);
+    assert_cause(&sim, "2048 bytes, and b's MTU is 1024; rdma_cm chose the path MTU");
+}
+
+#[test]
+fn answers_to_the_wrong_qpn_explain_the_retries() {
+    let (sim, a, b) = spoiled(Sim::builder(), |plan| plan.rtr.dest_qpn = Some(Qpn::new(0x11)));
+    b.post(write_to(a.remote()), b.sge(0, 8));
+    assert_eq!(b.statuses(), [WcStatus::RetryExceeded]);
+    assert_cause(&sim, "on b's QP 0x12: the answers to all 8 tries were dropped by b's port");
+}
+
+#[test]
+fn a_passive_end_that_has_its_own_lid_for_its_peers() {
+    let detail = "a's QP 0x11 has the number of b's QP 0x12, but its path leads to a/";
+    let found = only_when_broken(Rule::BadAddress, detail, |broken| {
+        let (sim, a, b) = apart(Sim::builder(), QpType::Rc);
+        let mut plan = a.plan(&b);
+        plan.rtr.av = Some(a.path_to(if broken { &a } else { &b }));
+        a.follow(plan).and_then(|()| b.follow(b.plan(&a))).unwrap();
+        b.post(write_to(a.remote()), b.sge(0, 8));
+        b.statuses();
+        sim
+    });
+    assert_eq!(found.host, "a");
+}
+
+#[test]
+fn a_peer_that_has_reconnected_is_not_compared_with_a_reused_qp() {
+    let (sim, a, b) = apart(Sim::builder(), QpType::Rc);
+    let reset = QpAttr::new().state(QpState::Reset);
+    a.follow(a.plan(&a)).and_then(|()| a.modify(reset)).unwrap();
+    connect(&a, &b);
+    let mut plan = b.plan(&a);
+    plan.rtr.rq_psn = Some(Psn::new(5000));
+    b.modify(reset).and_then(|()| b.follow(plan)).unwrap();
+    a.post(write_to(b.remote()), a.sge(0, 8));
+    assert_eq!(a.statuses(), [WcStatus::RetryExceeded]);
+    assert_clean(&sim);
+}

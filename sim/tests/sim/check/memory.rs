@@ -131,6 +131,7 @@ fn memory_that_an_unmodified_program_has_unmapped() {
     assert!(
         found.message().starts_with("a's server, munmap: the adapter needed 64 bytes at 0x7000")
     );
+    assert!(found.detail.ends_with("no longer mapped, or no longer accessible"));
 }
 
 /// Ways to spoil a key of a node's memory: the key, address and length to use, and what is said.

@@ -125,3 +125,31 @@ fn a_destroy_that_hangs_on_an_event_that_was_never_acknowledged() {
         });
     assert_eq!(found.call, "ibv_destroy_cq");
 }
+
+/// A thread sleeps on a CQ that is not armed and holds `entries`, while its sibling does `other`.
+fn beside_a_sleeper(entries: usize, other: fn(&Context)) -> Sim {
+    let mut sim = Sim::builder().timeout(ms(5)).build().unwrap();
+    sim.host("a", move |ctx| {
+        let node = Node::new(ctx.clone(), QpType::Rc, 16);
+        node.follow(node.plan(&node)).unwrap();
+        (0..entries).for_each(|_| node.post(write_to(node.remote()), node.sge(0, 8)));
+        let (channel, own) = (node.channel, ctx.clone());
+        // SAFETY: the channel is apart from any safe handle.
+        let sleep = move || unsafe { own.raw() }.wait(&[WaitSource::Channel(channel)], None);
+        let sleeper = ctx.spawn(sleep).unwrap();
+        other(&ctx);
+        drop(sleeper.join());
+    });
+    sim.run().unwrap_err();
+    sim
+}
+
+#[test]
+fn a_sleeper_is_not_blamed_while_another_thread_may_yet_act() {
+    let naps = |ctx: &Context| drop(ctx.sleep(ms(10)));
+    let awaits_a_peer = |ctx: &Context| drop(ctx.create_cm_channel().unwrap().wait_event());
+    only(&beside_a_sleeper(1, |_| ()), Rule::LostWakeup, "holds 1 completion(s)");
+    assert_clean(&beside_a_sleeper(1, naps));
+    assert_clean(&beside_a_sleeper(0, awaits_a_peer));
+    only(&beside_a_sleeper(1, awaits_a_peer), Rule::LateWakeup, "unless another thread steps in");
+}
