@@ -49,6 +49,9 @@ fn check(scenario: &Scenario) {
 fn check_report(report: &Value, summary: &str) {
     let failures = report["failures"].as_array().unwrap();
     assert_eq!(report["passed"], failures.is_empty(), "{summary}");
+    // The simulator catches a host program's panic, and the report lists it as a failure.
+    let panicked = |failure: &Value| failure.as_str().unwrap().contains(" panicked at ");
+    assert!(!failures.iter().any(panicked), "{summary}");
     for workload in report["workloads"].as_object().unwrap().values() {
         assert_eq!(workload["corrupted"], 0, "{summary}");
     }
