@@ -84,6 +84,7 @@ replays!(
     alarms_interrupt_sleeps,
     timerfds_count_expiries,
     posix_timers_bring_their_value,
+    c11_threads_keep_virtual_time,
     racing_threads_take_turns,
     a_lock_that_is_held_across_every_pause_starves_nobody,
     threads_that_spin_on_memory_park,

@@ -165,6 +165,24 @@ static void racing_threads_take_turns(void) {
     for (int i = 0; i < 3; i++) CHECK(pthread_join(threads[i], NULL) == 0);
 }
 
+static int doze(void *woken) {
+    thrd_sleep(&(struct timespec){20}, NULL);
+    cnd_signal(woken);
+    return -7;
+}
+
+static void c11_threads_keep_virtual_time(void) {
+    thrd_t thread;
+    mtx_t lock;
+    cnd_t woken;
+    int result;
+    CHECK(mtx_init(&lock, mtx_plain) == thrd_success && cnd_init(&woken) == thrd_success);
+    CHECK(mtx_lock(&lock) == thrd_success && thrd_create(&thread, doze, &woken) == thrd_success);
+    TAKES(15, CHECK(cnd_timedwait(&woken, &lock, in(CLOCK_REALTIME, 15)) == thrd_timedout));
+    CHECK(cnd_timedwait(&woken, &lock, in(CLOCK_REALTIME, 15)) == thrd_success);
+    CHECK(thrd_join(thread, &result) == thrd_success && result == -7);
+}
+
 static void *hog(void *unused) {
     while (!flag) {
         pthread_mutex_lock(&mutex);
@@ -303,6 +321,7 @@ int main(int argc, char **argv) {
     CASE(alarms_interrupt_sleeps);
     CASE(timerfds_count_expiries);
     CASE(posix_timers_bring_their_value);
+    CASE(c11_threads_keep_virtual_time);
     CASE(racing_threads_take_turns);
     CASE(a_lock_that_is_held_across_every_pause_starves_nobody);
     CASE(threads_that_spin_on_memory_park);

@@ -4,6 +4,7 @@
 //! on. On the real clock, and inside the library, each passes straight through.
 #![allow(unsafe_code)]
 
+mod c11;
 mod clock;
 mod condition;
 mod control;
