@@ -13,7 +13,7 @@ use crate::sweep::{Destination, Searching, Session};
 const HELP: &str = "After a failed call a workload may fail, if it does so cleanly and leaks \
     nothing.\n\n\
     Examples:\n  \
-    verbsim explore cm-lost-handshake --no-faults --flip packets --depth 2\n  \
+    verbsim explore cm-lost-handshake --no-faults --flip packets --depth 2 --safety\n  \
     verbsim explore rc-lossy --flip calls --sample 10 --out results";
 
 #[derive(Debug, clap::Args)]
@@ -59,6 +59,7 @@ pub fn main(args: Args) -> Verdict {
 
     let junit = args.junit.as_deref();
     Destination::spares(&args.scenario, junit)?;
+    Destination::folder_spares(&args.scenario, args.searching.out.as_deref())?;
     let destination = Destination::new(args.json, args.searching.out.as_deref(), junit)?;
     let session = Session::begin()?;
     let mut results = args.searching.apply(session.search(&scenario)).explore(&scope)?;

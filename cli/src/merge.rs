@@ -37,6 +37,8 @@ pub fn main(args: Args) -> Verdict {
     let (out, junit) = (args.out.as_deref(), args.junit.as_deref());
     files.iter().try_for_each(|file| Destination::spares(file, junit))?;
     if let Some(results) = Results::merge(&files)? {
+        let merged = out.map(|folder| folder.join(results.file_name()));
+        files.iter().try_for_each(|file| Destination::spares(file, merged.as_deref()))?;
         return Destination::new(args.json, out, junit)?.deliver(&results);
     }
     let report = Report::merge(&files)?;

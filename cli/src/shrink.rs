@@ -9,7 +9,7 @@ use crate::options::Changes;
 use crate::replay::Line;
 use crate::sweep::{self, Destination, Session};
 
-const HELP: &str = "Exit status: 0 the file was written; 1 the failure does not repeat; 2 bad usage \
+const HELP: &str = "Exit status: 0 the file was written; 1 the failure cannot be shrunk; 2 bad usage \
     or input, or the seed passes.\n\n\
     Example:\n  verbsim shrink mine.json --seed 4711 --out small.json";
 

@@ -61,6 +61,7 @@ pub fn main(args: Args) -> Verdict {
     let scenario = args.changes.load(&args.scenario)?;
     let junit = args.junit.as_deref();
     Destination::spares(&args.scenario, junit)?;
+    Destination::folder_spares(&args.scenario, args.options.searching.out.as_deref())?;
     let replay = |seed| args.changes.replay(&args.scenario, seed).to_string();
     run(&scenario, &args.options, args.json, junit, &replay)
 }

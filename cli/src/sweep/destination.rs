@@ -40,6 +40,25 @@ impl<'a> Destination<'a> {
         }
     }
 
+    /// Refuses a folder in which a search may write over its scenario.
+    pub fn folder_spares(scenario: &Path, folder: Option<&Path>) -> Result<(), Stop> {
+        let Some(folder) = folder else { return Ok(()) };
+        let named = |folder: PathBuf, starts: &'static [&str]| {
+            fs::read_dir(folder).into_iter().flatten().flatten().filter(move |file| {
+                starts.iter().any(|start| file.file_name().to_string_lossy().starts_with(start))
+            })
+        };
+        let mut ours = named(folder.into(), &["sweep.json", "explore.json", "shard-"])
+            .chain(named(folder.join("failures"), &["seed-", "explore-"]));
+        match ours.any(|file| same_file(scenario, &file.path())) {
+            true => Err(Stop::Usage(format!(
+                "--out may overwrite {}, as results have such names; choose another folder",
+                scenario.display()
+            ))),
+            false => Ok(()),
+        }
+    }
+
     /// Prints first, so that a full disk does not lose the results.
     pub fn deliver(&self, results: &Results) -> Verdict {
         let tell = |text: &str| match self.json {

@@ -75,9 +75,31 @@ fn exploring_finds_a_crash_and_a_leak_in_error_paths_and_excuses_a_clean_exit() 
     for failure in failures {
         assert_eq!(failure["shrunk"]["size"], 1);
         sandbox.run(failure["shrunk"]["scenario"].clone()).fails();
+        // The file passes once the program is mended, although the call still fails.
+        let mut file = failure["shrunk"]["scenario"].clone();
+        file["workloads"][0]["command"] = json!("program carefully");
+        sandbox.run(file).passes();
     }
-    // The leak's file passes once the program is mended, although the call still fails.
-    let mut file = failures[1]["shrunk"]["scenario"].clone();
-    file["workloads"][0]["command"] = json!("program carefully");
-    sandbox.run(file).passes();
+}
+
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn a_peer_that_gives_up_excuses_only_a_program_that_may_be_waiting_for_it() {
+    let sandbox = compiled(include_str!("hangs.c"));
+    let search = |how: &str, command: &[&str]| {
+        let it =
+            json!({ "id": "it", "type": "exec", "host": "host1", "command": ["program", how] });
+        let peer = json!({ "id": "peer", "type": "exec", "host": "host2", "command": "false" });
+        sandbox.write("s.json", json!({ "hosts": 2, "workloads": [it, peer] }));
+        sandbox.verbsim(&[command, &["s.json", "--safety", "--json"]].concat())
+    };
+    let sweep = ["sweep", "--seeds", "1"];
+    assert_eq!(search("wait", &sweep).passes()["excused"], 1);
+    for how in ["lock", "spin"] {
+        let results = search(how, &sweep).fails();
+        assert_eq!(only_failure(&results)["cause"], "workload it ended timeout", "{how}");
+    }
+    let results = search("on-error", &["explore", "--flip", "calls"]).fails();
+    let cause = "after ibv_get_device_list failed, workload it ended timeout";
+    assert_eq!(only_failure(&results)["cause"], cause);
 }

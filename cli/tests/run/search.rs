@@ -83,6 +83,7 @@ fn merge_refuses_shards_that_do_not_make_one_sweep() {
         ("--seeds 6 --shard 3/3 --fault timing", "another scenario, or of other options"),
         ("--seeds 6 --shard 3/3 --strict", "another scenario, or of other options"),
         ("--seeds 6 --shard 3/3 --safety", "differs in --safety"),
+        ("--seeds 6 --shard 3/3 --no-shrink", "differs in --no-shrink"),
         ("--seeds 6", "not a shard"),
     ] {
         shard("odd", options);
@@ -170,6 +171,22 @@ fn bad_options_are_refused_before_any_run() {
     }
     folder.verbsim("explore s.json --depth 0").refuses("--depth");
     folder.verbsim("explore s.json --flip links").refuses("packets, calls, timing");
+}
+
+#[test]
+fn results_never_overwrite_the_scenario() {
+    let folder = flaky();
+    fs::create_dir(folder.path("failures")).unwrap();
+    for (search, file) in [
+        ("sweep --seeds 1", "sweep.json"),
+        ("sweep --seeds 1 --shard 1/1", "shard-1-of-1.json"),
+        ("sweep --seeds 1", "failures/seed-1-cause.json"),
+        ("explore", "explore.json"),
+    ] {
+        fs::copy(folder.path("s.json"), folder.path(file)).unwrap();
+        folder.verbsim(&format!("{search} {file} --out .")).refuses("may overwrite");
+    }
+    folder.verbsim("sweep s.json --seeds 1 --no-faults --out .").exits(0);
 }
 
 #[cfg(target_os = "linux")]

@@ -5,11 +5,17 @@ use serde_json::Value;
 use verbsim_sim::Rule;
 use verbsim_sim::search::minimise::gist;
 
-use crate::report::{Finding, Ground, Wanted, WorkloadReport};
+use crate::report::{Finding, Ground, Wanted};
 use crate::{Outcome, Report, Scenario};
 
 /// A fault that fires in only some of a search's runs is as it should be.
 pub(super) const NEVER_FIRED: &str = "fault_never_fired";
+
+/// How a cause's name ends if a figure is above what was expected.
+pub(super) const TOO_HIGH: &str = "is too high";
+
+/// How a hang's explanation words the waits that no other program's exit accounts for.
+const STUCK: [&str; 2] = ["waits for a lock", "spins on memory"];
 
 /// What a search holds a run to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,7 +69,9 @@ impl Standard {
         let mut counted = Vec::new();
         for (ground, sentence) in run.report.grounds.iter().zip(&run.report.failures) {
             match ground {
-                _ if self.counts(ground, &run) => counted.push((ground.clone(), sentence.clone())),
+                _ if self.counts(scenario, ground, &run) => {
+                    counted.push((ground.clone(), sentence.clone()))
+                }
                 Ground::Outcome { workload } => run.excused.push(workload.clone()),
                 _ => {}
             }
@@ -96,17 +104,45 @@ impl Standard {
         run
     }
 
-    fn counts(&self, ground: &Ground, run: &Judged) -> bool {
+    pub fn excuses_clean_failures(&self) -> bool {
+        matches!(self, Self::Safety | Self::FailedCall { .. })
+    }
+
+    fn counts(&self, scenario: &Scenario, ground: &Ground, run: &Judged) -> bool {
         match (ground, self) {
             (Ground::Finding { index }, _) => run.findings()[*index]["rule"] != NEVER_FIRED,
             (Ground::Safety { .. } | Ground::Other, _) | (_, Self::Scenario) => true,
             (Ground::Outcome { .. }, Self::Workloads) => true,
-            (Ground::Outcome { workload }, _) => !run.ended_cleanly(workload),
+            (Ground::Outcome { workload }, _) => !self.ended_cleanly(scenario, workload, run),
             (Ground::Expectation { path }, Self::Workloads) => {
                 path.starts_with("workloads.") && !path.ends_with("_ns")
             }
             (Ground::Expectation { .. }, _) => false,
         }
+    }
+
+    /// Whether a workload said that it failed, and did not hang, crash or deliver nonsense.
+    fn ended_cleanly(&self, scenario: &Scenario, id: &str, run: &Judged) -> bool {
+        match run.report.workloads.get(id).map(|it| it.outcome) {
+            Some(Outcome::Timeout) => self.was_left_waiting(scenario, id, run),
+            // With no signal, a fault crashed its host.
+            Some(Outcome::Crashed) => run.json["workloads"][id]["signal"].is_null(),
+            Some(Outcome::Failed) => run.gave_up(id),
+            outcome => outcome.is_some(),
+        }
+    }
+
+    /// A server cannot be blamed for waiting for a client that gave up before it connected. It can
+    /// if it is stuck by itself, or if the call that failed was its own.
+    fn was_left_waiting(&self, scenario: &Scenario, id: &str, run: &Judged) -> bool {
+        let programs = || {
+            let programs = scenario.workloads.iter().filter(|it| it.exec().is_some());
+            programs.map(|it| (&*it.id, &*scenario.hosts[it.hosts[0]].name))
+        };
+        let Some((_, own)) = programs().find(|(other, _)| *other == id) else { return false };
+        let failed_here = matches!(self, Self::FailedCall { host, .. } if host == own);
+        !run.is_stuck(own)
+            && programs().any(|(other, host)| run.gave_up(other) && (host == own || !failed_here))
     }
 }
 
@@ -137,22 +173,19 @@ impl Judged {
         self.cause.as_ref().is_some_and(|cause| !self.report.grounds.contains(&cause.ground))
     }
 
-    /// Whether a workload said that it failed, and did not hang, crash or deliver nonsense.
-    fn ended_cleanly(&self, id: &str) -> bool {
-        let program = |id: &str| &self.json["workloads"][id];
-        let gave_up = |(id, it): (&String, &WorkloadReport)| {
-            it.outcome == Outcome::Failed && program(id)["status"].is_number()
-        };
-        match self.report.workloads.get_key_value(id) {
-            // A server cannot be blamed for waiting for a client that gave up before it connected.
-            Some((_, it)) if it.outcome == Outcome::Timeout => {
-                program(id).get("status").is_some() && self.report.workloads.iter().any(gave_up)
-            }
-            // With no signal, a fault crashed its host.
-            Some((_, it)) if it.outcome == Outcome::Crashed => program(id)["signal"].is_null(),
-            Some((id, it)) => it.outcome != Outcome::Failed || gave_up((id, it)),
-            None => false,
-        }
+    /// Whether a workload is a program that exited with a wrong status.
+    fn gave_up(&self, id: &str) -> bool {
+        self.report.workloads[id].outcome == Outcome::Failed
+            && self.json["workloads"][id]["status"].is_number()
+    }
+
+    /// Whether a thread of a host ended the run waiting for a lock or spinning on memory.
+    fn is_stuck(&self, host: &str) -> bool {
+        let owner = format!(" {host}'s ");
+        // The first workload to time out lists the waits of the whole run.
+        let causes = self.report.workloads.values().filter_map(|it| it.cause.as_deref());
+        let mut waits = causes.flat_map(str::lines).filter(|wait| wait.contains(&owner));
+        waits.any(|wait| STUCK.iter().any(|how| wait.contains(how)))
     }
 
     fn rank(&self, ground: &Ground) -> Rank {
@@ -190,7 +223,7 @@ impl Judged {
                 });
                 match least {
                     Some((found, least)) if found < least => format!("{path} is too low"),
-                    Some(_) => format!("{path} is too high"),
+                    Some(_) => format!("{path} {TOO_HIGH}"),
                     None => format!("{path} is not as expected"),
                 }
             }

@@ -107,6 +107,7 @@ impl Piece {
             (ours.verbsim != theirs.verbsim, "comes from another release of verbsim"),
             (ours.scenario != theirs.scenario, "is of another scenario, or of other options"),
             (ours.safety_only != theirs.safety_only, "differs in --safety"),
+            (ours.shrinks != theirs.shrinks, "differs in --no-shrink"),
             (self.swept.seeds != other.swept.seeds, "is of other --seeds"),
             (self.shard.of != other.shard.of, "is one of another number of shards"),
         ];

@@ -25,6 +25,8 @@ pub struct Results {
     pub strict: bool,
     /// Whether only safety was judged.
     pub safety_only: bool,
+    /// Whether failures were to be shrunk.
+    pub shrinks: bool,
     /// Whether every run was made, and none failed.
     pub passed: bool,
     /// Whether the search was stopped before its end.
@@ -165,6 +167,7 @@ impl Results {
             scenario: digest(search.scenario),
             strict: search.scenario.strict,
             safety_only: search.safety_only,
+            shrinks: search.shrinks,
             passed: false,
             interrupted: search.is_stopped(),
             runs: 0,

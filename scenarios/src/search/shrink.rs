@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use verbsim_sim::Fault;
 use verbsim_sim::search::minimise::{self, Trial};
 
-use super::cause::{Cause, Judged, Standard, text};
+use super::cause::{Cause, Judged, Standard, TOO_HIGH, text};
 use super::tally::Tally;
 use super::{Failure, Progress, Search, Shrunk, Stage};
 use crate::report::Ground;
-use crate::{RunError, Scenario};
+use crate::workload::Workload;
+use crate::{Outcome, RunError, Scenario};
 
 /// How often the shrunk form of a run that may not replay must fail before it is believed.
 const CONFIRMATIONS: usize = 3;
@@ -75,12 +76,18 @@ impl Search<'_> {
         let (Some(shrunk), Some(smallest)) = (shrunk, smallest) else {
             return Ok(Err("it did not fail in the same way when it was run again".into()));
         };
+        let has_faults = !self.scenario.faults.list.is_empty();
+        if has_faults && shrunk.size == 0 && misses_a_fault(&smallest) {
+            let why =
+                "what it expects may need its faults, so a file without them could never pass";
+            return Ok(Err(why.into()));
+        }
         let shrunk = Shrunk {
             size: shrunk.size,
             original_size: shrunk.original_size,
             minimal: shrunk.is_minimal,
             runs: shrunk.runs,
-            scenario: document(scenario, &shrunk.faults, &smallest),
+            scenario: document(scenario, standard, &shrunk.faults, &smallest),
         };
         // What counts is that the file fails, as `run` will read it.
         let written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
@@ -110,9 +117,41 @@ pub(super) fn with_faults(scenario: &Scenario, faults: impl Iterator<Item = Faul
     scenario
 }
 
+/// Whether a run failed because too little went wrong, which is all the more so with no fault.
+fn misses_a_fault(run: &Judged) -> bool {
+    run.cause.as_ref().is_some_and(|Cause { name, ground }| match ground {
+        Ground::Outcome { workload } => run.report.workloads[workload].outcome == Outcome::Ok,
+        Ground::Expectation { .. } => !name.ends_with(TOO_HIGH),
+        _ => false,
+    })
+}
+
+/// The ways in which a workload may end once the run's cause is mended.
+fn outcomes_once_mended(workload: &Workload, standard: &Standard, run: &Judged) -> Vec<Outcome> {
+    let ended = run.report.workloads[&workload.id].outcome;
+    let culprit = match &run.cause {
+        Some(Cause { ground: Ground::Outcome { workload }, .. }) => Some(workload),
+        _ => None,
+    };
+    let (lenient, is_program) = (standard.excuses_clean_failures(), workload.exec().is_some());
+    let passes = |outcome: &Outcome| match outcome {
+        _ if workload.outcomes.contains(outcome) => true,
+        _ if *outcome == ended && culprit == Some(&workload.id) => false,
+        _ if *outcome == ended && run.excused.contains(&workload.id) => true,
+        // The fault that was to make it fail may be gone.
+        Outcome::Ok => true,
+        // It will be left waiting by a culprit that gives up cleanly too.
+        Outcome::Timeout => lenient && is_program && culprit.is_some() && *outcome == ended,
+        Outcome::Crashed => false,
+        Outcome::Failed => lenient && is_program,
+        _ => lenient && !is_program,
+    };
+    Outcome::ALL.iter().copied().filter(passes).collect()
+}
+
 /// The scenario with only these faults, which fails for the run's cause and passes once that is
 /// mended.
-fn document(scenario: &Scenario, faults: &[Fault], run: &Judged) -> Value {
+fn document(scenario: &Scenario, standard: &Standard, faults: &[Fault], run: &Judged) -> Value {
     let source = scenario.to_json();
     let mut document = json!({ "version": crate::VERSION, "name": scenario.name });
     let Some(Cause { name, ground }) = &run.cause else { return source };
@@ -124,10 +163,9 @@ fn document(scenario: &Scenario, faults: &[Fault], run: &Judged) -> Value {
         }
     }
     for (index, workload) in scenario.workloads.iter().enumerate() {
-        if run.excused.contains(&workload.id) {
-            let ended = run.report.workloads[&workload.id].outcome;
-            document["workloads"][index]["outcome"] =
-                json!([&workload.outcomes[..], &[ended]].concat());
+        let outcomes = outcomes_once_mended(workload, standard, run);
+        if outcomes.iter().any(|outcome| !workload.outcomes.contains(outcome)) {
+            document["workloads"][index]["outcome"] = json!(outcomes);
         }
     }
     let written = |fault: &Fault| {

@@ -115,7 +115,7 @@ impl fmt::Display for Shrunk {
         const LINES: usize = 24;
         let Self { size, original_size, .. } = self;
         match (size, self.minimal) {
-            (0, _) => return f.write_str("it fails with no fault at all"),
+            (0, _) => return f.write_str("it fails with none of the scenario's faults"),
             (_, true) => write!(f, "to {size} of its {original_size} faults and decisions"),
             (_, false) => write!(f, "to {size} of its {original_size}, and fewer may do"),
         }?;

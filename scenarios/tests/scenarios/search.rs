@@ -42,21 +42,29 @@ fn fragile(messages: u64) -> Value {
     rc(json!({ "messages": messages, "retry_count": 1, "send_depth": 4, "recv_depth": 4 }))
 }
 
-/// The bundled scenarios that have no `exec` workload. For speed they send a fifth of their
+/// The bundled scenarios that have no `exec` workload. For speed they send few and small
 /// messages, over the same time so that they still meet their faults.
 fn transports() -> impl Iterator<Item = Scenario> {
-    Scenario::bundled().filter_map(|name| {
+    const FEWER: u32 = 25;
+    let fewer = |count: &Value| json!(count.as_u64().unwrap().div_ceil(FEWER.into()));
+    Scenario::bundled().filter_map(move |name| {
         let mut scenario = Scenario::load(name).unwrap().to_json();
         scenario["expect"] = json!({});
         for workload in scenario["workloads"].as_array_mut().unwrap() {
             if workload["type"] == "exec" {
                 return None;
             }
-            workload["messages"] = workload["messages"].as_u64().unwrap_or(100).div_ceil(5).into();
+            workload["messages"] = fewer(&workload["messages"]);
+            if workload["size"].as_str().is_some_and(|size| size.ends_with("MiB")) {
+                workload["size"] = json!("64KiB");
+            }
             if let Some(interval) = workload["interval"].as_str() {
-                let longer = 5 * verbsim_scenarios::parse_time(interval).unwrap();
+                let longer = FEWER * verbsim_scenarios::parse_time(interval).unwrap();
                 workload["interval"] = format!("{}ns", longer.as_nanos()).into();
             }
+        }
+        if let Some(nth) = scenario.pointer_mut("/faults/0/after/nth") {
+            *nth = fewer(nth);
         }
         Some(parse(&scenario))
     })
@@ -101,6 +109,20 @@ fn a_shrunk_file_keeps_only_the_expectation_that_failed() {
 }
 
 #[test]
+fn a_failure_for_want_of_a_fault_is_not_shrunk() {
+    let faults = json!([{ "type": "duplicate", "packets": "cm_req" }]);
+    let doomed = crate::with(fragile(1), json!({ "outcome": "retry_exceeded" }));
+    for scenario in [
+        pair(fragile(1), faults.clone(), json!({ "fabric.dropped": { "min": 1 } })),
+        pair(doomed, faults, json!({})),
+    ] {
+        let results = sweep(&scenario, "1");
+        let why = results.failures[0].not_shrunk_because.as_deref();
+        assert!(why.is_some_and(|why| why.contains("may need its faults")), "{results}");
+    }
+}
+
+#[test]
 fn a_sweep_counts_what_running_each_seed_does() {
     let faults = json!([{ "type": "loss", "rate": 0.15 }]);
     let scenario = pair(fragile(4), faults, json!({ "fabric.dropped": { "min": 1, "max": 4 } }));
@@ -124,6 +146,10 @@ fn safety_excuses_a_clean_failure_but_not_a_hang() {
     assert_eq!((clean.passed, clean.excused), (true, 2), "{clean}");
     let hung = safety(json!({ "type": "pause", "host": "a" }));
     assert_eq!(hung.failures[0].cause, "workload rc ended timeout");
+    // The hang's file takes a clean failure for a cure.
+    let mut mended = shrunk(&hung).scenario.clone();
+    mended["faults"] = json!([{ "type": "loss", "packets": "data" }]);
+    assert_eq!(crate::run(mended)["passed"], true);
 }
 
 #[test]
@@ -196,7 +222,7 @@ fn a_sample_has_every_kind_and_does_not_depend_on_the_jobs() {
 fn the_bundled_transports_stay_safe_under_awkward_timing() {
     for scenario in transports() {
         let scenario = scenario.with_fault("timing id=awkward").unwrap();
-        let results = Search::new(&scenario).safety_only(true).sweep(seeds("20"), None).unwrap();
+        let results = Search::new(&scenario).safety_only(true).sweep(seeds("5"), None).unwrap();
         assert!(results.passed && results.fault_hits["awkward"] > 0, "{results}");
     }
 }

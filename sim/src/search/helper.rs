@@ -26,7 +26,8 @@ const SEED: &str = "VERBSIM_SEED";
 /// Search::seeds(1..=100).fault(Fault::loss(0.02)).fault(Fault::timing()).run(test);
 /// ```
 ///
-/// With `VERBSIM_SEED=N` in the environment, only that seed is run.
+/// With `VERBSIM_SEED=N` in the environment, only that seed is run. Its panics print as usual, and
+/// nothing is shrunk.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Search {
@@ -41,8 +42,9 @@ pub struct Search {
 pub struct Counterexample {
     seed: u64,
     message: String,
-    /// `None` if the seed did not fail again.
+    /// `None` if the seed did not fail again, or was only replayed.
     shrunk: Option<Shrunk>,
+    is_replay: bool,
 }
 
 impl Search {
@@ -78,16 +80,18 @@ impl Search {
     /// If there are no seeds, or `VERBSIM_SEED` is not a number.
     #[track_caller]
     pub fn find<R: Exit>(&self, mut test: impl FnMut(SimBuilder) -> R) -> Option<Counterexample> {
-        let mut seeds = self.seeds.clone();
+        let (mut seeds, mut is_replay) = (self.seeds.clone(), false);
         if let Some(text) = std::env::var_os(SEED).filter(|text| !text.is_empty()) {
             let Some(seed) = text.to_str().and_then(|text| text.trim().parse().ok()) else {
                 panic!("{SEED} is {text:?}; it should be a whole number");
             };
-            seeds = seed..=seed;
+            (seeds, is_replay) = (seed..=seed, true);
         }
         assert!(!seeds.is_empty(), "the seeds {seeds:?} are none, so nothing would be tested");
         let mut test = |builder| test(builder).into_result();
-        seeds.find_map(|seed| self.search(&mut Subject { seed, test: &mut test }, &mut Vec::new()))
+        seeds.find_map(|seed| {
+            self.search(&mut Subject { seed, is_replay, test: &mut test }, &mut Vec::new())
+        })
     }
 
     /// Tries these flips, and then each set that starts with them.
@@ -110,6 +114,8 @@ impl Search {
 /// A test under one seed.
 struct Subject<'a> {
     seed: u64,
+    /// Whether the environment named the seed, for someone to watch the run as it is.
+    is_replay: bool,
     test: &'a mut dyn FnMut(SimBuilder) -> Result<(), String>,
 }
 
@@ -123,11 +129,18 @@ impl Subject<'_> {
         let builder = Sim::builder().seed(self.seed);
         let builder = faults.iter().cloned().fold(builder, SimBuilder::fault);
         let builder = recorder.into_iter().fold(builder, SimBuilder::observer);
-        let (result, panicked_at) = panics::catch(|| (self.test)(builder));
+        let (result, panicked_at) = match self.is_replay {
+            true => (panics::catch_aloud(|| (self.test)(builder)), None),
+            false => panics::catch(|| (self.test)(builder)),
+        };
         result.err().map(|message| Failure { message, panicked_at })
     }
 
     fn shrink(&mut self, faults: &[Fault], mut failure: Failure) -> Counterexample {
+        let Self { seed, is_replay, .. } = *self;
+        if is_replay {
+            return Counterexample { seed, message: failure.message, shrunk: None, is_replay };
+        }
         let shrunk = shrink(faults, |faults, recorder| match self.run(faults, Some(recorder)) {
             Some(again)
                 if again.panicked_at == failure.panicked_at
@@ -139,7 +152,7 @@ impl Subject<'_> {
             _ => Trial::Other,
         });
         let place = failure.panicked_at.map(|place| format!("at {place}: ")).unwrap_or_default();
-        Counterexample { seed: self.seed, message: place + &failure.message, shrunk }
+        Counterexample { seed, message: place + &failure.message, shrunk, is_replay }
     }
 }
 
@@ -155,7 +168,7 @@ impl Counterexample {
     }
 
     /// The fewest faults that fail in the same way under that seed. `None` if the seed did not fail
-    /// a second time.
+    /// a second time, or `VERBSIM_SEED` named it.
     pub fn faults(&self) -> Option<&[Fault]> {
         self.shrunk.as_ref().map(|shrunk| &*shrunk.faults)
     }
@@ -163,8 +176,11 @@ impl Counterexample {
 
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, message, shrunk } = self;
+        let Self { seed, message, shrunk, is_replay } = self;
         writeln!(f, "seed {seed} failed: {message}\n")?;
+        if *is_replay {
+            return write!(f, "Run it without {SEED} to have it shrunk.");
+        }
         let Some(Shrunk { faults, size, original_size, is_minimal, .. }) = shrunk else {
             return f.write_str(
                 "It did not fail in the same way again, so the test depends on more than its \

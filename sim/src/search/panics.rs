@@ -30,10 +30,15 @@ pub(super) fn catch(
         }));
     });
     let outer = WATCH.replace(Some(None));
-    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+    let result = catch_aloud(body);
+    (result, WATCH.replace(outer).flatten())
+}
+
+/// Runs `body`, with a panic's message as its error. The panic hook prints it as usual.
+pub(super) fn catch_aloud(body: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         Err(text.unwrap_or("a panic with no message").into())
-    });
-    (result, WATCH.replace(outer).flatten())
+    })
 }

@@ -121,8 +121,11 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         if trial != Trial::Same {
             return false;
         }
+        // A fault that the run adds by itself may have got the id of one that was dropped.
+        let present: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
+        let offers = recorder.offers().into_iter().filter(|offer| present.contains(&offer.fault));
         // Decisions that no longer came up go at no cost.
-        self.taken = recorder.offers().into_iter().map(Piece::from).collect();
+        self.taken = offers.map(Piece::from).collect();
         candidate.retain(|piece| piece.decision.is_none());
         let whole: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
         candidate.extend(self.taken.iter().filter(|piece| !whole.contains(&piece.fault)).cloned());

@@ -133,16 +133,22 @@ fn the_environment_can_name_the_seed() {
     let mut seeds = Vec::new();
     Search::seeds(1..=3).run(|builder| seeds.push(builder.fabric.seed));
     if std::env::var_os("VERBSIM_SEED").is_some() {
-        return assert_eq!(seeds, [77]);
+        let found = Search::seeds(1..=3).fault(Fault::loss(0.5)).find(|builder| {
+            seeds.push(builder.fabric.seed);
+            assert!(seeds.is_empty(), "for the usual hook");
+        });
+        assert_eq!(found.unwrap().faults(), None);
+        return assert_eq!(seeds, [77, 77]);
     }
     assert_eq!(seeds, [1, 2, 3]);
     // Other tests share this process's environment, so this one runs again in another.
     let again = |seed| {
         let mut test = Command::new(std::env::current_exe().unwrap());
         let test = test.arg("the_environment_can_name_the_seed").env("VERBSIM_SEED", seed);
-        String::from_utf8(test.output().unwrap().stdout).unwrap()
+        String::from_utf8(test.arg("--show-output").output().unwrap().stdout).unwrap()
     };
-    assert!(again("77").contains("1 passed"));
+    let replay = again("77");
+    assert!(replay.contains("1 passed") && replay.contains("for the usual hook"), "{replay}");
     assert!(again("seven").contains("it should be a whole number"));
 }
 
@@ -170,4 +176,13 @@ fn a_leak_after_a_failed_call_fails_a_strict_test() {
     });
     let found = found.unwrap().to_string();
     assert!(found.contains("1 PD") && found.contains("ibv_create_cq host=a nth=1"), "{found}");
+}
+
+#[test]
+fn a_fault_that_the_test_adds_is_not_taken_for_one_that_was_dropped() {
+    let found = Search::seeds(1..=1).fault(Fault::loss(0.1)).find(|builder| {
+        assert!(lost(builder.fault(Fault::loss(1.0)), 5).unwrap().is_empty());
+    });
+    let found = found.unwrap();
+    assert!(found.to_string().contains("with none of the search's faults"), "{found}");
 }
