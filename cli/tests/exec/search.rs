@@ -101,5 +101,5 @@ fn a_peer_that_gives_up_excuses_only_a_program_that_may_be_waiting_for_it() {
     }
     let results = search("on-error", &["explore", "--flip", "calls"]).fails();
     let cause = "after ibv_get_device_list failed, workload it ended timeout";
-    assert_eq!(only_failure(&results)["cause"], cause);
+    assert_eq!(results["failures"][0]["cause"], cause);
 }

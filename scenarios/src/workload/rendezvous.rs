@@ -6,6 +6,7 @@ use verbsim_verbs::Instant;
 use super::failure::{accepted, closed};
 use super::stream::{Inbox, Outbox};
 use super::{CLIENT, Failure, Part, SERVER, Seat, Stage};
+use crate::Outcome;
 use crate::report::Counter;
 
 /// The most memory that one end's buffers take.
@@ -54,7 +55,8 @@ impl Part for End {
             }
             Event::Sent { .. } => self.acknowledged += 1,
             Event::Refused { id, .. } => {
-                return Err(Failure::other(format!("the server refused message {}", id.0)));
+                let failure = Failure::other(format!("the server refused message {}", id.0));
+                return Err(Failure { outcome: Outcome::Rejected, ..failure });
             }
             Event::Closed { reason, .. } => return Err(closed(reason)),
             _ => {}

@@ -33,8 +33,8 @@ fn threads_that_share_a_scenario_get_the_same_report() {
 
 #[test]
 fn switching_the_checker_off_changes_nothing_that_happens() {
-    for name in Scenario::bundled() {
-        let scenario = Scenario::load(name).unwrap();
+    for scenario in crate::transports() {
+        let name = scenario.to_json()["name"].take();
         let [mut on, mut off] =
             [scenario.clone(), scenario.unchecked()].map(|it| it.simulate().unwrap().to_json());
         assert!(on["trace_hash"].is_string());

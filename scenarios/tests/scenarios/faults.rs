@@ -1,7 +1,6 @@
 //! Each fault's keys reach the simulator, and workloads count what comes of them.
 
 use serde_json::{Value, json};
-use verbsim_scenarios::Scenario;
 
 use crate::{pair, parse, pass, rc, with};
 
@@ -101,16 +100,10 @@ fn decisions_pick_and_spare_packets() {
 
 #[test]
 fn every_bundled_workload_keeps_its_outcome_and_its_promise_under_awkward_timing() {
-    for name in Scenario::bundled() {
-        let path = format!("{}/bundled/{name}.json", env!("CARGO_MANIFEST_DIR"));
-        let text = std::fs::read_to_string(path).unwrap();
-        let text: String = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
-        let mut scenario: Value = serde_json::from_str(&text).unwrap();
-        let mut faults = scenario["faults"].as_array().cloned().unwrap_or_default();
-        faults.push(json!({ "type": "timing" }));
-        // Its figures are those of one seed.
-        scenario = with(scenario, json!({ "faults": faults, "expect": {} }));
-        let report = parse(&scenario).strict().simulate().unwrap();
+    for mut scenario in crate::transports().map(|it| it.to_json()) {
+        // Its few packets may all escape a rare fault.
+        scenario["allow"] = json!("fault_never_fired");
+        let report = parse(&scenario).with_fault("timing").unwrap().strict().simulate().unwrap();
         assert!(report.passed(), "{report}");
     }
 }

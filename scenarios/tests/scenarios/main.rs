@@ -44,3 +44,31 @@ fn rc(more: Value) -> Value {
 fn pair(workload: Value, faults: Value, expect: Value) -> Value {
     json!({ "hosts": ["a", "b"], "workloads": [workload], "faults": faults, "expect": expect })
 }
+
+/// The bundled scenarios that have no `exec` workload. For speed they send few and small
+/// messages, over the same time so that they still meet their faults.
+fn transports() -> impl Iterator<Item = Scenario> {
+    const FEWER: u32 = 25;
+    let fewer = |count: &Value| json!(count.as_u64().unwrap().div_ceil(FEWER.into()));
+    Scenario::bundled().filter_map(move |name| {
+        let mut scenario = Scenario::load(name).unwrap().to_json();
+        scenario["expect"] = json!({});
+        for workload in scenario["workloads"].as_array_mut().unwrap() {
+            if workload["type"] == "exec" {
+                return None;
+            }
+            workload["messages"] = fewer(&workload["messages"]);
+            if workload["size"].as_str().is_some_and(|size| size.ends_with("MiB")) {
+                workload["size"] = json!("64KiB");
+            }
+            if let Some(interval) = workload["interval"].as_str() {
+                let longer = FEWER * verbsim_scenarios::parse_time(interval).unwrap();
+                workload["interval"] = format!("{}ns", longer.as_nanos()).into();
+            }
+        }
+        if let Some(nth) = scenario.pointer_mut("/faults/0/after/nth") {
+            *nth = fewer(nth);
+        }
+        Some(parse(&scenario))
+    })
+}

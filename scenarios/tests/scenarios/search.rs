@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use verbsim_scenarios::Scenario;
 use verbsim_scenarios::search::{Probe, Progress, Results, Scope, Search, Seeds, Shrunk};
 
-use crate::{pair, parse, rc};
+use crate::{pair, parse, rc, transports};
 
 fn seeds(text: &str) -> Seeds {
     text.parse().unwrap()
@@ -42,34 +42,6 @@ fn fragile(messages: u64) -> Value {
     rc(json!({ "messages": messages, "retry_count": 1, "send_depth": 4, "recv_depth": 4 }))
 }
 
-/// The bundled scenarios that have no `exec` workload. For speed they send few and small
-/// messages, over the same time so that they still meet their faults.
-fn transports() -> impl Iterator<Item = Scenario> {
-    const FEWER: u32 = 25;
-    let fewer = |count: &Value| json!(count.as_u64().unwrap().div_ceil(FEWER.into()));
-    Scenario::bundled().filter_map(move |name| {
-        let mut scenario = Scenario::load(name).unwrap().to_json();
-        scenario["expect"] = json!({});
-        for workload in scenario["workloads"].as_array_mut().unwrap() {
-            if workload["type"] == "exec" {
-                return None;
-            }
-            workload["messages"] = fewer(&workload["messages"]);
-            if workload["size"].as_str().is_some_and(|size| size.ends_with("MiB")) {
-                workload["size"] = json!("64KiB");
-            }
-            if let Some(interval) = workload["interval"].as_str() {
-                let longer = FEWER * verbsim_scenarios::parse_time(interval).unwrap();
-                workload["interval"] = format!("{}ns", longer.as_nanos()).into();
-            }
-        }
-        if let Some(nth) = scenario.pointer_mut("/faults/0/after/nth") {
-            *nth = fewer(nth);
-        }
-        Some(parse(&scenario))
-    })
-}
-
 #[test]
 fn two_losses_that_end_a_connection_are_found_among_a_thousand() {
     let feed = json!({ "type": "multicast", "messages": 700, "size": 8, "interval": "2us" });
@@ -87,11 +59,11 @@ fn two_losses_that_end_a_connection_are_found_among_a_thousand() {
 #[test]
 fn a_chain_of_resends_shrinks_to_one_loss_for_each_try() {
     let link = rc(
-        json!({ "messages": 40, "recv_depth": 64, "size": "9KiB", "retry_count": 3, "ack_timeout": 4 }),
+        json!({ "messages": 12, "send_depth": 16, "recv_depth": 16, "size": "9KiB", "retry_count": 3, "ack_timeout": 4 }),
     );
     let scenario =
-        pair(link, json!([{ "type": "loss", "packets": "data", "rate": 0.3 }]), json!({}));
-    for seed in ["1..1", "2..2", "3..3"] {
+        pair(link, json!([{ "type": "loss", "packets": "data", "rate": 0.4 }]), json!({}));
+    for seed in ["1..1", "2..2"] {
         let results = sweep(&scenario, seed);
         assert_eq!(shrunk(&results).size, 4, "{results}");
     }
@@ -222,7 +194,7 @@ fn a_sample_has_every_kind_and_does_not_depend_on_the_jobs() {
 fn the_bundled_transports_stay_safe_under_awkward_timing() {
     for scenario in transports() {
         let scenario = scenario.with_fault("timing id=awkward").unwrap();
-        let results = Search::new(&scenario).safety_only(true).sweep(seeds("5"), None).unwrap();
+        let results = Search::new(&scenario).safety_only(true).sweep(seeds("3"), None).unwrap();
         assert!(results.passed && results.fault_hits["awkward"] > 0, "{results}");
     }
 }

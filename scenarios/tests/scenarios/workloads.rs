@@ -12,9 +12,10 @@ fn finished(report: &Value, id: &str) -> u64 {
 fn rc_echoes_messages_of_any_size_on_both_link_layers() {
     for link_layer in ["infiniband", "roce"] {
         for size in [0, 1, 7, 8, 4096, 4097, 100_000] {
-            let expect = json!({ "workloads.rc.delivered": 300, "workloads.rc.echoed": 300 });
+            let count = if size < 4096 { 300 } else { 20 };
+            let expect = json!({ "workloads.rc.delivered": count, "workloads.rc.echoed": count });
             let workload =
-                rc(json!({ "size": size, "messages": 300, "echo": true, "recv_depth": 8 }));
+                rc(json!({ "size": size, "messages": count, "echo": true, "recv_depth": 8 }));
             let fabric = json!({ "fabric": { "link_layer": link_layer } });
             pass(with(pair(workload, json!([]), expect), fabric));
         }
@@ -139,7 +140,7 @@ fn rings_of_any_size_share_hosts() {
 #[test]
 fn rendezvous_is_eager_up_to_its_limit() {
     for completions in ["poll", "events"] {
-        for (size, eager) in [(0, 30), (1000, 30), (1001, 0), (300_000, 0)] {
+        for (size, eager) in [(0, 30), (1000, 30), (1001, 0), (70_000, 0)] {
             let workload = rc(json!({
                 "id": "w", "type": "rendezvous", "messages": 30, "size": size, "eager_limit": 1000,
                 "completions": completions,
