@@ -80,14 +80,20 @@ impl Run {
     /// A thread that keeps handing off is left alone for longer, which spares setting a near timer.
     fn first_look(&self, thread: &Thread) -> Duration {
         match thread.streak.get() {
-            _ if self.has_spinner.get() => FIRST_PROBE_OF_SPINNER,
+            _ if self.has_spinner() => FIRST_PROBE_OF_SPINNER,
             0..16 => SHORTEST_NAP * 16,
             _ => FIRST_PROBE + Duration::from_millis(1),
         }
     }
 
+    /// Whether a thread has spun of late. Probes are dear, so they are early only then.
+    fn has_spinner(&self) -> bool {
+        const RECENT_TURNS: u64 = 16;
+        self.last_spin.get().is_some_and(|turn| self.turns.get() - turn < RECENT_TURNS)
+    }
+
     fn vigil(&self) -> Vigil {
-        let next_probe = if self.has_spinner.get() { Duration::ZERO } else { FIRST_PROBE };
+        let next_probe = if self.has_spinner() { Duration::ZERO } else { FIRST_PROBE };
         Vigil { began: Instant::now(), nap: SHORTEST_NAP, next_probe, suspect: None }
     }
 

@@ -45,7 +45,8 @@ pub(crate) struct Run {
     pub has_turn: Cell<(Pid, Pid)>,
     /// How often a thread has been let go.
     pub turns: Cell<u64>,
-    pub has_spinner: Cell<bool>,
+    /// The turn in which a thread was last found spinning on memory.
+    pub last_spin: Cell<Option<u64>>,
     pub had_runaway: Cell<bool>,
     /// Whether time follows the wall clock while a thread waits on that. It ends if one keeps on.
     pub awaits_real_timers: Cell<bool>,
@@ -92,7 +93,7 @@ impl Run {
             has_surveyed: Cell::default(),
             has_turn: Cell::default(),
             turns: Cell::default(),
-            has_spinner: Cell::default(),
+            last_spin: Cell::default(),
             had_runaway: Cell::default(),
             awaits_real_timers: Cell::new(true),
         }))

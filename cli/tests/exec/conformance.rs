@@ -43,7 +43,7 @@ fn logging_calls_changes_no_trace() {
     for tool in [
         Tool::pingpong("rc", "-e"),
         Tool::pingpong("rc", "-N"),
-        Tool::pingpong("ud", ""),
+        Tool::pingpong("ud", "-s 1024"),
         Tool::pingpong("srq", ""),
         Tool::perftest("send_bw", "-s 64 -n 2000"),
         Tool::perftest("send_bw", "-s 64 -n 2000 -c UD -b"),
@@ -58,12 +58,13 @@ fn logging_calls_changes_no_trace() {
 #[ignore = "needs libibverbs-dev"]
 fn batches_errors_files_and_forks_are_as_the_manual_has_them() {
     let sandbox = compiled(include_str!("verbs.c"));
+    let inherited = "use of an object that was inherited through fork";
     let raw_packets = "ibv_create_qp (the device has no RAW_PACKET QPs)";
     for layer in LINK_LAYERS {
         for clock in ["virtual", "real"] {
             let report =
                 sandbox.exec(&["--link-layer", layer, "--clock", clock, "program"]).passes();
-            let named = json!(["ibv_alloc_null_mr", "ibv_import_pd", raw_packets]);
+            let named = json!([inherited, "ibv_alloc_null_mr", "ibv_import_pd", raw_packets]);
             assert_eq!(report["unsupported_calls"], named);
         }
     }

@@ -136,7 +136,9 @@ impl Serve for Idle {
             What::Lock => Pause::Outside("waits for a lock that another thread holds".into()),
             What::Clock | What::Other => Pause::Polls,
         };
-        call.run.has_spinner.set(call.run.has_spinner.get() || self.what == What::Memory);
+        if self.what == What::Memory {
+            call.run.last_spin.set(Some(call.run.turns.get()));
+        }
         if let What::Cq(_) = self.what {
             machine.spend_until(machine.now() + call.process.verbs.moderation(call.guest()));
         }
