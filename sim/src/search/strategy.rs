@@ -1,4 +1,4 @@
-//! [proptest] strategies for fabrics and faults. They shrink towards the default fabric, and towards
+//! Proptest strategies for fabrics and faults. They shrink towards the default fabric, and towards
 //! fewer and milder faults.
 //!
 //! ```
