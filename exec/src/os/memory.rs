@@ -4,7 +4,9 @@
 //! reads look ahead and are kept, and writes are held back, until a program is about to run.
 
 use std::cell::{RefCell, RefMut};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::{io, ptr};
 
@@ -105,6 +107,11 @@ impl RemoteMemory {
         None
     }
 
+    /// The slow way in, which ignores `mprotect` as an adapter does once pages are pinned.
+    fn by_force(&self) -> io::Result<File> {
+        File::options().read(true).write(true).open(format!("/proc/{}/mem", self.thread))
+    }
+
     fn flush(&mut self) {
         let (mut first, mut offset) = (0, 0);
         while let rest @ [_, ..] = &self.pieces[first..] {
@@ -121,7 +128,10 @@ impl RemoteMemory {
                 (first, offset) = (first + 1, offset + piece.iov_len);
                 let Some(more) = written.checked_sub(piece.iov_len) else {
                     let addr = (piece.iov_base.addr() + written) as u64;
-                    self.unmapped.get_or_insert(Span { addr, len: piece.iov_len - written });
+                    let missed = &self.held[offset - (piece.iov_len - written)..offset];
+                    if self.by_force().and_then(|all| all.write_all_at(missed, addr)).is_err() {
+                        self.unmapped.get_or_insert(Span { addr, len: missed.len() });
+                    }
                     break;
                 };
                 written = more;
@@ -202,7 +212,14 @@ impl RemoteMemory {
         let result = unsafe {
             libc::process_vm_readv(self.thread, &local, 1, &piece(range.start, len), 1, 0)
         };
-        let read = self.outcome(result)?;
+        let mut read = self.outcome(result)?;
+        let needed = (wanted.end - wanted.start) as usize;
+        if read < needed
+            && let Ok(all) = self.by_force()
+            && all.read_exact_at(&mut self.windows[index].bytes[..needed], range.start).is_ok()
+        {
+            read = needed;
+        }
         self.windows[index].range = range.start..range.start + read as u64;
         Some(index)
     }
@@ -268,6 +285,20 @@ mod tests {
             memory.get().synchronise();
             prop_assert!(*std::hint::black_box(&mut real) == model);
         }
+    }
+
+    #[test]
+    fn protected_pages_are_still_reached() {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the kernel picks the address.
+        let page = unsafe { libc::mmap(ptr::null_mut(), 4096, libc::PROT_NONE, flags, -1, 0) };
+        let (span, memory) = (Span { addr: page.addr() as u64 + 5, len: 3 }, own_memory());
+        memory.scatter(&[span], &[1, 2, 3]);
+        memory.get().synchronise();
+        let mut read = Vec::new();
+        memory.gather(&[span], &mut read);
+        assert_eq!(read, [1, 2, 3]);
+        assert!(memory.get().unmapped.is_none());
     }
 
     #[test]
