@@ -1,0 +1,186 @@
+//! The table: each row's work, what it is set against, and its target.
+
+use anyhow::{Result, ensure};
+
+use crate::programs::Programs;
+use crate::reading::Target::{AtLeast, AtMost};
+use crate::reading::{Reading, Target, Unit};
+use crate::work::{MESH_MESSAGES_PER_HOST, MIB};
+
+pub struct Row {
+    pub name: &'static str,
+    pub work: &'static str,
+    pub target: Target,
+    pub measure: fn(&Programs) -> Result<Reading>,
+}
+
+const KIB: f64 = 1024.0;
+const GIB: f64 = KIB * KIB * KIB;
+/// The kernel counts resident pages in batches, so two equal runs differ by up to this much.
+const NO_GROWTH: Target = AtMost(256.0 * KIB);
+
+pub const ALL: &[Row] = &[
+    Row {
+        name: "stream",
+        work: "64-byte RC SENDs, 64 in flight",
+        target: AtLeast(2.5),
+        measure: |programs| {
+            let peer = programs.turmoil("stream", 1_000_000)?.rate();
+            let own = programs.own("stream", 2_000_000)?.rate();
+            Ok(Reading::ratio(Unit::Rate("messages"), own, "turmoil", peer))
+        },
+    },
+    Row {
+        name: "ping-pong",
+        work: "64-byte RC ping-pong",
+        target: AtLeast(4.0),
+        measure: |programs| {
+            let peer = programs.madsim("ping-pong", 200_000)?.rate();
+            let own = programs.own("ping-pong", 500_000)?.rate();
+            Ok(Reading::ratio(Unit::Rate("round trips"), own, "madsim", peer))
+        },
+    },
+    Row {
+        name: "tiny",
+        work: "3 hosts, 2 round trips, from build to drop",
+        target: AtLeast(2.0),
+        measure: |programs| {
+            let peer = programs.madsim("tiny", 20_000)?.rate();
+            let own = programs.own("tiny", 40_000)?.rate();
+            Ok(Reading::ratio(Unit::Rate("seeds"), own, "madsim", peer))
+        },
+    },
+    Row {
+        name: "write",
+        work: "1 MiB RDMA WRITEs",
+        target: AtLeast(0.35),
+        measure: |programs| against_memcpy(programs, programs.own("write", 4000)?.rate()),
+    },
+    Row {
+        name: "exec-send",
+        work: "`ib_send_bw -s 64`",
+        target: AtLeast(2.0),
+        measure: |programs| {
+            let peer = programs.own("udp", 300_000)?.rate();
+            let own = perftest(programs, "ib_send_bw", 64, 2_000_000)?;
+            Ok(Reading::ratio(Unit::Rate("messages"), own, "kernel UDP", peer))
+        },
+    },
+    Row {
+        name: "exec-write",
+        work: "`ib_write_bw -s 1048576`",
+        target: AtLeast(0.2),
+        measure: |programs| against_memcpy(programs, perftest(programs, "ib_write_bw", MIB, 4000)?),
+    },
+    Row {
+        name: "exec-start",
+        work: "`verbsim exec -- ibv_devices`",
+        target: AtMost(0.05),
+        measure: |programs| {
+            Ok(Reading::plain(Unit::Seconds, programs.verbsim("exec", &["--", "ibv_devices"])?.1))
+        },
+    },
+    Row {
+        name: "idle",
+        work: "An hour of busy-polling",
+        target: AtMost(0.01),
+        measure: |programs| {
+            Ok(Reading::plain(Unit::Seconds, programs.own("idle", 100)?.rate().recip()))
+        },
+    },
+    Row {
+        name: "sweep",
+        work: "`sweep rc-lossy` on 2 cores",
+        target: AtLeast(1.8),
+        measure: |programs| {
+            let (two, one) = (sweep(programs, "2")?, sweep(programs, "1")?);
+            Ok(Reading::ratio(Unit::Rate("seeds"), two, "1 core", one))
+        },
+    },
+    Row {
+        name: "mesh",
+        work: "1,024 hosts with 64 RC peers each",
+        target: AtMost(GIB),
+        measure: |programs| Ok(Reading::plain(Unit::Bytes, programs.own("mesh", 1024)?.peak_bytes)),
+    },
+    Row {
+        name: "group",
+        work: "A multicast group of 1,024",
+        target: AtMost(GIB),
+        measure: |programs| {
+            Ok(Reading::plain(Unit::Bytes, programs.own("group", 1024)?.peak_bytes))
+        },
+    },
+    Row {
+        name: "qp",
+        work: "A QP with nothing posted",
+        target: AtMost(2.0 * KIB),
+        measure: |programs| {
+            let (many, few) = (programs.own("qps", 50_000)?, programs.own("qps", 1000)?);
+            let each = (many.peak_bytes - few.peak_bytes) / (many.count - few.count);
+            Ok(Reading::plain(Unit::Bytes, each))
+        },
+    },
+    Row {
+        name: "messages-time",
+        work: "5 million messages: time",
+        target: AtMost(11.0),
+        measure: |programs| {
+            let (many, few) =
+                (programs.own("stream", 5_000_000)?, programs.own("stream", 500_000)?);
+            Ok(Reading::ratio(Unit::Seconds, many.seconds, "a tenth", few.seconds))
+        },
+    },
+    Row {
+        name: "messages-memory",
+        work: "5 million messages: memory",
+        target: NO_GROWTH,
+        measure: |programs| growth(programs, "stream", 5_000_000),
+    },
+    Row {
+        name: "hosts",
+        work: "A mesh of 1,000 hosts: time per message",
+        target: AtMost(2.0),
+        measure: |programs| {
+            let [many, few] = [programs.own("mesh", 1000)?, programs.own("mesh", 100)?]
+                .map(|mesh| (mesh.rate() * MESH_MESSAGES_PER_HOST as f64).recip());
+            Ok(Reading::ratio(Unit::Seconds, many, "a tenth", few))
+        },
+    },
+    Row {
+        name: "seeds",
+        work: "A million tiny simulations: memory",
+        target: NO_GROWTH,
+        measure: |programs| growth(programs, "tiny", 1_000_000),
+    },
+];
+
+/// `rate` is in MiB a second.
+fn against_memcpy(programs: &Programs, rate: f64) -> Result<Reading> {
+    let peer = programs.own("memcpy", 10_000)?.rate();
+    Ok(Reading::ratio(Unit::Rate("bytes"), rate * MIB as f64, "memcpy", peer * MIB as f64))
+}
+
+fn growth(programs: &Programs, work: &str, count: u64) -> Result<Reading> {
+    let (many, few) = (programs.own(work, count)?, programs.own(work, count / 10)?);
+    Ok(Reading::excess(Unit::Bytes, many.peak_bytes, "a tenth", few.peak_bytes))
+}
+
+/// Messages a second, over the whole command.
+fn perftest(programs: &Programs, tool: &str, size: usize, count: u64) -> Result<f64> {
+    let server = format!("{tool} -s {size} -n {count} --noPeak");
+    let (report, seconds) = programs.verbsim("exec", &[&server, &format!("{server} host1")])?;
+    let packets = count * size.div_ceil(4096) as u64;
+    let arrived = &report["ports"]["host1/verbsim0:1"]["received"];
+    ensure!(*arrived == packets, "{tool}'s server received {arrived} packets, not {packets}");
+    Ok(count as f64 / seconds)
+}
+
+/// Seeds a second.
+fn sweep(programs: &Programs, jobs: &str) -> Result<f64> {
+    const SEEDS: u64 = 1000;
+    let args = ["rc-lossy", "--seeds", &SEEDS.to_string(), "--jobs", jobs];
+    let (report, seconds) = programs.verbsim("sweep", &args)?;
+    ensure!(report["runs"] == SEEDS, "the sweep made {} runs, not {SEEDS}", report["runs"]);
+    Ok(SEEDS as f64 / seconds)
+}

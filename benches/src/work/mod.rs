@@ -1,0 +1,64 @@
+//! The work that this binary does itself, each run in a process of its own.
+
+mod machine;
+mod pair;
+mod scale;
+mod tiny;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use verbsim_sim::Sim;
+use verbsim_verbs::Context;
+
+pub use self::scale::MESH_MESSAGES_PER_HOST;
+use crate::sample::Work;
+
+pub const MIB: usize = 1 << 20;
+
+pub const ALL: &[(&str, Work)] = &[
+    ("stream", pair::stream),
+    ("ping-pong", pair::ping_pong),
+    ("write", pair::write),
+    ("idle", pair::idle_hours),
+    ("tiny", tiny::seeds),
+    ("mesh", scale::mesh),
+    ("group", scale::group),
+    ("qps", scale::idle_qps),
+    ("memcpy", machine::memcpy),
+    ("udp", machine::udp),
+];
+
+/// A count that programs share with each other and with the code that starts them.
+#[derive(Debug, Clone, Default)]
+struct Tally(Rc<Cell<u64>>);
+
+impl Tally {
+    fn add(&self, count: u64) {
+        self.0.set(self.get() + count);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// Sleeps in steps until another program has made something ready.
+fn await_some<T>(ctx: &Context, step: Duration, ready: impl Fn() -> Option<T>) -> Result<T> {
+    loop {
+        match ready() {
+            Some(value) => return Ok(value),
+            None => ctx.sleep(step)?,
+        }
+    }
+}
+
+/// Runs to the end, and fails if the fabric did more than the work asks for.
+fn run_cleanly(sim: &mut Sim) -> Result<()> {
+    sim.run()?;
+    let fabric = sim.stats().fabric;
+    ensure!(fabric.retransmits + fabric.discarded == 0, "packets were wasted: {fabric:?}");
+    Ok(())
+}
