@@ -162,7 +162,9 @@ impl<H: Handle, T> Arena<H, T> {
                 ensure!(own, EINVAL, "{call}: the {} belongs to another context", H::NOUN);
                 Ok(&mut entry.value)
             }
-            _ => Err(error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN)),
+            _ => Err(crate::seldom(move || {
+                error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN)
+            })),
         }
     }
 

@@ -9,6 +9,18 @@ use verbsim_verbs::raw::{CmIdHandle, CqHandle, QpHandle, ThreadHandle};
 use crate::host::HostId;
 use crate::net::PortId;
 
+/// Arithmetic in plain nanoseconds, which spares each packet the conversions of a `Duration`.
+pub(crate) trait After {
+    fn after(self, nanos: u64) -> Self;
+}
+
+impl After for Instant {
+    #[inline(always)]
+    fn after(self, nanos: u64) -> Self {
+        Self::from_nanos(self.as_nanos().saturating_add(nanos))
+    }
+}
+
 /// Something to do at a set time. Its subject may be gone by then.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Timer {
@@ -41,6 +53,7 @@ pub(crate) enum Timer {
     LateEvent,
 }
 
+#[derive(Clone, Copy)]
 struct Entry {
     at: Instant,
     /// Breaks ties in the order of scheduling.
@@ -71,10 +84,16 @@ impl PartialEq for Entry {
 
 impl Eq for Entry {}
 
+/// So many timers are kept in order. A busy pair of hosts has about ten.
+const MOST_SOON: usize = 24;
+
 #[derive(Default)]
 pub(crate) struct Clock {
     now: Instant,
-    timers: BinaryHeap<Entry>,
+    /// The earliest timers, with the next at the end. Most new ones belong near there, and go in
+    /// and out at a third of a heap's cost. It is empty only if `later` is too.
+    soon: Vec<Entry>,
+    later: BinaryHeap<Entry>,
     scheduled: u64,
 }
 
@@ -87,21 +106,54 @@ impl Clock {
     #[inline]
     pub fn schedule(&mut self, at: Instant, timer: Timer) {
         self.scheduled += 1;
-        self.timers.push(Entry { at: at.max(self.now), serial: self.scheduled, timer });
+        let entry = Entry { at: at.max(self.now), serial: self.scheduled, timer };
+        if self.soon.len() == MOST_SOON || !self.later.is_empty() {
+            return self.schedule_among_many(entry);
+        }
+        self.insert_soon(entry);
+    }
+
+    #[inline(always)]
+    fn insert_soon(&mut self, entry: Entry) {
+        let mut place = self.soon.len();
+        self.soon.push(entry);
+        while place > 0 && self.soon[place - 1].at <= entry.at {
+            self.soon[place] = self.soon[place - 1];
+            place -= 1;
+        }
+        self.soon[place] = entry;
+    }
+
+    #[inline(never)]
+    fn schedule_among_many(&mut self, entry: Entry) {
+        if self.later.peek().is_some_and(|first| first.at <= entry.at) {
+            return self.later.push(entry);
+        }
+        self.insert_soon(entry);
+        if self.soon.len() > MOST_SOON {
+            self.later.push(self.soon.remove(0));
+        }
     }
 
     #[inline]
     pub fn next_due(&self) -> Option<Instant> {
-        self.timers.peek().map(|entry| entry.at)
+        self.soon.last().map(|entry| entry.at)
     }
 
     /// Moves to the next timer, unless it is after `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, limit: Instant) -> Option<Timer> {
-        self.next_due().filter(|due| *due <= limit)?;
-        let entry = self.timers.pop()?;
+        let entry = self.soon.pop_if(|entry| entry.at <= limit)?;
+        if self.soon.is_empty() {
+            self.refill();
+        }
         self.now = entry.at;
         Some(entry.timer)
+    }
+
+    #[inline(never)]
+    fn refill(&mut self) {
+        self.soon.extend(self.later.pop());
     }
 
     /// Moves to `time` if no timer is due by then, and says whether it did.
@@ -130,7 +182,7 @@ impl Default for Alarm {
 }
 
 impl Alarm {
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, clock: &mut Clock, due: Instant, timer: Timer) {
         self.due = due.max(clock.now);
         if self.due < self.queued {
@@ -150,7 +202,7 @@ impl Alarm {
     }
 
     /// Call when `timer` comes up. Says whether the alarm is really due, and if so cancels it.
-    #[inline]
+    #[inline(always)]
     pub fn rings(&mut self, clock: &mut Clock, timer: Timer) -> bool {
         if self.queued != clock.now {
             return false;
@@ -169,6 +221,30 @@ impl Alarm {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::decision::Draw;
+
+    #[test]
+    fn timers_come_by_time_and_then_in_the_order_that_they_were_set() {
+        for pending in [1, MOST_SOON - 1, MOST_SOON, MOST_SOON + 1, 20 * MOST_SOON] {
+            let (mut clock, mut expected) = (Clock::default(), std::collections::BTreeSet::new());
+            for number in 0..5000 {
+                let draw = Draw::new(number as u64, "timers");
+                let at = clock.now().after(draw.up_to(1 << draw.and(1).up_to(8)));
+                clock.schedule(at, Timer::Strike(number));
+                expected.insert((at, number));
+                while expected.len() > pending || draw.and(expected.len() as u64).chance(0.1) {
+                    let fired = clock.advance(Instant::MAX).map(|timer| match timer {
+                        Timer::Strike(number) => (clock.now(), number),
+                        other => panic!("{other:?} was never set"),
+                    });
+                    assert_eq!(fired, expected.pop_first());
+                    if fired.is_none() {
+                        break;
+                    }
+                }
+            }
+        }
+    }
 
     #[test]
     fn an_alarm_rings_once_at_the_last_time_that_it_was_set_to() {

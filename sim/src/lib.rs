@@ -17,9 +17,16 @@ macro_rules! error {
 macro_rules! ensure {
     ($condition:expr, $errno:ident, $($message:tt)+) => {
         if !$condition {
-            return Err(error!($errno, $($message)+));
+            return Err($crate::seldom(move || error!($errno, $($message)+)));
         }
     };
+}
+
+/// Keeps what rarely runs, such as wording an error, out of the code of its caller.
+#[cold]
+#[inline(never)]
+fn seldom<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
 mod adapter;

@@ -17,7 +17,7 @@ impl Trace {
     }
 
     /// Adds to the hash. Each step is one-to-one, so a difference in one word is never lost.
-    #[inline]
+    #[inline(always)]
     pub fn record<const N: usize>(&mut self, at: Instant, words: [u64; N]) {
         let mix = |hash: u64, word: u64| {
             (hash.rotate_left(27) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
@@ -26,11 +26,15 @@ impl Trace {
     }
 
     /// Tells the observers. With none, this costs one branch.
-    #[inline]
+    #[inline(always)]
     pub fn emit<'a>(&mut self, at: Instant, event: impl FnOnce() -> Event<'a>) {
         if !self.observers.is_empty() {
-            let event = event();
-            self.observers.iter_mut().for_each(|observer| observer.observe(at, &event));
+            self.tell(at, &event());
         }
+    }
+
+    #[cold]
+    fn tell(&mut self, at: Instant, event: &Event<'_>) {
+        self.observers.iter_mut().for_each(|observer| observer.observe(at, event));
     }
 }

@@ -140,7 +140,7 @@ impl World {
         Step::Timeout
     }
 
-    #[inline]
+    #[inline(always)]
     fn fire(&mut self, timer: Timer) -> Option<Step> {
         match timer {
             Timer::Arrival(port) => self.on_arrival(port),

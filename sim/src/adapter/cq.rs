@@ -60,17 +60,22 @@ pub(super) enum Slots {
 }
 
 /// Fills what hardware leaves undefined, so that a program which relies on it fails here too.
-#[inline]
-fn scramble(wc: &mut WorkCompletion, garbage: Draw) {
+#[inline(always)]
+fn scramble(wc: &mut WorkCompletion, garbage: impl FnOnce() -> Draw) {
     if wc.status == WcStatus::Success {
         if matches!(
             wc.opcode,
             WcOpcode::Send | WcOpcode::Write | WcOpcode::BindMw | WcOpcode::LocalInvalidate
         ) {
-            wc.byte_len = garbage.bits() as u32;
+            wc.byte_len = garbage().bits() as u32;
         }
-        return;
+    } else {
+        *wc = scrambled_failure(*wc, garbage());
     }
+}
+
+#[cold]
+fn scrambled_failure(mut wc: WorkCompletion, garbage: Draw) -> WorkCompletion {
     use WcOpcode::{CompareSwap, FetchAdd, Read, Recv, RecvWriteWithImm, Send, Write};
     const OPCODES: [WcOpcode; 7] =
         [Send, Write, Read, CompareSwap, FetchAdd, Recv, RecvWriteWithImm];
@@ -79,6 +84,7 @@ fn scramble(wc: &mut WorkCompletion, garbage: Draw) {
     (wc.byte_len, wc.imm_or_rkey) = (first as u32, (first >> 32) as u32);
     (wc.src_qpn, wc.slid) = (Qpn::new(second as u32), Lid((second >> 32) as u16));
     (wc.flags, wc.sl) = (WcFlags::from_bits_truncate((second >> 48) as u8), (second >> 60) as u8);
+    wc
 }
 
 impl Core {
@@ -205,7 +211,7 @@ impl Core {
     }
 
     /// Reports a request's end, at once unless a timing fault makes that late. Then it says when.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(
         &mut self,
         owner: Caller,
@@ -218,13 +224,18 @@ impl Core {
         if self.faults.has_timing
             && let Some(due) = self.completion_due(owner, cqe.qp, is_send, failed)
         {
-            let late = &mut self.cqs[handle].late;
-            late.insert(late.partition_point(|(other, ..)| *other <= due), (due, cqe, solicited));
-            self.clock.schedule(due, Timer::LateCompletion(handle));
+            self.keep_back(handle, due, cqe, solicited);
             return Some(due);
         }
         self.add_entry(owner, handle, cqe, solicited);
         None
+    }
+
+    #[cold]
+    fn keep_back(&mut self, handle: CqHandle, due: Instant, cqe: Cqe, solicited: bool) {
+        let late = &mut self.cqs[handle].late;
+        late.insert(late.partition_point(|(other, ..)| *other <= due), (due, cqe, solicited));
+        self.clock.schedule(due, Timer::LateCompletion(handle));
     }
 
     pub fn surface_completions(&mut self, handle: CqHandle) {
@@ -239,23 +250,23 @@ impl Core {
     }
 
     /// There is no back-pressure: one entry too many is lost, and fails the queue.
+    #[inline(always)]
     fn add_entry(&mut self, owner: Caller, handle: CqHandle, mut cqe: Cqe, solicited: bool) {
         let (now, cq) = (self.clock.now(), &mut self.cqs[handle]);
         if cq.overrun || cq.entries.len() >= cq.capacity as usize {
-            if !std::mem::replace(&mut cq.overrun, true) {
-                self.note_overrun(owner, handle, cqe.wc.status);
-                self.raise(owner, AsyncEventKind::CqError, Element::Cq(handle));
-            }
-            return self.clock.schedule(now, Timer::Overrun(handle));
+            return self.overrun(owner, handle, cqe.wc.status);
         }
         let wc = &mut cqe.wc;
         let outcome = wc.status.to_raw() << 24 | wc.opcode.to_raw() << 16 | owner.device.0 & 0xFFFF;
         let (qpn, len) = (u64::from(wc.qpn.get()), u64::from(wc.byte_len));
         self.trace
             .record(now, [u64::from(outcome) << 32 | qpn, len << 32 | u64::from(wc.imm_or_rkey)]);
-        scramble(wc, self.garbage.and(self.trace.hash()));
-        let host = || &self.hosts[self.processes[owner.process].host].name;
-        self.trace.emit(now, || Event::Completed { host: host(), wc });
+        scramble(wc, || self.garbage.and(self.trace.hash()));
+        if !self.trace.observers.is_empty() {
+            // A copy, so that the entry itself can stay in registers.
+            let (host, wc) = (&self.hosts[self.processes[owner.process].host].name, &{ *wc });
+            self.trace.emit(now, || Event::Completed { host, wc });
+        }
 
         let needed = if solicited || wc.status != WcStatus::Success {
             Notify::Solicited
@@ -272,6 +283,15 @@ impl Core {
         self.stir(owner.process, if fires { Stir::Event } else { Stir::Quiet });
     }
 
+    #[cold]
+    fn overrun(&mut self, owner: Caller, handle: CqHandle, status: WcStatus) {
+        if !std::mem::replace(&mut self.cqs[handle].overrun, true) {
+            self.note_overrun(owner, handle, status);
+            self.raise(owner, AsyncEventKind::CqError, Element::Cq(handle));
+        }
+        self.clock.schedule(self.clock.now(), Timer::Overrun(handle));
+    }
+
     /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
     pub(super) fn purge(&mut self, cq: CqHandle, qp: QpHandle) {
         let mut keep = |cqe: &Cqe| {
@@ -286,7 +306,7 @@ impl Core {
 }
 
 impl World {
-    #[inline]
+    #[inline(always)]
     pub fn poll_cq(
         &mut self,
         caller: Caller,
@@ -299,11 +319,13 @@ impl World {
         {
             count = 1 + short.draw.and(1).up_to(count as u64 - 2) as usize;
         }
-        if count > 0 {
-            self.core.note_polled(caller, cq);
+        if count == 0 {
+            return Ok(0);
         }
+        self.core.note_polled(caller, cq);
         let entries = &mut self.core.cqs[cq].entries;
-        for (wc, cqe) in into.iter_mut().zip(entries.drain(..count)) {
+        for wc in &mut into[..count] {
+            let Some(cqe) = entries.pop_front() else { break };
             *wc = cqe.wc;
             match cqe.frees {
                 Slots::Send(slots) => self.qps[cqe.qp].requester.slots_used -= slots,

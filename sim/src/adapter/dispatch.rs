@@ -13,26 +13,58 @@ use crate::world::{Core, World};
 
 impl Qp {
     /// When it will next have a packet to send, unless something happens first.
-    #[inline]
+    #[inline(always)]
     fn ready_at(&self) -> Instant {
         self.responder.ready_at().min(self.request_ready_at())
     }
 
-    /// Joins its port's rotation if it has a packet now, or else arranges to look again when it will.
-    #[inline]
-    pub(super) fn ring_doorbell(&mut self, core: &mut Core) {
+    /// Says whether it has a packet now and must join its port's rotation. If it has none, it
+    /// arranges to look again when it will.
+    #[inline(always)]
+    fn wants_turn(&mut self, core: &mut Core) -> bool {
         if self.in_rotation {
-            return;
+            return false;
         }
         let ready_at = self.ready_at();
-        if ready_at <= core.clock.now() {
-            self.in_rotation = true;
-            core.ports[self.port].egress.ready.push_back(self.handle);
-        } else {
+        self.in_rotation = ready_at <= core.clock.now();
+        if !self.in_rotation {
             self.doorbell.set(&mut core.clock, ready_at, Timer::Doorbell(self.handle));
+        }
+        self.in_rotation
+    }
+
+    /// Sends a packet on a free link, and goes to the back of the rotation if it has another.
+    #[inline(never)]
+    fn take_turn(&mut self, core: &mut Core) {
+        // An ACK goes first, even early, so that no reply overtakes it.
+        if self.responder.may_send(core.clock.now()) {
+            self.send_response(core);
+        } else if self.request_ready_at() <= core.clock.now() {
+            self.send_request(core);
+        }
+        self.in_rotation = false;
+        if self.wants_turn(core) {
+            core.ports[self.port].egress.ready.push_back(self.handle);
         }
     }
 
+    /// Lets it send what a call, a packet or a timer has given it. Gives its port, if that has
+    /// more to be [served](World::serve).
+    #[inline(always)]
+    #[must_use]
+    pub(super) fn ring_doorbell(&mut self, core: &mut Core) -> Option<PortId> {
+        if self.wants_turn(core) {
+            let egress = &mut core.ports[self.port].egress;
+            if egress.ready.is_empty() && egress.free_at <= core.clock.now() {
+                self.take_turn(core);
+            } else {
+                egress.ready.push_back(self.handle);
+            }
+        }
+        self.in_rotation.then_some(self.port)
+    }
+
+    #[inline(always)]
     fn receive(&mut self, core: &mut Core, port: PortId, packet: &Packet) -> Result<(), Discard> {
         match self.state {
             QpState::Reset => return Err("its QP is in RESET"),
@@ -60,9 +92,14 @@ impl Qp {
 
 impl Core {
     /// Transmits, unless the port is dead. Its packets then vanish, taking no time.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, packet: Box<Packet>, target: Target) {
         let Some(outage) = self.outage(packet.from) else { return self.transmit(packet, target) };
+        self.lose_at_dead_port(packet, target, outage);
+    }
+
+    #[cold]
+    fn lose_at_dead_port(&mut self, packet: Box<Packet>, target: Target, outage: Discard) {
         self.note_undelivered(&packet, target, outage);
         self.trace.counters.dropped += u64::from(self.ports[packet.from].outages > 0);
         self.pool.give(packet);
@@ -70,19 +107,15 @@ impl Core {
 }
 
 impl World {
-    /// Lets a queue pair send what a call, a packet or a timer has given it.
-    #[inline]
     pub(super) fn kick(&mut self, handle: QpHandle) {
-        let qp = &mut self.qps[handle];
-        qp.ring_doorbell(&mut self.core);
-        if qp.in_rotation {
-            let port = qp.port;
+        if let Some(port) = self.qps[handle].ring_doorbell(&mut self.core) {
             self.serve(port);
         }
     }
 
     /// Takes one packet from each ready queue pair in turn, while the link is free.
-    fn serve(&mut self, port: PortId) {
+    #[inline(never)]
+    pub(super) fn serve(&mut self, port: PortId) {
         let core = &mut self.core;
         loop {
             let egress = &mut core.ports[port].egress;
@@ -91,15 +124,9 @@ impl World {
                 return egress.alarm.set(&mut core.clock, egress.free_at, Timer::LinkFree(port));
             }
             egress.ready.pop_front();
-            let Some(qp) = self.qps.get_mut(handle).filter(|qp| qp.port == port) else { continue };
-            // An ACK goes first, even early, so that no reply overtakes it.
-            if qp.responder.may_send(core.clock.now()) {
-                qp.send_response(core);
-            } else if qp.request_ready_at() <= core.clock.now() {
-                qp.send_request(core);
+            if let Some(qp) = self.qps.get_mut(handle).filter(|qp| qp.port == port) {
+                qp.take_turn(core);
             }
-            qp.in_rotation = false;
-            qp.ring_doorbell(core);
         }
     }
 
@@ -109,10 +136,13 @@ impl World {
         }
     }
 
+    #[inline(always)]
     pub fn on_doorbell(&mut self, handle: QpHandle) {
         let Some(qp) = self.qps.get_mut(handle) else { return };
-        if qp.doorbell.rings(&mut self.core.clock, Timer::Doorbell(handle)) {
-            self.kick(handle);
+        if qp.doorbell.rings(&mut self.core.clock, Timer::Doorbell(handle))
+            && let Some(port) = qp.ring_doorbell(&mut self.core)
+        {
+            self.serve(port);
         }
     }
 
@@ -122,6 +152,7 @@ impl World {
         self.kick(handle);
     }
 
+    #[inline(always)]
     pub fn on_arrival(&mut self, port: PortId) {
         if !self.core.ports[port].ingress.alarm.rings(&mut self.core.clock, Timer::Arrival(port)) {
             return;
@@ -139,6 +170,7 @@ impl World {
         self.core.checker.sees_forgery = false;
     }
 
+    #[inline(always)]
     fn deliver(&mut self, id: PortId, packet: &Packet) -> Result<(), Discard> {
         if let Some(outage) = self.core.outage(id) {
             return Err(outage);
@@ -162,11 +194,14 @@ impl World {
         }
         let handle = self.core.devices[port.device].qpns.find(packet.dest_qpn);
         let qp = handle.and_then(|handle| self.qps.get_mut(handle)).ok_or(discard::NO_SUCH_QP)?;
-        let (handle, result) = (qp.handle, qp.receive(&mut self.core, id, packet));
-        self.kick(handle);
+        let result = qp.receive(&mut self.core, id, packet);
+        if let Some(port) = qp.ring_doorbell(&mut self.core) {
+            self.serve(port);
+        }
         result
     }
 
+    #[inline(never)]
     fn deliver_to_group(&mut self, port: PortId, packet: &Packet) -> Result<(), Discard> {
         let group = packet.route.grh.map(|grh| grh.dgid).filter(|gid| gid.is_multicast());
         let group = group.ok_or(discard::OTHER_GID)?;

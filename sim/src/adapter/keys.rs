@@ -1,6 +1,5 @@
 //! Memory regions, and the translation of keys and addresses into a process's memory.
 
-use smallvec::SmallVec;
 use verbsim_verbs::raw::{MrHandle, MrInfo, MwHandle, PdHandle, QpHandle, Sge};
 use verbsim_verbs::{Access, LKey, RKey, RemoteAddr, Result};
 
@@ -9,8 +8,6 @@ use super::window::Window;
 use crate::arena::{Arena, Handle};
 use crate::host::{Caller, Span};
 use crate::world::Core;
-
-pub(super) type Spans = SmallVec<[Span; 4]>;
 
 /// A stretch of memory, with the addresses that requests know it by.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +20,7 @@ pub(crate) struct Extent {
 
 impl Extent {
     /// Where `len` bytes at `iova` really are, if they lie within it and `access` is permitted.
-    #[inline]
+    #[inline(always)]
     pub fn translate(&self, iova: u64, len: u64, access: Access) -> Option<u64> {
         let offset = iova.checked_sub(self.iova)?;
         let fits = offset <= self.len && len <= self.len - offset;
@@ -64,12 +61,12 @@ impl Keys {
         (key as usize >> 9).checked_sub(1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(&self, key: u32, pd: PdHandle) -> Option<&Region> {
         self.region_with(key).map(|(_, region)| region).filter(|region| region.pd == pd)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn region_with(&self, key: u32) -> Option<(MrHandle, &Region)> {
         self.regions.at_slot(Self::slot(key)?).filter(|(_, region)| region.key == key)
     }
@@ -81,37 +78,13 @@ impl Keys {
     }
 
     /// Where an entry's bytes really are, if it is valid.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, pd: PdHandle, sge: &Sge, access: Access) -> Option<u64> {
         self.region(sge.lkey.0, pd)?.extent.translate(sge.addr, sge.len.into(), access)
     }
 
     pub(super) fn window(&self, rkey: RKey, pd: PdHandle) -> Option<(MwHandle, &Window)> {
         self.window_at(rkey).filter(|(_, window)| window.rkey == rkey && window.pd == pd)
-    }
-
-    /// Finds `len` bytes, from `offset` on, of a list that is long enough. Every entry that they
-    /// touch must be valid as a whole.
-    #[inline]
-    pub(super) fn local(
-        &self,
-        pd: PdHandle,
-        sges: &[Sge],
-        mut offset: u64,
-        mut len: usize,
-        access: Access,
-    ) -> Option<Spans> {
-        let mut spans = Spans::new();
-        for sge in sges {
-            let available = u64::from(sge.len).saturating_sub(offset);
-            let taken = len.min(available as usize);
-            if taken > 0 {
-                spans.push(Span { addr: self.locate(pd, sge, access)? + offset, len: taken });
-                len -= taken;
-            }
-            offset = offset.saturating_sub(sge.len.into());
-        }
-        Some(spans)
     }
 
     /// Finds the memory that a request arriving on `qp` names.

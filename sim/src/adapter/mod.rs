@@ -5,6 +5,7 @@ mod cq;
 mod device;
 pub(crate) mod discard;
 mod dispatch;
+mod dma;
 mod event;
 mod keys;
 pub(crate) mod mirror;
@@ -32,11 +33,12 @@ use crate::host::ProcessId;
 use crate::world::World;
 
 /// Posts requests in order, up to the first that is refused.
-#[inline]
+#[inline(always)]
 fn post_each<T>(wrs: &[T], mut post: impl FnMut(&T) -> Result<()>) -> Result<(), PostError> {
-    wrs.iter()
-        .enumerate()
-        .try_for_each(|(index, wr)| post(wr).map_err(|error| PostError { index, error }))
+    for (index, wr) in wrs.iter().enumerate() {
+        post(wr).map_err(|error| PostError { index, error })?;
+    }
+    Ok(())
 }
 
 impl World {

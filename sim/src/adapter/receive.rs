@@ -1,13 +1,14 @@
 //! Receive queues, and a queue pair's use of the receive that it has claimed.
 
 use std::collections::VecDeque;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use smallvec::SmallVec;
 use verbsim_verbs::raw::{PostError, QpHandle, RecvWr, Sge};
-use verbsim_verbs::{Access, QpState, Result, WcStatus, WorkCompletion};
+use verbsim_verbs::{QpState, Qpn, Result, WcStatus, WorkCompletion};
 
 use super::cq::{Cqe, Slots};
+use super::dma::Local;
 use super::{Qp, post_each};
 use crate::check::RequestNotes;
 use crate::host::Caller;
@@ -21,13 +22,21 @@ pub(crate) struct SgeList {
 }
 
 impl SgeList {
-    #[inline]
+    #[inline(always)]
     pub fn new(sges: &[Sge]) -> Self {
-        let entries = match sges {
-            [only] => SmallVec::from_buf_and_len([*only, Sge::default()], 1),
-            _ => SmallVec::from_slice(sges),
-        };
-        Self { entries, len: sges.iter().map(|sge| u64::from(sge.len)).sum() }
+        match sges {
+            [only] => {
+                let entries = SmallVec::from_buf_and_len([*only, Sge::default()], 1);
+                Self { entries, len: only.len.into() }
+            }
+            _ => Self::of_many(sges),
+        }
+    }
+
+    #[inline(never)]
+    fn of_many(sges: &[Sge]) -> Self {
+        let len = sges.iter().map(|sge| u64::from(sge.len)).sum();
+        Self { entries: SmallVec::from_slice(sges), len }
     }
 }
 
@@ -50,8 +59,8 @@ impl RecvQueue {
         Self { waiting: VecDeque::new(), used: 0, max_wr, max_sge }
     }
 
-    #[inline]
-    pub fn admit(&self, wr: &RecvWr<'_>, call: &dyn Display) -> Result<()> {
+    #[inline(always)]
+    pub fn admit(&self, wr: &RecvWr<'_>, call: impl Display) -> Result<()> {
         let (sges, max_wr, max_sge) = (wr.sges.len(), self.max_wr, self.max_sge);
         ensure!(
             self.used < max_wr,
@@ -66,10 +75,19 @@ impl RecvQueue {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, wr: &RecvWr<'_>, notes: RequestNotes) {
         self.used += 1;
         self.waiting.push_back(RecvWqe { wr_id: wr.wr_id, sges: SgeList::new(wr.sges), notes });
+    }
+}
+
+/// Names the call in a refusal, at no cost to a post that succeeds.
+struct PostRecvOn(Qpn);
+
+impl Display for PostRecvOn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "post_recv on QP {}", self.0)
     }
 }
 
@@ -91,9 +109,11 @@ impl World {
             );
             if qp.state == QpState::Reset {
                 self.core.note_early_post(qp, "ibv_post_recv");
-                return Err(error!(EINVAL, "post_recv on QP {qpn}: it is still in RESET"));
+                return Err(crate::seldom(move || {
+                    error!(EINVAL, "post_recv on QP {qpn}: it is still in RESET")
+                }));
             }
-            qp.receives.admit(wr, &format_args!("post_recv on QP {qpn}"))?;
+            qp.receives.admit(wr, PostRecvOn(qpn))?;
             self.core.note_receive_needed(qp);
             self.core.count_receives(qp);
             qp.receives.push(wr, self.core.note_receive(caller, "ibv_post_recv", wr.sges));
@@ -114,7 +134,7 @@ impl Qp {
     }
 
     /// Takes a receive for the message that is arriving, unless it holds one already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_receive(&mut self, core: &mut Core) -> bool {
         if self.claimed.is_none() {
             self.claimed = match self.srq {
@@ -126,7 +146,7 @@ impl Qp {
     }
 
     /// Stores bytes in the claimed receive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill_receive(
         &self,
         core: &mut Core,
@@ -136,13 +156,12 @@ impl Qp {
         let wqe = self.claimed.as_ref().filter(|wqe| offset + bytes.len() as u64 <= wqe.sges.len);
         let sges = &wqe.ok_or(WcStatus::LocalLengthError)?.sges.entries;
         let pd = self.srq.map_or(self.pd, |srq| core.srqs[srq].pd);
-        let spans = core.keys.local(pd, sges, offset, bytes.len(), Access::LOCAL_WRITE);
-        self.memory(core).scatter(&spans.ok_or(WcStatus::LocalProtectionError)?, bytes);
-        Ok(())
+        core.scatter(self.owner, Local { pd, sges, offset }, bytes)
+            .ok_or(WcStatus::LocalProtectionError)
     }
 
     /// Completes the claimed receive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete_receive(
         &mut self,
         core: &mut Core,
@@ -155,6 +174,7 @@ impl Qp {
         core.complete(self.owner, self.recv_cq, Cqe { wc, qp: self.handle, frees }, solicited);
     }
 
+    #[cold]
     pub(super) fn fail_receive(&mut self, core: &mut Core, status: WcStatus) {
         if let Some(wqe) = &self.claimed {
             core.note_failed_receive(self, wqe, status);
@@ -163,6 +183,7 @@ impl Qp {
     }
 
     /// Unclaimed receives of a shared queue stay where they are.
+    #[cold]
     pub(super) fn flush_receives(&mut self, core: &mut Core) {
         self.fail_receive(core, WcStatus::Flushed);
         while self.srq.is_none() && self.claim_receive(core) {

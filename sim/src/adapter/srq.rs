@@ -94,7 +94,7 @@ impl Core {
         wrs: &[RecvWr<'_>],
     ) -> Result<(), PostError> {
         post_each(wrs, |wr| {
-            self.srqs.check(caller, srq, "post_srq_recv")?.queue.admit(wr, &"post_srq_recv")?;
+            self.srqs.check(caller, srq, "post_srq_recv")?.queue.admit(wr, "post_srq_recv")?;
             let notes = self.note_receive(caller, "ibv_post_srq_recv", wr.sges);
             self.srqs[srq].queue.push(wr, notes);
             Ok(())

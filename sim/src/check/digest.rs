@@ -18,8 +18,7 @@ pub(super) struct Digests {
     /// For the next requests of one thread, taken by a library in another process.
     given: VecDeque<Option<u64>>,
     giver: Option<ThreadHandle>,
-    spans: Vec<Span>,
-    bytes: Vec<u8>,
+    scratch: Vec<u8>,
     /// Finished requests whose completions are late: when each is due, and its digest.
     late: VecDeque<(Instant, u64, Source)>,
 }
@@ -58,7 +57,7 @@ impl Core {
         self.checker.digests.giver = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_send(&mut self, qp: &Qp, wr: &SendWr<'_>) -> RequestNotes {
         let (checker, mut notes) = (&mut self.checker, RequestNotes::default());
         (notes.site, notes.epoch) = (checker.site, checker.retired.epoch);
@@ -81,7 +80,7 @@ impl Core {
         notes
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_receive(
         &mut self,
         caller: Caller,
@@ -98,7 +97,7 @@ impl Core {
     }
 
     /// The oldest request of a send queue is about to complete with success.
-    #[inline]
+    #[inline(always)]
     pub fn note_sent(&mut self, qp: &Qp, wqe: &SendWqe) {
         let (Some(posted), Data::Sges(sges)) = (wqe.notes.digest, &wqe.data) else { return };
         if self.digest(qp.owner, qp.pd, &sges.entries).is_some_and(|now| now != posted) {
@@ -152,16 +151,15 @@ impl Core {
     /// There is none if the memory cannot be read.
     #[inline]
     fn digest(&mut self, owner: Caller, pd: PdHandle, sges: &[Sge]) -> Option<u64> {
-        let Digests { spans, bytes, .. } = &mut self.checker.digests;
-        spans.clear();
-        bytes.clear();
+        let memory = &self.processes[owner.process].memory;
+        let (scratch, mut sum) = (&mut self.checker.digests.scratch, 0);
         for sge in sges.iter().filter(|sge| sge.len > 0) {
             let start = self.keys.locate(pd, sge, Access::empty())?;
-            let sample = |(offset, len)| Span { addr: start + offset as u64, len };
-            spans.extend(digest::samples(sge.len as usize).map(sample));
+            for (offset, len) in digest::samples(sge.len as usize) {
+                let sample = Span { addr: start + offset as u64, len };
+                sum = digest::add(sum, memory.peek(sample, scratch)?);
+            }
         }
-        self.processes[owner.process].memory.peek(spans, bytes).then_some(())?;
-        let mut rest = &bytes[..];
-        spans.iter().try_fold(0, |sum, span| Some(digest::add(sum, rest.split_off(..span.len)?)))
+        Some(sum)
     }
 }

@@ -53,6 +53,7 @@ impl Core {
     }
 
     /// An entry has gone into a CQ of this channel, and raised its event if it has one.
+    #[inline(never)]
     pub fn note_entry(&mut self, channel: ChannelHandle, handle: CqHandle) {
         if !self.checker.checks.on {
             return;

@@ -92,6 +92,7 @@ impl Core {
     }
 
     /// Fails a call that is about to take effect, if a fault says so.
+    #[cold]
     pub fn offer_failure(&mut self, caller: Caller, call: Call) -> Result<()> {
         self.place_faults_so_far();
         let (now, mut result) = (self.clock.now(), Ok(()));
@@ -128,6 +129,7 @@ impl Core {
     }
 
     /// Counts a call, and may take the processor from its thread, which gives way when it next can.
+    #[cold]
     pub fn finish_call(&mut self, caller: Caller, call: Call, found_nothing: bool) {
         let index = call as usize;
         if found_nothing && self.tally(caller.process).found_nothing[index] {

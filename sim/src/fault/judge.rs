@@ -46,21 +46,13 @@ impl Filter {
 }
 
 impl Faults {
+    /// Whether there is any, so that packets must be judged.
     #[inline]
-    pub fn judge(
-        &mut self,
-        clock: &mut Clock,
-        trace: &mut Trace,
-        crossing: impl FnOnce() -> Crossing,
-    ) -> Verdict {
-        if self.list.is_empty() {
-            Verdict::default()
-        } else {
-            self.judge_all(clock, trace, &crossing())
-        }
+    pub fn meet_packets(&self) -> bool {
+        !self.list.is_empty()
     }
 
-    fn judge_all(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: &Crossing) -> Verdict {
+    pub fn judge(&mut self, clock: &mut Clock, trace: &mut Trace, crossing: &Crossing) -> Verdict {
         let mut hitting = SmallVec::<[usize; 4]>::new();
         for index in 0..self.list.len() {
             let (fault, now) = (&mut self.list[index], clock.now());
@@ -69,6 +61,9 @@ impl Faults {
             {
                 hitting.push(index);
             }
+        }
+        if hitting.is_empty() {
+            return Verdict::default();
         }
         // Nothing else can happen to a packet that is lost.
         let drops = |index: usize| {

@@ -60,6 +60,7 @@ impl Core {
     }
 
     /// When a completion surfaces, if that is not at once. Each work queue keeps its order.
+    #[inline(never)]
     pub fn completion_due(
         &mut self,
         owner: Caller,

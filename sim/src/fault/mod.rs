@@ -49,6 +49,8 @@ pub(crate) struct Faults {
     /// Whether any is a timing fault, in force or not.
     pub has_timing: bool,
     touch_calls: bool,
+    /// Whether any has struck a host, a device or a link. Until then, every port works.
+    pub has_struck: bool,
 }
 
 struct ActiveFault {

@@ -24,7 +24,7 @@ impl World {
         if matches!(effect, Effect::LinkDown { .. } | Effect::Pause { .. }) && end < Instant::MAX {
             self.core.clock.schedule(end, Timer::Heal(index));
         }
-        self.core.checker.striking = Some(index);
+        (self.core.checker.striking, self.core.faults.has_struck) = (Some(index), true);
         let struck = match effect {
             Effect::SmRestart => self.restart_subnet_manager(),
             Effect::Crash { .. } => {

@@ -1,6 +1,7 @@
 //! Hosts, their devices, and the processes and threads that run on them.
 
 mod explain;
+mod memory;
 mod pause;
 mod process;
 mod thread;
@@ -10,8 +11,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 
+pub(crate) use memory::AddressSpace;
+pub use memory::{Memory, Span};
 pub(crate) use process::{Caller, Ending, Process, ProcessId};
-pub use process::{Memory, Span};
 pub(crate) use thread::{Blocked, DRIVER, Probe, Stir, Threads};
 use verbsim_verbs::raw::{QpHandle, ThreadHandle};
 use verbsim_verbs::{Gid, Instant, Lid, LinkLayer, Result};
@@ -214,6 +216,10 @@ impl Core {
     /// Why a port can neither send nor receive, if it cannot.
     #[inline]
     pub fn outage(&self, port: PortId) -> Option<&'static str> {
+        if self.faults.has_struck { self.find_outage(port) } else { None }
+    }
+
+    fn find_outage(&self, port: PortId) -> Option<&'static str> {
         let port = &self.ports[port];
         if port.outages > 0 {
             Some("the link is down")

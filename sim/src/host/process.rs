@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use verbsim_verbs::raw::ThreadHandle;
 use verbsim_verbs::{AsyncEvent, Result};
 
-use super::{DeviceId, HostId, Stir};
+use super::{AddressSpace, DeviceId, HostId, Stir};
 use crate::arena::index_type;
 use crate::world::{Core, World};
 
@@ -21,33 +21,11 @@ pub(crate) struct Caller {
     pub context: u32,
 }
 
-/// Bytes in a process's own address space.
-#[derive(Debug, Clone, Copy)]
-pub struct Span {
-    /// The first byte's address.
-    pub addr: u64,
-    /// How many bytes.
-    pub len: usize,
-}
-
-/// How an adapter reaches a process's memory. It passes only spans of regions that are registered.
-pub trait Memory {
-    /// Appends the spans' bytes to `into`.
-    fn gather(&self, spans: &[Span], into: &mut Vec<u8>);
-    /// Fills the spans from `bytes`, which is as long as all of them.
-    fn scatter(&self, spans: &[Span], bytes: &[u8]);
-    /// As `gather`, for the checker's own look. It leaves no trace, and says whether it could read all.
-    fn peek(&self, spans: &[Span], into: &mut Vec<u8>) -> bool {
-        self.gather(spans, into);
-        true
-    }
-}
-
 pub(crate) struct Process {
     pub host: HostId,
     /// The name of the unmodified program that it runs, if it does.
     pub program: Option<String>,
-    pub memory: Box<dyn Memory>,
+    pub memory: AddressSpace,
     pub ended: Option<Ending>,
     pub objects: u64,
     /// Each context's device, and its asynchronous events.
@@ -72,7 +50,7 @@ pub(crate) enum Ending {
 
 impl Core {
     /// Starts a process with the host's first device open. On a crashed host it has already ended.
-    pub fn add_process(&mut self, host: HostId, memory: Box<dyn Memory>) -> Caller {
+    pub fn add_process(&mut self, host: HostId, memory: AddressSpace) -> Caller {
         let process = ProcessId(self.processes.len() as u32);
         let device = DeviceId(self.hosts[host].devices.start);
         self.processes.push(Process {

@@ -113,9 +113,15 @@ impl Threads {
         Self { all, current, doomed: Vec::new(), pauses: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn running(&mut self) -> &mut Thread {
         &mut self.all[self.current]
+    }
+
+    /// The driver may poll the devices of many processes in one loop, so any of them wakes it.
+    #[inline(always)]
+    fn driver_polls(&self) -> bool {
+        matches!(self.all[DRIVER].blocked, Some(Blocked::Polling(_)))
     }
 }
 
@@ -153,7 +159,7 @@ impl Core {
     }
 
     /// Charges the running thread for a call, and gives its time after it.
-    #[inline]
+    #[inline(always)]
     pub fn spend(&mut self, cost: Duration) -> Instant {
         let thread = self.threads.running();
         thread.clock = thread.clock.max(self.clock.now()) + cost;
@@ -200,7 +206,7 @@ impl Core {
     }
 
     /// Whether the running thread has gone round its idle loop often enough to be parked.
-    #[inline]
+    #[inline(always)]
     pub fn is_spinning(&mut self) -> bool {
         self.threads
             .running()
@@ -209,7 +215,7 @@ impl Core {
             .is_some_and(|idle| idle.lap_ended && idle.laps >= FREE_LAPS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_due_to_block(&mut self) -> bool {
         let thread = self.threads.running();
         thread.doomed || thread.clock > self.clock.now() + QUANTUM || self.is_spinning()
@@ -266,18 +272,25 @@ impl Core {
     }
 
     /// Wakes the threads that may be looking for what has happened in a process.
-    #[inline]
+    #[inline(always)]
     pub fn stir(&mut self, id: ProcessId, stir: Stir) {
-        self.processes[id].stirs += 1;
-        while let Some(poller) = self.processes[id].pollers.pop() {
-            self.rouse(poller);
-        }
-        // The driver may poll the devices of many processes in one loop.
-        if matches!(self.threads.all[DRIVER].blocked, Some(Blocked::Polling(_))) {
-            self.rouse(DRIVER);
+        let process = &mut self.processes[id];
+        process.stirs += 1;
+        if !process.pollers.is_empty() || self.threads.driver_polls() {
+            self.rouse_pollers(id);
         }
         if stir == Stir::Event {
             self.rouse_waiters(id);
+        }
+    }
+
+    #[inline(never)]
+    fn rouse_pollers(&mut self, id: ProcessId) {
+        while let Some(poller) = self.processes[id].pollers.pop() {
+            self.rouse(poller);
+        }
+        if self.threads.driver_polls() {
+            self.rouse(DRIVER);
         }
     }
 

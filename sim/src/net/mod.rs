@@ -13,12 +13,12 @@ use verbsim_verbs::{
     AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result,
 };
 
-use crate::MAX_HOSTS;
 use crate::arena::index_type;
 use crate::clock::Alarm;
 use crate::host::{DeviceId, HostId};
 use crate::wire::{Grh, Packet, Route};
 use crate::world::Core;
+use crate::{MAX_HOSTS, SWITCH_BUFFER};
 
 const LINK_LOCAL_PREFIX: u64 = 0xFE80 << 48;
 /// A host's first port has the host's number for a LID. Further ports count from here.
@@ -48,21 +48,26 @@ pub(crate) struct Port {
 pub(crate) struct Link {
     pub mtu: Mtu,
     pub bandwidth: u64,
-    latency: Duration,
-    /// Nanoseconds a byte, times 2^24, to spare a division per packet.
+    /// In nanoseconds, as are the times below.
+    latency: u64,
+    /// The time of a byte, times 2^24, to spare a division per packet.
     byte_time: u64,
+    /// The time of all that the switch can hold for it.
+    buffer_time: u64,
 }
 
 impl Link {
     pub fn new(mtu: Mtu, latency: Duration, bandwidth: u64) -> Self {
-        let latency = latency.min(Duration::from_nanos(u64::MAX));
-        Self { mtu, bandwidth, latency, byte_time: (8_000_000_000 << 24) / bandwidth }
+        let latency = latency.as_nanos().try_into().unwrap_or(u64::MAX);
+        let byte_time = (8_000_000_000 << 24) / bandwidth;
+        let link = Self { mtu, bandwidth, latency, byte_time, buffer_time: 0 };
+        Self { buffer_time: link.time_for(SWITCH_BUFFER), ..link }
     }
 
     /// How long these bytes take to cross it, rounded up to a nanosecond.
-    #[inline]
-    fn time_for(&self, bytes: usize) -> Duration {
-        Duration::from_nanos((u128::from(self.byte_time) * bytes as u128).div_ceil(1 << 24) as u64)
+    #[inline(always)]
+    fn time_for(&self, bytes: usize) -> u64 {
+        ((u128::from(self.byte_time) * bytes as u128 + (1 << 24) - 1) >> 24) as u64
     }
 }
 

@@ -4,11 +4,11 @@ use verbsim_verbs::Instant;
 
 use super::{PortId, Target};
 use crate::adapter::{Discard, discard};
-use crate::clock::Timer;
+use crate::clock::{After, Timer};
 use crate::fault::Crossing;
 use crate::wire::{Grh, Packet};
 use crate::world::Core;
-use crate::{Event, Fate, PacketKey, PacketView, SWITCH_BUFFER};
+use crate::{Event, Fate, PacketKey, PacketView};
 
 /// When a packet was on its sender's link.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ impl Core {
             return self.abandon(packet, target, "its source GID has moved to another index");
         }
         let (start, bytes) = (port.egress.free_at.max(now), packet.wire_len(link_layer));
-        let departure = Departure { start, end: start + port.link.time_for(bytes), bytes };
+        let departure = Departure { start, end: start.after(port.link.time_for(bytes)), bytes };
         port.egress.free_at = departure.end;
         port.counters.sent += 1;
         let oversized = packet.payload.len() > port.link.mtu.bytes();
@@ -49,11 +49,13 @@ impl Core {
     }
 
     /// Discards a packet before any port has it.
+    #[cold]
     fn abandon(&mut self, packet: Box<Packet>, target: Target, reason: Discard) {
         self.note_undelivered(&packet, target, reason);
         self.discard(packet, reason);
     }
 
+    #[inline(never)]
     fn replicate(&mut self, mut packet: Box<Packet>, departure: Departure) {
         self.note_multicast(&packet);
         let mut receivers = std::mem::take(&mut self.scratch_ports);
@@ -67,10 +69,28 @@ impl Core {
         self.enqueue(packet.from, departure.end, packet);
     }
 
-    fn forward(&mut self, mut packet: Box<Packet>, to: PortId, departure: Departure) {
+    #[inline(always)]
+    fn forward(&mut self, packet: Box<Packet>, to: PortId, departure: Departure) {
+        let from = packet.from;
+        if !self.faults.meet_packets() && self.trace.observers.is_empty() {
+            self.record_fate(from, to, Fate::empty());
+            let arrival = self.cross_switch(from, to, departure);
+            return self.enqueue(to, arrival, packet);
+        }
+        self.forward_past_faults(packet, to, departure);
+    }
+
+    #[inline(always)]
+    fn record_fate(&mut self, from: PortId, to: PortId, fate: Fate) {
+        let word = u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits());
+        self.trace.record(self.clock.now(), [word]);
+    }
+
+    #[inline(never)]
+    fn forward_past_faults(&mut self, mut packet: Box<Packet>, to: PortId, departure: Departure) {
         let (from, now) = (packet.from, self.clock.now());
         let (sender, receiver) = (&self.ports[from], &self.ports[to]);
-        let key = || PacketKey {
+        let key = PacketKey {
             from: sender.host.number(),
             to: receiver.host.number(),
             receiver: receiver.ordinal,
@@ -80,13 +100,11 @@ impl Core {
             segment: packet.label.segment,
             attempt: packet.label.attempt,
         };
-        let serial = self.trace.counters.packets;
-        let crossing = || Crossing { from, to, key: key(), serial };
-        let verdict = self.faults.judge(&mut self.clock, &mut self.trace, crossing);
+        let crossing = Crossing { from, to, key, serial: self.trace.counters.packets };
+        let verdict = self.faults.judge(&mut self.clock, &mut self.trace, &crossing);
         let fate = verdict.fate;
-        self.trace
-            .record(now, [u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())]);
-        self.trace.emit(now, || Event::Decided { key: key(), fate });
+        self.record_fate(from, to, fate);
+        self.trace.emit(now, || Event::Decided { key, fate });
         if let Some(fault) = verdict.destroyer {
             self.note_loss(&packet, to, fault);
         }
@@ -113,32 +131,34 @@ impl Core {
     }
 
     /// Queues a packet in the switch, and gives the time of its arrival.
+    #[inline(always)]
     fn cross_switch(&mut self, from: PortId, to: PortId, departure: Departure) -> Instant {
         let receiver = &mut self.ports[to];
         let link = receiver.link;
-        let drained =
-            receiver.ingress.drained_at.max(departure.start) + link.time_for(departure.bytes);
+        let queued_at = receiver.ingress.drained_at.max(departure.start);
+        let drained = queued_at.after(link.time_for(departure.bytes));
         receiver.ingress.drained_at = drained;
         let sender = &mut self.ports[from];
-        let buffered = link.time_for(SWITCH_BUFFER).as_nanos() as u64;
-        let room_at = Instant::from_nanos(drained.as_nanos().saturating_sub(buffered));
+        let room_at = Instant::from_nanos(drained.as_nanos().saturating_sub(link.buffer_time));
         sender.egress.free_at = sender.egress.free_at.max(room_at);
-        drained.max(departure.end) + (sender.link.latency + link.latency) / 2
+        drained.max(departure.end).after(sender.link.latency.midpoint(link.latency))
     }
 
+    #[inline(always)]
     pub fn enqueue(&mut self, to: PortId, arrival: Instant, packet: Box<Packet>) {
         let ingress = &mut self.ports[to].ingress;
         let queue = &mut ingress.in_flight;
         if queue.back().is_none_or(|(last, _)| *last <= arrival) {
             queue.push_back((arrival, packet));
         } else {
-            queue.insert(queue.partition_point(|(other, _)| *other <= arrival), (arrival, packet));
+            let place = queue.partition_point(|(other, _)| *other <= arrival);
+            crate::seldom(|| queue.insert(place, (arrival, packet)));
         }
         ingress.alarm.set(&mut self.clock, queue[0].0, Timer::Arrival(to));
     }
 
     /// Takes a packet that has reached the port, or else sets the timer for the next.
-    #[inline]
+    #[inline(always)]
     pub fn next_arrival(&mut self, port: PortId) -> Option<Box<Packet>> {
         let ingress = &mut self.ports[port].ingress;
         let (arrival, _) = ingress.in_flight.front()?;
@@ -149,6 +169,7 @@ impl Core {
         ingress.in_flight.pop_front().map(|(_, packet)| packet)
     }
 
+    #[cold]
     pub fn discard(&mut self, packet: Box<Packet>, reason: &str) {
         self.note_discard(&packet, reason);
         self.pool.give(packet);

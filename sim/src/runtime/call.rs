@@ -81,13 +81,16 @@ impl Shared {
     }
 }
 
+#[cold]
+fn wrong_thread() -> Error {
+    let advice = "start threads with Context::spawn, not std::thread";
+    error!(EXDEV, "a simulation belongs to the OS thread that built it; {advice}")
+}
+
 impl SimDevice {
     #[inline]
     pub(super) fn runtime(&self) -> Result<&Runtime> {
-        self.shared.runtime.get().ok_or_else(|| {
-            let advice = "start threads with Context::spawn, not std::thread";
-            error!(EXDEV, "a simulation belongs to the OS thread that built it; {advice}")
-        })
+        self.shared.runtime.get().ok_or_else(wrong_thread)
     }
 
     /// A quick call, which never gives way. `body` says what it looked at, if it got nowhere.
@@ -127,12 +130,15 @@ impl SimDevice {
     }
 
     /// Gives way if the running thread is idle or too far ahead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn give_way(&self) -> Result<()> {
         let runtime = self.runtime()?;
-        if !runtime.world().core.is_due_to_block() {
-            return Ok(());
-        }
+        let due = runtime.world().core.is_due_to_block();
+        if due { self.block_as_due(runtime) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn block_as_due(&self, runtime: &Runtime) -> Result<()> {
         if !runtime.may_block() {
             // A loop that polls could never end, so it must fail.
             ensure!(!runtime.world().core.is_spinning(), ECANCELED, "{CANNOT_WAIT}");

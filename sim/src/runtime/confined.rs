@@ -15,11 +15,14 @@ unsafe impl<T> Send for Confined<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Confined<T> {}
 
+thread_local! {
+    /// 0, which is no owner's, until the thread first makes a value.
+    static NUMBER: Cell<u64> = const { Cell::new(0) };
+}
+
 /// A number that no other thread has, or has had. It is quicker to get than a `ThreadId`.
-#[inline]
 fn thread_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
-    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
     if NUMBER.get() == 0 {
         NUMBER.set(NEXT.fetch_add(1, Ordering::Relaxed));
     }
@@ -33,7 +36,7 @@ impl<T> Confined<T> {
 
     #[inline]
     pub fn get(&self) -> Option<&T> {
-        (self.owner == thread_number()).then_some(&*self.value)
+        (self.owner == NUMBER.get()).then_some(&*self.value)
     }
 }
 

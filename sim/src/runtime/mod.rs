@@ -6,7 +6,6 @@ mod device;
 mod entry;
 mod fiber;
 pub mod guest;
-mod memory;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
@@ -16,12 +15,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use confined::Confined;
 use device::SimDevice;
 use fiber::{Exit, Fiber, Outcome};
-use memory::OwnMemory;
 use verbsim_verbs::Context;
 use verbsim_verbs::raw::ThreadHandle;
 
 use crate::arena::Handle;
-use crate::host::{Caller, DRIVER, Ending, HostId, ProcessId};
+use crate::host::{AddressSpace, Caller, DRIVER, Ending, HostId, ProcessId};
 use crate::world::{Step, World};
 use crate::{ProgramFailure, SimError};
 
@@ -82,7 +80,7 @@ impl Shared {
     /// Starts a process, and opens its host's first device.
     pub fn new_process(self: &Arc<Self>, host: HostId) -> (Caller, Context) {
         let core = &mut self.runtime().world().core;
-        let caller = core.add_process(host, Box::new(OwnMemory));
+        let caller = core.add_process(host, AddressSpace::Own);
         let device = SimDevice::new(self, caller, core.device_info(caller.device, None));
         (caller, Context::new(Box::new(device)))
     }
@@ -120,11 +118,15 @@ impl Shared {
         let runtime = self.runtime();
         let _scheduling = Scheduling::begin(runtime);
         loop {
-            if self.has_deferred.swap(false, Ordering::Acquire) {
+            if self.has_deferred.load(Ordering::Relaxed)
+                && self.has_deferred.swap(false, Ordering::Acquire)
+            {
                 let jobs = self.deferred().as_mut().map(std::mem::take);
                 jobs.into_iter().flatten().for_each(|job| job());
             }
-            runtime.check_failure()?;
+            if runtime.has_failed() {
+                return runtime.check_failure();
+            }
             // A crash is over only when all of its host's stacks have unwound.
             let settled = runtime.world().core.threads.doomed.is_empty();
             if settled && done() {
@@ -134,7 +136,7 @@ impl Shared {
             match step {
                 Step::Resume(DRIVER) => {
                     runtime.stalls.set(0);
-                    return runtime.check_failure();
+                    return if runtime.has_failed() { runtime.check_failure() } else { Ok(()) };
                 }
                 Step::Resume(thread) => runtime.resume(thread),
                 Step::Kill(thread) => runtime.kill(thread),
@@ -205,6 +207,12 @@ impl Runtime {
         self.failure.borrow_mut().get_or_insert(error);
     }
 
+    #[inline]
+    fn has_failed(&self) -> bool {
+        self.world().core.faults.misplaced.is_some() || self.failure.borrow().is_some()
+    }
+
+    #[cold]
     fn check_failure(&self) -> Result<(), SimError> {
         if let Some(error) = self.world().core.faults.misplaced.take() {
             self.fail(error);

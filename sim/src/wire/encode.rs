@@ -2,7 +2,7 @@
 
 use verbsim_verbs::{GRH_LEN, Gid, LinkLayer};
 
-use super::{Grh, Packet, Traits, Transport};
+use super::{Grh, Operation, Packet, Traits, Transport};
 
 const LRH_LEN: usize = 8;
 const ETHERNET_LEN: usize = 14;
@@ -19,7 +19,7 @@ pub(super) const PROTOCOL_UDP: u8 = 17;
 pub(super) const PROTOCOL_IBA: u8 = 0x1B;
 
 /// The extended headers, each with the trait that calls for it and its length.
-const EXTENSIONS: [(Traits, usize); 6] = [
+const EXTENSIONS: [(Traits, u8); 6] = [
     (Traits::RETH, 16),
     (Traits::ATOMIC_ETH, 28),
     (Traits::AETH, 4),
@@ -28,16 +28,26 @@ const EXTENSIONS: [(Traits, usize); 6] = [
     (Traits::IETH, 4),
 ];
 
+/// Their total length for each operation, by its code.
+const EXTENSIONS_LEN: [u8; 32] = {
+    let (mut lens, mut pair) = ([0; 32], 0);
+    while pair < Operation::ALL.len() * EXTENSIONS.len() {
+        let operation = Operation::ALL[pair / EXTENSIONS.len()];
+        let (header, len) = EXTENSIONS[pair % EXTENSIONS.len()];
+        if operation.traits().contains(header) {
+            lens[operation as usize] += len;
+        }
+        pair += 1;
+    }
+    lens
+};
+
 impl Packet {
     /// Bytes from the BTH to the ICRC.
     #[inline]
     fn transport_len(&self) -> usize {
-        let traits = self.operation.traits();
         let deth = if self.transport == Transport::Ud { 8 } else { 0 };
-        let extensions: usize = EXTENSIONS
-            .iter()
-            .map(|(header, len)| usize::from(traits.contains(*header)) * len)
-            .sum();
+        let extensions = usize::from(EXTENSIONS_LEN[self.operation as usize]);
         BTH_LEN + deth + extensions + self.payload.len().next_multiple_of(4) + ICRC_LEN
     }
 

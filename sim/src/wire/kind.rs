@@ -55,10 +55,10 @@ bitflags::bitflags! {
 macro_rules! operations {
     ($($operation:ident $name:literal $($traits:ident)|+;)*) => {
         impl Operation {
-            const ALL: &[Self] = &[$(Self::$operation),*];
+            pub const ALL: &[Self] = &[$(Self::$operation),*];
 
             #[inline]
-            pub fn traits(self) -> Traits {
+            pub const fn traits(self) -> Traits {
                 match self {
                     $(Self::$operation => const { Traits::empty()$(.union(Traits::$traits))+ },)*
                 }

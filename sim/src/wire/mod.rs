@@ -150,7 +150,7 @@ impl Packet {
     }
 
     /// The transport headers, for the trace hash. Fields that no opcode has together share a word.
-    #[inline]
+    #[inline(always)]
     pub fn digest(&self) -> [u64; 4] {
         let Extensions { qkey, remote, dma_len, msn, imm, operand, compare } = self.ext;
         let pack = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
@@ -173,9 +173,11 @@ impl Packet {
 pub(crate) struct PacketPool(Vec<Box<Packet>>);
 
 impl PacketPool {
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Box<Packet> {
-        let Some(mut packet) = self.0.pop() else { return Box::new(Packet::blank(Vec::new())) };
+        let Some(mut packet) = self.0.pop() else {
+            return crate::seldom(|| Box::new(Packet::blank(Vec::new())));
+        };
         *packet = Packet::blank(std::mem::take(&mut packet.payload));
         packet
     }
@@ -188,7 +190,7 @@ impl PacketPool {
         copy
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, packet: Box<Packet>) {
         self.0.push(packet);
     }

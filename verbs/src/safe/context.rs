@@ -41,7 +41,12 @@ impl Context {
         if Arc::ptr_eq(&self.0, &other.0) {
             return Ok(());
         }
-        Err(Error::new(Errno::EINVAL, format!("{call}: the {object} belongs to another context")))
+        Err(Self::foreign(call, object))
+    }
+
+    #[cold]
+    fn foreign(call: &str, object: &str) -> Error {
+        Error::new(Errno::EINVAL, format!("{call}: the {object} belongs to another context"))
     }
 
     /// The device's name.

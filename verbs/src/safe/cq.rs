@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Retired};
 use super::lock;
+use super::memory::SgeRoom;
 use super::owned::{Object, Owned};
-use crate::raw::{ChannelHandle, CqHandle, Sge, WaitSource};
+use crate::raw::{ChannelHandle, CqHandle, WaitSource};
 use crate::{Completion, Context, Instant, Notify, Result, Waitable, WorkCompletion};
 
 /// Entries that one poll asks the device for.
@@ -30,26 +31,24 @@ struct Cq {
 #[derive(Debug)]
 pub(super) struct CqState {
     pub ledger: Ledger,
-    /// The list of the request being posted, kept so that posting allocates nothing.
-    pub sges: Vec<Sge>,
+    pub sges: SgeRoom,
     entries: [WorkCompletion; BATCH],
     /// The entries that the device has given and that still vouch for a request.
     unread: Range<usize>,
 }
 
 impl CqState {
-    #[inline]
-    fn next(&mut self) -> Option<Completion> {
-        while !self.unread.is_empty() {
-            let retired = self.ledger.retire(&self.entries[self.unread.start]);
-            if !matches!(retired, Some((_, true))) {
-                self.unread.start += 1;
-            }
-            if let Some((completion, _)) = retired {
-                return Some(completion);
+    /// Gives `take` the next completion, and says whether there was one.
+    #[inline(always)]
+    fn next(&mut self, mut take: impl FnMut(Completion)) -> bool {
+        while let Some(wc) = self.entries[..self.unread.end].get(self.unread.start) {
+            let retired = self.ledger.retire(wc, &mut take);
+            self.unread.start += usize::from(retired != Retired::Earlier);
+            if retired != Retired::Nothing {
+                return true;
             }
         }
-        None
+        false
     }
 }
 
@@ -93,7 +92,7 @@ impl CompletionQueue {
             _channel: channel.cloned(),
             state: Mutex::new(CqState {
                 ledger: Ledger::default(),
-                sges: Vec::new(),
+                sges: SgeRoom::default(),
                 entries,
                 unread: 0..0,
             }),
@@ -131,9 +130,7 @@ impl CompletionQueue {
         {
             let mut state = self.state();
             loop {
-                while let Some(completion) = state.next() {
-                    into.push(completion);
-                }
+                while state.next(|completion| into.push(completion)) {}
                 if into.len() > before || !self.fetch(&mut state, BATCH)? {
                     break;
                 }
@@ -145,15 +142,11 @@ impl CompletionQueue {
 
     /// Takes one completion, if there is one.
     pub fn poll_one(&self) -> Result<Option<Completion>> {
-        let completion = {
+        let mut completion = None;
+        {
             let mut state = self.state();
-            loop {
-                let completion = state.next();
-                if completion.is_some() || !self.fetch(&mut state, 1)? {
-                    break completion;
-                }
-            }
-        };
+            while !state.next(|next| completion = Some(next)) && self.fetch(&mut state, 1)? {}
+        }
         self.yield_after_poll(completion.is_some())?;
         Ok(completion)
     }

@@ -50,7 +50,7 @@ impl Posted {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(mut self, wc: WorkCompletion) -> Completion {
         let receive = self.opcode == WcOpcode::Recv;
         if receive {
@@ -137,30 +137,47 @@ impl Ledger {
         std::mem::take(&mut queue.posted).into()
     }
 
-    /// Takes the oldest request that `wc` vouches for, and says whether it vouches for more.
-    #[inline]
-    pub fn retire(&mut self, wc: &WorkCompletion) -> Option<(Completion, bool)> {
+    /// Gives `take` the oldest request that `wc` vouches for.
+    #[inline(always)]
+    pub fn retire(&mut self, wc: &WorkCompletion, take: impl FnOnce(Completion)) -> Retired {
         if wc.wr_id & SHARED != 0 {
-            let request = self.shared.iter().find_map(|srq| srq.take(wc.wr_id))?;
-            return Some((request.complete(*wc), false));
+            return self.take_shared(wc).map(take).map_or(Retired::Nothing, |()| Retired::Own);
         }
-        let queue = self.queues.get_mut((wc.wr_id >> SERIAL_BITS) as usize)?;
+        let Some(queue) = self.queues.get_mut((wc.wr_id >> SERIAL_BITS) as usize) else {
+            return Retired::Nothing;
+        };
         let earlier = wc.wr_id.wrapping_sub(queue.oldest) & SERIAL_MASK;
         if earlier >= queue.posted.len() as u64 {
-            return None;
+            return Retired::Nothing;
         }
         queue.oldest += 1;
-        let request = queue.posted.pop_front()?;
+        let Some(request) = queue.posted.pop_front() else { return Retired::Nothing };
         if earlier == 0 {
-            return Some((request.complete(*wc), false));
+            take(request.complete(*wc));
+            return Retired::Own;
         }
         // Failures always make an entry, so a silent unsignaled request succeeded. If a signaled one
         // is passed over, the device lost its entry, and nothing says that it did.
         let status = if request.signaled { WcStatus::Flushed } else { WcStatus::Success };
         let implied =
             WorkCompletion { status, opcode: request.opcode, qpn: wc.qpn, ..Default::default() };
-        Some((request.complete(implied), true))
+        take(request.complete(implied));
+        Retired::Earlier
     }
+
+    fn take_shared(&self, wc: &WorkCompletion) -> Option<Completion> {
+        self.shared.iter().find_map(|srq| srq.take(wc.wr_id)).map(|request| request.complete(*wc))
+    }
+}
+
+/// Which request an entry has vouched for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Retired {
+    /// The entry is stale.
+    Nothing,
+    /// One before its own, so it vouches for more.
+    Earlier,
+    Own,
 }
 
 #[cfg(test)]
@@ -176,7 +193,9 @@ mod tests {
     }
 
     fn retire(ledger: &mut Ledger, wc: &WorkCompletion) -> Option<(u64, WcStatus, bool)> {
-        ledger.retire(wc).map(|(done, more)| (done.tag, done.status(), more))
+        let mut done = None;
+        let more = ledger.retire(wc, |completion| done = Some(completion)) == Retired::Earlier;
+        done.map(|done| (done.tag, done.status(), more))
     }
 
     #[test]

@@ -174,13 +174,15 @@ impl Completion {
     /// Turns a failure into an error, which drops the buffers.
     #[inline]
     pub fn ok(self) -> Result<Self> {
+        if self.wc.status == WcStatus::Success { Ok(self) } else { Err(self.into_error()) }
+    }
+
+    #[cold]
+    fn into_error(self) -> Error {
         let WorkCompletion { status, qpn, .. } = self.wc;
-        if status == WcStatus::Success {
-            return Ok(self);
-        }
         let (request, code) = (if self.receive { "receive" } else { "send" }, status.to_raw());
         let message = format!("a {request} on QP {qpn} failed with status {code}, {status}");
-        Err(Error::new(Errno::EIO, message))
+        Error::new(Errno::EIO, message)
     }
 }
 

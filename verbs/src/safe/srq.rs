@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use super::ledger::{Posted, SHARED};
 use super::lock;
+use super::memory::SgeRoom;
 use super::owned::{Object, Owned};
-use crate::raw::{RecvWr, Sge, SrqHandle};
+use crate::raw::{RecvWr, SrqHandle};
 use crate::{Buffer, Buffers, Context, ProtectionDomain, Refused, Result, SrqAttr};
 
 /// A pool of receives that many queue pairs draw on. Clones share it.
@@ -24,8 +25,7 @@ struct Srq {
     pd: ProtectionDomain,
     handle: SrqHandle,
     ledger: Arc<SrqLedger>,
-    /// The list of the request being posted, kept so that posting allocates nothing.
-    sges: Mutex<Vec<Sge>>,
+    sges: Mutex<SgeRoom>,
 }
 
 /// The posted receives by `wr_id`, since they complete in any order; `None` once the queue is gone.
@@ -120,12 +120,12 @@ impl SharedReceiveQueue {
         let wr_id = SHARED | NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (mut ledger, mut sges) = (lock(&self.0.ledger.0), lock(&self.0.sges));
         let posted = match buffers.list(self.context(), true, &mut sges) {
-            Ok(()) => {
+            Ok(sges) => {
                 // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
-                unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges: &sges }]) }
+                unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges }]) }
                     .map_err(Into::into)
             }
-            refused => refused,
+            Err(error) => Err(error),
         };
         let result = match posted {
             Ok(()) => {

@@ -15,7 +15,7 @@ use super::requester::Requester;
 use super::responder::Responder;
 use crate::check::QpNotes;
 use crate::clock::Alarm;
-use crate::host::{Caller, Memory, Series, Stir};
+use crate::host::{AddressSpace, Caller, Series, Stir};
 use crate::net::{Path, PortId};
 use crate::wire::{Operation, Packet, Transport};
 use crate::world::{Core, World};
@@ -63,12 +63,12 @@ impl Qp {
     }
 
     #[inline]
-    pub(super) fn memory<'a>(&self, core: &'a Core) -> &'a dyn Memory {
-        &*core.processes[self.owner.process].memory
+    pub(super) fn memory<'a>(&self, core: &'a Core) -> &'a AddressSpace {
+        &core.processes[self.owner.process].memory
     }
 
     /// A packet to its peer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_packet(&self, core: &mut Core, operation: Operation) -> Box<Packet> {
         let mut packet = core.pool.take();
         (packet.from, packet.route) = (self.port, self.path.route);

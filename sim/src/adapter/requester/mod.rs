@@ -195,6 +195,7 @@ impl Qp {
         }
     }
 
+    #[cold]
     pub(super) fn flush_sends(&mut self, core: &mut Core) {
         while !self.requester.queue.is_empty() {
             self.complete_head(core, WcStatus::Flushed);

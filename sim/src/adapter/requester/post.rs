@@ -28,7 +28,9 @@ impl World {
         if matches!(qp.state, QpState::Error | QpState::Sqe) {
             qp.flush_sends(&mut self.core);
         }
-        self.kick(handle);
+        if let Some(port) = qp.ring_doorbell(&mut self.core) {
+            self.serve(port);
+        }
         result
     }
 }
@@ -40,11 +42,8 @@ impl Qp {
         let ready = !matches!(state, QpState::Reset | QpState::Init | QpState::Rtr);
         if !ready {
             core.note_early_post(self, "ibv_post_send");
-            return Err(error!(
-                EINVAL,
-                "post_send on QP {qpn}: it is in {state}, and not yet in RTS"
-            ));
         }
+        ensure!(ready, EINVAL, "post_send on QP {qpn}: it is in {state}, and not yet in RTS");
         if self.requester.slots_used >= caps.max_send_wr {
             return Err(self.send_queue_full(core));
         }
@@ -113,6 +112,7 @@ impl Qp {
     }
 
     /// Copies the path out of the address handle. One of another PD fails the request later.
+    #[inline(never)]
     fn address_datagram(&mut self, core: &mut Core, wr: &SendWr<'_>) -> Result<Option<WcStatus>> {
         let dest = wr.dest.ok_or_else(|| {
             error!(EINVAL, "post_send on QP {}: a datagram needs an address handle", self.qpn)

@@ -1,9 +1,10 @@
 //! What an RC requester makes of responses, and of silence.
 
 use verbsim_verbs::raw::SendOp;
-use verbsim_verbs::{Access, RnrTimer, WcStatus};
+use verbsim_verbs::{RnrTimer, WcStatus};
 
 use super::Data;
+use crate::adapter::dma::Local;
 use crate::adapter::{Discard, Qp, discard};
 use crate::clock::Timer;
 use crate::wire::{Operation, Packet, Syndrome, Traits};
@@ -12,6 +13,7 @@ use crate::world::Core;
 const RNR_RETRY_FOR_EVER: u8 = 7;
 
 impl Qp {
+    #[inline(never)]
     pub(in crate::adapter) fn on_response(
         &mut self,
         core: &mut Core,
@@ -80,6 +82,7 @@ impl Qp {
     }
 
     /// The next packet of the response to the oldest request.
+    #[inline(never)]
     fn on_fetched(&mut self, core: &mut Core, packet: &Packet) {
         let (number, wqe) = (self.requester.unacked, &self.requester.queue[0]);
         let offset = (number - wqe.first) * self.mtu() as u64;
@@ -95,12 +98,12 @@ impl Qp {
         let (Data::Sges(sges), true) = (&wqe.data, suits) else {
             return self.fail_head(core, WcStatus::BadResponse);
         };
-        let Some(spans) =
-            core.keys.local(self.pd, &sges.entries, offset, bytes.len(), Access::LOCAL_WRITE)
-        else {
+        if core
+            .scatter(self.owner, Local { pd: self.pd, sges: &sges.entries, offset }, bytes)
+            .is_none()
+        {
             return self.fail_head(core, WcStatus::LocalProtectionError);
-        };
-        self.memory(core).scatter(&spans, bytes);
+        }
         // A late response can arrive between going back and asking again. The rest must then be
         // asked for, and `next` is already there.
         self.advance(core, number + 1);

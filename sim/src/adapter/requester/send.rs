@@ -1,11 +1,12 @@
 //! Turning requests into packets.
 
 use verbsim_verbs::raw::{SendFlags, SendOp};
-use verbsim_verbs::{Access, Instant, QpState, WcStatus};
+use verbsim_verbs::{Instant, QpState, WcStatus};
 
 use super::{Data, SendWqe};
 use crate::adapter::Qp;
 use crate::adapter::device::MAX_MESSAGE;
+use crate::adapter::dma::Local;
 use crate::clock::Timer;
 use crate::decision::Label;
 use crate::wire::{Operation, Packet, Traits, Transport};
@@ -18,7 +19,7 @@ const MOST_IN_FLIGHT: u64 = 1 << 22;
 
 impl SendWqe {
     /// The operation of one of its packets.
-    #[inline]
+    #[inline(always)]
     fn operation(&self, first: bool, last: bool) -> Operation {
         use Operation::*;
         let [only, opening, middle, closing] = match self.op {
@@ -42,7 +43,7 @@ impl SendWqe {
     }
 
     /// Fills the extended headers of the packet that starts `offset` bytes into it.
-    #[inline]
+    #[inline(always)]
     fn fill_headers(&self, packet: &mut Packet, offset: u64) {
         let (traits, ext) = (packet.operation.traits(), &mut packet.ext);
         let mut trailer = None;
@@ -86,7 +87,7 @@ impl SendWqe {
 
 impl Qp {
     /// When the send queue can next move, unless something happens first.
-    #[inline]
+    #[inline(always)]
     pub(in crate::adapter) fn request_ready_at(&self) -> Instant {
         let sq = &self.requester;
         let Some(wqe) = sq.queue.get(sq.cursor) else { return Instant::MAX };
@@ -117,7 +118,7 @@ impl Qp {
     }
 
     /// Numbers the next request's packets, or executes it if it has none.
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, core: &mut Core) -> Result<(), WcStatus> {
         let packets = self.check_request(core, &self.requester.queue[self.requester.started]);
         let sq = &mut self.requester;
@@ -138,7 +139,7 @@ impl Qp {
     }
 
     /// How many packet numbers a request takes, if this queue pair can carry it out.
-    #[inline]
+    #[inline(always)]
     fn check_request(&self, core: &Core, wqe: &SendWqe) -> Result<u64, WcStatus> {
         if let Some(status) = wqe.error {
             return Err(status);
@@ -164,7 +165,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_packet(&mut self, core: &mut Core) -> Result<(), WcStatus> {
         let (number, index) = (self.requester.next, self.requester.cursor);
         let wqe = &self.requester.queue[index];
@@ -206,16 +207,14 @@ impl Qp {
     }
 
     /// Memory is read now, and again for each retransmission. Says whether the keys allowed it.
-    #[inline]
+    #[inline(always)]
     fn load_payload(&self, core: &Core, wqe: &SendWqe, offset: u64, into: &mut Vec<u8>) -> bool {
         let len = (wqe.len() - offset).min(self.mtu() as u64) as usize;
         match &wqe.data {
             Data::Inline(bytes) => into.extend_from_slice(&bytes[offset as usize..][..len]),
             Data::Sges(sges) => {
-                match core.keys.local(self.pd, &sges.entries, offset, len, Access::empty()) {
-                    Some(spans) => self.memory(core).gather(&spans, into),
-                    None => return false,
-                }
+                let from = Local { pd: self.pd, sges: &sges.entries, offset };
+                return core.gather(self.owner, from, len, into).is_some();
             }
         }
         true
@@ -237,7 +236,7 @@ impl Qp {
 
 impl super::Requester {
     /// Moves the cursor past the started requests that have nothing left to send.
-    #[inline]
+    #[inline(always)]
     pub(super) fn skip_sent(&mut self) {
         while self.cursor < self.started {
             let wqe = &self.queue[self.cursor];

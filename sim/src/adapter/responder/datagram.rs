@@ -9,6 +9,7 @@ use crate::wire::Packet;
 use crate::world::Core;
 
 impl Qp {
+    #[inline(never)]
     pub(in crate::adapter) fn on_datagram(
         &mut self,
         core: &mut Core,

@@ -9,7 +9,7 @@ use crate::wire::{Operation, Packet, Traits};
 use crate::world::Core;
 
 /// The completion of a receive that `packet` ends.
-#[inline]
+#[inline(always)]
 pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> WorkCompletion {
     let mut flags = WcFlags::empty();
     flags.set(WcFlags::WITH_IMM, packet.operation.has(Traits::IMM));
@@ -19,7 +19,7 @@ pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> Work
 
 impl Qp {
     /// Gives the reply that a READ or atomic calls for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute(
         &mut self,
         core: &mut Core,
@@ -39,7 +39,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_opcode_order(&self, traits: Traits) -> Result<(), Refusal> {
         let starts = traits.contains(Traits::FIRST);
         let in_order = match self.responder.message {
@@ -54,7 +54,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_length(&self, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
         let (len, mtu) = (packet.payload.len(), self.mtu());
         let fits = if traits.contains(Traits::LAST) { len <= mtu } else { len == mtu };
@@ -115,7 +115,7 @@ impl Qp {
             .inspect_err(|_| core.note_bad_rkey(self, packet, at, len, access))
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_send(
         &mut self,
         core: &mut Core,
@@ -148,6 +148,7 @@ impl Qp {
         Ok(())
     }
 
+    #[inline(never)]
     fn execute_write(
         &mut self,
         core: &mut Core,
@@ -199,6 +200,7 @@ impl Qp {
     }
 
     /// The memory is read later, as each response leaves.
+    #[inline(never)]
     fn admit_read(&self, core: &mut Core, packet: &Packet) -> Result<Reply, Refusal> {
         self.check_permitted(core, packet, Access::REMOTE_READ)?;
         self.check_depth()?;
@@ -212,6 +214,7 @@ impl Qp {
         Ok(Reply::read(packet))
     }
 
+    #[inline(never)]
     fn execute_atomic(&mut self, core: &mut Core, packet: &Packet) -> Result<Reply, Refusal> {
         let ext = &packet.ext;
         self.check_permitted(core, packet, Access::REMOTE_ATOMIC)?;

@@ -80,7 +80,7 @@ impl Refusal {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_request(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
         if !std::mem::replace(&mut self.responder.heard_from_peer, true)
             && self.state == QpState::Rtr
@@ -107,7 +107,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_expected(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
         self.responder.nak_sent = false;
         let reply =
@@ -117,13 +117,16 @@ impl Qp {
         if packet.operation.has(Traits::LAST) {
             self.responder.msn = (self.responder.msn + 1) & 0xFF_FFFF;
         }
-        if let Some(reply) = reply.or(packet.ack_request.then_some(Reply::Ack(Syndrome::Ack))) {
-            self.reply(core, packet, packet.psn, reply);
+        match reply {
+            Some(reply) => self.reply(core, packet, packet.psn, reply),
+            None if packet.ack_request => self.acknowledge_request(core, packet),
+            None => {}
         }
         Ok(())
     }
 
     /// Notes a READ or atomic for its duplicates, and gives the number of PSNs that it takes.
+    #[inline(never)]
     fn remember(&mut self, psn: Psn, reply: Reply) -> u32 {
         let packets = reply.packets(self.mtu());
         let fetches = &mut self.responder.fetches;
@@ -168,6 +171,7 @@ impl Qp {
     }
 
     /// Nothing is executed twice but a READ.
+    #[inline(never)]
     fn on_duplicate(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
         if packet.operation.traits().intersects(Traits::SEND | Traits::WRITE) {
             if packet.ack_request {
@@ -190,6 +194,7 @@ impl Qp {
 
     /// UC drops a message that has a gap, and starts afresh at the next one, whatever its PSN. A
     /// receive that was partly filled is used again.
+    #[inline(never)]
     fn on_unreliable_request(&mut self, core: &mut Core, packet: &Packet) -> Result<(), Discard> {
         let in_sequence = packet.psn == self.responder.expected_psn;
         if packet.operation.has(Traits::FIRST) || !in_sequence {

@@ -81,6 +81,18 @@ impl Qp {
         Response { reply, psn, msn, label, ready_at: core.clock.now() + wait, repeated: false }
     }
 
+    /// As `reply`, for the ACK of a request in sequence, which most often replaces the last.
+    #[inline(always)]
+    pub(super) fn acknowledge_request(&mut self, core: &mut Core, request: &Packet) {
+        match self.responder.responses.back_mut() {
+            Some(last) if matches!(last.reply, Reply::Ack(Syndrome::Ack)) => {
+                (last.psn, last.msn, last.label) = (request.psn, self.responder.msn, request.label);
+                last.ready_at = last.ready_at.min(core.clock.now() + ACK_COALESCING);
+            }
+            _ => self.reply(core, request, request.psn, Reply::Ack(Syndrome::Ack)),
+        }
+    }
+
     /// Queues an answer. An ACK or NAK acknowledges all before it, so it replaces a waiting ACK.
     #[inline]
     pub(super) fn reply(&mut self, core: &mut Core, request: &Packet, psn: Psn, reply: Reply) {
@@ -120,7 +132,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(in crate::adapter) fn send_response(&mut self, core: &mut Core) {
         let Some(response) = self.responder.responses.pop_front() else { return };
         let mut packet = self.new_packet(core, Operation::Ack);
@@ -146,6 +158,7 @@ impl Qp {
     }
 
     /// Makes `packet` the next response of a READ, and queues what remains.
+    #[inline(never)]
     fn continue_read(
         &mut self,
         core: &Core,

@@ -16,7 +16,7 @@ use verbsim_verbs::{Instant, Result};
 
 use super::{Shared, SimDevice};
 use crate::decision::Draw;
-use crate::host::{Blocked, Ending, Probe};
+use crate::host::{AddressSpace, Blocked, Ending, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
 use crate::{Call, Fault, Hang, Sim, SimError};
@@ -112,7 +112,7 @@ impl Machine {
         let id = core.host_named(host);
         let id = id.ok_or_else(|| error!(ENOENT, "there is no host \"{host}\""))?;
         ensure!(!core.hosts[id].crashed, EHOSTUNREACH, "{host} has crashed");
-        let caller = core.add_process(id, memory);
+        let caller = core.add_process(id, AddressSpace::Guest(memory));
         core.processes[caller.process].program = Some(program.into());
         Ok(Guest(SimDevice::new(&self.0, caller, core.device_info(caller.device, None))))
     }

@@ -4,8 +4,6 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use smallvec::SmallVec;
-
 use super::registration::{Registration, SharedRegistration};
 use crate::raw::Sge;
 use crate::safe::owned::Object;
@@ -99,6 +97,23 @@ impl Buffer {
         self.set_len(bytes.len());
         self.copy_from_slice(bytes);
     }
+
+    /// The entry that a device takes: of the whole capacity for a receive, or else of the length.
+    /// There is none for no bytes, since to some adapters a length of 0 means 2 GiB.
+    #[inline(always)]
+    pub(super) fn sge(&self, context: &Context, whole: bool) -> Result<Option<Sge>> {
+        // Another device's key could happen to name some other memory on this one.
+        context.check_owns(self.registration.context(), "post", "buffer")?;
+        let (info, len) = (&self.registration.info, if whole { self.capacity } else { self.len });
+        Ok((len > 0).then_some(Sge { addr: info.iova + self.offset as u64, len, lkey: info.lkey }))
+    }
+
+    /// Takes as its length as much of a message of `len` bytes as it holds, and gives the rest.
+    #[inline(always)]
+    pub(super) fn receive(&mut self, len: u32) -> u32 {
+        self.len = len.min(self.capacity);
+        len - self.len
+    }
 }
 
 impl Deref for Buffer {
@@ -125,97 +140,5 @@ impl DerefMut for Buffer {
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} of {} bytes)", self.len, self.capacity)
-    }
-}
-
-/// The scatter/gather list of one request. A single buffer needs no allocation.
-#[derive(Debug, Default)]
-pub struct Buffers(SmallVec<[Buffer; 1]>);
-
-impl Buffers {
-    /// No buffers: a message of no bytes.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Takes the last buffer, which for most requests is the only one.
-    #[inline]
-    pub fn pop(&mut self) -> Option<Buffer> {
-        self.0.pop()
-    }
-
-    /// Makes the list that a device takes: of whole capacities for a receive, or else of lengths.
-    #[inline]
-    pub(in crate::safe) fn list(
-        &self,
-        context: &Context,
-        whole: bool,
-        sges: &mut Vec<Sge>,
-    ) -> Result<()> {
-        sges.clear();
-        for buffer in &self.0 {
-            // Another device's key could happen to name some other memory on this one.
-            context.check_owns(buffer.registration.context(), "post", "buffer")?;
-            let info = &buffer.registration.info;
-            let len = if whole { buffer.capacity } else { buffer.len };
-            // To some adapters, an entry of length 0 means 2 GiB.
-            if len > 0 {
-                sges.push(Sge { addr: info.iova + buffer.offset as u64, len, lkey: info.lkey });
-            }
-        }
-        Ok(())
-    }
-
-    /// Sets the lengths to those of a received message of `len` bytes.
-    #[inline]
-    pub(in crate::safe) fn set_received(&mut self, mut len: u32) {
-        for buffer in &mut self.0 {
-            buffer.len = len.min(buffer.capacity);
-            len -= buffer.len;
-        }
-    }
-}
-
-impl Deref for Buffers {
-    type Target = [Buffer];
-
-    #[inline]
-    fn deref(&self) -> &[Buffer] {
-        &self.0
-    }
-}
-
-impl DerefMut for Buffers {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [Buffer] {
-        &mut self.0
-    }
-}
-
-impl From<Buffer> for Buffers {
-    #[inline]
-    fn from(buffer: Buffer) -> Self {
-        Self(SmallVec::from_buf([buffer]))
-    }
-}
-
-impl From<Vec<Buffer>> for Buffers {
-    fn from(buffers: Vec<Buffer>) -> Self {
-        Self(buffers.into())
-    }
-}
-
-impl<const N: usize> From<[Buffer; N]> for Buffers {
-    fn from(buffers: [Buffer; N]) -> Self {
-        Self(buffers.into_iter().collect())
-    }
-}
-
-impl IntoIterator for Buffers {
-    type Item = Buffer;
-    type IntoIter = smallvec::IntoIter<[Buffer; 1]>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
     }
 }

@@ -64,6 +64,7 @@ impl QueuePair {
         self.then_yield(result)
     }
 
+    #[inline(always)]
     #[track_caller]
     fn submit(&self, request: SendRequest<'_>, keep_alive: KeepAlive) -> Result<(), Refused> {
         let SendRequest { op, payload, flags, tag, dest } = request;
@@ -111,8 +112,7 @@ impl QueuePair {
             ));
         }
         let (context, wr_id) = (self.context(), state.ledger.next_id(slot));
-        buffers.list(context, send.is_none(), &mut state.sges)?;
-        let sges = &state.sges[..];
+        let sges = buffers.list(context, send.is_none(), &mut state.sges)?;
         let Some(Sending { op, inline, flags, dest }) = send else {
             // SAFETY: the ledger keeps the buffers until the device is done with them.
             return Ok(unsafe {

@@ -1,0 +1,79 @@
+//! How an adapter reaches a process's memory, which may be in this OS process or another.
+#![allow(unsafe_code)]
+
+use std::{ptr, slice};
+
+/// Bytes in a process's own address space.
+#[derive(Debug, Clone, Copy)]
+pub struct Span {
+    /// The first byte's address.
+    pub addr: u64,
+    /// How many bytes.
+    pub len: usize,
+}
+
+impl Span {
+    pub(crate) fn of(start: *mut u8, len: usize) -> Self {
+        Self { addr: start.expose_provenance() as u64, len }
+    }
+}
+
+/// The memory of another OS process. The adapter passes only spans of regions that are registered.
+pub trait Memory {
+    /// Appends the spans' bytes to `into`.
+    fn gather(&self, spans: &[Span], into: &mut Vec<u8>);
+    /// Fills the spans from `bytes`, which is as long as all of them.
+    fn scatter(&self, spans: &[Span], bytes: &[u8]);
+    /// As `gather`, for the checker's own look. It leaves no trace, and says whether it could read all.
+    fn peek(&self, spans: &[Span], into: &mut Vec<u8>) -> bool {
+        self.gather(spans, into);
+        true
+    }
+}
+
+/// Every span given to it must come from the key table, and so lie in a registered region.
+pub(crate) enum AddressSpace {
+    /// That of a Rust program, which runs inside this OS process.
+    Own,
+    Guest(Box<dyn Memory>),
+}
+
+impl AddressSpace {
+    #[inline(always)]
+    pub fn gather(&self, spans: &[Span], into: &mut Vec<u8>) {
+        match self {
+            Self::Own => spans.iter().for_each(|span| into.extend_from_slice(self.own(*span))),
+            Self::Guest(memory) => memory.gather(spans, into),
+        }
+    }
+
+    #[inline(always)]
+    pub fn scatter(&self, spans: &[Span], mut bytes: &[u8]) {
+        if let Self::Guest(memory) = self {
+            return memory.scatter(spans, bytes);
+        }
+        for span in spans {
+            let (part, rest) = bytes.split_at(span.len);
+            let start = ptr::with_exposed_provenance_mut(span.addr as usize);
+            // SAFETY: the span lies in a registered region, which the caller of `reg_mr` keeps
+            // allocated and free of references. `part` is the simulator's own memory.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), start, part.len()) };
+            bytes = rest;
+        }
+    }
+
+    /// Shows the checker a span, if it can be read. A guest's is copied to `scratch`.
+    #[inline(always)]
+    pub fn peek<'a>(&'a self, span: Span, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        let Self::Guest(memory) = self else { return Some(self.own(span)) };
+        scratch.clear();
+        memory.peek(&[span], scratch).then_some(scratch)
+    }
+
+    #[inline(always)]
+    fn own(&self, span: Span) -> &[u8] {
+        // SAFETY: the span lies in a registered region, which the caller of `reg_mr` keeps
+        // allocated, and the caller of `post_send` keeps from being written.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(span.addr as usize), span.len) }
+    }
+}

@@ -1,0 +1,151 @@
+//! The buffers of one request.
+
+use std::ops::{Deref, DerefMut};
+use std::{fmt, option, slice, vec};
+
+use crate::raw::Sge;
+use crate::{Buffer, Context, Result};
+
+/// The scatter/gather list of one request. A single buffer needs no allocation.
+pub struct Buffers(List);
+
+enum List {
+    One(Buffer),
+    Any(Vec<Buffer>),
+}
+
+impl Buffers {
+    /// No buffers: a message of no bytes.
+    #[inline]
+    pub fn new() -> Self {
+        Self(List::Any(Vec::new()))
+    }
+
+    /// Takes the last buffer, which for most requests is the only one.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Buffer> {
+        match &mut self.0 {
+            List::One(_) => std::mem::take(self).into_parts().0,
+            List::Any(buffers) => buffers.pop(),
+        }
+    }
+
+    #[inline(always)]
+    fn into_parts(self) -> (Option<Buffer>, Vec<Buffer>) {
+        match self.0 {
+            List::One(buffer) => (Some(buffer), Vec::new()),
+            List::Any(buffers) => (None, buffers),
+        }
+    }
+
+    /// Makes the list that a device takes: of whole capacities for a receive, or else of lengths.
+    #[inline(always)]
+    pub(in crate::safe) fn list<'a>(
+        &self,
+        context: &Context,
+        whole: bool,
+        room: &'a mut SgeRoom,
+    ) -> Result<&'a [Sge]> {
+        match &self.0 {
+            List::One(buffer) => {
+                room.one = buffer.sge(context, whole)?;
+                Ok(room.one.as_slice())
+            }
+            List::Any(buffers) => room.list(buffers, context, whole),
+        }
+    }
+
+    /// Sets the lengths to those of a received message of `len` bytes.
+    #[inline(always)]
+    pub(in crate::safe) fn set_received(&mut self, len: u32) {
+        match &mut self.0 {
+            List::One(buffer) => buffer.receive(len),
+            List::Any(buffers) => buffers.iter_mut().fold(len, |left, buffer| buffer.receive(left)),
+        };
+    }
+}
+
+/// Holds the list of the request being posted, so that posting allocates nothing.
+#[derive(Debug, Default)]
+pub(in crate::safe) struct SgeRoom {
+    one: Option<Sge>,
+    any: Vec<Sge>,
+}
+
+impl SgeRoom {
+    fn list(&mut self, buffers: &[Buffer], context: &Context, whole: bool) -> Result<&[Sge]> {
+        self.any.clear();
+        for buffer in buffers {
+            self.any.extend(buffer.sge(context, whole)?);
+        }
+        Ok(&self.any)
+    }
+}
+
+impl Default for Buffers {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Buffers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+impl Deref for Buffers {
+    type Target = [Buffer];
+
+    #[inline]
+    fn deref(&self) -> &[Buffer] {
+        match &self.0 {
+            List::One(buffer) => slice::from_ref(buffer),
+            List::Any(buffers) => buffers,
+        }
+    }
+}
+
+impl DerefMut for Buffers {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Buffer] {
+        match &mut self.0 {
+            List::One(buffer) => slice::from_mut(buffer),
+            List::Any(buffers) => buffers,
+        }
+    }
+}
+
+impl From<Buffer> for Buffers {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self(List::One(buffer))
+    }
+}
+
+impl From<Vec<Buffer>> for Buffers {
+    fn from(buffers: Vec<Buffer>) -> Self {
+        Self(List::Any(buffers))
+    }
+}
+
+impl<const N: usize> From<[Buffer; N]> for Buffers {
+    fn from(buffers: [Buffer; N]) -> Self {
+        match N {
+            1 => buffers.into_iter().next().map(Self::from).unwrap_or_default(),
+            _ => Vec::from(buffers).into(),
+        }
+    }
+}
+
+impl IntoIterator for Buffers {
+    type Item = Buffer;
+    type IntoIter = std::iter::Chain<option::IntoIter<Buffer>, vec::IntoIter<Buffer>>;
+
+    #[inline]
+    fn into_iter(self) -> Self::IntoIter {
+        let (one, any) = self.into_parts();
+        one.into_iter().chain(any)
+    }
+}
