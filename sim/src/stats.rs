@@ -1,5 +1,7 @@
 //! What a run has counted.
 
+use std::ops::Range;
+
 use verbsim_verbs::Instant;
 
 /// A run's counters so far. They hold no wall-clock figure, so a seed gives the same ones anywhere.
@@ -64,6 +66,11 @@ pub struct PortStats {
 pub struct FaultStats {
     /// Its id.
     pub id: String,
+    /// Its [kind](crate::Fault::kind).
+    pub kind: &'static str,
+    /// When it is in force, if that is known yet. It ends at `Instant::MAX` if nothing will end it,
+    /// and is empty if the fault strikes once, as a crash does.
+    pub window: Option<Range<Instant>>,
     /// The packets, calls or timings that it hit; for a fault of a host, link or subnet, the times that it struck.
     pub hits: u64,
 }

@@ -58,8 +58,11 @@ impl Scenario {
         stop: &AtomicBool,
     ) -> Result<Report, RunError> {
         let crashes = Crashes::default();
-        let built = builder.observer(crashes.clone()).build();
-        let mut sim = built.map_err(|error| RunError::Usage(error.to_string()))?;
+        // Any observer costs time at each event. A program may inject a crash of its own.
+        let may_crash =
+            self.has_programs() || self.faults.list.iter().any(|(_, it)| it.kind() == "crash");
+        let builder = if may_crash { builder.observer(crashes.clone()) } else { builder };
+        let mut sim = builder.build().map_err(|error| RunError::Usage(error.to_string()))?;
         let board = Rc::new(Board::new(self, None));
         let programs = Programs::new(self, &sim, sink)?.map(Rc::new);
         let shortage = self.seat_participants(&mut sim, &board, programs.as_ref());

@@ -14,7 +14,7 @@ use crate::clock::Timer;
 use crate::decision::Draw;
 use crate::host::{Caller, Stir};
 use crate::world::{Core, World};
-use crate::{Call, Event, Quirk};
+use crate::{Adapter, Call, Event, Quirk};
 
 #[derive(Default)]
 pub(crate) struct Channel {
@@ -264,8 +264,10 @@ impl Core {
         scramble(wc, || self.garbage.and(self.trace.hash()));
         if !self.trace.observers.is_empty() {
             // A copy, so that the entry itself can stay in registers.
-            let (host, wc) = (&self.hosts[self.processes[owner.process].host].name, &{ *wc });
-            self.trace.emit(now, || Event::Completed { host, wc });
+            let (id, wc) = (self.processes[owner.process].host, &{ *wc });
+            let (host, adapter) =
+                (&self.hosts[id].name, Adapter::of(&self.hosts, id, owner.device));
+            self.trace.emit(now, || Event::Completed { host, adapter, wc });
         }
 
         let needed = if solicited || wc.status != WcStatus::Success {

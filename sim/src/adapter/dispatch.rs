@@ -5,6 +5,7 @@ use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{Instant, QpState, Qpn};
 
 use super::{Discard, Qp};
+use crate::Event;
 use crate::adapter::discard;
 use crate::clock::Timer;
 use crate::net::{PortId, Target};
@@ -101,6 +102,7 @@ impl Core {
     #[cold]
     fn lose_at_dead_port(&mut self, packet: Box<Packet>, target: Target, outage: Discard) {
         self.note_undelivered(&packet, target, outage);
+        self.show_packet(&packet, target, |packet| Event::Unsent { packet, reason: outage });
         self.trace.counters.dropped += u64::from(self.ports[packet.from].outages > 0);
         self.pool.give(packet);
     }
@@ -159,11 +161,12 @@ impl World {
         }
         while let Some(packet) = self.core.next_arrival(port) {
             self.core.checker.sees_forgery = packet.forged;
+            self.core.show_packet(&packet, Target::Port(port), Event::Arrived);
             match self.deliver(port, &packet) {
                 Ok(()) => self.core.pool.give(packet),
                 Err(reason) => {
                     self.core.note_refusal(port, &packet, reason);
-                    self.core.discard(packet, reason);
+                    self.core.discard(packet, Target::Port(port), reason);
                 }
             }
         }
@@ -220,7 +223,7 @@ impl World {
             let blocked = qp.blocks_own_multicast && packet.looped_back && packet.src_qpn == qp.qpn;
             if !blocked && let Err(reason) = qp.receive(&mut self.core, port, packet) {
                 self.core.note_refusal(port, packet, reason);
-                self.core.note_discard(packet, reason);
+                self.core.note_discard(packet, Target::Port(port), reason);
             }
         }
         Ok(())

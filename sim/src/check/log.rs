@@ -6,6 +6,7 @@ use verbsim_verbs::WcStatus;
 
 use super::drops::Why;
 use super::{Cause, Diagnosis, Finding, Origin, Rule, Severity, Site};
+use crate::Event;
 use crate::host::HostId;
 use crate::world::Core;
 
@@ -90,6 +91,7 @@ impl Core {
             return self.checker.log.findings[place].1.count += 1;
         }
         let finding = self.finding(rule, origin, detail(self));
+        self.trace.emit(finding.at, || Event::Found(&finding));
         let log = &mut self.checker.log;
         log.finding_places.insert(repeat, log.findings.len());
         log.findings.push((way, finding));

@@ -5,6 +5,7 @@ use verbsim_verbs::{CmEvent, CmEventKind, Errno, Instant, Result};
 
 use super::State;
 use crate::Event;
+use crate::arena::Handle;
 use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::host::{Caller, DeviceId, Stir};
@@ -56,7 +57,8 @@ impl World {
         let (process, host) = (self.cm.ids.owner(event.id).process, self.host_of(event.id));
         let (now, core) = (self.core.clock.now(), &mut self.core);
         core.trace.record(now, [host.0.into(), event.kind.to_raw().into(), event.status as u64]);
-        core.trace.emit(now, || Event::Cm { host: &core.hosts[host].name, event: &event });
+        let (host, comm_id) = (&core.hosts[host].name, event.id.serial());
+        core.trace.emit(now, || Event::Cm { host, event: &event, comm_id });
         core.stir(process, Stir::Event);
         self.cm.channels[self.cm.ids[event.id].channel].events.push_back(event);
     }

@@ -48,6 +48,10 @@ pub(crate) struct Label {
 }
 
 impl Label {
+    pub fn resends(self) -> u32 {
+        self.attempt & !OF_DUPLICATE
+    }
+
     pub fn of_duplicate(self) -> Self {
         Self { attempt: self.attempt | OF_DUPLICATE, ..self }
     }

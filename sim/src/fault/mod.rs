@@ -128,14 +128,21 @@ impl Faults {
     }
 
     pub fn stats(&self) -> Vec<FaultStats> {
-        self.list
-            .iter()
-            .map(|fault| FaultStats { id: fault.id.clone(), hits: fault.hits })
-            .collect()
+        self.list.iter().map(ActiveFault::stats).collect()
     }
 }
 
 impl ActiveFault {
+    fn stats(&self) -> FaultStats {
+        use Effect::{LinkDown, Partition, Pause};
+        let (effect, Range { start, end }) = (&self.spec.effect, self.window.clone());
+        let lasts = self.spec.decides()
+            || matches!(effect, Partition { .. } | LinkDown { .. } | Pause { .. });
+        let window =
+            (start < Instant::MAX).then(|| start..if lasts { end.max(start) } else { start });
+        FaultStats { id: self.id.clone(), kind: effect.name(), window, hits: self.hits }
+    }
+
     fn start(&mut self, index: usize, at: Instant, clock: &mut Clock) {
         self.window = at..self.spec.lasting.map_or(Instant::MAX, |duration| at + duration);
         let effect = &self.spec.effect;

@@ -8,7 +8,7 @@ use crate::clock::{After, Timer};
 use crate::fault::Crossing;
 use crate::wire::{Grh, Packet};
 use crate::world::Core;
-use crate::{Event, Fate, PacketKey, PacketView};
+use crate::{Event, Fate, PacketKey};
 
 /// When a packet was on its sender's link.
 #[derive(Clone, Copy)]
@@ -35,8 +35,9 @@ impl Core {
         port.counters.sent += 1;
         let oversized = packet.payload.len() > port.link.mtu.bytes();
         self.trace.counters.packets += 1;
+        packet.number = self.trace.counters.packets;
         self.trace.record(start, packet.digest());
-        self.trace.emit(now, || Event::Transmitted(PacketView { packet: &packet, link_layer }));
+        self.show_packet(&packet, target, Event::Transmitted);
         match target {
             _ if oversized => self.abandon(packet, target, "it is larger than its own port's MTU"),
             Target::Nowhere => self.abandon(packet, target, discard::NO_SUCH_LID),
@@ -52,7 +53,7 @@ impl Core {
     #[cold]
     fn abandon(&mut self, packet: Box<Packet>, target: Target, reason: Discard) {
         self.note_undelivered(&packet, target, reason);
-        self.discard(packet, reason);
+        self.discard(packet, target, reason);
     }
 
     #[inline(never)]
@@ -104,7 +105,8 @@ impl Core {
         let verdict = self.faults.judge(&mut self.clock, &mut self.trace, &crossing);
         let fate = verdict.fate;
         self.record_fate(from, to, fate);
-        self.trace.emit(now, || Event::Decided { key, fate });
+        let lost_to = || verdict.destroyer.map(|fault| self.faults.id(fault));
+        self.trace.emit(now, || Event::Decided { key, fate, lost_to: lost_to() });
         if let Some(fault) = verdict.destroyer {
             self.note_loss(&packet, to, fault);
         }
@@ -170,17 +172,15 @@ impl Core {
     }
 
     #[cold]
-    pub fn discard(&mut self, packet: Box<Packet>, reason: &str) {
-        self.note_discard(&packet, reason);
+    pub fn discard(&mut self, packet: Box<Packet>, target: Target, reason: &str) {
+        self.note_discard(&packet, target, reason);
         self.pool.give(packet);
     }
 
     #[cold]
-    pub fn note_discard(&mut self, packet: &Packet, reason: &str) {
-        let (now, link_layer) = (self.clock.now(), self.link_layer());
+    pub fn note_discard(&mut self, packet: &Packet, target: Target, reason: &str) {
         self.trace.counters.discarded += 1;
-        self.trace.record(now, packet.digest());
-        self.trace
-            .emit(now, || Event::Discarded { packet: PacketView { packet, link_layer }, reason });
+        self.trace.record(self.clock.now(), packet.digest());
+        self.show_packet(packet, target, |packet| Event::Discarded { packet, reason });
     }
 }

@@ -97,6 +97,8 @@ pub(crate) struct Packet {
     // The simulator's own notes.
     pub from: PortId,
     pub label: Label,
+    /// Its place among all that were transmitted, from 1; until then, 0.
+    pub number: u64,
     /// The line that posted its request.
     pub site: Site,
     pub corrupted: bool,
@@ -126,6 +128,7 @@ impl Packet {
             payload,
             from: PortId(0),
             label: Label::default(),
+            number: 0,
             site: None,
             corrupted: false,
             forged: false,

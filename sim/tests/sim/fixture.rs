@@ -145,7 +145,7 @@ impl Tap {
                 packet.encode(&mut bytes);
                 tap.packets.borrow_mut().push(Seen { at, kind: packet.kind().to_string(), bytes });
             }
-            Event::Decided { key, fate } => tap.fates.borrow_mut().push((*key, *fate)),
+            Event::Decided { key, fate, .. } => tap.fates.borrow_mut().push((*key, *fate)),
             Event::Offered { fault, decision, taken } => {
                 tap.offers.borrow_mut().push(((*fault).into(), (*decision).clone(), *taken));
             }

@@ -233,7 +233,7 @@ fn established_comes_to_the_listener_long_after_the_connector_could_send() {
     shows(Quirk::LateCmEvent, |builder| {
         let (times, note) = std::sync::mpsc::channel();
         let record = move |at, event: &verbsim_sim::Event<'_>| {
-            if let verbsim_sim::Event::Cm { host, event } = event {
+            if let verbsim_sim::Event::Cm { host, event, .. } = event {
                 times.send((host.to_string(), event.kind, at)).unwrap();
             }
         };

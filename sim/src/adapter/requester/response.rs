@@ -129,6 +129,7 @@ impl Qp {
     pub(in crate::adapter) fn on_ack_timeout(&mut self, core: &mut Core) {
         if self.requester.ack_timer.rings(&mut core.clock, Timer::AckTimeout(self.handle)) {
             core.trace.counters.timeouts += 1;
+            core.show_timeout(self.owner, self.qpn);
             self.retry(core);
         }
     }

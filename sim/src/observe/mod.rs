@@ -1,11 +1,13 @@
 //! Watching a run without changing it.
 
-use std::fmt;
+mod packet;
 
-use verbsim_verbs::{AsyncEvent, CmEvent, Instant, LinkLayer, WorkCompletion};
+pub use packet::{CmHeaders, Headers, Nak, PacketView};
+use verbsim_verbs::{AsyncEvent, CmEvent, Instant, Qpn, WorkCompletion};
 
-use crate::wire::Packet;
-use crate::{Decision, PacketKey, PacketKind};
+use crate::host::{Caller, DeviceId, Host, HostId};
+use crate::world::Core;
+use crate::{Decision, Finding, PacketKey};
 
 /// Is told what happens in a run. A closure of the same shape is one.
 ///
@@ -33,7 +35,30 @@ pub enum Event<'a> {
         key: PacketKey,
         /// What becomes of it.
         fate: Fate,
+        /// The id of the fault that drops or corrupts it.
+        lost_to: Option<&'a str>,
     },
+    /// A copy of a packet reached a port, which may yet discard it.
+    Arrived(PacketView<'a>),
+    /// A port could not transmit a packet.
+    Unsent {
+        /// The packet.
+        packet: PacketView<'a>,
+        /// Why not.
+        reason: &'a str,
+    },
+    /// An RC requester's timer ran out.
+    TimedOut {
+        /// Where.
+        host: &'a str,
+        /// On which device.
+        adapter: Adapter,
+        /// Its queue pair.
+        qpn: Qpn,
+    },
+    /// The checker made a finding that is no repeat. Some are made only once the run is over, and
+    /// some are replaced by a graver one: [`Sim::findings`](crate::Sim::findings) has the last word.
+    Found(&'a Finding),
     /// A fault that is in force had a decision to make.
     Offered {
         /// The fault's id.
@@ -54,6 +79,8 @@ pub enum Event<'a> {
     Completed {
         /// Where.
         host: &'a str,
+        /// On which device.
+        adapter: Adapter,
         /// The entry.
         wc: &'a WorkCompletion,
     },
@@ -70,6 +97,8 @@ pub enum Event<'a> {
         host: &'a str,
         /// The event.
         event: &'a CmEvent,
+        /// Its id's communication ID, as in [`CmHeaders`].
+        comm_id: u32,
     },
     /// A host crashed.
     Crashed {
@@ -102,34 +131,31 @@ bitflags::bitflags! {
     }
 }
 
-/// A packet on the wire.
-#[derive(Clone, Copy)]
-pub struct PacketView<'a> {
-    pub(crate) packet: &'a Packet,
-    pub(crate) link_layer: LinkLayer,
+/// One device of one host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Adapter {
+    /// The host's number, from 1.
+    pub host: u16,
+    /// Which of that host's devices it is, from 0.
+    pub device: u8,
 }
 
-impl PacketView<'_> {
-    /// Its kind.
-    pub fn kind(&self) -> PacketKind {
-        self.packet.kind()
-    }
-
-    /// Its payload, without padding.
-    pub fn payload(&self) -> &[u8] {
-        &self.packet.payload
-    }
-
-    /// Appends its bytes to `out`: from the LRH to the VCRC on InfiniBand, and the Ethernet frame
-    /// without its FCS on RoCE.
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        self.packet.encode(self.link_layer, out);
+impl Adapter {
+    pub(crate) fn of(hosts: &[Host], host: HostId, device: DeviceId) -> Self {
+        let first = hosts[host.0 as usize].devices.start;
+        Self { host: host.number(), device: (device.0 - first) as u8 }
     }
 }
 
-impl fmt::Debug for PacketView<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Packet { dest_qpn, psn, payload, .. } = self.packet;
-        write!(f, "{} to QP {dest_qpn}, PSN {psn}, {} bytes", self.kind(), payload.len())
+impl Core {
+    #[cold]
+    pub fn show_timeout(&mut self, owner: Caller, qpn: Qpn) {
+        let (hosts, id) = (&self.hosts, self.processes[owner.process].host);
+        let adapter = Adapter::of(hosts, id, owner.device);
+        self.trace.emit(self.clock.now(), || Event::TimedOut {
+            host: &hosts[id].name,
+            adapter,
+            qpn,
+        });
     }
 }
