@@ -24,7 +24,7 @@ pub struct BackendArgs {
     #[arg(long = "device", value_name = "NAME[:PORT]")]
     pub devices: Vec<DeviceArg>,
     /// The real port's GID [default: RoCEv2 and routable, if there is one]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u8>)]
     pub gid_index: Option<u8>,
 }
 

@@ -10,13 +10,7 @@ use crate::options::{Changes, Outputs, refuse_any};
 use crate::replay::Line;
 use crate::sweep;
 
-const EXAMPLES: &str = "Examples:
-  verbsim exec 'ibv_rc_pingpong' 'ibv_rc_pingpong host1'
-  verbsim exec --fault 'loss rate=0.01 packets=data' --seeds 100 'rping -s -C 9' 'rping -c -a host1 -C 9'
-  verbsim exec --hosts 2 -- sh test.sh";
-
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
 #[command(override_usage = "verbsim exec [OPTIONS] 'COMMAND' ['COMMAND'...]
        verbsim exec [OPTIONS] -- PROGRAM [ARG...]")]
 pub struct Args {
@@ -28,9 +22,10 @@ pub struct Args {
     program: Vec<String>,
     /// Every random choice follows from it
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "seeds")]
+    #[arg(value_parser = crate::number::whole::<u64>)]
     seed: u64,
     /// The first N commands are servers: they must outlast the rest, and then get SIGTERM
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::whole::<usize>)]
     background: Option<usize>,
     /// Write the scenario that this command stands for, as well as running it
     #[arg(long, value_name = "FILE")]
@@ -106,7 +101,7 @@ impl Args {
             true => self.commands.iter().map(|command| json!(command)).collect(),
             false => vec![json!(self.program)],
         };
-        let (hosts, names) = self.simulation.hosts(commands.len());
+        let (hosts, names) = self.simulation.hosts(commands.len())?;
         let servers = self.background.unwrap_or(0);
         refuse_any([
             (names.len() < commands.len(), "--hosts must give each command a host"),
@@ -160,15 +155,18 @@ type Setting<'a> = (&'static str, &'a Option<String>);
 
 impl Simulation {
     /// The scenario's `hosts`, and the names of the first `needed` of them.
-    fn hosts(&self, needed: usize) -> (Value, Vec<String>) {
+    fn hosts(&self, needed: usize) -> Result<(Value, Vec<String>), Stop> {
         let text = self.hosts.clone().unwrap_or_else(|| needed.to_string());
-        match text.trim().parse::<usize>() {
+        Ok(match crate::number::whole::<usize>(&text) {
             Ok(n) => (json!(n), (1..=n.min(needed)).map(|n| format!("host{n}")).collect()),
-            Err(_) => {
-                let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
-                (json!(names), names)
+            Err(why) if text.parse().is_ok_and(f64::is_finite) => {
+                return Err(Stop::Usage(format!("--hosts: {why}")));
             }
-        }
+            Err(_) => {
+                let names = crate::number::list(&text).map_err(Stop::Usage)?;
+                (json!(names), names.into_iter().map(String::from).collect())
+            }
+        })
     }
 
     fn fabric(&self) -> [Setting<'_>; 5] {

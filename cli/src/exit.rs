@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub const HELP: &str = "Exit status: 0 passed; 1 failed; 2 bad usage or input; \
-                        3 this machine cannot do it (no device, no library).";
+                        3 this machine cannot do it (no device, library or memory).";
 
 /// Whether the command passed, or why it could not say.
 pub type Verdict = Result<bool, Stop>;
@@ -17,6 +17,15 @@ pub enum Stop {
     Environment(String),
     /// The program that it ran failed with this status, which the report has explained.
     Program(u8),
+}
+
+impl Stop {
+    pub fn message(&self) -> Option<&str> {
+        match self {
+            Self::Failed(text) | Self::Usage(text) | Self::Environment(text) => Some(text),
+            Self::Program(_) => None,
+        }
+    }
 }
 
 impl From<verbsim_verbs::Error> for Stop {

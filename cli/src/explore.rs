@@ -10,28 +10,22 @@ use crate::exit::Verdict;
 use crate::options::Changes;
 use crate::sweep::{Destination, Searching, Session};
 
-const HELP: &str = "After a failed call a workload may fail, if it does so cleanly and leaks \
-    nothing.\n\n\
-    Examples:\n  \
-    verbsim explore cm-lost-handshake --no-faults --flip packets --depth 2 --safety\n  \
-    verbsim explore rc-lossy --flip calls --sample 10 --out results";
-
 #[derive(Debug, clap::Args)]
-#[command(after_help = HELP)]
 pub struct Args {
     /// A file, or the name of a bundled scenario
     scenario: PathBuf,
     /// Flip up to this many decisions in one run: 2 tries each pair
     #[arg(long, value_name = "K", default_value = "1")]
+    #[arg(value_parser = crate::number::count::<NonZeroU8>)]
     depth: NonZeroU8,
     /// What to flip: lose packets, fail calls, make timing awkward [default: all three]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = probe())]
     flip: Vec<Probe>,
     /// At each depth, try at most N of each kind of packet, call and timing, spread evenly
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::count::<NonZeroU64>)]
     sample: Option<NonZeroU64>,
     /// Use this seed in place of the scenario's
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
     seed: Option<u64>,
     #[command(flatten)]
     searching: Searching,
@@ -46,8 +40,9 @@ pub struct Args {
 }
 
 fn probe() -> impl TypedValueParser<Value = Probe> {
-    PossibleValuesParser::new(Probe::ALL.map(Probe::name))
-        .try_map(|name| Probe::ALL.into_iter().find(|it| it.name() == name).ok_or("it is unknown"))
+    PossibleValuesParser::new(Probe::ALL.map(Probe::name)).try_map(|name| {
+        Probe::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
+    })
 }
 
 pub fn main(args: Args) -> Verdict {

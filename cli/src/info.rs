@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use serde_json::{Value, json};
 use verbsim_sim::Sim;
@@ -11,7 +12,7 @@ use verbsim_transports::discovery::{
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
-use crate::size::size;
+use crate::number::{size, whole};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -28,22 +29,23 @@ pub struct Args {
 #[command(next_help_heading = "Hints")]
 struct HintArgs {
     /// The kind of endpoint: rc or ud
-    #[arg(long)]
+    #[arg(long, value_parser = keyword::<EndpointKind>)]
     kind: Option<EndpointKind>,
     /// All that it must do: send, read, write, atomic, multicast
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = keyword::<Capability>)]
     capabilities: Vec<Capability>,
     /// All that it must keep in order, such as sas,raw: send after send, read after write
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = keyword::<Order>)]
     order: Vec<Order>,
     /// The largest message, such as 256 or 4KiB
     #[arg(long, value_name = "SIZE", value_parser = size::<usize>)]
     message_size: Option<usize>,
     /// The depth of the send queue
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = whole::<u32>)]
     send_depth: Option<u32>,
     /// The depth of the receive queue
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = whole::<u32>)]
     recv_depth: Option<u32>,
     /// The largest inline send
     #[arg(long, value_name = "SIZE", value_parser = size::<u32>)]
@@ -57,6 +59,10 @@ struct HintArgs {
     /// An address that the port must reach
     #[arg(long, value_name = "IP")]
     destination: Option<IpAddr>,
+}
+
+fn keyword<T: FromStr>(word: &str) -> Result<T, T::Err> {
+    word.trim().to_lowercase().parse()
 }
 
 impl From<HintArgs> for Hints {

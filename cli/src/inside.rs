@@ -8,7 +8,6 @@ use verbsim_scenarios::RunError;
 use crate::exit::{Stop, Verdict};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  verbsim on host2 -- rping -c -a host1 -C 10")]
 pub struct On {
     /// One of the run's hosts
     host: String,
@@ -18,7 +17,6 @@ pub struct On {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  verbsim fault 'link_down host=host2 for=50ms'")]
 pub struct Fault {
     /// The fault, with the keys that it has in a scenario. Values may be JSON
     #[arg(required = true, value_name = "'TYPE KEY=VALUE...'")]

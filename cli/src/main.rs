@@ -5,25 +5,29 @@ mod conformance;
 mod exec;
 mod exit;
 mod explore;
+mod help;
 mod info;
+mod init;
 mod inside;
+mod memory;
 mod merge;
+mod number;
 mod options;
 mod output;
 mod perf;
+mod reference;
 mod replay;
 mod run;
 mod shrink;
-mod size;
 mod sweep;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Test RDMA software on a deterministic InfiniBand and RoCE simulator, or on real devices.
 #[derive(Debug, Parser)]
-#[command(name = "verbsim", version, after_help = exit::HELP)]
+#[command(name = "verbsim", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -53,10 +57,29 @@ enum Command {
     Perf(perf::Args),
     /// Show where a device differs from what RDMA hardware does
     Conformance(conformance::Args),
+    /// Write a commented scenario to start from
+    Init(init::Args),
+    /// List the scenarios that are built in, or print one
+    Bundled(reference::Bundled),
+    /// Print the JSON Schema of scenario files, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(reference::Completions),
+}
+
+/// The command line, whose keywords may be in any letter case, as a scenario's may.
+fn command() -> clap::Command {
+    let any_case = |arg: Arg| {
+        let takes_values = arg.get_action().takes_values();
+        arg.ignore_case(takes_values)
+    };
+    help::add_to(Cli::command()).mut_subcommands(|command| command.mut_args(any_case))
 }
 
 fn main() -> ExitCode {
-    exit::code(match Cli::parse().command {
+    memory::exit_when_exhausted();
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    exit::code(match cli.command {
         Command::Run(args) => run::main(args),
         Command::Exec(args) => exec::main(*args),
         Command::On(args) => inside::on(args),
@@ -68,5 +91,9 @@ fn main() -> ExitCode {
         Command::Info(args) => info::main(args),
         Command::Perf(args) => perf::main(args),
         Command::Conformance(args) => conformance::main(args),
+        Command::Init(args) => init::main(args),
+        Command::Bundled(args) => reference::bundled(args),
+        Command::Schema => reference::schema(),
+        Command::Completions(args) => reference::completions(args),
     })
 }

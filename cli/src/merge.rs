@@ -9,12 +9,7 @@ use verbsim_scenarios::search::Results;
 use crate::exit::{self, Stop, Verdict};
 use crate::sweep::Destination;
 
-const HELP: &str = "Examples:\n  \
-    verbsim merge results --out results --junit sweep.xml\n  \
-    verbsim merge a.json b.json";
-
 #[derive(Debug, clap::Args)]
-#[command(after_help = HELP)]
 pub struct Args {
     /// What `sweep --shard` wrote for every shard, or the folders that it wrote to; or what
     /// `run --as HOST --json` printed, for every host of one run

@@ -1,5 +1,6 @@
 //! `verbsim perf`.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use verbsim_verbs::Context;
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
-use crate::size::size;
+use crate::number::{self, size, whole};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -37,16 +38,16 @@ pub struct Args {
 #[command(next_help_heading = "The client's plan")]
 struct PlanArgs {
     /// Sizes, or ranges that double, as in "100,1KiB..64KiB" [default: 8..1MiB, as far as allowed]
-    #[arg(long, value_delimiter = ',', value_name = "LIST", value_parser = sizes)]
+    #[arg(long, value_name = "LIST", value_parser = sizes)]
     sizes: Vec<Sizes>,
     /// Messages in each size's stream [default: 10000, or 128 MiB if that is fewer]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = whole::<u32>)]
     messages: Option<u32>,
     /// Latency samples for each size [default: 1000, or 32 MiB if that is fewer]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = whole::<u32>)]
     samples: Option<u32>,
     /// The most requests outstanding [default: 128]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = whole::<u32>)]
     depth: Option<u32>,
     /// Send and write inline up to this size [default: 0]
     #[arg(long, value_name = "SIZE", value_parser = size::<u32>)]
@@ -84,9 +85,28 @@ pub fn main(args: Args) -> Verdict {
     // A failure at one size does not cost the figures of those before it.
     let printed = result.as_ref().ok().cloned().or(so_far).map_or(Ok(()), |mut report| {
         report.simulated = backend == Backend::Sim;
-        if args.json { exit::print_json(&report) } else { exit::print(&report.to_string()) }
+        let error = result.as_ref().err().and_then(Stop::message);
+        let figures = Figures { report, complete: result.is_ok(), error };
+        if args.json { exit::print_json(&figures) } else { exit::print(&figures.to_string()) }
     });
     result.and(printed).map(|()| true)
+}
+
+/// A report, and whether it has every size of its plan.
+#[derive(serde::Serialize)]
+struct Figures<'a> {
+    #[serde(flatten)]
+    report: Report,
+    complete: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+impl fmt::Display for Figures<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let warning = if self.complete { "" } else { "\nINCOMPLETE: an error ended the run" };
+        write!(f, "{}{warning}", self.report)
+    }
 }
 
 fn simulate(args: &Args, progress: impl FnMut(&Report)) -> Result<Report, Stop> {
@@ -133,21 +153,27 @@ impl From<Error> for Stop {
 }
 
 fn operation() -> impl TypedValueParser<Value = Operation> {
-    PossibleValuesParser::new(Operation::ALL.map(Operation::name))
-        .try_map(|name| Operation::ALL.into_iter().find(|it| it.name() == name).ok_or("unknown"))
+    PossibleValuesParser::new(Operation::ALL.map(Operation::name)).try_map(|name| {
+        Operation::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
+    })
 }
 
 #[derive(Debug, Clone)]
 struct Sizes(Vec<u32>);
 
 fn sizes(text: &str) -> Result<Sizes, String> {
-    let Some((first, last)) = text.split_once("..") else { return Ok(Sizes(vec![size(text)?])) };
+    let ranges = number::list(text)?.into_iter().map(doubling);
+    Ok(Sizes(ranges.collect::<Result<Vec<_>, _>>()?.concat()))
+}
+
+fn doubling(text: &str) -> Result<Vec<u32>, String> {
+    let Some((first, last)) = text.split_once("..") else { return Ok(vec![size(text)?]) };
     let (first, last) = (size::<u32>(first)?, size(last)?);
     if first == 0 || first > last {
         return Err("a range must start above 0, and not above its end".into());
     }
     let doubling = std::iter::successors(Some(first), |size| size.checked_mul(2));
-    Ok(Sizes(doubling.take_while(|&size| size <= last).collect()))
+    Ok(doubling.take_while(|&size| size <= last).collect())
 }
 
 /// `HOST`, `HOST:PORT`, `[IPV6]:PORT` or `:PORT`.

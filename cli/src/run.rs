@@ -13,13 +13,12 @@ use crate::output;
 use crate::replay::Line;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = help())]
 pub struct Args {
     /// A file, a folder of .json and .jsonc files, or the name of a bundled scenario
     #[arg(required = true, value_name = "SCENARIO")]
     scenarios: Vec<PathBuf>,
     /// Use this seed in place of the scenario's
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
     seed: Option<u64>,
     #[command(flatten)]
     outputs: Outputs,
@@ -45,17 +44,6 @@ struct Machines {
     #[arg(long, value_name = "TIME", requires = "host")]
     #[arg(value_parser = verbsim_scenarios::parse_time)]
     start_timeout: Option<Duration>,
-}
-
-fn help() -> String {
-    let bundled = Scenario::bundled().collect::<Vec<_>>().join(", ");
-    format!(
-        "Bundled scenarios: {bundled}\n\n\
-         Examples:\n  \
-         verbsim run rc-lossy --seed 7 --pcap lossy.pcap\n  \
-         verbsim run tests/scenarios --strict --json\n  \
-         verbsim run rc-lossy --backend ibverbs --no-faults --as a --peer b=192.0.2.2"
-    )
 }
 
 pub fn main(args: Args) -> Verdict {

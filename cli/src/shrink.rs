@@ -9,17 +9,12 @@ use crate::options::Changes;
 use crate::replay::Line;
 use crate::sweep::{self, Destination, Session};
 
-const HELP: &str = "Exit status: 0 the file was written; 1 the failure cannot be shrunk; 2 bad usage \
-    or input, or the seed passes.\n\n\
-    Example:\n  verbsim shrink mine.json --seed 4711 --out small.json";
-
 #[derive(Debug, clap::Args)]
-#[command(after_help = HELP)]
 pub struct Args {
     /// A file, or the name of a bundled scenario
     scenario: PathBuf,
     /// The seed that fails [default: the scenario's]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
     seed: Option<u64>,
     /// Write the shrunk scenario here
     #[arg(long, value_name = "FILE")]

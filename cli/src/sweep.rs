@@ -14,13 +14,8 @@ pub use self::session::{Searching, Session};
 use crate::exit::{Stop, Verdict};
 use crate::options::Changes;
 
-const HELP: &str = "Examples:\n  \
-    verbsim sweep boot-link --seeds 1000 --out results\n  \
-    verbsim sweep rc-lossy --seeds 1000 --fault timing --safety\n  \
-    verbsim sweep mine.json --seeds 1000000 --shard 2/8 --out results";
-
 #[derive(Debug, clap::Args)]
-#[command(after_help = HELP, mut_arg("seeds", |seeds| seeds.required(true)))]
+#[command(mut_arg("seeds", |seeds| seeds.required(true)))]
 pub struct Args {
     /// A file, or the name of a bundled scenario
     scenario: PathBuf,

@@ -31,7 +31,7 @@ mod source;
 mod workload;
 
 pub use capture::Capture;
-pub use input::{InputError, parse_size, parse_time};
+pub use input::{InputError, parse_integer, parse_size, parse_time};
 use outcome::Outcome;
 pub use report::{Allow, Report};
 pub use run::{Meeting, Peer, RunError};

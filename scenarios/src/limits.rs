@@ -4,12 +4,18 @@ use std::time::Duration;
 
 /// Bytes in a scenario or a report.
 pub const FILE_BYTES: u64 = 16 << 20;
+/// Lists and objects, one inside another.
+pub const NESTING: usize = 64;
+/// Keys, values and comments in a file.
+pub const VALUES: usize = 1_000_000;
 /// Bytes in an id, or in the name of a host or device.
 pub const NAME_BYTES: usize = 255;
 /// Hosts.
 pub const HOSTS: usize = verbsim_sim::MAX_HOSTS;
 /// Ports, over all hosts. Each needs a unicast LID.
 pub const PORTS: usize = 0xBFFF;
+/// P_Keys of a device. A port's attributes count them in 16 bits.
+pub const PKEYS: usize = u16::MAX as usize;
 /// Participants, over all workloads. Each is a thread with its own stack.
 pub const PARTICIPANTS: usize = 16_384;
 /// Faults.
@@ -17,9 +23,9 @@ pub const FAULTS: usize = 10_000;
 /// Messages from one sender.
 pub const MESSAGES: u64 = 1_000_000_000;
 /// Bytes in a message.
-pub const MESSAGE_BYTES: usize = 1 << 30;
+pub const MESSAGE_BYTES: u64 = 1 << 30;
 /// Entries in a queue.
-pub const DEPTH: u32 = 1 << 15;
+pub const DEPTH: u64 = 1 << 15;
 /// Bytes of buffers, over all workloads.
 pub const BUFFER_BYTES: u64 = 16 << 30;
 /// Any time or duration.

@@ -42,7 +42,7 @@ impl Scenario {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, InputError> {
         let path = path.as_ref();
         let origin = &path.display().to_string();
-        if let Some((_, text)) = BUNDLED.iter().find(|(name, _)| name == origin)
+        if let Ok(text) = Self::bundled_text(origin)
             && !path.is_file()
         {
             return Self::parse(origin, text.as_bytes());
@@ -65,6 +65,30 @@ impl Scenario {
     /// The names of the scenarios that are built in.
     pub fn bundled() -> impl Iterator<Item = &'static str> {
         BUNDLED.iter().map(|(name, _)| *name)
+    }
+
+    /// The file of a scenario that is built in.
+    pub fn bundled_text(name: &str) -> Result<&'static str, InputError> {
+        let found = BUNDLED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, text)| *text).ok_or_else(|| {
+            let advice = suggest::advice(name, Self::bundled());
+            InputError::new(name, format!("no such bundled scenario; {advice}"))
+        })
+    }
+
+    /// A file to start from, with comments that explain it. It passes as it is.
+    pub fn starter() -> &'static str {
+        include_str!("starter.jsonc")
+    }
+
+    /// The JSON Schema of scenario files, for editors.
+    pub fn schema() -> serde_json::Value {
+        input::schema()
+    }
+
+    /// The title of its report.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The seed that every random choice follows from.
@@ -112,31 +136,6 @@ impl Scenario {
     pub fn without_faults(mut self) -> Self {
         crate::source::remove_faults(Arc::make_mut(&mut self.source));
         Self { faults: Faults::default(), ..self }
-    }
-}
-
-/// What holds for each host that does not say otherwise.
-#[derive(Debug)]
-pub(crate) struct Fabric {
-    pub link_layer: LinkLayer,
-    pub link: Link,
-    pub device_name: String,
-}
-
-impl Default for Fabric {
-    fn default() -> Self {
-        let latency = Duration::from_micros(1);
-        Self {
-            link_layer: LinkLayer::InfiniBand,
-            link: Link { mtu: Mtu::Mtu4096, latency, bandwidth: 100_000_000_000 },
-            device_name: "verbsim0".into(),
-        }
-    }
-}
-
-impl Fabric {
-    pub fn plain_host(&self, name: String) -> Host {
-        Host { name, link: self.link, devices: vec![Device::new(self.device_name.clone())] }
     }
 }
 

@@ -41,7 +41,7 @@ impl Searching {
 
 fn parse_jobs(text: &str) -> Result<NonZeroUsize, String> {
     const MOST: usize = 4096;
-    let jobs = text.parse().ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST);
+    let jobs = crate::number::count(text).ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST);
     jobs.ok_or_else(|| format!("use 1 to {MOST}"))
 }
 

@@ -3,7 +3,11 @@
 mod capture;
 mod command;
 mod determinism;
+mod habits;
+mod limits;
+mod schema;
 mod search;
+mod spellings;
 mod tshark;
 
 use std::fs;

@@ -2,35 +2,67 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::error::Result;
-use super::node::{Fields, Node};
+use super::node::Node;
+use super::object::keys;
+use super::scalars::{Flag, Integer, Reference};
+use super::shape::{List, Placed, Shape, shapes};
 use super::suggest::quote;
 use super::words;
 use crate::workload::exec::Settings;
 
 type Environment = BTreeMap<String, String>;
 
-pub(super) fn read(fields: &mut Fields<'_>) -> Result<Settings> {
-    let (argv, assigned) = command(fields.required("command")?)?;
-    let mut env = fields.optional("env", environment)?.unwrap_or_default();
-    env.extend(assigned);
-    let cwd = fields.optional("cwd", text)?.map(Into::into);
-    let background = fields.optional("background", Node::flag)?.unwrap_or(false);
-    let status = match fields.take("status") {
-        Some(node) if background => {
+keys! {
+    pub(super) struct Exec {
+        /// The host that the program runs on.
+        host: Reference,
+        /// A list of words, or one string to split into them. No shell runs it.
+        command: Command,
+        /// Variables to add to verbsim's own environment.
+        env: Variables = {},
+        /// The working directory. By default, verbsim's own.
+        cwd: Option<Word>,
+        /// It passes if it is still running when the other workloads have ended, and then gets
+        /// SIGTERM.
+        background: Flag = false,
+        /// The exit status that passes. By default, 0.
+        status: Option<Placed<Integer<u8, 0, 255>>>,
+    }
+}
+
+shapes! {
+    Word: String = text, json!({ "type": ["string", "number"] });
+    Command: (Vec<String>, Environment) = command, json!({
+        "type": ["string", "number", "array"],
+        "items": { "type": ["string", "number"] },
+        "minItems": 1,
+    });
+    Variables: Environment = environment, json!({
+        "type": "object",
+        "additionalProperties": { "type": ["string", "number"] },
+    });
+}
+
+impl Exec<'_> {
+    pub fn settings(self) -> Result<Settings> {
+        let Self { command: (argv, assigned), mut env, cwd, background, status, .. } = self;
+        env.extend(assigned);
+        if let (Some((node, _)), true) = (status, background) {
             return Err(node.problem("a background program must not exit, so it has no \"status\""));
         }
-        Some(node) => node.integer(0..=u8::MAX)?,
-        None => 0,
-    };
-    Ok(Settings { argv, env, cwd, status, background })
+        let status = status.map_or(0, |(_, status)| status);
+        Ok(Settings { argv, env, cwd: cwd.map(Into::into), status, background })
+    }
 }
 
 /// The words, and the variables that a command in one string sets before them.
 fn command(node: Node<'_>) -> Result<(Vec<String>, Environment)> {
     let (mut argv, mut env) = (Vec::new(), Environment::new());
     if node.is_list() {
-        argv = node.items()?.into_iter().map(text).collect::<Result<_>>()?;
+        argv = List::<Word>::read(node)?;
     } else {
         for word in words::split(&text(node)?).map_err(|why| node.invalid(why))? {
             match words::assignment(&word) {

@@ -2,14 +2,54 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::error::Result;
 use super::node::{Entry, Node};
+use super::object::keys;
+use super::schema::{self, Definitions};
+use super::shape::{Shape, shapes};
 use super::suggest::{quote, unknown};
 use super::units;
 use crate::report::{Expectation, Wanted};
-use crate::{Outcome, Report};
+use crate::{Outcome, Report, Scenario};
+
+/// An object whose keys cannot be checked until the rest of the scenario is known.
+pub(super) enum Expectations {}
+
+impl<'a> Shape<'a> for Expectations {
+    type Value = Vec<Entry<'a>>;
+
+    fn read(node: Node<'a>) -> Result<Self::Value> {
+        node.entries()
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        json!({ "type": "object", "additionalProperties": { "anyOf": [
+            { "type": ["integer", "string", "boolean", "null"] },
+            { "type": "array", "maxItems": 0 },
+            Range::schema(definitions),
+        ] } })
+    }
+}
+
+keys! {
+    struct Range {
+        /// The least that passes. A figure in nanoseconds also takes a time.
+        min: Option<Bound>,
+        /// The most that passes. A figure in nanoseconds also takes a time.
+        max: Option<Bound>,
+    }
+}
+
+shapes! {
+    /// How it is read depends on the figure that it bounds.
+    Bound: Node<'a> = Ok, json!({ "anyOf": [
+        { "type": "integer", "minimum": 0 },
+        schema::quoted_number(),
+        schema::quantity(units::TIMES, &["300ms"]),
+    ] });
+}
 
 /// A figure that the report will have.
 struct Leaf<'a> {
@@ -19,9 +59,12 @@ struct Leaf<'a> {
     sample: &'a Value,
 }
 
-/// `blank` has all that the scenario's reports will have.
-pub(super) fn read(node: Node<'_>, blank: &Report) -> Result<Vec<Expectation>> {
-    let blank = blank.to_json();
+pub(super) fn read(entries: Vec<Entry<'_>>, scenario: &Scenario) -> Result<Vec<Expectation>> {
+    if entries.is_empty() {
+        return Ok(Vec::new());
+    }
+    // It has all that the scenario's reports will have.
+    let blank = Report::blank(scenario).to_json();
     let mut leaves = BTreeMap::new();
     collect(&blank, Vec::new(), &mut leaves);
     let mut seen = BTreeSet::new();
@@ -33,7 +76,7 @@ pub(super) fn read(node: Node<'_>, blank: &Report) -> Result<Vec<Expectation>> {
         let path = leaf.path.iter().copied().map(String::from).collect();
         Ok(Expectation { path, wanted: wanted(entry.value(), leaf)? })
     };
-    node.entries()?.into_iter().map(expectation).collect()
+    entries.into_iter().map(expectation).collect()
 }
 
 fn collect<'a>(value: &'a Value, path: Vec<&'a str>, leaves: &mut BTreeMap<String, Leaf<'a>>) {
@@ -88,9 +131,8 @@ fn wanted(node: Node<'_>, leaf: &Leaf<'_>) -> Result<Wanted> {
 }
 
 fn range(node: Node<'_>, figure: impl Fn(Node<'_>) -> Result<u64> + Copy) -> Result<Wanted> {
-    match node
-        .object(|fields| Ok((fields.optional("min", figure)?, fields.optional("max", figure)?)))?
-    {
+    let Range { min, max, .. } = Range::read(node)?;
+    match (min.map(figure).transpose()?, max.map(figure).transpose()?) {
         (None, None) => Err(node.invalid("needs \"min\", \"max\" or both")),
         (Some(min), Some(max)) if min > max => Err(node.invalid("has its min above its max")),
         (min, max) => Ok(Wanted::Between { min, max }),

@@ -1,276 +1,194 @@
-//! Reading `faults`.
+//! Checking `faults` against the hosts, and making the simulator's faults of them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::str::FromStr;
 use std::time::Duration;
 
-use verbsim_sim::{Call, Decision, Fault, PacketFilter, Packets, Quirk, SimError};
-use verbsim_verbs::Errno;
+use verbsim_sim::{Decision, Fault, PacketFilter};
 
+use super::Ids;
 use super::error::Result;
+use super::fault_keys::{self as keys, Type};
 use super::hosts::Hosts;
-use super::node::{Fields, Node};
-use super::suggest::{quote, unknown};
-use super::{Ids, typed, units};
-use crate::limits;
+use super::node::Node;
+use super::object::missing;
+use super::suggest::quote;
 use crate::scenario::Faults;
 
-type ReadEffect = fn(&mut Reader<'_>, &mut Fields<'_>) -> Result<Fault>;
-
-/// Each type of fault, and what reads its own keys.
-const TYPES: &[(&str, ReadEffect)] = &[
-    ("loss", loss),
-    ("duplicate", |reader, fields| reader.per_packet(fields, Fault::duplicate)),
-    ("reorder", reorder),
-    ("delay", delay),
-    ("corrupt", |reader, fields| reader.per_packet(fields, Fault::corrupt)),
-    ("partition", partition),
-    ("link_down", |reader, fields| lasting(Fault::link_down(reader.place(fields)?), fields)),
-    ("sm_restart", |_, _| Ok(Fault::sm_restart())),
-    ("crash", crash),
-    ("device_remove", |reader, fields| Ok(Fault::device_remove(reader.place(fields)?))),
-    ("device_fatal", |reader, fields| Ok(Fault::device_fatal(reader.place(fields)?))),
-    ("address_change", |reader, fields| Ok(Fault::address_change(reader.place(fields)?))),
-    ("pause", |reader, fields| lasting(Fault::pause(reader.host(fields)?), fields)),
-    ("qp_error", qp_error),
-    ("fail_call", fail_call),
-    ("timing", timing),
-];
-
-pub(super) fn read(node: Node<'_>, hosts: &Hosts) -> Result<Faults> {
-    let items = node.list()?;
-    if let Some(extra) = items.get(limits::FAULTS) {
-        return Err(extra.problem(format!("this is over the limit of {} faults", limits::FAULTS)));
-    }
-    let mut reader = Reader { hosts, faults: Faults::default() };
+pub(super) fn check(written: Vec<keys::Fault<'_>>, hosts: &Hosts) -> Result<Faults> {
+    let mut maker = Maker { hosts, faults: Faults::default() };
     let mut ids = Ids::default();
     let mut counts = BTreeMap::new();
-    for item in items {
-        let fault = item.object(|fields| {
-            let (name, read_effect) = typed(fields, "fault", TYPES)?;
-            let number = counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
-            let id = ids.claim(fields, format!("{name}{number}"))?;
-            let fault = read_effect(&mut reader, fields)?.id(&id);
-            Ok((id, reader.start(fault, fields)?))
-        })?;
-        reader.faults.list.push(fault);
+    for fault in written {
+        let name = fault.effect.name();
+        let number = counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+        let id = ids.claim(fault.node, fault.id, &format!("{name}{number}"))?;
+        let fault = maker.fault(fault)?.id(&id);
+        maker.faults.list.push((id, fault));
     }
-    Ok(reader.faults)
+    Ok(maker.faults)
 }
 
 /// A fault to inject into a run. It has no id unless it is given one, so the run picks a free one.
-pub(super) fn read_one(node: Node<'_>, hosts: &Hosts) -> Result<Fault> {
-    let mut reader = Reader { hosts, faults: Faults::default() };
-    node.object(|fields| {
-        let (_, read_effect) = typed(fields, "fault", TYPES)?;
-        let id = fields.optional("id", |node| node.name(&['.']))?;
-        let fault = id.into_iter().fold(read_effect(&mut reader, fields)?, Fault::id);
-        reader.start(fault, fields)
-    })
+pub(super) fn check_one(written: keys::Fault<'_>, hosts: &Hosts) -> Result<Fault> {
+    let id = written.id.map(|(_, id)| id);
+    let fault = Maker { hosts, faults: Faults::default() }.fault(written)?;
+    Ok(id.into_iter().fold(fault, Fault::id))
 }
 
-struct Reader<'a> {
+struct Maker<'a> {
     hosts: &'a Hosts,
     faults: Faults,
 }
 
-impl Reader<'_> {
-    fn start(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
-        match (fields.take("at"), fields.take("after")) {
+impl Maker<'_> {
+    fn fault(&mut self, written: keys::Fault<'_>) -> Result<Fault> {
+        let fault = self.effect(written.effect)?;
+        match (written.at, written.after) {
             (None, None) => Ok(fault),
-            (Some(at), None) => Ok(fault.at(at.time()?)),
-            (None, Some(after)) if after.is_object() => after.object(|fields| {
-                let filter = self.filter(fields)?;
-                Ok(fault.after(filter, fields.optional("nth", ordinal)?.unwrap_or(1)))
-            }),
-            (None, Some(after)) => {
-                Err(after
-                    .invalid("should name a packet, as in {\"nth\": 5}; for a time, use \"at\""))
-            }
-            (Some(_), Some(after)) => Err(after.problem("give \"at\" or \"after\", not both")),
+            (Some(at), None) => Ok(fault.at(at)),
+            (None, Some(after)) => Ok(fault.after(self.filter(after.filter)?, after.nth)),
+            (Some(_), Some(after)) => Err(after.node.problem("give \"at\" or \"after\", not both")),
         }
     }
 
-    fn filter(&self, fields: &mut Fields<'_>) -> Result<PacketFilter> {
-        let packets = |node: Node<'_>| node.one_of("kind of packet", Packets::all());
-        Ok(PacketFilter {
-            from: fields.optional("from", |node| self.hosts.place(node))?,
-            to: fields.optional("to", |node| self.hosts.place(node))?,
-            packets: fields.optional("packets", packets)?.unwrap_or_default(),
+    fn effect(&mut self, effect: Type<'_>) -> Result<Fault> {
+        let hosts = self.hosts;
+        let place = |keys: keys::Place<'_>| hosts.place(keys.host);
+        let host = |node| hosts.find(node).map(|index| &*hosts.list[index].name);
+        Ok(match effect {
+            Type::Loss(keys) => self.loss(keys)?,
+            Type::Duplicate(keys) => self.per_packet(keys, Fault::duplicate)?,
+            Type::Reorder(keys::Reorder { shared, by, .. }) => {
+                self.faults.longest_delay += by;
+                self.per_packet(shared, |rate| Fault::reorder(rate, by))?
+            }
+            Type::Delay(keys) => self.delay(keys)?,
+            Type::Corrupt(keys) => self.per_packet(keys, Fault::corrupt)?,
+            Type::Partition(keys) => self.partition(keys)?,
+            Type::LinkDown(keys) => lasting(Fault::link_down(place(keys.place)?), keys.lasting),
+            Type::SmRestart(keys::Nothing { .. }) => Fault::sm_restart(),
+            Type::Crash(keys) => {
+                self.faults.restarts += u64::from(keys.restart_after.is_some());
+                let fault = Fault::crash(host(keys.host)?);
+                keys.restart_after.into_iter().fold(fault, Fault::restart_after)
+            }
+            Type::DeviceRemove(keys) => Fault::device_remove(place(keys)?),
+            Type::DeviceFatal(keys) => Fault::device_fatal(place(keys)?),
+            Type::AddressChange(keys) => Fault::address_change(place(keys)?),
+            Type::Pause(keys) => lasting(Fault::pause(host(keys.host)?), keys.lasting),
+            Type::QpError(keys) => {
+                keys.nth.into_iter().fold(Fault::qp_error(place(keys.place)?), Fault::nth)
+            }
+            Type::FailCall(keys) => self.fail_call(keys)?,
+            Type::Timing(keys) => self.timing(keys)?,
         })
     }
 
-    fn place(&self, fields: &mut Fields<'_>) -> Result<String> {
-        self.hosts.place(fields.required("host")?)
+    fn loss(&self, keys::Loss { node, shared, burst }: keys::Loss<'_>) -> Result<Fault> {
+        if burst.is_some() && shared.choice.rate.is_none() {
+            return Err(missing(node, "rate"));
+        }
+        Ok(burst.into_iter().fold(self.per_packet(shared, Fault::loss)?, Fault::burst))
     }
 
-    fn host(&self, fields: &mut Fields<'_>) -> Result<&str> {
-        Ok(&self.hosts.list[self.hosts.find(fields.required("host")?)?].name)
+    fn delay(&mut self, keys: keys::Delay<'_>) -> Result<Fault> {
+        if keys.by.is_none() && keys.jitter.is_none() {
+            return Err(missing(keys.node, "by"));
+        }
+        let (by, jitter) = (keys.by.unwrap_or_default(), keys.jitter.unwrap_or_default());
+        self.faults.longest_delay += by + jitter;
+        self.per_packet(keys.shared, |rate| Fault::delay(rate, by, jitter))
     }
 
-    /// Reads which of the decisions that it is offered a fault takes.
-    fn choice(&self, fields: &mut Fields<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
-        let fault = match (fields.take("rate"), fields.take("nth")) {
+    fn partition(&self, keys: keys::Partition<'_>) -> Result<Fault> {
+        let (node, groups) = keys.groups;
+        let mut seen = BTreeSet::new();
+        let mut place = |node: Node<'_>| match self.hosts.place(node)? {
+            place if seen.insert(place.clone()) => Ok(place),
+            _ => Err(node.invalid("is in the groups twice; keep one")),
+        };
+        let group = |group: Vec<Node<'_>>| group.into_iter().map(&mut place).collect();
+        let groups = groups.into_iter().map(group).collect::<Result<Vec<Vec<_>>>>()?;
+        let fault = match (groups.len(), keys.one_way) {
+            (2, true) => Fault::partition(groups).one_way(),
+            (2.., false) => Fault::partition(groups),
+            (_, true) => return Err(node.problem("a one-way partition needs exactly two groups")),
+            (_, false) => {
+                let message = "a partition needs two groups or more: [[\"a\"], [\"b\"]]";
+                return Err(node.problem(message));
+            }
+        };
+        Ok(lasting(fault, keys.lasting))
+    }
+
+    fn fail_call(&self, keys: keys::FailCall<'_>) -> Result<Fault> {
+        let fault = self.choice(keys.choice, Fault::fail_call)?;
+        let fault = keys.call.into_iter().fold(fault, Fault::calls);
+        self.per_call(keys.errno.into_iter().fold(fault, Fault::errno), keys.shared)
+    }
+
+    fn timing(&mut self, keys: keys::Timing<'_>) -> Result<Fault> {
+        self.faults.longest_delay += keys.by.unwrap_or(Duration::from_millis(1));
+        let fault = self.decisions(Fault::timing(), keys.decisions)?;
+        let fault = keys.by.into_iter().fold(fault, Fault::by);
+        self.per_call(keys.quirks.into_iter().fold(fault, Fault::quirks), keys.shared)
+    }
+
+    fn per_packet(&self, keys: keys::PerPacket<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
+        let mut fault = self.choice(keys.choice, new)?;
+        let PacketFilter { from, to, packets } = self.filter(keys.filter)?;
+        fault = from.into_iter().fold(fault, Fault::from);
+        fault = to.into_iter().fold(fault, Fault::to);
+        Ok(lasting(fault.packets(packets), keys.lasting))
+    }
+
+    fn per_call(&self, fault: Fault, keys: keys::PerCall<'_>) -> Result<Fault> {
+        Ok(lasting(self.place(keys.host)?.into_iter().fold(fault, Fault::on), keys.lasting))
+    }
+
+    fn filter(&self, keys: keys::Filter<'_>) -> Result<PacketFilter> {
+        let (from, to) = (self.place(keys.from)?, self.place(keys.to)?);
+        Ok(PacketFilter { from, to, packets: keys.packets })
+    }
+
+    fn place(&self, node: Option<Node<'_>>) -> Result<Option<String>> {
+        node.map(|node| self.hosts.place(node)).transpose()
+    }
+
+    /// Sets which of the decisions that it is offered a fault takes.
+    fn choice(&self, keys: keys::Choice<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
+        let fault = match (keys.rate, keys.nth) {
             (None, None) => new(1.0),
-            (Some(_), Some(nth)) => return Err(nth.problem("give \"rate\" or \"nth\", not both")),
-            (Some(other), None) | (None, Some(other)) if fields.has("only") => {
+            (Some(_), Some((nth, _))) => {
+                return Err(nth.problem("give \"rate\" or \"nth\", not both"));
+            }
+            (Some((other, _)), None) | (None, Some((other, _)))
+                if keys.decisions.only.is_some() =>
+            {
                 return Err(other.problem("give \"only\" in place of \"rate\" or \"nth\""));
             }
-            (Some(rate), None) => new(rate.quantity(units::share)?),
-            (None, Some(nth)) => new(1.0).nth(each(nth, ordinal)?),
+            (Some((_, rate)), None) => new(rate),
+            (None, Some((_, nth))) => new(1.0).nth(nth),
         };
-        self.decisions(fault, fields)
+        self.decisions(fault, keys.decisions)
     }
 
-    fn decisions(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
-        let decision = |node: Node<'_>| {
-            let decision: Decision = parsed(node)?;
-            let is_host = |name: &&str| self.hosts.list.iter().any(|host| host.name == *name);
-            let stranger =
-                [decision.host(), decision.peer()].into_iter().find(|name| !is_host(name));
+    fn decisions(&self, fault: Fault, keys: keys::Decisions<'_>) -> Result<Fault> {
+        let check = |(node, decision): (Node<'_>, Decision)| {
+            let names = [decision.host(), decision.peer()];
+            let stranger = names.into_iter().find(|name| !self.hosts.has(name));
             match stranger {
                 Some(name) => Err(node.problem(format!("there is no host {}", quote(name)))),
                 None if fault.could_take(&decision) => Ok(decision),
                 None => Err(node.invalid(format!("is not a decision that {} makes", fault.kind()))),
             }
         };
-        let list = |node: Node<'_>| -> Result<Vec<_>> {
-            let items = if node.is_list() { node.list()? } else { vec![node] };
-            items.into_iter().map(decision).collect()
-        };
-        let (only, except) = (fields.optional("only", list)?, fields.optional("except", list)?);
-        Ok(only.into_iter().fold(fault, Fault::only).except(except.unwrap_or_default()))
-    }
-
-    /// Reads the keys that the faults of calls share.
-    fn per_call(&self, fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
-        let place = fields.optional("host", |node| self.hosts.place(node))?;
-        lasting(place.into_iter().fold(fault, Fault::on), fields)
-    }
-
-    /// Reads the keys that all packet faults share.
-    fn per_packet(&self, fields: &mut Fields<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
-        let mut fault = self.choice(fields, new)?;
-        let PacketFilter { from, to, packets } = self.filter(fields)?;
-        fault = from.into_iter().fold(fault, Fault::from);
-        fault = to.into_iter().fold(fault, Fault::to);
-        lasting(fault.packets(packets), fields)
-    }
-
-    fn may_hold_packets(&mut self, time: Duration) {
-        self.faults.longest_delay += time;
+        let list = |list: Vec<_>| list.into_iter().map(check).collect::<Result<Vec<_>>>();
+        let (only, except) = (keys.only.map(list).transpose()?, list(keys.except)?);
+        Ok(only.into_iter().fold(fault, Fault::only).except(except))
     }
 }
 
-fn ordinal(node: Node<'_>) -> Result<u64> {
-    node.integer(1..=u64::MAX)
-}
-
-fn each<T>(node: Node<'_>, read: impl Fn(Node<'_>) -> Result<T>) -> Result<Vec<T>> {
-    node.one_or_more()?.into_iter().map(read).collect()
-}
-
-fn parsed<T: FromStr<Err = SimError>>(node: Node<'_>) -> Result<T> {
-    node.text()?.trim().parse().map_err(|error: SimError| node.problem(error.to_string()))
-}
-
-fn lasting(fault: Fault, fields: &mut Fields<'_>) -> Result<Fault> {
-    Ok(fields.optional("for", Node::span)?.into_iter().fold(fault, Fault::lasting))
-}
-
-fn loss(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let has_rate = fields.has("rate");
-    let fault = reader.per_packet(fields, Fault::loss)?;
-    let Some(burst) = fields.take("burst") else { return Ok(fault) };
-    match burst.quantity(units::number)? {
-        _ if !has_rate => Err(fields.missing("rate")),
-        length @ 1.0..=1e9 => Ok(fault.burst(length)),
-        _ => Err(burst.invalid("is out of range; use a mean length of 1 to 1e9 packets")),
-    }
-}
-
-fn reorder(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let by = fields.optional("by", Node::span)?.unwrap_or(Duration::from_micros(10));
-    reader.may_hold_packets(by);
-    reader.per_packet(fields, |rate| Fault::reorder(rate, by))
-}
-
-fn delay(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let (by, jitter) = (fields.optional("by", Node::time)?, fields.optional("jitter", Node::time)?);
-    if by.is_none() && jitter.is_none() {
-        return Err(fields.missing("by"));
-    }
-    let (by, jitter) = (by.unwrap_or_default(), jitter.unwrap_or_default());
-    reader.may_hold_packets(by + jitter);
-    reader.per_packet(fields, |rate| Fault::delay(rate, by, jitter))
-}
-
-fn partition(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let node = fields.required("groups")?;
-    let mut seen = BTreeSet::new();
-    let mut place = |node: Node<'_>| match reader.hosts.place(node)? {
-        place if seen.insert(place.clone()) => Ok(place),
-        place => Err(node.problem(format!("{} is in the groups twice; keep one", quote(&place)))),
-    };
-    let group = |node: Node<'_>| node.items()?.into_iter().map(&mut place).collect();
-    let groups = node.list()?.into_iter().map(group).collect::<Result<Vec<Vec<_>>>>()?;
-    let one_way = fields.optional("one_way", Node::flag)?.unwrap_or(false);
-    let fault = match (groups.len(), one_way) {
-        (2, true) => Fault::partition(groups).one_way(),
-        (2.., false) => Fault::partition(groups),
-        (_, true) => return Err(node.problem("a one-way partition needs exactly two groups")),
-        (_, false) => {
-            return Err(node.problem("a partition needs two groups or more: [[\"a\"], [\"b\"]]"));
-        }
-    };
-    lasting(fault, fields)
-}
-
-fn crash(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let fault = Fault::crash(reader.host(fields)?);
-    let downtime = fields.optional("restart_after", Node::time)?;
-    reader.faults.restarts += u64::from(downtime.is_some());
-    Ok(downtime.into_iter().fold(fault, Fault::restart_after))
-}
-
-fn qp_error(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let fault = Fault::qp_error(reader.place(fields)?);
-    Ok(fields.optional("nth", |nth| each(nth, ordinal))?.into_iter().fold(fault, Fault::nth))
-}
-
-fn fail_call(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let mut fault = reader.choice(fields, Fault::fail_call)?;
-    fault = fields.optional("call", |node| each(node, call))?.into_iter().fold(fault, Fault::calls);
-    fault = fields.optional("errno", errno)?.into_iter().fold(fault, Fault::errno);
-    reader.per_call(fault, fields)
-}
-
-fn call(node: Node<'_>) -> Result<Call> {
-    let name = node.text()?.trim();
-    match name.to_lowercase().parse::<Call>() {
-        Ok(call) if call.can_fail() => Ok(call),
-        Ok(_) => Err(node.invalid("has no way to report a failure")),
-        Err(_) => {
-            Err(node.problem(unknown("call", name, Call::ALL.iter().map(|call| call.name()))))
-        }
-    }
-}
-
-/// A name such as `ENOMEM`, or its number on Linux.
-fn errno(node: Node<'_>) -> Result<Errno> {
-    const LAST: i32 = 4095;
-    if node.text().is_ok_and(|text| text.trim().starts_with(char::is_alphabetic)) {
-        let named = (1..=LAST).map(Errno).filter(|errno| errno.to_string().starts_with('E'));
-        return node.one_of("errno", named);
-    }
-    node.integer(1..=LAST).map(Errno)
-}
-
-fn timing(reader: &mut Reader<'_>, fields: &mut Fields<'_>) -> Result<Fault> {
-    let quirk = |node: Node<'_>| node.one_of("kind of timing", Quirk::ALL.iter().copied());
-    let quirks = fields.optional("quirks", |node| each(node, quirk))?;
-    let by = fields.optional("by", Node::span)?;
-    reader.may_hold_packets(by.unwrap_or(Duration::from_millis(1)));
-    let fault = by.into_iter().fold(reader.decisions(Fault::timing(), fields)?, Fault::by);
-    reader.per_call(quirks.into_iter().fold(fault, Fault::quirks), fields)
+fn lasting(fault: Fault, keys: keys::Lasting<'_>) -> Fault {
+    keys.span.into_iter().fold(fault, Fault::lasting)
 }

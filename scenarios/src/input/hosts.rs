@@ -2,38 +2,62 @@
 
 use std::collections::BTreeMap;
 
-use verbsim_sim::{DeviceConfig, MAX_PORTS_PER_HOST};
-use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
+use serde_json::{Value, json};
+use verbsim_verbs::{LinkLayer, Mtu};
 
+use super::devices::{self, DeviceList, DeviceName};
 use super::error::Result;
-use super::node::{Fields, Node};
+use super::node::Node;
+use super::object::keys;
+use super::scalars::{Integer, Time};
+use super::schema::{self, Definitions};
+use super::shape::{List, NameOr, Placed, Shape, as_printed, keywords, shapes};
 use super::suggest::{quote, unknown};
 use super::units;
 use crate::limits;
-use crate::scenario::{Device, Fabric, Host, Link};
+use crate::scenario::{self, Device, Link};
 
-pub(super) fn fabric(node: Node<'_>) -> Result<Fabric> {
-    let default = Fabric::default();
-    let link_layers = [LinkLayer::InfiniBand, LinkLayer::Roce];
-    node.object(|fields| {
-        Ok(Fabric {
-            link_layer: (fields.optional("link_layer", |n| n.one_of("link layer", link_layers))?)
-                .unwrap_or(default.link_layer),
-            link: link(fields, default.link)?,
-            device_name: fields
-                .optional("device_name", device_name)?
-                .unwrap_or(default.device_name),
-        })
-    })
+keys! {
+    pub(super) struct Fabric {
+        /// The kind of fabric.
+        link_layer: LinkLayerName = "infiniband",
+        /// The most payload in a packet, in bytes.
+        mtu: MtuSize = 4096,
+        /// One way, from port to port.
+        latency: Time = "1us",
+        /// Of each link.
+        bandwidth: Bandwidth = "100Gbps",
+        /// The device of a host that lists none.
+        device_name: DeviceName = "verbsim0",
+    }
+
+    pub(super) struct Host {
+        /// What workloads, faults and programs call it.
+        name: HostName,
+        /// In place of the fabric's.
+        mtu: Option<MtuSize>,
+        /// In place of the fabric's. The latency between two hosts is the mean of theirs.
+        latency: Option<Time>,
+        /// In place of the fabric's.
+        bandwidth: Option<Bandwidth>,
+        /// Names and objects. Workloads use the first port of the first.
+        devices: Option<DeviceList<'a>>,
+    }
 }
 
-fn link(fields: &mut Fields<'_>, default: Link) -> Result<Link> {
-    Ok(Link {
-        mtu: fields.optional("mtu", mtu)?.unwrap_or(default.mtu),
-        latency: fields.optional("latency", Node::time)?.unwrap_or(default.latency),
-        bandwidth: fields.optional("bandwidth", bandwidth)?.unwrap_or(default.bandwidth),
-    })
+keywords! {
+    LinkLayerName: LinkLayer = "link layer", as_printed([LinkLayer::InfiniBand, LinkLayer::Roce]);
 }
+
+shapes! {
+    HostName: &'a str = |node| node.name(&['/']), schema::name("/");
+    MtuSize: Mtu = mtu, json!({ "anyOf": [
+        { "enum": MTUS }, schema::quantity(units::SIZES, &["4KiB"]),
+    ] });
+    Bandwidth: u64 = bandwidth, schema::quantity(units::BIT_RATES, &["100Gbps"]);
+}
+
+const MTUS: [usize; 5] = [256, 512, 1024, 2048, 4096];
 
 fn mtu(node: Node<'_>) -> Result<Mtu> {
     let bytes = node.quantity(units::bytes)?;
@@ -45,51 +69,101 @@ fn bandwidth(node: Node<'_>) -> Result<u64> {
     node.within(node.quantity(units::bits_per_second)?, 1_000..=1_000_000_000_000_000, " bps")
 }
 
-fn device_name(node: Node<'_>) -> Result<String> {
-    node.name(&['/', ':']).map(String::from)
+/// A list of hosts, or a count.
+pub(super) enum HostList {}
+
+type Listed<'a> = List<Placed<NameOr<HostName, Host<'a>>>, 1, { limits::HOSTS }>;
+type Count = Integer<usize, 1, { limits::HOSTS as u64 }>;
+
+pub(super) enum Written<'a> {
+    Listed(Vec<(Node<'a>, NameOr<&'a str, Host<'a>>)>),
+    Counted(usize),
+}
+
+impl<'a> Shape<'a> for HostList {
+    type Value = Written<'a>;
+
+    fn read(node: Node<'a>) -> Result<Written<'a>> {
+        if node.is_list() {
+            return Listed::read(node).map(Written::Listed);
+        }
+        if node.quantity(units::number).is_err() {
+            return Err(node.invalid("should be a list of hosts, or a count"));
+        }
+        let over = format!("is over the limit of {} hosts", limits::HOSTS);
+        match node.quantity(units::integer)? > limits::HOSTS as u128 {
+            true => Err(node.invalid(over)),
+            false => Count::read(node).map(Written::Counted),
+        }
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        json!({ "anyOf": [Listed::schema(definitions), Count::schema(definitions)] })
+    }
+}
+
+impl Fabric<'_> {
+    fn plain_host(&self, name: String) -> scenario::Host {
+        let link = Link { mtu: self.mtu, latency: self.latency, bandwidth: self.bandwidth };
+        scenario::Host { name, link, devices: vec![Device::new(self.device_name.into())] }
+    }
+
+    fn host(&self, written: NameOr<&str, Host<'_>>) -> Result<scenario::Host> {
+        let host = match written {
+            NameOr::Name(name) => return Ok(self.plain_host(name.into())),
+            NameOr::Object(host) => host,
+        };
+        let plain = self.plain_host(host.name.into());
+        let link = Link {
+            mtu: host.mtu.unwrap_or(self.mtu),
+            latency: host.latency.unwrap_or(self.latency),
+            bandwidth: host.bandwidth.unwrap_or(self.bandwidth),
+        };
+        let devices = host.devices.map_or(Ok(plain.devices), devices::check)?;
+        Ok(scenario::Host { name: plain.name, link, devices })
+    }
 }
 
 /// The hosts, to be found by name.
 pub(super) struct Hosts {
-    pub list: Vec<Host>,
+    pub list: Vec<scenario::Host>,
     numbers: BTreeMap<String, usize>,
 }
 
 impl Hosts {
-    pub fn read(node: Node<'_>, fabric: &Fabric) -> Result<Self> {
-        let mut hosts = Self { list: Vec::new(), numbers: BTreeMap::new() };
-        if node.is_list() {
-            for item in node.items()? {
-                hosts.add(item, host(item, fabric)?)?;
+    pub fn new(written: Written<'_>, fabric: &Fabric<'_>) -> Result<Self> {
+        let listed = match written {
+            Written::Listed(listed) => listed,
+            Written::Counted(count) => {
+                let hosts = (1..=count).map(|number| fabric.plain_host(format!("host{number}")));
+                return Ok(Self::of(hosts.collect()));
             }
-        } else if node.quantity(units::number).is_ok() {
-            for number in 1..=node.integer(1..=limits::HOSTS)? {
-                hosts.add(node, fabric.plain_host(format!("host{number}")))?;
+        };
+        let (mut hosts, mut ports) = (Self::of(Vec::new()), 0);
+        for (node, host) in listed {
+            let host = fabric.host(host)?;
+            ports += host.port_count();
+            if ports > limits::PORTS {
+                let limit = limits::PORTS;
+                return Err(node.problem(format!("this is over the limit of {limit} ports in all")));
             }
-        } else {
-            return Err(node.invalid("should be a list of hosts, or a count"));
-        }
-        if hosts.list.iter().map(Host::port_count).sum::<usize>() > limits::PORTS {
-            return Err(node.invalid(format!("is over the limit of {} ports", limits::PORTS)));
+            if hosts.numbers.insert(host.name.clone(), hosts.list.len()).is_some() {
+                let name = quote(&host.name);
+                return Err(node.problem(format!("duplicate host {name}; rename one")));
+            }
+            hosts.list.push(host);
         }
         Ok(hosts)
     }
 
     /// Hosts that have been read already.
-    pub fn of(list: &[Host]) -> Self {
+    pub fn of(list: Vec<scenario::Host>) -> Self {
         let numbers = list.iter().enumerate().map(|(index, host)| (host.name.clone(), index));
-        Self { numbers: numbers.collect(), list: list.to_vec() }
+        Self { numbers: numbers.collect(), list }
     }
 
-    fn add(&mut self, node: Node<'_>, host: Host) -> Result<()> {
-        if self.list.len() == limits::HOSTS {
-            return Err(node.problem(format!("this is over the limit of {} hosts", limits::HOSTS)));
-        }
-        if self.numbers.insert(host.name.clone(), self.list.len()).is_some() {
-            return Err(node.problem(format!("duplicate host {}; rename one", quote(&host.name))));
-        }
-        self.list.push(host);
-        Ok(())
+    pub fn has(&self, name: &str) -> bool {
+        self.numbers.contains_key(name)
     }
 
     /// The index of the host that `node` names.
@@ -123,78 +197,4 @@ impl Hosts {
 
 fn split(text: &str, at: char) -> (&str, Option<&str>) {
     text.split_once(at).map_or((text, None), |(head, tail)| (head, Some(tail)))
-}
-
-fn host(node: Node<'_>, fabric: &Fabric) -> Result<Host> {
-    let named = |name: Node<'_>| Ok(fabric.plain_host(name.name(&['/'])?.into()));
-    if !node.is_object() {
-        return named(node);
-    }
-    node.object(|fields| {
-        let plain = named(fields.required("name")?)?;
-        Ok(Host {
-            link: link(fields, plain.link)?,
-            devices: fields.optional("devices", devices)?.unwrap_or(plain.devices),
-            name: plain.name,
-        })
-    })
-}
-
-fn devices(node: Node<'_>) -> Result<Vec<Device>> {
-    let mut devices: Vec<Device> = Vec::new();
-    let mut ports = 0;
-    for item in node.items()? {
-        let device =
-            if item.is_object() { item.object(device)? } else { Device::new(device_name(item)?) };
-        if devices.iter().any(|other| other.name == device.name) {
-            let name = quote(&device.name);
-            return Err(item.problem(format!("duplicate device {name}; rename one")));
-        }
-        ports += usize::from(device.ports);
-        if ports > MAX_PORTS_PER_HOST {
-            let message = format!("this is over the limit of {MAX_PORTS_PER_HOST} ports on a host");
-            return Err(item.problem(message));
-        }
-        devices.push(device);
-    }
-    Ok(devices)
-}
-
-fn device(fields: &mut Fields<'_>) -> Result<Device> {
-    let name = device_name(fields.required("name")?)?;
-    let ports = fields.optional("ports", |n| n.integer(1..=MAX_PORTS_PER_HOST as u8))?.unwrap_or(1);
-    let mut config = DeviceConfig::new(&name).ports(ports);
-    if let Some(node) = fields.take("limits") {
-        config = node.object(|fields| device_limits(fields, config))?;
-    }
-    if let Some(node) = fields.take("pkeys") {
-        let pkeys = node.items()?.into_iter().map(|key| key.integer(0..=u16::MAX).map(PKey));
-        config = config.pkeys(pkeys.collect::<Result<Vec<_>>>()?);
-    }
-    Ok(Device { name, ports, config })
-}
-
-fn device_limits(fields: &mut Fields<'_>, mut config: DeviceConfig) -> Result<DeviceConfig> {
-    macro_rules! counts {
-        ($($limit:ident)*) => {
-            [$((stringify!($limit), (|all| &mut all.$limit) as fn(&mut DeviceLimits) -> &mut u32)),*]
-        };
-    }
-    let counts = counts!(
-        max_pd max_mr max_mw max_cq max_cqe max_qp max_qp_wr max_sge max_qp_rd_atom
-        max_qp_init_rd_atom max_ah max_srq max_srq_wr max_srq_sge max_mcast_grp max_mcast_qp_attach
-    );
-    for (key, limit) in counts {
-        // The C structure holds them as `int`.
-        if let Some(count) = fields.optional(key, |n| n.integer(0..=i32::MAX as u32))? {
-            config = config.limits(|all| *limit(all) = count);
-        }
-    }
-    if let Some(bytes) = fields.optional("max_mr_size", |n| n.size(0..=u64::MAX))? {
-        config = config.limits(|all| all.max_mr_size = bytes);
-    }
-    if let Some(bytes) = fields.optional("max_inline", |n| n.size(0..=4096))? {
-        config = config.max_inline(bytes);
-    }
-    Ok(config)
 }

@@ -1,16 +1,24 @@
 //! All reading of input: from a file's bytes to a checked [`Scenario`].
 
+mod devices;
 mod error;
 mod exec;
 mod expect;
+mod fault_keys;
 mod fault_text;
 mod faults;
 mod hosts;
 mod node;
+mod object;
+mod scalars;
+mod schema;
+mod shape;
 pub(crate) mod suggest;
+mod syntax;
 pub(crate) mod text;
 mod units;
 mod words;
+mod workload_keys;
 mod workloads;
 
 use std::collections::BTreeSet;
@@ -19,76 +27,118 @@ use std::time::Duration;
 
 pub use error::InputError;
 use error::Result;
+use expect::Expectations;
 pub(crate) use fault_text::{fault_to_json, parse_fault};
-use hosts::Hosts;
-use node::{Fields, Node};
+use hosts::{Fabric, HostList, Hosts};
+use node::Node;
+use object::keys;
+use scalars::{Flag, Integer, Span, Text};
+use serde_json::json;
+use shape::{List, OneOrList, Shape, as_printed, keywords, shapes};
 use suggest::quote;
 use verbsim_exec::Clock;
 
-use crate::{Allow, Report, Scenario, VERSION};
+use crate::{Allow, Scenario, VERSION, limits};
+
+keys! {
+    #[allow(dead_code, reason = "the version, the description and `$schema` are only checked")]
+    struct File {
+        /// The version of this format.
+        version: Option<Version>,
+        /// The title of the report. By default, the file's name.
+        name: Option<Text>,
+        /// For readers of the file.
+        description: Option<Text>,
+        /// Every random choice follows from it.
+        seed: Integer<u64, 0, { u64::MAX }> = 1,
+        /// The simulated time at which unfinished workloads end with the outcome `timeout`.
+        timeout: Span = "10min",
+        /// With `real`, the fabric follows the wall clock, and nothing replays.
+        clock: ClockName = "virtual",
+        /// What holds for each host that does not say otherwise.
+        fabric: Fabric<'a> = {},
+        /// Names and objects, or a count, which gives host1 to hostN.
+        hosts: HostList,
+        /// What the hosts run.
+        workloads: List<workload_keys::Workload<'a>>,
+        /// What goes wrong, and when.
+        faults: List<fault_keys::Fault<'a>, 0, { limits::FAULTS }> = [],
+        /// The rules whose findings to leave out, or `all`.
+        allow: OneOrList<Rule, 0> = [],
+        /// Whether warnings fail the run.
+        strict: Flag = false,
+        /// Whether to look for misuse of the verbs.
+        checker: Flag = true,
+        /// Dotted paths into the report, each with its value, or with `min`, `max` or both.
+        expect: Expectations = {},
+        /// Where an editor finds this schema.
+        schema as "$schema": Option<Text>,
+    }
+}
+
+shapes! {
+    Version: () = version, json!({ "anyOf": [{ "const": VERSION }, schema::quoted_number()] });
+}
+
+keywords! {
+    ClockName: Clock = "clock", [("virtual", Clock::Virtual), ("real", Clock::Real)];
+    Rule: Allow = "rule", as_printed(Allow::all());
+}
+
+/// Reads a whole number as scenarios write it, such as `1000`, `1e3` or `0x3E8`.
+pub fn parse_integer(text: &str) -> Result<u64, String> {
+    narrowed(text, units::integer(text))
+}
+
+/// Reads a size in bytes as scenarios write it, such as `64` or `4KiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    narrowed(text, units::bytes(text))
+}
 
 /// Reads a time as scenarios write it, such as `10ms` or `1.5 min`.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     units::time(text).map_err(|complaint| format!("{} {complaint}", quote(text)))
 }
 
-/// Reads a size in bytes as scenarios write it, such as `64` or `4KiB`.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let size = units::bytes(text).and_then(|n| n.try_into().map_err(|_| "is too large".into()));
-    size.map_err(|complaint| format!("{} {complaint}", quote(text)))
+fn narrowed(text: &str, read: Result<u128, String>) -> Result<u64, String> {
+    let number = read.and_then(|n| n.try_into().map_err(|_| "is too large".into()));
+    number.map_err(|complaint| format!("{} {complaint}", quote(text)))
+}
+
+pub(crate) fn schema() -> serde_json::Value {
+    schema::document::<File<'_>>("A verbsim scenario")
 }
 
 pub(crate) fn scenario(origin: &str, bytes: &[u8]) -> Result<Scenario, InputError> {
     let text = text::decode(origin, bytes)?;
-    let read = |root| {
-        let root = Node::new("scenario", &root);
-        let (mut scenario, expect) = root.object(|fields| top_level(fields, origin))?;
-        if let Some(node) = expect {
-            scenario.expect = expect::read(node, &Report::blank(&scenario))?;
-        }
-        Ok(scenario)
-    };
-    text::parse(&text).and_then(read).map_err(|problem| InputError::at(origin, &text, problem))
+    let read = |root| File::read(Node::new("scenario", &root))?.check(origin);
+    syntax::parse(&text).and_then(read).map_err(|problem| InputError::at(origin, &text, problem))
 }
 
-/// Leaves `expect` for later: its paths would only seem wrong if another key here were misspelt.
-fn top_level<'a>(fields: &mut Fields<'a>, origin: &str) -> Result<(Scenario, Option<Node<'a>>)> {
-    fields.optional("version", version)?;
-    let stem = Path::new(origin).file_stem().and_then(|stem| stem.to_str());
-    let name = fields.optional("name", Node::text)?.or(stem).unwrap_or(origin).into();
-    fields.optional("description", Node::text)?;
-    let seed = fields.optional("seed", |node| node.integer(0..=u64::MAX))?.unwrap_or(1);
-    let timeout = fields.optional("timeout", Node::span)?.unwrap_or(Duration::from_secs(600));
-    let clocks = [("virtual", Clock::Virtual), ("real", Clock::Real)];
-    let clock =
-        fields.optional("clock", |n| n.keyword("clock", &clocks))?.unwrap_or(Clock::Virtual);
-    let fabric = fields.optional("fabric", hosts::fabric)?.unwrap_or_default();
-    let hosts = Hosts::read(fields.required("hosts")?, &fabric)?;
-    let workloads = workloads::read(fields.required("workloads")?, &hosts, timeout)?;
-    let faults = fields.optional("faults", |node| faults::read(node, &hosts))?.unwrap_or_default();
-    let allow = fields.optional("allow", allow)?.unwrap_or_default();
-    let strict = fields.optional("strict", Node::flag)?.unwrap_or(false);
-    let checked = fields.optional("checker", Node::flag)?.unwrap_or(true);
-    let expect = fields.take("expect");
-    // Editors find their schema by it.
-    fields.optional("$schema", Node::text)?;
-    let scenario = Scenario {
-        name,
-        seed,
-        timeout,
-        clock,
-        sink: None,
-        link_layer: fabric.link_layer,
-        hosts: hosts.list,
-        workloads,
-        faults,
-        allow,
-        strict,
-        checked,
-        source: fields.node().to_json().into(),
-        expect: Vec::new(),
-    };
-    Ok((scenario, expect))
+impl File<'_> {
+    /// Checks the keys against each other.
+    fn check(self, origin: &str) -> Result<Scenario> {
+        let stem = Path::new(origin).file_stem().and_then(|stem| stem.to_str());
+        let hosts = Hosts::new(self.hosts, &self.fabric)?;
+        let mut scenario = Scenario {
+            name: self.name.or(stem).unwrap_or(origin).into(),
+            seed: self.seed,
+            timeout: self.timeout,
+            clock: self.clock,
+            sink: None,
+            link_layer: self.fabric.link_layer,
+            workloads: workloads::check(self.workloads, &hosts, self.timeout)?,
+            faults: faults::check(self.faults, &hosts)?,
+            hosts: hosts.list,
+            allow: self.allow,
+            strict: self.strict,
+            checked: self.checker,
+            source: self.node.to_json().into(),
+            expect: Vec::new(),
+        };
+        scenario.expect = expect::read(self.expect, &scenario)?;
+        Ok(scenario)
+    }
 }
 
 fn version(node: Node<'_>) -> Result<()> {
@@ -98,34 +148,22 @@ fn version(node: Node<'_>) -> Result<()> {
     Err(node.invalid(format!("is not supported; this verbsim reads version {VERSION}")))
 }
 
-fn allow(node: Node<'_>) -> Result<Vec<Allow>> {
-    let rules = if node.is_list() { node.list()? } else { vec![node] };
-    rules.into_iter().map(|rule| rule.text()?.parse().map_err(|why| rule.problem(why))).collect()
-}
-
-/// Looks an object's `type` up in a table.
-fn typed<T: Copy>(
-    fields: &mut Fields<'_>,
-    thing: &str,
-    types: &[(&'static str, T)],
-) -> Result<(&'static str, T)> {
-    let choices: Vec<_> = types.iter().map(|entry| (entry.0, *entry)).collect();
-    fields.required("type")?.keyword(&format!("{thing} type"), &choices)
-}
-
 /// The ids taken so far, among workloads or among faults.
 #[derive(Default)]
 struct Ids(BTreeSet<String>);
 
 impl Ids {
-    fn claim(&mut self, fields: &mut Fields<'_>, default: String) -> Result<String> {
-        let (node, id) = match fields.take("id") {
-            Some(node) => (node, node.name(&['.'])?.into()),
-            None => (fields.node(), default),
-        };
-        if self.0.insert(id.clone()) {
-            return Ok(id);
+    /// Takes the id that an object was given, or else the default.
+    fn claim(
+        &mut self,
+        object: Node<'_>,
+        given: Option<(Node<'_>, &str)>,
+        default: &str,
+    ) -> Result<String> {
+        let (node, id) = given.unwrap_or((object, default));
+        if self.0.insert(id.into()) {
+            return Ok(id.into());
         }
-        Err(node.problem(format!("duplicate id {}; give each an \"id\" of its own", quote(&id))))
+        Err(node.problem(format!("duplicate id {}; give each an \"id\" of its own", quote(id))))
     }
 }

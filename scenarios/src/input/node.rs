@@ -1,6 +1,5 @@
-//! JSON values that know where they are, and objects that leave no key unread.
+//! JSON values that know where they are.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use jsonc_parser::ast::{ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 
 use super::error::{Problem, Result};
-use super::suggest::{closest, quote, unknown};
+use super::suggest::{quote, unknown};
 use super::units;
 use crate::limits;
 
@@ -23,6 +22,10 @@ pub(super) struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn new(key: &'a str, value: &'a Value<'a>) -> Self {
         Self { key, value }
+    }
+
+    pub fn key(self) -> &'a str {
+        self.key
     }
 
     pub fn problem(self, message: impl Into<String>) -> Problem {
@@ -117,20 +120,6 @@ impl<'a> Node<'a> {
         parse(text).map_err(|complaint| self.invalid(complaint))
     }
 
-    pub fn integer<T>(self, range: RangeInclusive<T>) -> Result<T>
-    where
-        T: TryFrom<u128> + PartialOrd + Display,
-    {
-        self.within(self.quantity(units::integer)?, range, "")
-    }
-
-    pub fn size<T>(self, range: RangeInclusive<T>) -> Result<T>
-    where
-        T: TryFrom<u128> + PartialOrd + Display,
-    {
-        self.within(self.quantity(units::bytes)?, range, " bytes")
-    }
-
     pub fn within<T>(self, value: u128, range: RangeInclusive<T>, unit: &str) -> Result<T>
     where
         T: TryFrom<u128> + PartialOrd + Display,
@@ -144,7 +133,6 @@ impl<'a> Node<'a> {
         self.quantity(units::time)
     }
 
-    /// A time that would mean nothing if it were 0.
     pub fn span(self) -> Result<Duration> {
         let span = self.time()?;
         if span.is_zero() { Err(self.invalid("should be longer than 0")) } else { Ok(span) }
@@ -155,21 +143,6 @@ impl<'a> Node<'a> {
             return Err(self.invalid("should be a list, in [ ]"));
         };
         Ok(list.elements.iter().map(|value| Self { value, ..self }).collect())
-    }
-
-    /// A list that is not empty.
-    pub fn items(self) -> Result<Vec<Self>> {
-        let items = self.list()?;
-        if items.is_empty() { Err(self.empty()) } else { Ok(items) }
-    }
-
-    /// A list that is not empty, or one item by itself.
-    pub fn one_or_more(self) -> Result<Vec<Self>> {
-        if self.is_list() { self.items() } else { Ok(vec![self]) }
-    }
-
-    fn empty(self) -> Problem {
-        self.problem(format!("{} may not be empty", quote(self.key)))
     }
 
     /// The values of an object whose keys are the user's to choose.
@@ -203,20 +176,6 @@ impl<'a> Node<'a> {
             Value::NullKeyword(_) => serde_json::Value::Null,
         }
     }
-
-    /// Reads an object. A key that `read` does not ask for is an error, so none is ever ignored.
-    pub fn object<T>(self, read: impl FnOnce(&mut Fields<'a>) -> Result<T>) -> Result<T> {
-        let mut fields = Fields { node: self, unread: self.entries()?, known: Vec::new() };
-        let mut keys = BTreeSet::new();
-        if let Some(again) = fields.unread.iter().find(|e| !keys.insert(e.key().to_lowercase())) {
-            return Err(again.repeated());
-        }
-        let value = read(&mut fields)?;
-        match fields.unread.first() {
-            Some(entry) => Err(entry.problem(unknown("key", entry.key(), fields.known))),
-            None => Ok(value),
-        }
-    }
 }
 
 /// A key and its value.
@@ -238,54 +197,5 @@ impl<'a> Entry<'a> {
 
     pub fn repeated(self) -> Problem {
         self.problem(format!("duplicate key {}; keep only one", quote(self.key())))
-    }
-}
-
-/// An object being read. Its keys may be in any letter case.
-pub(super) struct Fields<'a> {
-    node: Node<'a>,
-    unread: Vec<Entry<'a>>,
-    known: Vec<&'static str>,
-}
-
-impl<'a> Fields<'a> {
-    /// The object itself.
-    pub fn node(&self) -> Node<'a> {
-        self.node
-    }
-
-    /// Whether the key is there, and not yet read.
-    pub fn has(&self, key: &str) -> bool {
-        self.position(key).is_some()
-    }
-
-    fn position(&self, key: &str) -> Option<usize> {
-        self.unread.iter().position(|entry| entry.key().eq_ignore_ascii_case(key))
-    }
-
-    pub fn take(&mut self, key: &'static str) -> Option<Node<'a>> {
-        self.known.push(key);
-        Some(self.unread.remove(self.position(key)?).value())
-    }
-
-    pub fn optional<T>(
-        &mut self,
-        key: &'static str,
-        read: impl FnOnce(Node<'a>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.take(key).map(read).transpose()
-    }
-
-    pub fn required(&mut self, key: &'static str) -> Result<Node<'a>> {
-        self.take(key).ok_or_else(|| self.missing(key))
-    }
-
-    /// Blames a misspelling of the key if there is one, since that is the line to fix.
-    pub fn missing(&self, key: &str) -> Problem {
-        let slip = |entry: &&Entry<'_>| closest(entry.key(), [key].into_iter()).is_some();
-        match self.unread.iter().find(slip) {
-            Some(entry) => entry.problem(unknown("key", entry.key(), [key])),
-            None => self.node.problem(format!("this object needs the key {}", quote(key))),
-        }
     }
 }

@@ -10,9 +10,9 @@ use crate::limits;
 pub(super) const COMMA: &str =
     "has a comma; use a point for decimals, and nothing between thousands";
 
-type Units = &'static [(&'static [&'static str], u128)];
+pub(super) type Units = &'static [(&'static [&'static str], u128)];
 
-const SIZES: Units = &[
+pub(super) const SIZES: Units = &[
     (&["", "b", "byte", "bytes"], 1),
     (&["kib"], 1 << 10),
     (&["mib"], 1 << 20),
@@ -24,7 +24,7 @@ const SIZES: Units = &[
     (&["tb"], 1_000_000_000_000),
 ];
 
-const TIMES: Units = &[
+pub(super) const TIMES: Units = &[
     (&["ns", "nsec", "nanosecond", "nanoseconds"], 1),
     // The micro sign, then the Greek letter.
     (&["us", "\u{B5}s", "\u{3BC}s", "usec", "microsecond", "microseconds"], 1_000),
@@ -34,7 +34,7 @@ const TIMES: Units = &[
     (&["h", "hour", "hours"], 3_600_000_000_000),
 ];
 
-const BIT_RATES: Units = &[
+pub(super) const BIT_RATES: Units = &[
     (&["bps", "b/s", "bit/s"], 1),
     (&["kbps", "kb/s", "kbit/s", "kbit"], 1_000),
     (&["mbps", "mb/s", "mbit/s", "mbit"], 1_000_000),
@@ -116,6 +116,11 @@ fn leading_exponent(text: &str) -> Option<(i32, &str)> {
 fn unitless<'a>(text: &'a str, expected: &str) -> Result<Quantity<'a>, String> {
     let quantity = Quantity::parse(text, expected)?;
     if quantity.unit.is_empty() { Ok(quantity) } else { Err(format!("should be {expected}")) }
+}
+
+/// Whether a word is the unit of a time or of a share.
+pub(super) fn is_unit(word: &str) -> bool {
+    word == "%" || Quantity { digits: 0, exponent: 0, unit: word }.scale(TIMES).is_some()
 }
 
 pub(super) fn integer(text: &str) -> Result<u128, String> {

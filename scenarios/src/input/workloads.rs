@@ -1,58 +1,52 @@
-//! Reading `workloads`.
+//! Checking `workloads` against the hosts, each other and the limits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use verbsim_transports as transports;
-use verbsim_transports::rendezvous::Completions;
 use verbsim_verbs::AckTimeout;
 
+use super::Ids;
 use super::error::Result;
 use super::hosts::Hosts;
-use super::node::{Fields, Node};
+use super::node::Node;
 use super::suggest::unknown;
-use super::{Ids, exec, typed};
+use super::workload_keys::{self as keys, Type};
+use crate::limits;
 use crate::workload::rc::Connect;
 use crate::workload::{Kind, Traffic, Workload, multicast, rc, ring};
-use crate::{Outcome, limits};
-
-/// Reads a type's own keys, and gives its participants' hosts.
-type ReadKind = fn(&mut Reader<'_>, &mut Fields<'_>, Traffic) -> Result<(Vec<usize>, Kind)>;
-
-/// Each type of workload.
-const TYPES: &[(&str, ReadKind)] = &[
-    ("multicast", multicast),
-    ("ring", ring),
-    ("rc", rc),
-    ("rendezvous", rendezvous),
-    ("exec", program),
-];
 
 /// Default depths shrink so that a queue of large messages takes no more than this.
 const DEFAULT_QUEUE_BYTES: usize = 64 << 20;
 
-pub(super) fn read(node: Node<'_>, hosts: &Hosts, timeout: Duration) -> Result<Vec<Workload>> {
-    let mut reader = Reader { hosts, timeout, ids: Ids::default(), groups: BTreeSet::new() };
-    let (mut workloads, mut afters) = (Vec::new(), Vec::new());
+pub(super) fn check(
+    written: Vec<keys::Workload<'_>>,
+    hosts: &Hosts,
+    timeout: Duration,
+) -> Result<Vec<Workload>> {
+    let mut maker = Maker { hosts, timeout, ids: Ids::default(), groups: Groups::default() };
+    let places: Vec<_> = written.iter().map(|keys| (keys.node, keys.after)).collect();
+    let mut workloads = Vec::new();
     let (mut participants, mut bytes) = (0, 0);
-    for item in node.items()? {
-        let (workload, after) = item.object(|fields| reader.workload(fields))?;
+    for keys in written {
+        let node = keys.node;
+        let workload = maker.workload(keys)?;
         participants += workload.hosts.len();
         bytes += workload.buffer_bytes();
-        check_totals(item, participants, bytes)?;
+        check_totals(node, participants, bytes)?;
         workloads.push(workload);
-        afters.push(after);
     }
-    for (index, after) in afters.into_iter().enumerate() {
-        if let Some(node) = after {
-            workloads[index].after = Some(predecessor(node, index, &workloads)?);
+    let indices = workloads.iter().enumerate().map(|(index, it)| (it.id.clone(), index)).collect();
+    for (index, (_, after)) in places.iter().enumerate() {
+        if let Some(node) = *after {
+            workloads[index].after = Some(predecessor(node, index, &workloads, &indices)?);
         }
     }
     if workloads.iter().all(Workload::is_background) {
         let message = "every workload is in the background, so the run would end at once";
-        return Err(node.items()?[0].problem(message));
+        return Err(places[0].0.problem(message));
     }
     Ok(workloads)
 }
@@ -70,11 +64,15 @@ fn check_totals(node: Node<'_>, participants: usize, bytes: u64) -> Result<()> {
 }
 
 /// Finds the workload that `node` names, unless waiting for it would close a cycle.
-fn predecessor(node: Node<'_>, index: usize, workloads: &[Workload]) -> Result<usize> {
+fn predecessor(
+    node: Node<'_>,
+    index: usize,
+    workloads: &[Workload],
+    indices: &BTreeMap<String, usize>,
+) -> Result<usize> {
     let id = node.text()?.trim();
-    let ids = || workloads.iter().map(|workload| &workload.id);
-    let found = ids().position(|other| other == id);
-    let found = found.ok_or_else(|| node.problem(unknown("workload", id, ids())))?;
+    let found =
+        *indices.get(id).ok_or_else(|| node.problem(unknown("workload", id, indices.keys())))?;
     let chain = || std::iter::successors(Some(found), |link| workloads[*link].after);
     if chain().all(|link| link != index) {
         return Ok(found);
@@ -83,50 +81,129 @@ fn predecessor(node: Node<'_>, index: usize, workloads: &[Workload]) -> Result<u
     Err(node.invalid(format!("makes a cycle, so none would start: {}", cycle.join(" after "))))
 }
 
-struct Reader<'a> {
+/// Each workload has a group of its own, or it would take another's messages for inventions.
+#[derive(Default)]
+struct Groups {
+    taken: BTreeSet<Ipv4Addr>,
+    /// How many of the default addresses have been tried.
+    tried: u32,
+}
+
+impl Groups {
+    fn claim(&mut self, given: Option<(Node<'_>, Ipv4Addr)>) -> Result<Ipv4Addr> {
+        const FIRST: u32 = Ipv4Addr::new(239, 86, 0, 1).to_bits();
+        match given {
+            Some((_, group)) if self.taken.insert(group) => Ok(group),
+            Some((node, _)) => Err(node.invalid("is another workload's group; give each its own")),
+            None => loop {
+                let group = Ipv4Addr::from_bits(FIRST + self.tried);
+                self.tried += 1;
+                if self.taken.insert(group) {
+                    break Ok(group);
+                }
+            },
+        }
+    }
+}
+
+struct Maker<'a> {
     hosts: &'a Hosts,
     timeout: Duration,
     ids: Ids,
-    groups: BTreeSet<Ipv4Addr>,
+    groups: Groups,
 }
 
-impl Reader<'_> {
-    /// Also gives its `after`, which may name a workload further down.
-    fn workload<'a>(&mut self, fields: &mut Fields<'a>) -> Result<(Workload, Option<Node<'a>>)> {
-        let (name, read_kind) = typed(fields, "workload", TYPES)?;
-        let id = self.ids.claim(fields, name.into())?;
-        let traffic = if name == "exec" { Traffic::default() } else { traffic(fields)? };
-        let (hosts, kind) = read_kind(self, fields, traffic)?;
-        let at = fields.optional("at", |node| self.start(node))?.unwrap_or_default();
-        let outcomes = fields.optional("outcome", outcomes)?.unwrap_or(vec![Outcome::Ok]);
-        let workload = Workload { id, at, after: None, outcomes, traffic, hosts, kind };
-        Ok((workload, fields.take("after")))
-    }
+/// What a workload sends, its participants' hosts, and its settings.
+type Made = (Traffic, Vec<usize>, Kind);
 
-    fn start(&self, node: Node<'_>) -> Result<Duration> {
-        match node.time()? {
-            at if at < self.timeout => Ok(at),
-            _ => Err(node.invalid(format!("is not before the \"timeout\" of {:?}", self.timeout))),
+impl Maker<'_> {
+    fn workload(&mut self, keys: keys::Workload<'_>) -> Result<Workload> {
+        let id = self.ids.claim(keys.node, keys.id, keys.kind.name())?;
+        let (traffic, hosts, kind) = match keys.kind {
+            Type::Multicast(keys) => self.multicast(keys)?,
+            Type::Ring(keys) => self.ring(keys)?,
+            Type::Rc(keys) => self.rc(keys)?,
+            Type::Rendezvous(keys) => self.rendezvous(keys)?,
+            Type::Exec(keys) => {
+                let host = self.hosts.find(keys.host)?;
+                (Traffic::default(), vec![host], Kind::Exec(keys.settings()?))
+            }
+        };
+        let (node, at) = keys.at;
+        if at >= self.timeout {
+            let timeout = self.timeout;
+            return Err(node.invalid(format!("is not before the \"timeout\" of {timeout:?}")));
         }
+        Ok(Workload { id, at, after: None, outcomes: keys.outcome.concat(), traffic, hosts, kind })
     }
 
-    fn ends(&self, fields: &mut Fields<'_>) -> Result<Vec<usize>> {
-        ["client", "server"].into_iter().map(|end| self.hosts.find(fields.required(end)?)).collect()
+    fn multicast(&mut self, keys: keys::Multicast<'_>) -> Result<Made> {
+        let members = self.members(keys.group.members)?;
+        let senders = match keys.senders {
+            Some(listed) => Vec::from_iter(self.set(listed, |host| members.get_index_of(&host))?),
+            None => (0..members.len()).collect(),
+        };
+        let mut config = transports::multicast::Config::default().max_message(keys.traffic.size);
+        config.recv_depth = keys.recv_depth;
+        let group = self.groups.claim(keys.group.group)?;
+        let settings = multicast::Settings { group, senders, config };
+        Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Multicast(settings)))
     }
 
-    fn members(&self, fields: &mut Fields<'_>) -> Result<IndexSet<usize>> {
-        let listed = fields.optional("members", |node| self.set(node, Some))?;
-        Ok(listed.unwrap_or_else(|| (0..self.hosts.list.len()).collect()))
+    fn ring(&mut self, keys: keys::Ring<'_>) -> Result<Made> {
+        let members = self.members(keys.group.members)?;
+        let mut config = transports::ring::Config::default().max_message(keys.traffic.size);
+        // A port for each group lets a host be in several rings.
+        config.port += self.groups.taken.len() as u16;
+        let settings = ring::Settings { group: self.groups.claim(keys.group.group)?, config };
+        Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Ring(settings)))
+    }
+
+    fn rc(&self, keys: keys::Rc<'_>) -> Result<Made> {
+        let keys::Rc { echo, window, connect, failover, .. } = keys;
+        if failover && (echo || connect == Connect::Gid) {
+            return Err(keys
+                .node
+                .problem("\"failover\" works by IP address, and without \"echo\""));
+        }
+        let size = keys.traffic.size;
+        let mut config = transports::rc::Config::default().max_message(size);
+        config.send_depth = keys.send_depth.unwrap_or(affordable(config.send_depth, size));
+        config.recv_depth = keys.recv_depth.unwrap_or(affordable(config.recv_depth, size));
+        config.ack_timeout = keys.ack_timeout.map(AckTimeout);
+        (config.retry_count, config.rnr_retry) = (keys.retry_count, keys.rnr_retry);
+        let settings = rc::Settings { echo, window, connect, failover, config };
+        Ok((traffic(keys.traffic), self.ends(keys.ends)?, Kind::Rc(settings)))
+    }
+
+    fn rendezvous(&self, keys: keys::Rendezvous<'_>) -> Result<Made> {
+        let size = keys.traffic.size;
+        let mut config = transports::rendezvous::Config::default();
+        config.completions = keys.completions;
+        config.eager_limit = keys.eager_limit.min(size);
+        config.send_depth = affordable(config.send_depth, config.eager_limit);
+        config.recv_depth = affordable(config.recv_depth, config.eager_limit);
+        config.max_transfers = affordable(config.max_transfers.into(), size) as u8;
+        config.room = (usize::from(config.max_transfers) + 1) * size;
+        Ok((traffic(keys.traffic), self.ends(keys.ends)?, Kind::Rendezvous(config)))
+    }
+
+    fn ends(&self, keys: keys::Ends<'_>) -> Result<Vec<usize>> {
+        Ok(vec![self.hosts.find(keys.client)?, self.hosts.find(keys.server)?])
+    }
+
+    fn members(&self, listed: Option<Vec<Node<'_>>>) -> Result<IndexSet<usize>> {
+        listed.map_or_else(|| Ok((0..self.hosts.list.len()).collect()), |it| self.set(it, Some))
     }
 
     /// A list of hosts, each of them once, and each as `seat` numbers it.
     fn set(
         &self,
-        node: Node<'_>,
+        listed: Vec<Node<'_>>,
         seat: impl Fn(usize) -> Option<usize>,
     ) -> Result<IndexSet<usize>> {
         let mut set = IndexSet::new();
-        for item in node.items()? {
+        for item in listed {
             let seat = seat(self.hosts.find(item)?);
             if !set.insert(seat.ok_or_else(|| item.invalid("is not among the \"members\""))?) {
                 return Err(item.invalid("is listed twice; keep one"));
@@ -134,135 +211,13 @@ impl Reader<'_> {
         }
         Ok(set)
     }
-
-    /// Each workload has a group of its own, or it would take another's messages for inventions.
-    fn group(&mut self, fields: &mut Fields<'_>) -> Result<Ipv4Addr> {
-        let Some(node) = fields.take("group") else {
-            let mut group = Ipv4Addr::new(239, 86, 0, 1);
-            while !self.groups.insert(group) {
-                group = Ipv4Addr::from_bits(group.to_bits() + 1);
-            }
-            return Ok(group);
-        };
-        match node.text()?.trim().parse().ok().filter(Ipv4Addr::is_multicast) {
-            Some(group) if self.groups.insert(group) => Ok(group),
-            Some(_) => Err(node.invalid("is another workload's group; give each its own")),
-            None => Err(node.invalid("should be an IPv4 multicast address, such as \"239.1.2.3\"")),
-        }
-    }
 }
 
-fn traffic(fields: &mut Fields<'_>) -> Result<Traffic> {
-    Ok(Traffic {
-        messages: fields.optional("messages", |n| n.integer(1..=limits::MESSAGES))?.unwrap_or(100),
-        size: fields.optional("size", size)?.unwrap_or(256),
-        interval: fields.optional("interval", Node::time)?.unwrap_or_default(),
-    })
-}
-
-fn size(node: Node<'_>) -> Result<usize> {
-    node.size(0..=limits::MESSAGE_BYTES)
-}
-
-fn outcomes(node: Node<'_>) -> Result<Vec<Outcome>> {
-    let each = Outcome::ALL.chunks(1).map(|outcome| (outcome[0].to_string(), outcome));
-    let choices: Vec<_> = each.chain([("any".into(), Outcome::ALL)]).collect();
-    let named = node.one_or_more()?.into_iter().map(|item| item.keyword("outcome", &choices));
-    Ok(named.collect::<Result<Vec<_>>>()?.concat())
+fn traffic(keys::Traffic { messages, size, interval, .. }: keys::Traffic<'_>) -> Traffic {
+    Traffic { messages, size, interval }
 }
 
 /// A default depth, or less if buffers of this size would take too much memory.
 fn affordable(depth: u32, size: usize) -> u32 {
     depth.min((DEFAULT_QUEUE_BYTES / size.max(1)).max(2) as u32)
-}
-
-fn depth(fields: &mut Fields<'_>, key: &'static str, least: u32) -> Result<Option<u32>> {
-    fields.optional(key, |node| node.integer(least..=limits::DEPTH))
-}
-
-fn multicast(
-    reader: &mut Reader<'_>,
-    fields: &mut Fields<'_>,
-    traffic: Traffic,
-) -> Result<(Vec<usize>, Kind)> {
-    let members = reader.members(fields)?;
-    let senders =
-        fields.optional("senders", |n| reader.set(n, |host| members.get_index_of(&host)))?;
-    let senders = senders.map_or_else(|| (0..members.len()).collect(), Vec::from_iter);
-    let mut config = transports::multicast::Config::default().max_message(traffic.size);
-    config.recv_depth = depth(fields, "recv_depth", 1)?.unwrap_or(config.recv_depth);
-    let settings = multicast::Settings { group: reader.group(fields)?, senders, config };
-    Ok((Vec::from_iter(members), Kind::Multicast(settings)))
-}
-
-fn ring(
-    reader: &mut Reader<'_>,
-    fields: &mut Fields<'_>,
-    traffic: Traffic,
-) -> Result<(Vec<usize>, Kind)> {
-    let members = reader.members(fields)?;
-    let mut config = transports::ring::Config::default().max_message(traffic.size);
-    // A port for each group lets a host be in several rings.
-    config.port += reader.groups.len() as u16;
-    let settings = ring::Settings { group: reader.group(fields)?, config };
-    Ok((Vec::from_iter(members), Kind::Ring(settings)))
-}
-
-fn rc(
-    reader: &mut Reader<'_>,
-    fields: &mut Fields<'_>,
-    Traffic { size, .. }: Traffic,
-) -> Result<(Vec<usize>, Kind)> {
-    let hosts = reader.ends(fields)?;
-    let retries = |node: Node<'_>| node.integer(0..=7);
-    let connect = |n: Node<'_>| n.keyword("address", &[("ip", Connect::Ip), ("gid", Connect::Gid)]);
-    let mut config = transports::rc::Config::default().max_message(size);
-    config.send_depth =
-        depth(fields, "send_depth", 1)?.unwrap_or(affordable(config.send_depth, size));
-    config.recv_depth =
-        depth(fields, "recv_depth", 2)?.unwrap_or(affordable(config.recv_depth, size));
-    config.ack_timeout = fields.optional("ack_timeout", |n| n.integer(0..=31))?.map(AckTimeout);
-    config.retry_count = fields.optional("retry_count", retries)?.unwrap_or(7);
-    config.rnr_retry = fields.optional("rnr_retry", retries)?.unwrap_or(config.rnr_retry);
-    let settings = rc::Settings {
-        echo: fields.optional("echo", Node::flag)?.unwrap_or(false),
-        window: fields.optional("window", |node| node.integer(1..=u32::MAX))?.unwrap_or(64),
-        connect: fields.optional("connect", connect)?.unwrap_or(Connect::Ip),
-        failover: fields.optional("failover", Node::flag)?.unwrap_or(false),
-        config,
-    };
-    if settings.failover && (settings.echo || settings.connect == Connect::Gid) {
-        return Err(fields
-            .node()
-            .problem("\"failover\" works by IP address, and without \"echo\""));
-    }
-    Ok((hosts, Kind::Rc(settings)))
-}
-
-fn rendezvous(
-    reader: &mut Reader<'_>,
-    fields: &mut Fields<'_>,
-    traffic: Traffic,
-) -> Result<(Vec<usize>, Kind)> {
-    let hosts = reader.ends(fields)?;
-    let modes = [("poll", Completions::Poll), ("events", Completions::Events)];
-    let completions = fields.optional("completions", |node| node.keyword("mode", &modes))?;
-    let mut config = transports::rendezvous::Config::default();
-    config.completions = completions.unwrap_or(Completions::Poll);
-    config.eager_limit =
-        fields.optional("eager_limit", size)?.unwrap_or(32 << 10).min(traffic.size);
-    config.send_depth = affordable(config.send_depth, config.eager_limit);
-    config.recv_depth = affordable(config.recv_depth, config.eager_limit);
-    config.max_transfers = affordable(config.max_transfers.into(), traffic.size) as u8;
-    config.room = (usize::from(config.max_transfers) + 1) * traffic.size;
-    Ok((hosts, Kind::Rendezvous(config)))
-}
-
-fn program(
-    reader: &mut Reader<'_>,
-    fields: &mut Fields<'_>,
-    _: Traffic,
-) -> Result<(Vec<usize>, Kind)> {
-    let host = reader.hosts.find(fields.required("host")?)?;
-    Ok((vec![host], Kind::Exec(exec::read(fields)?)))
 }

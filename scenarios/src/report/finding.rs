@@ -144,6 +144,10 @@ impl fmt::Display for Finding {
 pub struct Allow(&'static str);
 
 impl Allow {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        Rule::ALL.iter().map(|rule| rule.name()).chain([FAULT_NEVER_FIRED, ALL]).map(Self)
+    }
+
     /// The checker's rules that it covers.
     pub(crate) fn rules(self) -> Vec<Rule> {
         Rule::ALL.iter().copied().filter(|rule| self.0 == ALL || self.0 == rule.name()).collect()
@@ -154,7 +158,7 @@ impl FromStr for Allow {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = || Rule::ALL.iter().map(|rule| rule.name()).chain([FAULT_NEVER_FIRED, ALL]);
+        let known = || Self::all().map(|Self(rule)| rule);
         let found = known().find(|rule| rule.eq_ignore_ascii_case(name.trim()));
         found.map(Self).ok_or_else(|| unknown("rule", name, known()))
     }

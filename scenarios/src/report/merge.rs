@@ -89,7 +89,7 @@ impl Piece {
 
     fn parse(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
         let error = |message: String| InputError::new(&origin, message);
-        let mut report: Report = serde_json::from_str(&input::text::decode(&origin, bytes)?)
+        let mut report: Report = serde_json::from_str(&input::text::json(&origin, bytes)?)
             .map_err(|why| error(format!("this is not a report of run --json: {why}")))?;
         match report.part.take() {
             _ if report.version != VERSION => {

@@ -85,6 +85,8 @@ impl Scenario {
                 stats.now = Instant::ZERO + self.timeout;
                 board.time_out(&hang.waits);
             }
+            // The scenario has been checked, so it is a participant's stack that could not be had.
+            Err(SimError::Config(cause)) => return Err(RunError::Environment(cause)),
             Err(error) => failure = Some(error.to_string()),
         }
         let mut report = Report::simulated(self, board.reports(), &stats);

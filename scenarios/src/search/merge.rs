@@ -46,7 +46,7 @@ fn read(path: &Path) -> Result<(String, Value), InputError> {
     let origin = path.display().to_string();
     let bytes = input::text::read(path)
         .map_err(|why| InputError::new(&origin, format!("cannot read it: {why}")))?;
-    let json = serde_json::from_str(&input::text::decode(&origin, &bytes)?).map_err(|why| {
+    let json = serde_json::from_str(&input::text::json(&origin, &bytes)?).map_err(|why| {
         InputError::new(&origin, format!("this is not a report, or it is cut short: {why}"))
     })?;
     Ok((origin, json))

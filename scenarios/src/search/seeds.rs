@@ -54,13 +54,13 @@ impl FromStr for Seeds {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (first, last) = text.split_once("..").unwrap_or(("1", text));
-        let number = |text: &str| text.trim().replace('_', "").parse::<u64>();
+        let number = |text: &str| crate::parse_integer(&text.replace('_', ""));
         match (number(first), number(last.strip_prefix('=').unwrap_or(last))) {
             (Ok(0), Ok(u64::MAX)) => Err("that is more seeds than can be counted".into()),
             (Ok(first), Ok(last)) if first <= last => Ok(Self { first, last }),
             (Ok(first), Ok(last)) => Err(format!("there are no seeds from {first} to {last}")),
-            _ => {
-                Err(format!("{} should be a count, as in 1000, or a range: 501..1000", quote(text)))
+            (Err(why), _) | (_, Err(why)) => {
+                Err(format!("{why}; it should be a count, as in 1000, or a range: 501..1000"))
             }
         }
     }

@@ -67,7 +67,7 @@ fn hosts() {
         r#"{"workloads": [{"type": "multicast"}], "hosts": @}"#,
         &[
             ("0", "use 1 to 16384"),
-            ("1e9", "use 1 to 16384"),
+            ("1e9", "over the limit of 16384 hosts"),
             ("[]", "may not be empty"),
             (r#""a""#, "a list of hosts, or a count"),
             (r#"["a", {"name": "a"}]"#, r#"duplicate host "a""#),
@@ -140,7 +140,7 @@ fn workloads() {
             (r#""messages": 0"#, "use 1 to"),
             (r#""messages": 1,000"#, "has a comma"),
             (r#""size": "4k""#, "is ambiguous"),
-            (r#""size": "2GiB""#, "use 0 to 1073741824 bytes"),
+            (r#""size": "2GiB""#, "over the limit of 1073741824 bytes"),
             (r#""size": 1, "size": 2"#, r#"duplicate key "size""#),
             (r#""retry_count": 8"#, "use 0 to 7"),
             (r#""ack_timeout": 32"#, "use 0 to 31"),
@@ -232,7 +232,22 @@ fn limits() {
         ],
     );
     assert!(refusal(&vec![b' '; (16 << 20) + 1]).contains("over the limit of 16 MiB"));
-    assert!(refusal(&vec![b'['; 100_000]).contains("nesting depth"));
+    assert!(refusal(&vec![b'['; 100_000]).contains("limit of 64 levels of nesting"));
+
+    let list = |count, item: &dyn Fn(usize) -> String| {
+        format!("[{}]", Vec::from_iter((0..count).map(item)).join(","))
+    };
+    let wide = |n| format!(r#"{{"name": "h{n}", "devices": [{{"name": "d", "ports": 64}}]}}"#);
+    let faults = format!(r#"2, "faults": {}"#, list(10_001, &|_| r#"{"type": "loss"}"#.into()));
+    refuses(
+        r#"{"workloads": [{"type": "ring"}], "hosts": @}"#,
+        &[
+            (&list(16_385, &|n| format!("\"h{n}\"")), "over the limit of 16384 hosts"),
+            (&list(768, &wide), "over the limit of 49151 ports"),
+            (&list(1, &|_| format!("{:?}", "é".repeat(128))), "over the limit of 255 bytes"),
+            (&faults, "over the limit of 10000 faults"),
+        ],
+    );
 }
 
 #[test]

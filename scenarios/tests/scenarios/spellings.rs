@@ -68,3 +68,40 @@ fn any_spelling_of_keys_words_and_numbers() {
         assert_eq!(report(CLEAN.replace(from, to).as_bytes()), clean, "{to}");
     }
 }
+
+fn with_fault(text: &str) -> Result<Scenario, String> {
+    Scenario::parse("test", CLEAN.as_bytes()).unwrap().with_fault(text)
+}
+
+#[test]
+fn any_spelling_of_a_fault_on_one_line() {
+    let report = |text| with_fault(text).unwrap().simulate().unwrap();
+    let clean = report("delay rate=0.5 by=10us from=müller after.nth=10");
+    assert_ne!(clean, report("delay rate=0.5 by=11us from=müller after.nth=10"));
+    for text in [
+        " DELAY  Rate=50% BY=10µs From=müller After.Nth=1e1 ",
+        "delay rate=50 % by=10 us from=müller after.nth=0xA",
+        "delay rate = 0.5 by= 0.01 MS from =müller after.nth=10",
+        "delay rate=\"0.5\" by='10 us' from='müller' after={ NTH: \"10\", /* note */ }",
+        "delay\r\n\trate=5e-1\r\n\tby=10us from=müller/verbsim0:1 after.nth=10\r\n",
+    ] {
+        assert_eq!(report(text), clean, "{text}");
+    }
+}
+
+#[test]
+fn an_ambiguous_fault_on_one_line_is_refused() {
+    for (text, cause) in [
+        ("delay by=10", "has no unit"),
+        ("delay by=10 m", "\"m\" should be KEY=VALUE"),
+        ("loss nth=1 000", "\"000\" should be KEY=VALUE"),
+        ("loss rate=5", "write 0.05 or \"5%\""),
+        ("loss rate=0,05", "has a comma"),
+        ("loss rate=0.1 Rate=0.2", "duplicate key"),
+        ("loss after={nth:1,Nth:2}", "duplicate key"),
+        ("loss after={nth:1} after.nth=2", "duplicate key"),
+    ] {
+        let error = with_fault(text).unwrap_err();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}
