@@ -52,14 +52,12 @@ impl Payloads {
         &self.cycle[start as usize..][..CYCLE_LEN]
     }
 
-    /// Replaces `message` with the message of this number.
-    pub fn write(&self, number: u64, message: &mut Vec<u8>) {
-        message.clear();
-        message.extend_from_slice(&self.tag(number)[..self.tag_len()]);
-        while message.len() < self.size {
-            let left = self.size - message.len();
-            message.extend_from_slice(&self.turn(number)[..left.min(CYCLE_LEN)]);
-        }
+    /// Fills `message`, which has the messages' size, with the one of this number.
+    pub fn write(&self, number: u64, message: &mut [u8]) {
+        let (tag, body) = message.split_at_mut(self.tag_len());
+        tag.copy_from_slice(&self.tag(number)[..tag.len()]);
+        let turn = self.turn(number);
+        body.chunks_mut(CYCLE_LEN).for_each(|chunk| chunk.copy_from_slice(&turn[..chunk.len()]));
     }
 
     fn is(&self, number: u64, message: &[u8]) -> bool {
@@ -105,7 +103,7 @@ mod tests {
     use super::*;
 
     fn message(payloads: &Payloads, number: u64) -> Vec<u8> {
-        let mut message = Vec::new();
+        let mut message = vec![0; payloads.size];
         payloads.write(number, &mut message);
         message
     }

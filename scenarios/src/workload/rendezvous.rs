@@ -71,7 +71,13 @@ impl Part for End {
         if seat.role.seat == SERVER || !seat.all_reached(Stage::Ready) {
             return Ok(None);
         }
-        self.outbox.flush(seat, |_, message| accepted(self.endpoint.send(self.peer, message)))
+        self.outbox.flush_in_place(seat, |fill| {
+            let buffer = self.endpoint.alloc(self.peer, seat.workload.traffic.size);
+            accepted(buffer.and_then(|mut buffer| {
+                fill(&mut buffer);
+                self.endpoint.send_buffer(buffer)
+            }))
+        })
     }
 
     fn start_closing(&mut self) -> bool {

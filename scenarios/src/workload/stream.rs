@@ -48,11 +48,24 @@ impl Outbox {
         sent <= self.counted
     }
 
-    fn reserve(&mut self, size: usize) -> Result<(), Error> {
-        self.message.clear();
-        self.message.try_reserve_exact(size).map_err(|_| {
-            Error::environment(Errno::ENOMEM, format!("no memory for a message of {size} bytes"))
-        })
+    /// The number of the message that is next.
+    fn number(&self) -> u64 {
+        self.first + self.sent
+    }
+
+    fn build(&mut self, size: usize) -> Result<&[u8], Error> {
+        if self.built != Some(self.number()) {
+            self.message.try_reserve_exact(size - self.message.len()).map_err(|_| {
+                Error::environment(
+                    Errno::ENOMEM,
+                    format!("no memory for a message of {size} bytes"),
+                )
+            })?;
+            self.message.resize(size, 0);
+            self.payloads.write(self.number(), &mut self.message);
+            self.built = Some(self.number());
+        }
+        Ok(&self.message)
     }
 
     /// Offers the messages that are due to `send`, with how many went before, until it turns one
@@ -62,17 +75,30 @@ impl Outbox {
         seat: &Seat<'_>,
         mut send: impl FnMut(u64, &[u8]) -> Result<bool, Failure>,
     ) -> Result<Option<Instant>, Failure> {
+        self.pace(seat, |outbox| send(outbox.sent, outbox.build(seat.workload.traffic.size)?))
+    }
+
+    /// As `flush`, for a transport that lends a buffer: `send` gets a function that fills it, which
+    /// spares a copy of each message.
+    pub fn flush_in_place(
+        &mut self,
+        seat: &Seat<'_>,
+        mut send: impl FnMut(&dyn Fn(&mut [u8])) -> Result<bool, Failure>,
+    ) -> Result<Option<Instant>, Failure> {
+        self.pace(seat, |outbox| send(&|buffer| outbox.payloads.write(outbox.number(), buffer)))
+    }
+
+    fn pace(
+        &mut self,
+        seat: &Seat<'_>,
+        mut send_next: impl FnMut(&mut Self) -> Result<bool, Failure>,
+    ) -> Result<Option<Instant>, Failure> {
         for _ in 0..SEND_BATCH {
             let now = seat.ctx.now();
             if self.is_empty(seat) || now < self.due {
                 break;
             }
-            let number = self.first + self.sent;
-            if self.built.replace(number) != Some(number) {
-                self.reserve(seat.workload.traffic.size)?;
-                self.payloads.write(number, &mut self.message);
-            }
-            if !send(self.sent, &self.message)? {
+            if !send_next(self)? {
                 return Ok(None);
             }
             if self.sent == self.counted {
