@@ -5,6 +5,7 @@ mod conformance;
 mod exec;
 mod exit;
 mod explore;
+mod heap;
 mod help;
 mod info;
 mod init;
@@ -77,6 +78,7 @@ fn command() -> clap::Command {
 }
 
 fn main() -> ExitCode {
+    heap::keep_freed_memory();
     memory::exit_when_exhausted();
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     exit::code(match cli.command {
