@@ -1,6 +1,8 @@
 //! The C layouts, constants and function types of libibverbs and librdmacm, as of rdma-core 44 on
 //! 64-bit Linux. Everything has its C name.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! The only way to export an item is the `declare!` macro, which also lists it in the
 //! [`manifest`]. A test holds all that is listed there to the installed headers.
 //!

@@ -1,5 +1,7 @@
 //! What RDMA hardware does, as cases that run on any backend.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! Each [`Case`] states one fact, and checks it on a [`Target`]: two simulated hosts, or two real
 //! devices. [`softroce`] lists where Linux's software device departs from those facts, and
 //! [`differential`] compares a target with the simulator on random sequences of calls.

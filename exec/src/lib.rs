@@ -1,5 +1,7 @@
 //! Runs unmodified RDMA programs on the simulator.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! Each program gets the library of `verbsim-dropin` in place of libibverbs and librdmacm. A
 //! simulated thread stands in for each of its real ones, and makes that thread's calls. On virtual
 //! time one real thread runs at once, and the fabric moves only while all are parked or asleep, so

@@ -117,11 +117,9 @@ impl Lane {
             return Ok(());
         }
         self.remote = RemoteAddr { addr: peer.addr, rkey: RKey(peer.rkey) };
-        let options = ConnectOptions {
-            max_rd_atomic: self.address()?.rd_atomic.min(peer.rd_atomic),
-            retry_count: RETRY_COUNT,
-            ..ConnectOptions::default()
-        };
+        let options = ConnectOptions::default()
+            .max_rd_atomic(self.address()?.rd_atomic.min(peer.rd_atomic))
+            .retry_count(RETRY_COUNT);
         let (qpn, lid, gid) = (Qpn::new(peer.qpn), Lid(peer.lid), Gid(peer.gid));
         let own = self.qp.context().gid()?;
         check_families(own, gid)?;

@@ -1,5 +1,7 @@
 //! Bandwidth, message rate and latency of RDMA operations, on any backend.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! A client [measures](measure) a [`Plan`] against a [`Server`], and both get the [`Report`]. They
 //! meet through the connection manager, and that connection carries only their orders. Each message
 //! size then gets a fresh pair of queue pairs, on which the client times single operations and then

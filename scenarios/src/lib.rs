@@ -1,5 +1,7 @@
 //! verbsim's scenario files, workloads and reports.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! A [`Scenario`] names hosts, the workloads that they run, the faults that they meet and what the
 //! [`Report`] should then say. It is checked in full as it is read, and runs on the simulator or on
 //! real devices.

@@ -14,6 +14,7 @@ pub const MAX_HOSTS: usize = 16_384;
 pub const MAX_PORTS_PER_HOST: usize = 64;
 
 /// The bytes that the switch holds for one port before link-level flow control stalls the senders.
+#[doc(hidden)]
 pub const SWITCH_BUFFER: usize = 256 << 10;
 
 /// The settings that hold for every host that has none of its own.

@@ -1,5 +1,7 @@
 //! The library that `verbsim exec` preloads in place of libibverbs and librdmacm.
 //!
+//! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
+//!
 //! It holds no protocol: it passes each call to the coordinator, and hooks as much of libc as
 //! virtual time and one-at-a-time scheduling need. The build script compiles this source with
 //! `--cfg preloaded`, which exports the C names. As an ordinary crate it offers the result,

@@ -10,7 +10,7 @@ pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
 
 fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
-    let fail_fast = ConnectOptions { rnr_retry: 0, ..ConnectOptions::default() };
+    let fail_fast = ConnectOptions::default().rnr_retry(0);
     let link = host.connect_with(QpInit::new(QpType::Rc, &cq), &fail_fast, 0)?;
 
     if fixed {

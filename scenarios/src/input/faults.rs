@@ -136,7 +136,7 @@ impl Maker<'_> {
 
     fn per_packet(&self, keys: keys::PerPacket<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
         let mut fault = self.choice(keys.choice, new)?;
-        let PacketFilter { from, to, packets } = self.filter(keys.filter)?;
+        let PacketFilter { from, to, packets, .. } = self.filter(keys.filter)?;
         fault = from.into_iter().fold(fault, Fault::from);
         fault = to.into_iter().fold(fault, Fault::to);
         Ok(lasting(fault.packets(packets), keys.lasting))
@@ -148,7 +148,9 @@ impl Maker<'_> {
 
     fn filter(&self, keys: keys::Filter<'_>) -> Result<PacketFilter> {
         let (from, to) = (self.place(keys.from)?, self.place(keys.to)?);
-        Ok(PacketFilter { from, to, packets: keys.packets })
+        let mut filter = PacketFilter::default().packets(keys.packets);
+        (filter.from, filter.to) = (from, to);
+        Ok(filter)
     }
 
     fn place(&self, node: Option<Node<'_>>) -> Result<Option<String>> {

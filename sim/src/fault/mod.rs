@@ -2,6 +2,7 @@
 
 mod calls;
 mod choose;
+mod filter;
 mod inject;
 mod judge;
 mod late;
@@ -18,13 +19,14 @@ use std::sync::Arc;
 
 pub(crate) use calls::Calls;
 use choose::Script;
+pub use filter::PacketFilter;
 pub use inject::Injector;
 pub(crate) use judge::Crossing;
 pub(crate) use late::Late;
 use place::Places;
 pub use quirk::Quirk;
+pub use spec::Fault;
 pub(crate) use spec::{Choice, Effect, Start};
-pub use spec::{Fault, PacketFilter};
 use verbsim_verbs::Instant;
 
 use crate::clock::{Clock, Timer};

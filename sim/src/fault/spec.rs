@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use verbsim_verbs::Errno;
 
-use crate::{Call, Decision, Packets, Quirk};
+use crate::{Call, Decision, PacketFilter, Quirk};
 
 /// Something that goes wrong on purpose.
 ///
@@ -106,17 +106,6 @@ pub(crate) enum Choice {
     Rate(f64),
     Nth(BTreeSet<u64>),
     Keys(BTreeSet<Decision>),
-}
-
-/// Picks packets by their ends and their kind. By default it picks all.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct PacketFilter {
-    /// The place that sends them.
-    pub from: Option<String>,
-    /// The place that they go to.
-    pub to: Option<String>,
-    /// Their kind.
-    pub packets: Packets,
 }
 
 impl Fault {
@@ -241,6 +230,7 @@ impl Fault {
 
     /// Gives each of these faults that has no [id](Self::id) its default one, which it then keeps
     /// when others are removed.
+    #[doc(hidden)]
     pub fn named(faults: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut of_kind = BTreeMap::new();
         let name = |mut fault: Self| {
@@ -263,6 +253,7 @@ impl Fault {
     }
 
     /// Whether it acts through [`Decision`]s.
+    #[doc(hidden)]
     pub fn decides(&self) -> bool {
         self.effect.is_per_packet() || self.effect.touches_calls()
     }

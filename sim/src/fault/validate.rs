@@ -6,6 +6,7 @@ use crate::{Decision, Fault, PacketFilter};
 
 impl Fault {
     /// Whether this is the kind of decision that it makes.
+    #[doc(hidden)]
     pub fn could_take(&self, decision: &Decision) -> bool {
         match decision.point.subject {
             Subject::Packet(_) => self.effect.is_per_packet(),

@@ -113,11 +113,12 @@ fn packets(packets: Packets) -> String {
 }
 
 fn picker(PacketFilter { from, to, packets: kind }: &PacketFilter) -> String {
-    let place = |place: &Option<String>| {
-        place.as_ref().map_or("None".into(), |name| format!("Some({name:?}.into())"))
-    };
-    let (from, to, kind) = (place(from), place(to), packets(*kind));
-    format!("PacketFilter {{ from: {from}, to: {to}, packets: {kind} }}")
+    let settings = [
+        from.as_ref().map(|place| format!(".from({place:?})")),
+        to.as_ref().map(|place| format!(".to({place:?})")),
+        (*kind != Packets::All).then(|| format!(".packets({})", packets(*kind))),
+    ];
+    format!("PacketFilter::default(){}", settings.into_iter().flatten().collect::<String>())
 }
 
 fn duration(time: Duration) -> String {
@@ -152,7 +153,8 @@ mod tests {
             Fault::delay(0.5, Duration::from_micros(1500), Duration::from_nanos(7));
             Fault::partition([vec!["a"], vec!["b", "c"]]).one_way().lasting(Duration::from_secs(2));
             Fault::crash("b").at(Duration::from_millis(5)).restart_after(Duration::from_secs(1));
-            Fault::link_down("a").after(PacketFilter { from: Some("a".into()), to: None, packets: Packets::All }, 4);
+            Fault::link_down("a").after(PacketFilter::default().from("a"), 4);
+            Fault::pause("a").after(PacketFilter::default().to("b").packets(Packets::Cm), 1);
             Fault::fail_call(0.1).on("a").calls([Call::RegMr]).errno(Errno(22));
             Fault::timing().quirks([Quirk::Stall]).by(Duration::from_micros(9)).only([]);
             Fault::sm_restart();

@@ -10,8 +10,7 @@ use crate::fixture::*;
 /// 200 messages of three packets each, then a READ of twenty.
 fn transfer(builder: SimBuilder, first_psn: u32) -> Stats {
     let psn = Psn::new(first_psn);
-    let options =
-        ConnectOptions { sq_psn: psn, rq_psn: psn, timeout: AckTimeout(8), ..Default::default() };
+    let options = ConnectOptions::default().sq_psn(psn).rq_psn(psn).timeout(AckTimeout(8));
     let (sim, a, b) = pair(builder.mtu(Mtu::Mtu256), QpType::Rc, options);
     let region = b.pd.alloc_region(5120, Access::REMOTE).unwrap();
     b.expect_messages(200, 600);

@@ -91,7 +91,7 @@ fn reordering_lets_later_packets_pass_and_delay_does_not() {
 
 #[test]
 fn a_fault_can_start_after_a_packet_which_it_spares() {
-    let from_a = PacketFilter { from: Some("a".into()), ..Default::default() };
+    let from_a = PacketFilter::default().from("a");
     assert_eq!(arrivals(Fault::loss(1.0).after(from_a.clone(), 2), 5).0, [0, 1]);
     assert_eq!(arrivals(Fault::loss(1.0).after(from_a, 2).nth([2]), 5).0, [0, 1, 2, 4]);
 }

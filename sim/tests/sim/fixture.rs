@@ -208,7 +208,7 @@ impl Weather {
 
     pub fn options(&self) -> ConnectOptions {
         let (sq_psn, rq_psn) = (self.first_psn, self.first_psn);
-        ConnectOptions { sq_psn, rq_psn, timeout: AckTimeout(8), ..Default::default() }
+        ConnectOptions::default().sq_psn(sq_psn).rq_psn(rq_psn).timeout(AckTimeout(8))
     }
 }
 

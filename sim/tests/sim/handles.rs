@@ -241,3 +241,47 @@ fn handles_that_outlive_their_simulation_are_void() {
     assert_eq!(a.cq.wait().unwrap_err().errno(), Errno::ECANCELED);
     assert_eq!(a.qp.close().unwrap().len(), 1);
 }
+
+#[test]
+fn a_shared_queue_says_when_it_runs_low() {
+    let sim = Sim::builder().build().unwrap();
+    let a = End::new(sim.context("a").unwrap(), QpType::Rc);
+    let srq = a.pd.create_srq(4, 1).unwrap();
+    let qp = a.pd.create_qp(QpInit::new(QpType::Rc, &a.cq).srq(&srq)).unwrap();
+    qp.connect(&a.qp.address().unwrap()).unwrap();
+    a.qp.connect(&qp.address().unwrap()).unwrap();
+    for buffer in a.pd.alloc_buffers(3, 8).unwrap() {
+        srq.post_recv(buffer, 0).unwrap();
+    }
+    srq.set_limit(2).unwrap();
+    for expected in [None, Some(AsyncEventKind::SrqLimitReached)] {
+        a.send(b"one less");
+        a.drain(ms(1));
+        assert_eq!(a.ctx.poll_async_event().unwrap().map(|event| event.kind), expected);
+    }
+}
+
+#[test]
+fn a_queue_pair_detaches_from_a_group_once() {
+    let sim = Sim::builder().build().unwrap();
+    let a = End::new(sim.context("a").unwrap(), QpType::Ud);
+    let (group, lid) = (Gid::new(0xFF12_401B_FFFF_0000, 1), Lid(0xC001));
+    a.qp.attach_multicast(group, lid).unwrap();
+    a.qp.detach_multicast(group, lid).unwrap();
+    assert_eq!(a.qp.detach_multicast(group, lid).unwrap_err().errno(), Errno::EINVAL);
+    a.qp.close().unwrap();
+}
+
+#[test]
+fn a_failure_names_what_was_posted() {
+    let (_sim, a, _b) = rc_pair(Sim::builder());
+    let (nowhere, word) = (RemoteAddr::default(), || a.buffer(&[0; 8]));
+    a.post(SendRequest::read(word(), nowhere));
+    a.post(SendRequest::write(word(), nowhere));
+    a.post(SendRequest::fetch_add(word(), nowhere, 1));
+    a.post(SendRequest::send(word()));
+    for request in ["a READ", "a WRITE", "a fetch-and-add", "a SEND"] {
+        let error = a.next().ok().unwrap_err();
+        assert!(error.message().starts_with(&format!("{request} on QP 0x11 failed")), "{error}");
+    }
+}

@@ -84,11 +84,7 @@ fn queue_pairs_share_a_port_in_turn() {
 fn a_path_mtu_above_a_ports_loses_the_long_packets_only() {
     let tap = Tap::default();
     let builder = tap.on(Sim::builder().host(HostConfig::new("b").mtu(Mtu::Mtu1024)));
-    let (_sim, a, b) = pair(
-        builder,
-        QpType::Rc,
-        ConnectOptions { path_mtu: Some(Mtu::Mtu4096), ..Default::default() },
-    );
+    let (_sim, a, b) = pair(builder, QpType::Rc, ConnectOptions::default().path_mtu(Mtu::Mtu4096));
     b.expect_messages(2, 2048);
     a.send(&[0; 1024]);
     a.send(&[0; 1025]);
@@ -140,7 +136,7 @@ fn p_keys_keep_partitions_and_limited_members_apart() {
         let sim = Sim::builder().host(host("a")).host(host("b")).build().unwrap();
         let [a, b] = ["a", "b"].map(|host| End::new(sim.context(host).unwrap(), QpType::Rc));
         for (end, peer, pkey_index) in [(&a, &b, from), (&b, &a, to)] {
-            let options = ConnectOptions { pkey_index, retry_count: 0, ..Default::default() };
+            let options = ConnectOptions::default().pkey_index(pkey_index).retry_count(0);
             end.qp.connect_with(&peer.qp.address().unwrap(), &options).unwrap();
         }
         b.expect_messages(1, 8);

@@ -67,7 +67,7 @@ fn request(a: &End, index: usize, work: &Work, remote: RemoteAddr) -> SendReques
 /// Runs the work, checks every promise that holds for success and failure alike, and gives the
 /// number of requests that succeeded.
 fn run(weather: &Weather, all: &[Work], retry_count: u8, receives_first: bool) -> usize {
-    let (tap, options) = (Tap::default(), ConnectOptions { retry_count, ..weather.options() });
+    let (tap, options) = (Tap::default(), weather.options().retry_count(retry_count));
     let (sim, a, b) = pair(tap.on(weather.builder()), QpType::Rc, options);
     let region = b.pd.alloc_region(all.len() * STRIDE, Access::REMOTE).unwrap();
     for (index, work) in all.iter().enumerate().filter(|(_, work)| work.op == Op::Read) {
@@ -152,7 +152,7 @@ proptest! {
     fn a_counter_raised_n_times_reads_n(
         weather in weather(0.05), n in 1..60_u64, max_rd_atomic in 1..=16_u8,
     ) {
-        let options = ConnectOptions { max_rd_atomic, ..weather.options() };
+        let options = weather.options().max_rd_atomic(max_rd_atomic);
         let (_sim, a, b) = pair(weather.builder(), QpType::Rc, options);
         let counter = b.pd.alloc_region(8, Access::REMOTE).unwrap();
         let mut buffers = a.pd.alloc_buffers(n as usize + 1, 8).unwrap();

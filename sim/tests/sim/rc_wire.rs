@@ -23,8 +23,7 @@ fn psns(tap: &Tap, prefix: &str) -> Vec<u64> {
 #[test]
 fn a_message_is_cut_at_the_mtu_and_numbered_across_the_wrap() {
     let psn = Psn::new(0xFF_FFFE);
-    let (tap, _sim, a, b) =
-        tapped([], ConnectOptions { sq_psn: psn, rq_psn: psn, ..Default::default() });
+    let (tap, _sim, a, b) = tapped([], ConnectOptions::default().sq_psn(psn).rq_psn(psn));
     b.expect_messages(1, 1024);
     a.post(SendRequest::send_with_imm(a.buffer(&pattern(0, 513)), 7).solicited());
     assert_eq!(a.next().status(), WcStatus::Success);
@@ -130,7 +129,7 @@ fn one_ack_completes_many_requests() {
 #[test]
 fn a_silent_peer_costs_retry_count_plus_one_timeouts_and_seven_is_finite() {
     for retry_count in [0, 3, 7] {
-        let options = ConnectOptions { retry_count, timeout: AckTimeout(10), ..Default::default() };
+        let options = ConnectOptions::default().retry_count(retry_count).timeout(AckTimeout(10));
         let (tap, _sim, a, _b) = tapped([Fault::loss(1.0)], options);
         a.post(SendRequest::send(Payload::Inline(b"anyone?")));
         assert_eq!(a.next().status(), WcStatus::RetryExceeded);
@@ -144,7 +143,7 @@ fn a_silent_peer_costs_retry_count_plus_one_timeouts_and_seven_is_finite() {
 
 #[test]
 fn progress_refills_the_retries() {
-    let options = ConnectOptions { retry_count: 1, ..Default::default() };
+    let options = ConnectOptions::default().retry_count(1);
     let (_tap, sim, a, b) = tapped([lose("data", [1, 3, 5])], options);
     b.expect_messages(3, 8);
     for _ in 0..3 {
@@ -156,8 +155,7 @@ fn progress_refills_the_retries() {
 
 #[test]
 fn a_sequence_nak_spends_a_retry() {
-    let (_tap, sim, a, b) =
-        tapped([lose("data", [1])], ConnectOptions { retry_count: 0, ..Default::default() });
+    let (_tap, sim, a, b) = tapped([lose("data", [1])], ConnectOptions::default().retry_count(0));
     b.expect_messages(1, 512);
     a.send(&pattern(0, 512));
     assert_eq!(a.next().status(), WcStatus::RetryExceeded);
@@ -166,7 +164,7 @@ fn a_sequence_nak_spends_a_retry() {
 
 #[test]
 fn timeout_zero_never_retries() {
-    let options = ConnectOptions { timeout: AckTimeout(0), ..Default::default() };
+    let options = ConnectOptions::default().timeout(AckTimeout(0));
     let (tap, _sim, a, _b) = tapped([lose("data", [1])], options);
     a.send(b"lost");
     let error = a.cq.wait().unwrap_err();
@@ -176,7 +174,7 @@ fn timeout_zero_never_retries() {
 
 #[test]
 fn an_rnr_nak_carries_the_responders_timer_and_spends_only_rnr_retries() {
-    let options = ConnectOptions { retry_count: 0, rnr_retry: 2, ..Default::default() };
+    let options = ConnectOptions::default().retry_count(0).rnr_retry(2);
     let (tap, _sim, a, b) = tapped([], options);
     b.qp.modify(&QpAttr::new().min_rnr_timer(RnrTimer(14))).unwrap();
     a.send(b"ready?");
@@ -233,7 +231,7 @@ fn an_ack_beyond_an_unanswered_read_implies_a_nak_and_the_duplicate_rereads_memo
 
 #[test]
 fn a_read_with_an_old_psn_that_the_responder_never_saw_gets_no_answer() {
-    let (tap, _sim, a, b) = tapped([], ConnectOptions { sq_psn: Psn::MAX, ..Default::default() });
+    let (tap, _sim, a, b) = tapped([], ConnectOptions::default().sq_psn(Psn::MAX));
     let region = b.pd.alloc_region(8, Access::REMOTE).unwrap();
     a.post(SendRequest::read(a.buffer(&[0; 8]), region.remote()));
     assert_eq!(a.next().status(), WcStatus::RetryExceeded);
@@ -256,8 +254,7 @@ fn a_duplicate_atomic_gets_the_saved_result() {
 fn a_stray_duplicate_of_a_finished_read_does_not_fail_the_connection() {
     // The first request is held up until after its retransmission has been answered.
     let late = Fault::reorder(1.0, ms(500)).packets("rc_read_request".parse().unwrap()).nth([1]);
-    let (tap, _sim, a, b) =
-        tapped([late], ConnectOptions { timeout: AckTimeout(4), ..Default::default() });
+    let (tap, _sim, a, b) = tapped([late], ConnectOptions::default().timeout(AckTimeout(4)));
     let region = b.pd.alloc_region(8, Access::REMOTE).unwrap();
     a.post(SendRequest::read(a.buffer(&[0; 8]), region.remote()));
     assert_eq!(a.next().status(), WcStatus::Success);

@@ -146,7 +146,7 @@ fn an_ack_is_late_and_within_the_shortest_timeouts() {
         |builder| matches!(departures(builder), [sent, ack] if ack > sent + us(2)),
     );
     for seed in 1..=50 {
-        let options = ConnectOptions { timeout: AckTimeout(1), ..Default::default() };
+        let options = ConnectOptions::default().timeout(AckTimeout(1));
         let (sim, a, b) = pair(with(seed, Fault::timing()), QpType::Rc, options);
         b.expect_messages(1, 8);
         a.send(b"hi");

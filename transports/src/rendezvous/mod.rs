@@ -28,6 +28,7 @@ use crate::{Message, Result, SendBuffer};
 
 /// How an endpoint learns of completions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Completions {
     /// By polling alone, for the lowest latency. The endpoint is always ready, so waiting spins.
     Poll,

@@ -58,16 +58,14 @@ impl Peer {
         if self.session.is_some() {
             return Err(Error::Invalid(format!("{} is connected already", self.id)));
         }
-        let options = ConnectOptions {
-            sq_psn: self.address.psn,
-            rq_psn: remote.psn,
-            access: Access::REMOTE_WRITE,
-            timeout: config.ack_timeout,
-            retry_count: config.retry_count,
-            rnr_retry: RNR_RETRY,
-            max_rd_atomic: 1,
-            ..ConnectOptions::default()
-        };
+        let options = ConnectOptions::default()
+            .sq_psn(self.address.psn)
+            .rq_psn(remote.psn)
+            .access(Access::REMOTE_WRITE)
+            .timeout(config.ack_timeout)
+            .retry_count(config.retry_count)
+            .rnr_retry(RNR_RETRY)
+            .max_rd_atomic(1);
         self.link.qp.connect_with(&remote.qp, &options)?;
         self.link.start(remote.window);
         let transfers = config.max_transfers.min(remote.max_transfers);

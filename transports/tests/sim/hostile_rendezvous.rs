@@ -43,7 +43,7 @@ impl Duel {
         let remote =
             QpAddress { qpn, lid, gid: Gid(bytes[20..].try_into().unwrap()), mtu: own.mtu };
         let rq_psn = Psn::new(number(&bytes[8..12]) as u32);
-        rogue.qp.connect_with(&remote, &ConnectOptions { rq_psn, ..Default::default() }).unwrap();
+        rogue.qp.connect_with(&remote, &ConnectOptions::default().rq_psn(rq_psn)).unwrap();
         rogue.post_receives();
         Self { rogue, victim, peer, sim }
     }

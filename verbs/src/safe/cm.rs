@@ -45,6 +45,7 @@ impl Context {
 }
 
 /// A fetched and acknowledged [`CmEvent`], to which it dereferences.
+#[doc(alias = "rdma_cm_event")]
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CmNotice {

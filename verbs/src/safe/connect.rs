@@ -7,6 +7,7 @@ use crate::{
 
 /// The attributes that [`QueuePair::connect_with`] sets. UC uses only the first five.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ConnectOptions {
     /// The first PSN to send: the peer's `rq_psn`. 0 by default.
     pub sq_psn: Psn,
@@ -44,6 +45,68 @@ impl Default for ConnectOptions {
             min_rnr_timer: RnrTimer(12),
             max_rd_atomic: 4,
         }
+    }
+}
+
+impl ConnectOptions {
+    /// Sets [`sq_psn`](field@Self::sq_psn).
+    #[must_use]
+    pub fn sq_psn(self, sq_psn: Psn) -> Self {
+        Self { sq_psn, ..self }
+    }
+
+    /// Sets [`rq_psn`](field@Self::rq_psn).
+    #[must_use]
+    pub fn rq_psn(self, rq_psn: Psn) -> Self {
+        Self { rq_psn, ..self }
+    }
+
+    /// Sets [`path_mtu`](field@Self::path_mtu).
+    #[must_use]
+    pub fn path_mtu(self, path_mtu: Mtu) -> Self {
+        Self { path_mtu: Some(path_mtu), ..self }
+    }
+
+    /// Sets [`pkey_index`](field@Self::pkey_index).
+    #[must_use]
+    pub fn pkey_index(self, pkey_index: u16) -> Self {
+        Self { pkey_index, ..self }
+    }
+
+    /// Sets [`access`](field@Self::access).
+    #[must_use]
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    /// Sets [`timeout`](field@Self::timeout).
+    #[must_use]
+    pub fn timeout(self, timeout: AckTimeout) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets [`retry_count`](field@Self::retry_count).
+    #[must_use]
+    pub fn retry_count(self, retry_count: u8) -> Self {
+        Self { retry_count, ..self }
+    }
+
+    /// Sets [`rnr_retry`](field@Self::rnr_retry).
+    #[must_use]
+    pub fn rnr_retry(self, rnr_retry: u8) -> Self {
+        Self { rnr_retry, ..self }
+    }
+
+    /// Sets [`min_rnr_timer`](field@Self::min_rnr_timer).
+    #[must_use]
+    pub fn min_rnr_timer(self, min_rnr_timer: RnrTimer) -> Self {
+        Self { min_rnr_timer, ..self }
+    }
+
+    /// Sets [`max_rd_atomic`](field@Self::max_rd_atomic).
+    #[must_use]
+    pub fn max_rd_atomic(self, max_rd_atomic: u8) -> Self {
+        Self { max_rd_atomic, ..self }
     }
 }
 

@@ -52,13 +52,12 @@ impl Posted {
 
     #[inline(always)]
     pub fn complete(mut self, wc: WorkCompletion) -> Completion {
-        let receive = self.opcode == WcOpcode::Recv;
-        if receive {
+        if self.opcode == WcOpcode::Recv {
             let filled = wc.status == WcStatus::Success && wc.opcode == WcOpcode::Recv;
             self.buffers.set_received(if filled { wc.byte_len } else { 0 });
         }
-        let Self { tag, buffers, signaled, keep_alive, .. } = self;
-        Completion { tag, buffers, wc, receive, signaled, _keep_alive: keep_alive }
+        let Self { tag, buffers, opcode, signaled, keep_alive } = self;
+        Completion { tag, buffers, wc, posted: opcode, signaled, _keep_alive: keep_alive }
     }
 }
 

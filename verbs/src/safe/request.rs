@@ -5,12 +5,13 @@ use std::fmt;
 use super::ledger::KeepAlive;
 use crate::raw::{SendFlags, SendOp};
 use crate::{
-    AddressHandle, Buffer, Buffers, Errno, Error, QKey, Qpn, RKey, RemoteAddr, Result, WcStatus,
-    WorkCompletion,
+    AddressHandle, Buffer, Buffers, Errno, Error, QKey, Qpn, RKey, RemoteAddr, Result, WcOpcode,
+    WcStatus, WorkCompletion,
 };
 
 /// The bytes of a SEND or WRITE.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Payload<'a> {
     /// Registered buffers, which come back with the completion.
     Buffers(Buffers),
@@ -142,7 +143,8 @@ pub struct Completion {
     pub buffers: Buffers,
     /// What the device reported. The safe layer owns its `wr_id`.
     pub wc: WorkCompletion,
-    pub(super) receive: bool,
+    /// What was posted. A failure's own opcode is undefined.
+    pub(super) posted: WcOpcode,
     pub(super) signaled: bool,
     pub(super) _keep_alive: KeepAlive,
 }
@@ -157,7 +159,7 @@ impl Completion {
     /// Whether the request was a receive. Unlike the opcode, this holds for failures too.
     #[inline]
     pub fn is_recv(&self) -> bool {
-        self.receive
+        self.posted == WcOpcode::Recv
     }
 
     /// Whether the request asked for an entry in the completion queue. Receives always do.
@@ -180,8 +182,18 @@ impl Completion {
     #[cold]
     fn into_error(self) -> Error {
         let WorkCompletion { status, qpn, .. } = self.wc;
-        let (request, code) = (if self.receive { "receive" } else { "send" }, status.to_raw());
-        let message = format!("a {request} on QP {qpn} failed with status {code}, {status}");
+        let request = match self.posted {
+            WcOpcode::Send => "a SEND",
+            WcOpcode::Write => "a WRITE",
+            WcOpcode::Read => "a READ",
+            WcOpcode::CompareSwap => "a compare-and-swap",
+            WcOpcode::FetchAdd => "a fetch-and-add",
+            WcOpcode::BindMw => "a window's bind",
+            WcOpcode::LocalInvalidate => "a local invalidate",
+            WcOpcode::Recv | WcOpcode::RecvWriteWithImm => "a receive",
+        };
+        let code = status.to_raw();
+        let message = format!("{request} on QP {qpn} failed with status {code}, {status}");
         Error::new(Errno::EIO, message)
     }
 }

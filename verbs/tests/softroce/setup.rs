@@ -77,18 +77,17 @@ fn a_refused_transition_says_why() {
 fn attributes_come_back_as_they_were_set() {
     let (a, b) = End::both();
     let (qp, peer) = (a.qp(QpType::Rc), b.qp(QpType::Rc).address().unwrap());
-    let options = ConnectOptions {
-        sq_psn: Psn::new(0x12_3456),
-        rq_psn: Psn::new(0x65_4321),
-        path_mtu: Some(Mtu::Mtu512),
-        access: Access::REMOTE_READ,
-        timeout: AckTimeout(11),
-        retry_count: 3,
-        rnr_retry: 5,
-        min_rnr_timer: RnrTimer(9),
-        max_rd_atomic: 8,
-        pkey_index: 0,
-    };
+    let options = ConnectOptions::default()
+        .sq_psn(Psn::new(0x12_3456))
+        .rq_psn(Psn::new(0x65_4321))
+        .path_mtu(Mtu::Mtu512)
+        .access(Access::REMOTE_READ)
+        .timeout(AckTimeout(11))
+        .retry_count(3)
+        .rnr_retry(5)
+        .min_rnr_timer(RnrTimer(9))
+        .max_rd_atomic(8)
+        .pkey_index(0);
     qp.connect_with(&peer, &options).unwrap();
     let expected = QpAttr::new()
         .state(QpState::Rts)
