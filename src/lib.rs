@@ -24,22 +24,51 @@
 //! assert_eq!(sim.stats().fabric.retransmits, 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # What is kept
+//!
+//! Later releases keep every item that is documented here. They may add to what is marked
+//! `#[non_exhaustive]`, and give a trait more methods that have defaults. The wording of messages
+//! may change, and so may the run that a seed gives.
 
-pub use verbsim_sim as sim;
 #[cfg(feature = "proptest")]
+#[doc(inline)]
 pub use verbsim_sim::search::strategy;
+#[doc(inline)]
 pub use verbsim_sim::search::{Counterexample, Probe, Search};
+#[doc(inline)]
 pub use verbsim_sim::{
     Call, Cause, Decision, Diagnosis, Fault, Finding, PacketFilter, Packets, Quirk, Rule, Severity,
     Sim, SimBuilder, SimError,
 };
+#[doc(inline)]
 pub use verbsim_transports as transports;
+#[doc(inline)]
 pub use verbsim_verbs::*;
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/simulator.md")]
-struct TheManualsCodeRuns;
+/// What fewer tests need of the simulator: hosts' settings, observers, counters and errors' details.
+pub mod sim {
+    #[doc(inline)]
+    pub use verbsim_sim::{
+        DeviceConfig, Event, Exit, FabricCounters, Fate, FaultStats, Hang, HostConfig, Injector,
+        MAX_HOSTS, MAX_PORTS_PER_HOST, Observer, PacketKey, PacketKind, PacketView, PortStats,
+        ProgramFailure, Stats,
+    };
+}
 
+/// Makes the manual's Rust blocks doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/search.md")]
-struct TheSearchManualsCodeRuns;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/getting-started.md")]
+    struct GettingStarted;
+    #[doc = include_str!("../docs/hardware.md")]
+    struct Hardware;
+    #[doc = include_str!("../docs/search.md")]
+    struct Search;
+    #[doc = include_str!("../docs/simulator.md")]
+    struct Simulator;
+    #[doc = include_str!("../docs/transports.md")]
+    struct Transports;
+}
