@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    container:
+      # Debian 12: the tests hold the C layouts and the unmodified programs to its rdma-core 44.
+      # The Rust version is fixed, so that a new lint cannot fail an unrelated change.
+      image: rust:1.95-bookworm
+      # Docker's default filter forbids switching off address randomisation, which replay needs.
+      # The tests also need a process 1 that reaps orphans, and Chromium needs shared memory.
+      options: --init --security-opt seccomp=unconfined --cap-add SYS_PTRACE --shm-size 1g
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # cargo cannot install from a shallow clone
+      - run: git config --global --add safe.directory '*' # the runner's user owns the checkout
+      - run: rustup component add clippy rustfmt
+      - run: .ci/run
