@@ -50,9 +50,9 @@ pub use verbsim_verbs::*;
 pub mod sim {
     #[doc(inline)]
     pub use verbsim_sim::{
-        DeviceConfig, Event, Exit, FabricCounters, Fate, FaultStats, Hang, HostConfig, Injector,
-        MAX_HOSTS, MAX_PORTS_PER_HOST, Observer, PacketKey, PacketKind, PacketView, PortStats,
-        ProgramFailure, Stats,
+        Adapter, CmHeaders, DeviceConfig, Event, Exit, FabricCounters, Fate, FaultStats, Hang,
+        Headers, HostConfig, Injector, MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey,
+        PacketKind, PacketView, PortStats, ProgramFailure, Stats,
     };
 }
 
