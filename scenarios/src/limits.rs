@@ -12,8 +12,8 @@ pub const VALUES: usize = 1_000_000;
 pub const NAME_BYTES: usize = 255;
 /// Hosts.
 pub const HOSTS: usize = verbsim_sim::MAX_HOSTS;
-/// Ports, over all hosts. Each needs a unicast LID.
-pub const PORTS: usize = 0xBFFF;
+/// Ports beyond each host's first, over all hosts. Each needs a unicast LID above the hosts'.
+pub const FURTHER_PORTS: usize = 0xBFFF - HOSTS;
 /// P_Keys of a device. A port's attributes count them in 16 bits.
 pub const PKEYS: usize = u16::MAX as usize;
 /// Participants, over all workloads. Each is a thread with its own stack.

@@ -82,6 +82,8 @@ fn merge_reads_a_shard_that_an_editor_saved_and_refuses_a_repeated_key() {
     let clean = folder.verbsim("merge clean.json --json").exits(0);
     assert_eq!(folder.verbsim("merge edited.json --json"), clean);
 
+    folder.write("quoted.json", shard.replacen("1,", "\"1\",", 1));
+    folder.verbsim("merge quoted.json").refuses("string \"1\", expected u32 at line 2");
     folder.write("twice.json", shard.replacen('{', "{\n\"version\": 1,", 1));
     folder.verbsim("merge twice.json").refuses("twice.json:3:3: duplicate key \"version\"");
 }

@@ -142,10 +142,10 @@ impl Hosts {
         let (mut hosts, mut ports) = (Self::of(Vec::new()), 0);
         for (node, host) in listed {
             let host = fabric.host(host)?;
-            ports += host.port_count();
-            if ports > limits::PORTS {
-                let limit = limits::PORTS;
-                return Err(node.problem(format!("this is over the limit of {limit} ports in all")));
+            ports += host.port_count() - 1;
+            if ports > limits::FURTHER_PORTS {
+                let limit = format!("{} ports beyond each host's first", limits::FURTHER_PORTS);
+                return Err(node.problem(format!("this is over the limit of {limit}")));
             }
             if hosts.numbers.insert(host.name.clone(), hosts.list.len()).is_some() {
                 let name = quote(&host.name);

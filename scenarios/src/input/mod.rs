@@ -60,7 +60,7 @@ keys! {
         /// Names and objects, or a count, which gives host1 to hostN.
         hosts: HostList,
         /// What the hosts run.
-        workloads: List<workload_keys::Workload<'a>>,
+        workloads: List<workload_keys::Workload<'a>, 1, { limits::PARTICIPANTS }>,
         /// What goes wrong, and when.
         faults: List<fault_keys::Fault<'a>, 0, { limits::FAULTS }> = [],
         /// The rules whose findings to leave out, or `all`.

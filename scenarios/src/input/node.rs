@@ -70,11 +70,11 @@ impl<'a> Node<'a> {
 
     /// An id, or the name of a host or device.
     pub fn name(self, forbidden: &[char]) -> Result<&'a str> {
-        let name = self.text()?;
+        let name = self.text()?.trim();
         if let Some(c) = name.chars().find(|c| c.is_control() || forbidden.contains(c)) {
             Err(self.invalid(format!("may not contain {c:?}")))
-        } else if name.is_empty() || name.trim() != name {
-            Err(self.invalid("may not be empty, or start or end with a space"))
+        } else if name.is_empty() {
+            Err(self.invalid("may not be empty"))
         } else if name.len() > limits::NAME_BYTES {
             Err(self.invalid(format!("is over the limit of {} bytes", limits::NAME_BYTES)))
         } else {

@@ -3,6 +3,9 @@
 /// The most choices worth listing.
 const LISTED: usize = 20;
 
+/// The most bytes in a word worth comparing. The cost is its square, for each of the choices.
+const COMPARED: usize = 100;
+
 /// A user's text as a message shows it: quoted, escaped, and cut short.
 pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(80) {
@@ -39,7 +42,7 @@ pub(super) fn closest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) ->
     let word = word.to_lowercase();
     let allowed = (word.len() / 3).clamp(1, 6);
     choices
-        .filter(|choice| choice.len().abs_diff(word.len()) <= allowed)
+        .filter(|choice| word.len() <= COMPARED && choice.len().abs_diff(word.len()) <= allowed)
         .map(|choice| (strsim::osa_distance(&word, &choice.to_lowercase()), choice))
         // Any one letter is one slip from any other, which says nothing.
         .filter(|(distance, _)| *distance <= allowed && *distance < word.len())

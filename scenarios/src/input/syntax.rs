@@ -104,6 +104,7 @@ fn explain(text: &str, error: &ParseError) -> Problem {
     }
     let advice = match tail.chars().next() {
         Some('“' | '”' | '‘' | '’') => "; use straight quotes",
+        Some('`') => "; leave out the Markdown fence",
         Some('#') => "; a comment starts with //",
         Some(c) if c.is_alphabetic() || c == '%' => "; words, and numbers with units, go in quotes",
         _ => "",

@@ -77,7 +77,10 @@ fn predecessor(
     if chain().all(|link| link != index) {
         return Ok(found);
     }
-    let cycle: Vec<_> = [index].into_iter().chain(chain()).map(|i| &*workloads[i].id).collect();
+    let mut cycle: Vec<_> = [index].into_iter().chain(chain()).map(|i| &*workloads[i].id).collect();
+    if cycle.len() > 10 {
+        cycle.splice(5..cycle.len() - 2, ["..."]);
+    }
     Err(node.invalid(format!("makes a cycle, so none would start: {}", cycle.join(" after "))))
 }
 

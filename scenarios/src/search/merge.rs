@@ -23,7 +23,7 @@ impl Results {
     /// Gives `None` if none of the files holds the results of a search.
     pub fn merge(paths: &[impl AsRef<Path>]) -> Result<Option<Self>, InputError> {
         let files = paths.iter().map(|path| read(path.as_ref())).collect::<Result<Vec<_>, _>>()?;
-        if files.iter().all(|(_, json)| json.get("fault_hits").is_none()) {
+        if files.iter().all(|(_, _, json)| json.get("fault_hits").is_none()) {
             return Ok(None);
         }
         let pieces = files.into_iter().map(Piece::new).collect::<Result<Vec<_>, _>>()?;
@@ -42,14 +42,16 @@ impl Results {
     }
 }
 
-fn read(path: &Path) -> Result<(String, Value), InputError> {
+/// The file's name, its text, in which an error has a line, and its JSON.
+fn read(path: &Path) -> Result<(String, String, Value), InputError> {
     let origin = path.display().to_string();
     let bytes = input::text::read(path)
         .map_err(|why| InputError::new(&origin, format!("cannot read it: {why}")))?;
-    let json = serde_json::from_str(&input::text::json(&origin, &bytes)?).map_err(|why| {
+    let text = input::text::json(&origin, &bytes)?;
+    let json = serde_json::from_str(&text).map_err(|why| {
         InputError::new(&origin, format!("this is not a report, or it is cut short: {why}"))
     })?;
-    Ok((origin, json))
+    Ok((origin, text, json))
 }
 
 fn join(pieces: &[Piece]) -> Result<Results, InputError> {
@@ -81,12 +83,12 @@ fn join(pieces: &[Piece]) -> Result<Results, InputError> {
 }
 
 impl Piece {
-    fn new((origin, json): (String, Value)) -> Result<Self, InputError> {
+    fn new((origin, text, json): (String, String, Value)) -> Result<Self, InputError> {
         let error = |message: String| InputError::new(&origin, message);
-        if json.get("version").is_some_and(|version| *version != VERSION) {
+        if json["version"].as_u64().is_some_and(|version| version != u64::from(VERSION)) {
             return Err(error(format!("this verbsim reads only results of version {VERSION}")));
         }
-        let results: Results = serde_json::from_value(json)
+        let results: Results = serde_json::from_str(&text)
             .map_err(|why| error(format!("this is not a result of sweep --shard: {why}")))?;
         let Some(swept @ Swept { shard: Some(shard), .. }) = results.sweep.clone() else {
             return Err(error("this is not a shard; only sweep --shard writes those".into()));

@@ -237,13 +237,11 @@ fn limits() {
     let list = |count, item: &dyn Fn(usize) -> String| {
         format!("[{}]", Vec::from_iter((0..count).map(item)).join(","))
     };
-    let wide = |n| format!(r#"{{"name": "h{n}", "devices": [{{"name": "d", "ports": 64}}]}}"#);
     let faults = format!(r#"2, "faults": {}"#, list(10_001, &|_| r#"{"type": "loss"}"#.into()));
     refuses(
         r#"{"workloads": [{"type": "ring"}], "hosts": @}"#,
         &[
             (&list(16_385, &|n| format!("\"h{n}\"")), "over the limit of 16384 hosts"),
-            (&list(768, &wide), "over the limit of 49151 ports"),
             (&list(1, &|_| format!("{:?}", "é".repeat(128))), "over the limit of 255 bytes"),
             (&faults, "over the limit of 10000 faults"),
         ],
@@ -251,8 +249,31 @@ fn limits() {
 }
 
 #[test]
+fn as_many_ports_as_the_limit_allows_all_get_a_lid() {
+    // 520 × 63 + 7 further ports are 32,767.
+    let host = |n| {
+        let ports = if n == 0 { 8 } else { 64 };
+        format!(r#"{{"name": "h{n}", "devices": [{{"name": "d", "ports": {ports}}}]}}"#)
+    };
+    let hosts = Vec::from_iter((0..=520).map(host)).join(",");
+    let rc = r#"{"type": "rc", "client": "h0", "server": "h520", "messages": 1}"#;
+    let text = format!(r#"{{"hosts": [{hosts}], "workloads": [{rc}]}}"#);
+    assert!(Scenario::parse("ports", text.as_bytes()).unwrap().simulate().unwrap().passed());
+    assert!(refusal(text.replace("\"ports\": 8", "\"ports\": 9").as_bytes()).contains("32767"));
+}
+
+#[test]
+fn a_long_cycle_is_cut_short() {
+    let link = |n| format!(r#"{{"type": "ring", "id": "{n}", "after": "{}"}}"#, (n + 1) % 20);
+    let workloads = Vec::from_iter((0..20).map(link)).join(",");
+    let error = refusal(format!(r#"{{"hosts": 1, "workloads": [{workloads}]}}"#).as_bytes());
+    assert!(error.contains(": 19 after 0 after 1 after 2 after 3 after ... after 18 after 19\n"));
+}
+
+#[test]
 fn files_that_are_no_scenario() {
-    let files: [(&[u8], &str); 7] = [
+    let files: [(&[u8], &str); 8] = [
+        (b"```json\n{}\n```", "leave out the Markdown fence"),
         (b"", "the file is empty"),
         (b"// only a comment", "the file is empty"),
         (b"[]", "should be an object"),

@@ -51,6 +51,7 @@ fn any_spelling_of_keys_words_and_numbers() {
         (r#""link_layer": "roce""#, r#""Link_Layer": " RoCE ""#),
         (r#""type": "rc""#, "type: 'RC'"),
         ("\"data\"", "\"DATA\""),
+        (r#"["müller","#, r#"[" müller ","#),
         ("10us", "10µs"),
         ("10ms", "10 ms"),
         ("10ms", "0.01S"),
