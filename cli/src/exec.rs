@@ -6,9 +6,11 @@ use serde_json::{Map, Value, json};
 use verbsim_scenarios::Scenario;
 
 use crate::exit::{self, Stop, Verdict};
-use crate::options::{Changes, Outputs, refuse_any};
+use crate::options::{Changes, refuse_any};
+use crate::output::Output;
 use crate::replay::Line;
-use crate::sweep;
+use crate::reporter::{Outputs, Subject};
+use crate::sweep::{self, Destination};
 
 #[derive(Debug, clap::Args)]
 #[command(override_usage = "verbsim exec [OPTIONS] 'COMMAND' ['COMMAND'...]
@@ -71,24 +73,21 @@ struct Simulation {
 }
 
 pub fn main(args: Args) -> Verdict {
-    args.outputs.check(args.sweep.is_wanted())?;
     let scenario = Scenario::parse("exec", args.document()?.to_string().as_bytes());
     let scenario = scenario.map_err(|error| Stop::Usage(error.message().into()))?;
     let scenario = args.changes.apply(scenario)?;
-    if let Some(path) = &args.save {
-        sweep::check_writable(path)?;
-        sweep::write(path, &format!("{:#}\n", scenario.to_json()))?;
-    }
-    let Outputs { json, junit, .. } = &args.outputs;
+    args.outputs.claims(args.save.as_deref(), std::slice::from_ref(&scenario))?;
     if args.sweep.is_wanted() {
-        let replay = |seed| args.replay(seed).to_string();
-        return sweep::run(&scenario, &args.sweep, *json, junit.as_deref(), &replay);
+        return args.search(&scenario);
     }
-    let report = args.outputs.simulate(&scenario)?;
-    args.outputs.summarize(&report, &args.replay(args.seed))?;
-    if *json {
+    let mut reporter = args.outputs.open("exec", 1)?;
+    args.save(&scenario)?;
+    let replay = &args.replay(args.seed);
+    let report = reporter.simulate(&Subject { scenario: &scenario, origin: "exec", replay })?;
+    if args.outputs.json {
         exit::print_json(&report)?;
     }
+    reporter.finish()?;
     match own_status(&report.to_json()) {
         Some(status @ 1..) if !args.program.is_empty() => Err(Stop::Program(status)),
         _ => Ok(report.passed()),
@@ -96,6 +95,31 @@ pub fn main(args: Args) -> Verdict {
 }
 
 impl Args {
+    fn search(&self, scenario: &Scenario) -> Verdict {
+        let Outputs { json, html, trace, pcap, junit } = &self.outputs;
+        let records = [html, trace, pcap].iter().any(|path| path.is_some());
+        let advice = "--html, --trace and --pcap record one run; add them to a replay command";
+        refuse_any([(records, advice)])?;
+        let (folder, junit) = (self.sweep.folder(), junit.as_deref());
+        let inputs = scenario.command_paths().filter(|path| path.is_file());
+        inputs
+            .chain(self.save.clone())
+            .try_for_each(|it| Destination::folder_spares(&it, folder))?;
+        // Nothing is saved until all can be written, and the file may be meant for that folder.
+        Destination::new(*json, folder, junit)?;
+        self.save(scenario)?;
+        sweep::run(scenario, &self.sweep, *json, junit, &|seed| self.replay(seed).to_string())
+    }
+
+    fn save(&self, scenario: &Scenario) -> Result<(), Stop> {
+        let Some(path) = &self.save else { return Ok(()) };
+        // The run has not started, so any failure is a refusal.
+        Output::create(path)?.write(&format!("{:#}\n", scenario.to_json())).map_err(|it| match it {
+            Stop::Environment(message) => Stop::Usage(message),
+            other => other,
+        })
+    }
+
     fn document(&self) -> Result<Value, Stop> {
         let commands: Vec<Value> = match self.program.is_empty() {
             true => self.commands.iter().map(|command| json!(command)).collect(),

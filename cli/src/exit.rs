@@ -50,12 +50,16 @@ pub fn code(verdict: Verdict) -> ExitCode {
         Err(Stop::Usage(message)) => (2, message),
         Err(Stop::Environment(message)) => (3, message),
     };
-    note(&format!("error: {message}"));
+    note(&format!("error: {}", verbsim_scenarios::printable_lines(&message)));
     ExitCode::from(code)
 }
 
 /// Prints a line of the result. A reader that has gone, as `head` does, is no error.
 pub fn print(line: &str) -> Result<(), Stop> {
+    if crate::output::stdout_is_taken() {
+        note(line);
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Stop::Environment(format!("cannot write to standard output: {error}")))

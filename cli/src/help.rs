@@ -40,7 +40,7 @@ fn examples(command: &str) -> &'static [&'static str] {
             "verbsim sweep scenario.jsonc --seeds 1000",
         ],
         "run" => &[
-            "verbsim run rc-lossy --seed 7 --pcap lossy.pcap",
+            "verbsim run rc-lossy --seed 7 --html lossy.html --pcap lossy.pcap",
             "verbsim run tests/scenarios --strict --json",
             "verbsim run rc-lossy --backend ibverbs --no-faults --as a --peer b=192.0.2.2",
         ],

@@ -1,12 +1,10 @@
 //! The options that commands which run scenarios share.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use verbsim_scenarios::{Allow, Capture, Report, Scenario, Stream};
+use verbsim_scenarios::{Allow, Scenario};
 
-use crate::exit::{self, Stop};
-use crate::output::Output;
+use crate::exit::Stop;
 use crate::replay::Line;
 
 /// What the command line changes in a scenario.
@@ -63,82 +61,8 @@ impl Changes {
     }
 }
 
-/// What a run writes.
-#[derive(Debug, clap::Args)]
-pub struct Outputs {
-    /// Print the report as JSON, and programs' output on standard error
-    #[arg(long)]
-    pub json: bool,
-    /// Write the packets to a file that Wireshark reads
-    #[arg(long, value_name = "FILE")]
-    pub pcap: Option<PathBuf>,
-    // These names are settled, and their outputs do not exist.
-    #[arg(long, hide = true)]
-    trace: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    html: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    pub junit: Option<PathBuf>,
-}
-
-impl Outputs {
-    pub fn check(&self, sweeps: bool) -> Result<(), Stop> {
-        refuse_any([
-            (self.trace.is_some(), "--trace is not supported by this verbsim"),
-            (self.html.is_some(), "--html is not supported by this verbsim"),
-            (self.junit.is_some() && !sweeps, "--junit is not supported by this verbsim"),
-            (self.pcap.is_some() && sweeps, "--pcap records one run; add it to a replay command"),
-        ])
-    }
-
-    /// Runs a scenario on the simulator, and writes the files.
-    pub fn simulate(&self, scenario: &Scenario) -> Result<Report, Stop> {
-        let scenario = &scenario.clone().with_output(if self.json { to_stderr } else { pass_on });
-        match &self.pcap {
-            None => Ok(scenario.simulate()?),
-            Some(path) => simulate_with_capture(scenario, path),
-        }
-    }
-
-    /// Prints a report for people. With `--json`, they are told only of a failure.
-    pub fn summarize(&self, report: &Report, replay: &Line) -> Result<(), Stop> {
-        let failure = || format!("{report}\n  replay       {replay}");
-        match (self.json, report.passed()) {
-            (true, true) => {}
-            (true, false) => exit::note(&failure()),
-            (false, true) => exit::print(&report.to_string())?,
-            (false, false) => exit::print(&failure())?,
-        }
-        Ok(())
-    }
-}
-
 /// Takes mistakes of usage, each with whether it was made.
 pub fn refuse_any<'a>(mistakes: impl IntoIterator<Item = (bool, &'a str)>) -> Result<(), Stop> {
     let first = mistakes.into_iter().find(|(made, _)| *made);
     first.map_or(Ok(()), |(_, message)| Err(Stop::Usage(message.into())))
-}
-
-/// Programs go on whether or not anyone reads what they print.
-fn pass_on(stream: Stream, bytes: &[u8]) {
-    match stream {
-        Stream::Stdout => drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())),
-        Stream::Stderr => to_stderr(stream, bytes),
-    }
-}
-
-fn to_stderr(_: Stream, bytes: &[u8]) {
-    let _ = io::stderr().write_all(bytes);
-}
-
-fn simulate_with_capture(scenario: &Scenario, path: &Path) -> Result<Report, Stop> {
-    let explain = |why: io::Error| format!("cannot write {}: {why}", path.display());
-    let open = || {
-        let output = Output::create(path)?;
-        Ok((Capture::new(output.writer()?, scenario.link_layer())?, output))
-    };
-    let (capture, output) = open().map_err(explain).map_err(Stop::Usage)?;
-    let report = scenario.simulate_with(capture.clone())?;
-    capture.finish().and_then(|()| output.commit()).map_err(explain).map_err(Stop::Environment)?;
-    Ok(report)
 }

@@ -59,7 +59,7 @@ fn quote(word: &[u8]) -> String {
     let plain = |c: char| c.is_alphanumeric() || "_-./:=+,@%".contains(c);
     match str::from_utf8(word) {
         Ok(text) if !text.is_empty() && text.chars().all(plain) => text.into(),
-        Ok(text) if !text.contains(char::is_control) => {
+        Ok(text) if verbsim_scenarios::printable(text) == text => {
             format!("'{}'", text.replace('\'', r"'\''"))
         }
         _ => format!("$'{}'", word.escape_ascii()),

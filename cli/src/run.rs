@@ -8,9 +8,9 @@ use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
 
 use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
-use crate::options::{Changes, Outputs, refuse_any};
-use crate::output;
+use crate::options::{Changes, refuse_any};
 use crate::replay::Line;
+use crate::reporter::{Outputs, Reporter, Subject};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -51,11 +51,11 @@ pub fn main(args: Args) -> Verdict {
     args.check(&paths)?;
     // A bad file stops the command before any other has run.
     let scenarios = paths.iter().map(|path| args.load(path)).collect::<Result<Vec<_>, _>>()?;
-    let mut reports = Vec::new();
+    args.check_files_and_devices(&paths, &scenarios)?;
+    let (mut reporter, mut reports) = (args.outputs.open("run", paths.len())?, Vec::new());
     for (path, scenario) in paths.iter().zip(&scenarios) {
-        let report = args.run(scenario)?;
-        args.outputs.summarize(&report, &args.replay(path, scenario.seed()))?;
-        reports.push(report);
+        let (origin, replay) = (&path.to_string_lossy(), &args.replay(path, scenario.seed()));
+        reports.push(args.run(&Subject { scenario, origin, replay }, &mut reporter)?);
     }
     let passed = reports.iter().filter(|report| report.passed()).count();
     match (args.outputs.json, &reports[..]) {
@@ -64,6 +64,7 @@ pub fn main(args: Args) -> Verdict {
         (false, [_]) => {}
         (false, _) => exit::print(&format!("{passed} of {} scenarios passed", reports.len()))?,
     }
+    reporter.finish()?;
     Ok(passed == reports.len())
 }
 
@@ -82,12 +83,13 @@ impl Args {
     fn check(&self, scenarios: &[PathBuf]) -> Result<(), Stop> {
         let real = self.backend.backend()? == Backend::Ibverbs;
         let (pcap, split) = (self.outputs.pcap.as_ref(), self.machines.host.is_some());
-        let overwrites = |path: &PathBuf| pcap.is_some_and(|pcap| output::same_file(pcap, path));
-        self.outputs.check(false)?;
         refuse_any([
             (pcap.is_some() && real, "--pcap records the simulator; use tcpdump on real devices"),
             (pcap.is_some() && scenarios.len() > 1, "--pcap takes one scenario at a time"),
-            (scenarios.iter().any(overwrites), "--pcap would overwrite the scenario"),
+            (
+                self.outputs.trace.is_some() && real,
+                "--trace records the simulator, not real devices",
+            ),
             (split && !real, "--as runs on real devices; add --backend ibverbs"),
             (split && scenarios.len() > 1, "--as takes one scenario at a time"),
             (
@@ -95,6 +97,23 @@ impl Args {
                 "--as plays one host, so it takes one --device",
             ),
         ])
+    }
+
+    fn check_files_and_devices(
+        &self,
+        paths: &[PathBuf],
+        scenarios: &[Scenario],
+    ) -> Result<(), Stop> {
+        let claims = self.outputs.claims(None, scenarios)?;
+        paths.iter().try_for_each(|path| claims.spare(path, "the scenario"))?;
+        let hosts = scenarios.iter().map(Scenario::hosts_in_use).max().unwrap_or(0);
+        match self.backend.devices.get(hosts) {
+            Some(DeviceArg { name, .. }) => Err(Stop::Usage(format!(
+                "--device {name} would not be used: hosts take the devices in turn, and no \
+                 workload has a host beyond number {hosts}"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn load(&self, path: &Path) -> Result<Scenario, Stop> {
@@ -112,15 +131,18 @@ impl Args {
         Ok(scenario)
     }
 
-    fn run(&self, scenario: &Scenario) -> Result<Report, Stop> {
-        let Machines { host, peers, start_timeout } = &self.machines;
+    fn run(&self, subject: &Subject<'_>, reporter: &mut Reporter) -> Result<Report, Stop> {
+        let (Machines { host, peers, start_timeout }, scenario) =
+            (&self.machines, subject.scenario);
         match (self.backend.backend()?, host) {
-            (Backend::Sim, _) => self.outputs.simulate(scenario),
-            (Backend::Ibverbs, None) => scenario.run_on(|host| self.backend.open(host)),
+            (Backend::Sim, _) => reporter.simulate(subject),
+            (Backend::Ibverbs, None) => {
+                reporter.watch(subject, || scenario.run_on(|host| self.backend.open(host)))
+            }
             (Backend::Ibverbs, Some(host)) => {
                 let timeout = start_timeout.unwrap_or(Duration::from_secs(60));
                 let meeting = Meeting::new(host, peers.clone(), timeout);
-                scenario.run_as(&meeting, || self.backend.open(0))
+                reporter.watch(subject, || scenario.run_as(&meeting, || self.backend.open(0)))
             }
         }
     }

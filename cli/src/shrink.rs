@@ -6,8 +6,9 @@ use verbsim_scenarios::search::Seeds;
 
 use crate::exit::{self, Stop, Verdict};
 use crate::options::Changes;
+use crate::output::{self, Claims};
 use crate::replay::Line;
-use crate::sweep::{self, Destination, Session};
+use crate::sweep::{Destination, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,7 +34,8 @@ pub fn main(args: Args) -> Verdict {
     let scenario = args.changes.load(&args.scenario)?;
     let seed = args.seed.unwrap_or(scenario.seed());
     Destination::spares(&args.scenario, Some(&args.out))?;
-    sweep::check_writable(&args.out)?;
+    Claims::new(args.json, [("--out", Some(&*args.out))])?;
+    output::check_writable(&args.out)?;
     let session = Session::begin()?;
     let search = session.search(&scenario).safety_only(args.safety);
     let mut results = search.sweep(Seeds::only(seed), None)?;
@@ -48,7 +50,7 @@ pub fn main(args: Args) -> Verdict {
     failure.replay = args.changes.replay(&args.scenario, seed).to_string();
     let mut summary = failure.to_string();
     if let Some(shrunk) = &failure.shrunk {
-        sweep::write(&args.out, &shrunk.file())?;
+        output::write(&args.out, &shrunk.file())?;
         summary += &format!("\n\nThe shrunk scenario:\n  {}", Line::new("run").path(&args.out));
     }
     let is_shrunk = failure.shrunk.is_some();

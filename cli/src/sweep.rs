@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use verbsim_scenarios::Scenario;
 use verbsim_scenarios::search::{Seeds, Shard};
 
-pub use self::destination::{Destination, check_writable, write};
+pub use self::destination::Destination;
 pub use self::session::{Searching, Session};
 use crate::exit::{Stop, Verdict};
 use crate::options::Changes;
@@ -46,6 +46,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Where the results go.
+    pub fn folder(&self) -> Option<&Path> {
+        self.searching.out.as_deref()
+    }
+
     /// Whether any of them was given.
     pub fn is_wanted(&self) -> bool {
         self.seeds.is_some() || self.shard.is_some() || self.searching != Searching::default()

@@ -221,5 +221,5 @@ fn members_of_a_ring_cannot_share_a_device() {
 fn a_native_address_is_said_to_need_infiniband() {
     let run = Run::new(json!([]), json!({}));
     let args = "run boot-link --backend ibverbs --no-faults --device rxe0 --device rxe1";
-    complains(run.verbsim(args), 1, "a native address needs an InfiniBand port");
+    complains(run.verbsim(args), 3, "a native address needs an InfiniBand port");
 }

@@ -21,7 +21,6 @@
 //! ```
 
 mod bundled;
-mod capture;
 mod input;
 mod limits;
 mod outcome;
@@ -30,15 +29,16 @@ mod run;
 mod scenario;
 pub mod search;
 mod source;
+mod view;
 mod workload;
 
-pub use capture::Capture;
 pub use input::{InputError, parse_integer, parse_size, parse_time};
 use outcome::Outcome;
 pub use report::{Allow, Report};
-pub use run::{Meeting, Peer, RunError};
+pub use run::{Meeting, Observers, Peer, RunError};
 pub use scenario::Scenario;
 pub use verbsim_exec::Stream;
+pub use view::{Capture, Page, Recording, Trace, printable, printable_lines};
 
 /// The version of the scenario and report formats.
 const VERSION: u32 = 1;

@@ -1,15 +1,17 @@
 //! Where a search's results go: standard output, a folder, and a JUnit file.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use verbsim_scenarios::search::{Failure, Results};
 
 use crate::exit::{self, Stop, Verdict};
-use crate::output::{Output, same_file};
+use crate::junit::Suite;
+use crate::output::{self, Claims, check_writable, resolve, same_file, unwritable, write};
 use crate::replay::Line;
+
+/// The folder within the results' that has the shrunk scenarios.
+const FAILURES: &str = "failures";
 
 pub struct Destination<'a> {
     json: bool,
@@ -24,10 +26,9 @@ impl<'a> Destination<'a> {
         folder: Option<&'a Path>,
         junit: Option<&'a Path>,
     ) -> Result<Self, Stop> {
-        if let Some(folder) = folder {
-            let probe = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-            probe.map_err(|why| Stop::Usage(unwritable(folder, &why)))?;
-        }
+        Claims::new(json, [("--junit", junit)])?;
+        junit.into_iter().try_for_each(|junit| Self::folder_spares(junit, folder))?;
+        folder.map(prepare).transpose()?;
         junit.map(check_writable).transpose()?;
         Ok(Self { json, folder, junit })
     }
@@ -40,20 +41,17 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Refuses a folder in which a search may write over its scenario.
-    pub fn folder_spares(scenario: &Path, folder: Option<&Path>) -> Result<(), Stop> {
+    /// Refuses a folder in which a search may write over this file, whether or not it exists yet.
+    pub fn folder_spares(file: &Path, folder: Option<&Path>) -> Result<(), Stop> {
         let Some(folder) = folder else { return Ok(()) };
-        let named = |folder: PathBuf, starts: &'static [&str]| {
-            fs::read_dir(folder).into_iter().flatten().flatten().filter(move |file| {
-                starts.iter().any(|start| file.file_name().to_string_lossy().starts_with(start))
-            })
-        };
-        let mut ours = named(folder.into(), &["sweep.json", "explore.json", "shard-"])
-            .chain(named(folder.join("failures"), &["seed-", "explore-"]));
-        match ours.any(|file| same_file(scenario, &file.path())) {
+        let real = resolve(file);
+        let name = real.file_name().unwrap_or_default();
+        let namesakes = [folder.join(name), folder.join(FAILURES).join(name)];
+        let mut ours = old_results(folder).chain(namesakes).filter(|it| is_result(it, folder));
+        match ours.any(|it| same_file(&it, file)) || same_file(&folder.join(FAILURES), file) {
             true => Err(Stop::Usage(format!(
                 "--out may overwrite {}, as results have such names; choose another folder",
-                scenario.display()
+                file.display()
             ))),
             false => Ok(()),
         }
@@ -82,10 +80,38 @@ impl<'a> Destination<'a> {
             }
         }
         if let Some(path) = self.junit {
-            write(path, &junit(results).map_err(|why| Stop::Failed(why.to_string()))?)?;
+            write(path, &Suite::of_search(results).into_xml()?)?;
         }
         Ok(results.passed)
     }
+}
+
+/// Makes the folder, and fails if a result could not be written to it.
+fn prepare(folder: &Path) -> Result<(), Stop> {
+    let refuse = |folder: &Path, why| Stop::Usage(unwritable(folder, &why));
+    fs::create_dir_all(folder).map_err(|why| refuse(folder, why))?;
+    let failures = folder.join(FAILURES);
+    for folder in
+        [folder].into_iter().chain(failures.symlink_metadata().is_ok().then_some(&*failures))
+    {
+        output::nameless_in(folder).map_err(|why| refuse(folder, why))?;
+    }
+    old_results(folder).try_for_each(|file| check_writable(&file))
+}
+
+fn old_results(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = [folder.into(), folder.join(FAILURES)].into_iter().flat_map(fs::read_dir);
+    entries.flatten().flatten().map(|entry| entry.path()).filter(|it| is_result(it, folder))
+}
+
+/// Whether a file of the folder, or of its failures, has a name that a search gives.
+fn is_result(file: &Path, folder: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let starts = match file.parent() == Some(folder) {
+        true => &["sweep.json", "explore.json", "shard-"][..],
+        false => &["seed-", "explore-"],
+    };
+    name.ends_with(".json") && starts.iter().any(|start| name.starts_with(start))
 }
 
 /// Gives the paths of the shrunk scenarios. They have a folder to themselves, for `run` to take.
@@ -93,7 +119,7 @@ fn save(results: &Results, folder: &Path) -> Result<Vec<PathBuf>, Stop> {
     let json =
         serde_json::to_string_pretty(results).map_err(|why| Stop::Failed(why.to_string()))?;
     write(&folder.join(results.file_name()), &(json + "\n"))?;
-    let (folder, mut paths) = (folder.join("failures"), Vec::new());
+    let (folder, mut paths) = (folder.join(FAILURES), Vec::new());
     for (index, failure) in results.failures.iter().enumerate() {
         let Some(shrunk) = &failure.shrunk else { continue };
         fs::create_dir_all(&folder).map_err(|why| Stop::Environment(unwritable(&folder, &why)))?;
@@ -113,54 +139,4 @@ fn slug(failure: &Failure) -> String {
     let words = failure.cause.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let words = words.filter(|word| (1..=32).contains(&word.len())).take(6);
     words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
-}
-
-fn junit(results: &Results) -> Result<String, quick_junit::SerializeError> {
-    let case = |name: &str, kind, text: String| {
-        let mut status = TestCaseStatus::non_success(kind);
-        status.set_message(name).set_description(text);
-        TestCase::new(name, status)
-    };
-    let mut cases: Vec<_> = (results.failures.iter())
-        .map(|failure| case(&failure.cause, NonSuccessKind::Failure, failure.to_string()))
-        .collect();
-    if results.interrupted {
-        cases.push(case("the search was interrupted", NonSuccessKind::Error, results.to_string()));
-    } else if results.passed {
-        cases.push(TestCase::new("every run passed", TestCaseStatus::success()));
-    } else if cases.is_empty() {
-        cases.push(case("a fault never fired", NonSuccessKind::Failure, results.to_string()));
-    }
-    let shard = results.sweep.as_ref().and_then(|sweep| sweep.shard);
-    let shard = shard.map(|shard| format!(" (shard {shard})")).unwrap_or_default();
-    let mut suite = TestSuite::new(format!("{}{shard}", results.name));
-    for mut case in cases {
-        case.set_classname(&results.name);
-        suite.add_test_case(case);
-    }
-    suite.add_property(("runs".to_owned(), results.runs.to_string()));
-    quick_junit::Report::new("verbsim").add_test_suite(suite).to_string()
-}
-
-pub fn check_writable(path: &Path) -> Result<(), Stop> {
-    // Opening a pipe and closing it again would end its reader.
-    if fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-        return Ok(());
-    }
-    Output::create(path).map(drop).map_err(|why| Stop::Usage(unwritable(path, &why)))
-}
-
-/// Writes a file whole or not at all.
-pub fn write(path: &Path, text: &str) -> Result<(), Stop> {
-    let written = Output::create(path).and_then(|output| {
-        let mut writer = output.writer()?;
-        writer.write_all(text.as_bytes())?;
-        writer.flush()?;
-        output.commit()
-    });
-    written.map_err(|why| Stop::Environment(unwritable(path, &why)))
-}
-
-fn unwritable(path: &Path, why: &io::Error) -> String {
-    format!("cannot write {}: {why}", path.display())
 }

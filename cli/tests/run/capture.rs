@@ -33,35 +33,3 @@ fn a_capture_holds_each_packet_once_lost_or_not() {
     }
     assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
 }
-
-#[test]
-fn an_output_that_cannot_be_written_is_refused_before_the_run() {
-    let folder = Folder::new();
-    for path in ["missing/out.pcap", ".", "missing/"] {
-        folder.verbsim(&format!("run multicast-mtu --pcap {path}")).refuses("cannot write");
-    }
-    folder.write("mine.json", r#"{ "hosts": 1, "workloads": [{ "type": "multicast" }] }"#);
-    folder.verbsim("run mine.json --pcap ./mine.json").refuses("would overwrite the scenario");
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn a_capture_that_runs_out_of_room_leaves_the_old_file() {
-    let folder = Folder::new();
-    folder.write("out.pcap", "the last good capture");
-    let limited = "trap '' XFSZ; ulimit -f 8; exec \"$0\" run rc-dead-peer --pcap out.pcap";
-    let output = folder.execute("bash", &["-c", limited, crate::VERBSIM]).exits(3);
-    assert!(output.stderr.contains("cannot write out.pcap: File too large"), "{}", output.stderr);
-    assert_eq!(folder.read("out.pcap"), b"the last good capture");
-    assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
-}
-
-#[test]
-#[cfg(unix)]
-fn a_link_is_followed_and_not_replaced() {
-    let folder = Folder::new();
-    folder.write("real.pcap", "old");
-    std::os::unix::fs::symlink("real.pcap", folder.path("link.pcap")).unwrap();
-    folder.verbsim("run cm-lost-handshake --pcap link.pcap").exits(0);
-    assert!(folder.path("link.pcap").is_symlink() && folder.read("real.pcap").len() > 24);
-}

@@ -106,7 +106,11 @@ fn options_that_cannot_be_honoured_are_refused() {
     let mistakes = [
         ("run missing/file.json", "cannot read it"),
         ("run good.json --allow leeks", "unknown rule"),
-        ("run good.json --html x.html", "--html is not supported"),
+        ("run good.json --backend ibverbs --trace x.jsonl", "--trace records the simulator"),
+        (
+            "run good.json --backend ibverbs --device a --device b --device c",
+            "--device c would not",
+        ),
         ("run good.json good.json --pcap x.pcap", "one scenario at a time"),
         ("run good.json --device rxe0", "add --backend ibverbs"),
         ("run good.json --as host1", "add --backend ibverbs"),
@@ -143,4 +147,20 @@ fn a_lack_of_memory_is_the_environments_fault() {
     let limited = "ulimit -v 500000; exec \"$0\" run large.json";
     let output = folder.execute("bash", &["-c", limited, VERBSIM]).exits(3);
     assert!(output.stderr.contains("no memory for a message"), "{}", output.stderr);
+}
+
+#[test]
+#[cfg(all(target_os = "linux", feature = "ibverbs"))]
+fn connecting_by_gid_on_a_roce_port_is_the_environments_fault() {
+    // The real backend finds a simulated device of either kind.
+    let folder = folder();
+    let on = |link_layer: &str| {
+        let run = "run boot-link --backend ibverbs --no-faults --junit j.xml --html p.html";
+        let args = ["exec", "--link-layer", link_layer, "--", VERBSIM].into_iter();
+        folder.execute(VERBSIM, &args.chain(run.split(' ')).collect::<Vec<_>>())
+    };
+    assert!(on("roce").exits(3).stderr.contains("needs an InfiniBand port"));
+    assert!(!folder.path("j.xml").exists());
+    on("infiniband").exits(0);
+    assert!(folder.path("j.xml").exists() && folder.path("p.html").exists());
 }

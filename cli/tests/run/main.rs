@@ -1,13 +1,17 @@
 //! `verbsim run` and `verbsim merge`, as users call them.
 
+mod browser;
 mod capture;
 mod command;
 mod determinism;
 mod habits;
 mod limits;
+mod outputs;
 mod schema;
 mod search;
+mod seeing;
 mod spellings;
+mod trace;
 mod tshark;
 
 use std::fs;

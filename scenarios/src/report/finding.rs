@@ -17,11 +17,11 @@ const MOST_SHOWN: usize = 6;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Finding {
-    rule: String,
+    pub rule: String,
     severity: Severity,
-    host: Option<String>,
-    at_ns: u64,
-    message: String,
+    pub host: Option<String>,
+    pub at_ns: u64,
+    pub message: String,
     count: u64,
     /// These are the checker's.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -13,12 +13,14 @@ pub(crate) use finding::Finding;
 use indexmap::IndexMap;
 pub(crate) use merge::Part;
 use serde::{Deserialize, Serialize};
-use verbsim_sim::{FabricCounters, Stats};
+use verbsim_sim::{FabricCounters, FaultStats, Stats};
+use verbsim_verbs::Instant;
 
 use crate::scenario::Host;
 use crate::{Outcome, Scenario, VERSION};
 
-/// The result of a run. It serialises as the JSON report, and prints as a summary.
+/// The result of a run. It serialises as the JSON report, and prints as a summary. With `{:#}`
+/// that has programs' last lines even if they were shown as they came.
 // A figure that only a simulator can know is `None` for real devices.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -41,6 +43,9 @@ pub struct Report {
     fabric: Option<IndexMap<String, u64>>,
     ports: Option<IndexMap<String, PortReport>>,
     faults: Option<IndexMap<String, FaultReport>>,
+    /// With when each was in force.
+    #[serde(skip)]
+    pub(crate) fault_stats: Vec<FaultStats>,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
     causes: Option<Vec<finding::Cause>>,
@@ -72,9 +77,12 @@ pub(crate) struct WorkloadReport {
     /// Who failed first, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
-    /// The last lines that its program printed, unless they were shown as they came.
+    /// The last lines that its program printed.
     #[serde(skip)]
     pub tail: Vec<String>,
+    /// Whether they were shown as they came.
+    #[serde(skip)]
+    pub tail_was_shown: bool,
     /// The last of them that went to standard error.
     #[serde(skip)]
     pub last_error: Option<String>,
@@ -115,6 +123,7 @@ impl WorkloadReport {
             exit: None,
             cause: None,
             tail: Vec::new(),
+            tail_was_shown: false,
             last_error: None,
         }
     }
@@ -128,6 +137,24 @@ impl Report {
     /// Whether every workload ended as it should, and every expectation that could be checked held.
     pub fn passed(&self) -> bool {
         self.passed
+    }
+
+    /// The scenario's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Why it did not pass, as sentences.
+    pub fn failures(&self) -> &[String] {
+        &self.failures
+    }
+
+    pub(crate) fn findings(&self) -> &[Finding] {
+        self.findings.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn ended_at(&self) -> Instant {
+        Instant::from_nanos(self.simulated_ns.unwrap_or(0))
     }
 
     /// The JSON report.
@@ -164,6 +191,7 @@ impl Report {
             fabric: None,
             ports: None,
             faults: None,
+            fault_stats: Vec::new(),
             workloads,
             findings: None,
             causes: None,
@@ -192,6 +220,7 @@ impl Report {
             fabric: Some(fabric_report(&stats.fabric)),
             ports: Some(ports.collect()),
             faults: Some(faults.collect()),
+            fault_stats: stats.faults.clone(),
             findings: Some(findings.filter(|found| !found.is_allowed(&scenario.allow)).collect()),
             ..Self::real(scenario, workloads)
         }

@@ -5,12 +5,13 @@ use std::fmt;
 use verbsim_verbs::Instant;
 
 use super::{Counter, Exit, Report, WorkloadReport};
+use crate::printable;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.passed { "PASS" } else { "FAIL" };
         write!(f, "{verdict}  {} (seed {})", printable(&self.name), self.seed)?;
-        for (label, text) in self.rows() {
+        for (label, text) in self.rows(f.alternate()) {
             let indented =
                 text.lines().map(printable).collect::<Vec<_>>().join("\n               ");
             write!(f, "\n  {label:<12} {indented}")?;
@@ -20,7 +21,7 @@ impl fmt::Display for Report {
 }
 
 impl Report {
-    fn rows(&self) -> Vec<(&'static str, String)> {
+    fn rows(&self, repeats_output: bool) -> Vec<(&'static str, String)> {
         let mut rows = Vec::new();
         if let Some(part) = &self.part {
             rows.push(("part", format!("host {}; merge all hosts' for the whole", part.host)));
@@ -42,6 +43,7 @@ impl Report {
             rows.push(("unsupported", calls.join(", ")));
         }
         let tails = self.workloads.iter().filter(|(_, it)| !self.passed && !it.tail.is_empty());
+        let tails = tails.filter(|(_, it)| repeats_output || !it.tail_was_shown);
         rows.extend(tails.map(|(id, it)| ("output", format!("of {id}:\n{}", it.tail.join("\n")))));
         let findings = self.findings.iter().flatten().map(ToString::to_string);
         rows.extend(findings.filter(|text| !self.failures.contains(text)).map(|t| ("finding", t)));
@@ -80,9 +82,4 @@ impl Report {
 fn counts<'a>(counts: impl Iterator<Item = (impl fmt::Display, &'a u64)>) -> String {
     let counts: Vec<_> = counts.map(|(name, count)| format!("{name} {count}")).collect();
     if counts.is_empty() { "idle".into() } else { counts.join(", ") }
-}
-
-/// Keeps text from a file from steering the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

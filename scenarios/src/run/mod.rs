@@ -14,6 +14,7 @@ use std::fmt;
 
 pub use meeting::{Meeting, Peer};
 pub(crate) use programs::Programs;
+pub use simulated::Observers;
 pub(crate) use transcript::Sink;
 
 /// Why a scenario could not be run. One that ran and failed gives a [`Report`](crate::Report).

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use verbsim_exec::{Clock, Command, Coordinator, ExecError, Options, Output, Program, Status};
@@ -12,7 +13,7 @@ use super::{RunError, Sink};
 use crate::input::parse_fault;
 use crate::report::Exit;
 use crate::workload::Workload;
-use crate::{Report, Scenario};
+use crate::{Report, Scenario, printable};
 
 pub(crate) struct Programs {
     pub coordinator: Coordinator,
@@ -25,6 +26,16 @@ struct Entry {
     command: Command,
     transcript: Rc<RefCell<Transcript>>,
     status: Cell<Option<Status>>,
+}
+
+impl Scenario {
+    /// Each word of its programs' commands, as the path that it would be.
+    pub fn command_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.workloads.iter().filter_map(Workload::exec).flat_map(|settings| {
+            let folder = settings.cwd.clone().unwrap_or_default();
+            settings.argv.iter().map(move |word| folder.join(word))
+        })
+    }
 }
 
 impl Programs {
@@ -40,7 +51,7 @@ impl Programs {
         let mut entries = BTreeMap::new();
         for (index, workload) in scenario.workloads.iter().enumerate() {
             let Some(settings) = workload.exec() else { continue };
-            let transcript = Transcript::new(sink.cloned(), prefix(scenario, workload));
+            let transcript = Transcript::new(sink.cloned(), printable(&prefix(scenario, workload)));
             let command = Command { stdin: transcript.is_direct(), ..settings.command() };
             // One that waits for another may be that other's to build.
             if workload.after.is_none() {
@@ -85,6 +96,7 @@ impl Programs {
                 (&mut report.workloads[*index], transcript.borrow_mut());
             transcript.finish();
             workload.tail = std::mem::take(&mut transcript.tail).into();
+            workload.tail_was_shown = transcript.is_shown();
             workload.last_error = transcript.last_error.take();
             workload.exit = Some(match status.get() {
                 Some(Status::Exited(status)) => Exit { status: Some(status), signal: None },

@@ -7,13 +7,13 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use verbsim_verbs::Context;
+use verbsim_verbs::{Context, LinkLayer};
 
 use super::mesh::Mesh;
 use super::{Meeting, RunError, barrier};
 use crate::input::suggest::unknown;
 use crate::report::{Criteria, Part};
-use crate::workload::{Board, Clock, Ending, Kind, Note, Role, digest, play};
+use crate::workload::{Board, Clock, Ending, Kind, Note, Role, digest, play, rc};
 use crate::{Outcome, Report, Scenario};
 
 /// How long to allow a packet on a fabric of which nothing is known.
@@ -38,6 +38,7 @@ impl Scenario {
         self.check_suits_real_devices()?;
         let cast = self.cast(|host| open(host).map(Some))?;
         self.check_rings_have_ports(&cast)?;
+        self.check_link_layers(&cast)?;
         Ok(Criteria::of(self).judge(self.run_parts(&cast, Mesh::default())?))
     }
 
@@ -51,6 +52,7 @@ impl Scenario {
         self.check_suits_real_devices()?;
         let roster = meeting.roster(self)?;
         let cast = self.cast(|host| (host == roster.host).then(&mut open).transpose())?;
+        self.check_link_layers(&cast)?;
         let mesh = barrier::gather(&roster, self, || cast[0].1.ip())?;
         let part = Part {
             host: self.hosts[roster.host].name.clone(),
@@ -102,6 +104,30 @@ impl Scenario {
             }
         }
         Ok(())
+    }
+
+    /// Only InfiniBand connects by GID. That is this machine's lack, and no failure of the run.
+    fn check_link_layers(&self, cast: &[(Role, Context)]) -> Result<(), RunError> {
+        for (role, ctx) in cast {
+            let workload = &self.workloads[role.workload];
+            if matches!(&workload.kind, Kind::Rc(it) if it.connect == rc::Connect::Gid)
+                && ctx.query_port(ctx.port()).is_ok_and(|it| it.link_layer == LinkLayer::Roce)
+            {
+                return Err(RunError::Environment(format!(
+                    "workload {} connects by GID, but a native address needs an InfiniBand port, \
+                     and {}:{} is RoCE",
+                    workload.id,
+                    ctx.name(),
+                    ctx.port()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// How many of its hosts there are, up to the last that takes part in a workload.
+    pub fn hosts_in_use(&self) -> usize {
+        self.players().last().map_or(0, |last| last + 1)
     }
 
     /// The hosts that take part in a workload.

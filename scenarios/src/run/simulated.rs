@@ -13,17 +13,37 @@ use super::{Programs, RunError, Sink};
 use crate::report::{Criteria, Ground};
 use crate::scenario::{Host, Link};
 use crate::workload::{Board, Clock, Ending, Note, Role, Stage, exec, play};
-use crate::{Outcome, Report, Scenario};
+use crate::{Capture, Outcome, Recording, Report, Scenario, Trace};
+
+/// What watches a run. None of them changes it.
+#[derive(Debug, Default)]
+pub struct Observers {
+    /// Writes the packets.
+    pub capture: Option<Capture>,
+    /// Writes every event.
+    pub trace: Option<Trace>,
+    /// Keeps the events that matter.
+    pub recording: Option<Recording>,
+}
 
 impl Scenario {
     /// Runs it on the simulator, on the calling thread.
     pub fn simulate(&self) -> Result<Report, RunError> {
-        self.run_in(self.builder(), self.sink.as_ref(), &AtomicBool::new(false))
+        self.simulate_observed(&Observers::default())
     }
 
-    /// As [`simulate`](Self::simulate), with an observer such as a [`Capture`](crate::Capture).
-    pub fn simulate_with(&self, observer: impl Observer + 'static) -> Result<Report, RunError> {
-        self.run_in(self.builder().observer(observer), self.sink.as_ref(), &AtomicBool::new(false))
+    /// As [`simulate`](Self::simulate), with observers.
+    pub fn simulate_observed(&self, observers: &Observers) -> Result<Report, RunError> {
+        let Observers { capture, trace, recording } = observers;
+        let builder = capture.iter().cloned().fold(self.builder(), SimBuilder::observer);
+        let builder = trace.iter().cloned().fold(builder, SimBuilder::observer);
+        let builder = recording.iter().cloned().fold(builder, SimBuilder::observer);
+        self.run_in(builder, self.sink.as_ref(), recording.as_ref(), &AtomicBool::new(false))
+    }
+
+    /// Whether a second run does just what the first did, and nothing outside the simulation.
+    pub fn is_repeatable(&self) -> bool {
+        !self.has_programs() && self.clock == verbsim_exec::Clock::Virtual
     }
 
     /// For searches. Programs' output only leaves a tail in the report. Once `stop` is set the run
@@ -39,7 +59,7 @@ impl Scenario {
             }
             None => self.builder(),
         };
-        self.run_in(builder, None, stop)
+        self.run_in(builder, None, None, stop)
     }
 
     fn builder(&self) -> SimBuilder {
@@ -55,6 +75,7 @@ impl Scenario {
         &self,
         builder: SimBuilder,
         sink: Option<&Sink>,
+        recording: Option<&Recording>,
         stop: &AtomicBool,
     ) -> Result<Report, RunError> {
         let crashes = Crashes::default();
@@ -65,7 +86,7 @@ impl Scenario {
         let mut sim = builder.build().map_err(|error| RunError::Usage(error.to_string()))?;
         let board = Rc::new(Board::new(self, None));
         let programs = Programs::new(self, &sim, sink)?.map(Rc::new);
-        let shortage = self.seat_participants(&mut sim, &board, programs.as_ref());
+        let shortage = self.seat_participants(&mut sim, &board, programs.as_ref(), recording);
         let coordinator = programs.as_ref().map(|programs| &programs.coordinator);
         let result = run_to_the_end(&mut sim, coordinator, &board, &crashes, stop);
         let summary = coordinator.map(Coordinator::summary);
@@ -106,17 +127,20 @@ impl Scenario {
         sim: &mut Sim,
         board: &Rc<Board>,
         programs: Option<&Rc<Programs>>,
+        recording: Option<&Recording>,
     ) -> Rc<Cell<Option<String>>> {
         let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
         let shortage = Rc::new(Cell::new(None));
         for role in self.roles() {
             let (board, shortage) = (Rc::clone(board), Rc::clone(&shortage));
             let programs = self.workloads[role.workload].exec().and(programs).cloned();
+            let recording = recording.cloned();
             sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
                 let result = match &programs {
                     Some(programs) => exec::supervise(&board, role, &ctx, clock, programs),
                     None => play(&board, role, &ctx, clock),
                 };
+                recording.iter().filter(|_| result.is_err()).for_each(Recording::note_ending);
                 // The board has any failure, and the other workloads go on.
                 if let Some(failure) = result.err().filter(|failure| failure.is_environment) {
                     shortage.set(Some(failure.cause));
@@ -127,7 +151,7 @@ impl Scenario {
     }
 
     /// The longest that a packet which is not lost can take, with a millisecond for its sender.
-    fn longest_flight(&self) -> Duration {
+    pub(crate) fn longest_flight(&self) -> Duration {
         const LARGEST_PACKET: usize = 4200;
         // It may wait out a full buffer twice: at its own port, stalled by other traffic, and then
         // in the switch. Each sender can add a packet to a buffer that is full.

@@ -1,4 +1,4 @@
-//! What programs print: shown as it comes, or kept as a tail for the report.
+//! What programs print: shown as it comes, and kept as a tail for the report.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use verbsim_exec::Stream;
 
 use crate::Scenario;
+use crate::view::printable_output;
 
 /// A longer line is broken, so that output with no newline cannot use up memory.
 const LONGEST_LINE: usize = 64 << 10;
@@ -26,7 +27,7 @@ impl fmt::Debug for Sink {
 
 impl Scenario {
     /// Gives `print` what programs print, as it comes. If there are several, it gets whole lines,
-    /// each led by its host's name. A single program also gets this process's standard input.
+    /// as plain text, each led by its host's name. A single program also gets this process's standard input.
     ///
     /// Without this, a report that fails shows each program's last lines.
     #[must_use]
@@ -49,6 +50,10 @@ pub(super) struct Transcript {
 impl Transcript {
     pub fn new(sink: Option<Sink>, prefix: String) -> Self {
         Self { sink, prefix, lines: Default::default(), tail: VecDeque::new(), last_error: None }
+    }
+
+    pub fn is_shown(&self) -> bool {
+        self.sink.is_some()
     }
 
     /// Whether bytes go straight on, as a prompt or a progress bar needs.
@@ -80,12 +85,13 @@ impl Transcript {
 
     fn end_line(&mut self, stream: Stream) {
         let line = std::mem::take(&mut self.lines[stream as usize]);
-        let line = line.strip_suffix(b"\n").unwrap_or(&line);
-        if self.sink.is_none() {
-            self.keep(stream, String::from_utf8_lossy(line).chars().take(TAIL_COLUMNS).collect());
-        } else if !self.is_direct() {
-            self.print(stream, &[self.prefix.as_bytes(), line, b"\n"].concat());
+        let line = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line));
+        // Among other programs' lines, one that moved the cursor could pass for any of them.
+        let line = printable_output(&line);
+        if self.is_shown() && !self.is_direct() {
+            self.print(stream, format!("{}{line}\n", self.prefix).as_bytes());
         }
+        self.keep(stream, line.chars().take(TAIL_COLUMNS).collect());
     }
 
     fn print(&self, stream: Stream, bytes: &[u8]) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Coverage, Failure, Results, Shrunk, Swept, layout};
+use crate::printable;
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -140,9 +141,4 @@ fn listed(items: impl IntoIterator<Item: ToString>) -> String {
 
 fn counted(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Keeps text from a file or a program from steering the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -102,7 +102,10 @@ impl Core {
     #[cold]
     fn lose_at_dead_port(&mut self, packet: Box<Packet>, target: Target, outage: Discard) {
         self.note_undelivered(&packet, target, outage);
-        self.show_packet(&packet, target, |packet| Event::Unsent { packet, reason: outage });
+        // What the teardown of a crashed host would say, a real one never tries to.
+        if !self.hosts[self.ports[packet.from].host].crashed {
+            self.show_packet(&packet, target, |packet| Event::Unsent { packet, reason: outage });
+        }
         self.trace.counters.dropped += u64::from(self.ports[packet.from].outages > 0);
         self.pool.give(packet);
     }

@@ -1,0 +1,197 @@
+//! What `run` and `exec` print and write about their runs.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use verbsim_scenarios::{Capture, Observers, Page, Recording, Report, Scenario, Stream, Trace};
+
+use crate::exit::{self, Stop};
+use crate::junit::Suite;
+use crate::output::{self, Claims, Output};
+use crate::replay::Line;
+
+/// What a run writes.
+#[derive(Debug, clap::Args)]
+pub struct Outputs {
+    /// Print the report as JSON, and programs' output on standard error
+    #[arg(long)]
+    pub json: bool,
+    /// Write a page that shows the run: verdict, sequence diagrams and throughput
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Write every packet, completion and event as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Write the packets to a file that Wireshark reads
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+}
+
+impl Outputs {
+    /// Refuses outputs that name one file, or one that the scenarios' programs name.
+    pub fn claims<'a>(
+        &'a self,
+        save: Option<&'a Path>,
+        scenarios: &[Scenario],
+    ) -> Result<Claims<'a>, Stop> {
+        let files = [
+            ("--html", self.html.as_deref()),
+            ("--trace", self.trace.as_deref()),
+            ("--pcap", self.pcap.as_deref()),
+            ("--junit", self.junit.as_deref()),
+            ("--save", save),
+        ];
+        let claims = Claims::new(self.json, files)?;
+        let mut named = scenarios.iter().flat_map(Scenario::command_paths);
+        named.try_for_each(|path| claims.spare(&path, "a file that a command names"))?;
+        Ok(claims)
+    }
+
+    /// Fails now if a file could not be written after the runs.
+    pub fn open(&self, command: &str, runs: usize) -> Result<Reporter, Stop> {
+        let open = |path: &Option<PathBuf>| path.as_deref().map(Output::create).transpose();
+        Ok(Reporter {
+            json: self.json,
+            html: open(&self.html)?.map(|output| (output, Page::new(runs))),
+            trace: open(&self.trace)?,
+            pcap: open(&self.pcap)?,
+            junit: open(&self.junit)?.map(|it| (it, Suite::new(&format!("verbsim {command}")))),
+            errors: Vec::new(),
+        })
+    }
+}
+
+/// The open outputs. Their files are replaced only by [`finish`](Self::finish).
+pub struct Reporter {
+    json: bool,
+    html: Option<(Output, Page)>,
+    trace: Option<Output>,
+    pcap: Option<Output>,
+    junit: Option<(Output, Suite)>,
+    /// Of the outputs that were given up. The others go on, so that no result is lost.
+    errors: Vec<Stop>,
+}
+
+/// A run to tell of.
+pub struct Subject<'a> {
+    pub scenario: &'a Scenario,
+    /// Where it came from.
+    pub origin: &'a str,
+    pub replay: &'a Line,
+}
+
+impl Reporter {
+    /// Runs a scenario on the simulator, and tells of it.
+    pub fn simulate(&mut self, subject: &Subject<'_>) -> Result<Report, Stop> {
+        let print = if self.json || output::stdout_is_taken() { to_stderr } else { pass_on };
+        let (scenario, start) = (subject.scenario.clone().with_output(print), Instant::now());
+        let capture = |output: &Output| {
+            Capture::new(output.writer()?, scenario.link_layer()).map_err(|it| output.failure(&it))
+        };
+        let trace = |output: &Output| output.writer().map(|out| Trace::new(out, &scenario));
+        // What can be run again is recorded only if it fails, so passing runs pay nothing.
+        let is_recorded = self.html.is_some() || !scenario.is_repeatable();
+        let observers = Observers {
+            capture: self.pcap.as_ref().map(capture).transpose()?,
+            trace: self.trace.as_ref().map(trace).transpose()?,
+            recording: is_recorded.then(|| Recording::new(&scenario)),
+        };
+        let report = scenario.simulate_observed(&observers)?;
+        let Observers { capture, trace, recording } = observers;
+        let results = [capture.map(Capture::finish), trace.map(|trace| trace.finish(&report))];
+        for (slot, result) in [&mut self.pcap, &mut self.trace].into_iter().zip(results) {
+            if let Some(Err(error)) = slot.as_ref().zip(result).map(|(it, result)| it.check(result))
+            {
+                self.errors.push(error);
+                *slot = None;
+            }
+        }
+        let ladder = || match &recording {
+            Some(recording) => recording.ladder(&report),
+            None => scenario.ladder(&report),
+        };
+        self.tell(subject, &report, start, recording.as_ref(), ladder)?;
+        Ok(report)
+    }
+
+    /// Tells of the run on real devices that `run` makes.
+    pub fn watch(
+        &mut self,
+        subject: &Subject<'_>,
+        run: impl FnOnce() -> Result<Report, Stop>,
+    ) -> Result<Report, Stop> {
+        let start = Instant::now();
+        let report = run()?;
+        self.tell(subject, &report, start, None, || None)?;
+        Ok(report)
+    }
+
+    /// With `--json`, people are told only of a failure.
+    fn tell(
+        &mut self,
+        Subject { origin, replay, .. }: &Subject<'_>,
+        report: &Report,
+        start: Instant,
+        recording: Option<&Recording>,
+        ladder: impl FnOnce() -> Option<String>,
+    ) -> Result<(), Stop> {
+        let (time, json) = (start.elapsed(), self.json);
+        let say = |text: &str| {
+            if json && !report.passed() {
+                exit::note(text);
+            }
+            if json { Ok(()) } else { exit::print(text) }
+        };
+        // The verdict goes out first, since the ladder may take a second run.
+        say(&report.to_string())?;
+        let mut account = format!("{report:#}");
+        if !report.passed() {
+            let ladder = ladder().map(|it| it.replace('\n', "\n    "));
+            let ladder = ladder.map(|it| format!("  events       {it}\n")).unwrap_or_default();
+            let rest = format!("{ladder}  replay       {replay}");
+            say(&rest)?;
+            account = format!("{account}\n{rest}");
+        }
+        if let Some((_, page)) = &mut self.html {
+            page.add(report, recording, &replay.to_string());
+        }
+        if let Some((_, suite)) = &mut self.junit {
+            suite.add_run(origin, report, &account, time);
+        }
+        Ok(())
+    }
+
+    /// Puts each file in its place, if it is whole.
+    pub fn finish(self) -> Result<(), Stop> {
+        let results = [
+            self.junit.map(|(output, suite)| output.write(&suite.into_xml()?)),
+            self.html.map(|(output, page)| output.write(&page.to_string())),
+            self.trace.map(Output::commit),
+            self.pcap.map(Output::commit),
+        ];
+        let errors = self.errors.into_iter().chain(results.into_iter().flat_map(|it| it?.err()));
+        let joined = errors.reduce(|first, next| match (first, next) {
+            (Stop::Environment(first), Stop::Environment(next)) => {
+                Stop::Environment(format!("{first}; {next}"))
+            }
+            (first, _) => first,
+        });
+        joined.map_or(Ok(()), Err)
+    }
+}
+
+/// Programs go on whether or not anyone reads what they print.
+fn pass_on(stream: Stream, bytes: &[u8]) {
+    match stream {
+        Stream::Stdout => drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())),
+        Stream::Stderr => to_stderr(stream, bytes),
+    }
+}
+
+fn to_stderr(_: Stream, bytes: &[u8]) {
+    let _ = io::stderr().write_all(bytes);
+}
