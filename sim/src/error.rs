@@ -1,5 +1,6 @@
 //! Why a simulation could not be built, or did not finish.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use verbsim_verbs::Instant;
@@ -58,6 +59,8 @@ pub struct Hang {
     pub at: Instant,
     /// A sentence for each unfinished thread, then one for each queue pair with stuck work.
     pub waits: Vec<String>,
+    /// The hosts where a thread waits for a lock or spins on memory, by name.
+    pub stuck_hosts: BTreeSet<String>,
     /// What the checker found until then, and in the hang itself.
     pub diagnosis: Diagnosis,
 }

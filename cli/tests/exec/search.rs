@@ -95,7 +95,7 @@ fn a_peer_that_gives_up_excuses_only_a_program_that_may_be_waiting_for_it() {
     };
     let sweep = ["sweep", "--seeds", "1"];
     assert_eq!(search("wait", &sweep).passes()["excused"], 1);
-    for how in ["lock", "spin"] {
+    for how in ["lock", "spin", "crowd"] {
         let results = search(how, &sweep).fails();
         assert_eq!(only_failure(&results)["cause"], "workload it ended timeout", "{how}");
     }

@@ -133,7 +133,7 @@ impl Serve for Idle {
             What::Events(source) => Pause::PollsEvents(wait_source(source)),
             What::FullQueue => Pause::PollsFullQueue,
             What::Memory => Pause::PollsMemory,
-            What::Lock => Pause::Outside("waits for a lock that another thread holds".into()),
+            What::Lock => Pause::Locks,
             What::Clock | What::Other => Pause::Polls,
         };
         if self.what == What::Memory {

@@ -5,7 +5,7 @@ mod finding;
 mod merge;
 mod summary;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use criteria::{Criteria, Expectation, Ground, Wanted};
 pub use finding::Allow;
@@ -32,6 +32,9 @@ pub struct Report {
     /// One for each failure.
     #[serde(skip)]
     pub(crate) grounds: Vec<Ground>,
+    /// The hosts that hung on a lock or in a spin on memory.
+    #[serde(skip)]
+    pub(crate) stuck_hosts: BTreeSet<String>,
     simulated_ns: Option<u64>,
     trace_hash: Option<String>,
     replayable: bool,
@@ -183,6 +186,7 @@ impl Report {
             passed: false,
             failures: Vec::new(),
             grounds: Vec::new(),
+            stuck_hosts: BTreeSet::new(),
             simulated_ns: None,
             trace_hash: None,
             replayable: false,

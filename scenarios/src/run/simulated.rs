@@ -98,19 +98,21 @@ impl Scenario {
             return Err(failure.into());
         }
         let mut stats = sim.stats();
-        let mut failure = None;
+        let (mut failure, mut stuck_hosts) = (None, Default::default());
         match result {
             Ok(()) => {}
             // After a deadlock nothing more would happen before the timeout.
             Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
                 stats.now = Instant::ZERO + self.timeout;
                 board.time_out(&hang.waits);
+                stuck_hosts = hang.stuck_hosts;
             }
             // The scenario has been checked, so it is a participant's stack that could not be had.
             Err(SimError::Config(cause)) => return Err(RunError::Environment(cause)),
             Err(error) => failure = Some(error.to_string()),
         }
         let mut report = Report::simulated(self, board.reports(), &stats);
+        report.stuck_hosts = stuck_hosts;
         report.add_diagnosis(&sim);
         drop(sim);
         if let (Some(programs), Some(summary)) = (programs, summary) {

@@ -14,9 +14,6 @@ pub(super) const NEVER_FIRED: &str = "fault_never_fired";
 /// How a cause's name ends if a figure is above what was expected.
 pub(super) const TOO_HIGH: &str = "is too high";
 
-/// How a hang's explanation words the waits that no other program's exit accounts for.
-const STUCK: [&str; 2] = ["waits for a lock", "spins on memory"];
-
 /// What a search holds a run to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Standard {
@@ -141,7 +138,7 @@ impl Standard {
         };
         let Some((_, own)) = programs().find(|(other, _)| *other == id) else { return false };
         let failed_here = matches!(self, Self::FailedCall { host, .. } if host == own);
-        !run.is_stuck(own)
+        !run.report.stuck_hosts.contains(own)
             && programs().any(|(other, host)| run.gave_up(other) && (host == own || !failed_here))
     }
 }
@@ -177,15 +174,6 @@ impl Judged {
     fn gave_up(&self, id: &str) -> bool {
         self.report.workloads[id].outcome == Outcome::Failed
             && self.json["workloads"][id]["status"].is_number()
-    }
-
-    /// Whether a thread of a host ended the run waiting for a lock or spinning on memory.
-    fn is_stuck(&self, host: &str) -> bool {
-        let owner = format!(" {host}'s ");
-        // The first workload to time out lists the waits of the whole run.
-        let causes = self.report.workloads.values().filter_map(|it| it.cause.as_deref());
-        let mut waits = causes.flat_map(str::lines).filter(|wait| wait.contains(&owner));
-        waits.any(|wait| STUCK.iter().any(|how| wait.contains(how)))
     }
 
     fn rank(&self, ground: &Ground) -> Rank {

@@ -194,7 +194,7 @@ impl World {
                     (Some(Blocked::Serving), true) => Help::Possible,
                     (_, true) => Help::Coming,
                     (Some(Blocked::Waiting(theirs)), _) if theirs != sources => Help::Possible,
-                    (Some(Blocked::Outside(_)), _) => Help::Possible,
+                    (Some(Blocked::Locking | Blocked::Outside(_)), _) => Help::Possible,
                     _ => Help::None,
                 });
                 let help = help.max().unwrap_or(Help::None);
@@ -202,7 +202,9 @@ impl World {
             }
             Blocked::Destroying(object) => {
                 let mut may_acknowledge = others.map(|other| match other {
-                    (None | Some(Blocked::Busy | Blocked::Outside(_)), _) => true,
+                    (None | Some(Blocked::Busy | Blocked::Locking | Blocked::Outside(_)), _) => {
+                        true
+                    }
                     (Some(Blocked::Polling(probe)), _) => *probe == Probe::Clock,
                     (Some(Blocked::Serving), _) => false,
                     (_, wakes) => wakes,

@@ -1,5 +1,7 @@
 //! Says who waits for what, in a run that cannot go on.
 
+use std::collections::BTreeSet;
+
 use verbsim_verbs::raw::{CqHandle, ThreadHandle, WaitSource};
 
 use super::{Ackable, Blocked, DRIVER, Probe};
@@ -27,8 +29,20 @@ impl World {
             let more = waits.drain(MOST_LINES..).count();
             waits.push(format!("and {more} more"));
         }
-        let diagnosis = self.core.diagnosis();
-        Hang { seed: self.core.config.seed, at: self.core.clock.now(), waits, diagnosis }
+        let (seed, at) = (self.core.config.seed, self.core.clock.now());
+        Hang { seed, at, waits, stuck_hosts: self.stuck_hosts(), diagnosis: self.core.diagnosis() }
+    }
+
+    fn stuck_hosts(&self) -> BTreeSet<String> {
+        let threads = &self.core.threads.all;
+        let stuck = threads.iter().filter(|(handle, thread)| {
+            *handle != DRIVER
+                && matches!(
+                    thread.blocked,
+                    Some(Blocked::Locking | Blocked::Polling(Probe::Memory(_)))
+                )
+        });
+        stuck.map(|(handle, _)| self.core.host_name(threads.owner(handle)).into()).collect()
     }
 
     fn thread_name(&self, handle: ThreadHandle) -> String {
@@ -49,6 +63,7 @@ impl World {
     fn describe_wait(&self, blocked: &Blocked) -> String {
         match blocked {
             Blocked::Busy | Blocked::Serving => "is still running".into(),
+            Blocked::Locking => "waits for a lock that another thread holds".into(),
             Blocked::Outside(reason) => reason.to_string(),
             Blocked::Polling(Probe::Cq(cq)) => format!("polls {}", self.describe_cq(*cq, false)),
             Blocked::Polling(Probe::Events(source)) => {

@@ -63,6 +63,8 @@ pub(crate) enum Blocked {
     Waiting(SmallVec<[WaitSource; 4]>),
     Joining(ThreadHandle),
     Destroying(Ackable),
+    /// On a lock of its own process.
+    Locking,
     /// On something that the simulator knows nothing of, for the reason given.
     Outside(Cow<'static, str>),
     /// It serves its process, and waits for nothing of its own.

@@ -55,6 +55,8 @@ pub enum Pause {
     Polls,
     /// It sleeps until one of these is ready, or something else wakes it.
     Waits(Vec<WaitSource>),
+    /// It waits for a lock that another thread holds.
+    Locks,
     /// It sleeps in the real kernel. The text completes a sentence that begins with its name.
     Outside(Cow<'static, str>),
     /// It only serves its process, and has no place in the report of a hang.
@@ -210,6 +212,7 @@ impl Guest {
             Pause::PollsMemory => Blocked::Polling(Probe::Memory(0)),
             Pause::Polls => Blocked::Polling(Probe::Other),
             Pause::Waits(sources) => Blocked::Waiting(sources.into()),
+            Pause::Locks => Blocked::Locking,
             Pause::Outside(reason) => Blocked::Outside(reason),
             Pause::Serves => Blocked::Serving,
         };
