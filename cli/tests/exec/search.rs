@@ -103,3 +103,23 @@ fn a_peer_that_gives_up_excuses_only_a_program_that_may_be_waiting_for_it() {
     let cause = "after ibv_get_device_list failed, workload it ended timeout";
     assert_eq!(results["failures"][0]["cause"], cause);
 }
+
+#[test]
+#[ignore = "needs ibverbs-utils"]
+fn a_fault_that_a_program_injects_keeps_its_draws_in_the_shrunk_file() {
+    // The cause includes the last line of standard error, which spells out the draws.
+    let script = "verbsim fault 'fail_call rate=0.3' >/dev/null
+        for i in $(seq 12); do ibv_devices >/dev/null 2>&1 && printf o || printf x; done >&2
+        echo >&2; exit 1";
+    let sandbox = Sandbox::new();
+    let options = ["--seeds", "1", "--fault", "fail_call rate=0.3 at=100s"];
+    let results = sandbox.exec(&[&options[..], &["--", "sh", "-c", script]].concat()).fails();
+    let shrunk = &only_failure(&results)["shrunk"];
+    assert_eq!(shrunk["size"], 0, "{results:#}");
+    let [fault] = &shrunk["scenario"]["faults"].as_array().unwrap()[..] else {
+        panic!("{shrunk:#}")
+    };
+    assert_eq!([&fault["id"], &fault["only"]], [&json!("fail_call1"), &json!([])]);
+    let replay = sandbox.run(shrunk["scenario"].clone()).fails();
+    assert_eq!(replay["findings"], json!([]));
+}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use verbsim_sim::Fault;
 use verbsim_sim::search::minimise::{self, Trial};
 
-use super::cause::{Cause, Judged, Standard, TOO_HIGH, text};
+use super::cause::{Cause, Judged, NEVER_FIRED, Standard, TOO_HIGH, text};
 use super::tally::Tally;
 use super::{Failure, Progress, Search, Shrunk, Stage};
 use crate::report::Ground;
@@ -173,6 +173,11 @@ fn document(scenario: &Scenario, standard: &Standard, faults: &[Fault], run: &Ju
         Some(narrowed(&source["faults"][index], fault))
     };
     document["faults"] = faults.iter().filter_map(written).collect();
+    let mut allow = BTreeSet::new();
+    // Such a fault is there only to hold its id.
+    if faults.iter().any(|fault| fault.decisions().is_some_and(BTreeSet::is_empty)) {
+        allow.insert(NEVER_FIRED.to_owned());
+    }
     match ground {
         // The other expectations describe a run with all its faults.
         Ground::Expectation { path } => {
@@ -183,15 +188,15 @@ fn document(scenario: &Scenario, standard: &Standard, faults: &[Fault], run: &Ju
         }
         Ground::Finding { index } if run.needs_strict() => {
             let warnings = run.findings().iter().filter(|it| it["severity"] == "warning");
-            let mut allow: BTreeSet<_> = warnings.map(|it| text(&it["rule"]).to_owned()).collect();
+            allow.extend(warnings.map(|it| text(&it["rule"]).to_owned()));
             allow.remove(text(&run.findings()[*index]["rule"]));
-            allow.extend(scenario.allow.iter().map(ToString::to_string));
             document["strict"] = true.into();
-            if !allow.is_empty() {
-                document["allow"] = json!(allow);
-            }
         }
         _ => {}
+    }
+    if !allow.is_empty() {
+        allow.extend(scenario.allow.iter().map(ToString::to_string));
+        document["allow"] = json!(allow);
     }
     document
 }

@@ -9,8 +9,9 @@ use crate::call::Role;
 use crate::{Call, Decision, Fault, PacketFilter, Packets, Quirk};
 
 impl Fault {
-    /// Names it. The default is its kind and its number among those of that kind, as in `loss1`.
-    /// Its random draws follow from this name, so they outlast the removal of other faults.
+    /// Names it. The default is its kind and its number among those of that kind, as in `loss1`,
+    /// or the next number that is free. Its random draws follow from this name, so they outlast the
+    /// removal of other faults.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self

@@ -232,11 +232,14 @@ impl Fault {
     /// when others are removed.
     #[doc(hidden)]
     pub fn named(faults: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let faults: Vec<_> = faults.into_iter().collect();
+        let mut taken: BTreeSet<_> = faults.iter().filter_map(|fault| fault.id.clone()).collect();
         let mut of_kind = BTreeMap::new();
         let name = |mut fault: Self| {
             let kind = fault.kind();
             let ordinal = of_kind.entry(kind).and_modify(|n| *n += 1).or_insert(1);
-            fault.id.get_or_insert_with(|| format!("{kind}{ordinal}"));
+            let mut defaults = (*ordinal..).map(|number: usize| format!("{kind}{number}"));
+            fault.id = fault.id.or_else(|| defaults.find(|id| taken.insert(id.clone())));
             fault
         };
         faults.into_iter().map(name).collect()

@@ -97,7 +97,8 @@ impl Search {
     /// Tries these flips, and then each set that starts with them.
     fn search(&self, subject: &mut Subject<'_>, flips: &mut Vec<Flip>) -> Option<Counterexample> {
         let probes = Probes::new(&self.probes, &self.faults);
-        let faults: Vec<_> = self.faults.iter().cloned().chain(probes.faults(flips)).collect();
+        // Named now, so that the test's own faults cannot give them other ids than the shrinker does.
+        let faults = Fault::named(self.faults.iter().cloned().chain(probes.faults(flips)));
         let recorder = (flips.len() < self.depth).then(|| probes.recorder());
         if let Some(failure) = subject.run(&faults, recorder.clone()) {
             return Some(subject.shrink(&faults, failure));

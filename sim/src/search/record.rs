@@ -12,11 +12,13 @@ use crate::{Decision, Event, Observer};
 #[derive(Debug, Clone)]
 pub struct Recorder(Rc<RefCell<Record>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Record {
     faults: Vec<String>,
     untaken_too: bool,
     offers: Vec<Offer>,
+    /// The ids of the other faults that had a decision to take.
+    others: BTreeSet<String>,
 }
 
 /// A decision that came up in a run.
@@ -31,12 +33,19 @@ pub(super) struct Offer {
 impl Recorder {
     /// Lists what the faults with these ids take.
     pub(super) fn of_taken(faults: Vec<String>) -> Self {
-        Self(Rc::new(RefCell::new(Record { faults, untaken_too: false, offers: Vec::new() })))
+        Self(Rc::new(RefCell::new(Record { faults, ..Record::default() })))
     }
 
     /// Lists all that the faults with these ids could take.
     pub(super) fn of_offered(faults: Vec<String>) -> Self {
-        Self(Rc::new(RefCell::new(Record { faults, untaken_too: true, offers: Vec::new() })))
+        Self(Rc::new(RefCell::new(Record { faults, untaken_too: true, ..Record::default() })))
+    }
+
+    /// Whether a fault that it does not list drew under one of the default ids of this kind.
+    pub(super) fn saw_another(&self, kind: &str) -> bool {
+        let is_default =
+            |id: &String| id.strip_prefix(kind).is_some_and(|n| n.parse::<u64>().is_ok());
+        self.0.borrow().others.iter().any(is_default)
     }
 
     /// Each decision once, in the order in which they first came up.
@@ -52,10 +61,14 @@ impl Observer for Recorder {
     fn observe(&mut self, _: Instant, event: &Event<'_>) {
         let Event::Offered { fault, decision, taken } = *event else { return };
         let record = &mut *self.0.borrow_mut();
-        if (taken || record.untaken_too)
-            && let Some(fault) = record.faults.iter().position(|id| id == fault)
-        {
-            record.offers.push(Offer { fault, decision: decision.clone(), taken });
+        match record.faults.iter().position(|id| id == fault) {
+            Some(fault) if taken || record.untaken_too => {
+                record.offers.push(Offer { fault, decision: decision.clone(), taken })
+            }
+            None if !record.others.contains(fault) => {
+                record.others.insert(fault.into());
+            }
+            _ => {}
         }
     }
 }

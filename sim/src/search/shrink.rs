@@ -25,7 +25,8 @@ pub enum Trial {
 /// The smallest failure that was found.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Shrunk {
-    /// The faults that are left. Each has its id.
+    /// The faults that are left. Each has its id. One with no decisions only keeps its id from a
+    /// fault that the run adds by itself.
     pub faults: Vec<Fault>,
     /// How many decisions they take, where a fault that takes none counts as one.
     pub size: usize,
@@ -43,8 +44,8 @@ pub struct Shrunk {
 pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) -> Option<Shrunk> {
     let faults = Fault::named(faults.to_vec());
     let whole = (0..faults.len()).map(|fault| Piece { fault, decision: None }).collect();
-    let (best, taken) = (Vec::new(), Vec::new());
-    let mut shrinker = Shrinker { faults, run, best, taken, runs: 0, gave_up: false };
+    let (best, taken, reserved) = Default::default();
+    let mut shrinker = Shrinker { faults, run, best, taken, reserved, runs: 0, gave_up: false };
     if !shrinker.improves(whole) {
         return None;
     }
@@ -53,6 +54,9 @@ pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) ->
     shrinker.pin_faults();
     shrinker.remove_pieces();
     if shrinker.single_out_a_packet() {
+        shrinker.remove_pieces();
+    }
+    if shrinker.release_ids() {
         shrinker.remove_pieces();
     }
     Some(Shrunk {
@@ -102,6 +106,9 @@ struct Shrinker<F> {
     best: Vec<Piece>,
     /// Every decision taken in its run.
     taken: Vec<Piece>,
+    /// The faults that stay, with no decisions, when they are dropped. A fault that the run adds by
+    /// itself would otherwise get another default id, and so other draws.
+    reserved: BTreeSet<usize>,
     runs: u32,
     gave_up: bool,
 }
@@ -121,6 +128,10 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         if trial != Trial::Same {
             return false;
         }
+        if self.runs == 1 {
+            let has_namesake = |index: &usize| recorder.saw_another(self.faults[*index].kind());
+            self.reserved = (0..self.faults.len()).filter(has_namesake).collect();
+        }
         // A fault that the run adds by itself may have got the id of one that was dropped.
         let present: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
         let offers = recorder.offers().into_iter().filter(|offer| present.contains(&offer.fault));
@@ -136,12 +147,24 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
     fn faults_of(&self, pieces: &[Piece]) -> Vec<Fault> {
         let kept = self.faults.iter().enumerate().filter_map(|(index, fault)| {
             let mut own = pieces.iter().filter(|piece| piece.fault == index).peekable();
-            Some(match own.peek()?.decision {
-                None => fault.clone(),
-                Some(_) => fault.clone().only(own.filter_map(|piece| piece.decision.clone())),
-            })
+            match own.peek() {
+                None if !self.reserved.contains(&index) => None,
+                Some(Piece { decision: None, .. }) => Some(fault.clone()),
+                _ => Some(fault.clone().only(own.filter_map(|piece| piece.decision.clone()))),
+            }
         });
         kept.collect()
+    }
+
+    /// Leaves out the faults that only hold an id, if the failure does without them.
+    fn release_ids(&mut self) -> bool {
+        let reserved = std::mem::take(&mut self.reserved);
+        let is_dropped = |fault: &usize| self.best.iter().all(|piece| piece.fault != *fault);
+        let released = reserved.iter().any(is_dropped) && self.improves(self.best.clone());
+        if !released {
+            self.reserved = reserved;
+        }
+        released
     }
 
     fn size(&self) -> usize {

@@ -185,4 +185,31 @@ fn a_fault_that_the_test_adds_is_not_taken_for_one_that_was_dropped() {
     });
     let found = found.unwrap();
     assert!(found.to_string().contains("with none of the search's faults"), "{found}");
+    assert_eq!(found.faults().unwrap(), []);
+}
+
+#[test]
+fn a_fault_that_the_test_adds_keeps_its_draws_when_others_are_dropped() {
+    let own = lost(Sim::builder().fault(Fault::loss(0.5).id("loss3")), 64).unwrap();
+    let spared = (0..64).find(|number| !own.contains(number)).unwrap();
+    let fails = |builder: SimBuilder| {
+        let lost = lost(builder.fault(Fault::loss(0.5)), 64).unwrap();
+        lost.is_superset(&own) && lost.contains(&spared)
+    };
+    let search = Search::seeds(1..=1).fault(Fault::loss(0.1)).fault(losing(&[spared]));
+    let found = search.find(|builder| assert!(!fails(builder))).unwrap();
+    let faults = found.faults().unwrap();
+    let taken = faults.iter().flat_map(|fault| fault.decisions().unwrap());
+    assert!(taken.eq(losing(&[spared]).decisions().unwrap()), "{found}");
+    assert!(fails(faults.iter().cloned().fold(Sim::builder(), SimBuilder::fault)));
+}
+
+#[test]
+fn a_fault_that_the_test_adds_does_not_collide_with_one_that_is_left() {
+    let cut = || Fault::partition([["a"], ["b"]]);
+    let late = || cut().at(Duration::from_secs(1));
+    let found = Search::seeds(1..=1).fault(late()).fault(cut()).find(|builder| {
+        assert!(lost(builder.fault(late()), 5).unwrap().is_empty());
+    });
+    assert_eq!(found.unwrap().faults().unwrap(), [cut().id("partition2")]);
 }
