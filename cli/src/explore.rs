@@ -40,8 +40,8 @@ pub struct Args {
 }
 
 fn probe() -> impl TypedValueParser<Value = Probe> {
-    PossibleValuesParser::new(Probe::ALL.map(Probe::name)).try_map(|name| {
-        Probe::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
+    PossibleValuesParser::new(Probe::ALL.iter().map(|it| it.name())).try_map(|name| {
+        Probe::ALL.iter().copied().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
     })
 }
 

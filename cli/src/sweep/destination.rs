@@ -78,6 +78,8 @@ impl<'a> Destination<'a> {
             if !scenarios.is_empty() {
                 tell(&format!("\nThe shrunk scenarios:{}", lines.collect::<String>()))?;
             }
+        } else if results.failures.iter().any(|failure| failure.shrunk.is_some()) {
+            tell("\nAdd --out DIR to save each shrunk scenario as a file that `run` replays.")?;
         }
         if let Some(path) = self.junit {
             write(path, &Suite::of_search(results).into_xml()?)?;

@@ -62,7 +62,9 @@ fn any_jobs_and_any_shards_give_the_same_bytes() {
         assert_eq!(folder.files(&format!("m{of}/failures")), folder.files("whole/failures"));
         assert_eq!(folder.read("m.xml"), folder.read("whole.xml"));
     }
-    assert_eq!(folder.verbsim("merge of3").stdout, sweep("--jobs 3").stdout);
+    let unsaved = sweep("--jobs 3").stdout;
+    assert_eq!(folder.verbsim("merge of3").stdout, unsaved);
+    assert!(unsaved.contains("Add --out DIR") && !whole.stderr.contains("Add --out DIR"));
 }
 
 #[test]

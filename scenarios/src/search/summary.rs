@@ -117,6 +117,7 @@ impl fmt::Display for Shrunk {
         let Self { size, original_size, .. } = self;
         match (size, self.minimal) {
             (0, _) => return f.write_str("it fails with none of the scenario's faults"),
+            (1, true) if *original_size == 1 => f.write_str("it needs its one fault"),
             (_, true) => write!(f, "to {size} of its {original_size} faults and decisions"),
             (_, false) => write!(f, "to {size} of its {original_size}, and fewer may do"),
         }?;

@@ -1,5 +1,6 @@
 //! The helper for Rust tests.
 
+use std::borrow::Borrow;
 use std::fmt;
 
 use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
@@ -61,8 +62,8 @@ impl Search {
 
     /// Under each seed, also flips each decision of these kinds in turn: with a `depth` of 2 each
     /// pair as well, and so on.
-    pub fn explore(self, probes: impl IntoIterator<Item = Probe>, depth: usize) -> Self {
-        Self { probes: probes.into_iter().collect(), depth, ..self }
+    pub fn explore(self, probes: impl IntoIterator<Item: Borrow<Probe>>, depth: usize) -> Self {
+        Self { probes: probes.into_iter().map(|it| *it.borrow()).collect(), depth, ..self }
     }
 
     /// Runs the search, and panics with the first failure.
@@ -178,6 +179,8 @@ impl Counterexample {
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seed, message, shrunk, is_replay } = self;
+        // A `SimError` names the seed too.
+        let message = message.replacen(&format!(" (seed {seed})"), "", 1);
         writeln!(f, "seed {seed} failed: {message}\n")?;
         if *is_replay {
             return write!(f, "Run it without {SEED} to have it shrunk.");
@@ -191,6 +194,7 @@ impl fmt::Display for Counterexample {
         writeln!(f, "{SEED}={seed} replays it.")?;
         match size {
             0 => writeln!(f, "It fails with none of the search's faults:\n")?,
+            1 if *original_size == 1 && *is_minimal => writeln!(f, "It needs its one fault:\n")?,
             _ => {
                 let doubt = if *is_minimal { "" } else { " (or fewer)" };
                 writeln!(

@@ -5,6 +5,7 @@ use crate::{Decision, Fault};
 
 /// The kinds of decision that a systematic search flips.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Probe {
     /// Losing a packet.
     Packets,
@@ -16,7 +17,7 @@ pub enum Probe {
 
 impl Probe {
     /// All of them.
-    pub const ALL: [Self; 3] = [Self::Packets, Self::Calls, Self::Timing];
+    pub const ALL: &[Self] = &[Self::Packets, Self::Calls, Self::Timing];
 
     /// `packets`, `calls` or `timing`.
     pub fn name(self) -> &'static str {
@@ -53,7 +54,14 @@ impl Probes {
             }
             (probe, id)
         };
-        Self(Probe::ALL.into_iter().filter(|probe| wanted.contains(probe)).map(with_id).collect())
+        Self(
+            Probe::ALL
+                .iter()
+                .copied()
+                .filter(|probe| wanted.contains(probe))
+                .map(with_id)
+                .collect(),
+        )
     }
 
     /// A fault for each probe, which takes its own among `flips` and no other decision.

@@ -176,6 +176,8 @@ fn a_leak_after_a_failed_call_fails_a_strict_test() {
     });
     let found = found.unwrap().to_string();
     assert!(found.contains("1 PD") && found.contains("ibv_create_cq host=a nth=1"), "{found}");
+    assert!(found.contains("It needs its one fault:"), "{found}");
+    assert_eq!(found.matches("seed 1").count(), 1, "{found}");
 }
 
 #[test]
