@@ -34,15 +34,21 @@ impl Qp {
         self.in_rotation
     }
 
-    /// Sends a packet on a free link, and goes to the back of the rotation if it has another.
+    /// Sends the packet that it has ready on a free link.
     #[inline(never)]
     fn take_turn(&mut self, core: &mut Core) {
         // An ACK goes first, even early, so that no reply overtakes it.
         if self.responder.may_send(core.clock.now()) {
             self.send_response(core);
-        } else if self.request_ready_at() <= core.clock.now() {
+        } else {
             self.send_request(core);
         }
+        self.end_turn(core);
+    }
+
+    /// Goes to the back of the rotation if it has another packet.
+    #[inline(always)]
+    fn end_turn(&mut self, core: &mut Core) {
         self.in_rotation = false;
         if self.wants_turn(core) {
             core.ports[self.port].egress.ready.push_back(self.handle);
@@ -129,8 +135,13 @@ impl World {
                 return egress.alarm.set(&mut core.clock, egress.free_at, Timer::LinkFree(port));
             }
             egress.ready.pop_front();
-            if let Some(qp) = self.qps.get_mut(handle).filter(|qp| qp.port == port) {
+            let Some(qp) = self.qps.get_mut(handle).filter(|qp| qp.port == port) else { continue };
+            // What it had ready may have gone meanwhile.
+            if qp.responder.may_send(core.clock.now()) || qp.request_ready_at() <= core.clock.now()
+            {
                 qp.take_turn(core);
+            } else {
+                qp.end_turn(core);
             }
         }
     }

@@ -8,11 +8,43 @@ use super::Keys;
 use crate::host::{Caller, Span};
 use crate::world::Core;
 
+/// A request's scatter/gather list.
+#[derive(Debug, Default)]
+pub(crate) struct SgeList {
+    /// The entry, unless there are `many`. One of no bytes stands for none.
+    only: Sge,
+    many: Vec<Sge>,
+    pub len: u64,
+}
+
+impl SgeList {
+    #[inline(always)]
+    pub(super) fn set(&mut self, sges: &[Sge]) {
+        self.many.clear();
+        match sges {
+            [only] => (self.only, self.len) = (*only, only.len.into()),
+            _ => self.set_many(sges),
+        }
+    }
+
+    #[inline(never)]
+    fn set_many(&mut self, sges: &[Sge]) {
+        self.many.reserve_exact(sges.len());
+        self.many.extend_from_slice(sges);
+        (self.only, self.len) = (Sge::default(), sges.iter().map(|sge| u64::from(sge.len)).sum());
+    }
+
+    #[inline(always)]
+    pub fn entries(&self) -> &[Sge] {
+        if self.many.is_empty() { std::slice::from_ref(&self.only) } else { &self.many }
+    }
+}
+
 /// A place in a scatter/gather list that is long enough for what is moved.
 #[derive(Clone, Copy)]
 pub(super) struct Local<'a> {
     pub pd: PdHandle,
-    pub sges: &'a [Sge],
+    pub sges: &'a SgeList,
     pub offset: u64,
 }
 
@@ -26,41 +58,48 @@ impl Core {
         len: usize,
         into: &mut Vec<u8>,
     ) -> Option<()> {
-        let memory = &self.processes[owner.process].memory;
-        self.keys.with_spans(from, len, Access::empty(), |spans| memory.gather(spans, into))
+        let (memory, access) = (&self.processes[owner.process].memory, Access::empty());
+        if from.is_one_span(len) {
+            memory.gather(&[self.keys.span(from, len, access)?], into);
+        } else {
+            memory.gather(&self.keys.spans(from, len, access)?, into);
+        }
+        Some(())
     }
 
     /// Stores all of `bytes` if the keys allow it, and otherwise none.
     #[inline(always)]
     pub(super) fn scatter(&self, owner: Caller, into: Local<'_>, bytes: &[u8]) -> Option<()> {
-        let (memory, len) = (&self.processes[owner.process].memory, bytes.len());
-        self.keys.with_spans(into, len, Access::LOCAL_WRITE, |spans| memory.scatter(spans, bytes))
+        let (memory, access) = (&self.processes[owner.process].memory, Access::LOCAL_WRITE);
+        if into.is_one_span(bytes.len()) {
+            memory.scatter(&[self.keys.span(into, bytes.len(), access)?], bytes);
+        } else {
+            memory.scatter(&self.keys.spans(into, bytes.len(), access)?, bytes);
+        }
+        Some(())
+    }
+}
+
+impl Local<'_> {
+    #[inline(always)]
+    fn is_one_span(&self, len: usize) -> bool {
+        self.sges.many.is_empty() && len > 0
     }
 }
 
 impl Keys {
-    /// Gives `using` the memory of `len` bytes. Every entry that they touch must be valid as a whole.
+    /// As `spans`, for a list of one entry.
     #[inline(always)]
-    fn with_spans(
-        &self,
-        at: Local<'_>,
-        len: usize,
-        access: Access,
-        using: impl FnOnce(&[Span]),
-    ) -> Option<()> {
-        match at.sges {
-            [only] if len > 0 && at.offset + len as u64 <= only.len.into() => {
-                using(&[Span { addr: self.locate(at.pd, only, access)? + at.offset, len }]);
-            }
-            _ => using(&self.spans(at, len, access)?),
-        }
-        Some(())
+    fn span(&self, at: Local<'_>, len: usize, access: Access) -> Option<Span> {
+        assert!(at.offset + len as u64 <= at.sges.only.len.into(), "the list is long enough");
+        Some(Span { addr: self.locate(at.pd, &at.sges.only, access)? + at.offset, len })
     }
 
+    /// Finds `len` bytes. Every entry that they touch must be valid as a whole.
     #[inline(never)]
     fn spans(&self, at: Local<'_>, mut len: usize, access: Access) -> Option<SmallVec<[Span; 4]>> {
         let (mut spans, mut offset) = (SmallVec::new(), at.offset);
-        for sge in at.sges {
+        for sge in at.sges.entries() {
             let available = u64::from(sge.len).saturating_sub(offset);
             let taken = len.min(available as usize);
             if taken > 0 {

@@ -6,6 +6,8 @@ use verbsim_verbs::{AsyncEventKind, Element, Result, SrqAttr};
 use super::device::{Resource, check_limit};
 use super::post_each;
 use super::receive::{RecvQueue, RecvWqe};
+use super::ring::Ring;
+use crate::check::RequestNotes;
 use crate::host::Caller;
 use crate::world::Core;
 
@@ -95,15 +97,22 @@ impl Core {
     ) -> Result<(), PostError> {
         post_each(wrs, |wr| {
             self.srqs.check(caller, srq, "post_srq_recv")?.queue.admit(wr, "post_srq_recv")?;
-            let notes = self.note_receive(caller, "ibv_post_srq_recv", wr.sges);
-            self.srqs[srq].queue.push(wr, notes);
+            let mut notes = RequestNotes::default();
+            self.note_receive(caller, "ibv_post_srq_recv", wr.sges, &mut notes);
+            *self.srqs[srq].queue.push(wr) = notes;
             Ok(())
         })
     }
 
-    pub(super) fn take_shared_receive(&mut self, handle: SrqHandle) -> Option<RecvWqe> {
+    /// Moves the next receive to a queue pair's own queue, and says whether there was one.
+    pub(super) fn take_shared_receive(
+        &mut self,
+        handle: SrqHandle,
+        into: &mut Ring<RecvWqe>,
+    ) -> bool {
         let srq = &mut self.srqs[handle];
-        let wqe = srq.queue.waiting.pop_front()?;
+        let Some(wqe) = srq.queue.waiting.pop() else { return false };
+        std::mem::swap(wqe, into.push());
         if srq.queue.waiting.len() < srq.limit as usize {
             srq.limit = 0;
             self.raise(
@@ -112,6 +121,6 @@ impl Core {
                 Element::Srq(handle),
             );
         }
-        Some(wqe)
+        true
     }
 }

@@ -9,7 +9,7 @@ use verbsim_verbs::{Access, Instant, Qpn, WcStatus};
 
 use super::failure::operation_name;
 use super::{Origin, POST_SEND, RequestNotes, Rule, Site};
-use crate::adapter::{Data, Qp, SendWqe, SgeList};
+use crate::adapter::{Qp, SendWqe};
 use crate::host::{Caller, Span};
 use crate::world::Core;
 
@@ -35,8 +35,9 @@ struct Source {
 }
 
 impl Source {
-    fn of(qp: &Qp, wqe: &SendWqe, sges: &SgeList) -> Self {
-        let (site, what, sges) = (wqe.notes.site, operation_name(&wqe.op), sges.entries.clone());
+    fn of(qp: &Qp, wqe: &SendWqe) -> Self {
+        let (site, what, sges) =
+            (wqe.notes.site, operation_name(&wqe.op), wqe.sges.entries().into());
         Self { owner: qp.owner, qp: qp.handle, qpn: qp.qpn, pd: qp.pd, site, what, sges }
     }
 }
@@ -71,7 +72,7 @@ impl Core {
             {
                 notes.digest = given.unwrap_or_else(|| self.digest(qp.owner, qp.pd, sges));
             }
-            SendOp::Read { .. } => notes._claim = self.claim_destination(qp.owner, POST_SEND, sges),
+            SendOp::Read { .. } => notes.claim = self.claim_destination(qp.owner, POST_SEND, sges),
             _ => {}
         }
         if qp.attr.max_rd_atomic == Some(0) {
@@ -86,34 +87,30 @@ impl Core {
         caller: Caller,
         call: &'static str,
         sges: &[Sge],
-    ) -> RequestNotes {
-        let (site, epoch) = (self.checker.site, self.checker.retired.epoch);
-        RequestNotes {
-            site,
-            epoch,
-            digest: None,
-            _claim: self.claim_destination(caller, call, sges),
-        }
+        notes: &mut RequestNotes,
+    ) {
+        (notes.site, notes.epoch) = (self.checker.site, self.checker.retired.epoch);
+        notes.claim = self.claim_destination(caller, call, sges);
     }
 
     /// The oldest request of a send queue is about to complete with success.
     #[inline(always)]
     pub fn note_sent(&mut self, qp: &Qp, wqe: &SendWqe) {
-        let (Some(posted), Data::Sges(sges)) = (wqe.notes.digest, &wqe.data) else { return };
-        if self.digest(qp.owner, qp.pd, &sges.entries).is_some_and(|now| now != posted) {
-            self.report_change(&Source::of(qp, wqe, sges));
+        let Some(posted) = wqe.notes.digest else { return };
+        if self.digest(qp.owner, qp.pd, wqe.sges.entries()).is_some_and(|now| now != posted) {
+            crate::seldom(|| self.report_change(&Source::of(qp, wqe)));
         }
     }
 
     /// A timing fault keeps a request's completion back, and its source is not yet the program's.
+    #[cold]
     pub fn note_late_completion(&mut self, qp: &Qp, wqe: &SendWqe, status: WcStatus, due: Instant) {
-        if let (Some(posted), Data::Sges(sges), WcStatus::Success) =
-            (wqe.notes.digest, &wqe.data, status)
-            && self.digest(qp.owner, qp.pd, &sges.entries) == Some(posted)
+        if let (Some(posted), WcStatus::Success) = (wqe.notes.digest, status)
+            && self.digest(qp.owner, qp.pd, wqe.sges.entries()) == Some(posted)
         {
             let late = &mut self.checker.digests.late;
             let place = late.partition_point(|(other, ..)| *other <= due);
-            late.insert(place, (due, posted, Source::of(qp, wqe, sges)));
+            late.insert(place, (due, posted, Source::of(qp, wqe)));
         }
     }
 
@@ -149,8 +146,21 @@ impl Core {
     }
 
     /// There is none if the memory cannot be read.
-    #[inline]
+    #[inline(always)]
     fn digest(&mut self, owner: Caller, pd: PdHandle, sges: &[Sge]) -> Option<u64> {
+        match sges {
+            [only] if (1..=digest::MOST_SAMPLED).contains(&(only.len as usize)) => {
+                let addr = self.keys.locate(pd, only, Access::empty())?;
+                let (memory, whole) =
+                    (&self.processes[owner.process].memory, Span { addr, len: only.len as usize });
+                Some(digest::add(0, memory.peek(whole, &mut self.checker.digests.scratch)?))
+            }
+            _ => self.digest_samples(owner, pd, sges),
+        }
+    }
+
+    #[inline(never)]
+    fn digest_samples(&mut self, owner: Caller, pd: PdHandle, sges: &[Sge]) -> Option<u64> {
         let memory = &self.processes[owner.process].memory;
         let (scratch, mut sum) = (&mut self.checker.digests.scratch, 0);
         for sge in sges.iter().filter(|sge| sge.len > 0) {

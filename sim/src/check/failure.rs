@@ -7,7 +7,7 @@ use super::drops::explain_silence;
 use super::log::{Topic, Way};
 use super::mismatch::Setting;
 use super::{Origin, POST_SEND, Rule};
-use crate::adapter::{Data, Discard, Qp, RecvWqe, SendWqe};
+use crate::adapter::{Discard, Qp, RecvWqe, SendWqe};
 use crate::wire::{Packet, Transport};
 use crate::world::Core;
 
@@ -81,37 +81,35 @@ impl Core {
     fn explain_send(&mut self, qp: &Qp, wqe: &SendWqe, status: WcStatus) -> Reason {
         let origin = Origin { process: qp.owner.process, call: POST_SEND, site: wqe.notes.site };
         let (what, len, qpn) = (operation_name(&wqe.op), wqe.len(), qp.qpn);
-        match (status, &wqe.data) {
-            (WcStatus::LocalProtectionError, Data::Sges(sges)) => {
+        match status {
+            WcStatus::LocalProtectionError => {
                 let access = if wqe.is_fetch() { Access::LOCAL_WRITE } else { Access::empty() };
-                self.blame_lkey(qp, (origin, what, qp.pd), sges, &wqe.notes, access)
+                self.blame_lkey(qp, (origin, what, qp.pd), &wqe.sges, &wqe.notes, access)
             }
-            (WcStatus::LocalLengthError, _) if qp.transport == Transport::Ud => {
+            WcStatus::LocalLengthError if qp.transport == Transport::Ud => {
                 let mtu = self.ports[qp.port].link.mtu.bytes();
                 let text =
                     format!("a datagram on QP {qpn} has {len} bytes, and the port's MTU is {mtu}");
                 self.report(Rule::DatagramTooLarge, origin, "own port", |_| text.clone());
                 Reason::new("MTU", text)
             }
-            (WcStatus::LocalLengthError, _) => {
+            WcStatus::LocalLengthError => {
                 let rule = if what == "atomic" { "takes exactly 8" } else { "has at most 2 GiB" };
                 Reason::new(rule, format!("the {what} has {len} bytes, and one {rule}"))
             }
-            (WcStatus::LocalQpOperationError, _)
-                if what == "SEND" && qp.transport == Transport::Ud =>
-            {
+            WcStatus::LocalQpOperationError if what == "SEND" && qp.transport == Transport::Ud => {
                 Reason::plain("its address handle is of another PD, or UD has no such SEND")
             }
-            (WcStatus::LocalQpOperationError, _) => {
+            WcStatus::LocalQpOperationError => {
                 Reason::new(what, format!("{} cannot carry this {what}", qp.transport.qp_type()))
             }
-            (WcStatus::MwBindError, _) => Reason::new(what, self.explain_window(qp, &wqe.op)),
-            (WcStatus::BadResponse, _) => match self.blame_setting(qp.handle, Setting::PathMtu) {
+            WcStatus::MwBindError => Reason::new(what, self.explain_window(qp, &wqe.op)),
+            WcStatus::BadResponse => match self.blame_setting(qp.handle, Setting::PathMtu) {
                 Some(text) => Reason::new("path MTU", text),
                 None => Reason::plain("the response does not suit the request"),
             },
-            (WcStatus::RetryExceeded, _) => self.explain_retries(qp),
-            (WcStatus::RnrRetryExceeded, _) => {
+            WcStatus::RetryExceeded => self.explain_retries(qp),
+            WcStatus::RnrRetryExceeded => {
                 let (peer, tries) = (self.peer_name(qp), qp.attr.rnr_retry.unwrap_or(0));
                 let text = format!("{peer} had no receive posted, and rnr_retry is {tries}");
                 Reason::new("no receive", text)

@@ -69,7 +69,7 @@ impl Core {
             let range = (sge.addr, sge.len.into());
             Some((sge.lkey, self.region_flaw(qp.owner, pd, sge.lkey.0, range, access)?))
         };
-        let Some((lkey, flaw)) = sges.entries.iter().filter(|sge| sge.len > 0).find_map(flaw)
+        let Some((lkey, flaw)) = sges.entries().iter().filter(|sge| sge.len > 0).find_map(flaw)
         else {
             return Reason::new("lkey", "an lkey was not valid when the adapter came to it");
         };

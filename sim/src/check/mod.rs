@@ -79,7 +79,15 @@ pub(crate) struct RequestNotes {
     /// Of the bytes that it sends.
     digest: Option<u64>,
     /// Of the bytes that it fills.
-    _claim: Option<overlap::Claim>,
+    claim: Option<overlap::Claim>,
+}
+
+impl RequestNotes {
+    /// The request has ended.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.claim = None;
+    }
 }
 
 #[derive(Default)]

@@ -56,6 +56,7 @@ impl Decision {
     }
 
     /// The kind of awkward timing, if it is one.
+    #[inline(always)]
     pub fn quirk(&self) -> Option<Quirk> {
         self.point.subject.quirk()
     }
@@ -87,6 +88,7 @@ pub(crate) enum Subject {
 }
 
 impl Subject {
+    #[inline(always)]
     pub fn fields(self) -> &'static [&'static str] {
         match self {
             Self::Packet(_) => {
@@ -99,6 +101,7 @@ impl Subject {
         }
     }
 
+    #[inline(always)]
     pub fn quirk(self) -> Option<Quirk> {
         match self {
             Self::Packet(_) | Self::Failure(_) => None,
@@ -109,6 +112,7 @@ impl Subject {
     }
 
     /// A number that no other subject has, for hashing.
+    #[inline(always)]
     fn code(self) -> u64 {
         let detail = match self {
             Self::Packet(kind) => 1 << 8 | u64::from(kind.code()),
@@ -123,6 +127,7 @@ impl Subject {
 
 impl Key {
     /// Of something that happens within one host. Numbers that are not given are 0.
+    #[inline(always)]
     pub fn on(host: HostId, subject: Subject, given: &[u64]) -> Self {
         let mut numbers = [0; 6];
         numbers[..given.len()].copy_from_slice(given);
@@ -146,6 +151,7 @@ impl From<&PacketKey> for Key {
 }
 
 impl Draw {
+    #[inline(always)]
     pub fn for_key(self, key: &Key) -> Self {
         let Point { subject, numbers } = key.point;
         let start = self.and(u64::from(key.host.0) << 32 | subject.code());

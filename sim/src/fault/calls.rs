@@ -1,7 +1,5 @@
 //! Faults at calls: failures, and the timing of the thread that makes them.
 
-use std::collections::BTreeMap;
-
 use verbsim_verbs::raw::ThreadHandle;
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
@@ -17,14 +15,15 @@ use crate::{Call, Quirk};
 pub(crate) struct Calls {
     pub current: Option<(Caller, Call)>,
     processes: Vec<ProcessPlace>,
-    /// Only while a fault touches calls. The driver has one for each process that it acts for.
-    tallies: BTreeMap<(ProcessId, ThreadHandle), Tally>,
 }
 
 struct ProcessPlace {
     incarnation: u32,
     ordinal: u32,
     threads: u32,
+    /// Only while a fault touches calls, with that of the latest caller first. The driver has one in
+    /// each process that it acts for.
+    tallies: Vec<(ThreadHandle, Box<Tally>)>,
 }
 
 /// One thread's calls. A call that finds nothing, such as an empty poll, is repeated for as long
@@ -45,7 +44,12 @@ impl Core {
             let host = &mut self.hosts[process.host];
             let incarnation = host.incarnation;
             let ordinal = host.next_ordinal(Series::ProcessesOf(incarnation));
-            self.calls.processes.push(ProcessPlace { incarnation, ordinal, threads: 0 });
+            self.calls.processes.push(ProcessPlace {
+                incarnation,
+                ordinal,
+                threads: 0,
+                tallies: Vec::new(),
+            });
         }
     }
 
@@ -57,27 +61,43 @@ impl Core {
     }
 
     pub fn forget_calls(&mut self, process: ProcessId, thread: ThreadHandle) {
-        self.calls.tallies.remove(&(process, thread));
+        if let Some(place) = self.calls.processes.get_mut(process.0 as usize) {
+            place.tallies.retain(|(owner, _)| *owner != thread);
+        }
     }
 
+    /// The running thread's.
+    #[inline]
     fn tally(&mut self, process: ProcessId) -> &mut Tally {
-        let who = (process, self.threads.current);
-        let known = self.calls.tallies.contains_key(&who);
-        let thread = match self.threads.running().ordinal {
-            None if !known => self.number_thread(process),
-            ordinal => ordinal.unwrap_or(0),
-        };
+        let place = self.calls.processes.get(process.0 as usize);
+        let latest = place.and_then(|place| place.tallies.first());
+        if latest.is_none_or(|(thread, _)| *thread != self.threads.current) {
+            self.bring_tally_forward(process);
+        }
+        &mut self.calls.processes[process.0 as usize].tallies[0].1
+    }
+
+    #[inline(never)]
+    fn bring_tally_forward(&mut self, process: ProcessId) {
         self.number_processes();
-        let ProcessPlace { incarnation, ordinal, .. } = self.calls.processes[process.0 as usize];
-        self.calls.tallies.entry(who).or_insert_with(|| Tally {
-            place: [incarnation, ordinal, thread].map(u64::from),
+        let (current, index) = (self.threads.current, process.0 as usize);
+        let tallies = &mut self.calls.processes[index].tallies;
+        if let Some(known) = tallies.iter().position(|(thread, _)| *thread == current) {
+            return tallies.swap(0, known);
+        }
+        let thread = self.threads.running().ordinal.unwrap_or_else(|| self.number_thread(process));
+        let ProcessPlace { incarnation, ordinal, tallies, .. } = &mut self.calls.processes[index];
+        let tally = Tally {
+            place: [*incarnation, *ordinal, thread].map(u64::from),
             finished: [0; Call::ALL.len()],
             could_fail: [false; Call::ALL.len()],
             found_nothing: [false; Call::ALL.len()],
-        })
+        };
+        tallies.insert(0, (current, Box::new(tally)));
     }
 
     /// The key of a decision about the call in hand, and which of its kind that is.
+    #[inline(always)]
     fn call_key(
         &mut self,
         caller: Caller,
@@ -93,13 +113,14 @@ impl Core {
 
     /// Fails a call that is about to take effect, if a fault says so.
     #[cold]
+    #[inline(never)]
     pub fn offer_failure(&mut self, caller: Caller, call: Call) -> Result<()> {
         self.place_faults_so_far();
         let (now, mut result) = (self.clock.now(), Ok(()));
         let mut key = None;
         for index in 0..self.faults.list.len() {
             let fault = &self.faults.list[index];
-            if fault.spec.effect != Effect::FailCall
+            if !matches!(fault.spec.effect, Effect::FailCall)
                 || !fault.spec.has_call(call)
                 || !fault.covers(&self.devices[caller.device].ports, now)
             {
@@ -115,7 +136,7 @@ impl Core {
                 break;
             }
             let key = *key.insert(self.call_key(caller, call, Subject::Failure(call), false).0);
-            let offer = Offer { key, draw: draw.for_key(&key), weight: 1.0, ports: None };
+            let offer = Offer { key: &key, draw: draw.for_key(&key), weight: 1.0, ports: None };
             if self.faults.offer(index, &offer, &mut self.trace, now) && result.is_ok() {
                 let fault = &mut self.faults.list[index];
                 fault.hits += 1;
@@ -130,6 +151,7 @@ impl Core {
 
     /// Counts a call, and may take the processor from its thread, which gives way when it next can.
     #[cold]
+    #[inline(never)]
     pub fn finish_call(&mut self, caller: Caller, call: Call, found_nothing: bool) {
         let index = call as usize;
         if found_nothing && self.tally(caller.process).found_nothing[index] {
@@ -147,6 +169,7 @@ impl Core {
         }
     }
 
+    #[inline(never)]
     fn quirk_at(
         &mut self,
         caller: Caller,
@@ -155,7 +178,7 @@ impl Core {
         empty: bool,
     ) -> Option<Awkward> {
         let (key, nth) = self.call_key(caller, call, Subject::AtCall(quirk, call), empty);
-        self.offer_quirk(caller.device, key, nth)
+        self.offer_quirk(caller.device, &key, nth)
     }
 
     /// Offers a quirk of the call in hand. With no timing fault, this costs one branch.

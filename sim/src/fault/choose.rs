@@ -14,8 +14,8 @@ use crate::world::Core;
 use crate::{Decision, Event};
 
 /// What is to be decided.
-pub(super) struct Offer {
-    pub key: Key,
+pub(super) struct Offer<'a> {
+    pub key: &'a Key,
     pub draw: Draw,
     /// What the fault's rate is multiplied by.
     pub weight: f64,
@@ -49,14 +49,15 @@ impl Script {
 
 impl Faults {
     /// Says whether the fault takes the decision, and tells the observers.
+    #[inline(always)]
     pub(super) fn offer(
         &mut self,
         index: usize,
-        offer: &Offer,
+        offer: &Offer<'_>,
         trace: &mut Trace,
         now: Instant,
     ) -> bool {
-        let (fault, key) = (&mut self.list[index], &offer.key);
+        let (fault, key) = (&mut self.list[index], offer.key);
         fault.matched += 1;
         let chosen = match (&fault.spec.choice, &mut self.script) {
             (Choice::Keys(_), _) => fault.places.only.contains(key),
@@ -69,9 +70,11 @@ impl Faults {
         };
         let taken = chosen && !fault.places.except.contains(key);
         if !trace.observers.is_empty() {
-            let [host, peer] = [key.host, key.peer].map(|id| self.hosts[id.0 as usize].clone());
-            let decision = &Decision { host, peer, point: key.point };
-            trace.emit(now, || Event::Offered { fault: &fault.id, decision, taken });
+            crate::seldom(|| {
+                let [host, peer] = [key.host, key.peer].map(|id| self.hosts[id.0 as usize].clone());
+                let decision = &Decision { host, peer, point: key.point };
+                trace.emit(now, || Event::Offered { fault: &fault.id, decision, taken });
+            });
         }
         taken
     }
@@ -80,7 +83,8 @@ impl Faults {
 impl ActiveFault {
     /// A chosen packet starts a burst, and each of its losses is the last with a chance of 1 in the
     /// mean length.
-    fn in_burst(&mut self, chosen: bool, offer: &Offer) -> bool {
+    #[inline(always)]
+    fn in_burst(&mut self, chosen: bool, offer: &Offer<'_>) -> bool {
         let (Some(mean), Some(ports)) = (self.spec.burst, offer.ports) else { return chosen };
         let lost = self.bursts.remove(&ports) || chosen;
         if lost && !offer.draw.and(1).chance(1.0 / mean) {
@@ -90,6 +94,7 @@ impl ActiveFault {
     }
 
     /// Whether it is in force for a device with these ports.
+    #[inline(always)]
     pub(super) fn covers(&self, ports: &std::ops::Range<u32>, now: Instant) -> bool {
         let subject = &self.places.subject;
         self.window.contains(&now) && subject.start < ports.end && ports.start < subject.end
@@ -123,24 +128,25 @@ impl Awkward {
 
 impl Core {
     /// Offers a quirk, on its `nth` occasion, to the timing faults of a device.
-    pub(super) fn offer_quirk(&mut self, device: DeviceId, key: Key, nth: u64) -> Option<Awkward> {
+    #[inline(always)]
+    pub(super) fn offer_quirk(&mut self, device: DeviceId, key: &Key, nth: u64) -> Option<Awkward> {
         self.place_faults_so_far();
         let (quirk, now) = (key.point.subject.quirk()?, self.clock.now());
         let mut awkward = None;
         for index in 0..self.faults.list.len() {
             let fault = &self.faults.list[index];
-            if fault.spec.effect != Effect::Timing
+            if !matches!(fault.spec.effect, Effect::Timing)
                 || !fault.spec.has_quirk(quirk)
                 || !fault.covers(&self.devices[device].ports, now)
             {
                 continue;
             }
-            let (draw, weight) = (fault.draw.for_key(&key), quirk.chance(fault.draw, nth));
-            let longest = fault.spec.longest(quirk);
+            let (draw, weight) = (fault.draw.for_key(key), quirk.chance(fault.draw, nth));
             let offer = Offer { key, draw, weight, ports: None };
             if self.faults.offer(index, &offer, &mut self.trace, now) {
-                self.faults.list[index].hits += 1;
-                awkward.get_or_insert(Awkward { draw, longest });
+                let fault = &mut self.faults.list[index];
+                fault.hits += 1;
+                awkward.get_or_insert(Awkward { draw, longest: fault.spec.longest(quirk) });
             }
         }
         awkward

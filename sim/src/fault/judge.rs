@@ -92,7 +92,8 @@ impl Faults {
             return false;
         }
         let (key, ports) = (&crossing.key, Some((crossing.from, crossing.to)));
-        let offer = Offer { key: key.into(), draw: fault.draw.for_packet(key), weight: 1.0, ports };
+        let offer =
+            Offer { key: &key.into(), draw: fault.draw.for_packet(key), weight: 1.0, ports };
         self.offer(index, &offer, trace, now)
     }
 

@@ -56,7 +56,7 @@ impl Core {
     fn qp_quirk(&mut self, owner: Caller, qp: QpHandle, quirk: Quirk, nth: u64) -> Option<Awkward> {
         let host = self.devices[owner.device].host;
         let key = Key::on(host, Subject::AtQp(quirk), &[self.late.ordinal(qp), nth]);
-        self.offer_quirk(owner.device, key, nth)
+        self.offer_quirk(owner.device, &key, nth)
     }
 
     /// When a completion surfaces, if that is not at once. Each work queue keeps its order.
@@ -95,7 +95,7 @@ impl Core {
     pub fn event_due(&mut self, owner: Caller, subject: Subject) -> Option<Instant> {
         let host = self.devices[owner.device].host;
         let nth = u64::from(self.hosts[host].next_ordinal(Series::Events(subject))) + 1;
-        let late = self.offer_quirk(owner.device, Key::on(host, subject, &[nth]), nth)?;
+        let late = self.offer_quirk(owner.device, &Key::on(host, subject, &[nth]), nth)?;
         Some(self.clock.now() + late.duration())
     }
 }

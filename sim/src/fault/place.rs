@@ -41,6 +41,7 @@ impl Core {
     }
 
     /// A call may come before the last host is added, so here an unknown name is no error yet.
+    #[inline]
     pub(super) fn place_faults_so_far(&mut self) {
         let size = (self.hosts.len(), self.faults.list.len());
         if !self.faults.placed && std::mem::replace(&mut self.faults.tried_with, size) != size {

@@ -76,6 +76,7 @@ const EARLY_OCCASIONS: f64 = 8.0;
 impl Quirk {
     /// Its chance on its `nth` occasion. One quirk can hide the race that another would show, so
     /// each seed leaves some out and doubles others.
+    #[inline]
     pub(super) fn chance(self, fault: Draw, nth: u64) -> f64 {
         let weight = [0.0, 1.0, 1.0, 2.0][fault.and(self as u64).up_to(3) as usize];
         let (first, least) = self.rates();

@@ -133,6 +133,7 @@ impl Fault {
         self.calls.as_ref().map_or(call.role() == Role::Fallible, |calls| calls.contains(&call))
     }
 
+    #[inline]
     pub(super) fn has_quirk(&self, quirk: Quirk) -> bool {
         self.quirks.as_ref().is_none_or(|quirks| quirks.contains(&quirk))
     }

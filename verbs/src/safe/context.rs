@@ -11,12 +11,12 @@ use crate::{AsyncEvent, DeviceAttr, Errno, Error, Gid, GidEntry, Instant, PKey, 
 /// An open device on either backend, with its host's clock and threads. Clones share the device.
 #[doc(alias = "ibv_context")]
 #[derive(Clone)]
-pub struct Context(Arc<dyn Device>);
+pub struct Context(Arc<Box<dyn Device>>);
 
 impl Context {
     /// Wraps a backend's device.
     pub fn new(device: Box<dyn Device>) -> Self {
-        Self(device.into())
+        Self(Arc::new(device))
     }
 
     /// The raw layer.
@@ -32,7 +32,7 @@ impl Context {
 
     #[inline]
     pub(crate) fn device(&self) -> &dyn Device {
-        &*self.0
+        &**self.0
     }
 
     /// Handles mean something only to the context that made them.

@@ -10,7 +10,7 @@ use verbsim_verbs::{
 };
 
 use super::device::{Resource, check_limit};
-use super::receive::{RecvQueue, RecvWqe};
+use super::receive::RecvQueue;
 use super::requester::Requester;
 use super::responder::Responder;
 use crate::check::QpNotes;
@@ -49,9 +49,8 @@ pub(crate) struct Qp {
 
     pub(super) requester: Requester,
     pub(super) responder: Responder,
+    /// With a shared queue, at most the one receive that the arriving message fills.
     pub receives: RecvQueue,
-    /// The receive that the arriving message fills.
-    pub(super) claimed: Option<RecvWqe>,
     pub(super) in_rotation: bool,
     pub(super) doorbell: Alarm,
 }
@@ -109,7 +108,7 @@ impl Qp {
         self.notes = QpNotes::default();
         core.purge(self.send_cq, self.handle);
         core.purge(self.recv_cq, self.handle);
-        if let (Some(_), Some(srq)) = (self.claimed.take(), self.srq) {
+        if let (Some(_), Some(srq)) = (self.receives.waiting.front(), self.srq) {
             core.srqs[srq].queue.used -= 1;
         }
         self.receives = RecvQueue::new(self.caps.max_recv_wr, self.caps.max_recv_sge);
@@ -188,7 +187,6 @@ impl World {
             requester: Requester::default(),
             responder: Responder::default(),
             receives: RecvQueue::new(caps.max_recv_wr, caps.max_recv_sge),
-            claimed: None,
             in_rotation: false,
             doorbell: Alarm::default(),
         };

@@ -14,7 +14,8 @@ use verbsim_verbs::{AsyncEventKind, Instant, Psn, QKey, QpState, Qpn, WcStatus, 
 
 use super::Qp;
 use super::cq::{Cqe, Slots};
-use super::receive::SgeList;
+use super::dma::SgeList;
+use super::ring::Ring;
 use crate::check::RequestNotes;
 use crate::clock::Alarm;
 use crate::net::Path;
@@ -23,7 +24,7 @@ use crate::world::Core;
 
 #[derive(Default)]
 pub(super) struct Requester {
-    queue: VecDeque<SendWqe>,
+    queue: Ring<SendWqe>,
     /// How many requests at the head of the queue have been given their packet numbers.
     started: usize,
     /// The request that `next` lies in; `started` when all of those are sent.
@@ -56,7 +57,6 @@ pub(super) struct Requester {
     pub slots_used: u32,
     /// Finished unsignaled requests, whose slots the next completion will free.
     unreported: u32,
-    spare_inline: Vec<Vec<u8>>,
     /// The destinations of the datagrams in the queue, kept apart so that requests stay small.
     destinations: VecDeque<Destination>,
 }
@@ -65,7 +65,9 @@ pub(crate) struct SendWqe {
     wr_id: u64,
     pub op: SendOp,
     flags: SendFlags,
-    pub data: Data,
+    /// Its memory, or else the bytes that were copied at the post. One of the two is empty.
+    pub sges: SgeList,
+    inline: Vec<u8>,
     pub notes: RequestNotes,
     /// When it was posted, by its thread's clock, which may lead the fabric's.
     posted_at: Instant,
@@ -80,9 +82,23 @@ pub(crate) struct SendWqe {
     resends: Vec<u32>,
 }
 
-pub(crate) enum Data {
-    Sges(SgeList),
-    Inline(Vec<u8>),
+impl Default for SendWqe {
+    fn default() -> Self {
+        Self {
+            wr_id: 0,
+            op: SendOp::Send { imm: None },
+            flags: SendFlags::empty(),
+            sges: SgeList::default(),
+            inline: Vec::new(),
+            notes: RequestNotes::default(),
+            posted_at: Instant::ZERO,
+            error: None,
+            first: 0,
+            end: 0,
+            message: 0,
+            resends: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -95,10 +111,7 @@ struct Destination {
 impl SendWqe {
     #[inline]
     pub fn len(&self) -> u64 {
-        match &self.data {
-            Data::Sges(sges) => sges.len,
-            Data::Inline(bytes) => bytes.len() as u64,
-        }
+        self.sges.len + self.inline.len() as u64
     }
 
     /// Whether only a response with data completes it.
@@ -132,7 +145,7 @@ impl Qp {
     }
 
     /// Completes the requests at the head of the queue that are finished, in order.
-    #[inline]
+    #[inline(never)]
     fn retire(&mut self, core: &mut Core) {
         while self.requester.started > 0 {
             let head = &self.requester.queue[0];
@@ -147,21 +160,14 @@ impl Qp {
         self.announce_if_drained(core);
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_head(&mut self, core: &mut Core, status: WcStatus) {
-        let Some(wqe) = self.requester.queue.pop_front() else { return };
+        let Some(wqe) = self.requester.queue.front() else { return };
         match status {
-            WcStatus::Success => core.note_sent(self, &wqe),
-            _ => core.note_failed_send(self, &wqe, status),
+            WcStatus::Success => core.note_sent(self, wqe),
+            _ => core.note_failed_send(self, wqe, status),
         }
-        let sq = &mut self.requester;
-        if sq.started > 0 {
-            sq.started -= 1;
-            sq.cursor = sq.cursor.saturating_sub(1);
-            sq.fetches -= u8::from(wqe.is_fetch());
-        }
-        sq.destinations.pop_front();
-        sq.unreported += 1;
+        let mut unreported = self.requester.unreported + 1;
         if status != WcStatus::Success || wqe.flags.contains(SendFlags::SIGNALED) {
             let (wr_id, opcode, byte_len) = (wqe.wr_id, wqe.op.opcode(), wqe.len() as u32);
             let wc = WorkCompletion {
@@ -172,21 +178,33 @@ impl Qp {
                 qpn: self.qpn,
                 ..Default::default()
             };
-            let frees = Slots::Send(std::mem::take(&mut sq.unreported));
+            let frees = Slots::Send(std::mem::take(&mut unreported));
             let cqe = Cqe { wc, qp: self.handle, frees };
             if let Some(due) = core.complete(self.owner, self.send_cq, cqe, false) {
-                core.note_late_completion(self, &wqe, status, due);
+                core.note_late_completion(self, wqe, status, due);
             }
         }
-        if let Data::Inline(bytes) = wqe.data {
-            self.requester.spare_inline.push(bytes);
+        let sq = &mut self.requester;
+        let Some(wqe) = sq.queue.pop() else { return };
+        wqe.notes.release();
+        if sq.started > 0 {
+            sq.started -= 1;
+            sq.cursor = sq.cursor.saturating_sub(1);
+            sq.fetches -= u8::from(wqe.is_fetch());
         }
+        sq.destinations.pop_front();
+        sq.unreported = unreported;
+    }
+
+    #[cold]
+    fn complete_head_in_error(&mut self, core: &mut Core, status: WcStatus) {
+        self.complete_head(core, status);
     }
 
     /// Fails the oldest request. RC then fails as a whole; UC and UD go on receiving.
     #[cold]
     fn fail_head(&mut self, core: &mut Core, status: WcStatus) {
-        self.complete_head(core, status);
+        self.complete_head_in_error(core, status);
         if self.transport == Transport::Rc {
             self.fail(core);
         } else {
@@ -198,7 +216,7 @@ impl Qp {
     #[cold]
     pub(super) fn flush_sends(&mut self, core: &mut Core) {
         while !self.requester.queue.is_empty() {
-            self.complete_head(core, WcStatus::Flushed);
+            self.complete_head_in_error(core, WcStatus::Flushed);
         }
         let sq = &mut self.requester;
         sq.ack_timer.cancel();

@@ -1,10 +1,9 @@
 //! Posting to a send queue: the checks that a driver makes at once.
 
-use verbsim_verbs::raw::{PostError, QpHandle, SendData, SendFlags, SendOp, SendWr};
+use verbsim_verbs::raw::{PostError, QpHandle, SendData, SendFlags, SendOp, SendWr, Sge};
 use verbsim_verbs::{Instant, QpState, Result, WcStatus};
 
-use super::{Data, Destination, SendWqe};
-use crate::adapter::receive::SgeList;
+use super::Destination;
 use crate::adapter::{Qp, post_each};
 use crate::host::Caller;
 use crate::wire::Transport;
@@ -86,28 +85,20 @@ impl Qp {
         let notes = core.note_send(self, wr);
         self.notes.accepted_empty = None;
         let sq = &mut self.requester;
-        let data = match wr.data {
-            SendData::Sges(sges) => Data::Sges(SgeList::new(sges)),
-            SendData::Inline(bytes) => {
-                let mut copy = sq.spare_inline.pop().unwrap_or_default();
-                bytes.clone_into(&mut copy);
-                Data::Inline(copy)
-            }
-        };
         sq.slots_used += 1;
-        sq.queue.push_back(SendWqe {
-            wr_id: wr.wr_id,
-            op: wr.op,
-            flags: if self.signals_all { wr.flags | SendFlags::SIGNALED } else { wr.flags },
-            data,
-            notes,
-            posted_at: now,
-            error,
-            first: 0,
-            end: 0,
-            message: 0,
-            resends: Vec::new(),
-        });
+        let wqe = sq.queue.push();
+        (wqe.wr_id, wqe.op, wqe.posted_at, wqe.error) = (wr.wr_id, wr.op, now, error);
+        wqe.flags = if self.signals_all { wr.flags | SendFlags::SIGNALED } else { wr.flags };
+        wqe.notes = notes;
+        wqe.inline.clear();
+        wqe.resends.clear();
+        match wr.data {
+            SendData::Sges(sges) => wqe.sges.set(sges),
+            SendData::Inline(bytes) => {
+                wqe.sges.set(&[Sge::default()]);
+                wqe.inline.extend_from_slice(bytes);
+            }
+        }
         Ok(())
     }
 

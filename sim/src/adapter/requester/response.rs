@@ -3,7 +3,6 @@
 use verbsim_verbs::raw::SendOp;
 use verbsim_verbs::{RnrTimer, WcStatus};
 
-use super::Data;
 use crate::adapter::dma::Local;
 use crate::adapter::{Discard, Qp, discard};
 use crate::clock::Timer;
@@ -95,12 +94,10 @@ impl Qp {
                 && packet.operation.has(Traits::LAST) == (number + 1 == wqe.end);
             (&packet.payload[..], in_step && matches!(wqe.op, SendOp::Read { .. }))
         };
-        let (Data::Sges(sges), true) = (&wqe.data, suits) else {
+        if !suits {
             return self.fail_head(core, WcStatus::BadResponse);
-        };
-        if core
-            .scatter(self.owner, Local { pd: self.pd, sges: &sges.entries, offset }, bytes)
-            .is_none()
+        }
+        if core.scatter(self.owner, Local { pd: self.pd, sges: &wqe.sges, offset }, bytes).is_none()
         {
             return self.fail_head(core, WcStatus::LocalProtectionError);
         }

@@ -3,7 +3,7 @@
 use verbsim_verbs::raw::{SendFlags, SendOp};
 use verbsim_verbs::{Instant, QpState, WcStatus};
 
-use super::{Data, SendWqe};
+use super::SendWqe;
 use crate::adapter::Qp;
 use crate::adapter::device::MAX_MESSAGE;
 use crate::adapter::dma::Local;
@@ -114,7 +114,10 @@ impl Qp {
             Ok(()) => self.requester.skip_sent(),
             Err(status) => self.requester.queue[index].error = Some(status),
         }
-        self.retire(core);
+        let head = &self.requester.queue[0];
+        if head.error.is_some() || head.end <= self.requester.unacked {
+            self.retire(core);
+        }
     }
 
     /// Numbers the next request's packets, or executes it if it has none.
@@ -210,13 +213,11 @@ impl Qp {
     #[inline(always)]
     fn load_payload(&self, core: &Core, wqe: &SendWqe, offset: u64, into: &mut Vec<u8>) -> bool {
         let len = (wqe.len() - offset).min(self.mtu() as u64) as usize;
-        match &wqe.data {
-            Data::Inline(bytes) => into.extend_from_slice(&bytes[offset as usize..][..len]),
-            Data::Sges(sges) => {
-                let from = Local { pd: self.pd, sges: &sges.entries, offset };
-                return core.gather(self.owner, from, len, into).is_some();
-            }
+        if wqe.inline.is_empty() {
+            let from = Local { pd: self.pd, sges: &wqe.sges, offset };
+            return core.gather(self.owner, from, len, into).is_some();
         }
+        into.extend_from_slice(&wqe.inline[offset as usize..][..len]);
         true
     }
 
