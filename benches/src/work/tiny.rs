@@ -1,39 +1,31 @@
 //! The smallest useful simulation, once for each seed: a server, and two clients that make a round
 //! trip each.
 
-use std::cell::Cell;
-use std::rc::Rc;
-use std::time::Duration;
-
 use anyhow::Result;
 use verbsim_sim::Sim;
-use verbsim_verbs::{Context, QpAddress, QpInit, QpType, SendRequest};
+use verbsim_verbs::{Buffer, CompletionQueue, QpInit, QpType, QueuePair, SendRequest};
 
-use super::await_some;
+use super::Tally;
 use crate::sample::{SIZE, Timed, check, cpu_time, message};
 
 const DEPTH: u32 = 4;
-/// Each wait for an address lasts about as long as the other end's calls.
-const STEP: Duration = Duration::from_micros(250);
 
-/// What a client and the server tell each other out of band.
-#[derive(Debug, Default)]
-struct Line {
-    client: Cell<Option<QpAddress>>,
-    server: Cell<Option<QpAddress>>,
-    answered: Cell<bool>,
+struct Host<const QPS: usize> {
+    cq: CompletionQueue,
+    qps: [QueuePair; QPS],
+    buffers: [Buffer; 2],
 }
 
-fn serve(ctx: &Context, lines: &[Line; 2]) -> Result<()> {
-    let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq(4 * DEPTH)?);
-    let create = || pd.create_qp(QpInit::new(QpType::Rc, &cq).depth(DEPTH, DEPTH));
-    let qps = [create()?, create()?];
-    for (index, buffer) in pd.alloc_buffers(2, SIZE)?.into_iter().enumerate() {
-        let (qp, line) = (&qps[index], &lines[index]);
-        qp.connect(&await_some(ctx, STEP, || line.client.get())?)?;
-        qp.post_recv(buffer, index as u64)?;
-        line.server.set(Some(qp.address()?));
-    }
+fn host<const QPS: usize>(sim: &Sim, name: &str) -> Result<Host<QPS>> {
+    let ctx = sim.context(name)?;
+    let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq(2 * DEPTH * QPS as u32)?);
+    let init = QpInit::new(QpType::Rc, &cq).depth(DEPTH, DEPTH);
+    let qps = std::array::from_fn(|_| pd.create_qp(init).expect("the device has room"));
+    let buffers = pd.alloc_buffers(2, SIZE)?.try_into().expect("two buffers");
+    Ok(Host { cq, qps, buffers })
+}
+
+fn serve(cq: &CompletionQueue, qps: &[QueuePair; 2]) -> Result<()> {
     for _ in 0..4 {
         let done = cq.wait()?.ok()?;
         if done.is_recv() {
@@ -43,12 +35,8 @@ fn serve(ctx: &Context, lines: &[Line; 2]) -> Result<()> {
     Ok(())
 }
 
-fn ask(ctx: &Context, line: &Line, number: u64) -> Result<()> {
-    let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq(2 * DEPTH)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Rc, &cq).depth(DEPTH, DEPTH))?;
-    let [mut question, answer] = pd.alloc_buffers(2, SIZE)?.try_into().expect("two buffers");
-    line.client.set(Some(qp.address()?));
-    qp.connect(&await_some(ctx, STEP, || line.server.get())?)?;
+fn ask(client: Host<1>, number: u64, answers: &Tally) -> Result<()> {
+    let Host { cq, qps: [qp], buffers: [mut question, answer] } = client;
     qp.post_recv(answer, 0)?;
     question.set(&message(number));
     qp.post_send(SendRequest::send(question))?;
@@ -56,7 +44,7 @@ fn ask(ctx: &Context, line: &Line, number: u64) -> Result<()> {
         let done = cq.wait()?.ok()?;
         if done.is_recv() {
             check(number, done.bytes());
-            line.answered.set(true);
+            answers.add(1);
         }
     }
     Ok(())
@@ -65,15 +53,21 @@ fn ask(ctx: &Context, line: &Line, number: u64) -> Result<()> {
 /// Says whether both clients got their answers.
 fn simulate(seed: u64) -> Result<bool> {
     let mut sim = Sim::builder().seed(seed).build()?;
-    let lines = Rc::<[Line; 2]>::default();
-    let shared = lines.clone();
-    sim.host("server", move |ctx| serve(&ctx, &shared));
-    for (index, name) in ["first", "second"].into_iter().enumerate() {
-        let shared = lines.clone();
-        sim.host(name, move |ctx| ask(&ctx, &shared[index], index as u64));
+    let Host { cq, qps, buffers } = host::<2>(&sim, "server")?;
+    let clients = [("first", host::<1>(&sim, "first")?), ("second", host(&sim, "second")?)];
+    for (tag, (buffer, (_, client))) in buffers.into_iter().zip(&clients).enumerate() {
+        qps[tag].connect(&client.qps[0].address()?)?;
+        client.qps[0].connect(&qps[tag].address()?)?;
+        qps[tag].post_recv(buffer, tag as u64)?;
+    }
+    let answers = Tally::default();
+    sim.host("server", move |_| serve(&cq, &qps));
+    for (number, (name, client)) in (0..).zip(clients) {
+        let answers = answers.clone();
+        sim.host(name, move |_| ask(client, number, &answers));
     }
     sim.run()?;
-    Ok(lines.iter().all(|line| line.answered.get()))
+    Ok(answers.get() == 2)
 }
 
 pub fn seeds(count: u64) -> Result<Timed> {

@@ -42,7 +42,11 @@ impl AddressSpace {
     #[inline(always)]
     pub fn gather(&self, spans: &[Span], into: &mut Vec<u8>) {
         match self {
-            Self::Own => spans.iter().for_each(|span| into.extend_from_slice(self.own(*span))),
+            Self::Own => {
+                for span in spans {
+                    into.extend_from_slice(self.own(*span));
+                }
+            }
             Self::Guest(memory) => memory.gather(spans, into),
         }
     }

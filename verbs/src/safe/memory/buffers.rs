@@ -10,6 +10,7 @@ use crate::{Buffer, Context, Result};
 pub struct Buffers(List);
 
 enum List {
+    None,
     One(Buffer),
     Any(Vec<Buffer>),
 }
@@ -18,21 +19,22 @@ impl Buffers {
     /// No buffers: a message of no bytes.
     #[inline]
     pub fn new() -> Self {
-        Self(List::Any(Vec::new()))
+        Self(List::None)
     }
 
     /// Takes the last buffer, which for most requests is the only one.
     #[inline]
     pub fn pop(&mut self) -> Option<Buffer> {
         match &mut self.0 {
-            List::One(_) => std::mem::take(self).into_parts().0,
             List::Any(buffers) => buffers.pop(),
+            _ => std::mem::take(self).into_parts().0,
         }
     }
 
     #[inline(always)]
     fn into_parts(self) -> (Option<Buffer>, Vec<Buffer>) {
         match self.0 {
+            List::None => (None, Vec::new()),
             List::One(buffer) => (Some(buffer), Vec::new()),
             List::Any(buffers) => (None, buffers),
         }
@@ -47,6 +49,7 @@ impl Buffers {
         room: &'a mut SgeRoom,
     ) -> Result<&'a [Sge]> {
         match &self.0 {
+            List::None => Ok(&[]),
             List::One(buffer) => {
                 room.one = buffer.sge(context, whole)?;
                 Ok(room.one.as_slice())
@@ -59,6 +62,7 @@ impl Buffers {
     #[inline(always)]
     pub(in crate::safe) fn set_received(&mut self, len: u32) {
         match &mut self.0 {
+            List::None => 0,
             List::One(buffer) => buffer.receive(len),
             List::Any(buffers) => buffers.iter_mut().fold(len, |left, buffer| buffer.receive(left)),
         };
@@ -101,6 +105,7 @@ impl Deref for Buffers {
     #[inline]
     fn deref(&self) -> &[Buffer] {
         match &self.0 {
+            List::None => &[],
             List::One(buffer) => slice::from_ref(buffer),
             List::Any(buffers) => buffers,
         }
@@ -111,6 +116,7 @@ impl DerefMut for Buffers {
     #[inline]
     fn deref_mut(&mut self) -> &mut [Buffer] {
         match &mut self.0 {
+            List::None => &mut [],
             List::One(buffer) => slice::from_mut(buffer),
             List::Any(buffers) => buffers,
         }
