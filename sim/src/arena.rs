@@ -7,6 +7,7 @@ use slab::Slab;
 use verbsim_verbs::Result;
 use verbsim_verbs::raw::*;
 
+use crate::check::{Checker, Origin, Site};
 use crate::host::{Caller, ProcessId};
 
 /// Declares a number that indexes a `Vec` whose entries are never removed.
@@ -92,6 +93,8 @@ handles! {
 struct Entry<T> {
     bits: u64,
     owner: Caller,
+    /// The line that made it, for findings.
+    site: Site,
     value: T,
 }
 
@@ -117,8 +120,20 @@ impl<H: Handle, T> Arena<H, T> {
     pub fn insert(&mut self, owner: Caller, value: T) -> H {
         let handle = self.next_handle();
         self.created = handle.serial();
-        self.entries.insert(Entry { bits: handle.bits(), owner, value });
+        self.entries.insert(Entry { bits: handle.bits(), owner, site: None, value });
         handle
+    }
+
+    /// Notes that the call in hand made the object.
+    pub fn note_birth(&mut self, handle: H, checker: &Checker) -> H {
+        self.entries[handle.slot()].site = checker.site();
+        handle
+    }
+
+    /// The call that made the object, given its name.
+    pub fn birth_of(&self, handle: H, call: &'static str) -> Origin {
+        let entry = &self.entries[handle.slot()];
+        Origin::new(entry.owner.process, call, entry.site)
     }
 
     pub fn remove(&mut self, handle: H) -> T {

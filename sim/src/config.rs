@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use smallvec::{SmallVec, smallvec};
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
 use crate::check::{Checks, Rule};
@@ -165,13 +166,19 @@ pub struct HostConfig {
     pub(crate) mtu: Option<Mtu>,
     pub(crate) latency: Option<Duration>,
     pub(crate) bandwidth: Option<u64>,
-    pub(crate) devices: Vec<DeviceConfig>,
+    pub(crate) devices: SmallVec<[DeviceConfig; 1]>,
 }
 
 impl HostConfig {
     /// A host with one device of one port. Its name is not empty, and has no `/`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), mtu: None, latency: None, bandwidth: None, devices: Vec::new() }
+        Self {
+            name: name.into(),
+            mtu: None,
+            latency: None,
+            bandwidth: None,
+            devices: SmallVec::new(),
+        }
     }
 
     /// Sets its ports' MTU.
@@ -213,7 +220,7 @@ pub struct DeviceConfig {
     pub(crate) ports: u8,
     pub(crate) limits: DeviceLimits,
     pub(crate) max_inline: u32,
-    pub(crate) pkeys: Vec<PKey>,
+    pub(crate) pkeys: SmallVec<[PKey; 4]>,
 }
 
 impl DeviceConfig {
@@ -237,7 +244,13 @@ impl DeviceConfig {
         limits.max_srq_sge = 30;
         limits.max_mcast_grp = 8192;
         limits.max_mcast_qp_attach = 240;
-        Self { name: name.into(), ports: 1, limits, max_inline: 512, pkeys: vec![PKey::DEFAULT] }
+        Self {
+            name: name.into(),
+            ports: 1,
+            limits,
+            max_inline: 512,
+            pkeys: smallvec![PKey::DEFAULT],
+        }
     }
 
     /// Sets its number of ports.

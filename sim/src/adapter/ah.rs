@@ -19,7 +19,7 @@ impl Core {
         let path = self.resolve_path(caller.device, attr, "create_ah")?;
         self.claim(caller, Resource::Ah, Some(pd), "create_ah")?;
         let handle = self.ahs.insert(caller, Ah { pd, path });
-        Ok(self.note_birth(handle))
+        Ok(self.ahs.note_birth(handle, &self.checker))
     }
 
     pub fn destroy_ah(&mut self, caller: Caller, ah: AhHandle) -> Result<()> {

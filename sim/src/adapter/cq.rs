@@ -1,27 +1,19 @@
-//! Completion queues and channels.
+//! Completion queues.
 
 use std::collections::VecDeque;
 
 use verbsim_verbs::raw::{ChannelHandle, CqHandle, QpHandle, SrqHandle};
 use verbsim_verbs::{
-    AsyncEventKind, Element, Instant, Lid, Notify, QpState, Qpn, Result, WcFlags, WcOpcode,
-    WcStatus, WorkCompletion,
+    AsyncEventKind, Element, Instant, Notify, QpState, Result, WcStatus, WorkCompletion,
 };
 
 use super::device::{Resource, check_limit};
-use crate::check::{ChannelNotes, CqNotes};
+use super::garbage::scramble;
+use crate::check::CqNotes;
 use crate::clock::Timer;
-use crate::decision::Draw;
 use crate::host::{Caller, Stir};
 use crate::world::{Core, World};
 use crate::{Adapter, Call, Event, Quirk};
-
-#[derive(Default)]
-pub(crate) struct Channel {
-    pub events: VecDeque<CqHandle>,
-    users: u32,
-    pub notes: ChannelNotes,
-}
 
 pub(crate) struct Cq {
     pub entries: VecDeque<Cqe>,
@@ -33,7 +25,7 @@ pub(crate) struct Cq {
     pub overrun: bool,
     /// Work queues that complete here.
     pub users: u32,
-    unacked_events: u32,
+    pub(super) unacked_events: u32,
     pub(super) unacked_async_events: u32,
     pub notes: CqNotes,
 }
@@ -59,50 +51,7 @@ pub(super) enum Slots {
     Shared(SrqHandle),
 }
 
-/// Fills what hardware leaves undefined, so that a program which relies on it fails here too.
-#[inline(always)]
-fn scramble(wc: &mut WorkCompletion, garbage: impl FnOnce() -> Draw) {
-    if wc.status == WcStatus::Success {
-        if matches!(
-            wc.opcode,
-            WcOpcode::Send | WcOpcode::Write | WcOpcode::BindMw | WcOpcode::LocalInvalidate
-        ) {
-            wc.byte_len = garbage().bits() as u32;
-        }
-    } else {
-        *wc = scrambled_failure(*wc, garbage());
-    }
-}
-
-#[cold]
-fn scrambled_failure(mut wc: WorkCompletion, garbage: Draw) -> WorkCompletion {
-    use WcOpcode::{CompareSwap, FetchAdd, Read, Recv, RecvWriteWithImm, Send, Write};
-    const OPCODES: [WcOpcode; 7] =
-        [Send, Write, Read, CompareSwap, FetchAdd, Recv, RecvWriteWithImm];
-    let (first, second) = (garbage.bits(), garbage.and(1).bits());
-    wc.opcode = OPCODES[garbage.and(2).up_to(OPCODES.len() as u64 - 1) as usize];
-    (wc.byte_len, wc.imm_or_rkey) = (first as u32, (first >> 32) as u32);
-    (wc.src_qpn, wc.slid) = (Qpn::new(second as u32), Lid((second >> 32) as u16));
-    (wc.flags, wc.sl) = (WcFlags::from_bits_truncate((second >> 48) as u8), (second >> 60) as u8);
-    wc
-}
-
 impl Core {
-    pub fn create_channel(&mut self, caller: Caller) -> Result<ChannelHandle> {
-        self.check_present(caller.device, "create_comp_channel")?;
-        self.processes[caller.process].objects += 1;
-        let handle = self.channels.insert(caller, Channel::default());
-        Ok(self.note_birth(handle))
-    }
-
-    pub fn destroy_channel(&mut self, caller: Caller, channel: ChannelHandle) -> Result<()> {
-        let users = self.channels.check(caller, channel, "destroy_comp_channel")?.users;
-        ensure!(users == 0, EBUSY, "destroy_comp_channel: {users} CQ(s) still use it");
-        self.channels.remove(channel);
-        self.processes[caller.process].objects -= 1;
-        Ok(())
-    }
-
     fn check_cq_size(&self, caller: Caller, entries: u32, call: &str) -> Result<()> {
         ensure!(entries > 0, EINVAL, "{call}: a CQ needs at least one entry");
         check_limit(call, "cqe", entries, self.limits(caller).max_cqe)
@@ -138,7 +87,7 @@ impl Core {
             notes: CqNotes::default(),
         };
         let handle = self.cqs.insert(caller, cq);
-        Ok((self.note_birth(handle), capacity))
+        Ok((self.cqs.note_birth(handle, &self.checker), capacity))
     }
 
     pub fn resize_cq(&mut self, caller: Caller, handle: CqHandle, capacity: u32) -> Result<u32> {
@@ -152,7 +101,7 @@ impl Core {
             "resize_cq to {capacity}: it holds {held} entries"
         );
         cq.capacity = capacity;
-        self.check_cq_demand(caller, handle);
+        self.check_cq_demand(handle);
         Ok(capacity)
     }
 
@@ -166,47 +115,6 @@ impl Core {
         }
         self.forget_events(caller, Element::Cq(handle));
         self.release(caller, Resource::Cq, None);
-        Ok(())
-    }
-
-    pub fn req_notify_cq(
-        &mut self,
-        caller: Caller,
-        handle: CqHandle,
-        notify: Notify,
-    ) -> Result<()> {
-        let cq = self.cqs.check(caller, handle, "req_notify_cq")?;
-        cq.armed = cq.armed.max(Some(notify));
-        // An adapter that knows how far the program has polled takes the rest for new.
-        if let Some(channel) =
-            cq.channel.filter(|_| notify == Notify::Any && !cq.entries.is_empty())
-            && self.call_quirk(caller, Call::ReqNotifyCq, Quirk::EmptyEvent).is_some()
-        {
-            self.cqs[handle].armed = None;
-            self.channels[channel].events.push_back(handle);
-            self.stir(caller.process, Stir::Event);
-        }
-        self.note_armed(handle);
-        Ok(())
-    }
-
-    pub fn get_cq_event(
-        &mut self,
-        caller: Caller,
-        channel: ChannelHandle,
-    ) -> Result<Option<CqHandle>> {
-        let event = self.channels.check(caller, channel, "get_cq_event")?.events.pop_front();
-        if let Some(cq) = event {
-            self.cqs[cq].unacked_events += 1;
-        }
-        Ok(event)
-    }
-
-    pub fn ack_cq_events(&mut self, caller: Caller, cq: CqHandle, count: u32) -> Result<()> {
-        let unacked = &mut self.cqs.check(caller, cq, "ack_cq_events")?.unacked_events;
-        ensure!(count <= *unacked, EINVAL, "ack_cq_events of {count}: only {unacked} were fetched");
-        *unacked -= count;
-        self.rouse_waiters(caller.process);
         Ok(())
     }
 
@@ -288,7 +196,7 @@ impl Core {
     #[cold]
     fn overrun(&mut self, owner: Caller, handle: CqHandle, status: WcStatus) {
         if !std::mem::replace(&mut self.cqs[handle].overrun, true) {
-            self.note_overrun(owner, handle, status);
+            self.note_overrun(handle, status);
             self.raise(owner, AsyncEventKind::CqError, Element::Cq(handle));
         }
         self.clock.schedule(self.clock.now(), Timer::Overrun(handle));

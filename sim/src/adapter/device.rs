@@ -109,7 +109,7 @@ impl Core {
     pub fn alloc_pd(&mut self, caller: Caller) -> Result<PdHandle> {
         self.claim(caller, Resource::Pd, None, "alloc_pd")?;
         let handle = self.pds.insert(caller, Pd { children: 0 });
-        Ok(self.note_birth(handle))
+        Ok(self.pds.note_birth(handle, &self.checker))
     }
 
     pub fn dealloc_pd(&mut self, caller: Caller, pd: PdHandle) -> Result<()> {

@@ -158,7 +158,7 @@ impl Core {
         self.claim(caller, Resource::Mr, Some(pd), "reg_mr")?;
         let extent = self.place_region(caller, span, access);
         let handle = self.keys.regions.insert(caller, Region { pd, extent, windows: 0, key });
-        self.note_birth(handle);
+        self.keys.regions.note_birth(handle, &self.checker);
         Ok(self.mr_info(handle))
     }
 

@@ -1,12 +1,14 @@
 //! The adapter: verbs objects, and the transport protocols that move their work.
 
 mod ah;
+mod channel;
 mod cq;
 mod device;
 pub(crate) mod discard;
 mod dispatch;
 mod dma;
 mod event;
+mod garbage;
 mod keys;
 pub(crate) mod mirror;
 mod multicast;
@@ -19,7 +21,8 @@ mod srq;
 mod window;
 
 pub(crate) use ah::Ah;
-pub(crate) use cq::{Channel, Cq};
+pub(crate) use channel::Channel;
+pub(crate) use cq::Cq;
 pub(crate) use device::{GID_TABLE_LEN, Pd, Usage};
 pub(crate) use discard::Discard;
 pub(crate) use dma::SgeList;

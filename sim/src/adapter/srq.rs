@@ -50,7 +50,7 @@ impl Core {
         };
         let attr = srq.attr();
         let handle = self.srqs.insert(caller, srq);
-        Ok((self.note_birth(handle), attr))
+        Ok((self.srqs.note_birth(handle, &self.checker), attr))
     }
 
     pub fn modify_srq(

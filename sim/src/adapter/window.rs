@@ -95,7 +95,7 @@ impl Core {
             RKey(self.keys.fresh_key(self.keys.windows.next_handle().slot(), true, "alloc_mw")?);
         self.claim(caller, Resource::Mw, Some(pd), "alloc_mw")?;
         let handle = self.keys.windows.insert(caller, Window { pd, rkey, mw_type, binding: None });
-        Ok((self.note_birth(handle), rkey))
+        Ok((self.keys.windows.note_birth(handle, &self.checker), rkey))
     }
 
     pub fn dealloc_mw(&mut self, caller: Caller, handle: MwHandle) -> Result<()> {

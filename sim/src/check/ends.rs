@@ -44,7 +44,6 @@ pub(super) struct Link {
 
 impl Core {
     pub fn note_new_qp(&mut self, handle: QpHandle, owner: Caller, qpn: Qpn) {
-        self.note_birth(handle);
         if self.checker.checks.on {
             let (troubles, refused, failure) = Default::default();
             let end = End {

@@ -70,6 +70,12 @@ pub(crate) struct Origin {
     site: Site,
 }
 
+impl Origin {
+    pub fn new(process: ProcessId, call: &'static str, site: Site) -> Self {
+        Self { process, call, site }
+    }
+}
+
 /// What the checker keeps with a posted request.
 #[derive(Debug, Default)]
 pub(crate) struct RequestNotes {
@@ -113,7 +119,8 @@ pub(crate) struct Checker {
     sleepers: BySlot<sleep::Sleeper>,
     moves: address::Moves,
     groups: multicast::Groups,
-    births: leak::Births,
+    /// The processes that may leave objects behind.
+    excused: BTreeSet<ProcessId>,
 }
 
 impl Checker {
@@ -124,6 +131,10 @@ impl Checker {
     #[inline]
     pub fn called_from(&mut self, site: &'static Location<'static>) {
         self.site = Some(site);
+    }
+
+    pub fn site(&self) -> Site {
+        self.site
     }
 
     #[inline]

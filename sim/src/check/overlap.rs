@@ -64,7 +64,8 @@ impl Destinations {
         };
         let room = (4 * self.buffers.len()).next_power_of_two().min(Self::MOST_RECENT);
         if self.recent.len() < room {
-            self.recent = vec![Weak::new(); room];
+            self.recent.clear();
+            self.recent.resize_with(room, Weak::new);
         }
         let place = self.place_in_recent(sge);
         self.recent[place] = Rc::downgrade(&claim);

@@ -9,7 +9,6 @@ use super::failure::receive_origin;
 use super::{Origin, POST_SEND, Rule};
 use crate::adapter::{Qp, RecvWqe};
 use crate::arena::Handle;
-use crate::host::Caller;
 use crate::world::Core;
 
 #[derive(Default)]
@@ -48,9 +47,9 @@ impl Core {
         for (cq, slots) in [(qp.send_cq, qp.caps.max_send_wr), (qp.recv_cq, receives)] {
             *demands.by_cq.entry(cq.0).or_default() += u64::from(slots);
         }
-        self.check_cq_demand(qp.owner, qp.send_cq);
+        self.check_cq_demand(qp.send_cq);
         if qp.recv_cq != qp.send_cq {
-            self.check_cq_demand(qp.owner, qp.recv_cq);
+            self.check_cq_demand(qp.recv_cq);
         }
     }
 
@@ -60,7 +59,7 @@ impl Core {
         if qp.notes.idle_receives > 0 {
             let slots = std::mem::take(&mut qp.notes.idle_receives);
             *self.checker.demands.by_cq.entry(qp.recv_cq.0).or_default() += u64::from(slots);
-            self.check_cq_demand(qp.owner, qp.recv_cq);
+            self.check_cq_demand(qp.recv_cq);
         }
     }
 
@@ -86,10 +85,10 @@ impl Core {
         }
     }
 
-    pub fn check_cq_demand(&mut self, owner: Caller, cq: CqHandle) {
+    pub fn check_cq_demand(&mut self, cq: CqHandle) {
         let (size, demand) = (self.cqs[cq].capacity, self.checker.demands.of(cq).unwrap_or(0));
         if demand > size.into() {
-            self.report(Rule::CqTooSmall, self.birth_of(owner, cq, "ibv_create_cq"), "", |_| {
+            self.report(Rule::CqTooSmall, self.cqs.birth_of(cq, "ibv_create_cq"), "", |_| {
                 format!(
                     "CQ {} holds {size} entries, and its queues hold {demand} requests",
                     cq.serial()
@@ -100,14 +99,14 @@ impl Core {
 
     /// A completion with this status is the first that finds the CQ full.
     #[cold]
-    pub fn note_overrun(&mut self, owner: Caller, cq: CqHandle, status: WcStatus) {
+    pub fn note_overrun(&mut self, cq: CqHandle, status: WcStatus) {
         let (number, size) = (cq.serial(), self.cqs[cq].capacity);
         // Flushes that nobody polls are a part of many an ordinary teardown.
         let (rule, what) = match status {
             WcStatus::Flushed => (Rule::CqTooSmall, "a flush"),
             _ => (Rule::CqOverrun, "a completion"),
         };
-        self.report(rule, self.birth_of(owner, cq, "ibv_create_cq"), "overrun", |_| {
+        self.report(rule, self.cqs.birth_of(cq, "ibv_create_cq"), "overrun", |_| {
             format!("{what} found all {size} entries of CQ {number} in use, and was lost")
         });
     }

@@ -198,7 +198,8 @@ impl Id {
 impl World {
     pub fn cm_create_channel(&mut self, caller: Caller) -> CmChannelHandle {
         self.core.processes[caller.process].objects += 1;
-        self.core.note_birth(self.cm.channels.insert(caller, CmChannel::default()))
+        let handle = self.cm.channels.insert(caller, CmChannel::default());
+        self.cm.channels.note_birth(handle, &self.core.checker)
     }
 
     pub fn cm_destroy_channel(&mut self, caller: Caller, channel: CmChannelHandle) -> Result<()> {
@@ -217,7 +218,7 @@ impl World {
     ) -> Result<CmIdHandle> {
         self.cm.channels.check(caller, channel, "rdma_create_id")?;
         let handle = self.add_id(caller, Id::new(channel, space));
-        Ok(self.core.note_birth(handle))
+        Ok(self.cm.ids.note_birth(handle, &self.core.checker))
     }
 
     fn add_id(&mut self, owner: Caller, id: Id) -> CmIdHandle {

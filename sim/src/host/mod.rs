@@ -14,6 +14,7 @@ use std::ops::Range;
 pub(crate) use memory::AddressSpace;
 pub use memory::{Memory, Span};
 pub(crate) use process::{Caller, Ending, Process, ProcessId};
+use smallvec::SmallVec;
 pub(crate) use thread::{Blocked, DRIVER, Probe, Stir, Threads};
 use verbsim_verbs::raw::{QpHandle, ThreadHandle};
 use verbsim_verbs::{Gid, Instant, Lid, LinkLayer, Result};
@@ -52,8 +53,8 @@ pub(crate) struct Host {
     paused: Vec<ThreadHandle>,
     /// The end of the latest time for which a fault kept one of its threads from running.
     pub stalled_until: Instant,
-    /// Counts for the keys of decisions, which run on through a crash.
-    ordinals: BTreeMap<Series, u32>,
+    /// Counts for the keys of decisions, which run on through a crash. Sorted.
+    ordinals: SmallVec<[(Series, u32); 4]>,
 }
 
 /// What a host numbers things within. A series for each peer keeps one peer's numbers
@@ -70,7 +71,17 @@ pub(crate) enum Series {
 
 impl Host {
     pub fn next_ordinal(&mut self, series: Series) -> u32 {
-        *self.ordinals.entry(series).and_modify(|n| *n = n.wrapping_add(1)).or_default()
+        match self.ordinals.binary_search_by_key(&series, |(series, _)| *series) {
+            Ok(known) => {
+                let (_, last) = &mut self.ordinals[known];
+                *last = last.wrapping_add(1);
+                *last
+            }
+            Err(place) => {
+                self.ordinals.insert(place, (series, 0));
+                0
+            }
+        }
     }
 }
 

@@ -134,6 +134,7 @@ macro_rules! qp_attributes {
 
             /// These attributes, less those in `mask`.
             #[must_use]
+            #[inline]
             pub fn without(mut self, mask: QpAttrMask) -> Self {
                 $(if mask.contains(QpAttrMask::$flag) { self.$field = None; })*
                 self
@@ -141,8 +142,10 @@ macro_rules! qp_attributes {
 
             /// These attributes, with those that `other` sets laid over them.
             #[must_use]
-            pub fn with(self, other: &Self) -> Self {
-                Self { $($field: other.$field.or(self.$field),)* }
+            #[inline]
+            pub fn with(mut self, other: &Self) -> Self {
+                $(if other.$field.is_some() { self.$field = other.$field; })*
+                self
             }
         }
     };

@@ -11,13 +11,16 @@ impl QpAttr {
             return Err("there is no such transition".into());
         };
         let given = self.mask() - Mask::STATE;
+        if given.contains(required) && (required | optional).contains(given) {
+            return Ok(to);
+        }
         let problems: Vec<String> =
             [("missing", required - given), ("surplus", given - required - optional)]
                 .into_iter()
                 .filter(|(_, mask)| !mask.is_empty())
                 .map(|(problem, mask)| format!("{problem} {}", names(mask)))
                 .collect();
-        if problems.is_empty() { Ok(to) } else { Err(problems.join("; ")) }
+        Err(problems.join("; "))
     }
 }
 

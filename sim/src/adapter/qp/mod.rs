@@ -191,6 +191,7 @@ impl World {
             doorbell: Alarm::default(),
         };
         self.qps.insert(caller, qp);
+        self.qps.note_birth(handle, &core.checker);
         core.note_new_qp(handle, caller, qpn);
         Ok(QpInfo { handle, qpn, caps })
     }
