@@ -170,3 +170,22 @@ fn names_and_output_stay_text() {
     let error = folder.execute(VERBSIM, &["run", HOSTILE]).exits(2).stderr;
     assert!(!error.contains(is_steering), "{error:?}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs Debian's ibverbs-utils"]
+fn a_page_opens_at_a_finding_that_came_before_any_packet() {
+    // Both programs are on one host, and post all their receives into one buffer.
+    let folder = Folder::new();
+    let script = "ibv_rc_pingpong -n 3 & sleep 1; ibv_rc_pingpong -n 3 host1; wait";
+    let args = ["exec", "--strict", "--html", "p.html", "--", "sh", "-c", script];
+    assert!(ladder(&folder.execute(VERBSIM, &args).exits(1).stdout).is_empty());
+    let diagram = &runs(&folder)[0]["diagrams"][0];
+    let rows = diagram["rows"].as_array().unwrap();
+    let focus = &rows[diagram["focus"].as_u64().unwrap() as usize];
+    assert_eq!(focus["label"], "finding buffers_overlap on host1");
+    for column in [0, 1] {
+        let is_own = |row: &&Value| row["label"] == "SEND_FIRST" && row["column"] == column;
+        assert_eq!(rows.iter().filter(is_own).count(), 3);
+    }
+}

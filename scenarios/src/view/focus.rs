@@ -96,7 +96,7 @@ impl Recorder {
         let any_will_do = hosts.is_empty() || moment.is_some_and(|it| it.reaches_any_host);
         let is_candidate = |lane: &Lane| {
             let is_timing = matches!(lane.subject, Subject::Timing(_));
-            !is_timing && by_then(&lane.span.start) && (any_will_do || shared(lane) > 0)
+            !is_timing && (any_will_do || shared(lane) > 0)
         };
         let rank = |lane: &Lane| {
             let is_finding = moment.is_some_and(|it| it.is_finding);
@@ -104,7 +104,9 @@ impl Recorder {
             let latest = until.map(|_| lane.entries().map(|entry| entry.at).rfind(by_then));
             let is_named = moment.is_some_and(|it| it.names_a_qp_of(lane));
             let (failure, trouble) = (failure.map(Reverse), lane.first_trouble.map(Reverse));
-            (lane.is_traffic(), shared(lane), is_named, failure, latest, trouble)
+            // A finding may come before the first packet.
+            let has_begun = by_then(&lane.span.start);
+            (has_begun, lane.is_traffic(), shared(lane), is_named, failure, latest, trouble)
         };
         // Of equals, the last wins.
         let lanes = self.lanes.list.iter().enumerate().rev();

@@ -27,7 +27,8 @@ impl Recording {
         let moment = Some(&Moment::first(&recorder.scenario, report)?);
         let lane = recorder.lane_for(moment)?;
         let diagram = Sketch { recorder, report, lane, moment, most_columns: MOST_COLUMNS }.draw();
-        Some(draw(&diagram, &choose(&diagram)))
+        let rungs = choose(&diagram);
+        rungs.iter().any(|rung| rung.shape != Shape::Band).then(|| draw(&diagram, &rungs))
     }
 }
 
