@@ -13,10 +13,8 @@ use std::{io, ptr};
 use verbsim_sim::guest::{Memory, Span};
 
 use super::Pid;
+use super::window::{BATCH, PAGE, Window};
 
-const PAGE: u64 = 4096;
-/// The most to read ahead or hold back. More would fall out of the processor's cache.
-const BATCH: usize = 256 << 10;
 const WINDOWS: usize = 8;
 const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
 
@@ -41,14 +39,6 @@ pub(crate) struct RemoteMemory {
     pub unmapped: Option<Span>,
     /// Why the process cannot be reached at all, though it is there.
     pub refusal: Option<io::Error>,
-}
-
-/// A copy of some of the process's memory.
-#[derive(Default)]
-struct Window {
-    range: Range<u64>,
-    /// At least as long as the range.
-    bytes: Vec<u8>,
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -78,7 +68,7 @@ impl RemoteMemory {
     #[inline]
     pub fn synchronise(&mut self) {
         self.flush();
-        self.windows.iter_mut().for_each(|window| window.range = 0..0);
+        self.windows.iter_mut().for_each(Window::end_turn);
     }
 
     pub fn remap(&mut self, span: Span, is_gone: bool) {
@@ -175,32 +165,27 @@ impl RemoteMemory {
             into.resize(into.len() + span.len, 0);
             return Err(true);
         }
-        let holds =
-            |window: &Window| window.range.start <= wanted.start && wanted.end <= window.range.end;
+        let holds = |window: &Window| window.holds(&wanted);
         let found = self.windows.iter().position(holds).or_else(|| self.fetch(&wanted));
-        let Some(window) = found.map(|index| &self.windows[index]).filter(|window| holds(window))
+        let Some(window) = found.map(|index| &mut self.windows[index]).filter(|it| holds(it))
         else {
             into.resize(into.len() + span.len, 0);
             return Err(found.is_some());
         };
-        into.extend_from_slice(
-            &window.bytes[(wanted.start - window.range.start) as usize..][..span.len],
-        );
+        into.extend_from_slice(window.read(&wanted));
         Ok(())
     }
 
-    /// Fills a window from `wanted` on. One that is being read through doubles each time.
+    /// Fills a window from `wanted` on.
     fn fetch(&mut self, wanted: &Range<u64>) -> Option<usize> {
-        let leads_up =
-            |window: &Window| (window.range.start + 1..=window.range.end).contains(&wanted.start);
+        let leads_up = |window: &Window| window.leads_up_to(wanted.start);
         let index = self.windows.iter().position(leads_up).unwrap_or_else(|| {
             self.next_window = (self.next_window + 1) % WINDOWS;
-            self.windows[self.next_window].range = 0..0;
+            self.windows[self.next_window].restart();
             self.next_window
         });
-        let before = std::mem::replace(&mut self.windows[index].range, 0..0);
-        let ahead =
-            wanted.start.saturating_add((2 * (before.end - before.start)).min(BATCH as u64));
+        self.windows[index].range = 0..0;
+        let ahead = wanted.start.saturating_add(self.windows[index].reach());
         let range = wanted.start..wanted.end.max(ahead).checked_next_multiple_of(PAGE)?;
         if overlap(&range, &self.held_range) {
             self.flush();
@@ -279,6 +264,12 @@ mod tests {
                     } else {
                         memory.gather(&[span], &mut read);
                         prop_assert!(read == model[at..at + len]);
+                    }
+                    // Now and then the program runs, and changes what comes next.
+                    if at % 7 == 0 {
+                        memory.get().synchronise();
+                        model[at + len] ^= 0x55;
+                        std::hint::black_box(&mut real)[at + len] ^= 0x55;
                     }
                 }
             }

@@ -5,6 +5,7 @@ mod mailbox;
 mod memory;
 mod procfs;
 mod reaper;
+mod window;
 
 use std::ffi::{CStr, CString, c_int};
 use std::fs::File;
