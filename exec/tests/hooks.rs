@@ -91,6 +91,7 @@ replays!(
     cancellation_runs_cleanups,
     children_start_in_every_way,
     the_programs_own_fault_handler_runs,
+    signals_by_number_take_effect_at_once,
 );
 
 #[test]

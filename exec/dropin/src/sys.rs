@@ -65,6 +65,8 @@ pub mod number {
     pub const GETRANDOM: c_long = 318;
     pub const MEMFD_CREATE: c_long = 319;
     pub const EXECVEAT: c_long = 322;
+    /// kill, rt_sigqueueinfo, tkill, tgkill, rt_tgsigqueueinfo and pidfd_send_signal.
+    pub const SIGNALLING: [c_long; 6] = [62, 129, 200, TGKILL, 297, 424];
 }
 
 unsafe extern "C" {

@@ -287,6 +287,25 @@ static void list_devices(void) {
     CHECK(devices == 1);
 }
 
+static volatile pid_t pauser;
+
+static void *pause_for_ever(void *unused) {
+    for (pauser = gettid();;) pause();
+    return unused;
+}
+
+static void signals_by_number_take_effect_at_once(void) {
+    pthread_t thread;
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count}, NULL);
+    CHECK(pthread_create(&thread, NULL, pause_for_ever, NULL) == 0);
+    for (int sent = 1; sent <= 50; sent++) {
+        usleep(1000);
+        int before = flag;
+        CHECK((sent % 2 ? tgkill(getpid(), pauser, SIGUSR1) : syscall(SYS_tkill, pauser, SIGUSR1)) == 0);
+        CHECK(flag == before + 1);
+    }
+}
+
 static void hang_on_semaphore(void) { sem_wait(&semaphore); }
 static void hang_on_mutex(void) { for (;;) pthread_mutex_lock(&mutex); }
 static void hang_on_memory(void) { while (!flag) {} }
@@ -328,6 +347,7 @@ int main(int argc, char **argv) {
     CASE(cancellation_runs_cleanups);
     CASE(children_start_in_every_way);
     CASE(the_programs_own_fault_handler_runs);
+    CASE(signals_by_number_take_effect_at_once);
     CASE(randomness);
     CASE(list_devices);
     CASE(crash);

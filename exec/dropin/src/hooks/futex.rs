@@ -36,6 +36,11 @@ unsafe extern "C" fn syscall(
             number::SCHED_YIELD => sleep::sched_yield().into(),
             number::CLOCK_GETTIME => clock::clock_gettime(a as _, b as _).into(),
             number::EXECVE | number::EXECVEAT => tsc::untrapped(|| plain(number, args)),
+            _ if number::SIGNALLING.contains(&number) => {
+                let result = plain(number, args);
+                link::survey();
+                result
+            }
             _ => plain(number, args),
         }
     }

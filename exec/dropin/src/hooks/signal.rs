@@ -274,6 +274,7 @@ survey_after! {
     fn kill(pid: c_int, signal: c_int);
     fn killpg(group: c_int, signal: c_int);
     fn sigqueue(pid: c_int, signal: c_int, value: *mut c_void);
+    fn tgkill(pid: c_int, tid: c_int, signal: c_int);
     fn pthread_kill(thread: usize, signal: c_int);
     fn pthread_cancel(thread: usize);
 }
