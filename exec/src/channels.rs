@@ -1,7 +1,9 @@
 //! The writing ends of the pipes that are a process's channel descriptors.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::Write;
+use std::rc::Rc;
 
 use verbsim_dropin::protocol::system::Source;
 use verbsim_sim::guest::Guest;
@@ -16,6 +18,28 @@ struct Channel {
     source: Source,
     pipe: File,
     is_readable: bool,
+    wakes: Wakes,
+}
+
+/// Counts the writes to, and closes of, a run's channels. While it stands still, a thread that is
+/// reading one sleeps on.
+#[derive(Clone, Default)]
+pub(crate) struct Wakes(Rc<Cell<u64>>);
+
+impl Wakes {
+    pub fn count(&self) -> u64 {
+        self.0.get()
+    }
+
+    fn note(&self) {
+        self.0.set(self.count() + 1);
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.wakes.note();
+    }
 }
 
 pub(crate) fn wait_source(source: Source) -> WaitSource {
@@ -27,9 +51,9 @@ pub(crate) fn wait_source(source: Source) -> WaitSource {
 }
 
 impl Channels {
-    pub fn watch(&mut self, source: Source, pipe: File) {
+    pub fn watch(&mut self, source: Source, pipe: File, wakes: Wakes) {
         self.forget(source);
-        self.0.push(Channel { source, pipe, is_readable: false });
+        self.0.push(Channel { source, pipe, is_readable: false, wakes });
     }
 
     pub fn forget(&mut self, source: Source) {
@@ -58,6 +82,7 @@ impl Channels {
             }
             prepare();
             rose = true;
+            channel.wakes.note();
             // It fails if the program has closed the descriptor.
             channel.pipe.write(&[0]).is_ok()
         });

@@ -140,7 +140,7 @@ impl Coordinator {
         let sleepers = watcher.sleepers().filter(|(tid, _)| !on_fabric(*tid));
         match sleepers.map(|(_, on)| on).max() {
             Some(Blockage::Input) => RUNAWAY_LIMIT,
-            Some(Blockage::Timed | Blockage::Other) => Duration::from_secs(1),
+            Some(Blockage::Timed | Blockage::Other | Blockage::Read) => Duration::from_secs(1),
             _ => Duration::ZERO,
         }
     }

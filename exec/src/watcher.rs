@@ -5,6 +5,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::channels::Wakes;
 use crate::os::{self, Activity, Blockage, Mailbox, Pid, Task};
 
 /// A process's place in the order of a run: its program's, then its own.
@@ -16,6 +17,7 @@ pub(crate) struct Watcher {
     tasks: BTreeMap<Pid, Watched>,
     found: u64,
     scans: u64,
+    pub wakes: Wakes,
     /// Threads that have ended since this was last emptied, after their processes.
     pub ended: Vec<(Pid, Pid)>,
     /// A process in which a wait on the real clock has ended.
@@ -38,6 +40,8 @@ struct Watched {
     mailbox: Option<Rc<Mailbox>>,
     state: State,
     last_scan: u64,
+    /// The count of channels' wakes when it was last looked at.
+    last_wake: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,10 +93,8 @@ impl Watcher {
         }
         match Task::open(pid, tid) {
             Ok(task) if task.activity() != Activity::Gone => {
-                self.tasks.insert(
-                    tid,
-                    Watched { pid, task, mailbox: None, state: State::Awake, last_scan: 0 },
-                );
+                let (mailbox, state, last_scan, last_wake) = (None, State::Awake, 0, 0);
+                self.tasks.insert(tid, Watched { pid, task, mailbox, state, last_scan, last_wake });
                 return true;
             }
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
@@ -223,13 +225,13 @@ impl Watcher {
 
     fn scan_some(&mut self, thorough: bool, picks: impl Fn(State) -> bool) -> Scan {
         let mut scan = Scan::default();
-        let Self { tasks, processes, ended, woken_by_real_time, scans, .. } = self;
+        let Self { tasks, processes, ended, woken_by_real_time, scans, wakes, .. } = self;
         tasks.retain(|tid, watched| {
             let before = watched.state;
             if !picks(before) || std::mem::replace(&mut watched.last_scan, *scans) == *scans {
                 return true;
             }
-            let Some(mut after) = watched.look(thorough) else {
+            let Some(mut after) = watched.look(thorough, wakes.count()) else {
                 ended.push((watched.pid, *tid));
                 (scan.changed, scan.needs_thorough) = (true, true);
                 return false;
@@ -260,12 +262,14 @@ impl Watcher {
 impl Watched {
     /// `None` if it has ended.
     #[inline]
-    fn look(&self, thorough: bool) -> Option<State> {
+    fn look(&mut self, thorough: bool, wakes: u64) -> Option<State> {
+        let is_quiet = std::mem::replace(&mut self.last_wake, wakes) == wakes;
         let is_asking = self.mailbox.as_ref().is_some_and(|mailbox| mailbox.is_asking());
         match self.state {
             _ if thorough => {}
             _ if is_asking => return Some(State::Parked),
             State::Asleep { on: Blockage::Dormant, .. } => return Some(self.state),
+            State::Asleep { on: Blockage::Channel, .. } if is_quiet => return Some(self.state),
             _ => {}
         }
         let awake = if self.state == State::Runaway { State::Runaway } else { State::Awake };
@@ -281,8 +285,16 @@ impl Watched {
             (Activity::Asleep(_), _) if is_asking => State::Parked,
             (Activity::Asleep(now), State::Asleep { runs, .. }) if now == runs => self.state,
             (Activity::Asleep(runs), _) => {
-                self.task.blockage().map_or(awake, |on| State::Asleep { runs, on })
+                self.blockage().map_or(awake, |on| State::Asleep { runs, on })
             }
         })
+    }
+
+    fn blockage(&self) -> Option<Blockage> {
+        let awaits_channel = || self.mailbox.as_ref().is_some_and(|it| it.awaits_channel());
+        match self.task.blockage()? {
+            Blockage::Read if awaits_channel() => Some(Blockage::Channel),
+            on => Some(on),
+        }
     }
 }

@@ -11,7 +11,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use verbsim_dropin::protocol::mailbox::{ANSWER, Area, Header, LOG, MAGIC, SIZE, SLEEP};
+use verbsim_dropin::protocol::Reader;
+use verbsim_dropin::protocol::mailbox::{ANSWER, Area, Header, LOG, MAGIC, SIZE, SLEEP, Sleep};
 
 use super::{Pid, check, timespec};
 
@@ -100,6 +101,13 @@ impl Mailbox {
 
     pub fn has_announced_sleep(&self) -> bool {
         self.header().sleep_len.load(Relaxed) != 0
+    }
+
+    /// Whether the thread has said that a channel would end its sleep.
+    pub fn awaits_channel(&self) -> bool {
+        let mut bytes = Vec::new();
+        self.read_sleep(&mut bytes);
+        Reader(&bytes).get::<Sleep<'_>>().is_some_and(|sleep| sleep.sources[0].is_some())
     }
 
     pub fn take_turn_away(&self) {

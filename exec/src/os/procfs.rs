@@ -29,10 +29,14 @@ pub(crate) enum Activity {
 pub(crate) enum Blockage {
     /// Only a signal, or the end of a child.
     Dormant,
+    /// Only a signal, or the coordinator, through a channel's pipe.
+    Channel,
     /// A child that runs in its memory, until that starts a program.
     Vfork,
     /// Another thread.
     Futex,
+    /// Whoever writes to a descriptor that it reads.
+    Read,
     /// Something that may come from outside the run.
     Other,
     /// Whoever writes verbsim's own standard input.
@@ -116,6 +120,7 @@ fn blockage_in(text: &str) -> Option<Blockage> {
             timed_if(argument(3) as i32 >= 0, Blockage::Other)
         }
         libc::SYS_read if argument(0) == 0 => Blockage::Input,
+        libc::SYS_read => Blockage::Read,
         _ => Blockage::Other,
     })
 }

@@ -182,7 +182,8 @@ impl Serve for Exiting {
 impl Serve for Watch {
     fn serve(self, call: &Call<'_>) -> Result<()> {
         call.guest().is_ready(wait_source(self.source))?;
-        call.process.channels.borrow_mut().watch(self.source, call.open_pipe(self.fd)?);
+        let (pipe, wakes) = (call.open_pipe(self.fd)?, call.run.watcher.borrow().wakes.clone());
+        call.process.channels.borrow_mut().watch(self.source, pipe, wakes);
         Ok(())
     }
 }
