@@ -1,5 +1,7 @@
 //! A row's figures, and how they are written.
 
+const MIB: f64 = crate::work::MIB as f64;
+
 #[derive(Debug, Clone, Copy)]
 pub enum Unit {
     /// So many of these a second.
@@ -15,13 +17,13 @@ impl Unit {
             Self::Rate("bytes") => &[(1e9, " GB/s")],
             Self::Rate(_) => &[(1.0, ""), (1e3, " k"), (1e6, " M")],
             Self::Seconds => &[(1e-9, " ns"), (1e-6, " µs"), (1e-3, " ms"), (1.0, " s")],
-            Self::Bytes => &[(1.0, " B"), (1024.0, " KiB"), (1048576.0, " MiB")],
+            Self::Bytes => &[(1.0, " B"), (1024.0, " KiB"), (MIB, " MiB"), (1024.0 * MIB, " GiB")],
             Self::Times => &[(1.0, "x")],
         };
         let (step, suffix) = steps.iter().rfind(|(step, _)| *step <= value).unwrap_or(&steps[0]);
         let scaled = value / step;
         // Three significant digits, less the zeros at the end.
-        let scale = [100.0, 10.0, 1.0][usize::from(scaled >= 10.0) + usize::from(scaled >= 100.0)];
+        let scale = 10f64.powf(2.0 - scaled.log10().floor().clamp(-2.0, 2.0));
         let number = (scaled * scale).round() / scale;
         match self {
             Self::Rate(what) if what != "bytes" => format!("{number}{suffix} {what}/s"),

@@ -10,8 +10,8 @@ use verbsim_sim::Sim;
 use verbsim_verbs::*;
 
 const WINDOW: u64 = 16;
-const WARM_UP: u64 = 2000;
-const MEASURED: u64 = 4000;
+const WARM_UP: u64 = 500;
+const MEASURED: u64 = 1000;
 const QKEY: QKey = QKey(1);
 
 thread_local! {
