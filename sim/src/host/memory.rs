@@ -3,6 +3,10 @@
 
 use std::{ptr, slice};
 
+/// The most that is copied at once. Above this glibc uses `rep movsb`, which on AMD's processors
+/// takes up to three times as long, depending on where the two buffers happen to lie.
+const PIECE: usize = 2048;
+
 /// Bytes in a process's own address space.
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
@@ -44,7 +48,9 @@ impl AddressSpace {
         match self {
             Self::Own => {
                 for span in spans {
-                    into.extend_from_slice(self.own(*span));
+                    for piece in self.own(*span).chunks(PIECE) {
+                        into.extend_from_slice(piece);
+                    }
                 }
             }
             Self::Guest(memory) => memory.gather(spans, into),
@@ -58,10 +64,13 @@ impl AddressSpace {
         }
         for span in spans {
             let (part, rest) = bytes.split_at(span.len);
-            let start = ptr::with_exposed_provenance_mut(span.addr as usize);
-            // SAFETY: the span lies in a registered region, which the caller of `reg_mr` keeps
-            // allocated and free of references. `part` is the simulator's own memory.
-            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), start, part.len()) };
+            let mut start: *mut u8 = ptr::with_exposed_provenance_mut(span.addr as usize);
+            for piece in part.chunks(PIECE) {
+                // SAFETY: the span lies in a registered region, which the caller of `reg_mr` keeps
+                // allocated and free of references. `piece` is the simulator's own memory.
+                unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), start, piece.len()) };
+                start = start.wrapping_add(PIECE);
+            }
             bytes = rest;
         }
     }
