@@ -11,6 +11,8 @@ mod info;
 mod init;
 mod inside;
 mod junit;
+#[cfg(test)]
+mod manual;
 mod memory;
 mod merge;
 mod number;
