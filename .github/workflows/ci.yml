@@ -21,8 +21,6 @@ jobs:
       options: --init --security-opt seccomp=unconfined --cap-add SYS_PTRACE --shm-size 1g
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # cargo cannot install from a shallow clone
       - run: git config --global --add safe.directory '*' # the runner's user owns the checkout
       - run: rustup component add clippy rustfmt
       - run: .ci/run
