@@ -38,11 +38,12 @@ pub mod rc;
 pub mod rendezvous;
 pub mod ring;
 pub mod token;
+mod transport;
 mod wire;
 
-pub use driver::Transport;
 pub use error::{Error, Result};
 pub use loan::{Message, SendBuffer};
+pub use transport::Transport;
 
 /// How long finding an address or a route may take.
 const RESOLVE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);

@@ -13,8 +13,9 @@ use verbsim_verbs::Context;
 use self::group::Group;
 use crate::config::check;
 use crate::datagram::Shape;
-use crate::driver::{Driver, transport};
+use crate::driver::Driver;
 use crate::pump::Pump;
+use crate::transport::transport;
 use crate::{Error, Message, Result};
 
 config! {

@@ -24,10 +24,11 @@ use verbsim_verbs::{AckTimeout, CmAddr, Context};
 pub use self::hello::{MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
 use self::machine::Connections;
 use crate::config::check;
-use crate::driver::{Driver, transport};
+use crate::driver::Driver;
 use crate::link::{Link, MAX_MESSAGE, Shape};
 use crate::loan::Purpose;
 use crate::pump::Pump;
+use crate::transport::transport;
 use crate::{Error, Message, Result, SendBuffer};
 
 config! {

@@ -21,9 +21,10 @@ use verbsim_verbs::{AckTimeout, AsyncEventKind, Context};
 pub use self::address::Address;
 use self::machine::Peers;
 use crate::config::{INTERVALS, check};
-use crate::driver::{Driver, transport};
+use crate::driver::Driver;
 use crate::link::{MAX_MESSAGE, NOTE_LEN, Shape};
 use crate::pump::Pump;
+use crate::transport::transport;
 use crate::{Message, Result, SendBuffer};
 
 /// How an endpoint learns of completions.

@@ -21,7 +21,8 @@ use verbsim_verbs::Context;
 use self::machine::Ring;
 pub use self::packet::HEADER_LEN;
 use crate::config::{INTERVALS, check};
-use crate::driver::{Driver, transport};
+use crate::driver::Driver;
+use crate::transport::transport;
 use crate::{Error, Message, Result};
 
 config! {

@@ -13,7 +13,8 @@ use std::net::{IpAddr, SocketAddr};
 use verbsim_verbs::Context;
 
 use self::station::Station;
-use crate::driver::{Driver, transport};
+use crate::driver::Driver;
+use crate::transport::transport;
 use crate::{Error, Message, Result, multicast};
 
 config! {
