@@ -24,3 +24,11 @@ jobs:
       - run: git config --global --add safe.directory '*' # the runner's user owns the checkout
       - run: rustup component add clippy rustfmt
       - run: .ci/run
+
+  # Clippy knows when each library function came, but not each feature of the language.
+  oldest-rust:
+    runs-on: ubuntu-latest
+    container: rust:1.88-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo check --locked --workspace --all-targets --all-features

@@ -36,7 +36,8 @@ fn a_retransmission_reads_the_buffer_again() {
     let memory = &raw mut bytes;
     // SAFETY: `bytes` outlives the simulation's last step, and only the pointer reaches it.
     let mr = unsafe { device.reg_mr(pd, memory.cast(), 8, Access::empty()) }.unwrap();
-    let data = SendData::Sges(&[Sge { addr: mr.iova, len: 8, lkey: mr.lkey }]);
+    let sges = [Sge { addr: mr.iova, len: 8, lkey: mr.lkey }];
+    let data = SendData::Sges(&sges);
     let wr = SendWr {
         wr_id: 0,
         op: SendOp::Send { imm: None },

@@ -149,7 +149,7 @@ impl Adapter {
             Ok(()) => Ok(Some(entry)),
             Err(Errno::ENODATA) => Ok(None),
             Err(errno) => {
-                let call = format_args!("query_gid {index} on {}:{port}", self.name);
+                let call = format!("query_gid {index} on {}:{port}", self.name);
                 Err(explain(errno, call, &[NO_SUCH_ENTRY]))
             }
         }
@@ -162,7 +162,7 @@ impl Adapter {
         status(code).map_err(|errno| {
             // The library reads sysfs, where an entry that does not exist is a missing file.
             let errno = if errno == Errno::ENOENT { Errno::EINVAL } else { errno };
-            let call = format_args!("query_pkey {index} on {}:{port}", self.name);
+            let call = format!("query_pkey {index} on {}:{port}", self.name);
             explain(errno, call, &[NO_SUCH_ENTRY])
         })?;
         Ok(PKey(u16::from_be(pkey)))

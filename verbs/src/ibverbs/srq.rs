@@ -28,7 +28,7 @@ pub fn create_srq(
         // SAFETY: the domain is held.
         let srq = unsafe { (library()?.ibv_create_srq)(pd.get(), &mut init) };
         let srq = object(srq).map_err(|errno| {
-            let call = format_args!("create_srq for {max_wr} receives of {max_sge} entries");
+            let call = format!("create_srq for {max_wr} receives of {max_sge} entries");
             let causes = [(Errno::EINVAL, "that is 0, or above max_srq_wr or max_srq_sge")];
             explain_pinning(errno, call, u64::from(max_wr) * REQUEST_BYTES, &causes)
         })?;

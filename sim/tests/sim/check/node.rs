@@ -101,7 +101,8 @@ impl Node {
 
     #[track_caller]
     pub fn try_post(&self, op: SendOp, sge: Sge, flags: SendFlags, dest: Option<UdDest>) -> bool {
-        let wr = SendWr { wr_id: 0, op, data: SendData::Sges(&[sge]), flags, dest };
+        let sges = [sge];
+        let wr = SendWr { wr_id: 0, op, data: SendData::Sges(&sges), flags, dest };
         // SAFETY: the simulator's DMA happens on this thread, so nothing races with it.
         unsafe { self.device().post_send(self.qp.handle, &[wr]) }.is_ok()
     }
