@@ -206,7 +206,7 @@ struct Crash {
 
 impl Observer for Crashes {
     fn observe(&mut self, at: Instant, event: &Event<'_>) {
-        if let Event::Crashed { host, restarts } = *event {
+        if let Event::Crashed { host, restarts, .. } = *event {
             self.0.borrow_mut().push(Crash { host: host.into(), restarts, at: at - Instant::ZERO });
         }
     }

@@ -90,48 +90,48 @@ impl Writer {
                 self.packet = packet.number();
                 line.begin(at, "packet").packet(&packet, names)
             }
-            Event::Unsent { packet, reason } => {
+            Event::Unsent { packet, reason, .. } => {
                 line.begin(at, "unsent").packet(&packet, names).put("reason", reason)
             }
-            Event::Discarded { packet, reason } => {
+            Event::Discarded { packet, reason, .. } => {
                 line.begin(at, "discard").packet(&packet, names).put("reason", reason)
             }
             Event::Arrived(packet) => {
                 let line = line.begin(at, "arrival").maybe("packet", packet.number());
                 line.port(["to", "to_port"], packet.receiver(), names)
             }
-            Event::Decided { key, fate, lost_to } if !fate.is_empty() => {
+            Event::Decided { key, fate, lost_to, .. } if !fate.is_empty() => {
                 line.begin(at, "fate").maybe("packet", self.packet).put("to", names.host(key.to));
                 line.put("fate", fate_words(fate).collect::<Vec<_>>()).maybe("lost_to", lost_to)
             }
-            Event::Offered { fault, decision, taken: true } => {
+            Event::Offered { fault, decision, taken: true, .. } => {
                 line.begin(at, "decision").put("host", decision.host()).put("fault", fault);
                 line.put("decision", Text(decision))
             }
-            Event::TimedOut { host, adapter, qpn } => {
+            Event::TimedOut { host, adapter, qpn, .. } => {
                 line.begin(at, "timeout").put("host", host).put("device", names.device(adapter));
                 line.put("qp", qpn.get())
             }
-            Event::Completed { host, adapter, wc } => {
+            Event::Completed { host, adapter, wc, .. } => {
                 line.begin(at, "completion").put("host", host).put("device", names.device(adapter));
                 line.put("qp", wc.qpn.get()).put("wr_id", hex(wc.wr_id));
                 let opcode = (wc.status == WcStatus::Success).then_some(Text(wc.opcode));
                 line.put("status", Text(wc.status)).maybe("opcode", opcode);
                 line.maybe("bytes", defined_len(wc)).maybe("imm", wc.imm())
             }
-            Event::Cm { host, event, comm_id } => {
+            Event::Cm { host, event, comm_id, .. } => {
                 line.begin(at, "cm").put("host", host).put("kind", Text(event.kind));
                 line.put("status", event.status).put("comm_id", comm_id)
             }
-            Event::Async { host, event } => {
+            Event::Async { host, event, .. } => {
                 let port = if let Element::Port(port) = event.element { Some(port) } else { None };
                 line.begin(at, "async").put("host", host).put("kind", Text(event.kind));
                 line.maybe("port", port)
             }
-            Event::Crashed { host, restarts } => {
+            Event::Crashed { host, restarts, .. } => {
                 line.begin(at, "crash").put("host", host).put("restarts", restarts)
             }
-            Event::Restarted { host } => line.begin(at, "restart").put("host", host),
+            Event::Restarted { host, .. } => line.begin(at, "restart").put("host", host),
             _ => return None,
         })
     }

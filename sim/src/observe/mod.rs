@@ -30,6 +30,7 @@ pub enum Event<'a> {
     /// A port transmitted a packet: once for each, whatever becomes of it.
     Transmitted(PacketView<'a>),
     /// The faults decided what becomes of one receiver's copy of a packet.
+    #[non_exhaustive]
     Decided {
         /// The copy's key.
         key: PacketKey,
@@ -41,6 +42,7 @@ pub enum Event<'a> {
     /// A copy of a packet reached a port, which may yet discard it.
     Arrived(PacketView<'a>),
     /// A port could not transmit a packet.
+    #[non_exhaustive]
     Unsent {
         /// The packet.
         packet: PacketView<'a>,
@@ -48,6 +50,7 @@ pub enum Event<'a> {
         reason: &'a str,
     },
     /// An RC requester's timer ran out.
+    #[non_exhaustive]
     TimedOut {
         /// Where.
         host: &'a str,
@@ -60,6 +63,7 @@ pub enum Event<'a> {
     /// some are replaced by a graver one: [`Sim::findings`](crate::Sim::findings) has the last word.
     Found(&'a Finding),
     /// A fault that is in force had a decision to make.
+    #[non_exhaustive]
     Offered {
         /// The fault's id.
         fault: &'a str,
@@ -69,6 +73,7 @@ pub enum Event<'a> {
         taken: bool,
     },
     /// A port or queue pair refused a packet, or no port had its address.
+    #[non_exhaustive]
     Discarded {
         /// The packet.
         packet: PacketView<'a>,
@@ -76,6 +81,7 @@ pub enum Event<'a> {
         reason: &'a str,
     },
     /// An entry went into a completion queue.
+    #[non_exhaustive]
     Completed {
         /// Where.
         host: &'a str,
@@ -85,6 +91,7 @@ pub enum Event<'a> {
         wc: &'a WorkCompletion,
     },
     /// A device raised an asynchronous event.
+    #[non_exhaustive]
     Async {
         /// Where.
         host: &'a str,
@@ -92,6 +99,7 @@ pub enum Event<'a> {
         event: AsyncEvent,
     },
     /// The connection manager raised an event.
+    #[non_exhaustive]
     Cm {
         /// Where.
         host: &'a str,
@@ -101,6 +109,7 @@ pub enum Event<'a> {
         comm_id: u32,
     },
     /// A host crashed.
+    #[non_exhaustive]
     Crashed {
         /// Which.
         host: &'a str,
@@ -108,6 +117,7 @@ pub enum Event<'a> {
         restarts: bool,
     },
     /// A crashed host came back.
+    #[non_exhaustive]
     Restarted {
         /// Which.
         host: &'a str,

@@ -146,7 +146,7 @@ impl Tap {
                 tap.packets.borrow_mut().push(Seen { at, kind: packet.kind().to_string(), bytes });
             }
             Event::Decided { key, fate, .. } => tap.fates.borrow_mut().push((*key, *fate)),
-            Event::Offered { fault, decision, taken } => {
+            Event::Offered { fault, decision, taken, .. } => {
                 tap.offers.borrow_mut().push(((*fault).into(), (*decision).clone(), *taken));
             }
             Event::Discarded { reason, .. } => tap.discards.borrow_mut().push((*reason).into()),

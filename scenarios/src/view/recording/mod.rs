@@ -102,12 +102,12 @@ impl Recorder {
         let number = |host| self.names.number(host);
         match *event {
             Event::Transmitted(packet) => self.transmitted(at, &packet),
-            Event::Decided { key, fate, lost_to } => self.decided(at, key.to, fate, lost_to),
+            Event::Decided { key, fate, lost_to, .. } => self.decided(at, key.to, fate, lost_to),
             Event::Arrived(packet) => self.arrived(at, &packet),
-            Event::Discarded { packet, reason } if packet.number().is_some() => {
+            Event::Discarded { packet, reason, .. } if packet.number().is_some() => {
                 self.discarded(at, &packet, reason);
             }
-            Event::Unsent { packet, reason } | Event::Discarded { packet, reason } => {
+            Event::Unsent { packet, reason, .. } | Event::Discarded { packet, reason, .. } => {
                 self.unsent(at, &packet, reason);
             }
             Event::Completed { adapter, wc, .. } => self.completed(at, adapter, wc),
@@ -116,10 +116,10 @@ impl Recorder {
                 self.push(lane, at, What::Timeout(Qp { adapter, qpn })).counts.timeouts += 1;
                 self.lanes.list[lane].note_trouble("timeout", at);
             }
-            Event::Offered { fault, decision, taken: true } if decision.packet().is_some() => {
+            Event::Offered { fault, decision, taken: true, .. } if decision.packet().is_some() => {
                 fault.clone_into(&mut self.chooser);
             }
-            Event::Offered { fault, decision, taken: true } => {
+            Event::Offered { fault, decision, taken: true, .. } => {
                 let host = number(decision.host());
                 let lane = match decision.quirk() {
                     Some(_) => self.lanes.of_timing(host, at),
@@ -128,7 +128,7 @@ impl Recorder {
                 let (fault, decision) = (fault.into(), decision.clone());
                 self.push(lane, at, What::Decision { host, fault, decision });
             }
-            Event::Cm { host, event, comm_id } => {
+            Event::Cm { host, event, comm_id, .. } => {
                 let (host, own) = (number(host), self.lanes.of_comm_id(comm_id));
                 let lane = own.unwrap_or_else(|| self.lanes.of_host(host, at));
                 self.push(
@@ -137,11 +137,11 @@ impl Recorder {
                     What::Cm { host, kind: event.kind, status: event.status, comm_id },
                 );
             }
-            Event::Async { host, event } => {
+            Event::Async { host, event, .. } => {
                 self.on_host(at, host, |host| What::Async { host, event });
             }
             Event::Crashed { host, .. } => self.on_host(at, host, |host| What::Crash { host }),
-            Event::Restarted { host } => self.on_host(at, host, |host| What::Restart { host }),
+            Event::Restarted { host, .. } => self.on_host(at, host, |host| What::Restart { host }),
             Event::Found(finding) if self.findings < MOST_VERDICTS => {
                 let host = number(&finding.host);
                 self.findings += 1;
