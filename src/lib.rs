@@ -61,6 +61,8 @@ pub mod sim {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/fuzzing.md")]
+    struct Fuzzing;
     #[doc = include_str!("../docs/getting-started.md")]
     struct GettingStarted;
     #[doc = include_str!("../docs/hardware.md")]

@@ -60,6 +60,7 @@ impl Page {
         while let Some((line, number)) = lines.next() {
             let place = format!("{path}:{number}");
             if let Some(info) = line.strip_prefix("```") {
+                assert!(!info.contains("ignore"), "{place}: no test would compile it");
                 let body = lines.by_ref().take_while(|(line, _)| *line != "```");
                 let text = body.flat_map(|(line, _)| [line, "\n"]).collect();
                 let language = info.split(',').next().unwrap().into();
