@@ -24,7 +24,8 @@ impl Recording {
     /// none if it passed, or if nothing happened on the hosts where it failed.
     pub fn ladder(&self, report: &Report) -> Option<String> {
         let recorder = &*self.read();
-        let moment = Some(&Moment::first(&recorder.scenario, report)?);
+        let first = Moment::first(&recorder.scenario, report)?;
+        let moment = Some(&first);
         let lane = recorder.lane_for(moment)?;
         let diagram = Sketch { recorder, report, lane, moment, most_columns: MOST_COLUMNS }.draw();
         let rungs = choose(&diagram);
