@@ -53,6 +53,8 @@ impl Part for End {
                     seat.count(Counter::Eager);
                 }
             }
+            // The client hears of it too, and fails the workload.
+            Event::Skipped { .. } => self.inbox.received += 1,
             Event::Sent { .. } => self.acknowledged += 1,
             Event::Refused { id, .. } => {
                 let failure = Failure::other(format!("the server refused message {}", id.0));

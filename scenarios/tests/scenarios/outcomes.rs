@@ -122,3 +122,18 @@ fn a_polling_rendezvous_notices_a_dead_peer() {
     let expect = json!({ "workloads.rendezvous.finished_ns": { "min": "556ms", "max": "560ms" } });
     pass(pair(workload, cut, expect));
 }
+
+#[test]
+fn a_refused_message_is_no_breach_of_order() {
+    let outcomes = (1..=6).map(|nth| {
+        let workload = json!({
+            "type": "rendezvous", "client": "a", "server": "b", "messages": 4, "size": "1MiB",
+            "outcome": "any",
+        });
+        let fault = json!({ "type": "fail_call", "host": "b", "call": "ibv_reg_mr", "nth": nth });
+        let report = run(pair(workload, json!([fault]), json!({})));
+        assert_eq!(report["passed"], true, "{report}");
+        report["workloads"]["rendezvous"]["outcome"].clone()
+    });
+    assert!(outcomes.collect::<Vec<_>>().contains(&json!("rejected")));
+}

@@ -104,25 +104,23 @@ impl Inbox {
         None
     }
 
-    /// Answers the oldest offer, and says whether it did.
+    /// Answers the oldest offer if it can, and gives the answer and the offer's length.
     ///
     /// An offer that does not fit waits until it is first in line: by then the application has had
     /// its chance to drop what took the room.
-    pub fn answer(&mut self, pump: &Pump, link: &mut Link) -> bool {
+    pub fn answer(&mut self, pump: &Pump, link: &mut Link) -> Option<(Kind, usize)> {
         // A peer that waits for its answers never lets this many frames pile up.
         if self.transfers == 0 || link.backlog() >= 2 * self.max_transfers {
-            return false;
+            return None;
         }
         let offer = |(at, entry): (usize, &Entry)| match entry {
             Entry::Offered(terms, _) => Some((at, *terms)),
             _ => None,
         };
-        let Some((at, mut terms)) = self.entries.iter().enumerate().find_map(offer) else {
-            return false;
-        };
+        let (at, mut terms) = self.entries.iter().enumerate().find_map(offer)?;
         let region = self.register(pump, terms.len());
         if region.is_none() && at > 0 {
-            return false;
+            return None;
         }
         let kind = match (self.entries.remove(at), region) {
             (Some(Entry::Offered(_, credit)), Some(region)) => {
@@ -137,7 +135,7 @@ impl Inbox {
             }
         };
         link.send(Frame::Note(kind, terms.encode()));
-        true
+        Some((kind, terms.len()))
     }
 
     /// Memory that cannot be registered is as much a lack of room as the setting is.

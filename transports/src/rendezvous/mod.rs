@@ -109,6 +109,13 @@ pub enum Event {
         /// Whether it came eagerly, rather than by WRITE.
         eager: bool,
     },
+    /// This end had no room for a large message, and refused it. It comes in the message's place.
+    Skipped {
+        /// Its sender, who hears [`Refused`](Self::Refused).
+        peer: PeerId,
+        /// Its length.
+        len: usize,
+    },
     /// The peer's adapter has the whole of a message. An eager one can get there before a large one
     /// that was sent earlier, and is still delivered after it.
     Sent {
@@ -146,6 +153,7 @@ impl Event {
     pub fn peer(&self) -> Option<PeerId> {
         match self {
             Self::Message { peer, .. }
+            | Self::Skipped { peer, .. }
             | Self::Sent { peer, .. }
             | Self::Refused { peer, .. }
             | Self::Writable { peer }

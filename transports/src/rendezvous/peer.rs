@@ -8,7 +8,7 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::terms::Terms;
 use super::{Address, Config, Event, PeerId, SendId};
-use crate::link::{Link, Report, Shape};
+use crate::link::{Kind, Link, Report, Shape};
 use crate::loan::{Purpose, Returned};
 use crate::pump::Pump;
 use crate::{Error, Result};
@@ -162,8 +162,12 @@ impl Peer {
             self.link.fail(Error::Protocol("a close in the middle of a transfer"));
         }
         while !self.link.has_failed()
-            && self.session.as_mut().is_some_and(|s| s.inbox.answer(pump, &mut self.link))
+            && let Some(session) = &mut self.session
+            && let Some((answer, len)) = session.inbox.answer(pump, &mut self.link)
         {
+            if answer == Kind::Refuse {
+                events.push_back(Event::Skipped { peer: self.id, len });
+            }
             self.deliver(events);
         }
         self.link.advance();

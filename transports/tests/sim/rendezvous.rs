@@ -88,7 +88,12 @@ fn a_receiver_with_no_room_refuses_and_the_sender_learns_it() {
     run(&mut [&mut a, &mut b], ms(2));
     let refused = |event| if let Event::Refused { id, .. } = event { Some(id.0) } else { None };
     assert_eq!(a.take().into_iter().filter_map(refused).collect::<Vec<_>>(), [0, 2]);
-    assert_eq!(messages(&mut b).iter().map(|(m, _)| m.len()).collect::<Vec<_>>(), [600, 400, 7]);
+    let heard = b.take().into_iter().filter_map(|event| match event {
+        Event::Message { message, .. } => Some(Ok(message.len())),
+        Event::Skipped { len, .. } => Some(Err(len)),
+        _ => None,
+    });
+    assert_eq!(heard.collect::<Vec<_>>(), [Err(1001), Ok(600), Err(401), Ok(400), Ok(7)]);
 
     a.send(to_b, &[0; 1000]).unwrap();
     run(&mut [&mut a, &mut b], ms(2));
