@@ -16,7 +16,8 @@ const chosen = () => {
 };
 const seen = { title: document.title, text: document.body.innerText, opened: chosen(),
   columns: all('.column b').map(it => it.textContent), areas: all('svg .area').length,
-  lost: all('.arrow.lost, .mark.lost').length, images: all('img').length, tabs: [], runs: [] };
+  lost: all('.arrow.lost, .mark.lost').length, images: all('img').length, tabs: [], runs: [],
+  red: all('.tab.failure').length, breaks: all('svg .break').length };
 all('.tools button')[1]?.click();
 seen.previous = chosen();
 for (const tab of all('.tab')) {
@@ -78,6 +79,21 @@ fn it_opens_at_the_first_failure_of_the_first_run_that_failed() {
     assert_has(&seen["previous"], &["ACK timeout"]);
     assert_eq!(seen["tabs"], json!(["a,b", "c,d"]));
     assert_eq!(seen["runs"], json!(["PASS", "FAIL", "PASS", "PASS"]));
+}
+
+#[test]
+#[ignore = "needs Debian's chromium"]
+fn a_run_that_passes_shows_no_failure_and_its_waits_are_breaks() {
+    let folder = Folder::new();
+    let workload = json!({ "type": "rc", "client": "host1", "server": "host2", "messages": 500,
+        "retry_count": 3, "outcome": "retry_exceeded" });
+    let fault = json!({ "type": "loss", "packets": "data", "after": { "nth": 300 } });
+    let scenario = json!({ "hosts": 2, "workloads": [workload], "faults": [fault] });
+    folder.write("s.json", scenario);
+    folder.verbsim("run s.json --html p.html").exits(0);
+    let seen = browse(&folder);
+    assert_has(&seen["text"], &["First error", "idle, not to scale", "Gb/s"]);
+    assert!(seen["red"] == 0 && seen["breaks"].as_u64() >= Some(3), "{seen}");
 }
 
 #[test]

@@ -122,6 +122,50 @@ fn a_page_of_many_connections_puts_the_failed_one_first() {
 }
 
 #[test]
+fn a_large_group_shows_every_copy_in_every_column() {
+    let folder = Folder::new();
+    let workload = json!({ "type": "multicast", "senders": ["host1"], "messages": 9 });
+    // With every copy delayed, host37's are not even among the harmed ones that are kept in full.
+    let loss = json!({ "type": "loss", "to": "host37", "nth": 4 });
+    for faults in [json!([loss]), json!([loss, { "type": "delay", "by": "1us" }])] {
+        folder.write("s.json", json!({ "hosts": 40, "workloads": [workload], "faults": faults }));
+        folder.verbsim("run s.json --html p.html").exits(0);
+        let diagram = &runs(&folder)[0]["diagrams"][0];
+        assert_eq!(diagram["columns"][8]["name"], "host37");
+        let ends =
+            diagram["rows"].as_array().unwrap().iter().filter_map(|it| it["ends"].as_array());
+        let count = |end: Value| ends.clone().filter(|ends| ends.contains(&end)).count();
+        let all = ends.clone().count();
+        assert!(all >= 9);
+        assert_eq!([count(json!([8, "arrives"])), count(json!([8, "lost"]))], [all - 1, 1]);
+        assert_eq!(count(json!([9, "arrives"])), all);
+    }
+}
+
+#[test]
+fn only_a_connection_with_an_error_of_its_own_has_failed() {
+    let folder = Folder::new();
+    let workload = json!({ "type": "rc", "client": "host1", "server": "host2", "messages": 500 });
+    let fault = json!({ "type": "qp_error", "host": "host1", "nth": 2, "after": { "nth": 300 } });
+    let workloads = ["a", "b", "c"].map(|id| {
+        let mut workload = workload.clone();
+        workload["id"] = id.into();
+        workload
+    });
+    folder.write("s.json", json!({ "hosts": 2, "workloads": workloads, "faults": [fault] }));
+    folder.verbsim("run s.json rc-dead-peer ring-partition --html p.html").exits(1);
+    let runs = runs(&folder);
+    let diagrams = |run: usize| runs[run]["diagrams"].as_array().unwrap().iter();
+    let health: Vec<_> = diagrams(0).map(|it| &it["health"]).collect();
+    assert_eq!(health, ["failure", "fine", "fine"]);
+    let told: Vec<_> = diagrams(0).map(|it| it["rows"].to_string().contains("QP_FATAL")).collect();
+    assert_eq!(told, [true, false, false]);
+    // These pass, although a connection breaks in one, and a group in the other.
+    assert!(diagrams(1).any(|it| it["counts"]["errors"] != 0 && it["health"] == "warning"));
+    assert!(diagrams(1).chain(diagrams(2)).all(|it| it["health"] != "failure"));
+}
+
+#[test]
 fn junit_has_a_case_for_each_scenario() {
     let folder = Folder::new();
     folder.write("s.json", cut_off(1));

@@ -22,12 +22,23 @@ pub(super) struct Diagram {
     /// Whether every packet goes from one of two columns to the other.
     pub is_pair: bool,
     pub counts: Counts,
+    pub health: Health,
     pub rows: Vec<Row>,
     /// The row to open at: the first failure, or else the first trouble.
     pub focus: usize,
     /// The row at which the run fails.
     #[serde(skip)]
     pub verdict: Option<usize>,
+}
+
+/// How a lane itself fared, whatever else happened on its hosts.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Health {
+    Fine,
+    /// It had trouble, or an error in a run that passed, or the run's failure is shown in it.
+    Warning,
+    Failure,
 }
 
 #[derive(Serialize)]
@@ -62,6 +73,7 @@ impl Sketch<'_> {
             columns,
             is_pair: matches!(lane.subject, Subject::Pair { .. }),
             counts: lane.counts,
+            health: self.health(),
             rows: Vec::new(),
             focus: 0,
             verdict: None,
@@ -80,6 +92,17 @@ impl Sketch<'_> {
         let trouble = || rows.iter().position(Row::is_troubled);
         diagram.focus = finding.or(failure).or_else(trouble).unwrap_or(0);
         diagram
+    }
+
+    fn health(&self) -> Health {
+        let lane = self.lane();
+        match lane.first_failure.or(lane.first_trouble) {
+            _ if lane.first_failure.is_some() && !self.report.failures.is_empty() => {
+                Health::Failure
+            }
+            None if self.moment.is_none() => Health::Fine,
+            _ => Health::Warning,
+        }
     }
 
     fn title(&self, columns: &[Column]) -> String {
@@ -122,8 +145,8 @@ impl Sketch<'_> {
             })
         };
         let first_sender = packets().map(|packet| packet.from.0.host).take(1);
-        let harmed = packets().flat_map(|packet| &packet.deliveries);
-        let harmed = harmed.filter(|it| End::of(it) != End::Arrives).filter_map(|it| it.host);
+        let harmed = packets().flat_map(|packet| packet.ends());
+        let harmed = harmed.filter(|(_, end)| *end != End::Arrives).filter_map(|(host, _)| host);
         let fit = self.most_columns - usize::from(lane.hosts.len() > self.most_columns);
         let mut hosts = Vec::new();
         for host in blamed.chain(first_sender).chain(harmed).chain(lane.hosts.iter().copied()) {
@@ -243,14 +266,14 @@ impl Diagram {
         });
         let What::Packet(packet) = &entry.what else { return row };
         let mut ends = BTreeMap::new();
-        for delivery in &packet.deliveries {
-            let column = match delivery.host {
+        for (host, end) in packet.ends() {
+            let column = match host {
                 _ if self.is_pair => 1 - row.column,
                 Some(host) => self.column_of(Owner::host(host)).unwrap_or(last),
                 None => row.column,
             };
             let worst = ends.entry(column).or_insert(End::Arrives);
-            *worst = End::of(delivery).max(*worst);
+            *worst = end.max(*worst);
         }
         Row { ends: ends.into_iter().collect(), ..row }
     }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use unicode_width::UnicodeWidthStr;
 use verbsim_sim::{Event, Observer};
 use verbsim_verbs::Instant;
 
 use super::diagram::{Diagram, Sketch};
 use super::focus::Moment;
 use super::row::{End, Row, Shape, Tone};
-use super::text::{printable, shortened};
+use super::text::{fitted, printable};
 use crate::{Recording, Report, Scenario};
 
 const MOST_RUNGS: usize = 14;
@@ -96,7 +97,7 @@ fn is_alike(first: &Row, next: &Row) -> bool {
 
 fn draw(diagram: &Diagram, rungs: &[Row]) -> String {
     let names = diagram.columns.iter().map(|column| printable(&column.name));
-    let longest = names.clone().map(|name| name.chars().count()).max().unwrap_or(0);
+    let longest = names.clone().map(|name| name.width()).max().unwrap_or(0);
     let pitch = (longest + 1).clamp(if diagram.is_pair { 8 } else { 4 }, 10);
     let latest = rungs.iter().rfind(|rung| rung.shape != Shape::Band).map_or(0, |rung| rung.at);
     let time = |rung: &Row| match rung.shape {
@@ -106,8 +107,7 @@ fn draw(diagram: &Diagram, rungs: &[Row]) -> String {
         _ => time(rung.at, latest),
     };
     let width = rungs.iter().map(|rung| time(rung).chars().count()).max().unwrap_or(0);
-    let names: String =
-        names.map(|name| format!("{:pitch$}", shortened(&name, pitch - 1))).collect();
+    let names: String = names.map(|name| fitted(&name, pitch)).collect();
     let mut lines = vec![printable(&diagram.title), format!("{:width$}  {}", "", names.trim_end())];
     for rung in rungs {
         let time = time(rung);

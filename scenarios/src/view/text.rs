@@ -1,5 +1,7 @@
 //! Keeping names and programs' output from steering a terminal, or spoiling a document.
 
+use unicode_width::UnicodeWidthStr;
+
 /// The text on one line, with a space for each character that is not text: control characters,
 /// those that change the direction of writing, and those that XML cannot hold.
 pub fn printable(text: &str) -> String {
@@ -36,9 +38,24 @@ pub(super) fn shortened(text: &str, most: usize) -> String {
     }
 }
 
+/// Exactly `cells` wide on a terminal, of which the last is blank.
+pub(super) fn fitted(text: &str, cells: usize) -> String {
+    let shorter = (1..=cells).rev().map(|most| shortened(text, most));
+    let mut tries = std::iter::once(text.to_owned()).chain(shorter);
+    let text = tries.find(|it| it.width() < cells).unwrap_or_default();
+    format!("{text}{}", " ".repeat(cells - text.width()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wide_character_takes_two_cells() {
+        let names = ["host1", "東京", "東京の計算機", "e\u{301}", "eight888"];
+        let expected = ["host1   ", "東京    ", "東京の… ", "e\u{301}       ", "eight8… "];
+        assert_eq!(names.map(|name| fitted(name, 8)), expected);
+    }
 
     #[test]
     fn only_text_is_left() {

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Instant, Result};
+use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Instant, Qpn, Result};
 
 use super::Qp;
-use crate::Event;
 use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::host::{Caller, DeviceId, Stir};
 use crate::world::{Core, World};
+use crate::{Adapter, Event};
 
 impl Core {
     pub fn async_events(&mut self, caller: Caller) -> Option<&mut VecDeque<AsyncEvent>> {
@@ -19,13 +19,17 @@ impl Core {
     }
 
     pub(super) fn raise(&mut self, owner: Caller, kind: AsyncEventKind, element: Element) {
-        let event = AsyncEvent { kind, element };
+        self.raise_about(owner, AsyncEvent { kind, element }, None);
+    }
+
+    /// An observer is told a queue pair's number, since it knows nothing of handles.
+    pub(super) fn raise_about(&mut self, owner: Caller, event: AsyncEvent, qpn: Option<Qpn>) {
         match self.faults.has_timing.then(|| self.async_event_due(owner, event)).flatten() {
             Some(due) => {
-                self.late.async_events.push((due, owner, event));
+                self.late.async_events.push((due, owner, qpn, event));
                 self.clock.schedule(due, Timer::LateEvent);
             }
-            None => self.post_async_event(owner, event),
+            None => self.post_async_event(owner, event, qpn),
         }
     }
 
@@ -35,7 +39,8 @@ impl Core {
         use AsyncEventKind::{QpLastWqeReached, SqDrained};
         let own = self.event_due(owner, Subject::AsyncEvent(event.kind));
         let mut late = self.late.async_events.iter();
-        let earlier = late.rfind(|(_, of, other)| *of == owner && other.element == event.element);
+        let earlier =
+            late.rfind(|(_, of, _, other)| *of == owner && other.element == event.element);
         let completions = match (event.kind, event.element) {
             (QpLastWqeReached | SqDrained, Element::Qp(qp)) => self.late.completions_due(qp),
             _ => None,
@@ -47,20 +52,25 @@ impl Core {
     pub fn surface_async_events(&mut self) {
         let now = self.clock.now();
         let due: Vec<_> = self.late.async_events.extract_if(.., |(due, ..)| *due <= now).collect();
-        for (_, owner, event) in due {
+        for (_, owner, qpn, event) in due {
             if self.processes[owner.process].ended.is_none() {
-                self.post_async_event(owner, event);
+                self.post_async_event(owner, event, qpn);
             }
         }
     }
 
-    fn post_async_event(&mut self, owner: Caller, event: AsyncEvent) {
+    fn post_async_event(&mut self, owner: Caller, event: AsyncEvent, qpn: Option<Qpn>) {
         let (now, kind) = (self.clock.now(), event.kind);
         let Some(events) = self.async_events(owner) else { return };
         events.push_back(event);
         self.trace.record(now, [owner.device.0.into(), kind.to_raw().into()]);
         let host = self.processes[owner.process].host;
-        self.trace.emit(now, || Event::Async { host: &self.hosts[host].name, event });
+        self.trace.emit(now, || Event::Async {
+            host: &self.hosts[host].name,
+            adapter: Adapter::of(&self.hosts, host, owner.device),
+            qpn,
+            event,
+        });
         self.stir(owner.process, Stir::Event);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use verbsim_verbs::raw::QpHandle;
-use verbsim_verbs::{AsyncEvent, CmEvent, Instant};
+use verbsim_verbs::{AsyncEvent, CmEvent, Instant, Qpn};
 
 use super::choose::Awkward;
 use crate::Quirk;
@@ -21,7 +21,7 @@ pub(crate) struct Late {
     /// By the slots of the queue pairs.
     qps: Vec<QpTally>,
     /// Events that are on their way, with their times, in the order that they were raised.
-    pub async_events: Vec<(Instant, Caller, AsyncEvent)>,
+    pub async_events: Vec<(Instant, Caller, Option<Qpn>, AsyncEvent)>,
     pub cm_events: Vec<(Instant, CmEvent)>,
 }
 

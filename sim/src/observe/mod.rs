@@ -95,6 +95,10 @@ pub enum Event<'a> {
     Async {
         /// Where.
         host: &'a str,
+        /// On which device.
+        adapter: Adapter,
+        /// The queue pair, if it is about one.
+        qpn: Option<Qpn>,
         /// The event.
         event: AsyncEvent,
     },

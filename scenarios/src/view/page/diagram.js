@@ -108,11 +108,12 @@ function diagramView(run, diagram) {
       jump(rows[chosen].at);
     } }), words);
 
+  const first = rows[diagram.focus]?.tone !== 'failure' ? 'trouble' : run.passed ? 'error' : 'failure';
   const leftOut = rows.reduce((sum, row) => sum + (row.shape === 'gap' ? row.events ?? 1 : 0), 0);
   const element = html('div', { class: 'diagram' },
     html('div', { class: 'tools' },
       rows.some(isTroubled) && [
-        html('button', { onclick: () => show(diagram.focus) }, rows[diagram.focus].tone === 'failure' ? 'First failure' : 'First trouble'),
+        html('button', { onclick: () => show(diagram.focus) }, `First ${first}`),
         html('button', { onclick: () => seek(-1) }, '↑ Previous trouble'), html('button', { onclick: () => seek(1) }, '↓ Next trouble')],
       toggle('ack', 'ACKs'), toggle('completion', 'Completions'), toggle('timing', 'Timing'),
       html('span', { class: 'aside' }, leftOut > 0 && `${counted(leftOut, 'event')} left out`)),

@@ -61,7 +61,7 @@ impl Page {
     fn add_diagrams(&self, run: &mut Value, recorder: &Recorder, report: &Report) {
         let moment = Moment::first(&recorder.scenario, report);
         let first = recorder.lane_for(moment.as_ref());
-        let (throughput, lanes) = (recorder.throughput.smoothed(), by_interest(recorder, first));
+        let (chart, lanes) = (recorder.throughput.chart(), by_interest(recorder, first));
         let shown = lanes.len().min((MOST_DIAGRAMS / self.expected).max(2));
         let mut room = MOST_ROWS / self.expected;
         let diagrams = lanes[..shown].iter().enumerate().map(|(index, &lane)| {
@@ -75,14 +75,14 @@ impl Page {
             diagram.crop(share.min(MOST_ROWS_OF_ONE));
             room = room.saturating_sub(diagram.rows.len());
             let mut diagram = json!(diagram);
-            diagram["bins"] = json!(throughput.of_lane.get(&lane).filter(|_| lanes.len() > 1));
+            diagram["bins"] = json!(chart.of_lane(lane).filter(|_| lanes.len() > 1));
             diagram
         });
         run["diagrams"] = diagrams.collect();
         run["left_out"]["diagrams"] = json!(lanes.len() - shown);
         run["failed_at"] = json!(moment.and_then(|it| it.at).map(Instant::as_nanos));
-        run["throughput"] = json!(throughput.origin.map(|origin| {
-            json!({ "origin": origin.as_nanos(), "width": 1_u64 << throughput.scale, "bins": throughput.total })
+        run["throughput"] = json!(chart.total().map(|bins| {
+            json!({ "width": chart.width(), "spells": chart.spells(), "bins": bins })
         }));
     }
 }

@@ -46,8 +46,7 @@ function traffic(run) {
   const [plot, holder] = [html('div', { class: 'chart' }), html('div', {})];
   const ownKey = html('span', { class: 'key own' }, 'this connection');
   const tabs = run.diagrams.map((diagram, index) => {
-    const state = diagram.rows.some(row => row.tone === 'failure') ? 'failure' : diagram.rows.some(isTroubled) ? 'warning' : 'fine';
-    return html('button', { class: `tab ${state}`, title: diagram.title, onclick: () => open(index) },
+    return html('button', { class: `tab ${diagram.health}`, title: diagram.title, onclick: () => open(index) },
       html('b', {}, diagram.title), html('i', {}, figures(diagram.counts) || 'no packets'));
   });
   function open(index) {
@@ -62,7 +61,8 @@ function traffic(run) {
   const sections = [
     section('Connections', html('div', { class: 'tabs' }, tabs), more(run, 'diagrams', 'diagram'), holder),
     section(['Throughput', run.throughput && html('span', { class: 'keys' }, html('span', { class: 'key data' }, 'payload sent'),
-      html('span', { class: 'key resent' }, 'resent'), ownKey, `in steps of ${duration(run.throughput.width, 3)}; click to go there`)],
+      html('span', { class: 'key resent' }, 'resent'), ownKey,
+      html('span', { class: 'key idle', hidden: run.throughput.spells.length > 1 ? undefined : '' }, 'idle, not to scale'), `in steps of ${duration(run.throughput.width, 3)}; click to go there`)],
       run.throughput ? plot : aside('No payload was sent.'))];
   return [sections, () => open(0)];
 }

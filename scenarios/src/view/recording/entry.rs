@@ -6,7 +6,10 @@ use verbsim_verbs::{
     AsyncEvent, AsyncEventKind, CmEventKind, Instant, Psn, QpType, Qpn, WcOpcode, WcStatus,
 };
 
-/// The most copies of one multicast that are kept, of those that met no fault and of all.
+use super::receivers::Receivers;
+use crate::view::row::End;
+
+/// The most copies of one multicast that are kept in full, of those that met no fault and of all.
 const MOST_COPIES: [usize; 2] = [12, 24];
 
 pub(in crate::view) struct Entry {
@@ -25,7 +28,7 @@ pub(in crate::view) enum What {
     Timeout(Qp),
     Completion(Completion),
     Cm { host: u16, kind: CmEventKind, status: i32, comm_id: u32 },
-    Async { host: u16, event: AsyncEvent },
+    Async { host: u16, qpn: Option<Qpn>, event: AsyncEvent },
     Decision { host: u16, fault: Box<str>, decision: Decision },
     Crash { host: u16 },
     Restart { host: u16 },
@@ -58,6 +61,8 @@ pub(in crate::view) struct Packet {
     pub from: (Adapter, u8),
     pub to: Option<(Adapter, u8)>,
     pub deliveries: SmallVec<[Delivery; 1]>,
+    /// The copies for which `deliveries` had no room.
+    pub others: Option<Box<Receivers>>,
     /// Of a multicast: how many copies the switch made, and how many of them were lost.
     pub copies: (u32, u32),
     pub followers: Option<Box<Followers>>,
@@ -106,6 +111,7 @@ impl Packet {
             from: view.sender(),
             to: view.receiver(),
             deliveries: SmallVec::new(),
+            others: None,
             copies: (0, 0),
             followers: None,
         }
@@ -169,8 +175,25 @@ impl Packet {
         if index.is_some() || self.deliveries.len() >= MOST_COPIES[usize::from(is_harmed)] {
             return self.deliveries.get_mut(index?);
         }
-        self.deliveries.push(Delivery { host, ..Delivery::default() });
+        let arrivals = host.is_some_and(|host| self.has_reached_other(host)).into();
+        self.deliveries.push(Delivery { host, arrivals, ..Delivery::default() });
         self.deliveries.last_mut()
+    }
+
+    pub fn has_reached_other(&self, host: u16) -> bool {
+        self.others.as_ref().and_then(|it| it.get(host)).is_some_and(|end| end != End::Lost)
+    }
+
+    /// Notes the end of a copy for which there is no room.
+    pub fn note_other(&mut self, host: u16, end: End) {
+        self.others.get_or_insert_default().set(host, end);
+    }
+
+    /// How each copy ended, and on which host.
+    pub fn ends(&self) -> impl Iterator<Item = (Option<u16>, End)> {
+        let others = self.others.iter().flat_map(|it| it.iter());
+        let kept = self.deliveries.iter().map(|it| (it.host, End::of(it)));
+        kept.chain(others.map(|(host, end)| (Some(host), end)))
     }
 }
 

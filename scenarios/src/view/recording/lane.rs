@@ -144,13 +144,15 @@ impl Lane {
     /// Forgets all but the latest entries and the windows. `kept` counts those of all lanes.
     pub(super) fn trim(&mut self, latest: usize, kept: &mut usize) {
         while self.recent.len() > latest {
-            let Some(entry) = self.recent.pop_front() else { break };
+            let index = self.recent[0].index;
             let wants = |(window, interest): &(Range<u64>, Interest)| {
-                window.contains(&entry.index) && *kept < interest.allowance().2
+                window.contains(&index) && *kept < interest.allowance().2
             };
             if self.windows.iter().any(wants) {
                 *kept += 1;
-                self.kept.push(entry);
+                self.kept.extend(self.recent.pop_front());
+            } else {
+                self.recent.pop_front();
             }
         }
     }
@@ -194,9 +196,14 @@ impl Lane {
         }
     }
 
-    pub(super) fn packet_mut(&mut self, number: u64) -> Option<&mut Packet> {
+    /// `hint` is the low bits of its index, which spare a search unless entries have been folded.
+    pub(super) fn packet_mut(&mut self, number: u64, hint: u16) -> Option<&mut Packet> {
+        let guess = self.recent.len().wrapping_sub((self.len as u16).wrapping_sub(hint).into());
+        let is_it = |it: &Entry| matches!(&it.what, What::Packet(it) if it.number == Some(number));
         let is_earlier = |entry: &Entry| entry.packets < number;
-        let entry = if self.kept.last().is_none_or(is_earlier) {
+        let entry = if self.recent.get(guess).is_some_and(is_it) {
+            self.recent.get_mut(guess)
+        } else if self.kept.last().is_none_or(is_earlier) {
             self.recent.get_mut(self.recent.partition_point(is_earlier))
         } else {
             let index = self.kept.partition_point(is_earlier);

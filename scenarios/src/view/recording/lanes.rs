@@ -28,6 +28,8 @@ enum Key {
 pub(in crate::view) struct Lanes {
     pub list: Vec<Lane>,
     by_key: BTreeMap<Key, usize>,
+    /// The keys last found, since a run uses the same few again and again.
+    latest: [Option<(Key, usize)>; 4],
     /// The lane of the last datagram that reached each adapter.
     last_datagram: BTreeMap<Adapter, usize>,
 }
@@ -52,7 +54,7 @@ impl Lanes {
 
     /// A UD queue pair has many peers, so its receive goes with the datagram that just arrived.
     pub(super) fn of_qp(&mut self, qp: Qp, received: bool, at: Instant) -> usize {
-        let own = self.find(Key::Qp(qp));
+        let own = self.find_again(Key::Qp(qp));
         let datagram = (received && own.is_none_or(|lane| self.list[lane].has_datagrams()))
             .then(|| self.last_datagram.get(&qp.adapter).copied());
         datagram.flatten().or(own).unwrap_or_else(|| self.of_host(qp.adapter.host, at))
@@ -70,7 +72,7 @@ impl Lanes {
         let source = Qp { adapter: packet.from.0, qpn: headers.src_qpn };
         let dest = packet.to.map(|(adapter, _)| Qp { adapter, qpn: headers.dest_qpn });
         let key = headers.group.map_or_else(|| pair(Some(source), dest), Key::Group);
-        let known = self.find(key);
+        let known = self.find_again(key);
         let lane = known.unwrap_or_else(|| {
             let side = |port, qpn| Side { port, qpn: Some(qpn), comm_id: None };
             let mut sides =
@@ -123,10 +125,21 @@ impl Lanes {
         self.by_key.get(&key).copied()
     }
 
+    fn find_again(&mut self, key: Key) -> Option<usize> {
+        if let Some((_, lane)) = self.latest.iter().flatten().find(|(it, _)| *it == key) {
+            return Some(*lane);
+        }
+        let lane = self.find(key)?;
+        self.latest.copy_within(..3, 1);
+        self.latest[0] = Some((key, lane));
+        Some(lane)
+    }
+
     /// Keys are bounded too, since a run may go on making ids and queue pairs for ever.
     fn link(&mut self, key: Key, lane: usize) {
-        if self.by_key.len() < 16 * MOST_LANES || self.by_key.contains_key(&key) {
-            self.by_key.insert(key, lane);
+        let has_room = self.by_key.len() < 16 * MOST_LANES || self.by_key.contains_key(&key);
+        if has_room && self.by_key.insert(key, lane) != Some(lane) {
+            self.latest = Default::default();
         }
     }
 

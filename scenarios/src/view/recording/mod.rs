@@ -8,6 +8,7 @@ mod entry;
 mod lane;
 mod lanes;
 mod packets;
+mod receivers;
 mod throughput;
 
 use std::cell::{Ref, RefCell};
@@ -47,8 +48,8 @@ pub(super) struct Recorder {
     pub throughput: Throughput,
     entries: u64,
     packets: u64,
-    /// The lane of each recent packet, by its number.
-    lane_of_packet: Vec<u32>,
+    /// Where each recent packet is, by its number.
+    place_of_packet: Vec<(u32, u16)>,
     /// The fault that last chose a packet.
     chooser: String,
     latest: usize,
@@ -68,7 +69,7 @@ impl Recording {
             throughput: Throughput::default(),
             entries: 0,
             packets: 0,
-            lane_of_packet: vec![0; MOST_IN_FLIGHT],
+            place_of_packet: vec![(0, 0); MOST_IN_FLIGHT],
             chooser: String::new(),
             latest: LATEST,
             kept: 0,
@@ -137,8 +138,12 @@ impl Recorder {
                     What::Cm { host, kind: event.kind, status: event.status, comm_id },
                 );
             }
+            Event::Async { adapter, qpn: Some(qpn), event, .. } => {
+                let lane = self.lanes.of_qp(Qp { adapter, qpn }, false, at);
+                self.push(lane, at, What::Async { host: adapter.host, qpn: Some(qpn), event });
+            }
             Event::Async { host, event, .. } => {
-                self.on_host(at, host, |host| What::Async { host, event });
+                self.on_host(at, host, |host| What::Async { host, qpn: None, event });
             }
             Event::Crashed { host, .. } => self.on_host(at, host, |host| What::Crash { host }),
             Event::Restarted { host, .. } => self.on_host(at, host, |host| What::Restart { host }),

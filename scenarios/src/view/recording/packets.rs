@@ -6,17 +6,21 @@ use verbsim_verbs::Instant;
 use super::throughput::Bin;
 use super::{Delivery, Entry, MOST_IN_FLIGHT, Packet, Recorder, Subject, What};
 use crate::view::names::nak_word;
+use crate::view::row::End;
 
 impl Recorder {
-    fn lane_of(&self, packet: u64) -> usize {
-        self.lane_of_packet[packet as usize % MOST_IN_FLIGHT] as usize
+    /// A packet's lane, and the low bits of its index there.
+    fn place_of(&self, packet: u64) -> (usize, u16) {
+        let (lane, index) = self.place_of_packet[packet as usize % MOST_IN_FLIGHT];
+        (lane as usize, index)
     }
 
     pub(super) fn transmitted(&mut self, at: Instant, view: &PacketView<'_>) {
         let packet = Packet::new(view);
         let (index, is_resent) = (self.lanes.of_packet(&packet, at), packet.is_resent());
         self.packets = packet.number.unwrap_or(self.packets);
-        self.lane_of_packet[self.packets as usize % MOST_IN_FLIGHT] = index as u32;
+        let place = (index as u32, self.lanes.list[index].len as u16);
+        self.place_of_packet[self.packets as usize % MOST_IN_FLIGHT] = place;
         if packet.is_data() {
             let bytes = packet.bytes as u64;
             let (fresh, resent) = if is_resent { (0, bytes) } else { (bytes, 0) };
@@ -50,7 +54,7 @@ impl Recorder {
     }
 
     pub(super) fn decided(&mut self, at: Instant, host: u16, fate: Fate, lost_to: Option<&str>) {
-        let index = self.lane_of(self.packets);
+        let (index, _) = self.place_of(self.packets);
         let lane = &mut self.lanes.list[index];
         if !matches!(lane.subject, Subject::Pair { .. }) {
             lane.hosts.insert(host);
@@ -65,6 +69,8 @@ impl Recorder {
         }
         if let Some(delivery) = packet.delivery(Some(host), fault.is_some()) {
             (delivery.fate, delivery.fault) = (fate, fault.map(Into::into));
+        } else if fate.contains(Fate::DROPPED) {
+            packet.note_other(host, End::Lost);
         }
         if lost_to.is_some() {
             lane.fold(Some(self.packets));
@@ -74,13 +80,17 @@ impl Recorder {
     pub(super) fn arrived(&mut self, at: Instant, view: &PacketView<'_>) {
         let number = view.number().filter(|number| *number <= self.packets);
         let (Some(number), Some((adapter, _))) = (number, view.receiver()) else { return };
-        let index = self.lane_of(number);
+        let (index, hint) = self.place_of(number);
         let lane = &mut self.lanes.list[index];
         let has_datagrams = lane.has_datagrams();
-        let packet = lane.packet_mut(number);
-        if let Some(delivery) = packet.and_then(|it| it.delivery(Some(adapter.host), false)) {
-            delivery.arrived.get_or_insert(at);
-            delivery.arrivals = delivery.arrivals.saturating_add(1);
+        if let Some(packet) = lane.packet_mut(number, hint) {
+            match packet.delivery(Some(adapter.host), false) {
+                Some(delivery) => {
+                    delivery.arrived.get_or_insert(at);
+                    delivery.arrivals = delivery.arrivals.saturating_add(1);
+                }
+                None => packet.note_other(adapter.host, End::Arrives),
+            }
         }
         if has_datagrams {
             self.lanes.note_datagram(adapter, index);
@@ -89,14 +99,18 @@ impl Recorder {
 
     pub(super) fn discarded(&mut self, at: Instant, view: &PacketView<'_>, reason: &str) {
         let Some(number) = view.number().filter(|number| *number <= self.packets) else { return };
-        let (index, host) = (self.lane_of(number), view.receiver().map(|to| to.0.host));
+        let ((index, hint), host) = (self.place_of(number), view.receiver().map(|to| to.0.host));
         let lane = &mut self.lanes.list[index];
         lane.counts.discarded += 1;
         lane.note_trouble(reason, at);
-        if let Some(delivery) = lane.packet_mut(number).and_then(|it| it.delivery(host, true)) {
+        let Some(packet) = lane.packet_mut(number, hint) else { return };
+        if let Some(delivery) = packet.delivery(host, true) {
             delivery.reason = Some(reason.into());
             delivery.discards = delivery.discards.saturating_add(1);
             lane.fold(Some(number));
+        } else if let Some(host) = host {
+            let end = if packet.has_reached_other(host) { End::Discarded } else { End::Lost };
+            packet.note_other(host, end);
         }
     }
 }

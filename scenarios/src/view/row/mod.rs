@@ -102,10 +102,10 @@ impl Owner {
                 Self { qpn: Some(qp.qpn), ..Self::host(qp.adapter.host) }
             }
             What::Cm { host, comm_id, .. } => Self { comm_id: Some(*comm_id), ..Self::host(*host) },
-            What::Async { host, .. }
-            | What::Decision { host, .. }
-            | What::Crash { host }
-            | What::Restart { host } => Self::host(*host),
+            What::Async { host, qpn, .. } => Self { qpn: *qpn, ..Self::host(*host) },
+            What::Decision { host, .. } | What::Crash { host } | What::Restart { host } => {
+                Self::host(*host)
+            }
         }
     }
 }

@@ -77,7 +77,8 @@ impl Qp {
     }
 
     pub(super) fn raise(&self, core: &mut Core, kind: AsyncEventKind) {
-        core.raise(self.owner, kind, Element::Qp(self.handle));
+        let event = verbsim_verbs::AsyncEvent { kind, element: Element::Qp(self.handle) };
+        core.raise_about(self.owner, event, Some(self.qpn));
     }
 
     /// Moves to ERR. An ACK that it owes still goes out.
