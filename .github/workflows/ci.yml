@@ -25,10 +25,14 @@ jobs:
       - run: rustup component add clippy rustfmt
       - run: .ci/run
 
-  # Clippy knows when each library function came, but not each feature of the language.
+  # Clippy knows when each library function came, but not each feature of the language. This also
+  # shows that the tests pass with no package installed.
   oldest-rust:
     runs-on: ubuntu-latest
-    container: rust:1.88-bookworm
+    container:
+      image: rust:1.88-bookworm
+      options: --init --security-opt seccomp=unconfined --cap-add SYS_PTRACE
     steps:
       - uses: actions/checkout@v4
       - run: cargo check --locked --workspace --all-targets --all-features
+      - run: cargo test --locked --workspace

@@ -55,7 +55,8 @@ impl Programs {
         let seconds = start.elapsed().as_secs_f64();
         let report: Value = serde_json::from_str(&output)?;
         ensure!(report["passed"] == true, "{command:?} did not pass");
-        ensure!(report["replayable"] != false, "{command:?} was not replayable");
+        let replays = subcommand != "exec" || report["replayable"] == true;
+        ensure!(replays, "{command:?} was not replayable");
         Ok((report, seconds))
     }
 }

@@ -10,7 +10,7 @@ fn target(context: &Context, address: CmAddr) -> Result<()> {
     endpoint.listen(address)?;
     loop {
         match endpoint.wait()? {
-            Event::Request { conn, message: Some(login) } if *login == *b"LOGIN" => {
+            Event::Request { conn, message: Some(login), .. } if *login == *b"LOGIN" => {
                 endpoint.accept_with(conn, b"WELCOME")?;
             }
             Event::Request { conn, .. } => endpoint.reject(conn)?,

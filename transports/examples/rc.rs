@@ -13,7 +13,7 @@ fn server(context: Context) -> Result<()> {
     loop {
         match endpoint.wait()? {
             Event::Request { conn, .. } => endpoint.accept(conn)?,
-            Event::Message { conn, message } => {
+            Event::Message { conn, message, .. } => {
                 let mut answer = endpoint.alloc(conn, message.len())?;
                 answer.copy_from_slice(&message);
                 answer.make_ascii_uppercase();
@@ -30,7 +30,7 @@ fn client(context: Context) -> Result<()> {
     endpoint.connect((context.lookup_host("server")?, PORT))?;
     loop {
         match endpoint.wait()? {
-            Event::Connected { conn } => {
+            Event::Connected { conn, .. } => {
                 for word in ["once", "in order", "intact"] {
                     endpoint.send(conn, word.as_bytes())?;
                 }

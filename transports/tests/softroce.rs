@@ -108,7 +108,7 @@ fn the_boot_link_connects_by_ip() {
         tell.send(endpoint.listen(listen).unwrap()).unwrap();
         while let Some(event) = endpoint.wait_until(device(0).now() + PATIENCE).unwrap() {
             match event {
-                rc::Event::Request { conn, message } => {
+                rc::Event::Request { conn, message, .. } => {
                     endpoint.accept_with(conn, &message.unwrap()).unwrap()
                 }
                 rc::Event::Closed { reason, .. } => return reason,

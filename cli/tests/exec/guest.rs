@@ -86,8 +86,8 @@ impl Echo {
     fn handle(&mut self, event: Event) -> bool {
         match (event, self.mishap) {
             (Event::Request { conn, .. }, _) => self.endpoint.accept(conn).unwrap(),
-            (Event::Connected { conn }, None) => self.endpoint.send(conn, &[0; 200]).unwrap(),
-            (Event::Message { conn, message }, mishap) => {
+            (Event::Connected { conn, .. }, None) => self.endpoint.send(conn, &[0; 200]).unwrap(),
+            (Event::Message { conn, message, .. }, mishap) => {
                 assert_eq!(message[..], [self.count; 200]);
                 self.count += 1;
                 match mishap {

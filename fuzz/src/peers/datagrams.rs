@@ -143,7 +143,7 @@ pub fn against_ring(own: &Context, other: &Context, input: &mut Input<'_>) {
         for event in events(&mut victim, if choice == 7 { 40 * MOMENT } else { MOMENT }) {
             match event {
                 ring::Event::Ready => assert!(!std::mem::replace(&mut ready, true)),
-                ring::Event::Message { sender, message } => {
+                ring::Event::Message { sender, message, .. } => {
                     if sender == seat {
                         assert!(impostor.sent.contains(&message.to_vec()), "{message:?}");
                     } else {

@@ -197,7 +197,7 @@ impl Part for Server {
 
     fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
         match event {
-            Event::Request { conn, message } => self.accept(seat, conn, message)?,
+            Event::Request { conn, message, .. } => self.accept(seat, conn, message)?,
             Event::Message { message, .. } => {
                 self.inbox.take(seat, &message, Counter::Delivered)?;
                 self.unanswered.extend(self.echo.then_some(message));

@@ -102,7 +102,7 @@ impl Part for Member {
     fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
         match event {
             Event::Ready => self.ready = true,
-            Event::Message { sender, message } => {
+            Event::Message { sender, message, .. } => {
                 self.receive(seat, sender, &message).map_err(|breach| seat.breach(breach))?;
             }
             _ => {}

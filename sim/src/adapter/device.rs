@@ -208,7 +208,7 @@ impl Core {
             LinkLayer::InfiniBand => GidType::InfiniBand,
             LinkLayer::Roce => GidType::RoceV2,
         };
-        Ok(port.gid(self.link_layer(), index).map(|gid| GidEntry { gid, gid_type }))
+        Ok(port.gid(self.link_layer(), index).map(|gid| GidEntry::new(gid, gid_type)))
     }
 
     pub fn pkey(&self, device: DeviceId, index: u16, call: &str) -> Result<PKey> {

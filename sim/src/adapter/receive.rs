@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use verbsim_verbs::raw::{PostError, QpHandle, RecvWr};
-use verbsim_verbs::{QpState, Qpn, Result, WcStatus, WorkCompletion};
+use verbsim_verbs::{QpState, Qpn, Result, WcOpcode, WcStatus, WorkCompletion};
 
 use super::cq::{Cqe, Slots};
 use super::dma::{Local, SgeList};
@@ -136,12 +136,12 @@ impl Qp {
     pub(super) fn complete_receive(
         &mut self,
         core: &mut Core,
-        wc: WorkCompletion,
+        mut wc: WorkCompletion,
         solicited: bool,
     ) {
         let Some(wqe) = self.receives.waiting.pop() else { return };
         wqe.notes.release();
-        let wc = WorkCompletion { wr_id: wqe.wr_id, qpn: self.qpn, ..wc };
+        (wc.wr_id, wc.qpn) = (wqe.wr_id, self.qpn);
         let frees = self.srq.map_or(Slots::Receive, Slots::Shared);
         core.complete(self.owner, self.recv_cq, Cqe { wc, qp: self.handle, frees }, solicited);
     }
@@ -151,7 +151,7 @@ impl Qp {
         if let Some(wqe) = self.receives.waiting.front() {
             core.note_failed_receive(self, wqe, status);
         }
-        self.complete_receive(core, WorkCompletion { status, ..Default::default() }, false);
+        self.complete_receive(core, WorkCompletion::new(status, WcOpcode::default(), 0), false);
     }
 
     /// Unclaimed receives of a shared queue stay where they are.

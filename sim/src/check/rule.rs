@@ -7,6 +7,7 @@ use crate::SimError;
 
 /// How sure a [`Finding`](crate::Finding) is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Severity {
     /// The program is at risk. It fails only a [strict](crate::SimBuilder::strict) run.
     Warning,

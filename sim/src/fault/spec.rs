@@ -246,6 +246,7 @@ impl Fault {
     }
 
     /// Its [id](Self::id), if it was given one.
+    #[doc(hidden)]
     pub fn name(&self) -> Option<&str> {
         self.id.as_deref()
     }

@@ -131,7 +131,7 @@ pub enum Event<'a> {
 bitflags::bitflags! {
     /// What the faults did to a packet. With no flag set, it arrives once, on time and in order.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-    pub struct Fate: u8 {
+    pub struct Fate: u16 {
         /// It never arrives.
         const DROPPED = 1;
         /// It arrives twice.

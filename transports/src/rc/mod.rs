@@ -93,6 +93,7 @@ impl fmt::Display for ConnId {
 #[non_exhaustive]
 pub enum Event {
     /// A peer asks to connect. Answer with [`Endpoint::accept`] or [`Endpoint::reject`].
+    #[non_exhaustive]
     Request {
         /// The new connection.
         conn: ConnId,
@@ -101,11 +102,13 @@ pub enum Event {
         message: Option<Message>,
     },
     /// The connection is up, and can send. This comes before its first `Message`.
+    #[non_exhaustive]
     Connected {
         /// The connection.
         conn: ConnId,
     },
     /// A message arrived. Its sender gets the credit back when it is dropped.
+    #[non_exhaustive]
     Message {
         /// The connection.
         conn: ConnId,
@@ -113,11 +116,13 @@ pub enum Event {
         message: Message,
     },
     /// There is room again after [`Error::WouldBlock`].
+    #[non_exhaustive]
     Writable {
         /// The connection.
         conn: ConnId,
     },
     /// The connection has ended, or could not be made. This is its last event.
+    #[non_exhaustive]
     Closed {
         /// The connection.
         conn: ConnId,

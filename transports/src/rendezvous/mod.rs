@@ -101,6 +101,7 @@ pub struct SendId(pub u64);
 #[non_exhaustive]
 pub enum Event {
     /// A message arrived. Its credit, and its share of `room`, come back when it is dropped.
+    #[non_exhaustive]
     Message {
         /// Its sender.
         peer: PeerId,
@@ -110,6 +111,7 @@ pub enum Event {
         eager: bool,
     },
     /// This end had no room for a large message, and refused it. It comes in the message's place.
+    #[non_exhaustive]
     Skipped {
         /// Its sender, who hears [`Refused`](Self::Refused).
         peer: PeerId,
@@ -118,6 +120,7 @@ pub enum Event {
     },
     /// The peer's adapter has the whole of a message. An eager one can get there before a large one
     /// that was sent earlier, and is still delivered after it.
+    #[non_exhaustive]
     Sent {
         /// Its receiver.
         peer: PeerId,
@@ -125,6 +128,7 @@ pub enum Event {
         id: SendId,
     },
     /// The peer had no room for a large message, and will not deliver it. Later ones go on.
+    #[non_exhaustive]
     Refused {
         /// Its receiver.
         peer: PeerId,
@@ -133,11 +137,13 @@ pub enum Event {
     },
     /// There is room again for the kind of message that met
     /// [`Error::WouldBlock`](crate::Error::WouldBlock).
+    #[non_exhaustive]
     Writable {
         /// The peer.
         peer: PeerId,
     },
     /// The connection to a peer has ended. This is its last event.
+    #[non_exhaustive]
     Closed {
         /// The peer.
         peer: PeerId,

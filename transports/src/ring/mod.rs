@@ -67,6 +67,7 @@ pub enum Event {
     /// The token has been all the way round, so every member is there. This comes once.
     Ready,
     /// The next message in the ring's order.
+    #[non_exhaustive]
     Message {
         /// Its sender's place in the list of members.
         sender: usize,

@@ -195,7 +195,7 @@ impl Chorus {
             let deadline = if sending { due } else { context.now() + Duration::from_millis(20) };
             match member.wait_until(deadline)? {
                 Some(ring::Event::Writable) => blocked = false,
-                Some(ring::Event::Message { sender, message }) => {
+                Some(ring::Event::Message { sender, message, .. }) => {
                     assert!(*message == *self.message(sender, heard[sender]), "a wrong message");
                     assert!(member.counters().retained <= 2 * self.config.window as usize);
                     heard[sender] += 1;

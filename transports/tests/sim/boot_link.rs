@@ -118,7 +118,7 @@ fn closing_while_handling_an_event_is_safe_and_final() {
 
     let mut pair = logged_in([]);
     pair.server.send(pair.back, b"goodbye").unwrap();
-    let Ok(Event::Message { conn, message }) = pair.client.wait() else { panic!("no message") };
+    let Ok(Event::Message { conn, message, .. }) = pair.client.wait() else { panic!("no message") };
     pair.client.close(conn);
     pair.run(2);
     assert_eq!(&*message, b"goodbye");

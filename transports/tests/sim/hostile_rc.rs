@@ -154,7 +154,7 @@ fn a_bad_frame_closes_that_connection_alone() {
         run(&mut [&mut server], ms(1));
         assert_events!(
             server,
-            [.., Event::Closed { conn: closed, reason: Err(why) }]
+            [.., Event::Closed { conn: closed, reason: Err(why), .. }]
                 if *closed == conn && why.to_string().contains(expected),
         );
         honest.send(out, b"still here").unwrap();

@@ -52,11 +52,11 @@ fn target(context: &Context, answer: &[u8], closes: bool) -> Result<Vec<Vec<u8>>
     end.listen((context.ip()?, 7))?;
     loop {
         match end.wait()? {
-            rc::Event::Request { conn, message } => {
+            rc::Event::Request { conn, message, .. } => {
                 heard.extend(message.map(|message| message.to_vec()));
                 end.accept_with(conn, answer)?;
             }
-            rc::Event::Message { conn, message } => {
+            rc::Event::Message { conn, message, .. } => {
                 heard.push(message.to_vec());
                 end.send(conn, b"image")?;
                 if closes {

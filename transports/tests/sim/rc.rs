@@ -32,8 +32,8 @@ pub fn connect(client: &mut End, server: &mut End, address: CmAddr) -> (ConnId, 
     let back = request(client, server);
     server.accept(back).unwrap();
     run(&mut [client, server], ms(2));
-    assert_events!(client, [Event::Connected { conn }] if *conn == out);
-    assert_events!(server, [Event::Connected { conn }] if *conn == back);
+    assert_events!(client, [Event::Connected { conn, .. }] if *conn == out);
+    assert_events!(server, [Event::Connected { conn, .. }] if *conn == back);
     (out, back)
 }
 
@@ -151,7 +151,7 @@ fn one_endpoint_listens_and_connects_with_many_connections() {
     b.step();
     assert_eq!(b.events.len(), 140);
     for event in b.take() {
-        let Event::Message { conn, message } = event else { panic!("{event:?}") };
+        let Event::Message { conn, message, .. } = event else { panic!("{event:?}") };
         assert_eq!(conn, conns[usize::from(message[0])].1);
     }
     drop((a, b));

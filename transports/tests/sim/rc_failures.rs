@@ -58,7 +58,7 @@ fn one_failed_connection_leaves_the_others_alone() {
         assert_eq!(messages(&mut c), [[round]]);
         a.take();
     }
-    assert_events!(server, [Event::Closed { conn, reason: Err(DEAD) }] if *conn == to_a);
+    assert_events!(server, [Event::Closed { conn, reason: Err(DEAD), .. }] if *conn == to_a);
 }
 
 #[test]

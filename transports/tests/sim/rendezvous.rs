@@ -136,7 +136,7 @@ fn several_peers_share_an_endpoint_and_fail_alone() {
     a.send(to_b, &[0; 5000]).unwrap();
     run(&mut [&mut a, &mut b, &mut c], ms(1000));
     let dead = Err(Error::Completion(WcStatus::RetryExceeded));
-    assert_events!(a, [Event::Closed { peer, reason }] if *peer == to_b && *reason == dead);
+    assert_events!(a, [Event::Closed { peer, reason, .. }] if *peer == to_b && *reason == dead);
     a.send(to_c, &[0; 5000]).unwrap();
     run(&mut [&mut a, &mut c], ms(1));
     assert_eq!(messages(&mut c).len(), 1);

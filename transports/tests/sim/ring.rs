@@ -24,7 +24,7 @@ pub fn spin(members: &mut [Watched<Member>], millis: u64) {
 
 pub fn delivered(member: &mut Watched<Member>) -> Vec<(usize, Vec<u8>)> {
     let message = |event| match event {
-        Event::Message { sender, message } => Some((sender, message.to_vec())),
+        Event::Message { sender, message, .. } => Some((sender, message.to_vec())),
         _ => None,
     };
     member.take().into_iter().filter_map(message).collect()

@@ -20,7 +20,9 @@ pub use cm::{CmChannel, CmId, CmNotice};
 pub use connect::ConnectOptions;
 pub use context::Context;
 pub use cq::{CompletionChannel, CompletionQueue};
-pub use memory::{Buffer, Buffers, Deregistered, MemoryRegion, MemoryWindow, StillRegistered};
+pub use memory::{
+    Buffer, Buffers, Deregistered, IntoBuffers, MemoryRegion, MemoryWindow, StillRegistered,
+};
 pub use pd::ProtectionDomain;
 pub use qp::{QpInit, QueuePair};
 pub use request::{Completion, Payload, Refused, SendRequest};

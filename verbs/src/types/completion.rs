@@ -8,6 +8,7 @@ use crate::{Lid, Qpn, RKey};
 /// defined. The rest is garbage, `opcode` included.
 #[doc(alias = "ibv_wc")]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct WorkCompletion {
     /// The request's id.
     pub wr_id: u64,
@@ -34,6 +35,12 @@ pub struct WorkCompletion {
 }
 
 impl WorkCompletion {
+    /// An entry whose other fields are 0, for a backend to fill.
+    #[inline]
+    pub fn new(status: WcStatus, opcode: WcOpcode, byte_len: u32) -> Self {
+        Self { status, opcode, byte_len, ..Self::default() }
+    }
+
     /// The immediate data, if the message carried any.
     pub fn imm(&self) -> Option<u32> {
         self.optional(WcFlags::WITH_IMM)

@@ -191,9 +191,17 @@ c_enum! {
 /// An entry of a port's GID table.
 #[doc(alias = "ibv_gid_entry")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct GidEntry {
     /// The address.
     pub gid: Gid,
     /// Its protocol.
     pub gid_type: GidType,
+}
+
+impl GidEntry {
+    /// An entry, as a backend reports it.
+    pub fn new(gid: Gid, gid_type: GidType) -> Self {
+        Self { gid, gid_type }
+    }
 }

@@ -92,7 +92,7 @@ macro_rules! qp_attributes {
         /// ```
         /// # use verbsim_verbs::*;
         /// let init = QpAttr::new().state(QpState::Init).port(1).pkey_index(0).qkey(QKey(7));
-        /// assert!(init.check_transition(QpType::Ud, QpState::Reset).is_ok());
+        /// assert!(init.mask().contains(QpAttrMask::QKEY));
         /// ```
         #[doc(alias = "ibv_qp_attr")]
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -169,15 +169,8 @@ impl Qp {
         }
         let mut unreported = self.requester.unreported + 1;
         if status != WcStatus::Success || wqe.flags.contains(SendFlags::SIGNALED) {
-            let (wr_id, opcode, byte_len) = (wqe.wr_id, wqe.op.opcode(), wqe.len() as u32);
-            let wc = WorkCompletion {
-                wr_id,
-                status,
-                opcode,
-                byte_len,
-                qpn: self.qpn,
-                ..Default::default()
-            };
+            let mut wc = WorkCompletion::new(status, wqe.op.opcode(), wqe.len() as u32);
+            (wc.wr_id, wc.qpn) = (wqe.wr_id, self.qpn);
             let frees = Slots::Send(std::mem::take(&mut unreported));
             let cqe = Cqe { wc, qp: self.handle, frees };
             if let Some(due) = core.complete(self.owner, self.send_cq, cqe, false) {

@@ -1,6 +1,6 @@
 //! Receiving a datagram. Whatever is wrong with it, its sender never hears.
 
-use verbsim_verbs::{GRH_LEN, LinkLayer, WcFlags, WcOpcode, WorkCompletion};
+use verbsim_verbs::{GRH_LEN, LinkLayer, WcFlags, WcOpcode};
 
 use super::Refusal;
 use super::execute::received;
@@ -47,9 +47,8 @@ impl Qp {
             (LinkLayer::Roce, Some(grh)) => 1 + u8::from(grh.sgid.to_ipv4().is_some()),
             _ => packet.route.sl,
         };
-        let (src_qpn, slid) = (packet.src_qpn, packet.route.slid);
-        let mut wc =
-            WorkCompletion { src_qpn, slid, sl, ..received(packet, WcOpcode::Recv, len as u32) };
+        let mut wc = received(packet, WcOpcode::Recv, len as u32);
+        (wc.src_qpn, wc.slid, wc.sl) = (packet.src_qpn, packet.route.slid, sl);
         wc.flags.set(WcFlags::GRH, packet.route.grh.is_some());
         self.complete_receive(core, wc, packet.solicited);
         Ok(())

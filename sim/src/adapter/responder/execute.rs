@@ -11,10 +11,11 @@ use crate::world::Core;
 /// The completion of a receive that `packet` ends.
 #[inline(always)]
 pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> WorkCompletion {
-    let mut flags = WcFlags::empty();
-    flags.set(WcFlags::WITH_IMM, packet.operation.has(Traits::IMM));
-    flags.set(WcFlags::WITH_INV, packet.operation.has(Traits::IETH));
-    WorkCompletion { opcode, byte_len, flags, imm_or_rkey: packet.ext.imm, ..Default::default() }
+    let mut wc = WorkCompletion::new(WcStatus::Success, opcode, byte_len);
+    wc.flags.set(WcFlags::WITH_IMM, packet.operation.has(Traits::IMM));
+    wc.flags.set(WcFlags::WITH_INV, packet.operation.has(Traits::IETH));
+    wc.imm_or_rkey = packet.ext.imm;
+    wc
 }
 
 impl Qp {

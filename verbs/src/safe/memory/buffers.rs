@@ -147,11 +147,28 @@ impl<const N: usize> From<[Buffer; N]> for Buffers {
 
 impl IntoIterator for Buffers {
     type Item = Buffer;
-    type IntoIter = std::iter::Chain<option::IntoIter<Buffer>, vec::IntoIter<Buffer>>;
+    type IntoIter = IntoBuffers;
 
     #[inline]
     fn into_iter(self) -> Self::IntoIter {
         let (one, any) = self.into_parts();
-        one.into_iter().chain(any)
+        IntoBuffers(one.into_iter().chain(any))
+    }
+}
+
+/// Gives up the buffers of a list, in order.
+#[derive(Debug)]
+pub struct IntoBuffers(std::iter::Chain<option::IntoIter<Buffer>, vec::IntoIter<Buffer>>);
+
+impl Iterator for IntoBuffers {
+    type Item = Buffer;
+
+    #[inline]
+    fn next(&mut self) -> Option<Buffer> {
+        self.0.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
     }
 }

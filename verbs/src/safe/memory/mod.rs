@@ -8,8 +8,8 @@ mod registration;
 mod window;
 
 pub use buffer::Buffer;
-pub use buffers::Buffers;
 pub(super) use buffers::SgeRoom;
+pub use buffers::{Buffers, IntoBuffers};
 pub(super) use lease::Lease;
 pub use region::{MemoryRegion, StillRegistered};
 pub use registration::Deregistered;
