@@ -232,6 +232,9 @@ pub fn meet_rendezvous(own: &Context, other: &Context, input: &mut Input<'_>) {
     let (qpn, lid) = (Qpn::new(number(&bytes[4..8]) as u32), Lid(number(&bytes[12..14]) as u16));
     let remote = QpAddress { qpn, lid, gid: Gid(bytes[20..].try_into().unwrap()), mtu: at.mtu };
     let rq_psn = Psn::new(number(&bytes[8..12]) as u32);
-    rogue.qp.connect_with(&remote, &ConnectOptions::default().rq_psn(rq_psn)).unwrap();
+    // Frames before the PSN that it claimed would pass for duplicates, and rightly never arrive.
+    let sq_psn = Psn::new(number(&claim.to_bytes()[8..12]) as u32);
+    let options = ConnectOptions::default().rq_psn(rq_psn).sq_psn(sq_psn);
+    rogue.qp.connect_with(&remote, &options).unwrap();
     duel(rogue, &mut victim, input);
 }
