@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = crate::number::whole::<usize>)]
     background: Option<usize>,
     /// Write the scenario that this command stands for, as well as running it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     save: Option<PathBuf>,
     #[command(flatten)]
     outputs: Outputs,

@@ -12,7 +12,8 @@ use crate::sweep::{Destination, Searching, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file, or the name of a bundled scenario
+    /// A file, - for standard input, or the name of a bundled scenario
+    #[arg(value_parser = crate::dash::input())]
     scenario: PathBuf,
     /// Flip up to this many decisions in one run: 2 tries each pair
     #[arg(long, value_name = "K", default_value = "1")]
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Write the results as JUnit XML, with a test case for each cause
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     junit: Option<PathBuf>,
     #[command(flatten)]
     changes: Changes,

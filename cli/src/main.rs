@@ -2,9 +2,11 @@
 
 mod backend;
 mod conformance;
+mod dash;
 mod exec;
 mod exit;
 mod explore;
+mod folder;
 mod heap;
 mod help;
 mod info;
@@ -84,6 +86,7 @@ fn command() -> clap::Command {
 fn main() -> ExitCode {
     heap::keep_freed_memory();
     memory::exit_when_exhausted();
+    output::survive_size_limit();
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     exit::code(match cli.command {
         Command::Run(args) => run::main(args),

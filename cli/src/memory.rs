@@ -22,14 +22,34 @@ pub fn exit_when_exhausted() {
     let _ = signal_hook::flag::register_conditional_shutdown(SIGABRT, 3, ran_out);
 }
 
+static IS_READING: AtomicBool = AtomicBool::new(false);
+
+/// Reads input. Nothing in that can do without its memory, so a failure is told plainly and at once.
+pub fn reading<T>(read: impl FnOnce() -> T) -> T {
+    IS_READING.store(true, Ordering::SeqCst);
+    let result = read();
+    IS_READING.store(false, Ordering::SeqCst);
+    result
+}
+
+#[cold]
+fn note_failure() {
+    if IS_READING.load(Ordering::SeqCst) {
+        // Standard error has no buffer, so this allocates nothing.
+        crate::exit::note("error: this machine has too little memory to read the input");
+        signal_hook::low_level::exit(3);
+    }
+    if let Some(ran_out) = RAN_OUT.get() {
+        ran_out.store(true, Ordering::SeqCst);
+    }
+}
+
 struct Watched;
 
 #[inline]
 fn watch(block: *mut u8) -> *mut u8 {
-    if block.is_null()
-        && let Some(ran_out) = RAN_OUT.get()
-    {
-        ran_out.store(true, Ordering::SeqCst);
+    if block.is_null() {
+        note_failure();
     }
     block
 }

@@ -7,22 +7,23 @@ use verbsim_scenarios::Report;
 use verbsim_scenarios::search::Results;
 
 use crate::exit::{self, Stop, Verdict};
+use crate::memory::reading;
 use crate::sweep::Destination;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What `sweep --shard` wrote for every shard, or the folders that it wrote to; or what
     /// `run --as HOST --json` printed, for every host of one run
-    #[arg(required = true, value_name = "REPORT")]
+    #[arg(required = true, value_name = "REPORT", value_parser = crate::dash::input())]
     reports: Vec<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
     /// Write a sweep's results, and a shrunk scenario for each cause, to this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::dash::folder())]
     out: Option<PathBuf>,
     /// Write a sweep's results as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     junit: Option<PathBuf>,
 }
 
@@ -31,12 +32,12 @@ pub fn main(args: Args) -> Verdict {
     let files = files.collect::<Result<Vec<_>, _>>()?.concat();
     let (out, junit) = (args.out.as_deref(), args.junit.as_deref());
     files.iter().try_for_each(|file| Destination::spares(file, junit))?;
-    if let Some(results) = Results::merge(&files)? {
+    if let Some(results) = reading(|| Results::merge(&files))? {
         let merged = out.map(|folder| folder.join(results.file_name()));
         files.iter().try_for_each(|file| Destination::spares(file, merged.as_deref()))?;
         return Destination::new(args.json, out, junit)?.deliver(&results);
     }
-    let report = Report::merge(&files)?;
+    let report = reading(|| Report::merge(&files))?;
     if out.is_some() || junit.is_some() {
         return Err(Stop::Usage("--out and --junit are for the shards of a sweep".into()));
     }

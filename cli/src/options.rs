@@ -29,7 +29,7 @@ pub struct Changes {
 
 impl Changes {
     pub fn load(&self, path: &Path) -> Result<Scenario, Stop> {
-        self.apply(Scenario::load(path)?)
+        crate::memory::reading(|| self.apply(Scenario::load(path)?))
     }
 
     pub fn apply(&self, mut scenario: Scenario) -> Result<Scenario, Stop> {

@@ -18,16 +18,16 @@ pub struct Outputs {
     #[arg(long)]
     pub json: bool,
     /// Write a page that shows the run: verdict, sequence diagrams and throughput
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     pub html: Option<PathBuf>,
     /// Write every packet, completion and event as JSON Lines
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     pub trace: Option<PathBuf>,
     /// Write the packets to a file that Wireshark reads
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     pub pcap: Option<PathBuf>,
     /// Write the results as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     pub junit: Option<PathBuf>,
 }
 
@@ -184,14 +184,13 @@ impl Reporter {
     }
 }
 
-/// Programs go on whether or not anyone reads what they print.
-fn pass_on(stream: Stream, bytes: &[u8]) {
+fn pass_on(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     match stream {
-        Stream::Stdout => drop(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())),
+        Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         Stream::Stderr => to_stderr(stream, bytes),
     }
 }
 
-fn to_stderr(_: Stream, bytes: &[u8]) {
-    let _ = io::stderr().write_all(bytes);
+fn to_stderr(_: Stream, bytes: &[u8]) -> io::Result<()> {
+    io::stderr().write_all(bytes)
 }

@@ -2,20 +2,20 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
 
 use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
+use crate::folder::scenarios_in;
 use crate::options::{Changes, refuse_any};
 use crate::replay::Line;
 use crate::reporter::{Outputs, Reporter, Subject};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file, a folder of .json and .jsonc files, or the name of a bundled scenario
-    #[arg(required = true, value_name = "SCENARIO")]
+    /// A file, a folder of .json and .jsonc files, - for standard input, or the name of a bundled scenario
+    #[arg(required = true, value_name = "SCENARIO", value_parser = crate::dash::input())]
     scenarios: Vec<PathBuf>,
     /// Use this seed in place of the scenario's
     #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
@@ -157,20 +157,6 @@ impl Args {
         line.options("as", &self.machines.host).options("peer", &self.machines.peers);
         line
     }
-}
-
-fn scenarios_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-    let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| {
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        (extension == "json" || extension == "jsonc") && !path.is_dir()
-    });
-    paths.sort();
-    if paths.is_empty() {
-        return Err(io::Error::other("the folder has no .json or .jsonc file"));
-    }
-    Ok(paths)
 }
 
 impl From<InputError> for Stop {

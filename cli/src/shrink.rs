@@ -12,13 +12,14 @@ use crate::sweep::{Destination, Session};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A file, or the name of a bundled scenario
+    /// A file, - for standard input, or the name of a bundled scenario
+    #[arg(value_parser = crate::dash::input())]
     scenario: PathBuf,
     /// The seed that fails [default: the scenario's]
     #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
     seed: Option<u64>,
     /// Write the shrunk scenario here
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     out: PathBuf,
     /// Judge the run as `sweep --safety` does
     #[arg(long)]

@@ -17,7 +17,8 @@ use crate::options::Changes;
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("seeds", |seeds| seeds.required(true)))]
 pub struct Args {
-    /// A file, or the name of a bundled scenario
+    /// A file, - for standard input, or the name of a bundled scenario
+    #[arg(value_parser = crate::dash::input())]
     scenario: PathBuf,
     #[command(flatten)]
     options: Options,
@@ -25,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Write the results as JUnit XML, with a test case for each cause
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     junit: Option<PathBuf>,
     #[command(flatten)]
     changes: Changes,

@@ -14,7 +14,13 @@ pub enum ExecError {
 #[cfg(supported)]
 impl ExecError {
     pub(crate) fn cannot(what: &str, cause: &std::io::Error) -> Self {
-        Self::Environment(format!("cannot {what}: {cause}"))
+        let advice = match cause.kind() {
+            std::io::ErrorKind::FileTooLarge => {
+                "; raise `ulimit -f`, which holds for files in memory too"
+            }
+            _ => "",
+        };
+        Self::Environment(format!("cannot {what}: {cause}{advice}"))
     }
 }
 

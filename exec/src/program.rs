@@ -124,9 +124,8 @@ impl Tree {
         self.streams.borrow_mut().retain_mut(|(stream, pipe)| match pipe.read(&mut buffer) {
             Ok(0) => false,
             Ok(len) => {
-                sink(*stream, &buffer[..len]);
                 any = true;
-                true
+                sink(*stream, &buffer[..len]).is_continue()
             }
             Err(_) => true,
         });

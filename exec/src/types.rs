@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use verbsim_sim::Fault;
@@ -60,13 +61,14 @@ pub enum Stream {
     Stderr,
 }
 
-type Sink = Box<dyn Fn(Stream, &[u8])>;
+type Sink = Box<dyn Fn(Stream, &[u8]) -> ControlFlow<()>>;
 
 /// Where a program's output goes.
 pub enum Output {
     /// Where this process's does. That suits a terminal; a slow pipe would look like a hang.
     Inherit,
-    /// To a function, in pieces of any length.
+    /// To a function, in pieces of any length. If that breaks, the stream's pipe is closed, and
+    /// the next write to it raises `SIGPIPE`.
     Sink(Sink),
 }
 

@@ -42,7 +42,10 @@ fn run(clock: Clock, seed: u64, argv: &[&str]) -> Outcome {
     let (output, status) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(None)));
     let (starter, bytes, ended) = (coordinator.clone(), Rc::clone(&output), Rc::clone(&status));
     sim.host("a", move |context| {
-        let sink = Output::Sink(Box::new(move |_, more| bytes.borrow_mut().extend(more)));
+        let sink = Output::Sink(Box::new(move |_, more| {
+            bytes.borrow_mut().extend(more);
+            std::ops::ControlFlow::Continue(())
+        }));
         let bell = context.create_wait_set(&[]).unwrap();
         let ringer = bell.clone();
         let ring = move || ringer.set_alarm(Some(Instant::ZERO)).unwrap();

@@ -32,7 +32,7 @@ mod source;
 mod view;
 mod workload;
 
-pub use input::{InputError, parse_integer, parse_size, parse_time};
+pub use input::{Content, InputError, parse_integer, parse_size, parse_time};
 use outcome::Outcome;
 pub use report::{Allow, Report};
 pub use run::{Meeting, Observers, Peer, RunError};

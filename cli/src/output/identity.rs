@@ -3,13 +3,16 @@
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
+use verbsim_scenarios::Content;
+
 use crate::exit::Stop;
 
 /// The files that a command will write, each with the option that names it.
 pub struct Claims<'a>(Vec<(&'static str, &'a Path)>);
 
 impl<'a> Claims<'a> {
-    /// Refuses two that are one file. `--json` claims standard output.
+    /// Refuses two that are one file, and one that would destroy an input of any command.
+    /// `--json` claims standard output.
     pub fn new(
         json: bool,
         outputs: impl IntoIterator<Item = (&'static str, Option<&'a Path>)>,
@@ -22,6 +25,7 @@ impl<'a> Claims<'a> {
                 let path = path.display();
                 return Err(Stop::Usage(format!("{rival} and {option} would both write {path}")));
             }
+            spare_content(option, path)?;
             claims.push((option, path));
         }
         Ok(Self(claims))
@@ -36,6 +40,26 @@ impl<'a> Claims<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// An option whose value was forgotten takes the next word for it, as in `run --junit *.json`.
+fn spare_content(option: &str, path: &Path) -> Result<(), Stop> {
+    let writes_scenario = matches!(option, "--save" | "--out");
+    if writes_scenario || is_standard_stream(path) {
+        return Ok(());
+    }
+    let what = match crate::memory::reading(|| Content::of(path)) {
+        Content::Scenario => "the scenario",
+        Content::Results => "the results",
+        Content::Output | Content::Unknown => return Ok(()),
+    };
+    let advice = "give it the name of a file to write, or delete that one first";
+    Err(Stop::Usage(format!("{option} would overwrite {what} in {}; {advice}", path.display())))
+}
+
+/// Whether it is where standard output or error goes.
+pub fn is_standard_stream(path: &Path) -> bool {
+    standard_stream(path).is_some()
 }
 
 /// The absolute path with every link followed, as far as the files exist.

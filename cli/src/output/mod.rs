@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use self::identity::{Claims, resolve, same_file};
+pub use self::identity::{Claims, is_standard_stream, resolve, same_file};
 use crate::exit::Stop;
 
 static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -33,7 +33,6 @@ impl Output {
     }
 
     fn open(path: &Path) -> io::Result<Self> {
-        survive_size_limit()?;
         let direct = |file| Ok(Self { path: path.into(), file, target: None });
         // Even if that is a file: the shell has it open, perhaps to append.
         if let Some((file, is_stdout)) = identity::standard_stream(path) {
@@ -97,7 +96,6 @@ pub fn write(path: &Path, text: &str) -> Result<(), Stop> {
 /// A file with no name, so that a run that is killed leaves nothing behind. The folder is known to
 /// have room for its first byte.
 pub fn nameless_in(folder: &Path) -> io::Result<File> {
-    survive_size_limit()?;
     let mut file = tempfile::tempfile_in(folder)?;
     file.write_all(b"\n")?;
     file.set_len(0)?;
@@ -146,15 +144,9 @@ fn link(_: &File, _: &Path) -> io::Result<()> {
 
 /// Makes a write past `ulimit -f` fail, where it would kill the process. Unlike an ignored signal,
 /// a handler is not passed on to programs.
-fn survive_size_limit() -> io::Result<()> {
+pub fn survive_size_limit() {
     #[cfg(unix)]
-    {
-        static IS_CAUGHT: AtomicBool = AtomicBool::new(false);
-        if !IS_CAUGHT.swap(true, Ordering::Relaxed) {
-            signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
-        }
-    }
-    Ok(())
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
 }
 
 fn names_a_file(path: &Path) -> bool {

@@ -21,7 +21,7 @@ pub struct Searching {
     #[arg(long, short, value_name = "N", value_parser = parse_jobs)]
     jobs: Option<NonZeroUsize>,
     /// Write the results, and a shrunk scenario for each cause, to this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::dash::folder())]
     pub out: Option<PathBuf>,
     /// Ignore `expect`, and let a workload fail if it does so cleanly. Hangs, signals, findings and
     /// damaged, repeated or reordered messages still count

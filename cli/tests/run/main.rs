@@ -10,6 +10,7 @@ mod outputs;
 mod schema;
 mod search;
 mod seeing;
+mod slips;
 mod spellings;
 mod trace;
 mod tshark;

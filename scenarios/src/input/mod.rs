@@ -1,5 +1,6 @@
 //! All reading of input: from a file's bytes to a checked [`Scenario`].
 
+mod content;
 mod devices;
 mod error;
 mod exec;
@@ -25,6 +26,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
+pub use content::Content;
 pub use error::InputError;
 use error::Result;
 use expect::Expectations;
@@ -110,7 +112,8 @@ pub(crate) fn schema() -> serde_json::Value {
 }
 
 pub(crate) fn scenario(origin: &str, bytes: &[u8]) -> Result<Scenario, InputError> {
-    let text = text::decode(origin, bytes)?;
+    let mut text = text::decode(origin, bytes)?;
+    syntax::lower_literals(&mut text);
     let read = |root| File::read(Node::new("scenario", &root))?.check(origin);
     syntax::parse(&text).and_then(read).map_err(|problem| InputError::at(origin, &text, problem))
 }

@@ -27,6 +27,27 @@ fn parse_within_limits(text: &str) -> Result<Value<'_>> {
     })
 }
 
+/// Puts `True`, `FALSE` and `Null` in lower case, where they are values. No byte moves.
+pub(super) fn lower_literals(text: &mut str) {
+    let mut done = 0;
+    loop {
+        let mut scanner = Scanner::new(&text[done..], &ScannerOptions::default());
+        while scanner.scan().is_ok_and(|it| !matches!(it, None | Some(Token::Word(_)))) {}
+        let start = done + scanner.token_start();
+        let Some(rest) = text.get(start..) else { return };
+        let after = rest.trim_start_matches(|c: char| c.is_alphanumeric() || "_-$".contains(c));
+        let word = &rest[..rest.len() - after.len()];
+        if word.is_empty() {
+            return;
+        }
+        done = start + word.len();
+        let is_literal = ["true", "false", "null"].iter().any(|it| it.eq_ignore_ascii_case(word));
+        if is_literal && !after.trim_start().starts_with(':') {
+            text[start..done].make_ascii_lowercase();
+        }
+    }
+}
+
 /// The text with spaces for its comments and trailing commas, so that serde reads it and counts
 /// the same lines. Mistakes of syntax are left for serde to report.
 pub(super) fn standard(text: &str) -> Result<String> {
@@ -67,7 +88,7 @@ pub(super) fn refuse_repeated_keys(node: Node<'_>, identity: fn(&str) -> String)
 }
 
 /// The tokens up to the first that is wrong, each with its bytes' range.
-fn tokens(text: &str) -> impl Iterator<Item = (Token<'_>, std::ops::Range<usize>)> {
+pub(super) fn tokens(text: &str) -> impl Iterator<Item = (Token<'_>, std::ops::Range<usize>)> {
     let mut scanner = Scanner::new(text, &ScannerOptions::default());
     std::iter::from_fn(move || {
         Some((scanner.scan().ok()??, scanner.token_start()..scanner.token_end()))

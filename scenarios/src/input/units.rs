@@ -10,6 +10,9 @@ use crate::limits;
 pub(super) const COMMA: &str =
     "has a comma; use a point for decimals, and nothing between thousands";
 
+const POINT: &str =
+    "is ambiguous; put nothing between thousands, and no zeros at the end of decimals";
+
 pub(super) type Units = &'static [(&'static [&'static str], u128)];
 
 pub(super) const SIZES: Units = &[
@@ -47,6 +50,8 @@ struct Quantity<'a> {
     digits: u128,
     exponent: i32,
     unit: &'a str,
+    /// The three digits after a point that could part thousands, as in `1.000`.
+    group: Option<&'a str>,
 }
 
 impl<'a> Quantity<'a> {
@@ -68,15 +73,19 @@ impl<'a> Quantity<'a> {
                 digits: u128::from_str_radix(hex, 16).ok()?,
                 exponent: 0,
                 unit: "",
+                group: None,
             });
         }
         let (whole, rest) = leading_digits(text);
         let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
+        let leads = (1..=3).contains(&whole.len()) && !whole.starts_with('0');
+        let is_group = leads && fraction.len() == 3 && leading_exponent(rest).is_none();
         let (exponent, rest) = leading_exponent(rest).unwrap_or((0, rest));
         Some(Self {
             digits: format!("{whole}{fraction}").parse().ok()?,
             exponent: exponent.checked_sub(fraction.len().try_into().ok()?)?,
             unit: rest.trim(),
+            group: is_group.then_some(fraction),
         })
     }
 
@@ -87,6 +96,10 @@ impl<'a> Quantity<'a> {
 
     /// The value times `scale`, which saturates, and must be whole.
     fn times(&self, scale: u128, whole: &str) -> Result<u128, String> {
+        // `4.096us` is a fair decimal. Three zeros, or a part of what has no parts, are not.
+        if self.group.is_some_and(|group| group == "000" || scale == 1) {
+            return Err(POINT.into());
+        }
         let scaled = self.digits.saturating_mul(scale);
         let power = 10_u128.saturating_pow(self.exponent.unsigned_abs());
         match self.exponent {
@@ -120,7 +133,8 @@ fn unitless<'a>(text: &'a str, expected: &str) -> Result<Quantity<'a>, String> {
 
 /// Whether a word is the unit of a time or of a share.
 pub(super) fn is_unit(word: &str) -> bool {
-    word == "%" || Quantity { digits: 0, exponent: 0, unit: word }.scale(TIMES).is_some()
+    word == "%"
+        || Quantity { digits: 0, exponent: 0, unit: word, group: None }.scale(TIMES).is_some()
 }
 
 pub(super) fn integer(text: &str) -> Result<u128, String> {
@@ -139,6 +153,10 @@ pub(super) fn bytes(text: &str) -> Result<u128, String> {
         }
         _ => "has an unknown unit; use B, KiB, MiB or GiB".into(),
     })?;
+    if size.unit.starts_with(char::is_uppercase) && size.unit.ends_with('b') {
+        let prefix = size.unit.trim_end_matches('b');
+        return Err(format!("could be bytes or bits; give bytes, with the unit {prefix}B"));
+    }
     size.times(scale, " of bytes")
 }
 
@@ -210,6 +228,24 @@ mod tests {
         }
         assert!(bytes("4k").unwrap_err().contains("ambiguous"));
         assert!(bytes("0.1KiB").unwrap_err().contains("whole number of bytes"));
+    }
+
+    #[test]
+    fn sizes_are_never_bits() {
+        for text in ["4 Mb", "4Kb", "4Gib"] {
+            assert!(bytes(text).unwrap_err().contains("bytes or bits"), "{text}");
+        }
+        assert_eq!(["4 mb", "4MB"].map(bytes), [Ok(4_000_000), Ok(4_000_000)]);
+    }
+
+    #[test]
+    fn a_point_that_may_part_thousands_is_refused() {
+        let refused = [integer("1.000"), integer("12.500"), bytes("4.096"), bytes("1.000 KiB")];
+        assert_eq!(refused, [POINT; 4].map(|it| Err(it.into())));
+        assert_eq!(time("10.000 ms"), Err(POINT.into()));
+        assert_eq!(time("4.096us"), Ok(Duration::from_nanos(4096)));
+        assert_eq!(["1.000e3", "1000.000"].map(integer), [Ok(1000), Ok(1000)]);
+        assert_eq!(share("1.000"), Ok(1.0));
     }
 
     #[test]

@@ -77,7 +77,7 @@ impl Programs {
         transcript.borrow_mut().finish();
         let transcript = Rc::clone(transcript);
         let sink =
-            Box::new(move |stream, bytes: &[u8]| transcript.borrow_mut().write(stream, bytes));
+            Box::new(move |stream, bytes: &[u8]| transcript.borrow_mut().receive(stream, bytes));
         self.coordinator.start(host, command, Output::Sink(sink), on_exit)
     }
 
@@ -87,6 +87,12 @@ impl Programs {
         entry.status.set(program.status());
         drop(program);
         entry.transcript.borrow_mut().finish();
+    }
+
+    /// Why the run may not replay, if a program lost its output's reader.
+    pub(super) fn cut_off(&self) -> Option<String> {
+        let entry = self.entries.values().find(|it| it.transcript.borrow().was_cut_off)?;
+        Some(format!("the reader of {}'s output went away", entry.host))
     }
 
     /// Call this once the simulation is gone, and so every program with it.

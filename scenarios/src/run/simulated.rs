@@ -117,7 +117,8 @@ impl Scenario {
         drop(sim);
         if let (Some(programs), Some(summary)) = (programs, summary) {
             programs.add_to(&mut report);
-            report.add_programs(summary.not_replayable_because, summary.unsupported);
+            let reason = programs.cut_off().or(summary.not_replayable_because);
+            report.add_programs(reason, summary.unsupported);
         }
         failure.into_iter().for_each(|sentence| report.fail(Ground::Other, sentence));
         Ok(Criteria::of(self).judge(report))

@@ -1,8 +1,10 @@
 //! What programs print: shown as it comes, and kept as a tail for the report.
 
 use std::collections::VecDeque;
-use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use verbsim_exec::Stream;
 
@@ -13,8 +15,11 @@ use crate::view::printable_output;
 const LONGEST_LINE: usize = 64 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_COLUMNS: usize = 300;
+/// How long a stream stays open after its reader has gone, so that `| head` does not change the
+/// verdict of a short run.
+const GRACE: Duration = Duration::from_secs(1);
 
-type Print = dyn Fn(Stream, &[u8]) + Send + Sync;
+type Print = dyn Fn(Stream, &[u8]) -> io::Result<()> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Sink(Arc<Print>);
@@ -29,9 +34,14 @@ impl Scenario {
     /// Gives `print` what programs print, as it comes. If there are several, it gets whole lines,
     /// as plain text, each led by its host's name. A single program also gets this process's standard input.
     ///
+    /// A second after `print` reports a broken pipe, the program's own pipe is closed.
+    ///
     /// Without this, a report that fails shows each program's last lines.
     #[must_use]
-    pub fn with_output(self, print: impl Fn(Stream, &[u8]) + Send + Sync + 'static) -> Self {
+    pub fn with_output(
+        self,
+        print: impl Fn(Stream, &[u8]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         Self { sink: Some(Sink(Arc::new(print))), ..self }
     }
 }
@@ -43,13 +53,25 @@ pub(super) struct Transcript {
     prefix: String,
     /// What has come of each stream's current line.
     lines: [Vec<u8>; 2],
+    /// When each stream's reader was found to have gone.
+    unread_since: [Option<Instant>; 2],
+    /// Whether a stream was closed for that.
+    pub was_cut_off: bool,
     pub tail: VecDeque<String>,
     pub last_error: Option<String>,
 }
 
 impl Transcript {
     pub fn new(sink: Option<Sink>, prefix: String) -> Self {
-        Self { sink, prefix, lines: Default::default(), tail: VecDeque::new(), last_error: None }
+        Self {
+            sink,
+            prefix,
+            lines: Default::default(),
+            unread_since: [None; 2],
+            was_cut_off: false,
+            tail: VecDeque::new(),
+            last_error: None,
+        }
     }
 
     pub fn is_shown(&self) -> bool {
@@ -61,7 +83,17 @@ impl Transcript {
         self.sink.is_some() && self.prefix.is_empty()
     }
 
-    pub fn write(&mut self, stream: Stream, bytes: &[u8]) {
+    /// Takes what the program printed, and says whether to take more of that stream.
+    pub fn receive(&mut self, stream: Stream, bytes: &[u8]) -> ControlFlow<()> {
+        self.write(stream, bytes);
+        if self.unread_since[stream as usize].is_none_or(|since| since.elapsed() < GRACE) {
+            return ControlFlow::Continue(());
+        }
+        self.was_cut_off = true;
+        ControlFlow::Break(())
+    }
+
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
         if self.is_direct() {
             self.print(stream, bytes);
         }
@@ -94,8 +126,11 @@ impl Transcript {
         self.keep(stream, line.chars().take(TAIL_COLUMNS).collect());
     }
 
-    fn print(&self, stream: Stream, bytes: &[u8]) {
-        self.sink.iter().for_each(|Sink(print)| print(stream, bytes));
+    fn print(&mut self, stream: Stream, bytes: &[u8]) {
+        let Some(Sink(print)) = &self.sink else { return };
+        if print(stream, bytes).is_err_and(|why| why.kind() == io::ErrorKind::BrokenPipe) {
+            self.unread_since[stream as usize].get_or_insert_with(Instant::now);
+        }
     }
 
     fn keep(&mut self, stream: Stream, line: String) {

@@ -48,6 +48,7 @@ fn any_spelling_of_keys_words_and_numbers() {
     let changes = [
         (r#""name""#, r#"/* note */ "$schema": "x.json", "NAME""#),
         ("true }", r#""True", },"#),
+        ("true }", "True, failover: FALSE}"),
         (r#""link_layer": "roce""#, r#""Link_Layer": " RoCE ""#),
         (r#""type": "rc""#, "type: 'RC'"),
         ("\"data\"", "\"DATA\""),
