@@ -52,7 +52,7 @@ pub mod sim {
     pub use verbsim_sim::{
         Adapter, CmHeaders, DeviceConfig, Event, Exit, FabricCounters, Fate, FaultStats, Hang,
         Headers, HostConfig, Injector, MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey,
-        PacketKind, PacketView, PortStats, ProgramFailure, Stats,
+        PacketKind, PacketView, PortStats, ProgramFailure, Stats, Switch,
     };
 }
 

@@ -46,6 +46,7 @@ fn perform<T: 'static>(
         Fault::delay(0.1, late, late),
         Fault::corrupt(0.1),
         Fault::timing(),
+        Fault::schedule(),
     ];
     let chosen = input.byte() ^ 1;
     let faults = faults.into_iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1);

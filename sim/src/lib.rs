@@ -58,7 +58,7 @@ pub use config::{
 pub use decision::{Decision, PacketKey};
 pub use error::{Hang, ProgramFailure, SimError};
 pub use fault::{Fault, Injector, PacketFilter, Quirk};
-pub use observe::{Adapter, CmHeaders, Event, Fate, Headers, Nak, Observer, PacketView};
+pub use observe::{Adapter, CmHeaders, Event, Fate, Headers, Nak, Observer, PacketView, Switch};
 #[doc(hidden)]
 pub use runtime::guest;
 pub use sim::{Exit, Sim};

@@ -47,6 +47,8 @@ types! {
         "fail_call" => FailCall(FailCall),
         /// Legal but awkward timing.
         "timing" => Timing(Timing),
+        /// Varies which thread runs next. `timing` includes it.
+        "schedule" => Schedule(Schedule),
     }
 }
 
@@ -180,6 +182,13 @@ keys! {
         /// The kinds of awkward timing. By default, all.
         quirks: Option<OneOrList<QuirkName>>,
         /// The longest that a thread is descheduled. By default, 1ms.
+        by: Option<Span>,
+        decisions: Inline<Decisions<'a>>,
+        shared: Inline<PerCall<'a>>,
+    }
+
+    pub(super) struct Schedule {
+        /// The longest that a thread loses the processor, if that is to be less than 200us.
         by: Option<Span>,
         decisions: Inline<Decisions<'a>>,
         shared: Inline<PerCall<'a>>,

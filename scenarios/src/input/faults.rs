@@ -81,6 +81,7 @@ impl Maker<'_> {
             }
             Type::FailCall(keys) => self.fail_call(keys)?,
             Type::Timing(keys) => self.timing(keys)?,
+            Type::Schedule(keys) => self.schedule(keys)?,
         })
     }
 
@@ -132,6 +133,12 @@ impl Maker<'_> {
         let fault = self.decisions(Fault::timing(), keys.decisions)?;
         let fault = keys.by.into_iter().fold(fault, Fault::by);
         self.per_call(keys.quirks.into_iter().fold(fault, Fault::quirks), keys.shared)
+    }
+
+    fn schedule(&mut self, keys: keys::Schedule<'_>) -> Result<Fault> {
+        self.faults.longest_delay += keys.by.unwrap_or(Duration::from_micros(200));
+        let fault = self.decisions(Fault::schedule(), keys.decisions)?;
+        self.per_call(keys.by.into_iter().fold(fault, Fault::by), keys.shared)
     }
 
     fn per_packet(&self, keys: keys::PerPacket<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use verbsim_verbs::{AsyncEventKind, CmEventKind};
 
-use super::{Draw, OF_DUPLICATE, PacketKey};
+use super::{Draw, OF_DUPLICATE, PacketKey, SyncPoint};
 use crate::host::HostId;
 use crate::{Call, PacketKind, Quirk};
 
@@ -18,6 +18,7 @@ use crate::{Call, PacketKind, Quirk};
 /// rc_send_only from=a to=b message=12 attempt=1
 /// ibv_reg_mr host=a nth=3
 /// deschedule ibv_post_send host=a thread=1 nth=2
+/// preempt lock host=a process=1 thread=2 nth=3
 /// late_send_completion host=a qp=1 nth=4
 /// late_cm_event ESTABLISHED host=b nth=1
 /// ```
@@ -55,6 +56,15 @@ impl Decision {
         }
     }
 
+    /// The synchronisation point, if it is a `preempt`.
+    #[doc(hidden)]
+    pub fn sync_point(&self) -> Option<SyncPoint> {
+        match self.point.subject {
+            Subject::AtSync(point) => Some(point),
+            _ => None,
+        }
+    }
+
     /// The kind of awkward timing, if it is one.
     #[inline(always)]
     pub fn quirk(&self) -> Option<Quirk> {
@@ -85,6 +95,7 @@ pub(crate) enum Subject {
     AtQp(Quirk),
     CmEvent(CmEventKind),
     AsyncEvent(AsyncEventKind),
+    AtSync(SyncPoint),
 }
 
 impl Subject {
@@ -94,7 +105,7 @@ impl Subject {
             Self::Packet(_) => {
                 &["receiver", "connection", "message", "segment", "attempt", "duplicate"]
             }
-            Self::Failure(_) => &["incarnation", "process", "thread", "nth"],
+            Self::Failure(_) | Self::AtSync(_) => &["incarnation", "process", "thread", "nth"],
             Self::AtCall(..) => &["incarnation", "process", "thread", "nth", "empty"],
             Self::AtQp(_) => &["qp", "nth"],
             Self::CmEvent(_) | Self::AsyncEvent(_) => &["nth"],
@@ -108,6 +119,7 @@ impl Subject {
             Self::AtCall(quirk, _) | Self::AtQp(quirk) => Some(quirk),
             Self::CmEvent(_) => Some(Quirk::LateCmEvent),
             Self::AsyncEvent(_) => Some(Quirk::LateAsyncEvent),
+            Self::AtSync(_) => Some(Quirk::Preempt),
         }
     }
 
@@ -118,6 +130,7 @@ impl Subject {
             Self::Packet(kind) => 1 << 8 | u64::from(kind.code()),
             Self::Failure(call) | Self::AtCall(_, call) => call as u64,
             Self::AtQp(_) => 0,
+            Self::AtSync(point) => point as u64,
             Self::CmEvent(kind) => kind as u64,
             Self::AsyncEvent(kind) => kind as u64,
         };

@@ -5,10 +5,12 @@
 //! failure shrink.
 
 mod key;
+mod sync_point;
 mod text;
 
 pub use key::Decision;
 pub(crate) use key::{Key, Point, Subject};
+pub use sync_point::SyncPoint;
 
 use crate::PacketKind;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use verbsim_verbs::{AsyncEventKind, CmEventKind};
 
-use super::{Decision, Point, Subject};
+use super::{Decision, Point, Subject, SyncPoint};
 use crate::{Call, PacketKind, Quirk, SimError};
 
 impl fmt::Display for Decision {
@@ -20,6 +20,7 @@ impl fmt::Display for Decision {
             Subject::AtQp(quirk) => write!(f, "{quirk} host={host}"),
             Subject::CmEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateCmEvent),
             Subject::AsyncEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateAsyncEvent),
+            Subject::AtSync(point) => write!(f, "{} {point} host={host}", Quirk::Preempt),
         }?;
         let fields = subject.fields().iter().zip(numbers);
         let mut shown = fields.filter(|(name, value)| *value != 0 || **name == "message");
@@ -102,6 +103,13 @@ fn subject<'a>(words: &mut impl Iterator<Item = &'a str>) -> Result<Subject, Str
     }
     let second = words.next().unwrap_or_default();
     let subject = match quirk {
+        Quirk::Preempt => {
+            let point = named(SyncPoint::ALL.iter().copied(), second);
+            return point.map(Subject::AtSync).ok_or_else(|| {
+                let known: Vec<_> = SyncPoint::ALL.iter().map(ToString::to_string).collect();
+                format!("{quirk} should be followed by one of {}, not {second:?}", known.join(", "))
+            });
+        }
         Quirk::LateCmEvent => {
             named((0..32).filter_map(CmEventKind::from_raw), second).map(Subject::CmEvent)
         }

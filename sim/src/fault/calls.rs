@@ -1,5 +1,7 @@
 //! Faults at calls: failures, and the timing of the thread that makes them.
 
+use std::collections::BTreeMap;
+
 use verbsim_verbs::raw::ThreadHandle;
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
@@ -21,9 +23,10 @@ struct ProcessPlace {
     incarnation: u32,
     ordinal: u32,
     threads: u32,
-    /// Only while a fault touches calls, with that of the latest caller first. The driver has one in
-    /// each process that it acts for.
-    tallies: Vec<(ThreadHandle, Box<Tally>)>,
+    /// The tally of the latest caller, and those of the others. They are kept only while a fault
+    /// touches calls. The driver has one in each process that it acts for.
+    latest: Option<(ThreadHandle, Box<Tally>)>,
+    others: BTreeMap<ThreadHandle, Box<Tally>>,
 }
 
 /// One thread's calls. A call that finds nothing, such as an empty poll, is repeated for as long
@@ -48,7 +51,8 @@ impl Core {
                 incarnation,
                 ordinal,
                 threads: 0,
-                tallies: Vec::new(),
+                latest: None,
+                others: BTreeMap::new(),
             });
         }
     }
@@ -60,9 +64,16 @@ impl Core {
         std::mem::replace(threads, threads.wrapping_add(1))
     }
 
+    /// The incarnation and the number by which keys name a process that has had a thread.
+    pub(super) fn place_of(&self, process: ProcessId) -> [u64; 2] {
+        let place = &self.calls.processes[process.0 as usize];
+        [place.incarnation, place.ordinal].map(u64::from)
+    }
+
     pub fn forget_calls(&mut self, process: ProcessId, thread: ThreadHandle) {
         if let Some(place) = self.calls.processes.get_mut(process.0 as usize) {
-            place.tallies.retain(|(owner, _)| *owner != thread);
+            place.latest.take_if(|(owner, _)| *owner == thread);
+            place.others.remove(&thread);
         }
     }
 
@@ -70,30 +81,33 @@ impl Core {
     #[inline]
     fn tally(&mut self, process: ProcessId) -> &mut Tally {
         let place = self.calls.processes.get(process.0 as usize);
-        let latest = place.and_then(|place| place.tallies.first());
+        let latest = place.and_then(|place| place.latest.as_ref());
         if latest.is_none_or(|(thread, _)| *thread != self.threads.current) {
             self.bring_tally_forward(process);
         }
-        &mut self.calls.processes[process.0 as usize].tallies[0].1
+        let latest = self.calls.processes[process.0 as usize].latest.as_mut();
+        &mut latest.expect("it was just brought forward").1
     }
 
     #[inline(never)]
     fn bring_tally_forward(&mut self, process: ProcessId) {
         self.number_processes();
         let (current, index) = (self.threads.current, process.0 as usize);
-        let tallies = &mut self.calls.processes[index].tallies;
-        if let Some(known) = tallies.iter().position(|(thread, _)| *thread == current) {
-            return tallies.swap(0, known);
-        }
+        let known = self.calls.processes[index].others.remove(&current);
+        let tally = known.unwrap_or_else(|| self.new_tally(process));
+        let ProcessPlace { latest, others, .. } = &mut self.calls.processes[index];
+        others.extend(latest.replace((current, tally)));
+    }
+
+    fn new_tally(&mut self, process: ProcessId) -> Box<Tally> {
         let thread = self.threads.running().ordinal.unwrap_or_else(|| self.number_thread(process));
-        let ProcessPlace { incarnation, ordinal, tallies, .. } = &mut self.calls.processes[index];
-        let tally = Tally {
-            place: [*incarnation, *ordinal, thread].map(u64::from),
+        let [incarnation, process] = self.place_of(process);
+        Box::new(Tally {
+            place: [incarnation, process, thread.into()],
             finished: [0; Call::ALL.len()],
             could_fail: [false; Call::ALL.len()],
             found_nothing: [false; Call::ALL.len()],
-        };
-        tallies.insert(0, (current, Box::new(tally)));
+        })
     }
 
     /// The key of a decision about the call in hand, and which of its kind that is.
@@ -158,8 +172,10 @@ impl Core {
             return;
         }
         for quirk in [Quirk::Stall, Quirk::Deschedule] {
-            if let Some(awkward) = self.quirk_at(caller, call, quirk, found_nothing) {
-                self.deschedule(awkward.duration());
+            let (key, nth) =
+                self.call_key(caller, call, Subject::AtCall(quirk, call), found_nothing);
+            if let Some(awkward) = self.offer_quirk(caller.device, &key, nth) {
+                self.switch_away(caller, &key, awkward.duration());
             }
         }
         let tally = self.tally(caller.process);
@@ -170,21 +186,15 @@ impl Core {
     }
 
     #[inline(never)]
-    fn quirk_at(
-        &mut self,
-        caller: Caller,
-        call: Call,
-        quirk: Quirk,
-        empty: bool,
-    ) -> Option<Awkward> {
-        let (key, nth) = self.call_key(caller, call, Subject::AtCall(quirk, call), empty);
+    fn quirk_at(&mut self, caller: Caller, call: Call, quirk: Quirk) -> Option<Awkward> {
+        let (key, nth) = self.call_key(caller, call, Subject::AtCall(quirk, call), false);
         self.offer_quirk(caller.device, &key, nth)
     }
 
     /// Offers a quirk of the call in hand. With no timing fault, this costs one branch.
     #[inline]
     pub fn call_quirk(&mut self, caller: Caller, call: Call, quirk: Quirk) -> Option<Awkward> {
-        if self.faults.has_timing { self.quirk_at(caller, call, quirk, false) } else { None }
+        if self.faults.has_timing { self.quirk_at(caller, call, quirk) } else { None }
     }
 
     /// When the adapter learns of the sends that are being posted.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use verbsim_verbs::Instant;
 
 use super::spec::{Choice, Effect};
-use super::{ActiveFault, Faults};
-use crate::decision::{Draw, Key};
+use super::{ActiveFault, Faults, preempt};
+use crate::decision::{Draw, Key, Subject};
 use crate::host::DeviceId;
 use crate::net::PortId;
 use crate::trace::Trace;
 use crate::world::Core;
-use crate::{Decision, Event};
+use crate::{Decision, Event, Quirk};
 
 /// What is to be decided.
 pub(super) struct Offer<'a> {
@@ -71,12 +71,16 @@ impl Faults {
         let taken = chosen && !fault.places.except.contains(key);
         if !trace.observers.is_empty() {
             crate::seldom(|| {
-                let [host, peer] = [key.host, key.peer].map(|id| self.hosts[id.0 as usize].clone());
-                let decision = &Decision { host, peer, point: key.point };
-                trace.emit(now, || Event::Offered { fault: &fault.id, decision, taken });
+                let (fault, decision) = (self.id(index), &self.decision(key));
+                trace.emit(now, || Event::Offered { fault, decision, taken });
             });
         }
         taken
+    }
+
+    pub(super) fn decision(&self, key: &Key) -> Decision {
+        let [host, peer] = [key.host, key.peer].map(|id| self.hosts[id.0 as usize].clone());
+        Decision { host, peer, point: key.point }
     }
 }
 
@@ -91,6 +95,16 @@ impl ActiveFault {
             self.bursts.insert(ports);
         }
         lost
+    }
+
+    #[inline(always)]
+    fn quirk_chance(&self, subject: Subject, quirk: Quirk, nth: u64) -> f64 {
+        match subject {
+            Subject::AtSync(point) => preempt::chance(self.draw, point, nth),
+            // A Rust program meets no other quirk of this fault, so no seed leaves it out.
+            _ if matches!(self.spec.effect, Effect::Schedule) => quirk.usual_chance(nth),
+            _ => quirk.chance(self.draw, nth),
+        }
     }
 
     /// Whether it is in force for a device with these ports.
@@ -116,8 +130,18 @@ pub(crate) struct Awkward {
 impl Awkward {
     /// How long it lasts: from 1/16 of its longest, with each doubling as likely as the next.
     pub fn within(self, most: Duration) -> Duration {
-        let longest = self.longest.min(most).as_nanos().try_into().unwrap_or(u64::MAX);
-        let top = longest >> self.draw.and(1).up_to(3);
+        self.halved(self.longest.min(most), 3)
+    }
+
+    /// The same over as many doublings as there are between `brief` and its longest.
+    pub fn down_to(self, brief: Duration) -> Duration {
+        let doublings = (self.longest.as_nanos() / brief.as_nanos()).checked_ilog2();
+        self.halved(self.longest, doublings.unwrap_or(0).into())
+    }
+
+    fn halved(self, longest: Duration, most_times: u64) -> Duration {
+        let longest = longest.as_nanos().try_into().unwrap_or(u64::MAX);
+        let top = longest >> self.draw.and(1).up_to(most_times);
         Duration::from_nanos(top - self.draw.and(2).up_to(top / 2))
     }
 
@@ -127,21 +151,24 @@ impl Awkward {
 }
 
 impl Core {
-    /// Offers a quirk, on its `nth` occasion, to the timing faults of a device.
+    /// Offers a quirk, on its `nth` occasion, to the faults of a device that have it.
     #[inline(always)]
     pub(super) fn offer_quirk(&mut self, device: DeviceId, key: &Key, nth: u64) -> Option<Awkward> {
         self.place_faults_so_far();
         let (quirk, now) = (key.point.subject.quirk()?, self.clock.now());
+        let ports = match key.point.subject {
+            // A lock has nothing to do with any one device.
+            Subject::AtSync(_) => self.hosts[key.host].ports.clone(),
+            _ => self.devices[device].ports.clone(),
+        };
         let mut awkward = None;
         for index in 0..self.faults.list.len() {
             let fault = &self.faults.list[index];
-            if !matches!(fault.spec.effect, Effect::Timing)
-                || !fault.spec.has_quirk(quirk)
-                || !fault.covers(&self.devices[device].ports, now)
-            {
+            if !fault.spec.has_quirk(quirk) || !fault.covers(&ports, now) {
                 continue;
             }
-            let (draw, weight) = (fault.draw.for_key(key), quirk.chance(fault.draw, nth));
+            let draw = fault.draw.for_key(key);
+            let weight = fault.quirk_chance(key.point.subject, quirk, nth);
             let offer = Offer { key, draw, weight, ports: None };
             if self.faults.offer(index, &offer, &mut self.trace, now) {
                 let fault = &mut self.faults.list[index];

@@ -7,6 +7,7 @@ mod inject;
 mod judge;
 mod late;
 mod place;
+mod preempt;
 mod quirk;
 mod settings;
 mod spec;
@@ -50,6 +51,8 @@ pub(crate) struct Faults {
     script: Option<Script>,
     /// Whether any is a timing fault, in force or not.
     pub has_timing: bool,
+    /// Whether any is offered a `preempt`, in force or not.
+    pub preempts: bool,
     touch_calls: bool,
     /// Whether any has struck a host, a device or a link. Until then, every port works.
     pub has_struck: bool,
@@ -97,6 +100,7 @@ impl Faults {
             return Err(SimError::Config(format!("two faults have the id \"{id}\"")));
         }
         self.has_timing |= spec.effect == Effect::Timing;
+        self.preempts |= spec.has_quirk(Quirk::Preempt);
         self.touch_calls |= spec.effect.touches_calls();
         let mut fault = ActiveFault {
             draw: Draw::new(seed, &id),

@@ -100,7 +100,7 @@ impl Core {
             | Effect::DeviceRemove { place } => {
                 places.subject = find(place);
             }
-            Effect::FailCall | Effect::Timing => {
+            Effect::FailCall | Effect::Timing | Effect::Schedule => {
                 places.subject = spec.on.as_deref().map_or(0..u32::MAX, find);
             }
             Effect::Partition { groups } => {

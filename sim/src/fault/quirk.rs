@@ -28,7 +28,7 @@ macro_rules! quirks {
             }
 
             /// Its chance at first, and the least that this falls to.
-            fn rates(self) -> (f64, f64) {
+            pub(super) fn rates(self) -> (f64, f64) {
                 match self {
                     $(Self::$quirk => ($first, $least),)*
                 }
@@ -43,6 +43,7 @@ macro_rules! quirks {
     };
 }
 
+// Draws depend on a quirk's place in this list, so a new one goes last.
 quirks! {
     /// After a call, the thread loses the processor for up to 30 µs.
     Stall "stall", 0.12, 0.002, 30;
@@ -67,6 +68,9 @@ quirks! {
     LateCmEvent "late_cm_event", 0.25, 0.02, 500;
     /// An asynchronous event is up to 500 µs late.
     LateAsyncEvent "late_async_event", 0.3, 0.05, 500;
+    /// At a synchronisation point of an unmodified program, such as a lock, the thread loses the
+    /// processor for up to 200 µs.
+    Preempt "preempt", 0.5, 0.002, 200;
 }
 
 /// For so many occasions a quirk keeps its first rate. Races show early, and a long program must
@@ -79,8 +83,14 @@ impl Quirk {
     #[inline]
     pub(super) fn chance(self, fault: Draw, nth: u64) -> f64 {
         let weight = [0.0, 1.0, 1.0, 2.0][fault.and(self as u64).up_to(3) as usize];
+        weight * self.usual_chance(nth)
+    }
+
+    /// The same before a seed has weighted it.
+    #[inline]
+    pub(super) fn usual_chance(self, nth: u64) -> f64 {
         let (first, least) = self.rates();
-        weight * (first * EARLY_OCCASIONS / nth as f64).clamp(least, first)
+        (first * EARLY_OCCASIONS / nth as f64).clamp(least, first)
     }
 }
 

@@ -96,8 +96,8 @@ impl Fault {
         self
     }
 
-    /// Limits call failures or awkward timing to this place, rather than all hosts. A port stands
-    /// for its device.
+    /// Limits call failures, awkward timing or a varied schedule to this place, rather than all hosts.
+    /// A port stands for its device, and for a `preempt` either stands for its host.
     #[doc(alias = "host")]
     pub fn on(mut self, place: impl Into<String>) -> Self {
         self.on = Some(place.into());
@@ -123,7 +123,7 @@ impl Fault {
     }
 
     /// Sets the longest that awkward timing deschedules a thread, rather than 1 ms. No other quirk
-    /// lasts longer than this.
+    /// lasts longer than this, nor does a switch of [`schedule`](Self::schedule).
     pub fn by(mut self, longest: Duration) -> Self {
         self.by = Some(longest);
         self
@@ -135,7 +135,8 @@ impl Fault {
 
     #[inline]
     pub(super) fn has_quirk(&self, quirk: Quirk) -> bool {
-        self.quirks.as_ref().is_none_or(|quirks| quirks.contains(&quirk))
+        self.effect.has_quirk(quirk)
+            && self.quirks.as_ref().is_none_or(|quirks| quirks.contains(&quirk))
     }
 
     pub(super) fn longest(&self, quirk: Quirk) -> Duration {

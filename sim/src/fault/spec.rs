@@ -58,6 +58,7 @@ pub(crate) enum Effect {
     QpError { place: String },
     FailCall,
     Timing,
+    Schedule,
 }
 
 impl Effect {
@@ -80,6 +81,7 @@ impl Effect {
             Self::QpError { .. } => "qp_error",
             Self::FailCall => "fail_call",
             Self::Timing => "timing",
+            Self::Schedule => "schedule",
         }
     }
 
@@ -90,7 +92,16 @@ impl Effect {
     }
 
     pub fn touches_calls(&self) -> bool {
-        matches!(self, Self::FailCall | Self::Timing)
+        matches!(self, Self::FailCall | Self::Timing | Self::Schedule)
+    }
+
+    #[inline]
+    pub fn has_quirk(&self, quirk: Quirk) -> bool {
+        match self {
+            Self::Timing => true,
+            Self::Schedule => matches!(quirk, Quirk::Preempt | Quirk::Stall),
+            _ => false,
+        }
     }
 }
 
@@ -226,6 +237,12 @@ impl Fault {
     /// under every seed of it.
     pub fn timing() -> Self {
         Self::new(Effect::Timing, 1.0)
+    }
+
+    /// Varies which thread runs next, by [`Quirk::Stall`] after calls and [`Quirk::Preempt`] at the
+    /// synchronisation points of unmodified programs. [`timing`](Self::timing) includes both.
+    pub fn schedule() -> Self {
+        Self::new(Effect::Schedule, 1.0)
     }
 
     /// Gives each of these faults that has no [id](Self::id) its default one, which it then keeps

@@ -11,7 +11,7 @@ impl Fault {
         match decision.point.subject {
             Subject::Packet(_) => self.effect.is_per_packet(),
             Subject::Failure(_) => self.effect == Effect::FailCall,
-            _ => self.effect == Effect::Timing,
+            subject => subject.quirk().is_some_and(|quirk| self.effect.has_quirk(quirk)),
         }
     }
 
@@ -19,12 +19,13 @@ impl Fault {
     pub(crate) fn check(&self) -> Result<(), String> {
         let effect = &self.effect;
         let (fails_calls, is_timing) = (*effect == Effect::FailCall, *effect == Effect::Timing);
+        let has_quirks = is_timing || *effect == Effect::Schedule;
         let lasts = self.decides()
             || matches!(
                 effect,
                 Effect::Partition { .. } | Effect::LinkDown { .. } | Effect::Pause { .. }
             );
-        let counts = self.decides() && !is_timing || matches!(effect, Effect::QpError { .. });
+        let counts = self.decides() && !has_quirks || matches!(effect, Effect::QpError { .. });
         let settings = [
             ("a choice of packets", self.filter != PacketFilter::default(), effect.is_per_packet()),
             ("nth", matches!(self.choice, Choice::Nth(_)), counts),
@@ -37,7 +38,7 @@ impl Fault {
             ("calls", self.calls.is_some(), fails_calls),
             ("errno", self.errno.is_some(), fails_calls),
             ("quirks", self.quirks.is_some(), is_timing),
-            ("by", self.by.is_some(), is_timing),
+            ("by", self.by.is_some(), has_quirks),
             ("a duration", self.lasting.is_some(), lasts),
             ("burst", self.burst.is_some(), *effect == Effect::Loss),
             ("one_way", self.one_way, matches!(effect, Effect::Partition { .. })),

@@ -13,6 +13,7 @@ use verbsim_verbs::raw::*;
 use super::{Ackable, Caller, ProcessId};
 use crate::arena::Arena;
 use crate::clock::{Alarm, Timer};
+use crate::decision::SyncPoint;
 use crate::world::Core;
 
 /// How far a thread may run ahead of the fabric.
@@ -48,6 +49,8 @@ pub(crate) struct Thread {
     pub ordinal: Option<u32>,
     /// A fault took the processor from it, and it has not given way yet.
     pub descheduled: bool,
+    /// How many synchronisation points of each kind it has passed while a fault could preempt it.
+    pub sync_points: Option<Box<[u64; SyncPoint::ALL.len()]>>,
     /// The time of its pending `Timer::Wake`. Any other that comes up is stale.
     wake_at: Option<Instant>,
     deadline: Alarm,

@@ -1,8 +1,10 @@
 //! Watching a run without changing it.
 
 mod packet;
+mod switch;
 
 pub use packet::{CmHeaders, Headers, Nak, PacketView};
+pub use switch::Switch;
 use verbsim_verbs::{AsyncEvent, CmEvent, Instant, Qpn, WorkCompletion};
 
 use crate::host::{Caller, DeviceId, Host, HostId};
@@ -72,6 +74,8 @@ pub enum Event<'a> {
         /// Whether the fault struck, rather than leave things harmless.
         taken: bool,
     },
+    /// A fault took the processor from a thread. It follows the [offer](Self::Offered) that was taken.
+    Switched(&'a Switch),
     /// A port or queue pair refused a packet, or no port had its address.
     #[non_exhaustive]
     Discarded {

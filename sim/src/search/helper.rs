@@ -185,7 +185,7 @@ impl fmt::Display for Counterexample {
         if *is_replay {
             return write!(f, "Run it without {SEED} to have it shrunk.");
         }
-        let Some(Shrunk { faults, size, original_size, is_minimal, .. }) = shrunk else {
+        let Some(Shrunk { faults, size, original_size, is_minimal, switches, .. }) = shrunk else {
             return f.write_str(
                 "It did not fail in the same way again, so the test depends on more than its \
                  seed: a real clock, a HashMap's order, or state that outlives a run.",
@@ -204,7 +204,11 @@ impl fmt::Display for Counterexample {
             }
         }
         write!(f, "    Sim::builder()\n        .seed({seed})")?;
-        faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))
+        faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))?;
+        if !switches.is_empty() {
+            f.write_str("\n\nThe switches that matter:\n")?;
+        }
+        switches.iter().try_for_each(|switch| write!(f, "\n    {switch}"))
     }
 }
 

@@ -13,18 +13,21 @@ pub enum Probe {
     Calls,
     /// Making a timing awkward.
     Timing,
+    /// Letting other threads run first. [`Timing`](Self::Timing) includes it.
+    Schedule,
 }
 
 impl Probe {
     /// All of them.
-    pub const ALL: &[Self] = &[Self::Packets, Self::Calls, Self::Timing];
+    pub const ALL: &[Self] = &[Self::Packets, Self::Calls, Self::Timing, Self::Schedule];
 
-    /// `packets`, `calls` or `timing`.
+    /// `packets`, `calls`, `timing` or `schedule`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Packets => "packets",
             Self::Calls => "calls",
             Self::Timing => "timing",
+            Self::Schedule => "schedule",
         }
     }
 
@@ -33,6 +36,7 @@ impl Probe {
             Self::Packets => Fault::loss(1.0),
             Self::Calls => Fault::fail_call(1.0),
             Self::Timing => Fault::timing(),
+            Self::Schedule => Fault::schedule(),
         }
     }
 }
@@ -54,14 +58,10 @@ impl Probes {
             }
             (probe, id)
         };
-        Self(
-            Probe::ALL
-                .iter()
-                .copied()
-                .filter(|probe| wanted.contains(probe))
-                .map(with_id)
-                .collect(),
-        )
+        // With both, each switch would be tried twice.
+        let is_included = |probe| probe == Probe::Schedule && wanted.contains(&Probe::Timing);
+        let is_needed = |probe: &Probe| wanted.contains(probe) && !is_included(*probe);
+        Self(Probe::ALL.iter().copied().filter(is_needed).map(with_id).collect())
     }
 
     /// A fault for each probe, which takes its own among `flips` and no other decision.

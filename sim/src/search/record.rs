@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use verbsim_verbs::Instant;
 
-use crate::{Decision, Event, Observer};
+use crate::{Decision, Event, Observer, Switch};
 
 /// An observer that lists the decisions which some faults took, or could have. Clones share the list.
 #[derive(Debug, Clone)]
@@ -17,6 +17,7 @@ struct Record {
     faults: Vec<String>,
     untaken_too: bool,
     offers: Vec<Offer>,
+    switches: Vec<Switch>,
     /// The ids of the other faults that had a decision to take.
     others: BTreeSet<String>,
 }
@@ -55,10 +56,28 @@ impl Recorder {
         let first = offers.iter().filter(|offer| seen.insert((offer.fault, &offer.decision)));
         first.cloned().collect()
     }
+
+    /// The switches of threads that its faults brought about, in order.
+    pub(super) fn switches(&self) -> Vec<Switch> {
+        std::mem::take(&mut self.0.borrow_mut().switches)
+    }
+}
+
+impl Record {
+    /// Whether one of its faults has just taken this decision. All are offered it in a row.
+    fn has_just_taken(&self, decision: &Decision) -> bool {
+        let mut latest = self.offers.iter().rev().take_while(|offer| offer.decision == *decision);
+        latest.any(|offer| offer.taken)
+    }
 }
 
 impl Observer for Recorder {
     fn observe(&mut self, _: Instant, event: &Event<'_>) {
+        if let Event::Switched(switch) = *event
+            && self.0.borrow().has_just_taken(&switch.decision)
+        {
+            self.0.borrow_mut().switches.push(switch.clone());
+        }
         let Event::Offered { fault, decision, taken } = *event else { return };
         let record = &mut *self.0.borrow_mut();
         match record.faults.iter().position(|id| id == fault) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::record::{Offer, Recorder};
-use crate::{Decision, Fault};
+use crate::{Decision, Fault, Switch};
 
 /// The most runs that one failure is given.
 const BUDGET: u32 = 2000;
@@ -36,6 +36,8 @@ pub struct Shrunk {
     pub runs: u32,
     /// Whether each decision and fault that is left was shown to be needed.
     pub is_minimal: bool,
+    /// Where the faults that are left take the processor from a thread, in order.
+    pub switches: Vec<Switch>,
 }
 
 /// Minimises `faults`. `run` runs the failing seed with other faults and with an observer.
@@ -44,8 +46,9 @@ pub struct Shrunk {
 pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) -> Option<Shrunk> {
     let faults = Fault::named(faults.to_vec());
     let whole = (0..faults.len()).map(|fault| Piece { fault, decision: None }).collect();
-    let (best, taken, reserved) = Default::default();
-    let mut shrinker = Shrinker { faults, run, best, taken, reserved, runs: 0, gave_up: false };
+    let (best, taken, switches, reserved) = Default::default();
+    let mut shrinker =
+        Shrinker { faults, run, best, taken, switches, reserved, runs: 0, gave_up: false };
     if !shrinker.improves(whole) {
         return None;
     }
@@ -65,6 +68,7 @@ pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) ->
         original_size,
         runs: shrinker.runs,
         is_minimal: !shrinker.gave_up,
+        switches: shrinker.switches,
     })
 }
 
@@ -106,6 +110,7 @@ struct Shrinker<F> {
     best: Vec<Piece>,
     /// Every decision taken in its run.
     taken: Vec<Piece>,
+    switches: Vec<Switch>,
     /// The faults that stay, with no decisions, when they are dropped. A fault that the run adds by
     /// itself would otherwise get another default id, and so other draws.
     reserved: BTreeSet<usize>,
@@ -137,6 +142,7 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         let offers = recorder.offers().into_iter().filter(|offer| present.contains(&offer.fault));
         // Decisions that no longer came up go at no cost.
         self.taken = offers.map(Piece::from).collect();
+        self.switches = recorder.switches();
         candidate.retain(|piece| piece.decision.is_none());
         let whole: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
         candidate.extend(self.taken.iter().filter(|piece| !whole.contains(&piece.fault)).cloned());

@@ -78,7 +78,7 @@ fn arguments(effect: &Effect, rate: f64) -> String {
         | Effect::DeviceFatal { place }
         | Effect::AddressChange { place }
         | Effect::QpError { place } => debug(place),
-        Effect::SmRestart | Effect::Timing => String::new(),
+        Effect::SmRestart | Effect::Timing | Effect::Schedule => String::new(),
     }
 }
 
@@ -157,6 +157,7 @@ mod tests {
             Fault::pause("a").after(PacketFilter::default().to("b").packets(Packets::Cm), 1);
             Fault::fail_call(0.1).on("a").calls([Call::RegMr]).errno(Errno(22));
             Fault::timing().quirks([Quirk::Stall]).by(Duration::from_micros(9)).only([]);
+            Fault::schedule().on("a").by(Duration::from_micros(9));
             Fault::sm_restart();
         }
     }

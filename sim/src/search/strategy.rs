@@ -121,12 +121,13 @@ pub fn host_fault(hosts: &[&str], within: Duration) -> impl Strategy<Value = Fau
     })
 }
 
-/// Up to four faults of any kind: of packets, calls, timing and [hosts](host_fault). No program can
-/// be expected to succeed under them, only to stay safe.
+/// Up to four faults of any kind: of packets, calls, timing, the schedule and [hosts](host_fault).
+/// No program can be expected to succeed under them, only to stay safe.
 pub fn any_faults(hosts: &[&str], within: Duration) -> impl Strategy<Value = Vec<Fault>> + use<> {
     let fault = prop_oneof![
         3 => packet_fault(0.3),
         1 => Just(Fault::timing()),
+        1 => Just(Fault::schedule()),
         1 => (1..=200_u64).prop_map(|nth| Fault::fail_call(1.0).nth([nth])),
         3 => host_fault(hosts, within),
     ];
@@ -155,7 +156,7 @@ mod tests {
             kinds.extend(faults.iter().map(Fault::kind));
             fabric.builder(faults).host("a").host("b").build().unwrap().run().unwrap();
         }
-        assert_eq!(kinds.len(), 16, "{kinds:?}");
+        assert_eq!(kinds.len(), 17, "{kinds:?}");
     }
 
     #[test]

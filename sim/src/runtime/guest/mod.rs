@@ -4,6 +4,7 @@
 //! A simulated thread stands in for each real one, and makes its calls on the ordinary `Device`.
 
 pub mod cm;
+mod schedule;
 pub mod verbs;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use schedule::SyncPoint;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};
 
