@@ -57,7 +57,8 @@ pub struct Hang {
     pub seed: u64,
     /// When the run was given up.
     pub at: Instant,
-    /// A sentence for each unfinished thread, then one for each queue pair with stuck work.
+    /// A sentence for each unfinished thread, then one for each queue pair with stuck work. Four or
+    /// more that are alike share one, which begins with `each of`.
     pub waits: Vec<String>,
     /// The hosts where a thread waits for a lock or spins on memory, by name.
     pub stuck_hosts: BTreeSet<String>,

@@ -249,11 +249,10 @@ impl Board {
 
     /// Ends every workload that is still running. `waits` says who waits for what, if that is known.
     pub fn time_out(&self, waits: &[String]) {
-        const SHOWN: usize = 20;
         let timeout = self.scenario.timeout;
         // That is a participant who waits only for this board.
         let telling = waits.iter().filter(|wait| !wait.ends_with(" waits for an alarm"));
-        let mut waits: String = telling.take(SHOWN).map(|wait| format!("\n  {wait}")).collect();
+        let mut waits: String = telling.map(|wait| format!("\n  {wait}")).collect();
         let workloads = &self.scenario.workloads;
         let running: Vec<_> = self.states().iter().map(|state| state.ending.is_none()).collect();
         let late = |index: usize| running[index] && !workloads[index].is_background();

@@ -4,33 +4,50 @@ use std::collections::BTreeSet;
 
 use verbsim_verbs::raw::{CqHandle, ThreadHandle, WaitSource};
 
-use super::{Ackable, Blocked, DRIVER, Probe};
+use super::alike::{self, Group};
+use super::{Ackable, Blocked, DRIVER, HostId, Probe, ProcessId};
 use crate::Hang;
 use crate::arena::Handle;
 use crate::world::World;
 
-/// More than this would bury the first lines, which are the ones that matter.
-const MOST_LINES: usize = 32;
-
 impl World {
     pub fn explain_hang(&mut self) -> Hang {
         self.note_hang();
-        let threads = self.core.threads.all.iter().filter_map(|(handle, thread)| {
-            let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
-            let wait = self.describe_wait(blocked?);
-            Some(format!("{} {wait}", self.thread_name(handle)))
-        });
-        let qps = self.qps.iter().filter_map(|(_, qp)| {
-            let host = self.core.host_name(qp.owner);
-            Some(format!("{host}'s QP {} ({}) {}", qp.qpn, qp.state, qp.describe_stall()?))
-        });
-        let mut waits: Vec<String> = threads.chain(qps).collect();
-        if waits.len() > MOST_LINES {
-            let more = waits.drain(MOST_LINES..).count();
-            waits.push(format!("and {more} more"));
-        }
+        let waits = [self.thread_waits(), self.qp_stalls()].concat();
         let (seed, at) = (self.core.config.seed, self.core.clock.now());
         Hang { seed, at, waits, stuck_hosts: self.stuck_hosts(), diagnosis: self.core.diagnosis() }
+    }
+
+    fn thread_waits(&self) -> Vec<String> {
+        let threads = &self.core.threads.all;
+        let waits = threads.iter().filter_map(|(handle, thread)| {
+            let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
+            Some((handle, self.describe_wait(blocked?)))
+        });
+        let program = |thread: &ThreadHandle| {
+            (*thread != DRIVER)
+                .then(|| &self.core.processes[threads.owner(*thread).process].program)
+        };
+        let line = |Group { members, text }| match members[..] {
+            [thread] => format!("{} {text}", self.thread_name(thread)),
+            _ => format!("each of {} {text}", self.group_name(&members)),
+        };
+        alike::group(waits.collect(), program).into_iter().map(line).collect()
+    }
+
+    fn qp_stalls(&self) -> Vec<String> {
+        let stalls = self.qps.iter().filter_map(|(_, qp)| {
+            let stall = qp.describe_stall()?;
+            Some(((qp.owner.process, qp.qpn), format!("({}) {stall}", qp.state)))
+        });
+        let line = |Group { members, text }: Group<(ProcessId, _)>| {
+            let hosts = self.host_list(members.iter().map(|(process, _)| *process));
+            match members[..] {
+                [(_, qpn)] => format!("{hosts}'s QP {qpn} {text}"),
+                _ => format!("each of {} QPs of {hosts} {text}", members.len()),
+            }
+        };
+        alike::group(stalls.collect(), |_| ()).into_iter().map(line).collect()
     }
 
     fn stuck_hosts(&self) -> BTreeSet<String> {
@@ -52,12 +69,41 @@ impl World {
         let owner = self.core.threads.all.owner(handle);
         let host = self.core.host_name(owner);
         let process = &self.core.processes[owner.process];
+        // In a program it is the number that the keys of decisions give it.
+        let ordinal = self.core.threads.all[handle].ordinal.unwrap_or_default();
         match (&process.program, process.threads.first() == Some(&handle)) {
             (None, true) => host.into(),
             (None, false) => format!("{host}'s thread {}", handle.serial()),
             (Some(program), true) => format!("{host}'s {program}"),
-            (Some(program), false) => format!("thread {} of {host}'s {program}", handle.serial()),
+            (Some(program), false) => format!("thread {ordinal} of {host}'s {program}"),
         }
+    }
+
+    /// Names several threads of one program, or several of Rust programs.
+    fn group_name(&self, threads: &[ThreadHandle]) -> String {
+        let owner = |thread: &ThreadHandle| self.core.threads.all.owner(*thread).process;
+        let processes: BTreeSet<_> = threads.iter().map(owner).collect();
+        let first = &self.core.processes[owner(&threads[0])];
+        let is_on_one_host = processes.iter().all(|id| self.core.processes[*id].host == first.host);
+        let hosts = self.host_list(processes.iter().copied());
+        let whose = match &first.program {
+            Some(program) if is_on_one_host => format!("of {hosts}'s {program}"),
+            Some(program) => format!("of {program} on {hosts}"),
+            None => format!("on {hosts}"),
+        };
+        let is_first = |thread| self.core.processes[owner(thread)].threads.first() == Some(thread);
+        match (threads.len(), processes.len()) {
+            (threads, 1) => format!("{threads} threads {whose}"),
+            (_, processes) if threads.iter().all(is_first) => {
+                format!("{processes} processes {whose}")
+            }
+            (threads, processes) => format!("{threads} threads in {processes} processes {whose}"),
+        }
+    }
+
+    fn host_list(&self, processes: impl Iterator<Item = ProcessId>) -> String {
+        let hosts = processes.map(|id| self.core.processes[id].host.0).collect();
+        alike::ranges(&hosts, |host| &self.core.hosts[HostId(host)].name)
     }
 
     fn describe_wait(&self, blocked: &Blocked) -> String {
@@ -100,6 +146,12 @@ impl World {
 
     fn describe(&self, source: WaitSource) -> String {
         let list = |parts: Vec<String>, none: &str| {
+            let part = |Group { members, text }| match members.len() {
+                1 => text,
+                count => format!("{count} times: {text}"),
+            };
+            let groups = alike::group(parts.into_iter().map(|part| ((), part)).collect(), |()| ());
+            let parts: Vec<_> = groups.into_iter().map(part).collect();
             if parts.is_empty() { none.into() } else { parts.join("; ") }
         };
         match source {
@@ -110,7 +162,7 @@ impl World {
             }
             WaitSource::CmChannel(channel) => {
                 let ids = self.cm.ids.iter().filter(|(_, id)| id.channel == channel);
-                let ids = ids.take(4).map(|(_, id)| id.describe()).collect();
+                let ids = ids.map(|(_, id)| id.describe()).collect();
                 format!("a CM event ({})", list(ids, "no id uses the channel"))
             }
             WaitSource::WaitSet(set) => match self.core.wait_sets.get(set) {

@@ -1,5 +1,6 @@
 //! Hosts, their devices, and the processes and threads that run on them.
 
+mod alike;
 mod explain;
 mod memory;
 mod pause;

@@ -8,6 +8,7 @@ mod faults;
 mod fixture;
 mod guests;
 mod handles;
+mod hangs;
 mod injection;
 mod links;
 mod programs;
