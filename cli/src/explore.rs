@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "K", default_value = "1")]
     #[arg(value_parser = crate::number::count::<NonZeroU8>)]
     depth: NonZeroU8,
-    /// What to flip: lose packets, fail calls, make timing awkward [default: all three]
+    /// What to flip: lose packets, fail calls, make timing awkward, or only switch threads [default: all]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = probe())]
     flip: Vec<Probe>,
     /// At each depth, try at most N of each kind of packet, call and timing, spread evenly

@@ -270,7 +270,9 @@ impl Sample {
 fn kind((probe, decision): &Flip) -> Kind {
     let packet = || decision.packet().map(|it| it.to_string());
     let call = || decision.call().map(|it| it.to_string());
-    let name = decision.quirk().map(|it| it.to_string()).or_else(packet).or_else(call);
+    // Each kind of point is a kind of its own, so that a sample has starts among many locks.
+    let point = decision.sync_point().map(|point| format!(" {point}")).unwrap_or_default();
+    let name = decision.quirk().map(|it| format!("{it}{point}")).or_else(packet).or_else(call);
     (*probe, name.unwrap_or_default())
 }
 

@@ -75,7 +75,7 @@ pub struct Swept {
 pub struct Coverage {
     /// How many decisions each flips.
     pub depth: usize,
-    /// `packets`, `calls` or `timing`.
+    /// `packets`, `calls`, `timing` or `schedule`.
     pub probe: String,
     /// The kind of packet, the call, or the kind of timing.
     pub kind: String,
@@ -134,6 +134,9 @@ pub struct Shrunk {
     pub minimal: bool,
     /// How many runs the shrinking took.
     pub runs: u32,
+    /// A sentence for each time that its faults take the processor from a thread, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<String>,
     /// The scenario.
     pub scenario: Value,
 }

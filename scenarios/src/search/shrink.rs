@@ -87,6 +87,7 @@ impl Search<'_> {
             original_size: shrunk.original_size,
             minimal: shrunk.is_minimal,
             runs: shrunk.runs,
+            switches: shrunk.switches.iter().map(ToString::to_string).collect(),
             scenario: document(scenario, standard, &shrunk.faults, &smallest),
         };
         // What counts is that the file fails, as `run` will read it.

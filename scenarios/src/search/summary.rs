@@ -107,6 +107,8 @@ impl Failure {
         rows.extend(doubt.map(|why| ("caution", format!("it may not replay: {why}"))));
         rows.extend(self.not_shrunk_because.iter().map(|why| ("not shrunk", why.clone())));
         rows.extend(self.shrunk.iter().map(|shrunk| ("shrunk", shrunk.to_string())));
+        let switches = self.shrunk.iter().map(|it| &it.switches).filter(|it| !it.is_empty());
+        rows.extend(switches.map(|switches| ("switches", switches.join("\n"))));
         rows
     }
 }
