@@ -96,7 +96,7 @@ impl Recorder {
         let any_will_do = hosts.is_empty() || moment.is_some_and(|it| it.reaches_any_host);
         let is_candidate = |lane: &Lane| {
             let is_timing = matches!(lane.subject, Subject::Timing(_));
-            !is_timing && (any_will_do || shared(lane) > 0)
+            (!is_timing || lane.has_preemptions) && (any_will_do || shared(lane) > 0)
         };
         let rank = |lane: &Lane| {
             let is_finding = moment.is_some_and(|it| it.is_finding);

@@ -108,6 +108,12 @@ impl Writer {
                 line.begin(at, "decision").put("host", decision.host()).put("fault", fault);
                 line.put("decision", Text(decision))
             }
+            Event::Switched(switch) => {
+                line.begin(at, "switch").put("host", switch.decision.host());
+                line.maybe("program", switch.program.as_ref());
+                line.put("decision", Text(&switch.decision));
+                line.put("duration_ns", switch.duration.as_nanos() as u64)
+            }
             Event::TimedOut { host, adapter, qpn, .. } => {
                 line.begin(at, "timeout").put("host", host).put("device", names.device(adapter));
                 line.put("qp", qpn.get())

@@ -4,6 +4,7 @@ mod bundled;
 mod faults;
 mod mistakes;
 mod outcomes;
+mod schedule;
 mod search;
 mod spellings;
 mod verdicts;

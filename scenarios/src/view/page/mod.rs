@@ -99,7 +99,7 @@ fn by_interest(recorder: &Recorder, first: Option<usize>) -> Vec<usize> {
         }
     }
     let is_worth_it = |index: &usize| match &all[*index].subject {
-        Subject::Host(_) if Some(*index) == first => true,
+        Subject::Host(_) | Subject::Timing(_) if Some(*index) == first => true,
         Subject::Host(host) => busy.get(host).is_none_or(|span| {
             all[*index].first_failure.is_some_and(|at| at < span.start || at > span.end)
         }),

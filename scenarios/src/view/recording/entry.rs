@@ -1,7 +1,7 @@
 //! What a recording keeps of one event.
 
 use smallvec::SmallVec;
-use verbsim_sim::{Adapter, Decision, Fate, Headers, PacketKind, PacketView, Packets};
+use verbsim_sim::{Adapter, Decision, Fate, Headers, PacketKind, PacketView, Packets, Switch};
 use verbsim_verbs::{
     AsyncEvent, AsyncEventKind, CmEventKind, Instant, Psn, QpType, Qpn, WcOpcode, WcStatus,
 };
@@ -30,6 +30,7 @@ pub(in crate::view) enum What {
     Cm { host: u16, kind: CmEventKind, status: i32, comm_id: u32 },
     Async { host: u16, qpn: Option<Qpn>, event: AsyncEvent },
     Decision { host: u16, fault: Box<str>, decision: Decision },
+    Preemption { host: u16, switch: Box<Switch> },
     Crash { host: u16 },
     Restart { host: u16 },
 }
@@ -221,7 +222,9 @@ impl What {
             ),
             Self::Decision { decision, .. } => decision.quirk().is_none(),
             Self::Crash { .. } => true,
-            Self::Packet(_) | Self::Timeout(_) | Self::Restart { .. } => false,
+            Self::Packet(_) | Self::Timeout(_) | Self::Preemption { .. } | Self::Restart { .. } => {
+                false
+            }
         }
     }
 }

@@ -79,6 +79,8 @@ pub(in crate::view) struct Lane {
     pub span: Range<Instant>,
     pub first_trouble: Option<Instant>,
     pub first_failure: Option<Instant>,
+    /// A race between threads needs no traffic, so these may be all that tells of a failure.
+    pub has_preemptions: bool,
     /// How many entries it has had.
     pub len: u64,
     kept: Vec<Entry>,
@@ -103,6 +105,7 @@ impl Lane {
             span: at..at,
             first_trouble: None,
             first_failure: None,
+            has_preemptions: false,
             len: 0,
             kept: Vec::new(),
             recent: VecDeque::new(),

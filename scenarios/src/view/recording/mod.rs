@@ -120,7 +120,15 @@ impl Recorder {
             Event::Offered { fault, decision, taken: true, .. } if decision.packet().is_some() => {
                 fault.clone_into(&mut self.chooser);
             }
-            Event::Offered { fault, decision, taken: true, .. } => {
+            Event::Switched(switch) if switch.decision.sync_point().is_some() => {
+                let host = number(switch.decision.host());
+                let lane = self.lanes.of_timing(host, at);
+                self.push(lane, at, What::Preemption { host, switch: Box::new(switch.clone()) });
+                self.lanes.list[lane].has_preemptions = true;
+            }
+            Event::Offered { fault, decision, taken: true, .. }
+                if decision.sync_point().is_none() =>
+            {
                 let host = number(decision.host());
                 let lane = match decision.quirk() {
                     Some(_) => self.lanes.of_timing(host, at),

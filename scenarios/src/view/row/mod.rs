@@ -103,9 +103,10 @@ impl Owner {
             }
             What::Cm { host, comm_id, .. } => Self { comm_id: Some(*comm_id), ..Self::host(*host) },
             What::Async { host, qpn, .. } => Self { qpn: *qpn, ..Self::host(*host) },
-            What::Decision { host, .. } | What::Crash { host } | What::Restart { host } => {
-                Self::host(*host)
-            }
+            What::Decision { host, .. }
+            | What::Preemption { host, .. }
+            | What::Crash { host }
+            | What::Restart { host } => Self::host(*host),
         }
     }
 }
@@ -160,6 +161,12 @@ impl Row {
                     None => note(Tone::Failure, format!("{call} fails"), format!("by {fault}")),
                 };
                 Self { more: format!("{fault}: {decision}"), ..row }
+            }
+            What::Preemption { switch, .. } => {
+                let time = Instant::ZERO + switch.duration;
+                let detail = format!("{} {}, for {time}", switch.thread(), switch.place());
+                let more = switch.decision.to_string();
+                Self { more, ..note(Tone::Timing, "preempt".into(), detail) }
             }
             What::Crash { .. } => note(Tone::Failure, "crashes".into(), String::new()),
             What::Restart { .. } => note(Tone::Event, "restarts".into(), String::new()),
