@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use verbsim_verbs::raw::*;
 use verbsim_verbs::{Instant, LinkLayer};
 
-use crate::adapter::{Ah, Channel, Cq, Keys, Pd, Qp, Srq};
+use crate::adapter::{Ah, Changes, Channel, Cq, Keys, Pd, Qp, Srq};
 use crate::arena::Arena;
 use crate::check::Checker;
 use crate::clock::{Clock, Timer};
@@ -59,6 +59,7 @@ pub(crate) struct Core {
     pub cqs: Arena<CqHandle, Cq>,
     pub srqs: Arena<SrqHandle, Srq>,
     pub ahs: Arena<AhHandle, Ah>,
+    pub changes: Changes,
 }
 
 impl Core {
@@ -117,6 +118,7 @@ impl World {
             cqs: Arena::default(),
             srqs: Arena::default(),
             ahs: Arena::default(),
+            changes: Changes::default(),
         };
         hosts.into_iter().try_for_each(|host| core.add_host(host).map(drop))?;
         Ok(Self { qps: Arena::default(), cm: Cm::default(), core })

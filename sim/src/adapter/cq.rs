@@ -9,6 +9,7 @@ use verbsim_verbs::{
 
 use super::device::{Resource, check_limit};
 use super::garbage::scramble;
+use super::watch::{Watch, Watched};
 use crate::check::CqNotes;
 use crate::clock::Timer;
 use crate::host::{Caller, Stir};
@@ -28,6 +29,9 @@ pub(crate) struct Cq {
     pub(super) unacked_events: u32,
     pub(super) unacked_async_events: u32,
     pub notes: CqNotes,
+    pub(super) watch: Watch,
+    /// Entries have left it unpolled, and its copy has yet to hear of that.
+    pub(super) was_purged: bool,
 }
 
 impl Cq {
@@ -85,6 +89,8 @@ impl Core {
             unacked_events: 0,
             unacked_async_events: 0,
             notes: CqNotes::default(),
+            watch: Watch::Off,
+            was_purged: false,
         };
         let handle = self.cqs.insert(caller, cq);
         Ok((self.cqs.note_birth(handle, &self.checker), capacity))
@@ -184,6 +190,7 @@ impl Core {
             Notify::Any
         };
         cq.entries.push_back(cqe);
+        self.changes.note(&mut cq.watch, owner.process, Watched::Cq(handle));
         let fires = cq.armed.take_if(|armed| *armed >= needed).is_some();
         let Some(channel) = cq.channel else { return self.stir(owner.process, Stir::Quiet) };
         if fires {
@@ -210,8 +217,14 @@ impl Core {
             }
             cqe.qp != qp
         };
-        self.cqs[cq].entries.retain(&mut keep);
-        self.cqs[cq].late.retain(|(_, cqe, _)| keep(cqe));
+        let Cq { entries, late, was_purged, .. } = &mut self.cqs[cq];
+        let before = entries.len();
+        entries.retain(&mut keep);
+        late.retain(|(_, cqe, _)| keep(cqe));
+        if entries.len() < before {
+            *was_purged = true;
+            self.note_cq_change(cq);
+        }
     }
 }
 
@@ -233,6 +246,9 @@ impl World {
             return Ok(0);
         }
         self.core.note_polled(caller, cq);
+        if self.core.cqs[cq].watch != Watch::Off {
+            self.note_slots_freed(cq, count);
+        }
         let entries = &mut self.core.cqs[cq].entries;
         for wc in &mut into[..count] {
             let Some(cqe) = entries.pop_front() else { break };

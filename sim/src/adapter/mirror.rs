@@ -9,7 +9,7 @@ use crate::host::Caller;
 use crate::world::World;
 
 /// One of the queues that requests are posted to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WorkQueue {
     /// A queue pair's send queue.
     Send(QpHandle),

@@ -18,6 +18,7 @@ mod requester;
 mod responder;
 mod ring;
 mod srq;
+pub(crate) mod watch;
 mod window;
 
 pub(crate) use ah::Ah;
@@ -33,6 +34,7 @@ pub(crate) use requester::SendWqe;
 pub(crate) use srq::Srq;
 use verbsim_verbs::Result;
 use verbsim_verbs::raw::PostError;
+pub(crate) use watch::Changes;
 
 use crate::host::ProcessId;
 use crate::world::World;

@@ -7,6 +7,7 @@ use super::device::{Resource, check_limit};
 use super::post_each;
 use super::receive::{RecvQueue, RecvWqe};
 use super::ring::Ring;
+use super::watch::Watch;
 use crate::check::RequestNotes;
 use crate::host::Caller;
 use crate::world::Core;
@@ -17,6 +18,7 @@ pub(crate) struct Srq {
     limit: u32,
     pub users: u32,
     pub unacked_events: u32,
+    pub(super) watch: Watch,
 }
 
 impl Srq {
@@ -47,6 +49,7 @@ impl Core {
             limit: 0,
             users: 0,
             unacked_events: 0,
+            watch: Watch::Off,
         };
         let attr = srq.attr();
         let handle = self.srqs.insert(caller, srq);
@@ -73,6 +76,7 @@ impl Core {
         );
         ensure!(limit <= max_wr, EINVAL, "{call}: the limit {limit} is above max_wr {max_wr}");
         (srq.queue.max_wr, srq.limit) = (max_wr, limit);
+        self.note_srq_change(handle);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use verbsim_dropin::protocol::Put;
 use verbsim_dropin::protocol::verbs::{self as told, Completion, News, Queue};
 use verbsim_sim::guest::Guest;
-use verbsim_sim::guest::verbs::{Room, Unpolled, WorkQueue};
+use verbsim_sim::guest::verbs::{Room, Unpolled, Watched, WorkQueue};
 use verbsim_verbs::raw::CqHandle;
 
 use super::convert::completion_to_c;
@@ -19,68 +19,110 @@ pub struct Mirror {
     cqs: BTreeMap<CqHandle, Option<usize>>,
     /// What each work queue's room was last said to be. The library follows its own posts and polls
     /// from there, and errs only towards too little room.
-    queues: Vec<(WorkQueue, Room)>,
+    rooms: BTreeMap<WorkQueue, Room>,
+    /// The queues of which there may be news. No other is looked at.
+    stale_rooms: Vec<WorkQueue>,
+    stale_cqs: Vec<CqHandle>,
 }
 
 impl Mirror {
-    pub fn add_cq(&mut self, cq: CqHandle) {
-        self.cqs.insert(cq, Some(0));
+    pub fn add(&mut self, process: &Guest, object: Watched) {
+        process.watch(object);
+        if let Watched::Cq(cq) = object {
+            self.cqs.insert(cq, Some(0));
+        }
+        self.rooms.extend(work_queues(object).map(|queue| (queue, Room::default())));
     }
 
-    pub fn remove_cq(&mut self, cq: CqHandle) {
-        self.cqs.remove(&cq);
-    }
-
-    /// It drops out when it is destroyed.
-    pub fn add_queue(&mut self, queue: WorkQueue) {
-        self.queues.push((queue, Room::default()));
+    pub fn remove(&mut self, object: Watched) {
+        if let Watched::Cq(cq) = object {
+            self.cqs.remove(&cq);
+        }
+        work_queues(object).for_each(|queue| _ = self.rooms.remove(&queue));
     }
 
     #[inline]
     pub fn polled(&mut self, cq: CqHandle, count: usize) {
-        if let Some(held) = self.cqs.get_mut(&cq) {
-            *held = held.and_then(|held| held.checked_sub(count));
+        match self.cqs.get_mut(&cq) {
+            Some(Some(held)) if *held >= count => *held -= count,
+            _ => self.polled_without_it(cq),
         }
     }
 
     pub fn polled_without_it(&mut self, cq: CqHandle) {
-        self.cqs.entry(cq).and_modify(|held| *held = None);
+        if self.cqs.get_mut(&cq).and_then(Option::take).is_some() {
+            self.stale_cqs.push(cq);
+        }
     }
 
-    /// Resetting or destroying a queue pair takes its entries out of the completion queues.
+    /// Voids the copy of each completion queue that holds any.
     pub fn entries_may_be_gone(&mut self) {
-        self.cqs.values_mut().filter(|held| **held != Some(0)).for_each(|held| *held = None);
+        for (cq, held) in &mut self.cqs {
+            self.stale_cqs.extend(held.take_if(|held| *held > 0).map(|_| *cq));
+        }
     }
 
     /// Appends news until `into` holds `limit` bytes, and says whether it stopped for that.
     #[inline]
     pub fn news(&mut self, process: &Guest, into: &mut Vec<u8>, limit: usize) -> bool {
-        self.queues.retain_mut(|(queue, said)| {
-            let Some(room) = process.room(*queue) else { return false };
-            if room != *said && into.len() < limit {
-                let Room { open, slots, used } = room;
-                News::Room((name(*queue), told::Room { open, slots, used })).put(into);
-                *said = room;
-            }
-            true
+        process.take_changes(|object| match object {
+            Watched::Cq(cq) => self.stale_cqs.push(cq),
+            _ => self.stale_rooms.extend(work_queues(object)),
         });
-        for (cq, held) in &mut self.cqs {
-            if into.len() >= limit {
-                break;
+        while into.len() < limit
+            && let Some(queue) = self.stale_rooms.pop()
+        {
+            self.tell_room(process, queue, into);
+        }
+        while into.len() < limit
+            && let Some(&cq) = self.stale_cqs.last()
+        {
+            self.tell_entries(process, cq, into, limit);
+            if into.len() < limit {
+                self.stale_cqs.pop();
             }
-            let held = held.get_or_insert_with(|| {
-                News::Forget(cq.0).put(into);
-                0
-            });
-            process.unpolled(*cq, *held, |Unpolled { wc, queue, slots }| {
-                let entry = Completion { wc: completion_to_c(&wc), queue: name(queue), slots };
-                News::Completed((cq.0, entry)).put(into);
-                *held += 1;
-                into.len() < limit
-            });
         }
         into.len() >= limit
     }
+
+    #[inline]
+    fn tell_room(&mut self, process: &Guest, queue: WorkQueue, into: &mut Vec<u8>) {
+        if let (Some(said), Some(room)) = (self.rooms.get_mut(&queue), process.room(queue))
+            && room != *said
+        {
+            let Room { open, slots, used } = room;
+            News::Room((name(queue), told::Room { open, slots, used })).put(into);
+            *said = room;
+        }
+    }
+
+    #[inline]
+    fn tell_entries(&mut self, process: &Guest, cq: CqHandle, into: &mut Vec<u8>, limit: usize) {
+        let Some(held) = self.cqs.get_mut(&cq) else { return };
+        if process.take_purge(cq) {
+            *held = None;
+        }
+        let held = held.get_or_insert_with(|| {
+            News::Forget(cq.0).put(into);
+            0
+        });
+        process.unpolled(cq, *held, |Unpolled { wc, queue, slots }| {
+            let entry = Completion { wc: completion_to_c(&wc), queue: name(queue), slots };
+            News::Completed((cq.0, entry)).put(into);
+            *held += 1;
+            into.len() < limit
+        });
+    }
+}
+
+#[inline]
+fn work_queues(object: Watched) -> impl Iterator<Item = WorkQueue> {
+    let queues = match object {
+        Watched::Qp(qp) => [Some(WorkQueue::Send(qp)), Some(WorkQueue::Receive(qp))],
+        Watched::Srq(srq) => [Some(WorkQueue::Shared(srq)), None],
+        Watched::Cq(_) => [None, None],
+    };
+    queues.into_iter().flatten()
 }
 
 #[inline]

@@ -2,9 +2,9 @@
 
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_sim::guest::Span;
-use verbsim_sim::guest::verbs::WorkQueue;
+use verbsim_sim::guest::verbs::Watched;
 use verbsim_verbs::raw::*;
-use verbsim_verbs::{Gid, Lid, MwType, Notify, QpState, QpType, Result};
+use verbsim_verbs::{Gid, Lid, MwType, Notify, QpType, Result};
 
 use super::convert::{self, caps, caps_to_c, known, qp_attr_to_c, srq_attr_to_c};
 use super::{Verbs, invalid};
@@ -43,12 +43,12 @@ handlers! { |verbs|
         }
         let context = verbs.context(context)?;
         let (cq, size) = context.device().create_cq(entries, channel.map(ChannelHandle))?;
-        verbs.mirror().add_cq(cq);
+        verbs.mirror().add(verbs.process, Watched::Cq(cq));
         Ok((cq.0, size))
     },
     ResizeCq { cq, entries } => verbs.on(cq, CqHandle, |device, cq| device.resize_cq(cq, entries)),
     DestroyCq { cq } => verbs.on(cq, CqHandle, |device, cq| {
-        device.destroy_cq(cq).map(|()| verbs.mirror().remove_cq(cq))
+        device.destroy_cq(cq).map(|()| verbs.mirror().remove(Watched::Cq(cq)))
     }),
     ReqNotifyCq { cq, solicited_only } => {
         let notify = if solicited_only { Notify::Solicited } else { Notify::Any };
@@ -66,18 +66,12 @@ handlers! { |verbs|
         (init.srq, init.caps, init.cm_id) = (srq.map(SrqHandle), caps(&cap), cm_id.map(CmIdHandle));
         (init.signal_all, init.block_self_multicast) = (signal_all, block_self_multicast);
         let qp = verbs.on(pd, PdHandle, |device, pd| device.create_qp(pd, &init))?;
-        let mut mirror = verbs.mirror();
-        mirror.add_queue(WorkQueue::Send(qp.handle));
-        mirror.add_queue(WorkQueue::Receive(qp.handle));
+        verbs.mirror().add(verbs.process, Watched::Qp(qp.handle));
         Ok((qp.handle.0, qp.qpn.get(), caps_to_c(&qp.caps)))
     },
     ModifyQp { qp, attr, mask } => {
         let attr = convert::qp_attr(&attr, mask)?;
-        verbs.on(qp, QpHandle, |device, qp| device.modify_qp(qp, &attr))?;
-        if attr.state == Some(QpState::Reset) {
-            verbs.mirror().entries_may_be_gone();
-        }
-        Ok(())
+        verbs.on(qp, QpHandle, |device, qp| device.modify_qp(qp, &attr))
     },
     QueryQp { qp } => {
         let mut attr = verbs.on(qp, QpHandle, |device, qp| device.query_qp(qp))?;
@@ -85,7 +79,7 @@ handlers! { |verbs|
         Ok(qp_attr_to_c(&attr))
     },
     DestroyQp { qp } => verbs.on(qp, QpHandle, |device, qp| {
-        device.destroy_qp(qp).map(|()| verbs.mirror().entries_may_be_gone())
+        device.destroy_qp(qp).map(|()| verbs.mirror().remove(Watched::Qp(qp)))
     }),
     AttachMcast { qp, gid, lid } => {
         verbs.on(qp, QpHandle, |device, qp| device.attach_mcast(qp, Gid(gid), Lid(lid)))
@@ -96,14 +90,16 @@ handlers! { |verbs|
 
     CreateSrq { pd, max_wr, max_sge } => {
         let (srq, attr) = verbs.on(pd, PdHandle, |device, pd| device.create_srq(pd, max_wr, max_sge))?;
-        verbs.mirror().add_queue(WorkQueue::Shared(srq));
+        verbs.mirror().add(verbs.process, Watched::Srq(srq));
         Ok((srq.0, srq_attr_to_c(attr)))
     },
     ModifySrq { srq, max_wr, limit } => {
         verbs.on(srq, SrqHandle, |device, srq| device.modify_srq(srq, max_wr, limit))
     },
     QuerySrq { srq } => verbs.on(srq, SrqHandle, |device, srq| device.query_srq(srq)).map(srq_attr_to_c),
-    DestroySrq { srq } => verbs.on(srq, SrqHandle, |device, srq| device.destroy_srq(srq)),
+    DestroySrq { srq } => verbs.on(srq, SrqHandle, |device, srq| {
+        device.destroy_srq(srq).map(|()| verbs.mirror().remove(Watched::Srq(srq)))
+    }),
 }
 
 fn registered(MrInfo { handle, lkey, rkey, iova }: MrInfo) -> Registered {

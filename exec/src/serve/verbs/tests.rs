@@ -1,13 +1,16 @@
 //! Requests straight to the serving side, with no process behind them.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
 use verbsim_abi as c;
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_dropin::protocol::{Put, Reader, Request};
 use verbsim_sim::Sim;
+use verbsim_sim::guest::verbs::Watched;
 use verbsim_sim::guest::{Machine, Memory, Span};
 use verbsim_verbs::QpAttrMask;
+use verbsim_verbs::raw::{CqHandle, QpHandle, SrqHandle};
 
 use super::*;
 
@@ -131,6 +134,13 @@ impl Session {
         (completions.count(), news.iter().any(|news| matches!(news, News::Forget(_))))
     }
 
+    /// The objects that the next news would look at.
+    fn changes(&self) -> Vec<Watched> {
+        let mut changes = Vec::new();
+        self.process.take_changes(|object| changes.push(object));
+        changes
+    }
+
     /// Makes a request of nearly every kind.
     fn use_everything(&mut self) {
         let on = self.connect();
@@ -218,9 +228,74 @@ fn each_completion_is_news_once_until_the_copy_is_void() {
     assert_eq!([1, usize::MAX, usize::MAX].map(|limit| session.news(limit).0), [1, 2, 0]);
     session.ask(Polled { cq: on.cq, count: 1 });
     session.ask(DestroyQp { qp: other.qp });
-    assert_eq!(session.news(usize::MAX), (2, true));
+    assert_eq!(session.news(usize::MAX), (0, false));
+    session.ask(PollCq { cq: on.cq, most: 1 });
+    assert_eq!(session.news(usize::MAX), (1, true));
     session.ask(DestroyQp { qp: on.qp });
     assert_eq!(session.news(usize::MAX), (0, true));
+}
+
+#[test]
+fn news_looks_only_at_the_queues_that_changed() {
+    let mut session = Session::new();
+    let on = [(); 20].map(|()| session.connect());
+    session.news(usize::MAX);
+    assert_eq!(session.changes(), []);
+    (0..3).for_each(|_| session.post(&on[7], c::IBV_WR_RDMA_WRITE, None, 0).unwrap());
+    session.settle(&on[7]);
+    let (cq, qp) = (CqHandle(on[7].cq.handle), QpHandle(on[7].qp.handle));
+    assert_eq!(session.changes(), [Watched::Cq(cq), Watched::Qp(qp)]);
+}
+
+/// Each queue's room, as the news has had it.
+#[derive(Default)]
+struct Told(BTreeMap<WorkQueue, (bool, u32, u32)>);
+
+impl Told {
+    /// Takes in the news an item at a time, and compares the result with the simulator's state.
+    #[track_caller]
+    fn check(&mut self, session: &Session) {
+        let mut bytes = Vec::new();
+        let mut more = true;
+        while more {
+            let limit = bytes.len() + 1;
+            more = session.state.mirror.borrow_mut().news(&session.process, &mut bytes, limit);
+        }
+        let mut reader = Reader(&bytes);
+        while let Some(news) = reader.get() {
+            let News::Room((queue, room)) = news else { continue };
+            let queue = match queue {
+                Queue::Send(qp) => WorkQueue::Send(QpHandle(qp)),
+                Queue::Receive(qp) => WorkQueue::Receive(QpHandle(qp)),
+                Queue::Shared(srq) => WorkQueue::Shared(SrqHandle(srq)),
+            };
+            self.0.insert(queue, (room.open, room.slots, room.used));
+        }
+        for (queue, told) in &self.0 {
+            let room = session.process.room(*queue).map(|it| (it.open, it.slots, it.used));
+            assert!(room.is_none_or(|room| room == *told), "{queue:?}: {room:?}, not {told:?}");
+        }
+    }
+}
+
+#[test]
+fn every_change_of_room_is_news() {
+    let mut original = Session::new();
+    original.use_everything();
+    // A bad key fails a queue pair with no call on it.
+    let mut on = original.connect();
+    on.mr.rkey ^= 1;
+    original.post(&on, c::IBV_WR_RDMA_WRITE, None, 0).unwrap();
+    original.settle(&on);
+    assert!(!original.process.room(WorkQueue::Send(QpHandle(on.qp.handle))).unwrap().open);
+    original.ask(CloseDevice { context: on.qp.context });
+
+    let (session, mut told) = (Session::new(), Told::default());
+    for (code, body) in &original.made {
+        session.state.serve(&session.process, *code, body, &mut Vec::new());
+        told.check(&session);
+    }
+    assert_eq!(told.0.len(), 5);
 }
 
 #[test]

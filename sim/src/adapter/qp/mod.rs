@@ -13,6 +13,7 @@ use super::device::{Resource, check_limit};
 use super::receive::RecvQueue;
 use super::requester::Requester;
 use super::responder::Responder;
+use super::watch::Watch;
 use crate::check::QpNotes;
 use crate::clock::Alarm;
 use crate::host::{AddressSpace, Caller, Series, Stir};
@@ -53,6 +54,7 @@ pub(crate) struct Qp {
     pub receives: RecvQueue,
     pub(super) in_rotation: bool,
     pub(super) doorbell: Alarm,
+    pub(super) watch: Watch,
 }
 
 impl Qp {
@@ -94,6 +96,7 @@ impl Qp {
         }
         core.note_qp_error(self.handle);
         self.state = QpState::Error;
+        self.note_change(core);
         self.flush_sends(core);
         self.flush_receives(core);
         if self.srq.is_some() {
@@ -107,10 +110,16 @@ impl Qp {
         self.send_owed_acks(core);
         core.note_reset(self);
         self.notes = QpNotes::default();
-        core.purge(self.send_cq, self.handle);
-        core.purge(self.recv_cq, self.handle);
-        if let (Some(_), Some(srq)) = (self.receives.waiting.front(), self.srq) {
-            core.srqs[srq].queue.used -= 1;
+        // An entry holds a slot, so an idle queue need not search a CQ that many others fill.
+        if self.requester.slots_used > 0 {
+            core.purge(self.send_cq, self.handle);
+        }
+        if self.receives.used > 0 || self.srq.is_some() {
+            core.purge(self.recv_cq, self.handle);
+        }
+        if let Some(srq) = self.srq {
+            core.srqs[srq].queue.used -= u32::from(!self.receives.waiting.is_empty());
+            core.note_srq_change(srq);
         }
         self.receives = RecvQueue::new(self.caps.max_recv_wr, self.caps.max_recv_sge);
         (self.requester, self.responder) = Default::default();
@@ -190,6 +199,7 @@ impl World {
             receives: RecvQueue::new(caps.max_recv_wr, caps.max_recv_sge),
             in_rotation: false,
             doorbell: Alarm::default(),
+            watch: Watch::Off,
         };
         self.qps.insert(caller, qp);
         self.qps.note_birth(handle, &core.checker);

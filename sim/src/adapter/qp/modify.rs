@@ -102,6 +102,7 @@ impl Qp {
             _ => {}
         }
         self.state = change.state;
+        self.note_change(core);
         if attr.retry_count.is_some() || attr.rnr_retry.is_some() {
             self.refill_retries();
         }

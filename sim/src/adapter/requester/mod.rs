@@ -202,6 +202,7 @@ impl Qp {
             self.fail(core);
         } else {
             self.state = QpState::Sqe;
+            self.note_change(core);
             self.flush_sends(core);
         }
     }

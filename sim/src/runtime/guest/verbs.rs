@@ -9,6 +9,7 @@ use verbsim_verbs::{Access, Result};
 
 use super::{Guest, Span};
 pub use crate::adapter::mirror::{Room, Unpolled, WorkQueue};
+pub use crate::adapter::watch::Watched;
 
 const PAGE: u64 = 4096;
 
@@ -48,6 +49,7 @@ impl Guest {
     #[inline]
     pub fn post_send(&self, qp: QpHandle, wr: SendWr<'_>, digest: Option<u64>) -> Result<()> {
         self.0.runtime()?.world().core.digests_at_post([digest]);
+        self.note_post(Watched::Qp(qp))?;
         // SAFETY: the request names no memory of this process.
         Ok(unsafe { self.0.post_send(qp, &[wr]) }?)
     }
@@ -55,6 +57,7 @@ impl Guest {
     /// Posts one receive to a queue pair.
     #[inline]
     pub fn post_recv(&self, qp: QpHandle, wr: RecvWr<'_>) -> Result<()> {
+        self.note_post(Watched::Qp(qp))?;
         // SAFETY: the request names no memory of this process.
         Ok(unsafe { self.0.post_recv(qp, &[wr]) }?)
     }
@@ -62,8 +65,36 @@ impl Guest {
     /// Posts one receive to a shared queue.
     #[inline]
     pub fn post_srq_recv(&self, srq: SrqHandle, wr: RecvWr<'_>) -> Result<()> {
+        self.note_post(Watched::Srq(srq))?;
         // SAFETY: the request names no memory of this process.
         Ok(unsafe { self.0.post_srq_recv(srq, &[wr]) }?)
+    }
+
+    /// Posts are noted here, so that those of Rust programs pay nothing. A post never switches
+    /// threads, so none can take the change before it is made.
+    #[inline]
+    fn note_post(&self, to: Watched) -> Result<()> {
+        self.0.runtime()?.world().note_change(to);
+        Ok(())
+    }
+
+    /// Starts to list the changes of an object that the process has just made.
+    pub fn watch(&self, object: Watched) {
+        self.0.shared.runtime().world().watch(self.0.caller.process, object);
+    }
+
+    /// Shows `each` the watched objects that may have changed since it last saw them. It must not
+    /// call the simulator. It takes no time.
+    #[inline]
+    pub fn take_changes(&self, each: impl FnMut(Watched)) {
+        self.0.shared.runtime().world().take_changes(self.0.caller.process, each);
+    }
+
+    /// Whether a queue pair's reset or end has taken entries out of a completion queue since this
+    /// was last asked. It takes no time.
+    #[inline]
+    pub fn take_purge(&self, cq: CqHandle) -> bool {
+        self.0.shared.runtime().world().take_purge(cq)
     }
 
     /// How full a queue is, unless it is gone. It takes no time.
