@@ -18,6 +18,9 @@ pub struct Stats {
     pub ports: Vec<PortStats>,
     /// Every fault, in the order given.
     pub faults: Vec<FaultStats>,
+    /// When a fault first hit a packet, failed a call or struck. Timing that healthy hardware may
+    /// show does not count.
+    pub first_mishap: Option<Instant>,
     /// Verbs and connection manager objects that running programs hold.
     pub live_objects: u64,
     /// Objects that programs still held when they returned.

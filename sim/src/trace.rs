@@ -8,12 +8,19 @@ use crate::{Event, FabricCounters, Observer};
 pub(crate) struct Trace {
     pub counters: FabricCounters,
     pub observers: Vec<Box<dyn Observer>>,
+    pub first_mishap: Option<Instant>,
     hash: u64,
 }
 
 impl Trace {
     pub fn hash(&self) -> u64 {
         self.hash
+    }
+
+    /// A fault has done what healthy hardware would not. Awkward timing is no such thing.
+    #[inline]
+    pub fn note_mishap(&mut self, at: Instant) {
+        self.first_mishap.get_or_insert(at);
     }
 
     /// Adds to the hash. Each step is one-to-one, so a difference in one word is never lost.

@@ -189,6 +189,7 @@ impl World {
             fabric: core.trace.counters,
             ports: ports.collect(),
             faults: core.faults.stats(),
+            first_mishap: core.trace.first_mishap,
             live_objects: core.processes.iter().map(|process| process.objects).sum(),
             leaked_objects: core.leaked_objects,
         }

@@ -23,8 +23,8 @@ pub struct Searching {
     /// Write the results, and a shrunk scenario for each cause, to this folder
     #[arg(long, value_name = "DIR", value_parser = crate::dash::folder())]
     pub out: Option<PathBuf>,
-    /// Ignore `expect`, and let a workload fail if it does so cleanly. Hangs, signals, findings and
-    /// damaged, repeated or reordered messages still count
+    /// Ignore `expect`, and let a workload fail cleanly once a fault other than timing has fired.
+    /// Hangs, signals, findings and damaged, repeated or reordered messages still count
     #[arg(long)]
     safety: bool,
     /// Leave failures as they were found

@@ -35,6 +35,14 @@ fn a_failure_that_does_not_repeat_is_reported_and_not_shrunk() {
 }
 
 #[test]
+fn a_program_that_cannot_start_fails_a_sweep_for_safety_and_its_server_is_not_blamed() {
+    let options = ["--seeds", "3", "--safety", "--fault", "loss", "--fault", "timing"];
+    let results = Sandbox::new().exec(&[&options[..], &["sleep 9999", "false"]].concat()).fails();
+    assert_eq!([&results["failed"], &results["excused"]], [3, 0]);
+    assert_eq!(only_failure(&results)["cause"], "workload host2 exited with status 1");
+}
+
+#[test]
 fn runs_by_the_real_clock_are_marked() {
     let results = Sandbox::new().exec(&["--seeds", "2", "--clock", "real", "--", "false"]).fails();
     assert_eq!(results["not_replayable"], 2);
@@ -90,7 +98,8 @@ fn a_peer_that_gives_up_excuses_only_a_program_that_may_be_waiting_for_it() {
         let it =
             json!({ "id": "it", "type": "exec", "host": "host1", "command": ["program", how] });
         let peer = json!({ "id": "peer", "type": "exec", "host": "host2", "command": "false" });
-        sandbox.write("s.json", json!({ "hosts": 2, "workloads": [it, peer] }));
+        let excuse = json!({ "type": "sm_restart" });
+        sandbox.write("s.json", json!({ "hosts": 2, "workloads": [it, peer], "faults": [excuse] }));
         sandbox.verbsim(&[command, &["s.json", "--safety", "--json"]].concat())
     };
     let sweep = ["sweep", "--seeds", "1"];

@@ -49,6 +49,9 @@ pub struct Report {
     /// With when each was in force.
     #[serde(skip)]
     pub(crate) fault_stats: Vec<FaultStats>,
+    /// When a fault first did what healthy hardware would not.
+    #[serde(skip)]
+    pub(crate) first_mishap: Option<Instant>,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
     causes: Option<Vec<finding::Cause>>,
@@ -196,6 +199,7 @@ impl Report {
             ports: None,
             faults: None,
             fault_stats: Vec::new(),
+            first_mishap: None,
             workloads,
             findings: None,
             causes: None,
@@ -225,6 +229,7 @@ impl Report {
             ports: Some(ports.collect()),
             faults: Some(faults.collect()),
             fault_stats: stats.faults.clone(),
+            first_mishap: stats.first_mishap,
             findings: Some(findings.filter(|found| !found.is_allowed(&scenario.allow)).collect()),
             ..Self::real(scenario, workloads)
         }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use verbsim_sim::Rule;
 use verbsim_sim::search::minimise::gist;
+use verbsim_verbs::Instant;
 
 use crate::report::{Finding, Ground, Wanted};
 use crate::{Outcome, Report, Scenario};
@@ -14,6 +15,9 @@ pub(super) const NEVER_FIRED: &str = "fault_never_fired";
 /// How a cause's name ends if a figure is above what was expected.
 pub(super) const TOO_HIGH: &str = "is too high";
 
+const UNPROVOKED: &str = "a clean failure is excused only if a fault fired before it, and legal \
+                          timing is no excuse";
+
 /// What a search holds a run to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Standard {
@@ -22,7 +26,7 @@ pub(super) enum Standard {
     /// The same, less the expectations that describe the run as it was before a decision was
     /// flipped: those on the fabric, the faults and times.
     Workloads,
-    /// No expectation, and a workload may fail if it does so cleanly.
+    /// No expectation, and a workload may fail if it does so cleanly, after a mishap.
     Safety,
     /// The same, since no program can be asked to succeed when its calls do not. But it must free
     /// what it has, unless its host leaks even when nothing fails.
@@ -42,9 +46,16 @@ enum Rank {
     Error,
     Safety,
     Panic,
-    Outcome { at: Option<u64> },
+    Outcome {
+        at: Option<u64>,
+    },
     Warning,
     Expectation,
+    /// A clean failure that no mishap came before. It is last so that a run's cause stays the same
+    /// when shrinking takes the excuse of another workload away.
+    Unprovoked {
+        at: Option<u64>,
+    },
 }
 
 /// A run, held to a standard.
@@ -63,13 +74,19 @@ impl Standard {
     pub fn judge(&self, scenario: &Scenario, report: Report) -> Judged {
         let json = report.to_json();
         let mut run = Judged { report, json, cause: None, sentences: Vec::new(), excused: vec![] };
-        let mut counted = Vec::new();
+        let (mut counted, mut unprovoked) = (Vec::new(), Vec::new());
         for (ground, sentence) in run.report.grounds.iter().zip(&run.report.failures) {
             match ground {
                 _ if self.counts(scenario, ground, &run) => {
                     counted.push((ground.clone(), sentence.clone()))
                 }
-                Ground::Outcome { workload } => run.excused.push(workload.clone()),
+                Ground::Outcome { workload } if run.has_excuse(workload) => {
+                    run.excused.push(workload.clone())
+                }
+                Ground::Outcome { .. } => {
+                    unprovoked.push(ground.clone());
+                    counted.push((ground.clone(), sentence.clone()))
+                }
                 _ => {}
             }
         }
@@ -82,10 +99,14 @@ impl Standard {
                 }
             }
         }
-        counted.sort_by_key(|(ground, _)| run.rank(ground));
+        counted.sort_by_key(|(ground, _)| match run.rank(ground) {
+            Rank::Outcome { at } if unprovoked.contains(ground) => Rank::Unprovoked { at },
+            rank => rank,
+        });
         run.cause = counted.first().map(|(ground, sentence)| {
             let name = run.name(scenario, ground, sentence);
             let name = match (self, ground) {
+                _ if unprovoked.contains(ground) => name,
                 // To another host, it matters little which call made its peer give up.
                 (Self::FailedCall { host, .. }, Ground::Finding { index })
                     if run.findings()[*index]["host"] != **host =>
@@ -98,11 +119,13 @@ impl Standard {
             Cause { name, ground: ground.clone() }
         });
         run.sentences = counted.into_iter().map(|(_, sentence)| sentence).collect();
+        run.sentences.extend((!unprovoked.is_empty()).then(|| UNPROVOKED.into()));
         run
     }
 
-    pub fn excuses_clean_failures(&self) -> bool {
-        matches!(self, Self::Safety | Self::FailedCall { .. })
+    /// Whether a workload of this run could have failed cleanly, and passed.
+    pub fn excuses_clean_failures(&self, run: &Judged) -> bool {
+        matches!(self, Self::Safety | Self::FailedCall { .. }) && run.report.first_mishap.is_some()
     }
 
     fn counts(&self, scenario: &Scenario, ground: &Ground, run: &Judged) -> bool {
@@ -168,6 +191,13 @@ impl Judged {
     /// Whether `run` needs `--strict` to fail for this cause.
     pub fn needs_strict(&self) -> bool {
         self.cause.as_ref().is_some_and(|cause| !self.report.grounds.contains(&cause.ground))
+    }
+
+    /// Whether a workload ended after a mishap, or else succeeded where it was to fail.
+    fn has_excuse(&self, id: &str) -> bool {
+        let workload = &self.report.workloads[id];
+        let ended = workload.finished_ns.map_or(Instant::MAX, Instant::from_nanos);
+        workload.outcome == Outcome::Ok || self.report.first_mishap.is_some_and(|at| at <= ended)
     }
 
     /// Whether a workload is a program that exited with a wrong status.

@@ -82,8 +82,9 @@ impl<'a> Search<'a> {
         Self { jobs, ..self }
     }
 
-    /// Ignores the expectations, and lets a workload fail if it does so cleanly. Hangs, crashes,
-    /// findings and damaged, repeated or reordered messages still count.
+    /// Ignores the expectations, and lets a workload fail if it does so cleanly, after a fault other
+    /// than timing has fired. Hangs, crashes, findings and damaged, repeated or reordered messages
+    /// still count.
     pub fn safety_only(self, safety_only: bool) -> Self {
         Self { safety_only, ..self }
     }

@@ -133,7 +133,7 @@ fn outcomes_once_mended(workload: &Workload, standard: &Standard, run: &Judged) 
         Some(Cause { ground: Ground::Outcome { workload }, .. }) => Some(workload),
         _ => None,
     };
-    let (lenient, is_program) = (standard.excuses_clean_failures(), workload.exec().is_some());
+    let (lenient, is_program) = (standard.excuses_clean_failures(run), workload.exec().is_some());
     let passes = |outcome: &Outcome| match outcome {
         _ if workload.outcomes.contains(outcome) => true,
         _ if *outcome == ended && culprit == Some(&workload.id) => false,

@@ -124,6 +124,60 @@ fn safety_excuses_a_clean_failure_but_not_a_hang() {
     assert_eq!(crate::run(mended)["passed"], true);
 }
 
+/// A workload that fails cleanly with no fault at all.
+fn doomed() -> Value {
+    json!({ "type": "multicast", "size": "8KiB" })
+}
+
+fn sweep_safely(scenario: &Value) -> Results {
+    Search::new(&parse(scenario)).safety_only(true).sweep(seeds("2"), None).unwrap()
+}
+
+#[test]
+fn safety_excuses_nothing_until_a_fault_other_than_timing_has_fired() {
+    let link = rc(json!({ "after": "multicast" }));
+    let late_loss = json!({ "type": "loss", "packets": "cm_req", "nth": 1 });
+    for faults in [json!([]), json!([{ "type": "timing" }]), json!([late_loss])] {
+        let scenario =
+            json!({ "hosts": ["a", "b"], "workloads": [doomed(), link], "faults": faults });
+        let results = sweep_safely(&scenario);
+        assert!(results.fault_hits.values().all(|hits| *hits > 0), "{results}");
+        assert_eq!((results.failed, results.excused), (2, 0), "{results}");
+        assert_eq!(results.failures[0].cause, "workload multicast ended mtu_too_small");
+        // With no fault left, the file takes no other failure for a cure.
+        let shrunk = shrunk(&results);
+        assert_eq!((shrunk.size, &shrunk.scenario["workloads"]), (0, &scenario["workloads"]));
+    }
+    let scenario = parse(&pair(doomed(), json!([]), json!({})));
+    let scope = Scope { probes: Probe::ALL.into(), depth: 1, sample: None };
+    let results = Search::new(&scenario).safety_only(true).explore(&scope).unwrap();
+    assert_eq!((results.runs, results.failed), (1, 1));
+}
+
+#[test]
+fn safety_takes_a_failed_call_or_a_crash_for_an_excuse_and_success_needs_none() {
+    for fault in [json!({ "type": "fail_call" }), json!({ "type": "crash", "host": "b" })] {
+        let results = sweep_safely(&pair(fragile(1), json!([fault]), json!({})));
+        assert_eq!((results.passed, results.excused), (true, 2), "{results}");
+    }
+    let lucky = pair(rc(json!({ "outcome": "retry_exceeded" })), json!([]), json!({}));
+    assert!(sweep_safely(&lucky).passed);
+}
+
+#[test]
+fn shrinking_keeps_no_fault_only_as_an_excuse() {
+    let link = rc(json!({ "after": "multicast" }));
+    let faults = json!([
+        { "type": "sm_restart" },
+        { "type": "pause", "host": "a", "after": { "packets": "cm_req", "nth": 1 } },
+    ]);
+    let scenario = json!({ "hosts": ["a", "b"], "workloads": [doomed(), link], "faults": faults });
+    let results = sweep_safely(&scenario);
+    assert_eq!(results.failures[0].cause, "workload rc ended timeout");
+    assert_eq!(results.failures[0].failures.len(), 1, "{results}");
+    assert_eq!(shrunk(&results).size, 1, "{results}");
+}
+
 #[test]
 fn a_fault_must_fire_in_some_run_of_a_strict_sweep() {
     let strict = |fault: Value| {

@@ -140,6 +140,7 @@ impl Core {
             if self.faults.offer(index, &offer, &mut self.trace, now) && result.is_ok() {
                 let fault = &mut self.faults.list[index];
                 fault.hits += 1;
+                self.trace.note_mishap(now);
                 let errno = fault.spec.errno.unwrap_or(Errno::ENOMEM);
                 self.trace.record(now, [key.host.0.into(), call as u64, errno.0 as u64]);
                 result =

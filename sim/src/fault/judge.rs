@@ -65,6 +65,7 @@ impl Faults {
         if hitting.is_empty() {
             return Verdict::default();
         }
+        trace.note_mishap(clock.now());
         // Nothing else can happen to a packet that is lost.
         let drops = |index: usize| {
             matches!(self.list[index].spec.effect, Effect::Loss | Effect::Partition { .. })

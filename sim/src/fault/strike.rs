@@ -45,6 +45,9 @@ impl World {
         };
         self.core.checker.striking = None;
         self.core.faults.list[index].hits += u64::from(struck);
+        if struck {
+            self.core.trace.note_mishap(self.core.clock.now());
+        }
     }
 
     fn host_struck_by(&self, index: usize) -> Option<HostId> {
