@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use verbsim_scenarios::Scenario;
 
 use crate::exit::{self, Stop, Verdict};
+use crate::interrupt;
 use crate::options::{Changes, refuse_any};
 use crate::output::Output;
 use crate::replay::Line;
@@ -82,6 +83,7 @@ pub fn main(args: Args) -> Verdict {
     }
     let mut reporter = args.outputs.open("exec", 1)?;
     args.save(&scenario)?;
+    let scenario = scenario.until(&interrupt::catch()?);
     let replay = &args.replay(args.seed);
     let report = reporter.simulate(&Subject { scenario: &scenario, origin: "exec", replay })?;
     if args.outputs.json {
@@ -89,7 +91,9 @@ pub fn main(args: Args) -> Verdict {
     }
     reporter.finish()?;
     match own_status(&report.to_json()) {
-        Some(status @ 1..) if !args.program.is_empty() => Err(Stop::Program(status)),
+        Some(status @ 1..) if !args.program.is_empty() && !report.is_interrupted() => {
+            Err(Stop::Program(status))
+        }
         _ => Ok(report.passed()),
     }
 }

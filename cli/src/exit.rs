@@ -54,14 +54,17 @@ pub fn code(verdict: Verdict) -> ExitCode {
     ExitCode::from(code)
 }
 
-/// Prints a line of the result. A reader that has gone, as `head` does, is no error.
+/// Prints a line of the result. A reader that has gone, as `head` does, is no error. Nor is any
+/// failure after a signal: a terminal that has hung up must not cost the files that follow.
 pub fn print(line: &str) -> Result<(), Stop> {
     if crate::output::stdout_is_taken() {
         note(line);
         return Ok(());
     }
     match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+        Err(error)
+            if error.kind() != io::ErrorKind::BrokenPipe && !crate::interrupt::has_come() =>
+        {
             Err(Stop::Environment(format!("cannot write to standard output: {error}")))
         }
         _ => Ok(()),

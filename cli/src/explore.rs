@@ -57,8 +57,8 @@ pub fn main(args: Args) -> Verdict {
     Destination::spares(&args.scenario, junit)?;
     Destination::folder_spares(&args.scenario, args.searching.out.as_deref())?;
     let destination = Destination::new(args.json, args.searching.out.as_deref(), junit)?;
-    let session = Session::begin()?;
-    let mut results = args.searching.apply(session.search(&scenario)).explore(&scope)?;
+    let session = Session::begin(&scenario)?;
+    let mut results = args.searching.apply(session.search()).explore(&scope)?;
     drop(session);
     for failure in &mut results.failures {
         let mut line = args.changes.replay(&args.scenario, seed);

@@ -1,5 +1,8 @@
 //! Results as JUnit XML, for CI.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
@@ -7,6 +10,7 @@ use verbsim_scenarios::search::Results;
 use verbsim_scenarios::{Report, printable, printable_lines};
 
 use crate::exit::Stop;
+use crate::output;
 
 /// A test suite. XML cannot hold every character, so all text comes in through its methods.
 pub struct Suite(TestSuite);
@@ -41,10 +45,12 @@ impl Suite {
 
     /// Adds a test case for one run. `origin` is where its scenario came from.
     pub fn add_run(&mut self, origin: &str, report: &Report, account: &str, time: Duration) {
+        let kind = match report.failures() {
+            [_] if report.is_interrupted() => NonSuccessKind::Error,
+            _ => NonSuccessKind::Failure,
+        };
         let status = match report.failures().first() {
-            Some(first) => {
-                failure(NonSuccessKind::Failure, first.lines().next().unwrap_or_default(), account)
-            }
+            Some(first) => failure(kind, first.lines().next().unwrap_or_default(), account),
             None => TestCaseStatus::success(),
         };
         let mut case = case(origin, report.name(), status);
@@ -59,6 +65,29 @@ impl Suite {
         let xml = quick_junit::Report::new("verbsim").add_test_suite(self.0).to_string();
         xml.map_err(|why| Stop::Failed(why.to_string()))
     }
+}
+
+/// Replaces older results by an error, which stays if the command never gets to write its own.
+/// Any other file is left alone, since nothing has yet checked that it is not an input.
+pub fn retire(path: &Path) {
+    if !path.is_file() || output::is_standard_stream(path) || !holds_results(path) {
+        return;
+    }
+    let text = "verbsim is still running, was killed, or stopped with an error; see its output";
+    let status = failure(NonSuccessKind::Error, "verbsim did not finish", text);
+    let mut suite = Suite::new("verbsim");
+    suite.0.add_test_case(case("verbsim", "unfinished", status));
+    if suite.into_xml().and_then(|xml| output::write(path, &xml)).is_err() {
+        // Emptying it takes no room. If even that fails, the command will refuse the file.
+        let _ = File::create(path);
+    }
+}
+
+fn holds_results(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start);
+    start.starts_with('<') && start.contains("<testsuite")
 }
 
 fn case(class: &str, name: &str, status: TestCaseStatus) -> TestCase {

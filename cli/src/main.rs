@@ -12,6 +12,7 @@ mod help;
 mod info;
 mod init;
 mod inside;
+mod interrupt;
 mod junit;
 #[cfg(test)]
 mod manual;
@@ -28,9 +29,10 @@ mod run;
 mod shrink;
 mod sweep;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Test RDMA software on a deterministic InfiniBand and RoCE simulator, or on real devices.
 #[derive(Debug, Parser)]
@@ -74,6 +76,11 @@ enum Command {
     Completions(reference::Completions),
 }
 
+/// The file that the command's `--junit` names, if it has one.
+fn junit_file(matches: &ArgMatches) -> Option<&PathBuf> {
+    matches.subcommand()?.1.try_get_one("junit").ok()?
+}
+
 /// The command line, whose keywords may be in any letter case, as a scenario's may.
 fn command() -> clap::Command {
     let any_case = |arg: Arg| {
@@ -87,7 +94,11 @@ fn main() -> ExitCode {
     heap::keep_freed_memory();
     memory::exit_when_exhausted();
     output::survive_size_limit();
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(path) = junit_file(&matches) {
+        junit::retire(path);
+    }
     exit::code(match cli.command {
         Command::Run(args) => run::main(args),
         Command::Exec(args) => exec::main(*args),

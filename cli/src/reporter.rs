@@ -7,6 +7,7 @@ use std::time::Instant;
 use verbsim_scenarios::{Capture, Observers, Page, Recording, Report, Scenario, Stream, Trace};
 
 use crate::exit::{self, Stop};
+use crate::interrupt;
 use crate::junit::Suite;
 use crate::output::{self, Claims, Output};
 use crate::replay::Line;
@@ -112,7 +113,9 @@ impl Reporter {
         }
         let ladder = || match &recording {
             Some(recording) => recording.ladder(&report),
-            None => scenario.ladder(&report),
+            None if report.is_interrupted() => None,
+            // A signal cuts the second run short too.
+            None => scenario.ladder(&report).filter(|_| !interrupt::has_come()),
         };
         self.tell(subject, &report, start, recording.as_ref(), ladder)?;
         Ok(report)

@@ -8,6 +8,7 @@ use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
 use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
 use crate::folder::scenarios_in;
+use crate::interrupt;
 use crate::options::{Changes, refuse_any};
 use crate::replay::Line;
 use crate::reporter::{Outputs, Reporter, Subject};
@@ -53,7 +54,9 @@ pub fn main(args: Args) -> Verdict {
     let scenarios = paths.iter().map(|path| args.load(path)).collect::<Result<Vec<_>, _>>()?;
     args.check_files_and_devices(&paths, &scenarios)?;
     let (mut reporter, mut reports) = (args.outputs.open("run", paths.len())?, Vec::new());
-    for (path, scenario) in paths.iter().zip(&scenarios) {
+    let stop = interrupt::catch()?;
+    for (path, scenario) in paths.iter().zip(scenarios) {
+        let scenario = &scenario.until(&stop);
         let (origin, replay) = (&path.to_string_lossy(), &args.replay(path, scenario.seed()));
         reports.push(args.run(&Subject { scenario, origin, replay }, &mut reporter)?);
     }

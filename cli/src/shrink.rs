@@ -37,12 +37,15 @@ pub fn main(args: Args) -> Verdict {
     Destination::spares(&args.scenario, Some(&args.out))?;
     Claims::new(args.json, [("--out", Some(&*args.out))])?;
     output::check_writable(&args.out)?;
-    let session = Session::begin()?;
-    let search = session.search(&scenario).safety_only(args.safety);
+    let session = Session::begin(&scenario)?;
+    let search = session.search().safety_only(args.safety);
     let mut results = search.sweep(Seeds::only(seed), None)?;
     drop(session);
 
     let Some(failure) = results.failures.first_mut() else {
+        if args.json && results.interrupted {
+            exit::print_json(&results)?;
+        }
         return Err(match results.interrupted {
             true => Stop::Failed("interrupted before the first run had ended".into()),
             false => Stop::Usage(format!("seed {seed} passes, so there is nothing to shrink")),
@@ -56,5 +59,8 @@ pub fn main(args: Args) -> Verdict {
     }
     let is_shrunk = failure.shrunk.is_some();
     if args.json { exit::print_json(&results) } else { exit::print(&summary) }?;
-    Ok(is_shrunk)
+    match results.interrupted {
+        true => Err(Stop::Failed("interrupted before the shrinking had ended".into())),
+        false => Ok(is_shrunk),
+    }
 }

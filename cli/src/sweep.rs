@@ -77,8 +77,8 @@ pub fn run(
 ) -> Verdict {
     let seeds = seeds.ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
     let destination = Destination::new(json, searching.out.as_deref(), junit)?;
-    let session = Session::begin()?;
-    let mut results = searching.apply(session.search(scenario)).sweep(seeds, *shard)?;
+    let session = Session::begin(scenario)?;
+    let mut results = searching.apply(session.search()).sweep(seeds, *shard)?;
     drop(session);
     results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure.seed));
     destination.deliver(&results)

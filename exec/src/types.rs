@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use verbsim_sim::Fault;
 
@@ -50,6 +52,8 @@ pub struct Options {
     pub clock: Clock,
     /// For the faults that programs [inject](crate::inside::inject_fault).
     pub parse_fault: FaultParser,
+    /// Set when the run is to end at once, as by Ctrl-C.
+    pub stop: Arc<AtomicBool>,
 }
 
 /// One of a program's two outputs.

@@ -36,7 +36,11 @@ fn compile(name: &str, option: &str) -> PathBuf {
 
 fn run(clock: Clock, seed: u64, argv: &[&str]) -> Outcome {
     let mut sim = Sim::builder().seed(seed).host("a").build().unwrap();
-    let options = Options { clock, parse_fault: Box::new(|_| Err("no faults here".into())) };
+    let options = Options {
+        clock,
+        parse_fault: Box::new(|_| Err("no faults here".into())),
+        stop: Default::default(),
+    };
     let coordinator = Coordinator::new(&sim, options).unwrap();
     let command = Command { argv: argv.iter().map(Into::into).collect(), ..Command::default() };
     let (output, status) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(None)));

@@ -9,9 +9,13 @@ macro_rules! outcomes {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
         pub(crate) enum Outcome {
             $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+            /// The run was stopped before the workload ended.
+            #[serde(rename = "interrupted")]
+            Interrupted,
         }
 
         impl Outcome {
+            /// Those that a scenario may expect.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
         }
 
@@ -19,6 +23,7 @@ macro_rules! outcomes {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self {
                     $(Self::$variant => $name,)*
+                    Self::Interrupted => "interrupted",
                 })
             }
         }

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use verbsim_exec::Clock;
@@ -33,6 +34,7 @@ pub struct Scenario {
     pub(crate) checked: bool,
     pub(crate) expect: Vec<Expectation>,
     pub(crate) sink: Option<Sink>,
+    pub(crate) stop: Arc<AtomicBool>,
     /// The document that it was read from.
     pub(crate) source: Arc<serde_json::Value>,
 }
@@ -110,6 +112,18 @@ impl Scenario {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Ends its runs and searches once `stop` is set. They then give what they have, marked as
+    /// interrupted.
+    #[must_use]
+    pub fn until(self, stop: &Arc<AtomicBool>) -> Self {
+        Self { stop: Arc::clone(stop), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
     }
 
     /// Makes warnings fail the run.

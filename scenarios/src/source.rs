@@ -30,7 +30,8 @@ impl Scenario {
         faults.push(crate::input::fault_to_json(text)?);
         json["faults"] = faults.into();
         let read = Self::parse(&self.name, json.to_string().as_bytes());
-        read.map_err(|error| error.message().into())
+        let read = read.map_err(|error| error.message().to_owned())?;
+        Ok(Self { sink: self.sink, stop: self.stop, ..read })
     }
 }
 

@@ -1,17 +1,14 @@
-//! A search that shows its progress, and that Ctrl-C ends with its results intact.
+//! A search that shows its progress, and that a signal ends with its results intact.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 use verbsim_scenarios::Scenario;
 use verbsim_scenarios::search::{Progress, Search};
 
 use super::progress::Meter;
 use crate::exit::Stop;
+use crate::interrupt;
 
 /// The options that sweeps and explorations share.
 #[derive(Debug, Default, PartialEq, clap::Args)]
@@ -47,25 +44,17 @@ fn parse_jobs(text: &str) -> Result<NonZeroUsize, String> {
 
 /// The progress bar stays until it is dropped.
 pub struct Session {
-    stop: Arc<AtomicBool>,
+    scenario: Scenario,
     watcher: Box<dyn Fn(Progress) + Sync>,
 }
 
 impl Session {
-    pub fn begin() -> Result<Self, Stop> {
-        let (stop, pressed) = (Arc::default(), Arc::<AtomicBool>::default());
-        // A second Ctrl-C ends the process at once. SIGTERM never does: a batch system or `timeout`
-        // may send it twice, and follows it with SIGKILL.
-        let caught = flag::register_conditional_default(SIGINT, Arc::clone(&pressed))
-            .and_then(|_| flag::register(SIGINT, pressed))
-            .and_then(|_| flag::register(SIGINT, Arc::clone(&stop)))
-            .and_then(|_| flag::register(SIGTERM, Arc::clone(&stop)));
-        caught.map_err(|why| Stop::Environment(format!("cannot catch Ctrl-C: {why}")))?;
-        let meter = Meter::new();
-        Ok(Self { stop, watcher: Box::new(move |progress| meter.show(progress)) })
+    pub fn begin(scenario: &Scenario) -> Result<Self, Stop> {
+        let (scenario, meter) = (scenario.clone().until(&interrupt::catch()?), Meter::new());
+        Ok(Self { scenario, watcher: Box::new(move |progress| meter.show(progress)) })
     }
 
-    pub fn search<'a>(&'a self, scenario: &'a Scenario) -> Search<'a> {
-        Search::new(scenario).until(&self.stop).watched_by(&*self.watcher)
+    pub fn search(&self) -> Search<'_> {
+        Search::new(&self.scenario).watched_by(&*self.watcher)
     }
 }

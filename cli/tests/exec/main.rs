@@ -7,6 +7,7 @@ mod command;
 mod conformance;
 mod fixture;
 mod guest;
+mod interruption;
 mod manual;
 mod net;
 mod pyverbs;

@@ -5,6 +5,7 @@ mod capture;
 mod command;
 mod determinism;
 mod habits;
+mod interruption;
 mod limits;
 mod outputs;
 mod schema;

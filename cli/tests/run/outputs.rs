@@ -121,13 +121,13 @@ fn a_file_that_runs_out_of_room_leaves_the_old_one_and_spares_the_rest() {
 }
 
 #[test]
-fn a_run_that_is_interrupted_or_cannot_start_leaves_the_old_file() {
+fn a_run_that_is_killed_or_cannot_start_leaves_the_old_file() {
     let folder = folder();
     // Once much of the trace has come, the capture has begun too.
     let script = "mkfifo pipe
         \"$0\" run endless.json --pcap old --html new --trace pipe & pid=$!
-        { head -c 500000 >/dev/null; kill $pid; wait $pid; } <pipe";
-    folder.bash(script).exits(128 + 15);
+        { head -c 500000 >/dev/null; kill -KILL $pid; wait $pid; } <pipe";
+    folder.bash(script).exits(128 + 9);
     folder.verbsim("exec --html old --junit new ./no-such-program").refuses("no-such-program");
     assert_eq!(folder.read("old"), b"the last good file");
     assert_eq!(folder.names(), ["endless.json", "failing.json", "old", "pipe"]);

@@ -129,6 +129,7 @@ impl File<'_> {
             timeout: self.timeout,
             clock: self.clock,
             sink: None,
+            stop: Default::default(),
             link_layer: self.fabric.link_layer,
             workloads: workloads::check(self.workloads, &hosts, self.timeout)?,
             faults: faults::check(self.faults, &hosts)?,

@@ -63,7 +63,13 @@ impl Criteria {
 
     /// Adds to the report's failures, and gives its verdict.
     pub fn judge(&self, mut report: Report) -> Report {
-        let is_whole = report.part.is_none();
+        // On real devices, it may be another host's process that was stopped.
+        report.interrupted |=
+            report.workloads.values().any(|it| it.outcome == Outcome::Interrupted);
+        let is_whole = report.part.is_none() && !report.interrupted;
+        if let Some(findings) = report.findings.as_mut().filter(|_| report.interrupted) {
+            findings.retain(|found| !found.needs_whole_run());
+        }
         for (id, promise) in &self.workloads {
             let Some(workload) = report.workloads.get_mut(id) else {
                 report.fail(Ground::Other, format!("workload {id} is not in the report"));
@@ -80,7 +86,8 @@ impl Criteria {
             // Elsewhere null stands for a figure that this run could not know.
             let may_be_null = matches!(path.last().map(|key| &**key), Some("status" | "signal"));
             let path = path.join(".");
-            if (found.is_null() && !may_be_null) || (!is_whole && found.is_number()) {
+            let is_unknown = (found.is_null() && !may_be_null) || (!is_whole && found.is_number());
+            if is_unknown || report.interrupted {
                 report.not_checked.push(path);
             } else if !wanted.admits(found) {
                 let sentence = format!("{path} is {found}; expected {wanted}");
@@ -92,6 +99,11 @@ impl Criteria {
         let failing: Vec<_> = failing.map(|(index, found)| (index, found.to_string())).collect();
         for (index, sentence) in failing {
             report.fail(Ground::Finding { index }, sentence);
+        }
+        if report.interrupted {
+            report.replayable = false;
+            report.not_replayable_because = Some("it was interrupted".into());
+            report.fail(Ground::Other, "the run was interrupted".into());
         }
         report.passed = report.failures.is_empty();
         report
@@ -111,7 +123,7 @@ impl Promise {
 
     fn breaches(&self, id: &str, workload: &WorkloadReport) -> Vec<(Ground, String)> {
         let mut breaches = Vec::new();
-        if !self.outcomes.contains(&workload.outcome) {
+        if !self.outcomes.contains(&workload.outcome) && workload.outcome != Outcome::Interrupted {
             let expected: Vec<_> = self.outcomes.iter().map(Outcome::to_string).collect();
             let (outcome, expected) = (workload.outcome, expected.join(" or "));
             let cause = workload.cause.as_ref().map(|why| format!(": {why}")).unwrap_or_default();

@@ -68,6 +68,11 @@ impl Finding {
         }
     }
 
+    /// Whether an interruption could bring it about, by ending programs before their time.
+    pub fn needs_whole_run(&self) -> bool {
+        self.rule == FAULT_NEVER_FIRED || self.rule == Rule::Leak.name()
+    }
+
     pub fn is_allowed(&self, allowed: &[Allow]) -> bool {
         allowed.iter().any(|Allow(rule)| *rule == ALL || *rule == self.rule)
     }

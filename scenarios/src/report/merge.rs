@@ -39,6 +39,7 @@ impl Report {
     }
 
     fn absorb(&mut self, other: &Self) {
+        self.interrupted |= other.interrupted;
         for (sum, workload) in self.workloads.values_mut().zip(other.workloads.values()) {
             for (counter, count) in &workload.counts {
                 let total = sum.counts.entry(*counter).or_default();
@@ -169,6 +170,17 @@ mod tests {
         assert!(!whole.passed());
         let corrupted = "workload feed delivered messages that were corrupted or never sent: 1";
         assert_eq!(whole.failures, ["workload feed ended device_error, not ok", corrupted]);
+    }
+
+    #[test]
+    fn one_interrupted_part_interrupts_the_whole() {
+        let mut stopped = piece("b", 3);
+        stopped.report.interrupted = true;
+        let whole = join(&[piece("a", 20), stopped]).unwrap();
+        assert_eq!(
+            (whole.passed(), whole.failures),
+            (false, vec!["the run was interrupted".into()])
+        );
     }
 
     #[test]

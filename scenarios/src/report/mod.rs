@@ -28,6 +28,8 @@ pub struct Report {
     name: String,
     seed: u64,
     passed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) interrupted: bool,
     pub(crate) failures: Vec<String>,
     /// One for each failure.
     #[serde(skip)]
@@ -145,6 +147,11 @@ impl Report {
         self.passed
     }
 
+    /// Whether the run was stopped before its end. That is then the last of its failures.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
     /// The scenario's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -187,6 +194,7 @@ impl Report {
             name: scenario.name.clone(),
             seed: scenario.seed,
             passed: false,
+            interrupted: false,
             failures: Vec::new(),
             grounds: Vec::new(),
             stuck_hosts: BTreeSet::new(),

@@ -9,7 +9,11 @@ use crate::printable;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = if self.passed { "PASS" } else { "FAIL" };
+        let verdict = match (self.passed, self.interrupted) {
+            (true, _) => "PASS",
+            (false, true) => "STOPPED",
+            (false, false) => "FAIL",
+        };
         write!(f, "{verdict}  {} (seed {})", printable(&self.name), self.seed)?;
         for (label, text) in self.rows(f.alternate()) {
             let indented =

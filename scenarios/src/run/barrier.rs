@@ -69,6 +69,8 @@ impl Barrier<'_> {
             let absent = self.absent();
             let late = Instant::now() >= self.deadline;
             match self.mismatch {
+                // The run then ends as it starts, with a report that says why.
+                _ if self.scenario.is_stopped() => return Ok(Mesh::default()),
                 Some(mismatch) if late || absent.is_empty() => {
                     return Err(RunError::Usage(mismatch));
                 }

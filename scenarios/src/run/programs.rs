@@ -13,7 +13,7 @@ use super::{RunError, Sink};
 use crate::input::parse_fault;
 use crate::report::Exit;
 use crate::workload::Workload;
-use crate::{Report, Scenario, printable};
+use crate::{Outcome, Report, Scenario, printable};
 
 pub(crate) struct Programs {
     pub coordinator: Coordinator,
@@ -63,7 +63,8 @@ impl Programs {
         }
         let hosts = scenario.hosts.clone();
         let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts));
-        let coordinator = Coordinator::new(sim, Options { clock: scenario.clock, parse_fault })?;
+        let options = Options { clock: scenario.clock, parse_fault, stop: scenario.stop.clone() };
+        let coordinator = Coordinator::new(sim, options)?;
         Ok(Some(Self { coordinator, entries }))
     }
 
@@ -104,11 +105,12 @@ impl Programs {
             workload.tail = std::mem::take(&mut transcript.tail).into();
             workload.tail_was_shown = transcript.is_shown();
             workload.last_error = transcript.last_error.take();
-            workload.exit = Some(match status.get() {
-                Some(Status::Exited(status)) => Exit { status: Some(status), signal: None },
-                Some(Status::Signalled(signal)) => Exit { status: None, signal: Some(signal) },
-                None => Exit { status: None, signal: None },
-            });
+            workload.exit =
+                Some(match status.get().filter(|_| workload.outcome != Outcome::Interrupted) {
+                    Some(Status::Exited(status)) => Exit { status: Some(status), signal: None },
+                    Some(Status::Signalled(signal)) => Exit { status: None, signal: Some(signal) },
+                    None => Exit { status: None, signal: None },
+                });
         }
     }
 }

@@ -18,8 +18,11 @@ use crate::{Outcome, Report, Scenario};
 
 /// How long to allow a packet on a fabric of which nothing is known.
 const LONGEST_FLIGHT: Duration = Duration::from_millis(500);
-/// How long after the timeout to wait for the other processes to see it too.
+/// How long after the timeout, or an interruption, to wait for the other processes to see it too.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// How often the relay looks whether the run was stopped.
+const TICK: Duration = Duration::from_millis(50);
 
 /// What the relaying thread waits for.
 enum Event {
@@ -218,19 +221,31 @@ impl<'a> Relay<'a> {
     /// Returns once every workload has ended and been released.
     fn run(mut self, inbox: &Receiver<Event>, mesh: &mut Mesh) {
         let timeout = self.board.scenario.timeout;
-        if !self.run_until(timeout, inbox, mesh) {
-            self.board.time_out(&[]);
-            self.run_until(timeout + GRACE, inbox, mesh);
+        let (scenario, start) = (&self.board.scenario, self.start);
+        if !self.run_until(|| start.elapsed() >= timeout || scenario.is_stopped(), inbox, mesh) {
+            let end = start.elapsed();
+            match scenario.is_stopped() {
+                true => self.board.interrupt(end),
+                false => self.board.time_out(&[]),
+            }
+            self.run_until(|| start.elapsed() >= end + GRACE, inbox, mesh);
         }
         (0..self.unaware.len()).for_each(|workload| self.board.release(workload));
     }
 
     /// Gives whether all ended in time.
-    fn run_until(&mut self, limit: Duration, inbox: &Receiver<Event>, mesh: &mut Mesh) -> bool {
+    fn run_until(
+        &mut self,
+        is_late: impl Fn() -> bool,
+        inbox: &Receiver<Event>,
+        mesh: &mut Mesh,
+    ) -> bool {
         while !self.running.is_empty() || self.unaware.iter().any(|hosts| !hosts.is_empty()) {
-            match inbox.recv_timeout(limit.saturating_sub(self.start.elapsed())) {
-                Ok(event) => self.handle(event, mesh),
-                Err(_) => return false,
+            if is_late() {
+                return false;
+            }
+            if let Ok(event) = inbox.recv_timeout(TICK) {
+                self.handle(event, mesh);
             }
         }
         true

@@ -46,12 +46,12 @@ impl Scenario {
         !self.has_programs() && self.clock == verbsim_exec::Clock::Virtual
     }
 
-    /// For searches. Programs' output only leaves a tail in the report. Once `stop` is set the run
+    /// For searches. Programs' output only leaves a tail in the report. Once `enough` is set the run
     /// ends early, and its report means nothing.
     pub(crate) fn simulate_quietly(
         &self,
         observer: Option<Box<dyn Observer>>,
-        stop: &AtomicBool,
+        enough: &AtomicBool,
     ) -> Result<Report, RunError> {
         let builder = match observer {
             Some(mut it) => {
@@ -59,7 +59,7 @@ impl Scenario {
             }
             None => self.builder(),
         };
-        self.run_in(builder, None, None, stop)
+        self.run_in(builder, None, None, enough)
     }
 
     fn builder(&self) -> SimBuilder {
@@ -76,7 +76,7 @@ impl Scenario {
         builder: SimBuilder,
         sink: Option<&Sink>,
         recording: Option<&Recording>,
-        stop: &AtomicBool,
+        enough: &AtomicBool,
     ) -> Result<Report, RunError> {
         let crashes = Crashes::default();
         // Any observer costs time at each event. A program may inject a crash of its own.
@@ -88,18 +88,23 @@ impl Scenario {
         let programs = Programs::new(self, &sim, sink)?.map(Rc::new);
         let shortage = self.seat_participants(&mut sim, &board, programs.as_ref(), recording);
         let coordinator = programs.as_ref().map(|programs| &programs.coordinator);
-        let result = run_to_the_end(&mut sim, coordinator, &board, &crashes, stop);
+        let result = run_to_the_end(&mut sim, coordinator, &board, &crashes, enough);
         let summary = coordinator.map(Coordinator::summary);
+        // What goes wrong after Ctrl-C may come of its reaching the programs.
+        let is_interrupted = self.is_stopped();
         // A report says what the seed does, never what this machine lacked.
-        if let Some(cause) = shortage.take() {
+        if let Some(cause) = shortage.take().filter(|_| !is_interrupted) {
             return Err(RunError::Environment(cause));
         }
-        if let Some(failure) = summary.as_ref().and_then(|summary| summary.failure.clone()) {
+        if let Some(failure) = summary.as_ref().and_then(|summary| summary.failure.clone())
+            && !is_interrupted
+        {
             return Err(failure.into());
         }
         let mut stats = sim.stats();
         let (mut failure, mut stuck_hosts) = (None, Default::default());
         match result {
+            _ if is_interrupted => board.interrupt(stats.now - Instant::ZERO),
             Ok(()) => {}
             // After a deadlock nothing more would happen before the timeout.
             Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
@@ -112,7 +117,7 @@ impl Scenario {
             Err(error) => failure = Some(error.to_string()),
         }
         let mut report = Report::simulated(self, board.reports(), &stats);
-        report.stuck_hosts = stuck_hosts;
+        (report.stuck_hosts, report.interrupted) = (stuck_hosts, is_interrupted);
         report.add_diagnosis(&sim);
         drop(sim);
         if let (Some(programs), Some(summary)) = (programs, summary) {
@@ -179,10 +184,11 @@ fn run_to_the_end(
     coordinator: Option<&Coordinator>,
     board: &Board,
     crashes: &Crashes,
-    stop: &AtomicBool,
+    enough: &AtomicBool,
 ) -> Result<(), SimError> {
+    let is_over = || enough.load(Ordering::Relaxed) || board.scenario.is_stopped();
     loop {
-        let done = || !crashes.0.borrow().is_empty() || stop.load(Ordering::Relaxed);
+        let done = || !crashes.0.borrow().is_empty() || is_over();
         let result = match coordinator {
             Some(coordinator) => coordinator.run_until(sim, done),
             None => sim.run_until(done),

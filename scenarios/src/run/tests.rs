@@ -2,11 +2,13 @@
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use super::mesh::Mesh;
 use super::{Meeting, Peer, RunError, barrier};
+use crate::report::Criteria;
 use crate::{Outcome, Scenario};
 
 const PATIENT: Duration = Duration::from_secs(30);
@@ -98,6 +100,23 @@ fn a_process_that_goes_away_has_crashed_for_all_the_others() {
             });
         }
     });
+}
+
+#[test]
+fn one_process_that_is_stopped_interrupts_the_run_for_all() {
+    let (running, stopped) = (scenario("1min"), scenario("1min").until(&Arc::new(true.into())));
+    let meshes = gather_all([&running; 3], free_addresses());
+    thread::scope(|scope| {
+        for (scenario, mesh) in [&running, &stopped, &running].into_iter().zip(meshes) {
+            scope.spawn(|| {
+                let report = scenario.run_parts(&[], mesh.unwrap()).unwrap();
+                let report = Criteria::of(scenario).judge(report);
+                assert!(report.is_interrupted());
+                assert_eq!(report.failures(), ["the run was interrupted"]);
+            });
+        }
+    });
+    assert!(gather(&stopped, "a", free_addresses(), PATIENT).is_ok());
 }
 
 #[test]

@@ -24,7 +24,6 @@ mod tally;
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use explore::Scope;
 pub use results::{Coverage, Failure, Results, Shrunk, Swept, Warning};
@@ -40,7 +39,6 @@ pub struct Search<'a> {
     jobs: NonZeroUsize,
     safety_only: bool,
     shrinks: bool,
-    stop: &'a AtomicBool,
     watcher: &'a (dyn Fn(Progress) + Sync),
 }
 
@@ -72,9 +70,8 @@ pub enum Stage {
 impl<'a> Search<'a> {
     /// A search on all cores, which shrinks what it finds.
     pub fn new(scenario: &'a Scenario) -> Self {
-        static NEVER: AtomicBool = AtomicBool::new(false);
         let jobs = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        Self { scenario, jobs, safety_only: false, shrinks: true, stop: &NEVER, watcher: &drop }
+        Self { scenario, jobs, safety_only: false, shrinks: true, watcher: &drop }
     }
 
     /// Makes this many runs at a time.
@@ -94,18 +91,13 @@ impl<'a> Search<'a> {
         Self { shrinks, ..self }
     }
 
-    /// Ends the search once `stop` is set. It then gives what it has found.
-    pub fn until(self, stop: &'a AtomicBool) -> Self {
-        Self { stop, ..self }
-    }
-
     /// Tells `watcher` of each step.
     pub fn watched_by(self, watcher: &'a (dyn Fn(Progress) + Sync)) -> Self {
         Self { watcher, ..self }
     }
 
     fn is_stopped(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
+        self.scenario.is_stopped()
     }
 }
 

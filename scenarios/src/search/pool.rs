@@ -47,6 +47,8 @@ impl Search<'_> {
             drop(sender);
             for result in results {
                 match result {
+                    // A job may see Ctrl-C kill its programs before this thread has handled it.
+                    _ if self.is_stopped() => {}
                     Ok(result) => result.into_iter().for_each(&mut gather),
                     Err(why) => {
                         broken.store(true, Ordering::Relaxed);
@@ -67,7 +69,7 @@ impl Search<'_> {
         recorder: Option<&Recorder>,
     ) -> Result<Option<Report>, RunError> {
         let observer = recorder.map(|it| Box::new(it.clone()) as Box<dyn Observer>);
-        let run = AssertUnwindSafe(|| scenario.simulate_quietly(observer, self.stop));
+        let run = AssertUnwindSafe(|| scenario.simulate_quietly(observer, &AtomicBool::new(false)));
         let result = panic::catch_unwind(run).unwrap_or_else(|_| {
             let faults = scenario.faults.list.iter().map(|(_, fault)| format!("\n  {fault:?}"));
             let (seed, faults) = (scenario.seed, faults.collect::<String>());

@@ -91,7 +91,7 @@ impl Search<'_> {
         };
         // What counts is that the file fails, as `run` will read it.
         let written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
-            Ok(written) => written,
+            Ok(written) => written.until(&scenario.stop),
             Err(why) => return Ok(Err(format!("its file is refused: {}", why.message()))),
         };
         let times = if failure.not_replayable_because.is_some() { CONFIRMATIONS } else { 1 };

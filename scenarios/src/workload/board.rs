@@ -61,6 +61,10 @@ impl Ending {
     pub fn failure(outcome: Outcome, cause: String, at: Duration) -> Self {
         Self { outcome, cause: Some(cause), at }
     }
+
+    fn interruption(at: Duration) -> Self {
+        Self { outcome: Outcome::Interrupted, cause: None, at }
+    }
 }
 
 /// A workload's state, as a participant needs it at every step.
@@ -184,7 +188,11 @@ impl Board {
     pub fn apply(&self, workload: usize, note: Note, now: Duration) {
         let ended = self.change(workload, |state| {
             let is_order = matches!(note, Note::Order(_));
-            let ending = state.apply(note, now)?;
+            let mut ending = state.apply(note, now)?;
+            // Ctrl-C reaches programs too, so how one ends after it says nothing.
+            if self.scenario.is_stopped() {
+                ending = Ending::interruption(ending.at);
+            }
             if is_order {
                 self.count(workload, Counter::OutOfOrder);
             }
@@ -245,6 +253,11 @@ impl Board {
             let _ = bell.set_alarm(Some(Instant::ZERO));
         }
         result
+    }
+
+    /// Ends every workload that is still running, through no fault of its own.
+    pub fn interrupt(&self, at: Duration) {
+        (0..self.counts.len()).for_each(|workload| self.end(workload, Ending::interruption(at)));
     }
 
     /// Ends every workload that is still running. `waits` says who waits for what, if that is known.

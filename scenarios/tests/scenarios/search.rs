@@ -1,6 +1,7 @@
 //! Sweeping, exploring and shrinking.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
@@ -194,9 +195,10 @@ fn a_fault_must_fire_in_some_run_of_a_strict_sweep() {
 fn a_sweep_that_is_stopped_keeps_what_it_found() {
     let scenario =
         parse(&pair(fragile(1), json!([{ "type": "loss", "packets": "data" }]), json!({})));
-    let stop = AtomicBool::new(false);
+    let stop = Arc::new(AtomicBool::new(false));
+    let scenario = scenario.until(&stop);
     let watcher = |progress: Progress| _ = stop.fetch_or(progress.done >= 5, Ordering::Relaxed);
-    let search = Search::new(&scenario).jobs(1.try_into().unwrap()).until(&stop);
+    let search = Search::new(&scenario).jobs(1.try_into().unwrap());
     let results = search.watched_by(&watcher).sweep(seeds("1000000"), None).unwrap();
     assert!(results.interrupted && !results.passed && results.runs >= 5);
     assert_eq!(results.failures[0].runs, results.runs);
