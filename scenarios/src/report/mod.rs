@@ -28,6 +28,8 @@ pub struct Report {
     name: String,
     seed: u64,
     passed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) interrupted: bool,
     pub(crate) failures: Vec<String>,
     /// One for each failure.
     #[serde(skip)]
@@ -49,6 +51,9 @@ pub struct Report {
     /// With when each was in force.
     #[serde(skip)]
     pub(crate) fault_stats: Vec<FaultStats>,
+    /// When a fault first did what healthy hardware would not.
+    #[serde(skip)]
+    pub(crate) first_mishap: Option<Instant>,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
     causes: Option<Vec<finding::Cause>>,
@@ -142,6 +147,11 @@ impl Report {
         self.passed
     }
 
+    /// Whether the run was stopped before its end. That is then the last of its failures.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
     /// The scenario's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -184,6 +194,7 @@ impl Report {
             name: scenario.name.clone(),
             seed: scenario.seed,
             passed: false,
+            interrupted: false,
             failures: Vec::new(),
             grounds: Vec::new(),
             stuck_hosts: BTreeSet::new(),
@@ -196,6 +207,7 @@ impl Report {
             ports: None,
             faults: None,
             fault_stats: Vec::new(),
+            first_mishap: None,
             workloads,
             findings: None,
             causes: None,
@@ -225,6 +237,7 @@ impl Report {
             ports: Some(ports.collect()),
             faults: Some(faults.collect()),
             fault_stats: stats.faults.clone(),
+            first_mishap: stats.first_mishap,
             findings: Some(findings.filter(|found| !found.is_allowed(&scenario.allow)).collect()),
             ..Self::real(scenario, workloads)
         }

@@ -92,7 +92,7 @@ impl Search<'_> {
         };
         // What counts is that the file fails, as `run` will read it.
         let written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
-            Ok(written) => written,
+            Ok(written) => written.until(&scenario.stop),
             Err(why) => return Ok(Err(format!("its file is refused: {}", why.message()))),
         };
         let times = if failure.not_replayable_because.is_some() { CONFIRMATIONS } else { 1 };
@@ -134,7 +134,7 @@ fn outcomes_once_mended(workload: &Workload, standard: &Standard, run: &Judged) 
         Some(Cause { ground: Ground::Outcome { workload }, .. }) => Some(workload),
         _ => None,
     };
-    let (lenient, is_program) = (standard.excuses_clean_failures(), workload.exec().is_some());
+    let (lenient, is_program) = (standard.excuses_clean_failures(run), workload.exec().is_some());
     let passes = |outcome: &Outcome| match outcome {
         _ if workload.outcomes.contains(outcome) => true,
         _ if *outcome == ended && culprit == Some(&workload.id) => false,
