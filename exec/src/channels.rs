@@ -1,9 +1,8 @@
 //! The writing ends of the pipes that are a process's channel descriptors.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::Write;
-use std::rc::Rc;
+use std::os::unix::fs::MetadataExt;
 
 use verbsim_dropin::protocol::system::Source;
 use verbsim_sim::guest::Guest;
@@ -18,28 +17,7 @@ struct Channel {
     source: Source,
     pipe: File,
     is_readable: bool,
-    wakes: Wakes,
-}
-
-/// Counts the writes to, and closes of, a run's channels. While it stands still, a thread that is
-/// reading one sleeps on.
-#[derive(Clone, Default)]
-pub(crate) struct Wakes(Rc<Cell<u64>>);
-
-impl Wakes {
-    pub fn count(&self) -> u64 {
-        self.0.get()
-    }
-
-    fn note(&self) {
-        self.0.set(self.count() + 1);
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        self.wakes.note();
-    }
+    inode: u64,
 }
 
 pub(crate) fn wait_source(source: Source) -> WaitSource {
@@ -51,9 +29,19 @@ pub(crate) fn wait_source(source: Source) -> WaitSource {
 }
 
 impl Channels {
-    pub fn watch(&mut self, source: Source, pipe: File, wakes: Wakes) {
+    pub fn watch(&mut self, source: Source, pipe: File) {
         self.forget(source);
-        self.0.push(Channel { source, pipe, is_readable: false, wakes });
+        let inode = pipe.metadata().map_or(0, |pipe| pipe.ino());
+        self.0.push(Channel { source, pipe, is_readable: false, inode });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The source whose pipe has this inode.
+    pub fn source_of(&self, inode: u64) -> Option<Source> {
+        self.0.iter().find(|channel| channel.inode == inode).map(|channel| channel.source)
     }
 
     pub fn forget(&mut self, source: Source) {
@@ -82,7 +70,6 @@ impl Channels {
             }
             prepare();
             rose = true;
-            channel.wakes.note();
             // It fails if the program has closed the descriptor.
             channel.pipe.write(&[0]).is_ok()
         });

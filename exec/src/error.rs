@@ -22,6 +22,13 @@ impl ExecError {
         };
         Self::Environment(format!("cannot {what}: {cause}{advice}"))
     }
+
+    pub(crate) fn untraceable(program: &str) -> Self {
+        Self::Environment(format!(
+            "this machine does not let verbsim trace {program}; run `sudo sysctl \
+             kernel.yama.ptrace_scope=1`, and do not run verbsim itself under `strace -f`"
+        ))
+    }
 }
 
 impl fmt::Display for ExecError {

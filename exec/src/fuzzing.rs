@@ -34,7 +34,7 @@ impl Phantom {
     /// Apart from `Yield`, it takes only the requests of libibverbs and librdmacm. The others
     /// reach real pipes, signals and sockets.
     pub fn replay(&self, log: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
-        log::replay(&self.machine, log, |code, body, _| {
+        log::replay(&self.machine, log, |code, body| {
             reply.clear();
             match code.to_be_bytes() {
                 [protocol::verbs::FAMILY, _] => self.verbs.serve(&self.guest, code, body, reply),

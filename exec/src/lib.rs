@@ -2,10 +2,10 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! Each program gets the library of `verbsim-dropin` in place of libibverbs and librdmacm. A
-//! simulated thread stands in for each of its real ones, and makes that thread's calls. On virtual
-//! time one real thread runs at once, and the fabric moves only while all are parked or asleep, so
-//! a run replays from its seed.
+//! Each program gets the library of `verbsim-dropin` in place of libibverbs and librdmacm, and a
+//! seccomp filter hands its waits, clocks and randomness to a scheduler. A simulated thread stands
+//! in for each real one, and serves that thread's calls. On virtual time one real thread runs at
+//! once, and the fabric moves only while none does, so a run replays from its seed.
 
 mod error;
 mod types;
@@ -20,8 +20,12 @@ mod command;
 #[cfg(supported)]
 mod coordinator;
 #[cfg(supported)]
+mod elf;
+#[cfg(supported)]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(supported)]
+mod image;
 #[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
@@ -35,19 +39,27 @@ mod process;
 #[cfg(supported)]
 mod program;
 #[cfg(supported)]
-mod quiescence;
+mod readiness;
+#[cfg(supported)]
+mod real_clock;
 #[cfg(supported)]
 mod run;
 #[cfg(supported)]
 mod serve;
 #[cfg(supported)]
+mod signals;
+#[cfg(supported)]
+mod spin;
+#[cfg(supported)]
+mod syscall;
+#[cfg(supported)]
 mod thread;
 #[cfg(supported)]
 mod timers;
+#[cfg(supported)]
+mod tracee;
 #[cfg(not(supported))]
 mod unsupported;
-#[cfg(supported)]
-mod watcher;
 
 #[cfg(not(supported))]
 pub use unsupported::{Coordinator, Program, inside};

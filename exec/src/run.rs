@@ -1,101 +1,121 @@
-//! All that the coordinator knows of one run, and how it takes in what real threads have done.
+//! All that the coordinator knows of one run.
 //!
 //! No cell here stays borrowed while a simulated thread gives way.
 
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::{env, process};
+use std::sync::atomic::Ordering;
 
-use verbsim_dropin::protocol::mailbox::{Birth, Knock};
 use verbsim_sim::guest::Machine;
+use verbsim_verbs::Instant;
 
-use crate::library::{Library, door_variable};
-use crate::os::{self, Mailbox, Pid, Task};
-use crate::process::Process;
+use crate::library::Library;
+use crate::os::agent::Agent;
+use crate::os::{self, Namespace, Pid, Touched, filter};
+use crate::process::{Process, Rank};
 use crate::program::Tree;
+use crate::readiness::Readiness;
 use crate::serve::net::Network;
-use crate::thread::{State, Thread};
-use crate::timers::Lull;
-use crate::watcher::Watcher;
+use crate::syscall::{self, FileTimes, Futexes};
+use crate::thread::{Lull, Thread, Waiters};
 use crate::{Clock, ExecError, Options, Summary};
 
-pub(crate) const REAL_WAIT: &str =
-    "waited on the real clock, through a call that verbsim cannot see";
+/// The first whose seccomp notifications a signal cannot cut short.
+const OLDEST_KERNEL: (u32, u32) = (5, 19);
+
+const REAL_IDS: &str = "this machine does not let a run have process ids of its own; in Docker add \
+    `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
+    systempaths=unconfined`, and on Ubuntu run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`";
 
 pub(crate) struct Run {
     pub machine: Machine,
     pub options: Options,
     pub library: Library,
+    pub agent: Agent,
+    pub filter: Vec<libc::sock_filter>,
     pub network: Network,
-    pub watcher: RefCell<Watcher>,
     pub trees: RefCell<Vec<Rc<Tree>>>,
-    /// Those that have joined, oldest first.
-    pub processes: RefCell<Vec<Rc<Process>>>,
-    pub threads: RefCell<Vec<Rc<Thread>>>,
     pub summary: RefCell<Summary>,
+
+    pub futexes: Futexes,
+    pub readiness: Readiness,
+    pub file_times: FileTimes,
     pub lull: Lull,
-    /// How many programs have been started, and how many processes have joined.
-    pub started: Cell<usize>,
-    pub joined: Cell<u64>,
-    /// Processes were killed at a moment when nothing more could be done about it.
-    pub needs_thorough: Cell<bool>,
-    /// Every process has been looked at, and what was found has not been taken in.
-    pub has_surveyed: Cell<bool>,
-    /// The process and the thread that were let go last.
-    pub has_turn: Cell<(Pid, Pid)>,
-    /// How often a thread has been let go.
-    pub turns: Cell<u64>,
-    /// The turn in which a thread was last found spinning on memory.
-    pub last_spin: Cell<Option<u64>>,
-    pub had_runaway: Cell<bool>,
-    /// Whether time follows the wall clock while a thread waits on that. It ends if one keeps on.
-    pub awaits_real_timers: Cell<bool>,
+    /// The threads that spin on a lock of libc's, and on other memory.
+    pub lock_waiters: Waiters,
+    pub spinners: Waiters,
+    /// The latest time that any thread has read.
+    pub latest_reading: Cell<Instant>,
+    pub touched: Touched,
+
+    processes: RefCell<BTreeMap<Pid, Rc<Process>>>,
+    threads: RefCell<BTreeMap<Pid, Rc<Thread>>>,
+    /// Threads by the ids that programs see.
+    own_tids: RefCell<BTreeMap<Pid, Rc<Thread>>>,
+    /// The processes that have not yet come to rest.
+    pub starting: RefCell<BTreeSet<Rank>>,
+    ordinals: Cell<u64>,
+    programs: Cell<u64>,
+    turns: Cell<u64>,
+    /// The thread that ran last, and how often that has changed.
+    running: Cell<(u64, u64)>,
+    /// Whether a thread has run since the waiters were last told of changes.
+    has_changes: Cell<bool>,
+    pub namespace: Option<Namespace>,
 }
 
 impl Run {
     pub fn new(machine: Machine, options: Options) -> Result<Rc<Self>, ExecError> {
-        if env::var_os(door_variable()).is_some() {
+        if os::is_inside_a_run() {
             let advice = "use `verbsim on` to start a program on another host";
             return Err(ExecError::Usage(format!("this is already inside a run; {advice}")));
         }
-        let own = process::id() as Pid;
-        Task::open(own, own).and_then(|_| os::children_of(own, own)).map_err(|error| {
-            ExecError::cannot(
-                "watch programs through /proc/PID/task/TID/{schedstat,children}",
-                &error,
-            )
-        })?;
-        let not_replayable_because = match options.clock {
-            Clock::Real => Some("it ran on the real clock"),
-            Clock::Virtual if os::may_fix_addresses() => None,
-            Clock::Virtual => {
-                Some("this machine does not let address randomisation be switched off")
-            }
-        };
-        let not_replayable_because = not_replayable_because.map(Into::into);
+        let ((major, minor), (oldest_major, oldest_minor)) = (os::kernel_version(), OLDEST_KERNEL);
+        if (major, minor) < OLDEST_KERNEL {
+            return Err(ExecError::Environment(format!(
+                "unmodified programs need Linux {oldest_major}.{oldest_minor} or later, and this is {major}.{minor}"
+            )));
+        }
         os::sharpen_timers();
         os::allow_many_files();
+        // Runs of different seeds then seldom name their files alike.
+        let last_id = 1000 + (machine.draw("process ids", 0) % 20_000) as u32;
+        let is_virtual = options.clock == Clock::Virtual;
+        let namespace = is_virtual.then(|| Namespace::new(last_id).ok()).flatten();
+        let not_replayable_because = match &namespace {
+            Some(_) => None,
+            None if is_virtual => Some(REAL_IDS.into()),
+            None => Some("it ran on the real clock".into()),
+        };
+        let cannot = |what| move |error| ExecError::cannot(what, &error);
         Ok(Rc::new(Self {
-            library: Library::new()
-                .map_err(|it| ExecError::cannot("load the drop-in library", &it))?,
+            library: Library::new().map_err(cannot("load the drop-in library"))?,
+            agent: Agent::new().map_err(cannot("share memory with programs"))?,
+            readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
+            filter: filter::compile(syscall::rules(options.clock)),
             summary: RefCell::new(Summary { not_replayable_because, ..Summary::default() }),
             machine,
             options,
+            namespace,
             network: Network::default(),
-            watcher: RefCell::default(),
             trees: RefCell::default(),
+            futexes: Futexes::default(),
+            file_times: FileTimes::new(),
+            lull: Lull::default(),
+            lock_waiters: Waiters::default(),
+            spinners: Waiters::default(),
+            latest_reading: Cell::default(),
+            touched: Touched::default(),
             processes: RefCell::default(),
             threads: RefCell::default(),
-            lull: Lull::default(),
-            started: Cell::default(),
-            joined: Cell::default(),
-            needs_thorough: Cell::default(),
-            has_surveyed: Cell::default(),
-            has_turn: Cell::default(),
+            own_tids: RefCell::default(),
+            starting: RefCell::default(),
+            ordinals: Cell::default(),
+            programs: Cell::default(),
             turns: Cell::default(),
-            last_spin: Cell::default(),
-            had_runaway: Cell::default(),
-            awaits_real_timers: Cell::new(true),
+            running: Cell::default(),
+            has_changes: Cell::default(),
         }))
     }
 
@@ -104,18 +124,121 @@ impl Run {
         self.options.clock == Clock::Virtual
     }
 
-    fn process(&self, pid: Pid) -> Option<Rc<Process>> {
-        self.processes.borrow().iter().find(|process| process.pid == pid).cloned()
+    /// Whether the run is to end now, with whatever it has.
+    pub fn is_interrupted(&self) -> bool {
+        self.options.stop.load(Ordering::Relaxed)
     }
 
-    pub fn describe(&self, pid: Pid) -> String {
-        self.process(pid)
-            .map_or_else(|| os::name_of(pid), |it| format!("{}'s {}", it.host, it.name))
+    /// Numbers threads and address spaces in the order that they come.
+    pub fn next_ordinal(&self) -> u64 {
+        self.ordinals.set(self.ordinals.get() + 1);
+        self.ordinals.get()
     }
 
-    /// `because` follows the process's name. The first reason stands.
-    pub fn cannot_replay(&self, pid: Pid, because: &str) {
-        let reason = || format!("{} {because}", self.describe(pid));
+    pub fn next_program(&self) -> u64 {
+        self.programs.replace(self.programs.get() + 1)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<Rc<Process>> {
+        self.processes.borrow().get(&pid).cloned()
+    }
+
+    /// In the run's own order, since that of real ids varies.
+    pub fn processes(&self) -> Vec<Rc<Process>> {
+        let mut all: Vec<_> = self.processes.borrow().values().cloned().collect();
+        all.sort_by_key(|process| process.rank);
+        all
+    }
+
+    pub fn add_process(&self, process: &Rc<Process>) {
+        self.processes.borrow_mut().insert(process.task.pid, Rc::clone(process));
+    }
+
+    /// Says whether it was there.
+    pub fn remove_process(&self, process: &Process) -> bool {
+        self.starting.borrow_mut().remove(&process.rank);
+        remove_if_same(&self.processes, process.task.pid, process)
+    }
+
+    pub fn thread(&self, tid: Pid) -> Option<Rc<Thread>> {
+        self.threads.borrow().get(&tid).cloned()
+    }
+
+    /// The thread that programs know by this id.
+    pub fn thread_called(&self, own_tid: Pid) -> Option<Rc<Thread>> {
+        let thread = self.own_tids.borrow().get(&own_tid).cloned();
+        thread.filter(|thread| !thread.process.guest.has_ended())
+    }
+
+    pub fn add_thread(&self, thread: &Rc<Thread>) {
+        self.threads.borrow_mut().insert(thread.tid(), Rc::clone(thread));
+        self.own_tids.borrow_mut().insert(thread.own_tid, Rc::clone(thread));
+    }
+
+    pub fn remove_thread(&self, thread: &Thread) {
+        remove_if_same(&self.threads, thread.tid(), thread);
+        remove_if_same(&self.own_tids, thread.own_tid, thread);
+    }
+
+    /// Whether a process that was started before this one has yet to come to rest.
+    pub fn has_starter_before(&self, process: &Process) -> bool {
+        if !self.is_virtual() {
+            crate::real_clock::notice_rest(self, process.rank);
+        }
+        self.starting.borrow().first().is_some_and(|first| *first < process.rank)
+    }
+
+    /// Notes that a thread is about to run its own code. The trace's hash covers each switch.
+    #[inline]
+    pub fn begin_turn(&self, thread: &Thread) {
+        self.has_changes.set(true);
+        self.turns.set(self.turns.get() + 1);
+        if self.readiness.is_hoping.take() {
+            thread.process.cannot_replay(self, "was woken from outside the run");
+        }
+        let (last, switches) = self.running.get();
+        if last != thread.ordinal {
+            self.running.set((thread.ordinal, switches + 1));
+            self.machine.record(thread.ordinal);
+        }
+    }
+
+    /// How often a thread has been let go.
+    pub fn turns(&self) -> u64 {
+        self.turns.get()
+    }
+
+    #[inline]
+    pub fn switches(&self) -> u64 {
+        self.running.get().1
+    }
+
+    /// Has the threads that wait for something which only a look shows take that look.
+    #[inline]
+    pub fn notice_changes(&self) {
+        self.readiness.wake_ready(self);
+        if self.has_changes.take() {
+            self.readiness.wake_unwatched();
+            self.spinners.for_each(|spinner| spinner.unpark());
+        }
+    }
+
+    /// The same, after the coordinator itself has changed something.
+    pub fn notice_own_changes(&self) {
+        self.has_changes.set(true);
+        self.notice_changes();
+    }
+
+    /// Call this before any real thread may run. Processes can share memory, so it is for all.
+    #[inline]
+    pub fn synchronise_memory(&self) {
+        while let Some(pid) = { self.touched.borrow_mut().pop() } {
+            self.process(pid).inspect(|process| process.synchronise_memory(self));
+        }
+    }
+
+    /// The first reason stands.
+    pub fn cannot_replay(&self, reason: impl FnOnce() -> String) {
         self.summary.borrow_mut().not_replayable_because.get_or_insert_with(reason);
     }
 
@@ -130,133 +253,10 @@ impl Run {
     pub fn fail(&self, failure: ExecError) {
         self.summary.borrow_mut().failure.get_or_insert(failure);
     }
+}
 
-    /// Says whether there was any.
-    pub fn pass_on_output(&self) -> bool {
-        self.trees.borrow().iter().fold(false, |any, tree| tree.pass_on_output() | any)
-    }
-
-    /// Call this before any real thread may run. Processes can share memory, so it is for all.
-    #[inline]
-    pub fn synchronise_memory(&self) {
-        self.processes.borrow().iter().for_each(|process| process.synchronise_memory(self));
-    }
-
-    /// Sends a signal, and lets its target act on that.
-    pub fn signal(self: &Rc<Self>, send: impl FnOnce()) {
-        self.synchronise_memory();
-        send();
-        self.settle(true);
-        // Parked threads hold signals off until they next run.
-        for thread in self.threads.borrow().iter() {
-            if matches!(thread.state.get(), State::Idle(_)) {
-                thread.unpark();
-            }
-        }
-    }
-
-    /// Lets whatever has been woken come to rest, and takes in what it did.
-    pub fn settle(self: &Rc<Self>, thorough: bool) {
-        self.await_rest(None, thorough);
-        if !self.is_virtual() {
-            self.pass_on_output();
-            self.has_surveyed.set(true);
-        }
-        self.take_in();
-    }
-
-    /// Acts on what real threads have done: which have ended, which are new, and which ask.
-    #[inline]
-    pub fn take_in(self: &Rc<Self>) {
-        if self.has_surveyed.take() {
-            self.bury_dead();
-            self.answer_door();
-            self.trees.borrow().clone().iter().for_each(|tree| tree.notice_exit());
-        }
-        for thread in self.threads.borrow().iter() {
-            if thread.state.get() == State::Asleep && thread.mailbox.is_asking() {
-                thread.unpark();
-            }
-        }
-        let woken = self.watcher.borrow_mut().woken_by_real_time.take();
-        if let Some(pid) = woken {
-            self.cannot_replay(pid, REAL_WAIT);
-        }
-    }
-
-    fn bury_dead(&self) {
-        let (ended, failure) = {
-            let watcher = &mut *self.watcher.borrow_mut();
-            (std::mem::take(&mut watcher.ended), watcher.failure.take())
-        };
-        if let Some(error) = failure {
-            self.fail(ExecError::cannot("watch a program's thread", &error));
-        }
-        for thread in self.threads.borrow().iter() {
-            if ended.contains(&(thread.process.pid, thread.tid)) {
-                thread.bury();
-            }
-        }
-        // In the run's own order, since the order of real deaths is a race.
-        let bereaved = |process: &&Rc<Process>| ended.iter().any(|(pid, _)| *pid == process.pid);
-        let bereaved: Vec<_> = self.processes.borrow().iter().filter(bereaved).cloned().collect();
-        for process in bereaved {
-            let survivor = self.watcher.borrow().thread_of(process.pid);
-            match survivor {
-                Some(tid) => process.memory.get().thread = tid,
-                None => process.end(self),
-            }
-        }
-        let mut watcher = self.watcher.borrow_mut();
-        for (pid, _) in ended {
-            if watcher.thread_of(pid).is_none() {
-                watcher.forget(pid);
-            }
-        }
-    }
-
-    fn answer_door(self: &Rc<Self>) {
-        let ranked = |knock: Knock| {
-            let rank = self.watcher.borrow_mut().trace(knock.pid)?.rank;
-            Some(((rank, knock.tid.wrapping_sub(knock.pid) as u32), knock))
-        };
-        let knocks = self.library.knocks().into_iter().filter(|knock| knock.birth != Birth::None);
-        let mut knocks: Vec<_> = knocks.filter_map(ranked).collect();
-        knocks.sort_by_key(|(order, _)| *order);
-        for (_, knock) in knocks {
-            if self.admit(knock).is_none() {
-                // It would wait for ever. Its host has crashed, or this machine is out of something.
-                os::signal_process(knock.pid, libc::SIGKILL);
-                self.needs_thorough.set(true);
-            }
-        }
-    }
-
-    fn admit(self: &Rc<Self>, Knock { pid, tid, fd, birth }: Knock) -> Option<()> {
-        let mailbox = Mailbox::open(tid, fd).inspect_err(|error| {
-            if error
-                .raw_os_error()
-                .is_some_and(|errno| !matches!(errno, libc::ENOENT | libc::ESRCH))
-            {
-                self.fail(ExecError::cannot(
-                    &format!("share memory with {}", self.describe(pid)),
-                    error,
-                ));
-            }
-        });
-        let mailbox = Rc::new(mailbox.ok()?);
-        self.watcher.borrow_mut().attach(pid, tid, &mailbox).then_some(())?;
-        let parent = match (birth, self.process(pid)) {
-            (Birth::Thread, process) => return Thread::start(self, &process?, tid, mailbox),
-            (_, Some(before_exec)) => {
-                before_exec.end(self);
-                None
-            }
-            (Birth::Fork(parent), None) => self.process(parent),
-            _ => None,
-        };
-        Process::start(self, pid, parent.as_deref(), |process| {
-            Thread::start(self, process, tid, mailbox)
-        })
-    }
+/// An `exec` hands ids on, so an entry may be a successor's.
+fn remove_if_same<T>(map: &RefCell<BTreeMap<Pid, Rc<T>>>, id: Pid, value: &T) -> bool {
+    let is_same = map.borrow().get(&id).is_some_and(|entry| std::ptr::eq(&**entry, value));
+    is_same && map.borrow_mut().remove(&id).is_some()
 }

@@ -2,8 +2,8 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! It holds no protocol: it passes each call to the coordinator, and hooks as much of libc as
-//! virtual time and one-at-a-time scheduling need. The build script compiles this source with
+//! It holds no protocol: it passes each call to the coordinator, and gives programs their
+//! host's names and a clock that takes no system call. The build script compiles this source with
 //! `--cfg preloaded`, which exports the C names. As an ordinary crate it offers the result,
 //! [`IMAGES`], and the [`protocol`] that the coordinator speaks with it.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
@@ -22,11 +22,11 @@ mod lock;
 mod net;
 mod verbs;
 
-/// The shared objects to preload, in order: the library, then its aliases.
+/// The shared objects to preload, with their names: the library, then its aliases.
 #[cfg(not(preloaded))]
-pub static IMAGES: [&[u8]; 4] = [
-    include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1")),
-    include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so.1")),
-    include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so")),
-    include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so")),
+pub static IMAGES: [(&str, &[u8]); 4] = [
+    ("libibverbs.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so.1"))),
+    ("librdmacm.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so.1"))),
+    ("libibverbs.so", include_bytes!(concat!(env!("OUT_DIR"), "/libibverbs.so"))),
+    ("librdmacm.so", include_bytes!(concat!(env!("OUT_DIR"), "/librdmacm.so"))),
 ];

@@ -4,7 +4,7 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Only threads on the real clock ever contend for one.
+/// Threads seldom contend for one, except on the real clock.
 pub struct Lock<T> {
     held: AtomicBool,
     value: UnsafeCell<T>,

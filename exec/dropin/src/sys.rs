@@ -7,7 +7,9 @@
 use std::arch::{asm, naked_asm};
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use crate::protocol::doorbell::{self, Ring};
 
 /// An error number.
 pub type Errno = c_int;
@@ -16,10 +18,8 @@ pub const EINTR: Errno = 4;
 pub const EIO: Errno = 5;
 pub const ENXIO: Errno = 6;
 pub const E2BIG: Errno = 7;
-pub const EAGAIN: Errno = 11;
 pub const ENOMEM: Errno = 12;
 pub const EFAULT: Errno = 14;
-pub const EBUSY: Errno = 16;
 pub const ENODEV: Errno = 19;
 pub const EINVAL: Errno = 22;
 pub const ERANGE: Errno = 34;
@@ -28,45 +28,27 @@ pub const ENAMETOOLONG: Errno = 36;
 pub const ENOSYS: Errno = 38;
 pub const EOPNOTSUPP: Errno = 95;
 pub const EADDRINUSE: Errno = 98;
-pub const ETIMEDOUT: Errno = 110;
 pub const ECONNREFUSED: Errno = 111;
 
-pub const O_NONBLOCK: c_int = 0o4000;
 pub const O_CLOEXEC: c_int = 0o2_000_000;
-
-pub const FUTEX_WAIT: c_int = 0;
-pub const FUTEX_WAKE: c_int = 1;
 
 /// The numbers of system calls.
 pub mod number {
     use std::ffi::c_long;
 
     pub const WRITE: c_long = 1;
-    pub const OPEN: c_long = 2;
     pub const CLOSE: c_long = 3;
-    pub const FSTAT: c_long = 5;
     pub const MMAP: c_long = 9;
     pub const MUNMAP: c_long = 11;
     pub const RT_SIGPROCMASK: c_long = 14;
+    pub const IOCTL: c_long = 16;
     pub const SCHED_YIELD: c_long = 24;
     pub const MADVISE: c_long = 28;
-    pub const GETPID: c_long = 39;
-    pub const GETSOCKOPT: c_long = 55;
-    pub const EXECVE: c_long = 59;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
-    pub const PRCTL: c_long = 157;
-    pub const GETTID: c_long = 186;
-    pub const FUTEX: c_long = 202;
-    pub const CLOCK_GETTIME: c_long = 228;
-    pub const EXIT_GROUP: c_long = 231;
-    pub const TGKILL: c_long = 234;
     pub const PIPE2: c_long = 293;
     pub const GETRANDOM: c_long = 318;
     pub const MEMFD_CREATE: c_long = 319;
-    pub const EXECVEAT: c_long = 322;
-    /// kill, rt_sigqueueinfo, tkill, tgkill, rt_tgsigqueueinfo and pidfd_send_signal.
-    pub const SIGNALLING: [c_long; 6] = [62, 129, 200, TGKILL, 297, 424];
 }
 
 unsafe extern "C" {
@@ -160,14 +142,17 @@ impl Next {
     }
 }
 
-pub fn pid() -> i32 {
-    // SAFETY: it takes no argument.
-    unsafe { syscall!(GETPID) }.unwrap_or_default() as i32
-}
-
-pub fn tid() -> i32 {
-    // SAFETY: it takes no argument.
-    unsafe { syscall!(GETTID) }.unwrap_or_default() as i32
+/// Rings the scheduler's doorbell, and gives its answer. Outside a run, that is `EBADF`.
+#[inline]
+pub fn ring(ring: Ring, argument: u64) -> Result<usize, Errno> {
+    loop {
+        // SAFETY: the scheduler writes only the memory that it shares with this library.
+        match unsafe { syscall!(IOCTL, -1_i32, doorbell::REQUEST, ring, argument) } {
+            // A signal came before the scheduler had heard.
+            Err(EINTR) => {}
+            answer => return answer,
+        }
+    }
 }
 
 pub fn yield_processor() {
@@ -188,19 +173,8 @@ pub fn pipe(flags: c_int) -> Result<[c_int; 2], Errno> {
     unsafe { syscall!(PIPE2, ends.as_mut_ptr(), flags) }.map(|_| ends)
 }
 
-/// Sleeps while `word` holds `value`. It may be shared with other processes.
-pub fn futex_wait(word: &AtomicU32, value: u32) -> Result<usize, Errno> {
-    // SAFETY: the word is valid, and there is no timeout.
-    unsafe { syscall!(FUTEX, word.as_ptr(), FUTEX_WAIT, value) }
-}
-
-pub fn futex_wake(word: &AtomicU32, most: c_int) {
-    // SAFETY: the word is valid.
-    let _ = unsafe { syscall!(FUTEX, word.as_ptr(), FUTEX_WAKE, most) };
-}
-
-/// Copies a program's bytes, unless they are not mapped. That takes the handler of faults, which is
-/// there on virtual time.
+/// Copies a program's bytes, unless they are not mapped. That takes the scheduler's handling of
+/// faults, which is there on virtual time.
 #[inline]
 pub fn try_copy(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
     // SAFETY: it writes only `into`, and all of that if no byte is left over.
@@ -216,25 +190,28 @@ unsafe extern "C" fn copy(into: *mut u8, from: *const u8, _: usize, len: usize) 
     naked_asm!("rep movsb", "mov rax, rcx", "ret")
 }
 
-/// Where to go on from a fault at `address`, if it is one of [`try_copy`]'s.
-pub fn after_failed_copy(address: u64) -> Option<u64> {
-    const INSTRUCTION_LEN: u64 = 2;
-    (address == (copy as *const ()).addr() as u64).then_some(address + INSTRUCTION_LEN)
+/// Where [`try_copy`] faults: at an instruction of two bytes, which the scheduler then skips.
+pub fn copy_address() -> u64 {
+    (copy as *const ()).addr() as u64
 }
 
 /// The kernel's set of signals, which is the first word of glibc's.
 pub type Signals = u64;
 
-pub const fn signal_bit(signal: c_int) -> Signals {
-    1 << (signal - 1)
+/// Blocks the signals that could run a handler of the program's, and gives the old mask.
+pub fn hold_signals() -> Signals {
+    const SIGSEGV: u32 = 11;
+    // setuid() waits until every thread has handled this one.
+    const SIGSETXID: u32 = 33;
+    set_signal_mask(!(1 << (SIGSEGV - 1) | 1 << (SIGSETXID - 1)))
 }
 
 /// Replaces the thread's signal mask, and gives the old one.
 pub fn set_signal_mask(mask: Signals) -> Signals {
-    const SIG_SETMASK: c_int = 2;
-    let mut old: Signals = 0;
+    const SIG_SETMASK: u64 = 2;
+    let (how, mut old) = (SIG_SETMASK | doorbell::UNFILTERED, 0);
     // SAFETY: both sets have the size that is given.
-    let _ = unsafe { syscall!(RT_SIGPROCMASK, SIG_SETMASK, &raw const mask, &raw mut old, 8) };
+    let _ = unsafe { syscall!(RT_SIGPROCMASK, how, &raw const mask, &raw mut old, 8) };
     old
 }
 

@@ -18,6 +18,9 @@ use super::window::{BATCH, PAGE, Window};
 const WINDOWS: usize = 8;
 const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
 
+/// The processes whose memory the adapter has reached since it was last synchronised.
+pub(crate) type Touched = Rc<RefCell<Vec<Pid>>>;
+
 #[derive(Clone)]
 pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
 
@@ -33,8 +36,10 @@ pub(crate) struct RemoteMemory {
     held_range: Range<u64>,
     /// What was unmapped while it was registered. Whatever is there now is not the adapter's.
     gone: Vec<Range<u64>>,
-    /// How often the adapter has written.
-    pub writes: u64,
+    /// The list to put the process on at the adapter's first access, and whether it is there.
+    list: Touched,
+    pid: Pid,
+    is_listed: bool,
     /// The first memory that turned out not to be mapped.
     pub unmapped: Option<Span>,
     /// Why the process cannot be reached at all, though it is there.
@@ -54,8 +59,9 @@ fn piece(addr: u64, len: usize) -> libc::iovec {
 }
 
 impl SharedMemory {
-    pub fn new(thread: Pid) -> Self {
-        Self(Rc::new(RefCell::new(RemoteMemory { thread, ..RemoteMemory::default() })))
+    pub fn new(pid: Pid, list: Touched) -> Self {
+        let memory = RemoteMemory { thread: pid, pid, list, ..RemoteMemory::default() };
+        Self(Rc::new(RefCell::new(memory)))
     }
 
     pub fn get(&self) -> RefMut<'_, RemoteMemory> {
@@ -69,6 +75,14 @@ impl RemoteMemory {
     pub fn synchronise(&mut self) {
         self.flush();
         self.windows.iter_mut().for_each(Window::end_turn);
+        self.is_listed = false;
+    }
+
+    #[inline]
+    fn enlist(&mut self) {
+        if !std::mem::replace(&mut self.is_listed, true) {
+            self.list.borrow_mut().push(self.pid);
+        }
     }
 
     pub fn remap(&mut self, span: Span, is_gone: bool) {
@@ -134,11 +148,11 @@ impl RemoteMemory {
 
     fn write(&mut self, span: Span, bytes: &[u8]) {
         let range = range_of(span);
+        self.enlist();
         if self.is_gone(&range) {
             self.unmapped.get_or_insert(span);
             return;
         }
-        self.writes += 1;
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
             window.range = 0..0;
         }
@@ -161,6 +175,7 @@ impl RemoteMemory {
     /// Appends the span's bytes, or zeros. The error says whether the process itself was in reach.
     fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
         let wanted = range_of(span);
+        self.enlist();
         if self.is_gone(&wanted) {
             into.resize(into.len() + span.len, 0);
             return Err(true);
@@ -243,7 +258,7 @@ mod tests {
     const SIZE: usize = 600_000;
 
     fn own_memory() -> SharedMemory {
-        SharedMemory::new(std::process::id() as Pid)
+        SharedMemory::new(std::process::id() as Pid, Touched::default())
     }
 
     proptest! {

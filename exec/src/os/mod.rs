@@ -1,37 +1,43 @@
 //! What the coordinator needs of Linux beyond `std`. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub(crate) mod agent;
+pub(crate) mod filter;
+mod launch;
+mod listener;
 mod mailbox;
 mod memory;
-mod procfs;
-mod reaper;
+mod namespace;
+mod peek;
+pub(crate) mod procfs;
+pub(crate) mod ptrace;
 mod window;
 
 use std::ffi::{CStr, CString, c_int};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{io, ptr};
 
+pub(crate) use launch::{Launch, Reaper};
+pub(crate) use listener::{Listener, Notification, Syscall};
 pub(crate) use mailbox::Mailbox;
-pub(crate) use memory::SharedMemory;
-pub(crate) use procfs::{Activity, Blockage, Task, children_of, name_of, parent_of, threads_of};
-pub(crate) use reaper::Reaper;
-use verbsim_dropin::protocol::system::Notice;
+pub(crate) use memory::{SharedMemory, Touched};
+pub(crate) use namespace::Namespace;
+pub(crate) use peek::{Errno, Memory};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use verbsim_dropin::protocol::doorbell::{self, Ring};
 
-/// The id of a process or a thread.
+/// The id of a process or a thread, as this process sees it.
 pub(crate) type Pid = libc::pid_t;
 
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-fn timespec(time: Duration) -> libc::timespec {
-    libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() }
 }
 
 /// A file that has no name, and may be mapped as code.
@@ -74,23 +80,44 @@ pub(crate) fn drain_pipe(writer: &File) -> Vec<u8> {
     bytes
 }
 
-/// Waits until one of the descriptors has something to read, or a signal comes.
-pub(crate) fn await_readable(fds: impl Iterator<Item = RawFd>, most: Duration) {
-    let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-    let mut fds: Vec<_> = fds.map(watch).collect();
-    // SAFETY: the list is as long as is said.
-    unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as u64, &timespec(most), ptr::null()) };
+/// Waits until some of the descriptors have input or have hung up, and says which.
+pub(crate) fn await_readable<const N: usize>(
+    fds: [BorrowedFd<'_>; N],
+    most: Duration,
+) -> [bool; N] {
+    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let _ = rustix::event::poll(&mut fds, most.try_into().ok().as_ref());
+    fds.map(|fd| !fd.revents().is_empty())
+}
+
+pub(crate) fn is_readable(fd: impl AsFd) -> bool {
+    await_readable([fd.as_fd()], Duration::ZERO)[0]
+}
+
+/// What becomes readable when a process has ended.
+pub(crate) fn pidfd_of(pid: Pid) -> io::Result<OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+/// A copy of a process's descriptor. Containers may refuse it.
+pub(crate) fn copy_descriptor(pidfd: &OwnedFd, fd: c_int) -> io::Result<OwnedFd> {
+    Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
+}
+
+/// The signal that a timer sends.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Notice {
+    pub signal: c_int,
+    pub value: u64,
+    /// The thread to send it to, if not the process.
+    pub tid: Option<Pid>,
 }
 
 /// A process that has gone is no error: the next look at it will tell.
 pub(crate) fn signal_process(pid: Pid, signal: c_int) {
     // SAFETY: it touches no memory.
     unsafe { libc::kill(pid, signal) };
-}
-
-pub(crate) fn signal_thread(pid: Pid, tid: Pid, signal: c_int) {
-    // SAFETY: it touches no memory.
-    unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal) };
 }
 
 /// Sends a signal as a timer would. It can reach no thread outside the process.
@@ -118,13 +145,22 @@ pub(crate) fn may_execute(path: &Path) -> bool {
     CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| access(path) == 0)
 }
 
-/// Whether programs can be started at fixed addresses. Containers may forbid it.
-pub(crate) fn may_fix_addresses() -> bool {
-    // SAFETY: this concerns only the calling thread, and is undone.
-    unsafe {
-        let before = libc::personality(libc::ADDR_NO_RANDOMIZE as u64);
-        before >= 0 && libc::personality(before as u64) >= 0
-    }
+/// Whether this process is itself part of a run.
+pub(crate) fn is_inside_a_run() -> bool {
+    // SAFETY: it touches no memory.
+    unsafe { libc::ioctl(-1, doorbell::REQUEST.into(), Ring::Ping as u64) == 0 }
+}
+
+/// The kernel's major and minor version.
+pub(crate) fn kernel_version() -> (u32, u32) {
+    static VERSION: OnceLock<(u32, u32)> = OnceLock::new();
+    *VERSION.get_or_init(|| {
+        let name = rustix::system::uname();
+        let release = name.release().to_string_lossy();
+        let mut parts = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut next = || parts.next().and_then(Result::ok).unwrap_or_default();
+        (next(), next())
+    })
 }
 
 /// Has this thread's short waits end on time, rather than up to 50 µs late.
@@ -133,7 +169,7 @@ pub(crate) fn sharpen_timers() {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000) };
 }
 
-/// Lifts this process's limit on open files, of which each thread of a run takes two, and gives the
+/// Lifts this process's limit on open files, of which each process of a run takes one, and gives the
 /// limit that programs should start with.
 pub(crate) fn allow_many_files() -> libc::rlimit {
     static BEFORE: OnceLock<libc::rlimit> = OnceLock::new();
@@ -165,9 +201,38 @@ pub(crate) fn call_preloaded(name: &CStr, text: &str) -> Option<String> {
     Some(String::from_utf8_lossy(message.get(..len)?).into_owned())
 }
 
-/// Whether every reading end of a pipe has been closed, given its writing end.
-pub(crate) fn has_no_reader(writer: &File) -> bool {
-    let mut fd = libc::pollfd { fd: writer.as_raw_fd(), events: 0, revents: 0 };
-    // SAFETY: the list is as long as is said.
-    unsafe { libc::poll(&mut fd, 1, 0) == 1 }
+/// Whether the other end has gone: every reader of a pipe, or every process under a filter.
+pub(crate) fn has_hung_up(fd: impl AsFd) -> bool {
+    let mut fds = [PollFd::new(&fd, PollFlags::empty())];
+    rustix::event::poll(&mut fds, Some(&Default::default())) == Ok(1)
+}
+
+/// A process's soft limit.
+pub(crate) fn stack_limit(pid: Pid) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: there is room for the limit.
+    unsafe { libc::prlimit(pid, libc::RLIMIT_STACK, std::ptr::null(), &mut limit) };
+    limit.rlim_cur
+}
+
+/// Waits until a process that has ended is reaped, if its parent is a reaper, which does so at once.
+pub(crate) fn await_reaping(pidfd: &OwnedFd) {
+    // SAFETY: it touches no memory.
+    let exists =
+        || unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), 0, 0, 0) } == 0;
+    let began = std::time::Instant::now();
+    while exists() && began.elapsed() < Duration::from_secs(5) {
+        std::thread::sleep(Duration::from_micros(20));
+    }
+}
+
+/// Waits for a process that is on its way out.
+pub(crate) fn await_end(pidfd: &OwnedFd) {
+    // It has not ended while this thread traces any thread of it.
+    loop {
+        ptrace::reap();
+        if await_readable([pidfd.as_fd()], Duration::from_micros(200))[0] {
+            return ptrace::reap();
+        }
+    }
 }

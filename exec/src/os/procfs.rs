@@ -1,149 +1,122 @@
-//! What `/proc` says of threads and processes.
+//! What `/proc` says of a thread.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use super::Pid;
 
-/// A thread, with its files held open.
-pub(crate) struct Task {
-    folder: String,
-    stat: File,
-    schedstat: File,
+/// Files there claim to be empty, so this spares a `stat` and many small reads.
+fn read(path: &str) -> Option<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Activity {
-    Running,
-    /// In a wait that no signal ends. That is brief, unless it follows a `vfork`.
-    Uninterruptible,
-    /// With how often it has been run.
-    Asleep(u64),
-    Gone,
+/// The last word of the line that starts with `key`.
+fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find(|line| line.starts_with(key))?.split_ascii_whitespace().next_back()
 }
 
-/// What could end a thread's sleep.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Blockage {
-    /// Only a signal, or the end of a child.
-    Dormant,
-    /// Only a signal, or the coordinator, through a channel's pipe.
-    Channel,
-    /// A child that runs in its memory, until that starts a program.
-    Vfork,
-    /// Another thread.
-    Futex,
-    /// Whoever writes to a descriptor that it reads.
-    Read,
-    /// Something that may come from outside the run.
-    Other,
-    /// Whoever writes verbsim's own standard input.
-    Input,
-    /// The real clock.
-    Timed,
+/// Sets of signals have bit 0 for signal 1.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Status {
+    pub pid: Pid,
+    pub parent: Pid,
+    /// Its id and its process group's, as its own program sees them.
+    pub own_tid: Pid,
+    pub own_group: Pid,
+    /// How many descriptors its table has room for.
+    pub descriptors: usize,
+    pub pending: u64,
+    pub shared_pending: u64,
+    pub blocked: u64,
+    pub ignored: u64,
+    pub caught: u64,
 }
 
-fn read<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    file.read_at(buffer, 0).ok().map(|len| &buffer[..len])
-}
-
-/// The fields after a thread's name, which may hold anything.
-fn after_name(stat: &[u8]) -> Option<&[u8]> {
-    stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2..)
-}
-
-fn field<T: std::str::FromStr>(text: &[u8], index: usize) -> Option<T> {
-    str::from_utf8(text).ok()?.split_ascii_whitespace().nth(index)?.parse().ok()
-}
-
-impl Task {
-    pub fn open(pid: Pid, tid: Pid) -> io::Result<Self> {
-        let folder = format!("/proc/{pid}/task/{tid}");
-        let [stat, schedstat] =
-            ["stat", "schedstat"].map(|name| File::open(format!("{folder}/{name}")));
-        Ok(Self { stat: stat?, schedstat: schedstat?, folder })
-    }
-
-    /// The state is read first. So if two looks give the same count, it slept all the while.
-    pub fn activity(&self) -> Activity {
-        let state =
-            read(&self.stat, &mut [0; 64]).and_then(|stat| after_name(stat)?.first().copied());
-        match state {
-            None | Some(b'Z' | b'X') => Activity::Gone,
-            Some(b'R') => Activity::Running,
-            Some(b'D') => Activity::Uninterruptible,
-            Some(_) => self.schedule_figure(2).map_or(Activity::Gone, Activity::Asleep),
-        }
-    }
-
-    fn schedule_figure(&self, index: usize) -> Option<u64> {
-        field(read(&self.schedstat, &mut [0; 64])?, index)
-    }
-
-    pub fn processor_time(&self) -> Duration {
-        Duration::from_nanos(self.schedule_figure(0).unwrap_or_default())
-    }
-
-    /// `None` if it is on its way to sleep, but not there yet.
-    pub fn blockage(&self) -> Option<Blockage> {
-        let mut buffer = [0; 256];
-        let file = File::open(format!("{}/syscall", self.folder)).ok();
-        let text = file.and_then(|file| str::from_utf8(read(&file, &mut buffer)?).ok());
-        let input = |folder: &str| fs::read_link(format!("{folder}/fd/0")).ok();
-        match text.map_or(Some(Blockage::Other), blockage_in)? {
-            Blockage::Input if input(&self.folder) != input("/proc/self") => Some(Blockage::Other),
-            blockage => Some(blockage),
-        }
-    }
-}
-
-fn blockage_in(text: &str) -> Option<Blockage> {
-    let number: i64 = field(text.as_bytes(), 0)?;
-    let argument = |index: usize| {
-        let word = text.split(' ').nth(index + 1).and_then(|word| word.strip_prefix("0x"));
-        word.and_then(|word| u64::from_str_radix(word, 16).ok()).unwrap_or_default()
-    };
-    let timed_if = |timed: bool, otherwise| if timed { Blockage::Timed } else { otherwise };
-    Some(match number {
-        libc::SYS_pause | libc::SYS_rt_sigsuspend | libc::SYS_wait4 | libc::SYS_waitid => {
-            Blockage::Dormant
-        }
-        libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3 => Blockage::Vfork,
-        libc::SYS_futex => timed_if(argument(3) != 0, Blockage::Futex),
-        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => Blockage::Timed,
-        libc::SYS_poll => timed_if(argument(2) as i32 >= 0, Blockage::Other),
-        libc::SYS_ppoll | libc::SYS_rt_sigtimedwait => timed_if(argument(2) != 0, Blockage::Other),
-        libc::SYS_select | libc::SYS_pselect6 => timed_if(argument(4) != 0, Blockage::Other),
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
-            timed_if(argument(3) as i32 >= 0, Blockage::Other)
-        }
-        libc::SYS_read if argument(0) == 0 => Blockage::Input,
-        libc::SYS_read => Blockage::Read,
-        _ => Blockage::Other,
+pub(crate) fn status(tid: Pid) -> Option<Status> {
+    let text = read(&format!("/proc/{tid}/status"))?;
+    let id = |key| value(&text, key)?.parse().ok();
+    let set = |key| u64::from_str_radix(value(&text, key)?, 16).ok();
+    Some(Status {
+        pid: id("Tgid:")?,
+        parent: id("PPid:")?,
+        own_tid: id("NSpid:").unwrap_or(tid),
+        own_group: id("NSpgid:").unwrap_or_default(),
+        descriptors: value(&text, "FDSize:")?.parse().ok()?,
+        pending: set("SigPnd:")?,
+        shared_pending: set("ShdPnd:")?,
+        blocked: set("SigBlk:")?,
+        ignored: set("SigIgn:")?,
+        caught: set("SigCgt:")?,
     })
 }
 
-pub(crate) fn threads_of(pid: Pid) -> Vec<Pid> {
+/// The letter that `ps` shows. `X` if it is gone.
+pub(crate) fn state(tid: Pid) -> char {
+    let stat = read(&format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
+    // The name before it may hold anything.
+    stat.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()).unwrap_or('X')
+}
+
+pub(crate) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-/// Oldest first.
-pub(crate) fn children_of(pid: Pid, tid: Pid) -> io::Result<Vec<Pid>> {
-    let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"))?;
-    Ok(list.split_ascii_whitespace().filter_map(|child| child.parse().ok()).collect())
-}
-
-pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
-    field(after_name(&fs::read(format!("/proc/{pid}/stat")).ok()?)?, 1)
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// The last part of the name that a program was started by.
 pub(crate) fn name_of(pid: Pid) -> String {
-    let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let path = arguments.split(|byte| *byte == 0).next().unwrap_or_default();
-    let name = path.rsplit(|byte| *byte == b'/').next().filter(|name| !name.is_empty());
-    String::from_utf8_lossy(name.unwrap_or(b"program")).into_owned()
+    let arguments = read(&format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let path = arguments.split('\0').next().unwrap_or_default();
+    path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("program").into()
+}
+
+/// How long a thread has really run.
+pub(crate) fn processor_time(tid: Pid) -> Duration {
+    let stat = read(&format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
+    let fields = stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ');
+    let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
+    Duration::from_millis(ticks * 10)
+}
+
+/// What a thread has open as `fd`.
+pub(crate) fn descriptor(tid: Pid, fd: i32) -> io::Result<Metadata> {
+    fs::metadata(format!("/proc/{tid}/fd/{fd}"))
+}
+
+/// The process that a thread's pidfd stands for.
+pub(crate) fn pidfd_target(tid: Pid, fd: i32) -> Option<Pid> {
+    value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "Pid:")?.parse().ok()
+}
+
+/// The inodes of what a thread's epoll watches.
+pub(crate) fn epoll_members(tid: Pid, fd: i32) -> Vec<u64> {
+    let text = read(&format!("/proc/{tid}/fdinfo/{fd}")).unwrap_or_default();
+    let members = text.lines().filter(|line| line.starts_with("tfd:"));
+    let inodes = members.filter_map(|line| line.split(' ').find_map(|it| it.strip_prefix("ino:")));
+    inodes.filter_map(|inode| u64::from_str_radix(inode, 16).ok()).collect()
+}
+
+/// The device, inode and offset of an address in a shared mapping. Its page must be present.
+pub(crate) fn shared_place(tid: Pid, address: u64) -> Option<(u64, u64, u64)> {
+    const FILE_OR_SHARED: u64 = 1 << 61;
+    // This settles the common case without listing every mapping.
+    let mut entry = [0; 8];
+    let pages = File::open(format!("/proc/{tid}/pagemap"));
+    if pages.and_then(|pages| pages.read_exact_at(&mut entry, address / 4096 * 8)).is_ok()
+        && u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0
+    {
+        return None;
+    }
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    read(&format!("/proc/{tid}/maps"))?.lines().find_map(|line| {
+        let mut fields = line.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let into = address.checked_sub(hex(start)?).filter(|_| Some(address) < hex(end))?;
+        fields.next().filter(|access| access.ends_with('s'))?;
+        let (offset, device) = (hex(fields.next()?)?, hex(&fields.next()?.replace(':', ""))?);
+        Some((device, fields.next()?.parse().ok()?, offset + into))
+    })
 }

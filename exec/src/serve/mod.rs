@@ -1,5 +1,7 @@
 //! Carries out what programs ask. Requests are untrusted: no value in one may cause a panic.
 
+use std::rc::Rc;
+
 use verbsim_dropin::protocol::{Get, Put, Reader, Request};
 use verbsim_sim::guest::{Guest, Machine};
 use verbsim_verbs::Result;
@@ -40,12 +42,12 @@ trait Serve: Request {
 pub(crate) struct Call<'a> {
     run: &'a Run,
     process: &'a Process,
-    thread: &'a Thread,
+    thread: &'a Rc<Thread>,
 }
 
 impl<'a> Call<'a> {
     #[inline]
-    pub fn new(thread: &'a Thread) -> Self {
+    pub fn new(thread: &'a Rc<Thread>) -> Self {
         Self { run: &thread.run, process: &thread.process, thread }
     }
 

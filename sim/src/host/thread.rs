@@ -265,7 +265,8 @@ impl Core {
         let (handle, process) = (self.threads.current, &mut self.processes[caller.process]);
         let polls = matches!(why, Blocked::Polling(_));
         let sleepers = if polls { &mut process.pollers } else { &mut process.waiters };
-        if !sleepers.contains(&handle) {
+        // A process may have thousands of threads that nothing in the simulation concerns.
+        if !matches!(why, Blocked::Locking | Blocked::Outside(_)) && !sleepers.contains(&handle) {
             sleepers.push(handle);
         }
         let thread = self.threads.running();

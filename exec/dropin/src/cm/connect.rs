@@ -44,7 +44,7 @@ unsafe extern "C" fn rdma_connect(id: *mut c::rdma_cm_id, param: *mut c::rdma_co
     status(|| unsafe {
         let (id, (param, private_data)) = (id_of(id)?, read_param(param));
         ask(&Connect { id: (*id).handle, param, private_data })?;
-        event::complete(id, "rdma_connect")
+        event::complete(id)
     })
 }
 
@@ -59,7 +59,7 @@ unsafe extern "C" fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_con
             event::drop_held(id);
             return Ok(());
         }
-        event::complete(id, "rdma_accept")
+        event::complete(id)
     })
 }
 
@@ -104,7 +104,7 @@ unsafe extern "C" fn rdma_disconnect(id: *mut c::rdma_cm_id) -> c_int {
     status(|| unsafe {
         let id = id_of(id)?;
         queues::show_state(id, ask(&Disconnect { id: (*id).handle })?);
-        event::complete(id, "rdma_disconnect")
+        event::complete(id)
     })
 }
 

@@ -68,7 +68,7 @@ pub fn context(name: &str) -> Result<*mut c::ibv_context, Errno> {
 
 /// The context's default protection domain, for one more id.
 pub fn share_domain(context: *mut c::ibv_context) -> Result<*mut c::ibv_pd, Errno> {
-    let pid = sys::pid();
+    let pid = std::process::id() as i32;
     let share = |domains: &mut Vec<Domain>| {
         let domain = domains.iter_mut().find(|it| (it.pid, it.context) == (pid, context))?;
         domain.ids += 1;

@@ -87,7 +87,7 @@ unsafe extern "C" fn rdma_get_request(
         if !(*listener).is_synchronous {
             return Err(sys::EINVAL);
         }
-        event::await_next(listener, "rdma_get_request")?;
+        event::await_next(listener)?;
         let c::rdma_cm_event { id, event: kind, .. } = *(*listener).public.event;
         if kind != c::RDMA_CM_EVENT_CONNECT_REQUEST {
             return Err(sys::EINVAL);

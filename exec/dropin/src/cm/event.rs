@@ -23,14 +23,11 @@ struct Event {
 /// # Safety
 ///
 /// The channel must be live.
-pub unsafe fn fetch(
-    channel: *mut c::rdma_event_channel,
-    call: &'static str,
-) -> Result<*mut c::rdma_cm_event, Errno> {
+pub unsafe fn fetch(channel: *mut c::rdma_event_channel) -> Result<*mut c::rdma_cm_event, Errno> {
     // SAFETY: the caller vouches for it.
     let &Channel { handle, fd, .. } = unsafe { &*given(channel)?.cast() };
     loop {
-        let event = fd.fetch(call, |turn| turn.call(&GetEvent { channel: handle }))?;
+        let event = fd.fetch(|turn| turn.call(&GetEvent { channel: handle }))?;
         let receipt = event.receipt;
         // SAFETY: an id outlives its events that are not acknowledged.
         match unsafe { deliver(channel, event) } {
@@ -127,11 +124,11 @@ pub unsafe fn drop_held(id: *mut Id) {
 /// # Safety
 ///
 /// The id must be live.
-pub unsafe fn await_next(id: *mut Id, call: &'static str) -> Result<(), Errno> {
+pub unsafe fn await_next(id: *mut Id) -> Result<(), Errno> {
     // SAFETY: the caller vouches for the id, which owns its channel.
     let event = unsafe {
         drop_held(id);
-        (*id).public.event = fetch((*id).public.channel, call)?;
+        (*id).public.event = fetch((*id).public.channel)?;
         *(*id).public.event
     };
     match event.status {
@@ -146,9 +143,9 @@ pub unsafe fn await_next(id: *mut Id, call: &'static str) -> Result<(), Errno> {
 /// # Safety
 ///
 /// The id must be live.
-pub unsafe fn complete(id: *mut Id, call: &'static str) -> Result<(), Errno> {
+pub unsafe fn complete(id: *mut Id) -> Result<(), Errno> {
     // SAFETY: the caller vouches for it.
-    unsafe { if (*id).is_synchronous { await_next(id, call) } else { Ok(()) } }
+    unsafe { if (*id).is_synchronous { await_next(id) } else { Ok(()) } }
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
@@ -158,7 +155,7 @@ unsafe extern "C" fn rdma_get_cm_event(
 ) -> c_int {
     // SAFETY: the program vouches for its arguments.
     status(|| unsafe {
-        given(event)?.write(fetch(channel, "rdma_get_cm_event")?);
+        given(event)?.write(fetch(channel)?);
         Ok(())
     })
 }

@@ -32,7 +32,7 @@ unsafe fn join(id: *mut Id, group: IpAddr, flags: u32, context: *mut c_void) -> 
         // First, since another thread may fetch the event before the call returns.
         (*id).joins.with(|joins| joins.push((group, context)));
         ask(&Join { id: (*id).handle, group, flags }).inspect_err(|_| forget(id, group))?;
-        event::complete(id, "rdma_join_multicast")
+        event::complete(id)
     }
 }
 

@@ -46,7 +46,7 @@ pub unsafe extern "C" fn rdma_resolve_addr(
         let (id, src, dst) = (id_of(id)?, address::read(src)?, address::require(dst)?);
         ask(&ResolveAddr { id: (*id).handle, src, dst, timeout_ms })?;
         (*id).public.route.addr.dst_storage = address::encode(dst).storage;
-        event::complete(id, "rdma_resolve_addr")
+        event::complete(id)
     })
 }
 
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn rdma_resolve_route(id: *mut c::rdma_cm_id, timeout_ms: 
     status(|| unsafe {
         let id = id_of(id)?;
         ask(&ResolveRoute { id: (*id).handle, timeout_ms })?;
-        event::complete(id, "rdma_resolve_route")
+        event::complete(id)
     })
 }
 

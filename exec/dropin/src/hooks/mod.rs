@@ -1,56 +1,55 @@
-//! The parts of libc that would let real time, real randomness or a second running thread in.
+//! Functions of libc that programs call too often for a system call, or that make none.
 //!
-//! Each hook has the contract of the function that it hides, which is what its `unsafe` blocks rely
-//! on. On the real clock, and inside the library, each passes straight through.
+//! The scheduler needs none of them to keep a run in order. Each hook has the contract of the
+//! function that it hides, which is what its `unsafe` blocks rely on. On the real clock each passes
+//! straight through.
 #![allow(unsafe_code)]
 
-mod c11;
 mod clock;
-mod condition;
 mod control;
-mod futex;
-mod io;
-mod poll;
-mod process;
-mod random;
-mod signal;
-mod sleep;
-mod spin;
-mod sync;
-mod thread;
-mod timer;
-mod tsc;
+mod lock;
 
-pub use io::await_input;
-pub use signal::without_own_signals;
-pub use sleep::await_signal;
+use std::ffi::{c_int, c_void};
 
 use crate::link;
-use crate::protocol::mailbox::Birth;
+use crate::protocol::system::What;
+use crate::sys;
 
-#[cfg(preloaded)]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = join_run;
-
-extern "C" fn join_run() {
-    let _ = link::enter();
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn sched_yield() -> c_int {
+    let Some(pace) = link::pace().filter(|pace| pace.credit.get() > 0) else {
+        sys::yield_processor();
+        return 0;
+    };
+    link::obey(pace.note(What::Other(0), 1), What::Other(0));
+    0
 }
 
-/// Prepares a thread that has just joined.
-pub fn set_up(birth: Birth, seed: u64) {
-    if birth == Birth::Exec {
-        process::set_up();
+/// libstdc++'s `std::random_device`, which would ask the processor.
+#[cfg_attr(preloaded, unsafe(export_name = "_ZNSt13random_device9_M_getvalEv"))]
+extern "C" fn random_device(_: *mut c_void) -> u32 {
+    let mut bytes = [0; 4];
+    // SAFETY: there is room for them.
+    let _ = unsafe { syscall!(GETRANDOM, bytes.as_mut_ptr(), bytes.len()) };
+    u32::from_ne_bytes(bytes)
+}
+
+/// AddressSanitizer otherwise refuses to run behind any other library.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+/// Only a libibverbs that is linked into the program asks the kernel for RDMA devices.
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    const AF_NETLINK: c_int = 16;
+    const NETLINK_RDMA: c_int = 20;
+    if (family, protocol) == (AF_NETLINK, NETLINK_RDMA) {
+        let call =
+            "the kernel's RDMA netlink (is libibverbs linked statically? Link it dynamically)";
+        return sys::fail(link::unsupported(call));
     }
-    thread::leave_at_exit();
-    if !link::is_virtual() {
-        return;
-    }
-    if birth == Birth::Exec {
-        signal::set_up();
-    }
-    if birth != Birth::Thread {
-        random::set_up(seed);
-    }
-    tsc::trap(true);
+    // SAFETY: it takes any numbers.
+    unsafe { real!(socket: fn(c_int, c_int, c_int) -> c_int)(family, kind, protocol) }
 }

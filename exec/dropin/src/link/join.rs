@@ -1,125 +1,93 @@
-//! Joining a run, and leaving it.
+//! Finding the run, and giving each thread that needs one a mailbox.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU8};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::mailbox::{Cursor, Mailbox};
-use super::{Local, Turn, local};
-use crate::hooks;
-use crate::protocol::mailbox::{Birth, KNOCK_SIZE, Knock};
-use crate::protocol::system::{Flush, Hello, Welcome};
-use crate::protocol::{DOOR_VARIABLE, Put, Reader};
+use super::mailbox::Mailbox;
+use super::{Local, local};
+use crate::protocol::doorbell::Ring;
+use crate::protocol::pace::Pace;
 use crate::sys::{self, Errno};
 
+type Callback = extern "C" fn();
+
 unsafe extern "C" {
-    fn getenv(name: *const c_char) -> *const c_char;
+    fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
+    safe fn pthread_setspecific(key: c_uint, value: *mut c_void) -> c_int;
+    safe fn pthread_atfork(before: Option<Callback>, parent: Option<Callback>, child: Callback);
 }
 
-/// The door's path. A copy, since a program may clear its environment.
-static DOOR: OnceLock<[u8; 64]> = OnceLock::new();
-/// The process as it last joined.
-static PID: AtomicI32 = AtomicI32::new(0);
+/// The address of the run's [`Pace`], or one of the values below.
+static PACE: AtomicUsize = AtomicUsize::new(UNKNOWN);
+const NONE: usize = 0;
+const UNKNOWN: usize = 1;
 
-static CLOCK: AtomicU8 = AtomicU8::new(UNKNOWN);
-const UNKNOWN: u8 = 0;
-const VIRTUAL: u8 = 1;
-const REAL: u8 = 2;
+#[cfg(preloaded)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: Callback = set_up;
 
-/// Whether the process is in a run, on virtual time.
-#[inline]
-pub fn is_virtual() -> bool {
-    if CLOCK.load(Relaxed) == UNKNOWN {
-        // Other libraries' constructors may come before this one's.
-        let _ = super::enter();
+extern "C" fn set_up() {
+    /// The child has none of its parent's mailboxes or objects.
+    extern "C" fn in_child() {
+        crate::verbs::forget_parent();
+        local().mailbox.set(None);
     }
-    CLOCK.load(Relaxed) == VIRTUAL
+    pace();
+    pthread_atfork(None, None, in_child);
+}
+
+/// The running thread's pace, if the process is in a run on virtual time.
+#[inline]
+pub fn pace() -> Option<&'static Pace> {
+    let address = match PACE.load(Relaxed) {
+        // Other libraries' constructors may come before this one's.
+        UNKNOWN => join(),
+        known => known,
+    };
+    // SAFETY: the scheduler has mapped it for the life of the program, and its fields are atomic.
+    unsafe { ptr::with_exposed_provenance::<Pace>(address).as_ref() }
 }
 
 #[cold]
-pub(super) fn join(local: &'static Local) -> Result<Turn, Errno> {
-    if local.has_left.get() || !find_door() {
-        return Err(sys::ENODEV);
-    }
-    let birth = match PID.swap(sys::pid(), Relaxed) {
-        0 => Birth::Exec,
-        known if known == sys::pid() => Birth::Thread,
-        parent => Birth::Fork(parent),
-    };
+fn join() -> usize {
+    let address = sys::ring(Ring::Join, sys::copy_address()).unwrap_or(NONE);
+    PACE.store(address, Relaxed);
+    address
+}
+
+#[cold]
+pub(super) fn open_mailbox(local: &Local) -> Result<Mailbox, Errno> {
+    pace();
     let (mailbox, fd) = Mailbox::create()?;
-    let mut turn = Turn::new(local, mailbox);
-    turn.hold_signals();
-    mailbox.append(0, &Hello { is_new_program: birth == Birth::Exec });
-    mailbox.ask();
-    let welcome = knock(fd, birth).and_then(|()| turn.await_answer(|reply| Reader(reply).get()));
+    let opened = sys::ring(Ring::OpenMailbox, fd as u64);
     sys::close(fd);
-    let Ok(Some(Welcome { seed, real_clock })) = welcome else {
-        local.has_left.set(true);
-        let _ = CLOCK.compare_exchange(UNKNOWN, REAL, Relaxed, Relaxed);
+    if opened.is_err() {
+        // SAFETY: nothing else has a copy.
+        unsafe { mailbox.destroy() };
         return Err(sys::ENODEV);
-    };
+    }
     local.mailbox.set(Some(mailbox));
-    CLOCK.store(if real_clock { REAL } else { VIRTUAL }, Relaxed);
-    hooks::set_up(birth, seed);
-    if !real_clock {
-        turn.signals = turn.signals.map(hooks::without_own_signals);
+    close_at_exit();
+    Ok(mailbox)
+}
+
+/// A destructor of the program's own that makes a call after this one's opens the mailbox anew.
+fn close_at_exit() {
+    extern "C" fn close(_: *mut c_void) {
+        let Some(mailbox) = local().mailbox.take() else { return };
+        let _ = sys::ring(Ring::CloseMailbox, 0);
+        // SAFETY: the thread no longer refers to it, and no other ever did.
+        unsafe { mailbox.destroy() }
     }
-    Ok(turn)
-}
-
-fn find_door() -> bool {
-    if DOOR.get().is_some() {
-        return true;
-    }
-    // SAFETY: the name is a C string, and so is the value if there is one.
-    let path = unsafe { getenv(DOOR_VARIABLE.as_ptr()).as_ref().map(|path| CStr::from_ptr(path)) };
-    let mut copy = [0; 64];
-    path.is_some_and(|path| {
-        let room = copy[..63].get_mut(..path.count_bytes());
-        room.map(|room| room.copy_from_slice(path.to_bytes())).is_some()
-    }) && DOOR.set(copy).is_ok()
-}
-
-/// The door is opened anew each time, since a program may close any descriptor.
-fn knock(fd: c_int, birth: Birth) -> Result<(), Errno> {
-    const O_WRONLY: c_int = 1;
-    let path = DOOR.get().ok_or(sys::ENODEV)?;
-    let mut bytes = [0; KNOCK_SIZE];
-    let knock = Knock { pid: sys::pid(), tid: sys::tid(), fd, birth };
-    knock.put(&mut Cursor { buffer: &mut bytes, len: 0 });
-    // SAFETY: the path ends in a zero.
-    let door = unsafe { syscall!(OPEN, path.as_ptr(), O_WRONLY | sys::O_CLOEXEC) }?;
-    // SAFETY: there are that many bytes.
-    let written = unsafe { syscall!(WRITE, door, bytes.as_ptr(), KNOCK_SIZE) };
-    sys::close(door as c_int);
-    written.map(drop)
-}
-
-/// Tells a coordinator on the real clock of a hand-off. If this fails, it looks soon anyway.
-pub(super) fn ring() {
-    let _ = knock(-1, Birth::None);
-}
-
-/// Joins the child of a fork, which has none of its parent's mailboxes.
-pub fn rejoin_after_fork() {
-    let local = local();
-    local.mailbox.set(None);
-    local.idle.set(None);
-    local.wait.set(None);
-    let _ = super::enter();
-}
-
-/// Gives up the mailbox of a thread that is ending.
-pub fn leave() {
-    let Ok(mut turn) = super::enter() else { return };
-    let _ = turn.call(&Flush {});
-    let (local, mailbox) = (turn.local, turn.mailbox);
-    local.has_left.set(true);
-    local.mailbox.set(None);
-    drop(turn);
-    mailbox.ring();
-    // SAFETY: the thread no longer refers to it, and no other ever did.
-    unsafe { mailbox.destroy() }
+    static KEY: OnceLock<Option<c_uint>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: there is room for the key.
+        (unsafe { pthread_key_create(&mut key, close) } == 0).then_some(key)
+    });
+    key.map(|key| pthread_setspecific(key, ptr::dangling_mut()));
 }

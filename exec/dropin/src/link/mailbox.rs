@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::protocol::mailbox::{ANSWER, Answer, Area, Header, LOG, MAGIC, SIZE, SLEEP, Sleep};
+use crate::protocol::mailbox::{ANSWER, Answer, Area, Header, LOG, MAGIC, SIZE};
 use crate::protocol::system::Flush;
 use crate::protocol::{Put, Reader, Request, Sink};
 use crate::sys::{self, Errno};
@@ -18,9 +18,9 @@ const ENTRY_HEAD: usize = 2 + 8 + 4;
 pub struct Mailbox(NonNull<Header>);
 
 /// Fills a buffer, and counts on past its end.
-pub struct Cursor<'a> {
-    pub buffer: &'a mut [u8],
-    pub len: usize,
+struct Cursor<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
 }
 
 impl Sink for Cursor<'_> {
@@ -82,13 +82,8 @@ impl Mailbox {
     }
 
     #[inline]
-    pub fn has_turn(self) -> bool {
-        self.header().has_turn.load(Acquire) != 0
-    }
-
-    #[inline]
-    pub fn publish_time(self, now: u64) {
-        self.header().now.store(now, Relaxed);
+    pub fn is_current(self) -> bool {
+        self.header().is_current.load(Acquire) != 0
     }
 
     /// Says whether the request fitted. Room always remains for [`append_flush`](Self::append_flush).
@@ -117,36 +112,8 @@ impl Mailbox {
         })
     }
 
-    pub fn announce(self, sleep: Option<&Sleep<'_>>) {
-        let len = self.with_area(SLEEP, |buffer| {
-            let mut cursor = Cursor { buffer, len: 0 };
-            sleep.inspect(|sleep| sleep.put(&mut cursor));
-            cursor.len
-        });
-        self.header().sleep_len.store(len as u32, Release);
-    }
-
-    /// Has the coordinator look at this thread now, rather than when it next would.
-    pub fn ring(self) {
-        self.header().bell.fetch_add(1, Release);
-        sys::futex_wake(&self.header().bell, 1);
-    }
-
-    pub fn ask(self) {
-        self.header().asked.fetch_add(1, Release);
-        self.ring();
-    }
-
-    pub fn await_answer<T>(self, take: impl FnOnce(Answer<'_>) -> T) -> T {
-        let header = self.header();
-        loop {
-            let answered = header.answered.load(Acquire);
-            if answered == header.asked.load(Relaxed) {
-                break;
-            }
-            let _ = sys::futex_wait(&header.answered, answered);
-        }
-        let len = header.answer_len.load(Relaxed) as usize;
+    pub fn read_answer<T>(self, take: impl FnOnce(Answer<'_>) -> T) -> T {
+        let len = self.header().answer_len.load(Acquire) as usize;
         self.with_area(ANSWER, |buffer| {
             let answer = buffer.get(..len).and_then(|bytes| Reader(bytes).get());
             take(

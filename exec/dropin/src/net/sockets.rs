@@ -5,10 +5,8 @@ use std::ptr;
 
 use verbsim_abi as c;
 
+use super::SockAddr;
 use super::socket::{Socket, peer_name, real_name, real_peer};
-use super::{SockAddr, ask};
-use crate::link::{self, Wait};
-use crate::protocol::system::{Unreplayable, What};
 use crate::sys::{self, Errno};
 
 /// Outside a run, where there is no coordinator to ask, every call is the real one.
@@ -36,7 +34,11 @@ unsafe extern "C" fn bind(fd: c_int, addr: *const c::sockaddr, len: u32) -> c_in
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn listen(fd: c_int, backlog: c_int) -> c_int {
-    match Socket::of(fd).map(|mut socket| socket.bind_if_unbound()) {
+    // A caller who finds the backlog full would try again on the real clock.
+    let socket = Socket::of(fd);
+    let backlog =
+        if socket.is_some() && crate::link::pace().is_some() { c_int::MAX } else { backlog };
+    match socket.map(|mut socket| socket.bind_if_unbound()) {
         // SAFETY: it touches no memory.
         None | Some(Ok(()) | Err(OUTSIDE)) => unsafe {
             real!(listen: fn(c_int, c_int) -> c_int)(fd, backlog)
@@ -50,25 +52,12 @@ trait Status: Copy + Ord + From<i8> {}
 
 impl<T: Copy + Ord + From<i8>> Status for T {}
 
-/// As [`link::blocking`]. A loop of calls that find nothing is a loop of polls.
-fn blocking<T: Status>(wait: Wait, call: impl FnOnce() -> T) -> T {
-    let result = link::blocking(wait, call);
-    if result < 0.into() && sys::errno() == sys::EAGAIN {
-        if let Some(mut turn) = link::enter_virtual() {
-            turn.idle(What::Other);
-        }
-        sys::set_errno(sys::EAGAIN);
-    }
-    result
-}
-
-/// Makes a call that may block, with the real address in place of a simulated destination.
+/// Makes a call with the real address in place of a simulated destination.
 ///
 /// # Safety
 ///
 /// `to` must be null, or point to `len` bytes.
 unsafe fn towards<T: Status>(
-    name: &'static str,
     fd: c_int,
     (to, len): (*const c::sockaddr, u32),
     call: impl FnOnce(*const c::sockaddr, u32) -> T,
@@ -76,16 +65,12 @@ unsafe fn towards<T: Status>(
     // SAFETY: the caller vouches for it.
     let wanted = unsafe { SockAddr::read(to, len) }.canonical();
     let real = match wanted.and_then(|wanted| Some(Socket::of(fd)?.route(wanted))) {
-        Some(Ok(None)) => {
-            let _ = ask(&Unreplayable { because: "addressed a socket outside the run" });
-            None
-        }
         Some(Ok(real)) => real,
         None | Some(Err(OUTSIDE)) => None,
         Some(Err(errno)) => return sys::fail(errno),
     };
     let (to, len) = real.as_ref().map_or((to, len), |real| (real.as_ptr(), real.len));
-    blocking(Wait::may_block(name), || call(to, len))
+    call(to, len)
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
@@ -93,7 +78,7 @@ unsafe extern "C" fn connect(fd: c_int, to: *const c::sockaddr, len: u32) -> c_i
     // SAFETY: the program vouches for its arguments.
     unsafe {
         let real = real!(connect: fn(c_int, *const c::sockaddr, u32) -> c_int);
-        towards("connect", fd, (to, len), |to, len| real(fd, to, len))
+        towards(fd, (to, len), |to, len| real(fd, to, len))
     }
 }
 
@@ -110,7 +95,7 @@ unsafe extern "C" fn sendto(
     unsafe {
         let real =
             real!(sendto: fn(c_int, *const c_void, usize, c_int, *const c::sockaddr, u32) -> isize);
-        towards("sendto", fd, (to, len), |to, len| real(fd, data, size, flags, to, len))
+        towards(fd, (to, len), |to, len| real(fd, data, size, flags, to, len))
     }
 }
 
@@ -120,7 +105,7 @@ unsafe extern "C" fn sendmsg(fd: c_int, message: *const c::msghdr, flags: c_int)
     unsafe {
         let Some(&message) = message.as_ref() else { return sys::fail(sys::EFAULT) };
         let real = real!(sendmsg: fn(c_int, *const c::msghdr, c_int) -> isize);
-        towards("sendmsg", fd, (message.msg_name, message.msg_namelen), |to, msg_namelen| {
+        towards(fd, (message.msg_name, message.msg_namelen), |to, msg_namelen| {
             real(fd, &c::msghdr { msg_name: to.cast_mut(), msg_namelen, ..message }, flags)
         })
     }
@@ -133,16 +118,15 @@ unsafe extern "C" fn sendmsg(fd: c_int, message: *const c::msghdr, flags: c_int)
 ///
 /// `from` must be null, or have room for as many bytes as `len` says.
 unsafe fn with_source<T: Status>(
-    wait: Wait,
     (from, len): (*mut c::sockaddr, *mut u32),
     call: impl FnOnce(*mut c::sockaddr, *mut u32) -> T,
     socket: impl FnOnce(T) -> c_int,
 ) -> T {
     if from.is_null() || len.is_null() {
-        return blocking(wait, || call(from, len));
+        return call(from, len);
     }
     let mut real = SockAddr::ROOM;
-    let result = blocking(wait, || call(real.as_mut_ptr(), &raw mut real.len));
+    let result = call(real.as_mut_ptr(), &raw mut real.len);
     if result >= 0.into() {
         // SAFETY: the caller vouches for both.
         unsafe { peer_name(socket(result), real).write(from, len) };
@@ -167,10 +151,7 @@ unsafe extern "C" fn accept4(
     unsafe {
         let real = real!(accept4: fn(c_int, *mut c::sockaddr, *mut u32, c_int) -> c_int);
         let call = |from, len| real(fd, from, len, flags);
-        if !crate::hooks::await_input(fd, 0) {
-            return -1;
-        }
-        with_source(Wait::will_block("accept"), (from, len), call, |accepted| accepted)
+        with_source((from, len), call, |accepted| accepted)
     }
 }
 
@@ -189,10 +170,7 @@ unsafe extern "C" fn recvfrom(
             recvfrom: fn(c_int, *mut c_void, usize, c_int, *mut c::sockaddr, *mut u32) -> isize
         );
         let call = |from, len| real(fd, data, size, flags, from, len);
-        if !crate::hooks::await_input(fd, flags) {
-            return -1;
-        }
-        with_source(Wait::may_block("recvfrom"), (from, len), call, |_| fd)
+        with_source((from, len), call, |_| fd)
     }
 }
 
@@ -232,10 +210,7 @@ unsafe extern "C" fn recvmsg(fd: c_int, message: *mut c::msghdr, flags: c_int) -
             result
         };
         let name = ((*message).msg_name, &raw mut (*message).msg_namelen);
-        if !crate::hooks::await_input(fd, flags) {
-            return -1;
-        }
-        with_source(Wait::may_block("recvmsg"), name, call, |_| fd)
+        with_source(name, call, |_| fd)
     }
 }
 

@@ -5,12 +5,11 @@
 mod wire;
 
 pub mod cm;
+pub mod doorbell;
 pub mod mailbox;
 pub mod net;
+pub mod pace;
 pub mod system;
 pub mod verbs;
 
 pub use wire::{Get, Put, Reader, Request, Sink};
-
-/// The environment variable that names the pipe at which new threads [knock](mailbox::Knock).
-pub const DOOR_VARIABLE: &std::ffi::CStr = c"VERBSIM_DOOR";

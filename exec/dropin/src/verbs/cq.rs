@@ -16,16 +16,22 @@ use crate::sys::{self, Errno};
 /// Every queue is an extended one, which starts as a plain one does.
 pub type Cq = Object<c::ibv_cq_ex, Batch>;
 
-/// The state of polling through the extended interface.
+/// The state of polling it. All but the last is for the extended interface.
 #[derive(Default)]
 pub struct Batch {
     pub section: Section,
     pub current: Cell<c::ibv_wc>,
+    /// The horizon when it was last found empty. While that stays, the fabric has not moved.
+    empty_at: Cell<u64>,
 }
 
 /// Passes on at most `most` completions, and gives their number.
 #[inline]
-pub fn poll(cq: Id, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Result<u32, Errno> {
+pub fn poll(queue: &Cq, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Result<u32, Errno> {
+    let (cq, empty_at, pace) = (queue.id, &queue.own.empty_at, link::pace());
+    if pace.is_some_and(|pace| empty_at.get() == pace.horizon.get() && pace.take_credit(1)) {
+        return Ok(0);
+    }
     let (mut turn, mut total) = (link::enter()?, 0);
     while total < most {
         let count = poll_once(&mut turn, cq, MOST_POLLED.min(most - total), &mut each)?;
@@ -35,7 +41,10 @@ pub fn poll(cq: Id, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Result<u32, E
         }
     }
     match total {
-        0 => turn.idle(What::Cq(cq.handle)),
+        0 => {
+            pace.filter(|_| most > 0).inspect(|pace| empty_at.set(pace.horizon.get()));
+            turn.idle(What::Cq(cq.handle));
+        }
         _ => turn.progress(),
     }
     Ok(total)
@@ -54,14 +63,7 @@ fn poll_once(
         turn.log(&Polled { cq, count });
         return Ok(count);
     }
-    if turn.knows_empty(cq.handle) {
-        turn.log(&Polled { cq, count: 0 });
-        return Ok(0);
-    }
     let (count, polled) = turn.call(&PollCq { cq, most })?;
-    if count == 0 && most > 0 {
-        turn.found_empty(cq.handle);
-    }
     Ok(polled.into_iter().take(count.min(most) as usize).map(each).count() as u32)
 }
 
@@ -71,7 +73,7 @@ pub unsafe extern "C" fn poll_cq(
     mut into: *mut c::ibv_wc,
 ) -> c_int {
     // SAFETY: the queue is live.
-    let polled = poll(unsafe { Cq::of(cq) }.id, most.max(0) as u32, |wc| {
+    let polled = poll(unsafe { Cq::of(cq) }, most.max(0) as u32, |wc| {
         // SAFETY: there is room for `most` completions.
         unsafe { into.write(wc) };
         into = into.wrapping_add(1);

@@ -69,7 +69,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
             return sys::EINVAL;
         }
         let mut first = None;
-        match poll(Cq::of(cq).id, 1, |wc| first = Some(wc)).map(|_| first) {
+        match poll(Cq::of(cq), 1, |wc| first = Some(wc)).map(|_| first) {
             // Only now, so that a thread that is parked on an empty queue holds nobody up.
             Ok(Some(wc)) => {
                 Cq::of(cq).own.section.begin();
@@ -84,7 +84,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
 
 unsafe extern "C" fn next_poll(cq: *mut c::ibv_cq_ex) -> c_int {
     // SAFETY: the queue is live, and this thread is in its section.
-    match unsafe { poll(Cq::of(cq).id, 1, |wc| show(cq, wc)) } {
+    match unsafe { poll(Cq::of(cq), 1, |wc| show(cq, wc)) } {
         Ok(0) => ENOENT,
         Ok(_) => 0,
         Err(errno) => errno,

@@ -59,7 +59,7 @@ exports! {
     ) -> c_int {
         // SAFETY: the channel is live.
         let Channel { id: channel, own: fd, .. } = *unsafe { Channel::of(channel) };
-        let event = fd.fetch("ibv_get_cq_event", |turn| turn.call(&GetCqEvent { channel }));
+        let event = fd.fetch(|turn| turn.call(&GetCqEvent { channel }));
         let element = event.and_then(|handle| pointer_to(Element::Cq(handle)).ok_or(sys::EIO));
         // SAFETY: a queue outlives its fetched events, and there is room for both results.
         or_minus_one(element.map(|element| unsafe {
@@ -79,7 +79,7 @@ exports! {
     ) -> c_int {
         // SAFETY: the context is open.
         let Object { id: Id { context, .. }, own: fd, .. } = *unsafe { context::open(context) };
-        let fetched = fd.fetch("ibv_get_async_event", |turn| turn.call(&GetAsyncEvent { context }));
+        let fetched = fd.fetch(|turn| turn.call(&GetAsyncEvent { context }));
         or_minus_one(fetched.and_then(|(event_type, element)| {
             let element = pointer_to(element).ok_or(sys::EIO)?;
             // SAFETY: there is room for the event.

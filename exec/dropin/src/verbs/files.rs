@@ -1,27 +1,16 @@
 //! The files by which programs check on a device: its node under `/dev`, and its attributes under
-//! `/sys`. Hooks stand in for just these paths, so nothing is on disk. They also notice the
-//! kernel's sources of randomness.
+//! `/sys`. Hooks stand in for just these paths, so nothing is on disk.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 use super::device::Device;
 use super::object::{ask, or_null};
-use crate::link;
-use crate::protocol::system::Unreplayable;
 use crate::protocol::verbs::ReadSysfs;
 use crate::sys::{self, Errno};
 
 pub const DEVICE_CLASS: &str = "/sys/class/infiniband/";
 /// A device's index follows it.
 pub const DEVICE_NODE: &str = "/dev/infiniband/uverbs";
-
-/// Files whose contents follow from no seed.
-const RANDOM: [&str; 4] = [
-    "/dev/urandom",
-    "/dev/random",
-    "/proc/sys/kernel/random/uuid",
-    "/proc/sys/kernel/random/boot_id",
-];
 
 type Path = *const c_char;
 
@@ -49,11 +38,6 @@ fn file_of(text: &str) -> Result<c_int, Errno> {
 unsafe fn stand_in<T>(path: Path, call: impl FnOnce(Path) -> T) -> Result<T, Errno> {
     // SAFETY: as the caller promises.
     let name = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str().ok()).flatten();
-    if let Some(name) = name.filter(|name| RANDOM.contains(name))
-        && let Some(mut turn) = link::enter_virtual()
-    {
-        let _ = turn.call(&Unreplayable { because: &format!("used {name}") });
-    }
     let below = |start| name?.strip_prefix(start);
     if below(DEVICE_NODE).and_then(|index| index.parse().ok()).is_some_and(Device::exists) {
         // Like the real one, it is a character device that anyone may read and write.

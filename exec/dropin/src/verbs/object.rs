@@ -124,10 +124,7 @@ impl Section {
         let me = MARK.with(|mark| ptr::from_ref(mark).addr());
         let claim = || self.0.compare_exchange(0, me, Ordering::Acquire, Ordering::Relaxed);
         while claim().is_err_and(|holder| holder != me) {
-            match link::enter_virtual() {
-                Some(mut turn) => turn.park(What::Lock),
-                None => sys::yield_processor(),
-            }
+            link::spin(What::Lock);
         }
     }
 

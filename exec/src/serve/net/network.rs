@@ -110,6 +110,14 @@ impl Network {
         Ok(table.borrow_mut())
     }
 
+    /// Whether this real port is the one that stands in for all of the hosts' own.
+    pub fn holds_port(&self, port: u16) -> bool {
+        self.tables
+            .iter()
+            .filter_map(OnceCell::get)
+            .any(|(table, _)| table.borrow().real_port == port)
+    }
+
     pub fn place(&self, view: &View<'_>, request: net::Place) -> Result<SocketAddrV4, Errno> {
         let net::Place { transport, scope: scope @ Scope { ip, .. }, port } = request;
         let is_own = view.port_at(ip).is_some_and(|port| port.host == view.own);

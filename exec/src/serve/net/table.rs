@@ -41,7 +41,7 @@ struct Endpoint {
 
 #[derive(Debug)]
 pub struct Table {
-    real_port: u16,
+    pub real_port: u16,
     next_address: u32,
     endpoints: BTreeMap<Ipv4Addr, Endpoint>,
     /// The endpoints on each port of a host, with the one that was bound last at the front.

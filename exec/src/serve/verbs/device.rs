@@ -15,11 +15,7 @@ handlers! { |verbs|
         names.into_iter().map(|name| guid(&name).map(|guid| (name, guid))).collect()
     },
     OpenDevice { name } => verbs.open(name),
-    CloseDevice { context } => {
-        verbs.context(context)?.close()?;
-        verbs.mirror().entries_may_be_gone();
-        Ok(())
-    },
+    CloseDevice { context } => verbs.context(context)?.close(),
     QueryDevice { context } => {
         let context = verbs.context(context)?;
         let pkeys = context.device().query_port(1)?.pkey_table_len;

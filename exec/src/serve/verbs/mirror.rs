@@ -55,13 +55,6 @@ impl Mirror {
         }
     }
 
-    /// Voids the copy of each completion queue that holds any.
-    pub fn entries_may_be_gone(&mut self) {
-        for (cq, held) in &mut self.cqs {
-            self.stale_cqs.extend(held.take_if(|held| *held > 0).map(|_| *cq));
-        }
-    }
-
     /// Appends news until `into` holds `limit` bytes, and says whether it stopped for that.
     #[inline]
     pub fn news(&mut self, process: &Guest, into: &mut Vec<u8>, limit: usize) -> bool {

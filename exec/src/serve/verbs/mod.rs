@@ -35,7 +35,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use verbsim_dropin::protocol::mailbox::QUICK_CALL;
+use verbsim_dropin::protocol::pace::QUICK_CALL;
 use verbsim_dropin::protocol::system::Unsupported;
 use verbsim_dropin::protocol::verbs::Id;
 use verbsim_sim::guest::Guest;

@@ -21,7 +21,7 @@ use crate::decision::Draw;
 use crate::host::{AddressSpace, Blocked, Ending, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
-use crate::{Call, Fault, Hang, Sim, SimError};
+use crate::{Call, Fault, Sim, SimError};
 
 /// A simulation, for those who start guests in it.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ pub enum Pause {
     Waits(Vec<WaitSource>),
     /// It waits for a lock that another thread holds.
     Locks,
-    /// It sleeps in the real kernel. The text completes a sentence that begins with its name.
+    /// It waits for something that the simulator knows nothing of. The text completes a sentence that begins with its name.
     Outside(Cow<'static, str>),
     /// It only serves its process, and has no place in the report of a hang.
     Serves,
@@ -76,14 +76,16 @@ impl Machine {
         Draw::new(self.0.runtime().world().core.config.seed, purpose).and(ordinal).bits()
     }
 
-    /// Who waits for what.
-    pub fn explain_hang(&self) -> Hang {
-        self.0.runtime().world().explain_hang()
+    /// Adds a word, at the running thread's time, to the hash of all that happens.
+    pub fn record(&self, word: u64) {
+        let core = &mut self.0.runtime().world().core;
+        let now = core.thread_time();
+        core.trace.record(now, [word]);
     }
 
-    /// The hash of all that has happened so far.
-    pub fn trace_hash(&self) -> u64 {
-        self.0.runtime().world().core.trace.hash()
+    /// How many packets have been sent so far.
+    pub fn packets(&self) -> u64 {
+        self.0.runtime().world().core.trace.counters.packets
     }
 
     /// Every port of every host, in order.

@@ -1,0 +1,107 @@
+//! A run's own process ids, which then follow from its seed.
+//!
+//! The namespace's first process only keeps it alive. That is a fork of this one, which may have
+//! threads, so it makes only system calls.
+
+use std::ffi::{CStr, c_int};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr;
+
+use super::launch::{block_signals, close_all_from};
+use super::{Pid, check};
+
+pub(crate) struct Namespace {
+    keeper: Pid,
+    pub(super) pidfd: OwnedFd,
+    /// The kinds of namespace that it has.
+    pub(super) kinds: c_int,
+    /// When this closes, the keeper ends, and the kernel kills all that is left.
+    _lifeline: File,
+}
+
+impl Namespace {
+    /// Processes in it are numbered on from `last_id`.
+    pub fn new(last_id: u32) -> io::Result<Self> {
+        // With the privilege, users and groups can stay as they are.
+        let kinds = libc::CLONE_NEWPID | libc::CLONE_NEWNS;
+        Self::with(kinds, last_id).or_else(|_| Self::with(kinds | libc::CLONE_NEWUSER, last_id))
+    }
+
+    fn with(kinds: c_int, last_id: u32) -> io::Result<Self> {
+        let ((orders, lifeline), (mut news, reports)) = (io::pipe()?, io::pipe()?);
+        let (user, group) = (super::user(), rustix::process::getegid().as_raw());
+        let maps = [user, group].map(|id| format!("{id} {id} 1"));
+        let last_id = last_id.to_string();
+        // SAFETY: the child makes only system calls, and never returns.
+        let keeper =
+            check(unsafe { libc::syscall(libc::SYS_clone, kinds | libc::SIGCHLD, 0) } as _)?;
+        if keeper == 0 {
+            let maps = (kinds & libc::CLONE_NEWUSER != 0).then_some(&maps);
+            keep(set_up(maps, &last_id), orders.as_raw_fd(), reports.as_raw_fd());
+        }
+        drop((orders, reports));
+        let pidfd = super::pidfd_of(keeper).inspect_err(|_| end(keeper))?;
+        let namespace = Self { keeper, pidfd, kinds, _lifeline: OwnedFd::from(lifeline).into() };
+        let mut errno = [0; 4];
+        news.read_exact(&mut errno)?;
+        match c_int::from_ne_bytes(errno) {
+            0 => Ok(namespace),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+}
+
+fn write_file(path: &CStr, text: &str) -> io::Result<()> {
+    use rustix::fs::{Mode, OFlags};
+    rustix::io::write(rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?, text.as_bytes())?;
+    Ok(())
+}
+
+fn set_up(maps: Option<&[String; 2]>, last_id: &str) -> io::Result<()> {
+    block_signals();
+    if let Some([users, groups]) = maps {
+        write_file(c"/proc/self/setgroups", "deny")?;
+        write_file(c"/proc/self/uid_map", users)?;
+        write_file(c"/proc/self/gid_map", groups)?;
+    }
+    let (proc, safe) = (c"proc".as_ptr(), libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC);
+    // SAFETY: the names are C strings.
+    unsafe {
+        let unseen = libc::MS_REC | libc::MS_SLAVE;
+        check(libc::mount(ptr::null(), c"/".as_ptr(), ptr::null(), unseen, ptr::null()))?;
+        check(libc::mount(proc, c"/proc".as_ptr(), proc, safe, ptr::null()))?;
+    }
+    // Without this file the ids start at 2, which is as steady.
+    let _ = write_file(c"/proc/sys/kernel/ns_last_pid", last_id);
+    Ok(())
+}
+
+fn keep(outcome: io::Result<()>, orders: c_int, reports: c_int) -> ! {
+    let errno = outcome.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0);
+    // SAFETY: every pointer is to a local of the right type, or a C string.
+    unsafe {
+        libc::prctl(libc::PR_SET_NAME, c"init".as_ptr());
+        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+        libc::write(reports, (&raw const errno).cast(), 4);
+        libc::dup2(orders, 0);
+        close_all_from(1);
+        libc::read(0, [0u8].as_mut_ptr().cast(), 1);
+        libc::_exit(0)
+    }
+}
+
+fn end(keeper: Pid) {
+    super::signal_process(keeper, libc::SIGKILL);
+    super::launch::await_child(keeper);
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // What this thread still traces there must be reaped, or the keeper could not end.
+        super::signal_process(self.keeper, libc::SIGKILL);
+        super::await_end(&self.pidfd);
+        end(self.keeper);
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads and writes a thread's memory, as the kernel does a system call's arguments.
+
+use std::ptr;
+
+use bytemuck::Pod;
+
+use super::Pid;
+
+const PAGE: u64 = 4096;
+const FAULT: Errno = Errno(libc::EFAULT);
+
+/// What the kernel would give for an argument that cannot be read or written.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Errno(pub i32);
+
+/// The address space of this thread.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Memory(pub Pid);
+
+fn piece(address: u64, len: usize) -> libc::iovec {
+    libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: len }
+}
+
+impl Memory {
+    /// Fills `into` from these addresses and lengths, and says how much it could.
+    pub fn gather(self, pieces: &[(u64, usize)], into: &mut [u8]) -> usize {
+        let mut done = 0;
+        for batch in pieces.chunks(libc::UIO_MAXIOV as usize) {
+            let remote: smallvec::SmallVec<[_; 4]> =
+                batch.iter().map(|it| piece(it.0, it.1)).collect();
+            let rest = &mut into[done..];
+            let local = libc::iovec { iov_base: rest.as_mut_ptr().cast(), iov_len: rest.len() };
+            // SAFETY: it writes only the rest of `into`. The other addresses are the program's.
+            let read = unsafe {
+                libc::process_vm_readv(self.0, &local, 1, remote.as_ptr(), remote.len() as u64, 0)
+            };
+            done += read.max(0) as usize;
+        }
+        done
+    }
+
+    pub fn read_into(self, address: u64, into: &mut [u8]) -> Result<(), Errno> {
+        let len = into.len();
+        if len == 0 || self.gather(&[(address, len)], into) == len { Ok(()) } else { Err(FAULT) }
+    }
+
+    pub fn read<T: Pod>(self, address: u64) -> Result<T, Errno> {
+        let mut value = T::zeroed();
+        self.read_into(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    /// `None` for a null pointer.
+    pub fn read_optional<T: Pod>(self, address: u64) -> Result<Option<T>, Errno> {
+        (address != 0).then(|| self.read(address)).transpose()
+    }
+
+    /// A list that is longer than any call takes gives `EINVAL`.
+    pub fn read_list<T: Pod>(self, address: u64, count: u64) -> Result<Vec<T>, Errno> {
+        const LONGEST: u64 = 1 << 23;
+        if count > LONGEST {
+            return Err(Errno(libc::EINVAL));
+        }
+        let mut list = vec![T::zeroed(); count as usize];
+        self.read_into(address, bytemuck::cast_slice_mut(&mut list)).map(|()| list)
+    }
+
+    /// A C string of at most `most` bytes, without its zero.
+    pub fn read_text(self, mut address: u64, most: usize) -> Result<Vec<u8>, Errno> {
+        let mut text = Vec::new();
+        while text.len() <= most {
+            let (start, len) = (text.len(), (PAGE - address % PAGE).min(256));
+            text.resize(start + len as usize, 0);
+            self.read_into(address, &mut text[start..])?;
+            if let Some(end) = memchr::memchr(0, &text[start..]) {
+                text.truncate(start + end);
+                return Ok(text);
+            }
+            address += len;
+        }
+        Err(Errno(libc::ENAMETOOLONG))
+    }
+
+    pub fn write_bytes(self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let local =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        // SAFETY: it only reads `bytes` here. The other address is the program's.
+        let written = unsafe {
+            libc::process_vm_writev(self.0, &local, 1, &piece(address, bytes.len()), 1, 0)
+        };
+        if written == bytes.len() as isize { Ok(()) } else { Err(FAULT) }
+    }
+
+    pub fn write<T: Pod>(self, address: u64, value: &T) -> Result<(), Errno> {
+        self.write_bytes(address, bytemuck::bytes_of(value))
+    }
+
+    /// Does nothing for a null pointer.
+    pub fn write_optional<T: Pod>(self, address: u64, value: &T) -> Result<(), Errno> {
+        if address == 0 { Ok(()) } else { self.write(address, value) }
+    }
+}

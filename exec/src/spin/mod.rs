@@ -1,0 +1,259 @@
+//! Watches a running thread for a loop that waits without making a call.
+//!
+//! When to look is a matter of the wall clock, so a look leaves no trace unless its finding would be
+//! the same at any time. Where that cannot be, the run is not replayable.
+
+mod lap;
+mod trace;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_sim::guest::Pause;
+use verbsim_verbs::Instant;
+
+use self::trace::{Tracer, Watch};
+use crate::os::procfs;
+use crate::os::ptrace::Stop;
+use crate::thread::Thread;
+use crate::tracee::Abort;
+
+/// By the wall clock: when to look first, and when if the thread's last turn ended in a spin.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+const FIRST_LOOK_AT_SPINNER: Duration = Duration::from_micros(30);
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+/// How often a long turn is checked for an interruption of the run.
+const TICK: Duration = Duration::from_millis(100);
+/// A look may take one step for each of these that the turn has lasted, which is a tenth of its time.
+const TIME_PER_STEP: Duration = Duration::from_micros(100);
+const STEPS: [usize; 2] = [24, 8192];
+
+/// A loop that gives up within this many laps is left to do so, since a look might come too late.
+const SHORT_LOOP: u64 = 1 << 22;
+/// What a lap takes on a real core.
+const LAP_TIME: Duration = Duration::from_nanos(1);
+/// After this much processor time, any loop with a `pause` instruction is taken for a spin.
+const LONG_PAUSING: Duration = Duration::from_millis(250);
+/// A computation takes no simulated time, up to the second of these. From the first on, a slower
+/// machine could get there.
+const LONG_COMPUTATION: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(20)];
+/// After this long in a wait that the scheduler does not know, the others go on.
+const LONG_KERNEL_WAIT: Duration = Duration::from_secs(5);
+/// From then on, the thread runs for this long at a time, and as much simulated time passes.
+const SLICE: Duration = Duration::from_millis(10);
+
+/// What is known of a thread's spinning.
+#[derive(Default)]
+pub(crate) struct Spinner {
+    /// The steps that it took to find its last spin, and how many turns ago that was.
+    last_spin: Cell<Option<(usize, u32)>>,
+    /// While it is parked: the memory that it reads, and how many pauses others have made since.
+    watch: RefCell<Watch>,
+    pauses_of_others: Cell<u64>,
+    /// It has just made a pause of its own.
+    has_paused: Cell<bool>,
+    /// It has waited for all the laps of the loop that it is in.
+    is_served: Cell<bool>,
+    is_sliced: Cell<bool>,
+}
+
+impl Spinner {
+    pub fn note_pause(&self) {
+        self.has_paused.set(true);
+    }
+
+    fn is_recent(&self) -> Option<usize> {
+        const RECENT_TURNS: u32 = 16;
+        self.last_spin.get().filter(|(_, turns)| *turns < RECENT_TURNS).map(|(steps, _)| steps)
+    }
+}
+
+/// Lets a thread go, with this result of its call. Returns when it has made another, or else has been
+/// preempted and is to go on.
+pub(crate) fn run(thread: &Rc<Thread>, mut result: Option<i64>) -> Result<(), Abort> {
+    let (tracee, spinner) = (&thread.tracee, &thread.spinner);
+    if spinner.has_paused.take() && escort(thread, &mut result)? {
+        return Ok(());
+    }
+    thread.release(result)?;
+    spinner
+        .last_spin
+        .set(spinner.last_spin.get().map(|(steps, turns)| (steps, turns.saturating_add(1))));
+    let first = if spinner.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
+    if tracee.await_call(first)? || watch_long_turn(thread, first)? {
+        spinner.is_served.set(false);
+    }
+    Ok(())
+}
+
+/// Says whether the turn ended in a call.
+#[cold]
+fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> {
+    let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
+    let (mut next_look, mut used_before) = (Duration::ZERO, None);
+    loop {
+        if run.is_interrupted() {
+            thread.process.kill(run);
+            return Err(Abort::Gone);
+        }
+        let lasted = began.elapsed();
+        if lasted >= next_look {
+            thread.process.tree.pass_on_new_output(true);
+            let used = (lasted > FIRST_LOOK).then(|| procfs::processor_time(thread.tid()));
+            let used = used.map_or(Duration::ZERO, |used| used - *used_before.get_or_insert(used));
+            if look(thread, lasted, used)? {
+                return Ok(false);
+            }
+            let lasted = began.elapsed();
+            next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP);
+        }
+        if tracee.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
+            return Ok(true);
+        }
+    }
+}
+
+/// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
+fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, Abort> {
+    let (run, tracee, spinner) = (&thread.run, &thread.tracee, &thread.spinner);
+    let is_overdue = |used, limit| used >= if spinner.is_sliced.get() { SLICE } else { limit };
+    match procfs::state(thread.tid()) {
+        'R' | 'T' => {}
+        'S' if is_overdue(lasted - used.min(lasted), LONG_KERNEL_WAIT) => {
+            return preempt(thread, "waited in the kernel for something outside the run");
+        }
+        _ => return Ok(false),
+    }
+    match tracee.hold()? {
+        // A terminal has stopped it.
+        Stop::Group => {
+            return thread
+                .process
+                .complete_stop(run, thread)
+                .and_then(|()| thread.take_stock())
+                .map(|_| true);
+        }
+        Stop::Interrupted if tracee.registers()?.orig_rax == u64::MAX => {
+            let steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
+            let steps = steps.max(spinner.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
+            if find_spin(thread, steps, used)? {
+                return Ok(true);
+            }
+        }
+        // It is in a system call, or about to take a signal.
+        _ => {}
+    }
+    // With nothing else to come, the others lose nothing by waiting.
+    if run.machine.next_due().is_some() {
+        const COMPUTES: &str = "computed for so long without a call that time had to go on";
+        if is_overdue(used, LONG_COMPUTATION[1]) {
+            return preempt(thread, COMPUTES);
+        } else if used >= LONG_COMPUTATION[0] {
+            thread.process.cannot_replay(run, COMPUTES);
+        }
+    }
+    tracee.resume().map(|()| false)
+}
+
+fn preempt(thread: &Rc<Thread>, because: &str) -> Result<bool, Abort> {
+    thread.tracee.hold()?;
+    thread.process.cannot_replay(&thread.run, because);
+    thread.spinner.is_sliced.set(true);
+    let _ = thread.take_stock()?;
+    thread.stir_siblings();
+    thread.yield_for(SLICE);
+    Ok(true)
+}
+
+/// Steps a held thread. If it spins, parks it, and says so.
+fn find_spin(thread: &Rc<Thread>, most_steps: usize, used: Duration) -> Result<bool, Abort> {
+    let spinner = &thread.spinner;
+    let mut tracer = Tracer::begin(thread)?;
+    let cycle = tracer.find_cycle(most_steps)?;
+    let steps = tracer.end()?;
+    let (watch, patience) = match cycle {
+        Some(watch) => (watch, Duration::MAX),
+        None => {
+            let laps = match lap::counted_spin(&steps) {
+                _ if spinner.is_served.get() || trace::has_library_calls(thread, &steps) => {
+                    return Ok(false);
+                }
+                Some(laps) if laps.is_none_or(|laps| laps > SHORT_LOOP) => laps,
+                _ if used >= LONG_PAUSING && lap::pauses(&steps) => None,
+                _ => return Ok(false),
+            };
+            thread
+                .process
+                .cannot_replay(&thread.run, "spun on memory in a loop that counts its laps");
+            let patience = laps.and_then(|laps| LAP_TIME.checked_mul(laps.try_into().ok()?));
+            // One that was not followed round may wait for more than was seen.
+            let unsure = if lap::counted_spin(&steps).is_some() { Duration::MAX } else { SLICE };
+            (Watch::of_constants(thread, &steps), patience.unwrap_or(unsure))
+        }
+    };
+    spinner.last_spin.set(Some((steps.len(), 0)));
+    let _ = thread.take_stock()?;
+    let has_changed = park(thread, watch, thread.run.machine.now() + patience);
+    spinner.is_served.set(!has_changed && patience != SLICE);
+    Ok(true)
+}
+
+/// Waits until the memory changes, a signal comes or the deadline does. Says whether it was not that.
+fn park(thread: &Rc<Thread>, watch: Watch, deadline: Instant) -> bool {
+    const LEAST_BACK_OFF: Duration = Duration::from_micros(5);
+    let (run, spinner, began) = (&thread.run, &thread.spinner, thread.run.machine.now());
+    spinner.watch.replace(watch);
+    spinner.pauses_of_others.set(0);
+    thread.stir_siblings();
+    run.notice_changes();
+    let joined = (run.spinners.join(thread), thread.process.rest(run));
+    let has_changed = loop {
+        // An adapter may write the memory for another process, of which this one is not told.
+        let now = run.machine.now();
+        let next_look = now + LEAST_BACK_OFF.max((now - began) / 32);
+        thread.process.guest.pause(Pause::PollsMemory, next_look.min(deadline));
+        thread.come_back();
+        let has_changed = thread.is_signalled() || spinner.watch.borrow().has_changed(thread);
+        if has_changed || run.machine.now() >= deadline {
+            break has_changed;
+        }
+    };
+    drop(joined);
+    has_changed
+}
+
+/// A thread that holds a lock of its own making through each of its pauses would starve those that
+/// spin on it. So now and then it is stepped after one, and preempted once their memory changes.
+/// Says whether it was. Otherwise it is to go on, with whatever is left of `result`.
+fn escort(thread: &Rc<Thread>, result: &mut Option<i64>) -> Result<bool, Abort> {
+    const MOST_STEPS: usize = 3000;
+    let mut starving = Vec::new();
+    thread.run.spinners.for_each(|other| {
+        let pauses = &other.spinner.pauses_of_others;
+        pauses.set(pauses.get() + 1);
+        let is_due =
+            pauses.get() > 1 && pauses.get().is_power_of_two() && pauses.get().ilog2() % 2 == 0;
+        if is_due && other.spinner.watch.borrow().may_be_lock_for(other, thread) {
+            starving.push(Rc::clone(other));
+        }
+    });
+    if starving.is_empty() {
+        return Ok(false);
+    }
+    let is_free = || starving.iter().any(|other| other.spinner.watch.borrow().has_changed(other));
+    thread.tracee.hold()?;
+    result.take().map_or(Ok(()), |result| thread.tracee.set_result(result))?;
+    // With a result that has its call made again, it is not yet at its own next instruction.
+    if crate::tracee::was_interrupted(thread.tracee.registers()?.rax as i64) {
+        return Ok(false);
+    }
+    let mut tracer = Tracer::begin(thread)?;
+    let is_preempted = tracer.run_until(MOST_STEPS, is_free)?;
+    tracer.end()?;
+    if is_preempted {
+        let _ = thread.take_stock()?;
+        thread.hand_over();
+    }
+    Ok(is_preempted)
+}

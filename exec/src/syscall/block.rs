@@ -1,0 +1,267 @@
+//! Calls that the kernel makes, and that may block.
+//!
+//! Each is [attempted](crate::tracee::Tracee::attempt). If it would block, its thread sleeps until
+//! something may have changed, and then attempts it again.
+
+use std::ffi::c_int;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_dropin::protocol::pace::EPOCH;
+use verbsim_dropin::protocol::system::{Source, What};
+use verbsim_sim::guest::{Pause, SyncPoint};
+use verbsim_verbs::Instant;
+
+use super::clock::Timespec;
+use super::{Args, Outcome, label, name};
+use crate::channels::wait_source;
+use crate::os::procfs;
+use crate::readiness::{Copies, Interest};
+use crate::signals::Accepts;
+use crate::thread::{Reply, Thread, Wake};
+use crate::tracee::{Abort, ERESTART_RESTARTBLOCK, ERESTARTNOHAND, was_interrupted};
+
+/// By the wall clock: how long time stands still for an answer from outside the run; and how long
+/// the outside is waited for when nothing else could end any wait.
+const OUTSIDE_ANSWER: Duration = Duration::from_secs(1);
+const OUTSIDE_PATIENCE: Duration = Duration::from_secs(20);
+/// The same for a lock or a named pipe, which only may be held from outside.
+pub(super) const SHARED_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What could end a wait.
+pub(super) enum Cause {
+    /// Descriptors, each with its events as for `poll`.
+    Ready(Vec<(c_int, i16)>),
+    Child,
+    Signal,
+    /// Anything that another thread does.
+    Anything,
+}
+
+/// How a call waits.
+pub(super) struct Wait<'a> {
+    /// It is asked only if the call would block.
+    pub cause: &'a dyn Fn() -> Result<Cause, Abort>,
+    pub deadline: Instant,
+    pub accepts: Accepts,
+    /// What the call gives at its timeout, if it has one.
+    pub on_timeout: Option<i64>,
+}
+
+impl<'a> Wait<'a> {
+    pub fn for_ever(cause: &'a dyn Fn() -> Result<Cause, Abort>) -> Self {
+        Self { cause, deadline: Instant::MAX, accepts: Accepts::Unblocked, on_timeout: None }
+    }
+
+    /// Whether an attempt with this result would have blocked. The kernel times it by its own clock.
+    fn would_block(&self, result: i64) -> bool {
+        was_interrupted(result) || Some(result) == self.on_timeout
+    }
+}
+
+/// Sets which signals a thread accepts, for as long as this lasts.
+pub(super) struct Accepting<'a>(&'a Thread);
+
+impl<'a> Accepting<'a> {
+    pub fn new(thread: &'a Thread, accepts: Accepts) -> Self {
+        thread.accepts.set(accepts);
+        Self(thread)
+    }
+}
+
+impl Drop for Accepting<'_> {
+    fn drop(&mut self) {
+        self.0.accepts.take();
+    }
+}
+
+/// Lets the call take effect at its time, unless a fault switches threads first.
+pub(super) fn begin(thread: &Thread) {
+    thread.catch_up();
+    if thread.pace.credit.get() == 0 {
+        thread.sync_point(SyncPoint::Io);
+    }
+}
+
+/// Makes the thread's call, and gives its result. The thread is then held, with that result set.
+pub(super) fn call(thread: &Rc<Thread>, wait: &Wait<'_>) -> Result<i64, Abort> {
+    let first = thread.tracee.attempt()?;
+    finish(thread, first, wait)
+}
+
+/// The same, after a first attempt.
+pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> Result<i64, Abort> {
+    let (tracee, mut was_ready, mut has_slept) = (&thread.tracee, false, false);
+    let _accepting = Accepting::new(thread, wait.accepts);
+    while wait.would_block(result) {
+        if has_signal(thread) {
+            // The kernel would go on with some of these calls in a way that no filter sees.
+            let is_kept = was_interrupted(result) && result != -ERESTART_RESTARTBLOCK;
+            return give(thread, if is_kept { result } else { -ERESTARTNOHAND });
+        }
+        if let Some(timed_out) = wait.on_timeout.filter(|_| wait.deadline <= thread.time()) {
+            tracee.set_result(timed_out)?;
+            if !has_slept {
+                poll_in_vain(thread, wait);
+            }
+            return Ok(timed_out);
+        }
+        tracee.reissue()?;
+        if !thread.process.tree.pass_on_new_output(true) {
+            has_slept |= sleep(thread, wait, &mut was_ready)?;
+        }
+        result = tracee.attempt()?;
+    }
+    match -result as c_int {
+        libc::EAGAIN | libc::ENOMSG => poll_in_vain(thread, wait),
+        _ => thread.pace.progress(),
+    }
+    Ok(result)
+}
+
+fn give(thread: &Thread, result: i64) -> Result<i64, Abort> {
+    thread.tracee.set_result(result).map(|()| result)
+}
+
+/// A call that changes the mask may let through a signal that has long been pending.
+fn has_signal(thread: &Thread) -> bool {
+    let accepts @ Accepts::Mask(_) = thread.accepts.get() else { return thread.is_signalled() };
+    let status = procfs::status(thread.tid());
+    thread.is_signalled()
+        || status.is_some_and(|it| accepts.sort(it.pending | it.shared_pending, &it).0 != 0)
+}
+
+fn poll_in_vain(thread: &Rc<Thread>, wait: &Wait<'_>) {
+    let source = || match (wait.cause)() {
+        Ok(Cause::Ready(fds)) => {
+            Survey::of(thread, &fds).sources.first().copied().map(What::Events)
+        }
+        _ => None,
+    };
+    thread.poll_in_vain(label(thread, thread.tracee.call().args[0]), source);
+}
+
+/// What is behind a wait's descriptors.
+#[derive(Default)]
+struct Survey {
+    interests: Vec<Interest>,
+    /// The simulator's channels among them.
+    sources: Vec<Source>,
+    /// Whether one is a socket to the outside, or all are standard input.
+    expects_outside: bool,
+    /// A terminal becomes readable in the background, some time after it is written to.
+    has_terminal: bool,
+}
+
+impl Survey {
+    fn of(thread: &Thread, fds: &[(c_int, i16)]) -> Self {
+        let (readiness, channels) = (&thread.run.readiness, thread.process.channels.borrow());
+        let (outside, mut survey) = (readiness.outside.borrow(), Self::default());
+        let is_epoll = name(thread.tracee.call().number).starts_with("epoll");
+        for &(fd, events) in fds {
+            let Ok(file) = procfs::descriptor(thread.tid(), fd) else { continue };
+            let has_members =
+                file.mode() & libc::S_IFMT == 0 && !(channels.is_empty() && outside.is_empty());
+            let members =
+                if has_members { procfs::epoll_members(thread.tid(), fd) } else { Vec::new() };
+            let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
+            let is_remote = inodes().any(|inode| outside.contains(&inode));
+            let is_input = readiness.input.get() == Some((file.dev(), file.ino()));
+            survey.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
+            survey.expects_outside |= is_remote || is_input && fds.len() == 1;
+            survey.has_terminal |= file.file_type().is_char_device() && !is_input;
+            survey.interests.push(Interest { fd, events, is_outside: is_remote || is_input });
+        }
+        survey
+    }
+}
+
+/// Waits until the call may no longer block, and says whether that took a sleep. `was_ready` is
+/// whether its descriptors looked ready the last time, when it blocked all the same.
+fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, was_ready: &mut bool) -> Result<bool, Abort> {
+    let (readiness, process) = (&thread.run.readiness, &thread.process);
+    let waits_in =
+        || Pause::Outside(format!("waits in {}", name(thread.tracee.call().number)).into());
+    let fds = match (wait.cause)()? {
+        Cause::Ready(fds) => fds,
+        Cause::Child => {
+            let _joined = process.child_waiters.join(thread);
+            thread.sleep(Pause::Outside("waits for a child".into()), wait.deadline);
+            return Ok(true);
+        }
+        Cause::Signal => {
+            thread.sleep(Pause::Outside("waits for a signal".into()), wait.deadline);
+            return Ok(true);
+        }
+        Cause::Anything => {
+            sleep_unwatched(thread, waits_in(), wait.deadline);
+            return Ok(true);
+        }
+    };
+    let survey = Survey::of(thread, &fds);
+    let why = match &survey.sources[..] {
+        [] => waits_in(),
+        sources => Pause::Waits(sources.iter().copied().map(wait_source).collect()),
+    };
+    let standstill = match survey.expects_outside {
+        true => OUTSIDE_ANSWER.min(wait.deadline - thread.time()),
+        false => Duration::ZERO,
+    };
+    let copies = readiness.copy(thread, &survey.interests);
+    let is_ready = copies.as_ref().is_some_and(|copies: &Copies| copies.are_ready(standstill));
+    if is_ready && !std::mem::replace(was_ready, true) {
+        return Ok(false);
+    }
+    *was_ready = is_ready;
+    let watch = copies.filter(|_| !is_ready).and_then(|copies| readiness.watch(thread, copies));
+    let _unwatched =
+        (watch.is_none() || survey.has_terminal).then(|| readiness.unwatched.join(thread));
+    let patience = match survey.interests.iter().any(|interest| interest.is_outside) {
+        _ if survey.expects_outside => OUTSIDE_PATIENCE,
+        true => SHARED_PATIENCE,
+        false => Duration::ZERO,
+    };
+    let _patience = readiness.be_patient(thread, patience);
+    thread.sleep(why, wait.deadline);
+    Ok(true)
+}
+
+/// Sleeps until any other thread has run.
+pub(super) fn sleep_unwatched(thread: &Rc<Thread>, why: Pause, deadline: Instant) -> Wake {
+    let readiness = &thread.run.readiness;
+    // What it has done itself is for the others to see.
+    thread.run.notice_changes();
+    let _joined = (readiness.unwatched.join(thread), readiness.be_patient(thread, SHARED_PATIENCE));
+    thread.sleep(why, deadline)
+}
+
+/// Locks on files, and System V's semaphores and queues.
+pub(super) fn lock(thread: &Rc<Thread>, args: Args) -> Outcome {
+    let mut wait = Wait::for_ever(&|| Ok(Cause::Anything));
+    if thread.tracee.call().number == libc::SYS_semtimedop
+        && let Some(timeout) = thread.memory().read_optional::<Timespec>(args[3])?
+    {
+        wait.deadline = thread.time() + timeout.duration()?;
+        // The same result from an operation that may not wait only comes late.
+        wait.on_timeout = Some(-i64::from(libc::EAGAIN));
+    }
+    begin(thread);
+    let had_waiters = !thread.run.readiness.unwatched.is_empty();
+    // It may have released what another waits for, and would otherwise take it again first.
+    if call(thread, &wait)? >= 0 && had_waiters {
+        thread.hand_over();
+    }
+    Ok(Reply::Resume)
+}
+
+pub(super) fn message_queue(thread: &Rc<Thread>, [fd, _, _, _, timeout, _]: Args) -> Outcome {
+    let sends = thread.tracee.call().number == libc::SYS_mq_timedsend;
+    let cause =
+        || Ok(Cause::Ready(vec![(fd as c_int, if sends { libc::POLLOUT } else { libc::POLLIN })]));
+    let timeout = thread.memory().read_optional::<Timespec>(timeout)?;
+    let deadline = timeout.map_or(Ok(Instant::MAX), |timeout| timeout.instant(EPOCH))?;
+    let on_timeout = Some(-i64::from(libc::ETIMEDOUT));
+    begin(thread);
+    call(thread, &Wait { deadline, on_timeout, ..Wait::for_ever(&cause) }).map(|_| Reply::Resume)
+}

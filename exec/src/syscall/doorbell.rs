@@ -1,0 +1,75 @@
+//! Calls from the library and the agent.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_dropin::protocol::doorbell::{REQUEST, Ring};
+use verbsim_dropin::protocol::system::What;
+use verbsim_sim::guest::SyncPoint;
+
+use super::{Args, DONE, INVALID, Outcome, fault};
+use crate::ExecError;
+use crate::os::{Mailbox, Syscall, agent};
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+#[inline]
+pub(super) fn is_rung(call: &Syscall) -> bool {
+    call.number == libc::SYS_ioctl && call.args[1] as u32 == REQUEST
+}
+
+#[inline]
+pub(super) fn is_hand_off(call: &Syscall) -> bool {
+    is_rung(call) && call.args[2] == Ring::HandOff as u64
+}
+
+pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> Outcome {
+    if !is_rung(&thread.tracee.call()) {
+        return super::look(thread, args);
+    }
+    let (run, process) = (&thread.run, &thread.process);
+    match Ring::from_raw(ring).ok_or(INVALID)? {
+        Ring::Ping | Ring::HandOff => {}
+        Ring::Join if run.is_virtual() => {
+            process.space.copy_site.set(a);
+            return Ok(Reply::Value((process.space.agent + agent::DATA) as i64));
+        }
+        Ring::Join => {}
+        Ring::OpenMailbox => open_mailbox(thread, a as i32)?,
+        Ring::CloseMailbox => {
+            thread.requests.set_mailbox(None);
+            // On the real clock nothing else tells of a thread's end.
+            if !run.is_virtual() && process.thread_count() > 1 {
+                return thread.tracee.finish(0).map(|()| Reply::Ended);
+            }
+        }
+        Ring::Idle => thread.park(What::from_key(a)),
+        Ring::Yield => thread.yield_for(Duration::ZERO),
+        Ring::Lock => {
+            thread.count_call();
+            thread.sync_point(SyncPoint::Lock);
+        }
+        Ring::Unlock => {
+            thread.count_call();
+            if !run.lock_waiters.is_empty() {
+                run.lock_waiters.for_each(|waiter| waiter.unpark());
+                thread.hand_over();
+            }
+            thread.sync_point(SyncPoint::Unlock);
+        }
+        Ring::Fault => return fault::fault(thread, a, b),
+    }
+    DONE
+}
+
+fn open_mailbox(thread: &Thread, fd: i32) -> Result<(), Abort> {
+    let mailbox = Mailbox::open(thread.tid(), fd).map_err(|error| {
+        if error.raw_os_error().is_some_and(|errno| !matches!(errno, libc::ENOENT | libc::ESRCH)) {
+            let what = format!("share memory with {}", thread.process.name);
+            thread.run.fail(ExecError::cannot(&what, &error));
+        }
+        INVALID
+    })?;
+    thread.requests.set_mailbox(Some(mailbox));
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! Opening files: those that verbsim stands in for, and named pipes, whose opening waits.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use libc::*;
+use rustix::fs::OFlags;
+use rustix::pipe::SpliceFlags;
+use verbsim_sim::guest::Pause;
+use verbsim_verbs::Instant;
+
+use super::{Args, DONE, Outcome, block, label, machine};
+use crate::library::PRELOAD_LIST;
+use crate::os::{self, procfs};
+use crate::thread::{Reply, Thread, Wake};
+use crate::tracee::{Abort, ERESTARTSYS, was_interrupted};
+
+/// For calls that take no folder.
+pub(super) const HERE: u64 = AT_FDCWD as u64;
+
+/// A path that a thread gave, with the descriptor of the folder that it starts from.
+pub(super) struct Name {
+    folder: c_int,
+    pub text: Vec<u8>,
+}
+
+impl Name {
+    pub fn read(thread: &Thread, folder: u64, address: u64) -> Result<Self, Abort> {
+        Ok(Self {
+            folder: folder as c_int,
+            text: thread.memory().read_text(address, PATH_MAX as usize)?,
+        })
+    }
+
+    /// A path by which this process reaches the same file.
+    pub fn path(&self, thread: &Thread) -> PathBuf {
+        let (tid, given) = (thread.tid(), Path::new(OsStr::from_bytes(&self.text)));
+        let start = match self.folder {
+            _ if given.is_absolute() => return given.into(),
+            AT_FDCWD => format!("/proc/{tid}/cwd"),
+            folder => format!("/proc/{tid}/fd/{folder}"),
+        };
+        if self.text.is_empty() { start.into() } else { Path::new(&start).join(given) }
+    }
+
+    /// Whether it names the kernel's own files, some of which depend on who asks.
+    fn is_the_kernels(&self) -> bool {
+        self.text.starts_with(b"/proc/")
+            || self.text.starts_with(b"/dev/") && !self.text.starts_with(b"/dev/shm/")
+    }
+}
+
+fn failure(error: io::Error) -> Abort {
+    Abort::Errno(error.raw_os_error().unwrap_or(EIO))
+}
+
+fn give(thread: &Thread, file: &File, flags: c_int) -> Outcome {
+    thread.tracee.give(file.as_fd(), flags & O_CLOEXEC != 0).map(Reply::Value)
+}
+
+fn file_of(bytes: &[u8]) -> io::Result<File> {
+    let mut file = os::memory_file(c"verbsim-text")?;
+    file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file)
+}
+
+/// What stands in for a file that is opened for reading, if anything does.
+fn stand_in(thread: &Thread, name: &Name) -> Option<io::Result<File>> {
+    let (run, process) = (&thread.run, &thread.process);
+    if name.text == PRELOAD_LIST.as_bytes() && process.awaits_library.take() {
+        return Some(file_of(&run.library.preload_list()));
+    }
+    let real = || {
+        let (pid, tid, path) =
+            (process.task.own_pid, thread.own_tid, String::from_utf8_lossy(&name.text));
+        let path = path.replacen("/thread-self/", &format!("/{pid}/task/{tid}/"), 1);
+        let path = path.replacen("/self/", &format!("/{pid}/"), 1);
+        fs::read_to_string(format!("/proc/{}/root{path}", thread.tid())).ok()
+    };
+    let text =
+        str::from_utf8(&name.text).ok().and_then(|path| machine::steady_text(thread, path, real));
+    text.map(|text| file_of(text.as_bytes())).or_else(|| run.library.open(&name.text))
+}
+
+#[allow(non_upper_case_globals)]
+pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
+    let (folder, address, flags) = match thread.tracee.call().number {
+        SYS_open => (HERE, a, b as c_int),
+        SYS_creat => (HERE, a, O_CREAT | O_WRONLY | O_TRUNC),
+        _ => (a, b, c as c_int),
+    };
+    let (name, times) = (Name::read(thread, folder, address)?, &thread.run.file_times);
+    if flags & O_ACCMODE == O_RDONLY
+        && let Some(file) = stand_in(thread, &name)
+    {
+        return give(thread, &file.map_err(failure)?, flags);
+    }
+    thread.look(label(thread, &name.text), || None);
+    if name.is_the_kernels() {
+        return Ok(Reply::Resume);
+    }
+    let path = name.path(thread);
+    let waits =
+        flags & (O_NONBLOCK | O_PATH | O_EXCL | O_DIRECTORY) == 0 && flags & O_ACCMODE != O_RDWR;
+    match fs::metadata(&path) {
+        Ok(file) if file.file_type().is_fifo() && waits => return open_pipe(thread, &path, flags),
+        Ok(file) if flags & O_TRUNC != 0 => times.touch(&file, thread),
+        Ok(_) if flags & O_TMPFILE != O_TMPFILE => {}
+        Err(_) if flags & O_CREAT == 0 => {}
+        _ => match thread.tracee.attempt()? {
+            fd @ 0.. => {
+                procfs::descriptor(thread.tid(), fd as c_int)
+                    .iter()
+                    .for_each(|it| times.touch(it, thread));
+                times.touch_folder_of(&path, thread);
+                thread.pace.progress();
+            }
+            // A file system that heeds signals gets the call as it is.
+            result if was_interrupted(result) => drop(thread.tracee.reissue()?),
+            _ => {}
+        },
+    }
+    Ok(Reply::Resume)
+}
+
+/// Opens a named pipe for the thread, once its other end is open. Two attempts would never meet.
+fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outcome {
+    let reads = flags & O_ACCMODE == O_RDONLY;
+    let open = || File::options().read(reads).write(!reads).custom_flags(O_NONBLOCK).open(path);
+    let (_, scratch) = io::pipe().map_err(failure)?;
+    // Copying from an empty pipe would wait only if it has a writer.
+    let has_had_writer = |pipe: &File| {
+        os::is_readable(pipe)
+            || rustix::pipe::tee(pipe, &scratch, 1, SpliceFlags::NONBLOCK) != Ok(0)
+    };
+    block::begin(thread);
+    let mut opened = open();
+    loop {
+        match opened {
+            Ok(pipe) if !reads || has_had_writer(&pipe) => {
+                rustix::fs::fcntl_setfl(&pipe, OFlags::from_bits_retain((flags & O_APPEND) as u32))
+                    .map_err(|errno| failure(errno.into()))?;
+                // The other end must see this one before it can close again.
+                let given = give(thread, &pipe, flags);
+                thread.hand_over();
+                return given;
+            }
+            Err(error) if error.raw_os_error() != Some(ENXIO) => return Err(failure(error)),
+            _ => {}
+        }
+        let why = Pause::Outside("waits for the other end of a named pipe".into());
+        if block::sleep_unwatched(thread, why, Instant::MAX) == Wake::Signalled {
+            return Ok(Reply::Value(-ERESTARTSYS));
+        }
+        opened = opened.or_else(|_| open());
+    }
+}
+
+pub(super) fn access(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
+    let is_plain = thread.tracee.call().number == SYS_access;
+    let name = if is_plain { Name::read(thread, HERE, a) } else { Name::read(thread, a, b) }?;
+    if name.text == PRELOAD_LIST.as_bytes() && thread.process.awaits_library.get() {
+        return DONE;
+    }
+    thread.look(label(thread, &name.text), || None);
+    Ok(Reply::Resume)
+}

@@ -1,0 +1,156 @@
+//! What a machine would tell of itself and of a program's use of it, in a form that the seed fixes.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use libc::*;
+use verbsim_dropin::protocol::pace::{EPOCH, SECOND, UPTIME};
+
+use super::clock::Timeval;
+use super::{Args, DONE, INVALID, Outcome, transfer};
+use crate::thread::{Reply, Thread};
+
+/// The unit of `times` and of `/proc`.
+const TICK: u64 = SECOND / 100;
+
+pub(super) fn getrandom(thread: &Rc<Thread>, [into, len, flags, ..]: Args) -> Outcome {
+    if flags as c_uint & !(GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE) != 0 {
+        return Err(INVALID);
+    }
+    transfer::fill(thread, &[[into, len]], true)
+}
+
+/// The processor that a thread seems to run on: the first that it may.
+pub(super) fn processor(thread: &Thread) -> u32 {
+    let allowed = rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(thread.tid()));
+    let first = allowed
+        .ok()
+        .and_then(|set| (0..rustix::thread::CpuSet::MAX_CPU).find(|cpu| set.is_set(*cpu)));
+    first.unwrap_or(0) as u32
+}
+
+pub(super) fn getcpu(thread: &Rc<Thread>, [cpu, node, ..]: Args) -> Outcome {
+    thread.memory().write_optional(cpu, &processor(thread))?;
+    thread.memory().write_optional(node, &0u32)?;
+    DONE
+}
+
+/// A `rusage` with this much user time, and nothing else.
+pub(super) fn usage(time: Duration) -> [Timeval; 9] {
+    std::array::from_fn(|index| if index == 0 { Timeval::of(time) } else { Timeval::default() })
+}
+
+pub(super) fn getrusage(thread: &Rc<Thread>, [who, into, ..]: Args) -> Outcome {
+    thread.read_clock();
+    thread.account_processor_time();
+    let used = match who as c_int {
+        RUSAGE_SELF => &thread.process.task.processor_time,
+        RUSAGE_CHILDREN => &thread.process.task.children_time,
+        RUSAGE_THREAD => &thread.processor_time,
+        _ => return Err(INVALID),
+    };
+    thread.memory().write(into, &usage(used.get()))?;
+    DONE
+}
+
+pub(super) fn times(thread: &Rc<Thread>, [into, ..]: Args) -> Outcome {
+    let (now, task) = (thread.read_clock(), &thread.process.task);
+    thread.account_processor_time();
+    let [own, children] = [&task.processor_time, &task.children_time].map(|it| ticks(it.get()));
+    thread.memory().write_optional(into, &[own, 0, children, 0])?;
+    Ok(Reply::Value(((UPTIME + now) / TICK) as i64))
+}
+
+fn ticks(time: Duration) -> u64 {
+    time.as_nanos() as u64 / TICK
+}
+
+/// The machine is idle, and all its memory is free.
+pub(super) fn sysinfo(thread: &Rc<Thread>, [into, ..]: Args) -> Outcome {
+    let (real, uptime) = (rustix::system::sysinfo(), (UPTIME + thread.read_clock()) / SECOND);
+    let (memory, swap, unit) = (real.totalram, real.totalswap, u64::from(real.mem_unit));
+    thread
+        .memory()
+        .write(into, &[uptime, 0, 0, 0, memory, memory, 0, 0, swap, swap, 1, 0, 0, unit])?;
+    DONE
+}
+
+pub(super) fn io_setup(thread: &Rc<Thread>, _: Args) -> Outcome {
+    thread
+        .process
+        .cannot_replay(&thread.run, "uses the kernel's asynchronous I/O, which takes real time");
+    Ok(Reply::Resume)
+}
+
+/// The text of a file of `/proc` that would differ from run to run. `real` reads the true one.
+pub(super) fn steady_text(
+    thread: &Thread,
+    path: &str,
+    real: impl FnOnce() -> Option<String>,
+) -> Option<String> {
+    let (machine, uptime) = (&thread.run.machine, UPTIME + thread.time().as_nanos());
+    let each_line = |text: String, change: &dyn Fn(&str) -> Option<String>| {
+        text.lines().map(|line| change(line).unwrap_or_else(|| line.into()) + "\n").collect()
+    };
+    Some(match path.strip_prefix("/proc/")?.split('/').collect::<Vec<_>>()[..] {
+        ["sys", "kernel", "random", "boot_id"] => {
+            uuid([0, 1].map(|half| machine.draw("boot id", half)))
+        }
+        ["sys", "kernel", "random", "uuid"] => {
+            let mut halves = [0; 2];
+            thread.process.task.fill_random(bytemuck::bytes_of_mut(&mut halves));
+            uuid(halves)
+        }
+        ["uptime"] => format!("{0}.{1:02} {0}.{1:02}\n", uptime / SECOND, uptime % SECOND / TICK),
+        ["loadavg"] => format!("0.00 0.00 0.00 1/1 {}\n", thread.process.task.own_pid),
+        // That is the rate of the time-stamp counter.
+        ["cpuinfo"] => each_line(real()?, &|it| {
+            it.starts_with("cpu MHz").then(|| "cpu MHz\t\t: 1000.000".into())
+        }),
+        ["meminfo"] => {
+            let text = real()?;
+            let total = text.split_whitespace().nth(1)?.to_owned();
+            each_line(text, &|line| {
+                let (key, _) = line.split_once(':').filter(|_| line.ends_with("kB"))?;
+                let is_fixed =
+                    key.ends_with("Total") || key.ends_with("size") || key == "CommitLimit";
+                let size = if matches!(key, "MemFree" | "MemAvailable") { &total } else { "0" };
+                (!is_fixed).then(|| format!("{:16}{size:>8} kB", format!("{key}:")))
+            })
+        }
+        ["stat"] => each_line(real()?, &|line| match line.split(' ').next()? {
+            "btime" => Some(format!("btime {}", (EPOCH - UPTIME) / SECOND)),
+            "cpu" => Some(format!("cpu  0 0 0 {} 0 0 0 0 0 0", uptime / TICK)),
+            key if key.starts_with("cpu") => {
+                Some(format!("{key} 0 0 0 {} 0 0 0 0 0 0", uptime / TICK))
+            }
+            key => Some(format!("{key} 0")),
+        }),
+        [_, "stat"] | [_, "task", _, "stat"] => steady_stat(thread, &real()?)?,
+        [_, "status"] | [_, "task", _, "status"] => each_line(real()?, &|line| {
+            line.split_once(':')
+                .filter(|(key, _)| key.ends_with("ctxt_switches"))
+                .map(|it| format!("{}:\t0", it.0))
+        }),
+        _ => return None,
+    })
+}
+
+/// A process's `stat`, without its real times, its faults and its processor.
+fn steady_stat(thread: &Thread, text: &str) -> Option<String> {
+    let (start, rest) = text.rsplit_once(") ")?;
+    let of = thread.run.thread_called(start.split(' ').next()?.parse().ok()?);
+    let field = |(text, number): (&str, u32)| match number {
+        14 => of.as_ref().map_or(0, |of| ticks(of.process.task.processor_time.get())).to_string(),
+        22 => (UPTIME / TICK).to_string(),
+        10..=17 | 39 | 42 => "0".into(),
+        _ => text.into(),
+    };
+    Some(format!("{start}) {}", rest.split(' ').zip(3..).map(field).collect::<Vec<_>>().join(" ")))
+}
+
+/// One of version 4, as a line.
+fn uuid([high, low]: [u64; 2]) -> String {
+    let hex = format!("{:016x}{:016x}", high & !0xF000 | 0x4000, low >> 2 | 1 << 63);
+    format!("{}-{}-{}-{}-{}\n", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}

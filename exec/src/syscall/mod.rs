@@ -1,0 +1,194 @@
+//! The system calls that come to the scheduler: those that wait, tell the time, start or end a
+//! thread, or give what would differ from run to run. Their arguments are untrusted.
+
+mod block;
+mod clock;
+mod debug;
+mod doorbell;
+mod fault;
+mod file;
+mod file_times;
+mod futex;
+mod machine;
+mod poll;
+mod signal;
+mod socket;
+mod task;
+mod timer;
+mod transfer;
+
+use std::ffi::c_long;
+use std::rc::Rc;
+
+use libc::*;
+use verbsim_dropin::protocol::doorbell::REQUEST;
+
+pub(crate) use self::file_times::FileTimes;
+pub(crate) use self::futex::{FutexPlace, Futexes};
+pub(crate) use self::signal::Sigaction;
+use crate::Clock;
+use crate::os::filter::Rule;
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+type Args = [u64; 6];
+type Outcome = Result<Reply, Abort>;
+
+const DONE: Outcome = Ok(Reply::Value(0));
+const INVALID: Abort = Abort::Errno(EINVAL);
+
+const SYS_FUTEX_WAKE: c_long = 454;
+const SYS_FUTEX_WAIT: c_long = 455;
+const SYS_FUTEX_REQUEUE: c_long = 456;
+
+/// Calls that programs do without on older kernels, and whose effects no scheduler could see.
+const REFUSED: &[(c_long, c_int)] = &[
+    (SYS_io_uring_setup, ENOSYS),
+    (SYS_userfaultfd, ENOSYS),
+    (SYS_perf_event_open, ENOSYS),
+    // It shows the real processor's number.
+    (SYS_rseq, ENOSYS),
+    (SYS_clone3, ENOSYS),
+    (SYS_openat2, ENOSYS),
+    (SYS_futex_waitv, ENOSYS),
+    (SYS_FUTEX_WAKE, ENOSYS),
+    (SYS_FUTEX_WAIT, ENOSYS),
+    (SYS_FUTEX_REQUEUE, ENOSYS),
+    // They would set the real machine's clock.
+    (SYS_clock_settime, EPERM),
+    (SYS_settimeofday, EPERM),
+];
+
+/// Declares which calls are caught, by which arguments if not all, and what serves each.
+macro_rules! calls {
+    ($($($number:ident $(if $index:literal in $values:expr)?),+ => $serve:expr;)*) => {
+        const CAUGHT: &[Rule] = &[$($(calls!(@rule $number $($index $values)?),)+)*];
+
+        #[allow(non_upper_case_globals)]
+        fn dispatch(thread: &Rc<Thread>, number: c_long, args: Args) -> Outcome {
+            match number {
+                $($($number)|+ => $serve(thread, args),)*
+                _ => Ok(Reply::Resume),
+            }
+        }
+
+        /// A caught call's name.
+        #[allow(non_upper_case_globals)]
+        fn name(number: c_long) -> &'static str {
+            match number {
+                $($($number => &stringify!($number)[4..],)+)*
+                _ => "a system call",
+            }
+        }
+    };
+    (@rule $number:ident) => { Rule::Catch($number) };
+    (@rule $number:ident $index:literal $values:expr) => { Rule::CatchIf($number, $index, &$values) };
+}
+
+calls! {
+    SYS_ioctl if 1 in [REQUEST, FIONREAD as u32] => doorbell::ioctl;
+    SYS_futex => futex::futex;
+
+    SYS_read, SYS_pread64, SYS_readv, SYS_preadv2 => transfer::read;
+    SYS_write, SYS_writev, SYS_pwritev2 => transfer::write;
+    SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg => transfer::receive;
+    SYS_sendto, SYS_sendmsg, SYS_sendmmsg => transfer::send;
+    SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice, SYS_copy_file_range => transfer::splice;
+    SYS_poll, SYS_ppoll => poll::poll;
+    SYS_select, SYS_pselect6 => poll::select;
+    SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2 => poll::epoll_wait;
+    SYS_accept, SYS_accept4 => socket::accept;
+    SYS_bind => socket::bind;
+    SYS_connect => socket::connect;
+    SYS_mq_timedsend, SYS_mq_timedreceive => block::message_queue;
+    SYS_flock, SYS_semop, SYS_semtimedop, SYS_msgsnd, SYS_msgrcv,
+    SYS_fcntl if 1 in [
+        F_GETLK as u32, F_SETLK as u32, F_SETLKW as u32,
+        F_OFD_GETLK as u32, F_OFD_SETLK as u32, F_OFD_SETLKW as u32,
+    ] => block::lock;
+
+    SYS_clock_gettime => clock::clock_gettime;
+    SYS_gettimeofday => clock::gettimeofday;
+    SYS_time => clock::time;
+    SYS_nanosleep, SYS_clock_nanosleep => clock::sleep;
+    SYS_sched_yield => clock::sched_yield;
+    SYS_alarm => timer::alarm;
+    SYS_getitimer, SYS_setitimer => timer::interval_timer;
+    SYS_timer_create => timer::timer_create;
+    SYS_timer_delete => timer::timer_delete;
+    SYS_timer_getoverrun => timer::timer_getoverrun;
+    SYS_timerfd_create => timer::timerfd_create;
+    SYS_timer_gettime, SYS_timerfd_gettime => timer::get_time;
+    SYS_timer_settime, SYS_timerfd_settime => timer::set_time;
+
+    SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
+    SYS_pidfd_send_signal => signal::send;
+    SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait => signal::wait;
+    SYS_rt_sigaction => signal::sigaction;
+    SYS_rt_sigprocmask if 0 in [SIG_BLOCK as u32, SIG_SETMASK as u32] => signal::sigprocmask;
+
+    SYS_clone, SYS_fork, SYS_vfork => task::clone;
+    SYS_execve, SYS_execveat => task::execve;
+    SYS_exit => task::exit;
+    SYS_exit_group => task::exit_group;
+    SYS_wait4, SYS_waitid => task::wait;
+    SYS_set_tid_address => task::set_tid_address;
+    SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => task::prctl;
+    SYS_ptrace => debug::ptrace;
+
+    SYS_open, SYS_openat, SYS_creat => file::open;
+    SYS_access, SYS_faccessat, SYS_faccessat2 => file::access;
+    SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx => file_times::stat;
+    SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename,
+    SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat
+        => file_times::change_folder;
+    SYS_pwrite64, SYS_pwritev, SYS_ftruncate, SYS_fallocate, SYS_truncate => file_times::change_file;
+    SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat => file_times::set_times;
+
+    SYS_getrandom => machine::getrandom;
+    SYS_getcpu => machine::getcpu;
+    SYS_getrusage => machine::getrusage;
+    SYS_times => machine::times;
+    SYS_sysinfo => machine::sysinfo;
+    SYS_io_setup => machine::io_setup;
+    // Programs poll with these.
+    SYS_getppid, SYS_getsockopt, SYS_rt_sigpending => look;
+}
+
+/// On the real clock, only what tells of a program's start, its verbs and its end.
+pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
+    let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
+    let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
+    match clock {
+        Clock::Virtual => CAUGHT.iter().copied().chain(refused).collect(),
+        Clock::Real => {
+            [Rule::CatchIf(SYS_ioctl, 1, &[REQUEST])].into_iter().chain(lifetime).collect()
+        }
+    }
+}
+
+/// Serves the call that a thread has just made.
+pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
+    let call = thread.tracee.call();
+    let outcome = thread.take_stock()?;
+    if doorbell::is_hand_off(&call) {
+        return Ok(Reply::Answer(outcome));
+    }
+    thread.come_back();
+    if !doorbell::is_rung(&call) {
+        thread.count_call();
+    }
+    dispatch(thread, call.number, call.args)
+}
+
+/// A number that tells a call on some object from others in a loop.
+fn label(thread: &Thread, object: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((thread.tracee.call().number, object))
+}
+
+/// Serves a call that changes nothing.
+fn look(thread: &Rc<Thread>, args: Args) -> Outcome {
+    thread.look(label(thread, args[0]), || None);
+    Ok(Reply::Resume)
+}

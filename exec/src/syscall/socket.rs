@@ -1,0 +1,106 @@
+//! Connections, and which of them lead outside the run.
+
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use libc::*;
+
+use super::block::{self, Cause, Wait};
+use super::clock::Timeval;
+use super::{Args, Outcome, transfer};
+use crate::os::{agent, procfs};
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+/// Has the thread read one of a socket's options. It is held after that.
+fn option(thread: &Thread, fd: u64, name: c_int) -> Result<Option<[u64; 2]>, Abort> {
+    let (tracee, scratch) = (&thread.tracee, &thread.run.agent.data().scratch);
+    let at = thread.process.space.agent + agent::SCRATCH;
+    scratch.iter().zip([0, 0, 16]).for_each(|(word, value)| word.set(value));
+    tracee.hold()?;
+    let args = [SOL_SOCKET as u64, name as u64, at, at + 16];
+    let read =
+        |it: &crate::tracee::Borrowed<'_>| it.call_unfiltered(SYS_getsockopt, fd as c_int, &args);
+    let result = tracee.borrow(tracee.call().ip - 2, read)?;
+    Ok((result == 0).then(|| [scratch[0].get(), scratch[1].get()]))
+}
+
+pub(super) fn is_stream(thread: &Thread, fd: u64) -> Result<bool, Abort> {
+    Ok(option(thread, fd, SO_TYPE)?.is_some_and(|[kind, _]| kind == SOCK_STREAM as u64))
+}
+
+/// How long it waits for these events, if not for ever.
+pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Duration>, Abort> {
+    let timeout = option(thread, fd, if events == POLLIN { SO_RCVTIMEO } else { SO_SNDTIMEO })?;
+    let timeout = timeout.and_then(|words| bytemuck::cast::<_, Timeval>(words).duration().ok());
+    Ok(timeout.filter(|timeout| !timeout.is_zero()))
+}
+
+enum Address {
+    /// By its port.
+    Internet(u16),
+    /// By the last part of its path, which programs may reach from different folders.
+    Unix(Vec<u8>),
+}
+
+fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
+    let len = u64::from(len as u32).min(size_of::<sockaddr_storage>() as u64);
+    let bytes: Vec<u8> = thread.memory().read_list(at, len).ok().filter(|_| at != 0)?;
+    let (family, rest) = bytes.split_first_chunk()?;
+    match u16::from_ne_bytes(*family).into() {
+        AF_INET | AF_INET6 => Some(Address::Internet(u16::from_be_bytes(*rest.first_chunk()?))),
+        AF_UNIX => {
+            let path =
+                if rest.first()? == &0 { rest } else { rest.split(|byte| *byte == 0).next()? };
+            Some(Address::Unix(path.rsplit(|byte| *byte == b'/').next()?.into()))
+        }
+        _ => None,
+    }
+}
+
+/// Notes a socket that is bound or sends to an address, if that is not one of the run's.
+pub(super) fn note_destination(thread: &Thread, fd: u64, at: u64, len: u64) {
+    let (run, readiness) = (&thread.run, &thread.run.readiness);
+    match address(thread, at, len) {
+        Some(Address::Internet(port)) if !run.network.holds_port(port) => {
+            thread.process.cannot_replay(run, "addressed a socket outside the run");
+        }
+        // A local service, such as one for users' names, is like a file if it answers in time.
+        Some(Address::Unix(name)) if !readiness.unix_names.borrow().contains(&name) => {}
+        _ => return,
+    }
+    let socket = procfs::descriptor(thread.tid(), fd as c_int);
+    readiness.outside.borrow_mut().extend(socket.map(|socket| socket.ino()));
+}
+
+pub(super) fn bind(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
+    thread.catch_up();
+    if let Some(Address::Unix(name)) = address(thread, at, len) {
+        thread.run.readiness.unix_names.borrow_mut().insert(name);
+    }
+    note_destination(thread, fd, at, len);
+    Ok(Reply::Resume)
+}
+
+pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
+    block::begin(thread);
+    let (first, began) = (thread.tracee.attempt()?, thread.time());
+    let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_)));
+    if !is_unix || first != -i64::from(ENOENT) && first != -i64::from(ECONNREFUSED) {
+        note_destination(thread, fd, at, len);
+    }
+    let cause = || Ok(Cause::Ready(vec![(fd as c_int, POLLOUT)]));
+    let mut wait = Wait::for_ever(&cause);
+    if first == -i64::from(EINTR)
+        && let Some(timeout) = timeout(thread, fd, POLLOUT)?
+    {
+        wait.deadline = began + timeout;
+        wait.on_timeout = Some(-i64::from(if is_unix { EAGAIN } else { EINPROGRESS }));
+    }
+    block::finish(thread, first, &wait).map(|_| Reply::Resume)
+}
+
+pub(super) fn accept(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
+    transfer::transfer(thread, fd, POLLIN, |_| None)
+}

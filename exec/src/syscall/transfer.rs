@@ -1,0 +1,255 @@
+//! Reading and writing.
+
+use std::fs::Metadata;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::rc::Rc;
+
+use bytemuck::{Pod, Zeroable};
+use libc::*;
+
+use super::block::{self, Cause, Wait};
+use super::{Args, Outcome, socket};
+use crate::os::procfs;
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+/// The major number of `/dev/null` and its kin, and the minor ones that give endless bytes.
+const MEMORY_DEVICES: u32 = 1;
+const ZERO: u32 = 5;
+const RANDOM: [u32; 2] = [8, 9];
+/// The most that one call moves.
+const LONGEST: u64 = 0x7FFF_F000;
+
+/// An address and a length.
+type Buffer = [u64; 2];
+
+/// The start of a `msghdr`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Message {
+    name: u64,
+    name_len: u64,
+    buffers: u64,
+    count: u64,
+}
+
+/// The buffers of the thread's call.
+#[allow(non_upper_case_globals)]
+fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
+    let (call, memory) = (thread.tracee.call(), thread.memory());
+    let [_, address, len, ..] = call.args;
+    let (list, count) = match call.number {
+        SYS_readv | SYS_preadv2 | SYS_writev | SYS_pwritev2 => (address, len),
+        SYS_recvmsg | SYS_sendmsg => {
+            memory.read::<Message>(address).map(|it| (it.buffers, it.count))?
+        }
+        _ => return Ok(vec![[address, len]]),
+    };
+    Ok(memory.read_list(list, count)?)
+}
+
+/// The part of the buffer that byte number `done` is in, from that byte on.
+fn rest_of(buffers: &[Buffer], mut done: u64) -> Option<Buffer> {
+    let buffers = if done < LONGEST { buffers } else { &[] };
+    buffers.iter().find_map(|&[address, len]| {
+        let rest = (done < len).then(|| [address.wrapping_add(done), len - done]);
+        done = done.saturating_sub(len);
+        rest
+    })
+}
+
+/// What is open as `fd`, unless nothing is.
+fn file_of(thread: &Thread, fd: u64) -> Option<Metadata> {
+    procfs::descriptor(thread.tid(), fd as c_int).ok()
+}
+
+/// Whether calls on it wait for a disk at most.
+fn is_storage(file: &Metadata) -> bool {
+    file.is_file() || file.is_dir() || file.file_type().is_block_device()
+}
+
+/// Its minor number, if it is `/dev/null` or one of its kin.
+fn memory_device(file: &Metadata) -> Option<u32> {
+    (file.file_type().is_char_device() && major(file.rdev()) == MEMORY_DEVICES)
+        .then(|| minor(file.rdev()))
+}
+
+/// Fills buffers with the process's randomness or with zeros, and gives the count.
+pub(super) fn fill(thread: &Thread, buffers: &[Buffer], is_random: bool) -> Outcome {
+    let (mut done, mut bytes) = (0, Vec::new());
+    while let Some([address, len]) = rest_of(buffers, done) {
+        bytes.resize(len.min(1 << 20) as usize, 0);
+        if is_random {
+            thread.process.task.fill_random(&mut bytes);
+        }
+        match thread.memory().write_bytes(address, &bytes) {
+            Ok(()) => done += bytes.len() as u64,
+            Err(_) if done > 0 => break,
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(Reply::Value(done as i64))
+}
+
+pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
+    let Some(file) = file_of(thread, fd) else { return Ok(Reply::Resume) };
+    match memory_device(&file) {
+        Some(minor) if minor == ZERO || RANDOM.contains(&minor) => {
+            fill(thread, &buffers(thread)?, minor != ZERO)
+        }
+        Some(_) => Ok(Reply::Resume),
+        None if is_storage(&file) => {
+            thread.pace.progress();
+            Ok(Reply::Resume)
+        }
+        None => transfer(thread, fd, POLLIN, |_| None),
+    }
+}
+
+pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
+    let Some(file) = file_of(thread, fd) else { return Ok(Reply::Resume) };
+    let tree = &thread.process.tree;
+    // A terminal takes nothing while a signal is pending, so no write to one can be attempted.
+    if is_storage(&file) || file.file_type().is_char_device() {
+        thread.run.file_times.touch(&file, thread);
+        thread.pace.progress();
+        return Ok(Reply::Resume);
+    }
+    let buffers = buffers(thread)?;
+    if tree.is_output(file.ino()) {
+        tree.expect_output();
+        // The pipe is emptied after every call.
+        if rest_of(&buffers, PIPE_BUF as u64).is_none() {
+            thread.pace.progress();
+            return Ok(Reply::Resume);
+        }
+    }
+    transfer(thread, fd, POLLOUT, |done| {
+        rest_of(&buffers, done).map(|[address, len]| (SYS_write, [fd, address, len, 0, 0, 0]))
+    })
+}
+
+#[allow(non_upper_case_globals)]
+pub(super) fn receive(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
+    let number = thread.tracee.call().number;
+    let flags = if number == SYS_recvmsg { args[2] } else { args[3] };
+    let has = |flag: c_int| flags as c_int & flag != 0;
+    if number == SYS_recvmmsg {
+        let wants_all = !has(MSG_WAITFORONE) && args[4] == 0;
+        return transfer(thread, fd, POLLIN, |done| {
+            rest_of_messages(number, args, done).filter(|_| wants_all)
+        });
+    }
+    let wants_all = has(MSG_WAITALL) && !has(MSG_PEEK) && socket::is_stream(thread, fd)?;
+    let buffers = if wants_all { buffers(thread)? } else { Vec::new() };
+    transfer(thread, fd, POLLIN, |done| {
+        rest_of(&buffers, done)
+            .map(|[address, len]| (SYS_recvfrom, [fd, address, len, flags, 0, 0]))
+    })
+}
+
+pub(super) fn send(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
+    let number = thread.tracee.call().number;
+    let flags = if number == SYS_sendmsg { args[2] } else { args[3] };
+    let (to, len) = match number == SYS_sendto {
+        true => (args[4], args[5]),
+        false => {
+            thread.memory().read::<Message>(args[1]).map_or((0, 0), |it| (it.name, it.name_len))
+        }
+    };
+    socket::note_destination(thread, fd, to, len);
+    if number == SYS_sendmmsg {
+        return transfer(thread, fd, POLLOUT, |done| rest_of_messages(number, args, done));
+    }
+    let buffers = buffers(thread)?;
+    transfer(thread, fd, POLLOUT, |done| {
+        rest_of(&buffers, done).map(|[address, len]| (SYS_sendto, [fd, address, len, flags, 0, 0]))
+    })
+}
+
+fn rest_of_messages(
+    number: c_long,
+    [fd, list, count, flags, ..]: Args,
+    done: u64,
+) -> Option<(c_long, Args)> {
+    let left = u64::from(count as u32)
+        .min(UIO_MAXIOV as u64)
+        .checked_sub(done)
+        .filter(|left| *left > 0)?;
+    Some((number, [fd, list + done * size_of::<mmsghdr>() as u64, left, flags, 0, 0]))
+}
+
+/// Makes a call that moves data through `fd`. An attempt stops at the first wait, so `rest` gives the
+/// call that moves what remains after some count, if the kernel would have gone on.
+pub(super) fn transfer(
+    thread: &Rc<Thread>,
+    fd: u64,
+    events: i16,
+    rest: impl Fn(u64) -> Option<(c_long, Args)>,
+) -> Outcome {
+    let (tracee, cause) = (&thread.tracee, || Ok(Cause::Ready(vec![(fd as c_int, events)])));
+    let (began, mut wait) = (thread.time(), Wait::for_ever(&cause));
+    let mut step = || {
+        let first = tracee.attempt()?;
+        // That is what a socket with a timeout gives, where any other would be restarted.
+        if first == -i64::from(EINTR) && wait.on_timeout.is_none() {
+            let timeout = socket::timeout(thread, fd, events)?;
+            wait.deadline = timeout.map_or(wait.deadline, |timeout| began + timeout);
+            wait.on_timeout = timeout.map(|_| -i64::from(EAGAIN));
+        }
+        block::finish(thread, first, &wait)
+    };
+    block::begin(thread);
+    let Ok(mut done @ 1..) = u64::try_from(step()?) else { return Ok(Reply::Resume) };
+    if rest(done).is_some() {
+        let mut registers = tracee.registers()?;
+        while let Some((number, args)) = rest(done) {
+            tracee.replace_call(number, args)?;
+            let Ok(more @ 1..) = u64::try_from(step()?) else { break };
+            done += more;
+        }
+        registers.rax = done;
+        tracee.set_registers(&registers)?;
+    }
+    Ok(Reply::Resume)
+}
+
+/// Calls that move data from one descriptor to another.
+#[allow(non_upper_case_globals)]
+pub(super) fn splice(thread: &Rc<Thread>, args: Args) -> Outcome {
+    let number = thread.tracee.call().number;
+    let (from, to) = match number {
+        SYS_sendfile => (args[1], args[0]),
+        SYS_tee => (args[0], args[1]),
+        SYS_vmsplice => (args[0], args[0]),
+        _ => (args[0], args[2]),
+    };
+    let (Some(source), Some(target)) = (file_of(thread, from), file_of(thread, to)) else {
+        return Ok(Reply::Resume);
+    };
+    // Programs then fall back on reading and writing.
+    if source.file_type().is_char_device() || target.file_type().is_char_device() {
+        return Err(super::INVALID);
+    }
+    thread.run.file_times.touch(&target, thread);
+    thread.process.tree.expect_output();
+    match (is_storage(&source), is_storage(&target)) {
+        (true, true) => {
+            thread.pace.progress();
+            Ok(Reply::Resume)
+        }
+        (true, false) => transfer(thread, to, POLLOUT, |done| {
+            let left = args[3]
+                .min(LONGEST)
+                .checked_sub(done)
+                .filter(|left| *left > 0 && number == SYS_sendfile)?;
+            Some((number, [to, from, args[2], left, 0, 0]))
+        }),
+        // With one of the two ready, the wait is tried again after any thread has run.
+        (false, _) => {
+            let cause = || Ok(Cause::Ready(vec![(from as c_int, POLLIN), (to as c_int, POLLOUT)]));
+            block::begin(thread);
+            block::call(thread, &Wait::for_ever(&cause)).map(|_| Reply::Resume)
+        }
+    }
+}

@@ -1,0 +1,454 @@
+//! Where a real thread is, and the ways to move it on.
+//!
+//! A thread that is not running waits for the answer to a notification. It is *held* with ptrace
+//! only when its registers are needed, or when it has no call to wait in.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_long};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_dropin::protocol::doorbell::{self, Ring, UNFILTERED};
+
+use crate::os::ptrace::{self, Registers, Stop, Until};
+use crate::os::{self, Listener, Memory, Notification, Pid, Syscall, procfs};
+
+/// The kernel's own results, with which it makes a call again unless a signal's handler forbids it.
+pub(crate) const ERESTARTSYS: i64 = 512;
+pub(crate) const ERESTARTNOINTR: i64 = 513;
+pub(crate) const ERESTARTNOHAND: i64 = 514;
+pub(crate) const ERESTART_RESTARTBLOCK: i64 = 516;
+
+/// Whether a call ended only because a signal was pending.
+pub(crate) fn was_interrupted(result: i64) -> bool {
+    result == -i64::from(libc::EINTR) || (-ERESTART_RESTARTBLOCK..=-ERESTARTSYS).contains(&result)
+}
+
+/// Why the handling of a call ends early.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Abort {
+    /// The call fails with this.
+    Errno(c_int),
+    /// A signal's handler comes first. The thread will make the call again.
+    Diverted,
+    /// The thread has ended, or is about to.
+    Gone,
+    /// This machine does not let it be traced.
+    Untraceable,
+}
+
+impl From<os::Errno> for Abort {
+    fn from(errno: os::Errno) -> Self {
+        Self::Errno(errno.0)
+    }
+}
+
+/// Only ptrace and the listener give these, and then the thread is not where it was left.
+fn lost(error: io::Error) -> Abort {
+    match error.raw_os_error() {
+        Some(libc::ESRCH | libc::ENOENT) => Abort::Gone,
+        _ => Abort::Untraceable,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Running,
+    Notified(u64),
+    Held,
+}
+
+pub(crate) struct Tracee {
+    tid: Cell<Pid>,
+    listener: Rc<Listener>,
+    /// Its process's.
+    pidfd: Rc<OwnedFd>,
+    place: Cell<Place>,
+    call: Cell<Syscall>,
+    /// The signal that it was about to take when it was held, or 0.
+    signal: Cell<c_int>,
+    /// It has made a call that has not been handled.
+    has_new_call: Cell<bool>,
+}
+
+impl Tracee {
+    /// Of a thread that is running.
+    pub fn new(tid: Pid, listener: Rc<Listener>, pidfd: Rc<OwnedFd>) -> Self {
+        let (place, call, signal) = (Cell::new(Place::Running), Cell::default(), Cell::new(0));
+        Self {
+            tid: Cell::new(tid),
+            listener,
+            pidfd,
+            place,
+            call,
+            signal,
+            has_new_call: false.into(),
+        }
+    }
+
+    /// The same thread after an `execve`, which leaves this handle without one.
+    pub fn succeed(&self, pid: Pid, pidfd: &Rc<OwnedFd>) -> Self {
+        let successor = Self::new(pid, Rc::clone(&self.listener), Rc::clone(pidfd));
+        successor.place.set(self.place.replace(Place::Running));
+        successor
+    }
+
+    #[inline]
+    pub fn tid(&self) -> Pid {
+        self.tid.get()
+    }
+
+    #[inline]
+    pub fn memory(&self) -> Memory {
+        Memory(self.tid())
+    }
+
+    /// The call that it made last.
+    #[inline]
+    pub fn call(&self) -> Syscall {
+        self.call.get()
+    }
+
+    #[inline]
+    pub fn notify(&self, notification: Notification) {
+        self.place.set(Place::Notified(notification.id));
+        self.call.set(notification.call);
+        self.has_new_call.set(true);
+    }
+
+    /// Whether it has made a call since this was last asked.
+    #[inline]
+    pub fn take_new_call(&self) -> bool {
+        self.has_new_call.take()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.place.get() == Place::Running
+    }
+
+    /// Whether something has begun to kill it.
+    pub fn is_dying(&self) -> bool {
+        match self.place.get() {
+            Place::Running => false,
+            Place::Notified(id) => !self.listener.is_pending(id),
+            Place::Held => ptrace::signal_mask(self.tid()).is_err(),
+        }
+    }
+
+    /// Waits this long at most for its next call, and says whether that came.
+    #[inline]
+    pub fn await_call(&self, most: Duration) -> Result<bool, Abort> {
+        match self.listener.wait(self.pidfd.as_fd(), most) {
+            (true, _) => {
+                let Some(notification) = self.listener.receive() else { return Ok(false) };
+                // The first call of a program's first thread shows its id.
+                self.tid.set(notification.tid);
+                self.notify(notification);
+                Ok(true)
+            }
+            (false, true) => Err(Abort::Gone),
+            (false, false) => {
+                ptrace::reap();
+                Ok(false)
+            }
+        }
+    }
+
+    /// Waits for a call that it is about to make.
+    fn expect_call(&self) -> Result<u64, Abort> {
+        while !self.await_call(Duration::from_millis(10))? {}
+        match self.place.get() {
+            Place::Notified(id) => Ok(id),
+            _ => Err(Abort::Gone),
+        }
+    }
+
+    /// Lets it go on: into its call, if that has not been made.
+    #[inline]
+    pub fn resume(&self) -> Result<(), Abort> {
+        match self.place.replace(Place::Running) {
+            Place::Running => Ok(()),
+            Place::Notified(id) => self.listener.answer(id, None).map_err(lost),
+            Place::Held => self.run(Until::Detached),
+        }
+    }
+
+    /// Lets it go on, with this as the result of its call.
+    #[inline]
+    pub fn finish(&self, result: i64) -> Result<(), Abort> {
+        if let Place::Notified(id) = self.place.get() {
+            self.place.set(Place::Running);
+            return self.listener.answer(id, Some(result)).map_err(lost);
+        }
+        self.set_result(result).and_then(|()| self.resume())
+    }
+
+    pub fn set_result(&self, result: i64) -> Result<(), Abort> {
+        self.set_registers(&Registers { rax: result as u64, ..self.registers()? })
+    }
+
+    pub fn registers(&self) -> Result<Registers, Abort> {
+        ptrace::registers(self.tid()).map_err(lost)
+    }
+
+    pub fn set_registers(&self, registers: &Registers) -> Result<(), Abort> {
+        ptrace::set_registers(self.tid(), registers).map_err(lost)
+    }
+
+    pub fn signal_mask(&self) -> Result<u64, Abort> {
+        ptrace::signal_mask(self.tid()).map_err(lost)
+    }
+
+    pub fn set_signal_mask(&self, mask: u64) -> Result<(), Abort> {
+        ptrace::set_signal_mask(self.tid(), mask).map_err(lost)
+    }
+
+    fn run(&self, until: Until) -> Result<(), Abort> {
+        ptrace::resume(self.tid(), until, self.signal.take()).map_err(lost)
+    }
+
+    fn await_stop(&self) -> Result<Stop, Abort> {
+        self.place.set(Place::Held);
+        match ptrace::wait(self.tid()) {
+            Stop::Ended => Err(Abort::Gone),
+            Stop::Signal(signal) => {
+                self.signal.set(signal);
+                Ok(Stop::Signal(signal))
+            }
+            stop => Ok(stop),
+        }
+    }
+
+    /// Runs a held thread to its next stop.
+    pub fn run_to(&self, until: Until) -> Result<Stop, Abort> {
+        self.run(until).and_then(|()| self.await_stop())
+    }
+
+    /// Runs a held thread as far as it can go without running its own code.
+    pub fn run_to_exit_from_kernel(&self) -> Result<Stop, Abort> {
+        ptrace::interrupt(self.tid()).map_err(lost)?;
+        self.run_to(Until::Event)
+    }
+
+    /// Runs one instruction of a held thread, unless a signal comes first.
+    pub fn step(&self) -> Result<bool, Abort> {
+        let stepped = self.run_to(Until::Step)? == Stop::Signal(libc::SIGTRAP);
+        if stepped {
+            self.signal.set(0);
+        }
+        Ok(stepped)
+    }
+
+    /// Runs a held thread's next instruction, which is a call that the filter lets through.
+    pub fn run_through_call(&self) -> Result<(), Abort> {
+        if self.run_to(Until::Syscall)? == Stop::Syscall {
+            self.run_to(Until::Syscall)?;
+        }
+        Ok(())
+    }
+
+    fn seize(&self) -> Result<(), Abort> {
+        // A thread that has just ended is refused too.
+        let has_ended = || matches!(procfs::state(self.tid()), 'Z' | 'X');
+        ptrace::seize(self.tid())
+            .map_err(|error| if has_ended() { Abort::Gone } else { lost(error) })
+    }
+
+    /// Answers it, and has it stop before it runs its own code.
+    fn answer_and_stop(&self, id: u64, result: Option<i64>) -> Result<Stop, Abort> {
+        self.seize()?;
+        ptrace::interrupt(self.tid()).map_err(lost)?;
+        self.absorb_signal();
+        self.listener.answer(id, result).map_err(lost)?;
+        self.await_stop()
+    }
+
+    /// A signal wakes a notified thread for a moment, and before Linux 6.17 an answer that comes
+    /// just then is lost. So there, this waits until the thread sleeps again.
+    pub fn absorb_signal(&self) {
+        if os::kernel_version() < (6, 17) && matches!(self.place.get(), Place::Notified(_)) {
+            while procfs::state(self.tid()) == 'R' {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// Holds it. If it is let go as it is, it makes its call again.
+    pub fn hold(&self) -> Result<Stop, Abort> {
+        match self.place.get() {
+            Place::Held => Ok(Stop::Interrupted),
+            Place::Notified(id) => self.answer_and_stop(id, Some(-ERESTARTNOINTR)),
+            Place::Running => {
+                self.seize()?;
+                ptrace::interrupt(self.tid()).map_err(lost)?;
+                self.await_stop()
+            }
+        }
+    }
+
+    /// Has a held thread make its call again, and wait for the answer. Gives the notification's id.
+    pub fn reissue(&self) -> Result<u64, Abort> {
+        if let Place::Notified(id) = self.place.get() {
+            return Ok(id);
+        }
+        let call = self.call();
+        self.finish(-ERESTARTNOINTR)?;
+        let id = self.expect_call()?;
+        if self.call() != call {
+            return Err(Abort::Diverted);
+        }
+        self.has_new_call.set(false);
+        Ok(id)
+    }
+
+    /// Puts another call in the place of a held thread's.
+    pub fn replace_call(&self, number: c_long, args: [u64; 6]) -> Result<(), Abort> {
+        self.call.set(Syscall { number, args, ..self.call() });
+        self.set_registers(&Registers {
+            orig_rax: number as u64,
+            ..with_args(self.registers()?, args)
+        })
+    }
+
+    /// Makes its call with a signal pending, holds it, and gives the result. So a call that would
+    /// block is [interrupted](was_interrupted) instead, and the kernel is the judge of that.
+    pub fn attempt(&self) -> Result<i64, Abort> {
+        self.answer_and_stop(self.reissue()?, None)?;
+        Ok(self.registers()?.rax as i64)
+    }
+
+    /// Makes its `execve`, and holds it. Gives the result if that failed.
+    pub fn execute(&self, pid: Pid) -> Result<Option<i64>, Abort> {
+        if self.answer_and_stop(self.reissue()?, None)? != Stop::Executed {
+            return Ok(Some(self.registers()?.rax as i64));
+        }
+        self.tid.set(pid);
+        self.run_to_exit_from_kernel().map(|_| None)
+    }
+
+    /// Makes its `clone`, which a pending signal would forbid. Gives the child's id, with both held.
+    pub fn clone_task(&self) -> Result<Option<Pid>, Abort> {
+        self.hold()?;
+        if self.run_to(Until::Syscall)? != Stop::Syscall {
+            return Err(Abort::Diverted);
+        }
+        self.run(Until::Syscall)?;
+        let id = self.expect_call()?;
+        self.has_new_call.set(false);
+        self.listener.answer(id, None).map_err(lost)?;
+        if self.await_stop()? != Stop::Cloned {
+            return Ok(None);
+        }
+        ptrace::child(self.tid()).map(Some).map_err(lost)
+    }
+
+    /// The handle of a child that [`clone_task`](Self::clone_task) gave.
+    pub fn child(&self, tid: Pid, pidfd: Rc<OwnedFd>) -> Self {
+        // Its first stop may have been reported while its parent's was awaited.
+        if ptrace::signal_mask(tid).is_err() {
+            ptrace::wait(tid);
+        }
+        let child = Self::new(tid, Rc::clone(&self.listener), pidfd);
+        child.place.set(Place::Held);
+        child
+    }
+
+    /// Makes its `exit`, which is not its process's last, and waits until that is over.
+    pub fn exit(&self, is_leader: bool) -> Result<(), Abort> {
+        let id = self.reissue()?;
+        self.place.set(Place::Running);
+        if is_leader {
+            // Nobody is told of a leader's end while its process lives.
+            self.listener.answer(id, None).map_err(lost)?;
+            while !matches!(procfs::state(self.tid()), 'Z' | 'X') {
+                std::thread::yield_now();
+            }
+        } else {
+            self.seize()?;
+            self.listener.answer(id, None).map_err(lost)?;
+            ptrace::wait(self.tid());
+        }
+        Ok(())
+    }
+
+    /// Gives its process a copy of a descriptor. The result is as `open` would give it.
+    pub fn give(&self, fd: BorrowedFd<'_>, closes_on_exec: bool) -> Result<i64, Abort> {
+        match self.listener.give(self.reissue()?, fd, closes_on_exec) {
+            Ok(number) => Ok(number.into()),
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                Err(Abort::Errno(libc::EMFILE))
+            }
+            Err(error) => Err(lost(error)),
+        }
+    }
+
+    /// Has a held thread make other calls, with the `syscall` instruction at `site`, and then puts
+    /// it back as it was.
+    pub fn borrow<T>(
+        &self,
+        site: u64,
+        work: impl FnOnce(&Borrowed<'_>) -> Result<T, Abort>,
+    ) -> Result<T, Abort> {
+        let (registers, mask) = (self.registers()?, self.signal_mask()?);
+        self.set_signal_mask(u64::MAX)?;
+        let result =
+            work(&Borrowed { tracee: self, registers: Registers { rip: site, ..registers } });
+        self.run_to_exit_from_kernel()?;
+        self.set_registers(&registers)?;
+        self.set_signal_mask(mask).and(result)
+    }
+}
+
+fn with_args(registers: Registers, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> Registers {
+    Registers { rdi, rsi, rdx, r10, r8, r9, ..registers }
+}
+
+/// A thread that makes calls for the scheduler.
+pub(crate) struct Borrowed<'a> {
+    tracee: &'a Tracee,
+    registers: Registers,
+}
+
+impl Borrowed<'_> {
+    fn enter(&self, number: c_long, given: &[u64]) -> Result<(), Abort> {
+        let mut args = [0; 6];
+        args[..given.len()].copy_from_slice(given);
+        let registers = Registers { rax: number as u64, orig_rax: u64::MAX, ..self.registers };
+        self.tracee.set_registers(&with_args(registers, args))?;
+        self.tracee.run_to(Until::Syscall)?;
+        self.tracee.run(Until::Syscall)
+    }
+
+    fn leave(&self) -> Result<i64, Abort> {
+        self.tracee.await_stop()?;
+        Ok(self.tracee.registers()?.rax as i64)
+    }
+
+    /// Makes a call that the filter lets through.
+    pub fn call(&self, number: c_long, args: &[u64]) -> Result<i64, Abort> {
+        self.enter(number, args).and_then(|()| self.leave())
+    }
+
+    /// Makes a call that the filter would catch, whose first argument is an `int`.
+    pub fn call_unfiltered(
+        &self,
+        number: c_long,
+        first: c_int,
+        rest: &[u64],
+    ) -> Result<i64, Abort> {
+        self.call(number, &[&[u64::from(first as u32) | UNFILTERED], rest].concat())
+    }
+
+    /// Gives the process a copy of a descriptor. The result is as `open` would give it.
+    pub fn receive(&self, fd: BorrowedFd<'_>) -> Result<i64, Abort> {
+        let tracee = self.tracee;
+        self.enter(libc::SYS_ioctl, &[u64::MAX, doorbell::REQUEST.into(), Ring::Ping as u64])?;
+        let id = tracee.expect_call()?;
+        tracee.has_new_call.set(false);
+        let number = tracee.listener.give(id, fd, true).unwrap_or(-libc::EMFILE);
+        tracee.listener.answer(id, Some(number.into())).map_err(lost)?;
+        self.leave()
+    }
+}
