@@ -1,12 +1,12 @@
-//! What a program's file says about whether it can run here, and replay.
+//! What a program's file says about whether it can run here, and what must be mended first.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 use memchr::memmem;
 
 /// Why a program is refused. It follows the program's name.
@@ -14,11 +14,20 @@ pub(crate) const FOREIGN: &str = "is not an x86-64 program";
 const HAS_OWN_VERBS: &str =
     "has libibverbs linked in statically, so verbsim cannot stand in for it; link it dynamically";
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Findings {
     pub obstacle: Option<&'static str>,
-    /// Whether its own code has an instruction that gives true randomness.
-    pub has_rdrand: bool,
+    /// Where it starts, by its own addresses.
+    pub entry: u64,
+    /// Its instructions that give true randomness.
+    pub rdrands: Arc<[Site]>,
+}
+
+/// Where an instruction's opcode is.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Site {
+    pub offset: u64,
+    pub address: u64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,7 +36,8 @@ struct Segment {
     kind: u32,
     flags: u32,
     offset: u64,
-    addresses: [u64; 2],
+    address: u64,
+    physical_address: u64,
     size: u64,
     rest: [u64; 2],
 }
@@ -39,9 +49,10 @@ pub(crate) fn inspect(file: &File) -> Findings {
     let Ok(metadata) = file.metadata() else { return Findings::default() };
     let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    *known
+    known
         .entry(identity)
         .or_insert_with(|| read_findings(file, metadata.len()).unwrap_or_default())
+        .clone()
 }
 
 fn read_findings(file: &File, len: u64) -> Option<Findings> {
@@ -56,20 +67,26 @@ fn read_findings(file: &File, len: u64) -> Option<Findings> {
     let segment = |index| read(file, table.checked_add(u64::from(index) * u64::from(size))?);
     let segments: Vec<Segment> = (0..count).map(segment).collect::<Option<_>>()?;
     let is_static = segments.iter().all(|segment| segment.kind != libc::PT_INTERP);
-    let mut findings = Findings::default();
+    let (entry, mut obstacle, mut sites) = (read(file, 24)?, None, Vec::new());
+    // A library has no interpreter either, but nor has it an entry.
+    let is_static = is_static && entry != 0;
     for segment in segments.iter().filter(|it| it.kind == libc::PT_LOAD && it.size <= len) {
         let is_code = segment.flags & libc::PF_X != 0;
         if is_code || is_static {
             let mut bytes = vec![0; segment.size as usize];
             file.read_exact_at(&mut bytes, segment.offset).ok()?;
-            findings.has_rdrand |= is_code && has_rdrand(&bytes);
+            let site = |at| Site {
+                offset: segment.offset + at,
+                address: segment.address.wrapping_add(at),
+            };
+            sites.extend(rdrands(if is_code { &bytes } else { &[] }).map(site));
             // Every version of the library starts its messages so.
             if is_static && memmem::find(&bytes, b"libibverbs: Warning").is_some() {
-                findings.obstacle = Some(HAS_OWN_VERBS);
+                obstacle = Some(HAS_OWN_VERBS);
             }
         }
     }
-    Some(findings)
+    Some(Findings { obstacle, entry, rdrands: sites.into() })
 }
 
 fn read<T: Pod>(file: &File, at: u64) -> Option<T> {
@@ -77,19 +94,27 @@ fn read<T: Pod>(file: &File, at: u64) -> Option<T> {
     file.read_exact_at(bytemuck::bytes_of_mut(&mut value), at).ok().map(|()| value)
 }
 
-/// Its bytes also turn up inside other instructions, so each is decoded from some way before, by
-/// when a decoder has found the instructions' true starts.
-fn has_rdrand(code: &[u8]) -> bool {
+/// Where `rdrand` and `rdseed` are. Their bytes also turn up inside other instructions, and in tables
+/// among the code. So each is decoded from some way before, by when a decoder has found the
+/// instructions' true starts, and has met one that no program has if these are no instructions.
+fn rdrands(code: &[u8]) -> impl Iterator<Item = u64> {
     const RUN_UP: usize = 256;
-    let mut candidates = memmem::find_iter(code, &[0x0F, 0xC7]);
-    candidates.any(|at| {
-        let decodes = || {
-            let before = &code[at.saturating_sub(RUN_UP)..at + 3];
-            let last = Decoder::new(64, before, DecoderOptions::NONE).into_iter().last();
-            last.is_some_and(|it| matches!(it.mnemonic(), Mnemonic::Rdrand | Mnemonic::Rdseed))
+    const FALSE_STARTS: usize = 8;
+    let is_instruction = move |at: &usize| {
+        let start = at.saturating_sub(RUN_UP);
+        let decoder = Decoder::new(64, &code[start..at + 3], DecoderOptions::NONE);
+        let all: Vec<_> = decoder.into_iter().collect();
+        let is_odd = |it: &Instruction| {
+            it.is_invalid() || it.is_privileged() && it.mnemonic() != Mnemonic::Hlt
         };
-        code.get(at + 2).is_some_and(|operand| *operand >= 0xF0) && decodes()
-    })
+        all.last().is_some_and(|it| matches!(it.mnemonic(), Mnemonic::Rdrand | Mnemonic::Rdseed))
+            && !all.iter().skip(if start > 0 { FALSE_STARTS } else { 0 }).any(is_odd)
+    };
+    let has_operand = |at: &usize| code.get(at + 2).is_some_and(|operand| *operand >= 0xF0);
+    memmem::find_iter(code, &[0x0F, 0xC7])
+        .filter(has_operand)
+        .filter(is_instruction)
+        .map(|at| at as u64)
 }
 
 #[cfg(test)]
@@ -97,9 +122,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rdrand_is_told_from_the_same_bytes_in_an_operand() {
-        // nop; rdrand rax; ret. And: mov eax, 0xF0C70F00; ret.
-        assert!(has_rdrand(&[0x90, 0x48, 0x0F, 0xC7, 0xF0, 0xC3]));
-        assert!(!has_rdrand(&[0xB8, 0x00, 0x0F, 0xC7, 0xF0, 0xC3]));
+    fn rdrand_is_told_from_the_same_bytes_elsewhere() {
+        let found = |code: &[u8]| rdrands(code).collect::<Vec<_>>();
+        // nop; rdrand rax; ret
+        assert_eq!(found(&[0x90, 0x48, 0x0F, 0xC7, 0xF0, 0xC3]), [2]);
+        // mov eax, 0xF0C70F00; ret
+        assert_eq!(found(&[0xB8, 0x00, 0x0F, 0xC7, 0xF0, 0xC3]), []);
+        // A table, which would begin with `in al, dx`.
+        assert_eq!(found(&[0xEC, 0x90, 0x0F, 0xC7, 0xF0, 0xC3]), []);
     }
 }

@@ -9,7 +9,7 @@ use crate::process::{Process, Space, Task};
 use crate::program::Tree;
 use crate::run::Run;
 use crate::signals::bit;
-use crate::syscall::Sigaction;
+use crate::syscall::{Sigaction, trap_rdrands};
 use crate::thread::{Birth, Thread};
 use crate::tracee::{Abort, Borrowed, Tracee};
 use crate::{ExecError, elf};
@@ -82,15 +82,12 @@ pub(crate) fn start(
         return Err(Abort::Gone);
     }
     let (agent, has_fixed_addresses) = match run.is_virtual() {
-        true => prepare(run, tracee, task)?,
+        true => prepare(run, tracee, task, &findings)?,
         false => add_preload(run, tracee).map(|()| (0, true))?,
     };
     let process = &join(run, tracee, task, tree, agent)?.process;
     if !has_fixed_addresses {
         process.cannot_replay(run, RANDOM_ADDRESSES);
-    }
-    if findings.has_rdrand {
-        process.cannot_replay(run, "has the instruction rdrand, whose numbers follow from no seed");
     }
     Ok(())
 }
@@ -109,7 +106,12 @@ pub(crate) fn join(
 }
 
 /// Gives the agent's address, and whether the program's addresses are the same in every run.
-fn prepare(run: &Run, tracee: &Tracee, task: &Task) -> Result<(u64, bool), Abort> {
+fn prepare(
+    run: &Run,
+    tracee: &Tracee,
+    task: &Task,
+    findings: &elf::Findings,
+) -> Result<(u64, bool), Abort> {
     const SYSCALL: u64 = 0x050F;
     let (memory, mut registers) = (tracee.memory(), tracee.registers()?);
     let mut arguments = Arguments::read(memory, registers.rsp)?;
@@ -118,6 +120,9 @@ fn prepare(run: &Run, tracee: &Tracee, task: &Task) -> Result<(u64, bool), Abort
     memory.write(arguments.value(libc::AT_RANDOM), &random)?;
     // Without the vDSO, reading a clock is a system call.
     arguments.auxv.retain(|entry| entry[0] != libc::AT_SYSINFO_EHDR);
+
+    let bias = arguments.value(libc::AT_ENTRY).wrapping_sub(findings.entry);
+    trap_rdrands(tracee, findings.rdrands.iter().map(|site| site.address.wrapping_add(bias)))?;
 
     let words = arguments.words();
     let is_fixed = STACK_TOP - arguments.value(libc::AT_EXECFN) <= 2 * PAGE;
@@ -143,9 +148,9 @@ fn install_agent(run: &Run, thread: &Borrowed<'_>, stack: u64) -> Result<u64, Ab
     let done = |result: i64| u64::try_from(result).map_err(|_| Abort::Errno(-result as i32));
     let fd = done(thread.receive(run.agent.as_fd())?)?;
     let (code, data) = (libc::PROT_READ | libc::PROT_EXEC, libc::PROT_READ | libc::PROT_WRITE);
-    let mapping = [0, agent::SIZE, code as u64, libc::MAP_SHARED as u64, fd];
+    let mapping = [0, agent::SIZE, data as u64, libc::MAP_SHARED as u64, fd];
     let start = done(thread.call(libc::SYS_mmap, &mapping)?)?;
-    done(thread.call(libc::SYS_mprotect, &[start + agent::DATA, PAGE, data as u64])?)?;
+    done(thread.call(libc::SYS_mprotect, &[start, agent::DATA, code as u64])?)?;
     thread.call(libc::SYS_close, &[fd])?;
 
     let action = Sigaction::of_agent(start);

@@ -25,7 +25,7 @@ pub(crate) struct Readiness {
     /// The threads whose waits are not watched.
     pub unwatched: Waiters,
     /// The inodes of the sockets that are connected to the world outside the run.
-    pub outside: RefCell<BTreeSet<u64>>,
+    pub outside: RefCell<BTreeMap<u64, Outside>>,
     /// For how long the outside is given its chance, for each wait that it might end.
     patience: RefCell<BTreeMap<u64, Duration>>,
     /// The names of the Unix sockets that the run's programs have bound.
@@ -35,6 +35,14 @@ pub(crate) struct Readiness {
     /// Whether only the outside can have ended the wait of the next thread to run.
     pub is_hoping: Cell<bool>,
     may_copy: Cell<bool>,
+}
+
+/// Where such a socket leads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outside {
+    Internet,
+    /// A local service, such as one for users' names, is like a file if it answers in time.
+    Service,
 }
 
 /// A descriptor that a thread waits on.

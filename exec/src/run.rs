@@ -18,7 +18,7 @@ use crate::program::Tree;
 use crate::readiness::Readiness;
 use crate::serve::net::Network;
 use crate::syscall::{self, FileTimes, Futexes};
-use crate::thread::{Lull, Thread, Waiters};
+use crate::thread::{Lull, Sleepers, Thread, Waiters};
 use crate::{Clock, ExecError, Options, Summary};
 
 /// The first whose seccomp notifications a signal cannot cut short.
@@ -42,6 +42,7 @@ pub(crate) struct Run {
     pub readiness: Readiness,
     pub file_times: FileTimes,
     pub lull: Lull,
+    pub sleepers: Sleepers,
     /// The threads that spin on a lock of libc's, and on other memory.
     pub lock_waiters: Waiters,
     pub spinners: Waiters,
@@ -103,6 +104,7 @@ impl Run {
             futexes: Futexes::default(),
             file_times: FileTimes::new(),
             lull: Lull::default(),
+            sleepers: Sleepers::default(),
             lock_waiters: Waiters::default(),
             spinners: Waiters::default(),
             latest_reading: Cell::default(),

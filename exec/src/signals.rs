@@ -36,14 +36,18 @@ pub(crate) enum Accepts {
 }
 
 impl Accepts {
+    fn blocked(self, status: &Status) -> u64 {
+        match self {
+            Self::Unblocked | Self::Also(_) => status.blocked,
+            Self::Mask(mask) => mask & !bit(libc::SIGSTOP),
+            Self::Nothing => u64::MAX,
+        }
+    }
+
     /// Which of the `pending` signals make the thread act, and which of those stop its process.
     pub fn sort(self, pending: u64, status: &Status) -> (u64, u64) {
-        let (blocked, awaited) = match self {
-            Self::Unblocked => (status.blocked, 0),
-            Self::Mask(mask) => (mask & !bit(libc::SIGSTOP), 0),
-            Self::Also(set) => (status.blocked, set & !bit(libc::SIGSTOP)),
-            Self::Nothing => (u64::MAX, 0),
-        };
+        let awaited = if let Self::Also(set) = self { set & !bit(libc::SIGSTOP) } else { 0 };
+        let blocked = self.blocked(status);
         let delivered = pending & !blocked & !status.ignored & !(HARMLESS & !status.caught);
         (delivered | pending & awaited, delivered & STOPPING & !status.caught & !awaited)
     }
@@ -68,7 +72,8 @@ impl Process {
             };
             let shared = unclaimed.get_or_insert(status.shared_pending);
             let (taken, stops) = thread.accepts.get().sort(status.pending | *shared, &status);
-            *shared &= !taken;
+            // One that is ignored stays pending only because a thread is held.
+            *shared &= !taken & thread.accepts.get().blocked(&status);
             if stops != 0 && !self.is_stopped.get() && self.stop(run, &thread).is_err() {
                 self.kill(run);
                 return true;

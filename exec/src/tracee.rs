@@ -211,7 +211,18 @@ impl Tracee {
 
     fn await_stop(&self) -> Result<Stop, Abort> {
         self.place.set(Place::Held);
-        match ptrace::wait(self.tid()) {
+        let may_end_others = matches!(
+            self.call().number,
+            libc::SYS_execve
+                | libc::SYS_execveat
+                | libc::SYS_kill
+                | libc::SYS_tkill
+                | libc::SYS_tgkill
+                | libc::SYS_rt_sigqueueinfo
+                | libc::SYS_rt_tgsigqueueinfo
+                | libc::SYS_pidfd_send_signal
+        );
+        match ptrace::wait(self.tid(), may_end_others) {
             Stop::Ended => Err(Abort::Gone),
             Stop::Signal(signal) => {
                 self.signal.set(signal);
@@ -348,7 +359,7 @@ impl Tracee {
     pub fn child(&self, tid: Pid, pidfd: Rc<OwnedFd>) -> Self {
         // Its first stop may have been reported while its parent's was awaited.
         if ptrace::signal_mask(tid).is_err() {
-            ptrace::wait(tid);
+            ptrace::wait(tid, false);
         }
         let child = Self::new(tid, Rc::clone(&self.listener), pidfd);
         child.place.set(Place::Held);
@@ -368,7 +379,7 @@ impl Tracee {
         } else {
             self.seize()?;
             self.listener.answer(id, None).map_err(lost)?;
-            ptrace::wait(self.tid());
+            ptrace::wait(self.tid(), false);
         }
         Ok(())
     }

@@ -47,7 +47,6 @@ pub mod number {
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
     pub const PIPE2: c_long = 293;
-    pub const GETRANDOM: c_long = 318;
     pub const MEMFD_CREATE: c_long = 319;
 }
 

@@ -108,13 +108,15 @@ pub(crate) fn poke(tid: Pid, address: u64, word: u64) -> io::Result<()> {
     plain(libc::PTRACE_POKETEXT, tid, address, word)
 }
 
-/// The next report from any thread that this one traces. Ordinary children are left alone.
-fn report(flags: c_int) -> Option<(Pid, Stop)> {
+const ANY: Pid = -1;
+
+/// The next report from a thread that this one traces. Ordinary children are left alone.
+fn report(from: Pid, flags: c_int) -> Option<(Pid, Stop)> {
     let mut status = 0;
     let tid = loop {
         // SAFETY: there is room for the status.
         let tid =
-            unsafe { libc::waitpid(-1, &mut status, flags | libc::__WCLONE | libc::__WNOTHREAD) };
+            unsafe { libc::waitpid(from, &mut status, flags | libc::__WCLONE | libc::__WNOTHREAD) };
         match super::check(tid) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             result => break result.ok().filter(|tid| *tid > 0)?,
@@ -132,11 +134,12 @@ fn report(flags: c_int) -> Option<(Pid, Stop)> {
     Some((tid, stop))
 }
 
-/// Waits for a traced thread to stop. Others that end meanwhile are reaped, since the end of a
-/// process, and its `exec`, wait for that.
-pub(crate) fn wait(tid: Pid) -> Stop {
+/// Waits for a traced thread to stop or end. A process's end, and its `exec`, wait until its other
+/// traced threads are reaped. So if it `may_end_others`, that is done meanwhile, at a cost that grows
+/// with their number.
+pub(crate) fn wait(tid: Pid, may_end_others: bool) -> Stop {
     loop {
-        match report(0) {
+        match report(if may_end_others { ANY } else { tid }, 0) {
             Some((from, stop)) if from == tid || stop == Stop::Executed => return stop,
             Some(_) => {}
             None => return Stop::Ended,
@@ -147,5 +150,5 @@ pub(crate) fn wait(tid: Pid) -> Stop {
 /// Reaps the traced threads that have ended. It takes the kernel's list of tasks, so a process that
 /// was seen to have ended before this has signalled its parent after it.
 pub(crate) fn reap() {
-    while report(libc::WNOHANG).is_some() {}
+    while report(ANY, libc::WNOHANG).is_some() {}
 }

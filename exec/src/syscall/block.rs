@@ -166,7 +166,7 @@ impl Survey {
             let members =
                 if has_members { procfs::epoll_members(thread.tid(), fd) } else { Vec::new() };
             let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
-            let is_remote = inodes().any(|inode| outside.contains(&inode));
+            let is_remote = inodes().any(|inode| outside.contains_key(&inode));
             let is_input = readiness.input.get() == Some((file.dev(), file.ino()));
             survey.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
             survey.expects_outside |= is_remote || is_input && fds.len() == 1;

@@ -3,26 +3,85 @@
 
 use std::rc::Rc;
 
-use libc::{REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RIP, SIG_DFL, SIG_IGN, SIGSEGV};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
+use libc::*;
 use verbsim_dropin::protocol::pace::UPTIME;
 
-use super::{DONE, Outcome, Sigaction, machine};
-use crate::os::agent;
+use super::{Args, DONE, Outcome, Sigaction, machine};
+use crate::elf;
+use crate::os::{agent, ptrace};
 use crate::signals::bit;
 use crate::thread::{Reply, Thread};
+use crate::tracee::{Abort, Tracee, was_interrupted};
 
 const RDTSC: &[u8] = &[0x0F, 0x31];
 const RDTSCP: &[u8] = &[0x0F, 0x01, 0xF9];
 const CPUID: &[u8] = &[0x0F, 0xA2];
 const REP_MOVSB: &[u8] = &[0xF3, 0xA4];
 
+/// It faults, and takes the place of the first byte of each `rdrand`'s opcode.
+const HLT: u8 = 0xF4;
+
 type Registers = [u64; 23];
+
+/// Where a signal's context has the general registers, in the processor's order.
+const CONTEXT_ORDER: [c_int; 16] = [
+    REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+    REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
+];
+
+/// No processor lets `rdrand` trap, so a held thread's copy of each is changed.
+pub(crate) fn trap_rdrands(
+    tracee: &Tracee,
+    opcodes: impl Iterator<Item = u64>,
+) -> Result<(), Abort> {
+    for opcode in opcodes {
+        let (start, index) = (opcode & !7, (opcode & 7) as usize);
+        let mut word: [u8; 8] = tracee.memory().read(start)?;
+        word[index] = HLT;
+        ptrace::poke(tracee.tid(), start, u64::from_le_bytes(word))
+            .map_err(|_| Abort::Untraceable)?;
+    }
+    Ok(())
+}
+
+/// The register and the length of the instruction that `text` was before that change.
+fn trapped_rdrand(mut text: [u8; 5]) -> Option<(Register, usize)> {
+    text[text.iter().position(|byte| *byte == HLT)?] = 0x0F;
+    let instruction = Decoder::new(64, &text, DecoderOptions::NONE).decode();
+    let is_one = matches!(instruction.mnemonic(), Mnemonic::Rdrand | Mnemonic::Rdseed);
+    is_one.then(|| (instruction.op0_register(), instruction.len()))
+}
+
+/// An `mmap` of code, as the loader makes for each library.
+pub(super) fn map_code(thread: &Rc<Thread>, [_, len, _, flags, fd, offset]: Args) -> Outcome {
+    let is_of_file = flags as c_int & (MAP_ANONYMOUS | MAP_TYPE) == MAP_PRIVATE;
+    let path = format!("/proc/{}/fd/{}", thread.tid(), fd as c_int);
+    let is_plain = is_of_file && std::fs::metadata(&path).is_ok_and(|file| file.is_file());
+    let file = is_plain.then(|| std::fs::File::open(&path).ok()).flatten();
+    let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
+    if findings.rdrands.is_empty() {
+        return Ok(Reply::Resume);
+    }
+    match thread.tracee.attempt()? {
+        start @ 0.. => {
+            let into = findings.rdrands.iter().filter_map(|site| site.offset.checked_sub(offset));
+            trap_rdrands(
+                &thread.tracee,
+                into.filter(|into| *into < len).map(|into| start as u64 + into),
+            )?;
+        }
+        result if was_interrupted(result) => drop(thread.tracee.reissue()?),
+        _ => {}
+    }
+    Ok(Reply::Resume)
+}
 
 pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
     let (memory, space) = (thread.memory(), &thread.process.space);
     let [_, _, code]: [i32; 3] = memory.read(info)?;
     let mut registers: Registers = memory.read(context + agent::REGISTERS)?;
-    let (ip, mut text) = (registers[REG_RIP as usize], [0; 3]);
+    let (ip, mut text) = (registers[REG_RIP as usize], [0; 5]);
     if code == libc::SI_KERNEL {
         memory.gather(&[(ip, text.len())], &mut text);
     }
@@ -31,11 +90,11 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
         registers[REG_RIP as usize] += instruction.len() as u64;
         memory.write(context + agent::REGISTERS, &registers)
     };
-    if text.starts_with(RDTSC) || text == RDTSCP {
+    if text.starts_with(RDTSC) || text.starts_with(RDTSCP) {
         // The counter runs at 1 GHz.
         let count = UPTIME + thread.read_clock();
         let halves = [(REG_RAX, count & 0xFFFF_FFFF), (REG_RDX, count >> 32)];
-        match text == RDTSCP {
+        match text.starts_with(RDTSCP) {
             true => {
                 set(&[halves[0], halves[1], (REG_RCX, machine::processor(thread).into())], RDTSCP)?
             }
@@ -46,6 +105,18 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
         let [a, b, c, d] =
             cpuid(asked[REG_RAX as usize] as u32, asked[REG_RCX as usize] as u32).map(u64::from);
         set(&[(REG_RAX, a), (REG_RBX, b), (REG_RCX, c), (REG_RDX, d)], CPUID)?;
+    } else if let Some((register, bytes)) = trapped_rdrand(text) {
+        const CARRY: u64 = 1;
+        const STATUS_FLAGS: u64 = 0x8D5;
+        let (mut random, was): ([u8; 8], Registers) =
+            ([0; 8], memory.read(context + agent::REGISTERS)?);
+        let index = CONTEXT_ORDER[register.full_register().number()];
+        if register.size() == 2 {
+            random = was[index as usize].to_le_bytes();
+        }
+        thread.process.task.fill_random(&mut random[..register.size()]);
+        let flags = was[REG_EFL as usize] & !STATUS_FLAGS | CARRY;
+        set(&[(index, u64::from_le_bytes(random)), (REG_EFL, flags)], &text[..bytes])?;
     } else if code > 0 && ip != 0 && ip == space.copy_site.get() {
         set(&[], REP_MOVSB)?;
     } else {

@@ -23,6 +23,7 @@ use std::rc::Rc;
 use libc::*;
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
+pub(crate) use self::fault::trap_rdrands;
 pub(crate) use self::file_times::FileTimes;
 pub(crate) use self::futex::{FutexPlace, Futexes};
 pub(crate) use self::signal::Sigaction;
@@ -134,6 +135,7 @@ calls! {
     SYS_wait4, SYS_waitid => task::wait;
     SYS_set_tid_address => task::set_tid_address;
     SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => task::prctl;
+    SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
     SYS_ptrace => debug::ptrace;
 
     SYS_open, SYS_openat, SYS_creat => file::open;

@@ -10,6 +10,7 @@ use super::block::{self, Cause, Wait};
 use super::clock::Timeval;
 use super::{Args, Outcome, transfer};
 use crate::os::{agent, procfs};
+use crate::readiness::Outside;
 use crate::thread::{Reply, Thread};
 use crate::tracee::Abort;
 
@@ -59,19 +60,28 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
     }
 }
 
-/// Notes a socket that is bound or sends to an address, if that is not one of the run's.
-pub(super) fn note_destination(thread: &Thread, fd: u64, at: u64, len: u64) {
+/// Notes a socket that is given an address, if that is not one of the run's.
+pub(super) fn note_address(thread: &Thread, fd: u64, at: u64, len: u64) {
     let (run, readiness) = (&thread.run, &thread.run.readiness);
-    match address(thread, at, len) {
-        Some(Address::Internet(port)) if !run.network.holds_port(port) => {
-            thread.process.cannot_replay(run, "addressed a socket outside the run");
+    let outside = match address(thread, at, len) {
+        Some(Address::Internet(port)) if !run.network.holds_port(port) => Outside::Internet,
+        Some(Address::Unix(name)) if !readiness.unix_names.borrow().contains(&name) => {
+            Outside::Service
         }
-        // A local service, such as one for users' names, is like a file if it answers in time.
-        Some(Address::Unix(name)) if !readiness.unix_names.borrow().contains(&name) => {}
         _ => return,
-    }
+    };
     let socket = procfs::descriptor(thread.tid(), fd as c_int);
-    readiness.outside.borrow_mut().extend(socket.map(|socket| socket.ino()));
+    readiness.outside.borrow_mut().extend(socket.map(|socket| (socket.ino(), outside)));
+}
+
+/// Notes that something passes through a descriptor, which may be such a socket. A mere address does
+/// no harm: libc connects datagram sockets only to sort addresses.
+pub(super) fn note_use(thread: &Thread, fd: u64) {
+    let outside = thread.run.readiness.outside.borrow();
+    let socket = (!outside.is_empty()).then(|| procfs::descriptor(thread.tid(), fd as c_int));
+    if socket.and_then(|socket| outside.get(&socket.ok()?.ino())) == Some(&Outside::Internet) {
+        thread.process.cannot_replay(&thread.run, "addressed a socket outside the run");
+    }
 }
 
 pub(super) fn bind(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
@@ -79,7 +89,7 @@ pub(super) fn bind(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
     if let Some(Address::Unix(name)) = address(thread, at, len) {
         thread.run.readiness.unix_names.borrow_mut().insert(name);
     }
-    note_destination(thread, fd, at, len);
+    note_address(thread, fd, at, len);
     Ok(Reply::Resume)
 }
 
@@ -88,7 +98,11 @@ pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
     let (first, began) = (thread.tracee.attempt()?, thread.time());
     let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_)));
     if !is_unix || first != -i64::from(ENOENT) && first != -i64::from(ECONNREFUSED) {
-        note_destination(thread, fd, at, len);
+        note_address(thread, fd, at, len);
+    }
+    // Only a datagram socket connects at once.
+    if first != 0 {
+        note_use(thread, fd);
     }
     let cause = || Ok(Cause::Ready(vec![(fd as c_int, POLLOUT)]));
     let mut wait = Wait::for_ever(&cause);

@@ -157,7 +157,7 @@ pub(super) fn send(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
             thread.memory().read::<Message>(args[1]).map_or((0, 0), |it| (it.name, it.name_len))
         }
     };
-    socket::note_destination(thread, fd, to, len);
+    socket::note_address(thread, fd, to, len);
     if number == SYS_sendmmsg {
         return transfer(thread, fd, POLLOUT, |done| rest_of_messages(number, args, done));
     }
@@ -200,6 +200,7 @@ pub(super) fn transfer(
         block::finish(thread, first, &wait)
     };
     block::begin(thread);
+    socket::note_use(thread, fd);
     let Ok(mut done @ 1..) = u64::try_from(step()?) else { return Ok(Reply::Resume) };
     if rest(done).is_some() {
         let mut registers = tracee.registers()?;

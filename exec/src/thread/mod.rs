@@ -14,7 +14,7 @@ use verbsim_verbs::raw::ThreadHandle;
 use verbsim_verbs::{Instant, Result};
 
 use self::requests::Requests;
-pub(crate) use self::wait::{Lull, Waiters, Wake};
+pub(crate) use self::wait::{Lull, Sleepers, Waiters, Wake};
 use crate::os::{Memory, Pid};
 use crate::process::Process;
 use crate::run::Run;

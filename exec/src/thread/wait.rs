@@ -85,14 +85,14 @@ impl Thread {
     }
 
     /// Sleeps until it is [woken](Self::wake) or [signalled](Self::interrupt), or until `deadline`.
-    pub fn sleep(&self, why: Pause, deadline: Instant) -> Wake {
+    pub fn sleep(self: &Rc<Self>, why: Pause, deadline: Instant) -> Wake {
         let (run, machine) = (&self.run, &self.run.machine);
         let deadline = run.lull.stretch(machine, deadline);
         self.is_woken.set(false);
         self.account_processor_time();
         run.notice_changes();
         self.stir_siblings();
-        let rest = self.process.rest(run);
+        let rest = (self.process.rest(run), run.sleepers.join(self));
         let wake = loop {
             match (self.is_woken.get(), self.is_signalled.get()) {
                 (true, _) => break Wake::Woken,
@@ -153,6 +153,29 @@ impl Waiters {
 impl Drop for Joined<'_> {
     fn drop(&mut self) {
         self.0.0.borrow_mut().remove(&self.1);
+    }
+}
+
+/// The sleeping threads that still wait in a notification, in the order that they fell asleep.
+///
+/// The kernel goes through all notifications for each new one. So a thread that has slept for long is
+/// held instead, and a turn costs the same beside any number of them.
+#[derive(Default)]
+pub(crate) struct Sleepers(Waiters, Cell<u64>);
+
+impl Sleepers {
+    #[must_use]
+    fn join(&self, thread: &Rc<Thread>) -> Joined<'_> {
+        const RECENT_SLEEPS: u64 = 48;
+        let (place, mut all) = (self.1.replace(self.1.get() + 1), self.0.0.borrow_mut());
+        if let Some(oldest) =
+            all.first_entry().filter(|oldest| place - oldest.key() > RECENT_SLEEPS)
+        {
+            // If it has been killed, that shows when it is next to run.
+            let _ = oldest.remove().tracee.hold();
+        }
+        all.insert(place, Rc::clone(thread));
+        Joined(&self.0, place)
     }
 }
 

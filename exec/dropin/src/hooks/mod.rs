@@ -9,7 +9,7 @@ mod clock;
 mod control;
 mod lock;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use crate::link;
 use crate::protocol::system::What;
@@ -23,15 +23,6 @@ extern "C" fn sched_yield() -> c_int {
     };
     link::obey(pace.note(What::Other(0), 1), What::Other(0));
     0
-}
-
-/// libstdc++'s `std::random_device`, which would ask the processor.
-#[cfg_attr(preloaded, unsafe(export_name = "_ZNSt13random_device9_M_getvalEv"))]
-extern "C" fn random_device(_: *mut c_void) -> u32 {
-    let mut bytes = [0; 4];
-    // SAFETY: there is room for them.
-    let _ = unsafe { syscall!(GETRANDOM, bytes.as_mut_ptr(), bytes.len()) };
-    u32::from_ne_bytes(bytes)
 }
 
 /// AddressSanitizer otherwise refuses to run behind any other library.
