@@ -14,6 +14,14 @@ pub(crate) const FOREIGN: &str = "is not an x86-64 program";
 const HAS_OWN_VERBS: &str =
     "has libibverbs linked in statically, so verbsim cannot stand in for it; link it dynamically";
 
+/// Every version of libibverbs starts its messages so.
+const VERBS_MESSAGE: &[u8] = b"libibverbs: Warning";
+
+/// A file is read in pieces that stay in the processor's cache, each with some bytes before and after.
+const PIECE: u64 = 64 << 10;
+const RUN_UP: usize = 256;
+const OVERHANG: u64 = VERBS_MESSAGE.len() as u64;
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Findings {
     pub obstacle: Option<&'static str>,
@@ -62,26 +70,28 @@ fn read_findings(file: &File, len: u64) -> Option<Findings> {
     if read::<u8>(file, 4)? != libc::ELFCLASS64 || read::<u16>(file, 18)? != libc::EM_X86_64 {
         return Some(Findings { obstacle: Some(FOREIGN), ..Findings::default() });
     }
-    let (table, size, count) =
-        (read::<u64>(file, 32)?, read::<u16>(file, 54)?, read::<u16>(file, 56)?);
-    let segment = |index| read(file, table.checked_add(u64::from(index) * u64::from(size))?);
-    let segments: Vec<Segment> = (0..count).map(segment).collect::<Option<_>>()?;
+    let mut segments = vec![Segment::zeroed(); read::<u16>(file, 56)?.into()];
+    file.read_exact_at(bytemuck::cast_slice_mut(&mut segments), read(file, 32)?).ok()?;
     let is_static = segments.iter().all(|segment| segment.kind != libc::PT_INTERP);
-    let (entry, mut obstacle, mut sites) = (read(file, 24)?, None, Vec::new());
+    let (entry, mut obstacle) = (read(file, 24)?, None);
+    let (mut sites, mut bytes) = (Vec::new(), Vec::new());
     // A library has no interpreter either, but nor has it an entry.
     let is_static = is_static && entry != 0;
     for segment in segments.iter().filter(|it| it.kind == libc::PT_LOAD && it.size <= len) {
         let is_code = segment.flags & libc::PF_X != 0;
-        if is_code || is_static {
-            let mut bytes = vec![0; segment.size as usize];
-            file.read_exact_at(&mut bytes, segment.offset).ok()?;
-            let site = |at| Site {
+        if !is_code && !is_static {
+            continue;
+        }
+        for start in (0..segment.size).step_by(PIECE as usize) {
+            let from = start.saturating_sub(RUN_UP as u64);
+            bytes.resize(((start + PIECE + OVERHANG).min(segment.size) - from) as usize, 0);
+            file.read_exact_at(&mut bytes, segment.offset.checked_add(from)?).ok()?;
+            let found = rdrands(if is_code { &bytes } else { &[] }).map(|at| from + at);
+            sites.extend(found.filter(|at| (start..start + PIECE).contains(at)).map(|at| Site {
                 offset: segment.offset + at,
                 address: segment.address.wrapping_add(at),
-            };
-            sites.extend(rdrands(if is_code { &bytes } else { &[] }).map(site));
-            // Every version of the library starts its messages so.
-            if is_static && memmem::find(&bytes, b"libibverbs: Warning").is_some() {
+            }));
+            if is_static && memmem::find(&bytes, VERBS_MESSAGE).is_some() {
                 obstacle = Some(HAS_OWN_VERBS);
             }
         }
@@ -98,7 +108,6 @@ fn read<T: Pod>(file: &File, at: u64) -> Option<T> {
 /// among the code. So each is decoded from some way before, by when a decoder has found the
 /// instructions' true starts, and has met one that no program has if these are no instructions.
 fn rdrands(code: &[u8]) -> impl Iterator<Item = u64> {
-    const RUN_UP: usize = 256;
     const FALSE_STARTS: usize = 8;
     let is_instruction = move |at: &usize| {
         let start = at.saturating_sub(RUN_UP);

@@ -134,7 +134,8 @@ fn prepare(
     let (entry, tid) = (registers.rip, tracee.tid());
     let code: u64 = memory.read(entry)?;
     ptrace::poke(tid, entry, SYSCALL).map_err(|_| Abort::Untraceable)?;
-    let agent = tracee.borrow(entry, |thread| install_agent(run, thread, registers.rsp))?;
+    let is_static = arguments.value(libc::AT_BASE) == 0;
+    let agent = tracee.borrow(entry, |thread| install_agent(run, thread, registers.rsp, is_static))?;
     ptrace::poke(tid, entry, code).map_err(|_| Abort::Gone)?;
     memory.write_bytes(registers.rsp, bytemuck::cast_slice(&words))?;
     tracee.set_registers(&registers)?;
@@ -143,7 +144,7 @@ fn prepare(
 }
 
 /// Gives its address. The stack is grown to `stack`, which only the thread itself can do.
-fn install_agent(run: &Run, thread: &Borrowed<'_>, stack: u64) -> Result<u64, Abort> {
+fn install_agent(run: &Run, thread: &Borrowed<'_>, stack: u64, is_static: bool) -> Result<u64, Abort> {
     const ARCH_SET_CPUID: u64 = 0x1012;
     let done = |result: i64| u64::try_from(result).map_err(|_| Abort::Errno(-result as i32));
     let fd = done(thread.receive(run.agent.as_fd())?)?;
@@ -159,8 +160,10 @@ fn install_agent(run: &Run, thread: &Borrowed<'_>, stack: u64) -> Result<u64, Ab
     let (new, old) = (start + agent::SCRATCH, stack - size_of::<Sigaction>() as u64);
     done(thread.call_unfiltered(libc::SYS_rt_sigaction, libc::SIGSEGV, &[new, old, 8])?)?;
     thread.call_unfiltered(libc::SYS_prctl, libc::PR_SET_TSC, &[libc::PR_TSC_SIGSEGV as u64])?;
-    // Not every processor can.
-    thread.call(libc::SYS_arch_prctl, &[ARCH_SET_CPUID, 0])?;
+    // Otherwise the library does this. Not every processor can.
+    if is_static {
+        thread.call(libc::SYS_arch_prctl, &[ARCH_SET_CPUID, 0])?;
+    }
     Ok(start)
 }
 

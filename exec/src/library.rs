@@ -4,7 +4,8 @@
 //! so a program's environment has no say. On the real clock no `open` is caught, and each program
 //! gets `LD_PRELOAD`, with paths through this process's entries in `/proc`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::process;
@@ -39,6 +40,12 @@ impl Library {
         let wanted = path.strip_prefix(FOLDER.as_bytes())?;
         let (_, file) = self.0.iter().find(|(name, _)| name.as_bytes() == wanted)?;
         Some(File::open(format!("/proc/self/fd/{}", file.as_raw_fd())))
+    }
+
+    /// Whether a file is one of the images.
+    pub fn has(&self, file: &Metadata) -> bool {
+        let is_same = |own: Metadata| (own.dev(), own.ino()) == (file.dev(), file.ino());
+        self.0.iter().any(|(_, image)| image.metadata().is_ok_and(is_same))
     }
 
     /// The images, as `LD_PRELOAD` takes them.

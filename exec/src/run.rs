@@ -83,15 +83,17 @@ impl Run {
         // Runs of different seeds then seldom name their files alike.
         let last_id = 1000 + (machine.draw("process ids", 0) % 20_000) as u32;
         let is_virtual = options.clock == Clock::Virtual;
-        let namespace = is_virtual.then(|| Namespace::new(last_id).ok()).flatten();
+        let cannot = |what| move |error| ExecError::cannot(what, &error);
+        let namespace = is_virtual.then(|| Namespace::begin(last_id));
+        let library = Library::new().map_err(cannot("load the drop-in library"))?;
+        let namespace = namespace.and_then(|begun| begun.and_then(Namespace::settle).ok());
         let not_replayable_because = match &namespace {
             Some(_) => None,
             None if is_virtual => Some(REAL_IDS.into()),
             None => Some("it ran on the real clock".into()),
         };
-        let cannot = |what| move |error| ExecError::cannot(what, &error);
         Ok(Rc::new(Self {
-            library: Library::new().map_err(cannot("load the drop-in library"))?,
+            library,
             agent: Agent::new().map_err(cannot("share memory with programs"))?,
             readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
             filter: filter::compile(syscall::rules(options.clock)),

@@ -46,6 +46,7 @@ pub mod number {
     pub const MADVISE: c_long = 28;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
+    pub const ARCH_PRCTL: c_long = 158;
     pub const PIPE2: c_long = 293;
     pub const MEMFD_CREATE: c_long = 319;
 }
@@ -257,4 +258,12 @@ mod allocator {
             }
         }
     }
+}
+
+/// Has the scheduler answer `cpuid`, where the processor allows it. The loader has asked some 70 times
+/// by now, for nothing that differs from run to run.
+pub fn trap_cpuid() {
+    const ARCH_SET_CPUID: usize = 0x1012;
+    // SAFETY: it touches no memory.
+    let _ = unsafe { syscall!(ARCH_PRCTL, ARCH_SET_CPUID, 0) };
 }

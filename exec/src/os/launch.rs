@@ -3,7 +3,7 @@
 //!
 //! These processes are forks of this one, which may have threads, so they make only system calls.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::{self, MaybeUninit};
@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use verbsim_dropin::protocol::doorbell::UNFILTERED;
@@ -36,7 +37,6 @@ pub(crate) struct Launch<'a> {
 }
 
 pub(crate) struct Reaper {
-    /// The reaper, or outside a namespace the process that waits for it.
     child: Option<(Pid, OwnedFd)>,
     /// Its closing, or a byte, is the order to kill.
     lifeline: io::PipeWriter,
@@ -53,6 +53,10 @@ struct Plan<'a> {
     reports: c_int,
     /// Takes the listener, or an errno, to the scheduler.
     socket: c_int,
+    /// The signals that this thread blocks.
+    mask: libc::sigset_t,
+    /// The reaper's id, or an errno's negative.
+    reaper: AtomicI32,
 }
 
 impl Launch<'_> {
@@ -69,15 +73,13 @@ impl Launch<'_> {
             orders: orders.as_raw_fd(),
             reports: reports.as_raw_fd(),
             socket: theirs.as_raw_fd(),
+            mask: block_signals(),
+            reaper: AtomicI32::new(-libc::EIO),
         };
-        // SAFETY: the child makes only system calls, and never returns.
-        let child = check(unsafe { libc::fork() })?;
-        if child == 0 {
-            let Err(error) = plan.carry_out();
-            plan.send(error.raw_os_error().unwrap_or(libc::EIO), None);
-            // SAFETY: it touches no memory.
-            unsafe { libc::_exit(127) }
-        }
+        let child = plan.start_reaper();
+        // SAFETY: the mask is valid.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &plan.mask, ptr::null_mut()) };
+        let child = child?;
         drop((orders, reports, theirs));
         let reaper = Reaper { child: Some((child, super::pidfd_of(child)?)), lifeline, news };
         Ok((reaper, receive_listener(&ours)?))
@@ -124,27 +126,52 @@ pub(super) fn await_child(child: Pid) {
     while wait().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
 }
 
+/// A fork that takes none of libc's locks, which another thread may have held at an earlier one.
+pub(super) fn fork(flags: c_int) -> io::Result<Pid> {
+    // SAFETY: each child makes only system calls, and never returns.
+    check(unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0) } as c_int)
+}
+
 impl Plan<'_> {
+    /// Only the children of a process that enters a namespace get ids there. So a go-between, which
+    /// borrows this one's memory for a moment, starts the reaper as its own sibling.
+    fn start_reaper(&self) -> io::Result<Pid> {
+        extern "C" fn go_between(plan: *mut c_void) -> c_int {
+            // SAFETY: its owner is suspended until this ends.
+            let plan = unsafe { &*plan.cast::<Plan<'_>>() };
+            // SAFETY: it touches no memory.
+            let enter = |it: &Namespace| check(unsafe { libc::setns(it.pidfd.as_raw_fd(), it.kinds) });
+            let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
+            match plan.launch.namespace.map_or(Ok(0), enter).and_then(|_| fork(libc::CLONE_PARENT)) {
+                Ok(0) => {
+                    let Err(error) = plan.carry_out();
+                    plan.send(errno(error), None);
+                }
+                forked => plan.reaper.store(forked.unwrap_or_else(|error| -errno(error)), Relaxed),
+            }
+            0
+        }
+        let mut stack = Vec::<u128>::with_capacity(4096);
+        let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: the stack and the plan outlast it, and it changes nothing else but errno.
+        await_child(check(unsafe { libc::clone(go_between, top, flags, ptr::from_ref(self).cast_mut().cast()) })?);
+        match self.reaper.load(Relaxed) {
+            reaper @ 0.. => Ok(reaper),
+            errno => Err(io::Error::from_raw_os_error(-errno)),
+        }
+    }
+
     fn carry_out(&self) -> io::Result<std::convert::Infallible> {
-        let mask = block_signals();
         // SAFETY: every pointer is to a local of the right type, or a C string.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            if let Some(namespace) = self.launch.namespace {
-                check(libc::setns(namespace.pidfd.as_raw_fd(), namespace.kinds))?;
-                // Only children get ids there.
-                if let reaper @ 1.. = check(libc::fork())? {
-                    close_all_from(0);
-                    await_child(reaper);
-                    libc::_exit(0);
-                }
-            }
             check(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
-            if let program @ 1.. = check(libc::fork())? {
+            if let program @ 1.. = fork(0)? {
                 reap(program, self.orders, self.reports);
             }
             self.prepare_program()?;
-            libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+            libc::sigprocmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
             self.send(0, Some(self.install_filter()?));
             libc::execve(self.launch.path.as_ptr(), self.lists[0].as_ptr(), self.lists[1].as_ptr());
             // The scheduler has seen why that failed.

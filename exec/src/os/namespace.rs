@@ -4,12 +4,11 @@
 //! threads, so it makes only system calls.
 
 use std::ffi::{CStr, c_int};
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr;
 
-use super::launch::{block_signals, close_all_from};
+use super::launch::{block_signals, close_all_from, fork};
 use super::{Pid, check};
 
 pub(crate) struct Namespace {
@@ -17,37 +16,38 @@ pub(crate) struct Namespace {
     pub(super) pidfd: OwnedFd,
     /// The kinds of namespace that it has.
     pub(super) kinds: c_int,
+    news: io::PipeReader,
     /// When this closes, the keeper ends, and the kernel kills all that is left.
-    _lifeline: File,
+    _lifeline: io::PipeWriter,
 }
 
 impl Namespace {
-    /// Processes in it are numbered on from `last_id`.
-    pub fn new(last_id: u32) -> io::Result<Self> {
+    /// Processes in it are numbered on from `last_id`. It is ready once it is [settled](Self::settle).
+    pub fn begin(last_id: u32) -> io::Result<Self> {
         // With the privilege, users and groups can stay as they are.
         let kinds = libc::CLONE_NEWPID | libc::CLONE_NEWNS;
         Self::with(kinds, last_id).or_else(|_| Self::with(kinds | libc::CLONE_NEWUSER, last_id))
     }
 
     fn with(kinds: c_int, last_id: u32) -> io::Result<Self> {
-        let ((orders, lifeline), (mut news, reports)) = (io::pipe()?, io::pipe()?);
+        let ((orders, lifeline), (news, reports)) = (io::pipe()?, io::pipe()?);
         let (user, group) = (super::user(), rustix::process::getegid().as_raw());
         let maps = [user, group].map(|id| format!("{id} {id} 1"));
-        let last_id = last_id.to_string();
-        // SAFETY: the child makes only system calls, and never returns.
-        let keeper =
-            check(unsafe { libc::syscall(libc::SYS_clone, kinds | libc::SIGCHLD, 0) } as _)?;
+        let (last_id, keeper) = (last_id.to_string(), fork(kinds)?);
         if keeper == 0 {
             let maps = (kinds & libc::CLONE_NEWUSER != 0).then_some(&maps);
             keep(set_up(maps, &last_id), orders.as_raw_fd(), reports.as_raw_fd());
         }
-        drop((orders, reports));
         let pidfd = super::pidfd_of(keeper).inspect_err(|_| end(keeper))?;
-        let namespace = Self { keeper, pidfd, kinds, _lifeline: OwnedFd::from(lifeline).into() };
+        Ok(Self { keeper, pidfd, kinds, news, _lifeline: lifeline })
+    }
+
+    /// Waits until its keeper has set it up, which a container may forbid.
+    pub fn settle(mut self) -> io::Result<Self> {
         let mut errno = [0; 4];
-        news.read_exact(&mut errno)?;
+        self.news.read_exact(&mut errno)?;
         match c_int::from_ne_bytes(errno) {
-            0 => Ok(namespace),
+            0 => Ok(self),
             errno => Err(io::Error::from_raw_os_error(errno)),
         }
     }

@@ -22,7 +22,7 @@ use crate::tracee::Abort;
 /// By the wall clock: when to look first, and when if the thread's last turn ended in a spin.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 const FIRST_LOOK_AT_SPINNER: Duration = Duration::from_micros(30);
-const LONGEST_GAP: Duration = Duration::from_secs(2);
+const LONGEST_GAP: Duration = Duration::from_millis(300);
 /// How often a long turn is checked for an interruption of the run.
 const TICK: Duration = Duration::from_millis(100);
 /// A look may take one step for each of these that the turn has lasted, which is a tenth of its time.
@@ -38,6 +38,9 @@ const LONG_PAUSING: Duration = Duration::from_millis(250);
 /// A computation takes no simulated time, up to the second of these. From the first on, a slower
 /// machine could get there.
 const LONG_COMPUTATION: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(20)];
+/// The same, beside a thread of its own process whose timeout is within a slice. That is how a runtime
+/// such as Python's or Go's shares a core among its threads, which would otherwise starve.
+const LONG_BESIDE_TICKER: [Duration; 2] = [Duration::from_millis(400), Duration::from_secs(1)];
 /// After this long in a wait that the scheduler does not know, the others go on.
 const LONG_KERNEL_WAIT: Duration = Duration::from_secs(5);
 /// From then on, the thread runs for this long at a time, and as much simulated time passes.
@@ -106,7 +109,7 @@ fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> 
                 return Ok(false);
             }
             let lasted = began.elapsed();
-            next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP);
+            next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP.max(lasted / 8));
         }
         if tracee.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
             return Ok(true);
@@ -147,9 +150,13 @@ fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, A
     // With nothing else to come, the others lose nothing by waiting.
     if run.machine.next_due().is_some() {
         const COMPUTES: &str = "computed for so long without a call that time had to go on";
-        if is_overdue(used, LONG_COMPUTATION[1]) {
+        let soon = run.machine.now() + SLICE;
+        let ticks = |other: Rc<Thread>| other.deadline.get().is_some_and(|due| due <= soon);
+        let has_ticker = used >= LONG_BESIDE_TICKER[0] && thread.process.threads().any(ticks);
+        let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
+        if is_overdue(used, long) {
             return preempt(thread, COMPUTES);
-        } else if used >= LONG_COMPUTATION[0] {
+        } else if used >= doubtful {
             thread.process.cannot_replay(run, COMPUTES);
         }
     }

@@ -1,6 +1,7 @@
 //! `SIGSEGV`, which the agent takes in every program: for an instruction that was made to trap, for
 //! the library's look at a buffer, or for the program itself.
 
+use std::fs::Metadata;
 use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
@@ -57,7 +58,8 @@ fn trapped_rdrand(mut text: [u8; 5]) -> Option<(Register, usize)> {
 pub(super) fn map_code(thread: &Rc<Thread>, [_, len, _, flags, fd, offset]: Args) -> Outcome {
     let is_of_file = flags as c_int & (MAP_ANONYMOUS | MAP_TYPE) == MAP_PRIVATE;
     let path = format!("/proc/{}/fd/{}", thread.tid(), fd as c_int);
-    let is_plain = is_of_file && std::fs::metadata(&path).is_ok_and(|file| file.is_file());
+    let is_theirs = |file: Metadata| file.is_file() && !thread.run.library.has(&file);
+    let is_plain = is_of_file && std::fs::metadata(&path).is_ok_and(is_theirs);
     let file = is_plain.then(|| std::fs::File::open(&path).ok()).flatten();
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     if findings.rdrands.is_empty() {
@@ -80,8 +82,8 @@ pub(super) fn map_code(thread: &Rc<Thread>, [_, len, _, flags, fd, offset]: Args
 pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
     let (memory, space) = (thread.memory(), &thread.process.space);
     let [_, _, code]: [i32; 3] = memory.read(info)?;
-    let mut registers: Registers = memory.read(context + agent::REGISTERS)?;
-    let (ip, mut text) = (registers[REG_RIP as usize], [0; 5]);
+    let was: Registers = memory.read(context + agent::REGISTERS)?;
+    let (mut registers, ip, mut text) = (was, was[REG_RIP as usize], [0; 5]);
     if code == libc::SI_KERNEL {
         memory.gather(&[(ip, text.len())], &mut text);
     }
@@ -101,15 +103,13 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
             false => set(&halves, RDTSC)?,
         }
     } else if text.starts_with(CPUID) {
-        let asked: Registers = memory.read(context + agent::REGISTERS)?;
         let [a, b, c, d] =
-            cpuid(asked[REG_RAX as usize] as u32, asked[REG_RCX as usize] as u32).map(u64::from);
+            cpuid(was[REG_RAX as usize] as u32, was[REG_RCX as usize] as u32).map(u64::from);
         set(&[(REG_RAX, a), (REG_RBX, b), (REG_RCX, c), (REG_RDX, d)], CPUID)?;
     } else if let Some((register, bytes)) = trapped_rdrand(text) {
         const CARRY: u64 = 1;
         const STATUS_FLAGS: u64 = 0x8D5;
-        let (mut random, was): ([u8; 8], Registers) =
-            ([0; 8], memory.read(context + agent::REGISTERS)?);
+        let mut random = [0; 8];
         let index = CONTEXT_ORDER[register.full_register().number()];
         if register.size() == 2 {
             random = was[index as usize].to_le_bytes();

@@ -5,6 +5,7 @@ mod requests;
 mod wait;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -28,9 +29,10 @@ use crate::{ExecError, log};
 /// than for threads in this process.
 const QUANTUM: Duration = Duration::from_micros(20);
 /// Most system calls take no time, as computing takes none. After this many without a sleep each
-/// takes the time below, so that a loop of them lets the others run.
+/// takes some nanoseconds from the range below, so that a loop of them lets the others run, and
+/// does not keep step with a timer.
 const FREE_CALLS: u32 = 1000;
-const CALL_TIME: Duration = Duration::from_micros(1);
+const CALL_TIME: Range<u64> = 500..1500;
 /// After this many, a fault no longer switches threads at its locks: it may be spinning on one.
 const MOST_SWITCH_POINTS: u32 = 20_000;
 
@@ -55,6 +57,8 @@ pub(crate) struct Thread {
     pub is_attached: Cell<bool>,
     /// The simulated time for which it has been awake.
     pub processor_time: Cell<Duration>,
+    /// When its present sleep ends at the latest.
+    pub deadline: Cell<Option<Instant>>,
     accounted_until: Cell<Instant>,
     calls_since_sleep: Cell<u32>,
     /// The start of the idle spell that it was last parked in.
@@ -125,6 +129,7 @@ impl Thread {
             accepts: Cell::default(),
             is_attached: Cell::default(),
             processor_time: Cell::default(),
+            deadline: Cell::default(),
             accounted_until: Cell::new(run.machine.now()),
             calls_since_sleep: Cell::default(),
             idle_since: Cell::default(),
@@ -274,7 +279,8 @@ impl Thread {
         let (calls, machine) = (&self.calls_since_sleep, &self.run.machine);
         calls.set(calls.get().saturating_add(1));
         if calls.get() > FREE_CALLS && self.pace.credit.get() == 0 {
-            machine.spend_until(machine.now() + CALL_TIME);
+            let spread = machine.draw("call", self.run.turns()) % (CALL_TIME.end - CALL_TIME.start);
+            machine.spend_until(machine.now() + Duration::from_nanos(CALL_TIME.start + spread));
         }
         if machine.now() > machine.fabric_time() + QUANTUM {
             self.yield_for(Duration::ZERO);

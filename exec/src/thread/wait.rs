@@ -89,6 +89,7 @@ impl Thread {
         let (run, machine) = (&self.run, &self.run.machine);
         let deadline = run.lull.stretch(machine, deadline);
         self.is_woken.set(false);
+        self.deadline.set(Some(deadline));
         self.account_processor_time();
         run.notice_changes();
         self.stir_siblings();
@@ -102,6 +103,7 @@ impl Thread {
             }
         };
         drop(rest);
+        self.deadline.set(None);
         if wake == Wake::TimedOut {
             run.lull.note_timeout(machine);
         }

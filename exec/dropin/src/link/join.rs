@@ -36,7 +36,9 @@ extern "C" fn set_up() {
         crate::verbs::forget_parent();
         local().mailbox.set(None);
     }
-    pace();
+    if pace().is_some() {
+        sys::trap_cpuid();
+    }
     pthread_atfork(None, None, in_child);
 }
 
