@@ -227,9 +227,14 @@ impl Run {
         }
     }
 
-    /// The same, after the coordinator itself has changed something.
-    pub fn notice_own_changes(&self) {
+    /// Notes that something has changed between turns.
+    pub fn note_change(&self) {
         self.has_changes.set(true);
+    }
+
+    /// Notes that, and has it [noticed](Self::notice_changes).
+    pub fn notice_own_changes(&self) {
+        self.note_change();
         self.notice_changes();
     }
 

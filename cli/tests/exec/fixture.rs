@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -34,6 +35,20 @@ pub struct Running {
 
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
+/// Whether a report claims to replay. It must, unless this machine refuses what that needs, as a
+/// container does. It must then name the mend.
+#[track_caller]
+pub fn claims_replay(report: &Value) -> bool {
+    static ALLOWED: OnceLock<bool> = OnceLock::new();
+    let probe = ["-c", "setarch -R true && unshare -rpf --mount-proc true"];
+    let probe = || Sandbox::new().command("sh").args(probe).output().unwrap().status.success();
+    let allowed = *ALLOWED.get_or_init(probe);
+    assert_eq!(report["replayable"], allowed, "{report:#}");
+    let reason = report["not_replayable_because"].to_string();
+    assert!(allowed || reason.contains("--security-opt"), "{reason}");
+    allowed
 }
 
 #[track_caller]

@@ -13,6 +13,7 @@ mod net;
 mod pyverbs;
 mod replay;
 mod robustness;
+mod runtimes;
 mod scripts;
 mod search;
 mod tools;

@@ -115,7 +115,11 @@ pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> R
     }
     match -result as c_int {
         libc::EAGAIN | libc::ENOMSG => poll_in_vain(thread, wait),
-        _ => thread.pace.progress(),
+        _ => {
+            // It may sleep again, for the rest of a long write, before it has another turn.
+            thread.run.note_change();
+            thread.pace.progress();
+        }
     }
     Ok(result)
 }

@@ -132,7 +132,7 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
 fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outcome {
     let reads = flags & O_ACCMODE == O_RDONLY;
     let open = || File::options().read(reads).write(!reads).custom_flags(O_NONBLOCK).open(path);
-    let (_, scratch) = io::pipe().map_err(failure)?;
+    let (_reader, scratch) = io::pipe().map_err(failure)?;
     // Copying from an empty pipe would wait only if it has a writer.
     let has_had_writer = |pipe: &File| {
         os::is_readable(pipe)

@@ -1,0 +1,29 @@
+use verbsim_exec::Clock;
+
+use crate::rig::{alike, compile, machine_allows_replay, program, run, run_in, seeded};
+
+replays!("variation": identities, accounts, addresses);
+
+#[test]
+fn randomness_follows_the_seed() {
+    let once = |seed| run_in(seeded(seed), Clock::Virtual, &[&program("variation"), "randomness"]);
+    let (one, other) = (alike(once(1), once(1)).output, once(2).passes().output);
+    assert_eq!(one.lines().count(), 5);
+    assert!(one.lines().zip(other.lines()).all(|(a, b)| a != b), "{one}\n{other}");
+}
+
+#[test]
+fn the_size_of_the_environment_moves_nothing() {
+    let padded = |len| run(&["env", &format!("PAD={}", "x".repeat(len)), &program("variation"), "addresses"]);
+    let [short, long] = [1, 50_000].map(|len| padded(len).passes().output);
+    assert_eq!(short == long, machine_allows_replay(), "{short}{long}");
+}
+
+#[test]
+#[ignore = "needs a static libc"]
+fn a_static_program_keeps_virtual_time() {
+    let once = |case| run(&["env", "-i", &compile("variation", "-static"), case]);
+    // Every run starts at 08:00 UTC on 15 January 2027.
+    assert_eq!(once("sleep_and_tell_the_time").passes().output, "1800000100\n");
+    alike(once("randomness"), once("randomness"));
+}
