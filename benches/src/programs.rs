@@ -39,6 +39,13 @@ impl Programs {
         sample(Command::new(std::env::current_exe()?).arg("--work"), work, count)
     }
 
+    /// Does this binary's own work under `verbsim exec`, and gives the wall time of the command.
+    pub fn guest(&self, work: &str, count: u64) -> Result<f64> {
+        let (own, count) = (std::env::current_exe()?, count.to_string());
+        let own = own.to_str().context("this binary's path is not UTF-8")?;
+        Ok(self.verbsim("exec", &["--", own, "--work", work, &count])?.1)
+    }
+
     pub fn turmoil(&self, work: &str, count: u64) -> Result<Sample> {
         sample(&mut Command::new(built(&self.turmoil, "peers", "turmoil")?), work, count)
     }

@@ -19,6 +19,9 @@ const GIB: f64 = KIB * KIB * KIB;
 /// The kernel counts resident pages in batches, so two equal runs differ by up to this much.
 const NO_GROWTH: Target = AtMost(256.0 * KIB);
 
+/// Four times the work, with room for noise. Quadratic time would give 16.
+const LINEAR: Target = AtMost(5.0);
+
 pub const ALL: &[Row] = &[
     Row {
         name: "stream",
@@ -79,6 +82,45 @@ pub const ALL: &[Row] = &[
         measure: |programs| {
             Ok(Reading::plain(Unit::Seconds, programs.verbsim("exec", &["--", "ibv_devices"])?.1))
         },
+    },
+    Row {
+        name: "exec-turn",
+        work: "One thread wakes another",
+        target: AtMost(20e-6),
+        measure: |programs| Ok(Reading::plain(Unit::Seconds, turn(programs, "turns")?)),
+    },
+    Row {
+        name: "exec-crowd",
+        work: "The same beside 1,000 idle threads",
+        target: AtMost(1.5),
+        measure: |programs| {
+            let (crowded, alone) = (turn(programs, "turns-in-a-crowd")?, turn(programs, "turns")?);
+            Ok(Reading::ratio(Unit::Seconds, crowded, "alone", alone))
+        },
+    },
+    Row {
+        name: "exec-pipe",
+        work: "One thread wakes another through a pipe",
+        target: AtMost(100e-6),
+        measure: |programs| Ok(Reading::plain(Unit::Seconds, turn(programs, "pipe-turns")?)),
+    },
+    Row {
+        name: "exec-threads",
+        work: "4,000 threads",
+        target: LINEAR,
+        measure: |programs| against_a_quarter(programs, "threads", 4000),
+    },
+    Row {
+        name: "exec-processes",
+        work: "1,000 processes",
+        target: LINEAR,
+        measure: |programs| against_a_quarter(programs, "processes", 1000),
+    },
+    Row {
+        name: "exec-qps",
+        work: "20,000 QPs",
+        target: LINEAR,
+        measure: |programs| against_a_quarter(programs, "queue-pairs", 20_000),
     },
     Row {
         name: "idle",
@@ -164,6 +206,17 @@ fn against_memcpy(programs: &Programs, rate: f64) -> Result<Reading> {
 fn growth(programs: &Programs, work: &str, count: u64) -> Result<Reading> {
     let (many, few) = (programs.own(work, count)?, programs.own(work, count / 10)?);
     Ok(Reading::excess(Unit::Bytes, many.peak_bytes, "a tenth", few.peak_bytes))
+}
+
+/// The seconds that each turn adds to a run.
+fn turn(programs: &Programs, work: &str) -> Result<f64> {
+    const TURNS: u64 = 100_000;
+    Ok((programs.guest(work, TURNS)? - programs.guest(work, 0)?) / TURNS as f64)
+}
+
+fn against_a_quarter(programs: &Programs, work: &str, count: u64) -> Result<Reading> {
+    let (many, few) = (programs.guest(work, count)?, programs.guest(work, count / 4)?);
+    Ok(Reading::ratio(Unit::Seconds, many, "a quarter", few))
 }
 
 /// Messages a second, over the whole command.

@@ -1,5 +1,6 @@
 //! The work that this binary does itself, each run in a process of its own.
 
+mod guest;
 mod machine;
 mod pair;
 mod scale;
@@ -29,6 +30,12 @@ pub const ALL: &[(&str, Work)] = &[
     ("qps", scale::idle_qps),
     ("memcpy", machine::memcpy),
     ("udp", machine::udp),
+    ("turns", guest::turns),
+    ("pipe-turns", guest::pipe_turns),
+    ("turns-in-a-crowd", guest::turns_in_a_crowd),
+    ("threads", guest::threads),
+    ("processes", guest::processes),
+    ("queue-pairs", guest::queue_pairs),
 ];
 
 /// A count that programs share with each other and with the code that starts them.

@@ -17,7 +17,7 @@ pub enum SyncPoint {
     Wait,
     /// It wakes another thread.
     Wake,
-    /// It sends or takes a signal.
+    /// It is about to send a signal.
     Signal,
     /// It uses a descriptor.
     Io,

@@ -42,7 +42,7 @@ fn a_racy_go_program_follows_the_seed() {
 macro_rules! suites {
     ($($name:ident),*) => {$(
         #[test]
-        #[ignore = "needs libpython3-testsuite"]
+        #[ignore = "needs libpython3.11-testsuite"]
         fn $name() {
             let output = Sandbox::new().exec(&["--", "python3", "-m", "test", "-W", stringify!($name)]);
             assert!(output.stderr.contains("Tests result: SUCCESS"), "{}", output.stderr);
