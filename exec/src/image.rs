@@ -135,7 +135,8 @@ fn prepare(
     let code: u64 = memory.read(entry)?;
     ptrace::poke(tid, entry, SYSCALL).map_err(|_| Abort::Untraceable)?;
     let is_static = arguments.value(libc::AT_BASE) == 0;
-    let agent = tracee.borrow(entry, |thread| install_agent(run, thread, registers.rsp, is_static))?;
+    let agent =
+        tracee.borrow(entry, |thread| install_agent(run, thread, registers.rsp, is_static))?;
     ptrace::poke(tid, entry, code).map_err(|_| Abort::Gone)?;
     memory.write_bytes(registers.rsp, bytemuck::cast_slice(&words))?;
     tracee.set_registers(&registers)?;
@@ -144,7 +145,12 @@ fn prepare(
 }
 
 /// Gives its address. The stack is grown to `stack`, which only the thread itself can do.
-fn install_agent(run: &Run, thread: &Borrowed<'_>, stack: u64, is_static: bool) -> Result<u64, Abort> {
+fn install_agent(
+    run: &Run,
+    thread: &Borrowed<'_>,
+    stack: u64,
+    is_static: bool,
+) -> Result<u64, Abort> {
     const ARCH_SET_CPUID: u64 = 0x1012;
     let done = |result: i64| u64::try_from(result).map_err(|_| Abort::Errno(-result as i32));
     let fd = done(thread.receive(run.agent.as_fd())?)?;

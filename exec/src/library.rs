@@ -5,9 +5,9 @@
 //! gets `LD_PRELOAD`, with paths through this process's entries in `/proc`.
 
 use std::fs::{self, File, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::process;
 
 use verbsim_dropin::IMAGES;

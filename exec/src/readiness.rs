@@ -34,7 +34,6 @@ pub(crate) struct Readiness {
     pub input: Cell<Option<(u64, u64)>>,
     /// Whether only the outside can have ended the wait of the next thread to run.
     pub is_hoping: Cell<bool>,
-    may_copy: Cell<bool>,
 }
 
 /// Where such a socket leads.
@@ -59,12 +58,16 @@ pub(crate) struct Interest {
 pub(crate) struct Copies(Vec<(OwnedFd, Interest)>);
 
 /// A wait that is being watched.
-pub(crate) struct Watch<'a>(&'a Readiness, Copies, u64);
+pub(crate) struct Watch<'a>(&'a Readiness, &'a Copies, u64);
 
 /// A wait that something outside the run might end.
 pub(crate) struct Patience<'a>(&'a Readiness, u64);
 
 impl Copies {
+    pub fn into_last(mut self) -> Option<OwnedFd> {
+        self.0.pop().map(|(fd, _)| fd)
+    }
+
     /// Waits this long at most, by the wall clock, and says whether any is ready.
     pub fn are_ready(&self, most: Duration) -> bool {
         let watch = |(_, it): &(OwnedFd, Interest)| PollFlags::from_bits_retain(it.events as u16);
@@ -84,7 +87,6 @@ impl Readiness {
             unix_names: RefCell::default(),
             input: Cell::default(),
             is_hoping: Cell::default(),
-            may_copy: Cell::new(true),
         })
     }
 
@@ -95,17 +97,17 @@ impl Readiness {
 
     pub fn copy(&self, thread: &Thread, interests: &[Interest]) -> Option<Copies> {
         let copy = |interest: &Interest| {
-            let copied = os::copy_descriptor(&thread.process.task.pidfd, interest.fd);
-            let is_refusal =
-                |it: &io::Error| matches!(it.raw_os_error(), Some(libc::EPERM | libc::ENOSYS));
-            self.may_copy.set(!copied.as_ref().is_err_and(is_refusal));
-            Some((copied.ok()?, *interest))
+            let copied = match os::copy_descriptor(&thread.process.task.pidfd, interest.fd) {
+                Ok(copied) => copied,
+                Err(_) => os::reopen_pipe(thread.tid(), interest.fd)?,
+            };
+            Some((copied, *interest))
         };
-        self.may_copy.get().then(|| interests.iter().map(copy).collect()).flatten().map(Copies)
+        interests.iter().map(copy).collect::<Option<_>>().map(Copies)
     }
 
     /// Has the thread woken when any of these is ready, if epoll takes them all.
-    pub fn watch(&self, thread: &Rc<Thread>, copies: Copies) -> Option<Watch<'_>> {
+    pub fn watch<'a>(&'a self, thread: &Rc<Thread>, copies: &'a Copies) -> Option<Watch<'a>> {
         self.watchers.borrow_mut().insert(thread.ordinal, Rc::clone(thread));
         let watch = Watch(self, copies, thread.ordinal);
         let add = |(fd, interest): &(OwnedFd, Interest)| {

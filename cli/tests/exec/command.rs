@@ -107,12 +107,19 @@ fn mistakes_are_named_before_anything_runs() {
 }
 
 #[test]
-#[ignore = "needs gcc"]
-fn a_statically_linked_program_is_refused() {
+#[ignore = "needs libibverbs-dev"]
+fn a_static_program_is_refused_only_with_its_own_libibverbs() {
     let sandbox = Sandbox::new();
-    sandbox.write("main.c", "int main(void) { return 0; }");
-    Running::start(sandbox.command("gcc").args(["-static", "main.c"])).finish().exits(0);
-    sandbox.exec(&["./a.out"]).refuses("statically linked");
+    sandbox.write("plain.c", "int main(void) { return 0; }");
+    sandbox.write(
+        "verbs.c",
+        "void *ibv_get_device_list(int *); int main(void) { return !ibv_get_device_list(0); }",
+    );
+    let build = "gcc -static plain.c -o plain && gcc verbs.c -o verbs -static -libverbs -lnl-route-3 -lnl-3";
+    Running::start(sandbox.command("sh").args(["-c", build])).finish().exits(0);
+    sandbox.exec(&["./plain"]).passes();
+    sandbox.exec(&["./verbs"]).refuses("libibverbs linked in statically");
+    sandbox.exec(&["sh -c './verbs; true'"]).refuses("libibverbs linked in statically");
 }
 
 #[test]

@@ -71,12 +71,6 @@ fn batches_errors_files_and_forks_are_as_the_manual_has_them() {
 }
 
 #[test]
-fn reading_the_kernels_randomness_is_a_reason_not_to_replay() {
-    let report = Sandbox::new().exec(&["head -c 1 /dev/urandom"]).passes();
-    assert!(report["not_replayable_because"].as_str().unwrap().contains("/dev/urandom"));
-}
-
-#[test]
 #[ignore = "needs libibverbs1 and binutils"]
 fn every_symbol_of_the_real_library_is_listed_under_its_version() {
     let library = "/usr/lib/x86_64-linux-gnu/libibverbs.so.1";

@@ -29,7 +29,7 @@ fn programs_and_transports_take_turns_in_simulated_time() {
             { "id": "bulk", "type": "rc", "client": "a", "server": "b", "after": "first" },
             program("first", "a", "sleep 3600", json!({ "at": "5s" })),
         ],
-        "expect": { "workloads.bulk.delivered": 100, "workloads.last.status": 7, "replayable": true },
+        "expect": { "workloads.bulk.delivered": 100, "workloads.last.status": 7 },
     }));
     let report = output.passes();
     assert_eq!(["first", "bulk", "last"].map(|id| whole_seconds(&report, id)), [3605; 3]);

@@ -23,6 +23,9 @@ const ARGUMENTS: u32 = 16;
 const X86_64: u32 = 0xC000_003E;
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 
+const WITHOUT_ARGUMENTS: [c_long; 5] =
+    [libc::SYS_pause, libc::SYS_fork, libc::SYS_vfork, libc::SYS_sched_yield, libc::SYS_getppid];
+
 fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
@@ -71,6 +74,12 @@ pub(crate) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter>
     for (at, jump) in program.iter_mut().enumerate().filter(|(_, it)| it.code == to_end.code) {
         jump.k = (end - at - 1) as u32;
     }
+    // The register of a first argument that a call does not have may still hold the mark.
+    let test = |(at, number): (usize, &c_long)| {
+        branch(BPF_JEQ, *number as u32, WITHOUT_ARGUMENTS.len() - at + 2, 0)
+    };
+    program.push(load(NUMBER));
+    program.extend(WITHOUT_ARGUMENTS.iter().enumerate().map(test));
     program.extend([
         load(ARGUMENTS + 4),
         branch(BPF_JEQ, (UNFILTERED >> 32) as u32, 0, 1),

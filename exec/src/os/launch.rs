@@ -140,9 +140,11 @@ impl Plan<'_> {
             // SAFETY: its owner is suspended until this ends.
             let plan = unsafe { &*plan.cast::<Plan<'_>>() };
             // SAFETY: it touches no memory.
-            let enter = |it: &Namespace| check(unsafe { libc::setns(it.pidfd.as_raw_fd(), it.kinds) });
+            let enter =
+                |it: &Namespace| check(unsafe { libc::setns(it.pidfd.as_raw_fd(), it.kinds) });
             let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
-            match plan.launch.namespace.map_or(Ok(0), enter).and_then(|_| fork(libc::CLONE_PARENT)) {
+            match plan.launch.namespace.map_or(Ok(0), enter).and_then(|_| fork(libc::CLONE_PARENT))
+            {
                 Ok(0) => {
                     let Err(error) = plan.carry_out();
                     plan.send(errno(error), None);
@@ -155,7 +157,9 @@ impl Plan<'_> {
         let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         // SAFETY: the stack and the plan outlast it, and it changes nothing else but errno.
-        await_child(check(unsafe { libc::clone(go_between, top, flags, ptr::from_ref(self).cast_mut().cast()) })?);
+        await_child(check(unsafe {
+            libc::clone(go_between, top, flags, ptr::from_ref(self).cast_mut().cast())
+        })?);
         match self.reaper.load(Relaxed) {
             reaper @ 0.. => Ok(reaper),
             errno => Err(io::Error::from_raw_os_error(-errno)),

@@ -105,6 +105,15 @@ pub(crate) fn copy_descriptor(pidfd: &OwnedFd, fd: c_int) -> io::Result<OwnedFd>
     Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
 }
 
+/// What serves as such a copy, if the descriptor is an end of a pipe that has no name.
+pub(crate) fn reopen_pipe(tid: Pid, fd: c_int) -> Option<OwnedFd> {
+    let link = format!("/proc/{tid}/fd/{fd}");
+    std::fs::read_link(&link).ok()?.as_os_str().as_bytes().strip_prefix(b"pipe:")?;
+    // The link has the descriptor's own access.
+    let reads = std::fs::symlink_metadata(&link).ok()?.permissions().readonly();
+    Some(File::options().read(reads).write(!reads).open(link).ok()?.into())
+}
+
 /// The signal that a timer sends.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Notice {

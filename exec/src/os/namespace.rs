@@ -42,6 +42,10 @@ impl Namespace {
         Ok(Self { keeper, pidfd, kinds, news, _lifeline: lifeline })
     }
 
+    pub fn has_own_users(&self) -> bool {
+        self.kinds & libc::CLONE_NEWUSER != 0
+    }
+
     /// Waits until its keeper has set it up, which a container may forbid.
     pub fn settle(mut self) -> io::Result<Self> {
         let mut errno = [0; 4];

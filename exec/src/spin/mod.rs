@@ -38,8 +38,8 @@ const LONG_PAUSING: Duration = Duration::from_millis(250);
 /// A computation takes no simulated time, up to the second of these. From the first on, a slower
 /// machine could get there.
 const LONG_COMPUTATION: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(20)];
-/// The same, beside a thread of its own process whose timeout is within a slice. That is how a runtime
-/// such as Python's or Go's shares a core among its threads, which would otherwise starve.
+/// The same, beside a thread of its own process that it has just woken, or whose timeout is within a
+/// slice. That is how a runtime such as Python's or Go's shares a core among its threads.
 const LONG_BESIDE_TICKER: [Duration; 2] = [Duration::from_millis(400), Duration::from_secs(1)];
 /// After this long in a wait that the scheduler does not know, the others go on.
 const LONG_KERNEL_WAIT: Duration = Duration::from_secs(5);
@@ -150,9 +150,7 @@ fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, A
     // With nothing else to come, the others lose nothing by waiting.
     if run.machine.next_due().is_some() {
         const COMPUTES: &str = "computed for so long without a call that time had to go on";
-        let soon = run.machine.now() + SLICE;
-        let ticks = |other: Rc<Thread>| other.deadline.get().is_some_and(|due| due <= soon);
-        let has_ticker = used >= LONG_BESIDE_TICKER[0] && thread.process.threads().any(ticks);
+        let has_ticker = used >= LONG_BESIDE_TICKER[0] && has_ticker(thread);
         let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
         if is_overdue(used, long) {
             return preempt(thread, COMPUTES);
@@ -161,6 +159,14 @@ fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, A
         }
     }
     tracee.resume().map(|()| false)
+}
+
+fn has_ticker(thread: &Thread) -> bool {
+    let (call, soon) = (thread.tracee.call(), thread.run.machine.now() + SLICE);
+    let has_just_woken = call.number == libc::SYS_futex
+        && call.args[1] as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE;
+    let mut others = thread.process.threads().filter(|other| other.ordinal != thread.ordinal);
+    others.any(|other| other.deadline.get().map_or(has_just_woken, |due| due <= soon))
 }
 
 fn preempt(thread: &Rc<Thread>, because: &str) -> Result<bool, Abort> {

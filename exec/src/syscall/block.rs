@@ -14,6 +14,7 @@ use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
+use super::orphan::Orphan;
 use super::{Args, Outcome, label, name};
 use crate::channels::wait_source;
 use crate::os::procfs;
@@ -92,7 +93,7 @@ pub(super) fn call(thread: &Rc<Thread>, wait: &Wait<'_>) -> Result<i64, Abort> {
 
 /// The same, after a first attempt.
 pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> Result<i64, Abort> {
-    let (tracee, mut was_ready, mut has_slept) = (&thread.tracee, false, false);
+    let (tracee, mut so_far, mut has_slept) = (&thread.tracee, SoFar::default(), false);
     let _accepting = Accepting::new(thread, wait.accepts);
     while wait.would_block(result) {
         if has_signal(thread) {
@@ -109,9 +110,12 @@ pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> R
         }
         tracee.reissue()?;
         if !thread.process.tree.pass_on_new_output(true) {
-            has_slept |= sleep(thread, wait, &mut was_ready)?;
+            has_slept |= sleep(thread, wait, &mut so_far)?;
         }
-        result = tracee.attempt()?;
+        result = match &so_far.orphan {
+            Some((orphan, events)) => orphan.attempt(thread, *events)?,
+            None => tracee.attempt()?,
+        };
     }
     match -result as c_int {
         libc::EAGAIN | libc::ENOMSG => poll_in_vain(thread, wait),
@@ -156,6 +160,7 @@ struct Survey {
     expects_outside: bool,
     /// A terminal becomes readable in the background, some time after it is written to.
     has_terminal: bool,
+    last_inode: Option<u64>,
 }
 
 impl Survey {
@@ -172,6 +177,7 @@ impl Survey {
             let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
             let is_remote = inodes().any(|inode| outside.contains_key(&inode));
             let is_input = readiness.input.get() == Some((file.dev(), file.ino()));
+            survey.last_inode = Some(file.ino());
             survey.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
             survey.expects_outside |= is_remote || is_input && fds.len() == 1;
             survey.has_terminal |= file.file_type().is_char_device() && !is_input;
@@ -181,14 +187,23 @@ impl Survey {
     }
 }
 
-/// Waits until the call may no longer block, and says whether that took a sleep. `was_ready` is
-/// whether its descriptors looked ready the last time, when it blocked all the same.
-fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, was_ready: &mut bool) -> Result<bool, Abort> {
+/// What a wait's earlier sleeps have shown.
+#[derive(Default)]
+struct SoFar {
+    /// Its descriptors looked ready the last time, when it blocked all the same.
+    was_ready: bool,
+    /// Its file and its events, if its descriptor has been closed.
+    orphan: Option<(Orphan, i16)>,
+}
+
+/// Waits until the call may no longer block, and says whether that took a sleep.
+fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, so_far: &mut SoFar) -> Result<bool, Abort> {
+    let SoFar { was_ready, orphan } = so_far;
     let (readiness, process) = (&thread.run.readiness, &thread.process);
     let waits_in =
         || Pause::Outside(format!("waits in {}", name(thread.tracee.call().number)).into());
     let fds = match (wait.cause)()? {
-        Cause::Ready(fds) => fds,
+        Cause::Ready(fds) if orphan.is_none() => fds,
         Cause::Child => {
             let _joined = process.child_waiters.join(thread);
             thread.sleep(Pause::Outside("waits for a child".into()), wait.deadline);
@@ -198,7 +213,7 @@ fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, was_ready: &mut bool) -> Result<b
             thread.sleep(Pause::Outside("waits for a signal".into()), wait.deadline);
             return Ok(true);
         }
-        Cause::Anything => {
+        Cause::Ready(_) | Cause::Anything => {
             sleep_unwatched(thread, waits_in(), wait.deadline);
             return Ok(true);
         }
@@ -218,7 +233,8 @@ fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, was_ready: &mut bool) -> Result<b
         return Ok(false);
     }
     *was_ready = is_ready;
-    let watch = copies.filter(|_| !is_ready).and_then(|copies| readiness.watch(thread, copies));
+    let watch =
+        copies.as_ref().filter(|_| !is_ready).and_then(|copies| readiness.watch(thread, copies));
     let _unwatched =
         (watch.is_none() || survey.has_terminal).then(|| readiness.unwatched.join(thread));
     let patience = match survey.interests.iter().any(|interest| interest.is_outside) {
@@ -228,6 +244,14 @@ fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, was_ready: &mut bool) -> Result<b
     };
     let _patience = readiness.be_patient(thread, patience);
     thread.sleep(why, wait.deadline);
+    drop(watch);
+    if let [(fd, events)] = fds[..]
+        && thread.tracee.call().args[0] == fd as u64
+        && !matches!(thread.tracee.call().number, libc::SYS_select | libc::SYS_pselect6)
+        && procfs::descriptor(thread.tid(), fd).ok().map(|file| file.ino()) != survey.last_inode
+    {
+        *orphan = Some((Orphan(copies.and_then(Copies::into_last)), events));
+    }
     Ok(true)
 }
 

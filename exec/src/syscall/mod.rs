@@ -10,6 +10,7 @@ mod file;
 mod file_times;
 mod futex;
 mod machine;
+mod orphan;
 mod poll;
 mod signal;
 mod socket;
@@ -135,6 +136,8 @@ calls! {
     SYS_wait4, SYS_waitid => task::wait;
     SYS_set_tid_address => task::set_tid_address;
     SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => task::prctl;
+    SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid,
+    SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat => task::change_owner;
     SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
     SYS_ptrace => debug::ptrace;
 

@@ -13,7 +13,7 @@ use crate::os::{self, Pid, procfs};
 use crate::process::{Process, Task};
 use crate::signals::Accepts;
 use crate::thread::{Birth, Reply, Thread};
-use crate::tracee::Abort;
+use crate::tracee::{Abort, was_interrupted};
 use crate::{ExecError, image};
 
 /// What an exit takes, in which the adapter goes on sending from the process's memory.
@@ -173,4 +173,17 @@ pub(super) fn set_tid_address(thread: &Rc<Thread>, [address, ..]: Args) -> Outco
 /// A program may neither see the real time-stamp counter nor hide its memory, and is not told.
 pub(super) fn prctl(_: &Rc<Thread>, _: Args) -> Outcome {
     DONE
+}
+
+/// A user namespace has no other users, and calls them invalid where they would be forbidden.
+pub(super) fn change_owner(thread: &Rc<Thread>, _: Args) -> Outcome {
+    if !thread.run.namespace.as_ref().is_some_and(os::Namespace::has_own_users) {
+        return Ok(Reply::Resume);
+    }
+    match thread.tracee.attempt()? {
+        result if result == -i64::from(EINVAL) => return Err(Abort::Errno(EPERM)),
+        result if was_interrupted(result) => drop(thread.tracee.reissue()?),
+        _ => {}
+    }
+    Ok(Reply::Resume)
 }

@@ -57,7 +57,7 @@ pub(crate) struct Thread {
     pub is_attached: Cell<bool>,
     /// The simulated time for which it has been awake.
     pub processor_time: Cell<Duration>,
-    /// When its present sleep ends at the latest.
+    /// When its sleep ends at the latest, unless it is awake.
     pub deadline: Cell<Option<Instant>>,
     accounted_until: Cell<Instant>,
     calls_since_sleep: Cell<u32>,

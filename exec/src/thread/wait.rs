@@ -36,6 +36,7 @@ impl Thread {
     /// Ends its [sleep](Self::sleep).
     pub fn wake(&self) {
         self.is_woken.set(true);
+        self.deadline.set(None);
         self.unpark();
     }
 

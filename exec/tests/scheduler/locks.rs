@@ -20,7 +20,10 @@ replays! {
 fn a_thread_that_had_to_be_preempted_makes_no_claim_to_replay() {
     for case in ["a_spin_that_counts_its_laps_yields", "a_worker_is_stopped_by_a_ticker"] {
         let outcome = run(&[&program("locks"), case]).succeeds();
-        assert!(outcome.summary.not_replayable_because.is_some() && outcome.time.as_secs() < 2, "{outcome:#?}");
+        assert!(
+            outcome.summary.not_replayable_because.is_some() && outcome.time.as_secs() < 2,
+            "{outcome:#?}"
+        );
     }
 }
 

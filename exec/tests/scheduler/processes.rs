@@ -15,14 +15,20 @@ replays! {
 
 #[test]
 fn threads_may_end_or_replace_their_process() {
-    for (case, output) in [("a_process_outlives_its_first_thread", "outlived\n"), ("any_thread_may_exec", "replaced\n")] {
+    for (case, output) in [
+        ("a_process_outlives_its_first_thread", "outlived\n"),
+        ("any_thread_may_exec", "replaced\n"),
+    ] {
         assert_eq!(run(&[&program("processes"), case]).passes().output, output);
     }
 }
 
 #[test]
 fn a_crash_is_the_programs_own() {
-    assert_eq!(run(&[&program("processes"), "crash"]).status, Some(Status::Signalled(libc::SIGSEGV)));
+    assert_eq!(
+        run(&[&program("processes"), "crash"]).status,
+        Some(Status::Signalled(libc::SIGSEGV))
+    );
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::process;
 use std::rc::Rc;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::process;
 
 use verbsim_exec::{Clock, Command, Coordinator, Options, Output, Status, Summary};
 use verbsim_sim::{Sim, SimBuilder, SimError};
@@ -44,7 +44,8 @@ pub fn program(source: &str) -> String {
 /// Whether this machine grants what replay needs. A container does not, and runs must then say so.
 pub fn machine_allows_replay() -> bool {
     static ALLOWS: OnceLock<bool> = OnceLock::new();
-    let script = "setarch -R true && { unshare -pf --mount-proc true || unshare -rpf --mount-proc true; }";
+    let script =
+        "setarch -R true && { unshare -pf --mount-proc true || unshare -rpf --mount-proc true; }";
     let probe = || process::Command::new("sh").args(["-c", script]).output();
     *ALLOWS.get_or_init(|| probe().unwrap().status.success())
 }
@@ -56,7 +57,8 @@ pub fn seeded(seed: u64) -> SimBuilder {
 pub fn run_in(sim: SimBuilder, clock: Clock, argv: &[&str]) -> Outcome {
     let mut sim = sim.build().unwrap();
     let parse_fault = Box::new(|_: &str| Err("no faults here".into()));
-    let coordinator = Coordinator::new(&sim, Options { clock, parse_fault, stop: Default::default() }).unwrap();
+    let coordinator =
+        Coordinator::new(&sim, Options { clock, parse_fault, stop: Default::default() }).unwrap();
     let command = Command { argv: argv.iter().map(Into::into).collect(), ..Command::default() };
     let (output, status) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(None)));
     let (starter, bytes, ended) = (coordinator.clone(), Rc::clone(&output), Rc::clone(&status));
@@ -108,7 +110,10 @@ impl Outcome {
 pub fn alike(first: Outcome, second: Outcome) -> Outcome {
     let (first, second) = (first.passes(), second.passes());
     if machine_allows_replay() {
-        assert_eq!((&first.output, first.time, first.hash), (&second.output, second.time, second.hash));
+        assert_eq!(
+            (&first.output, first.time, first.hash),
+            (&second.output, second.time, second.hash)
+        );
     }
     first
 }

@@ -14,7 +14,9 @@ fn randomness_follows_the_seed() {
 
 #[test]
 fn the_size_of_the_environment_moves_nothing() {
-    let padded = |len| run(&["env", &format!("PAD={}", "x".repeat(len)), &program("variation"), "addresses"]);
+    let padded = |len| {
+        run(&["env", &format!("PAD={}", "x".repeat(len)), &program("variation"), "addresses"])
+    };
     let [short, long] = [1, 50_000].map(|len| padded(len).passes().output);
     assert_eq!(short == long, machine_allows_replay(), "{short}{long}");
 }

@@ -208,3 +208,35 @@ CASE(a_profiling_timer_counts_only_time_awake) {
     while (!flag) now();
     CHECK(now() - began > 0.019 && now() - began < 0.03);
 }
+
+static void *receive(void *fd) {
+    char byte = 0;
+    return (void *)(read((intptr_t)fd, &byte, 1) + byte);
+}
+
+CASE(a_read_outlasts_its_descriptor) {
+    int pair[2];
+    void *result;
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    pthread_t reader = start(receive, pair[0]);
+    usleep(1000);
+    CHECK(shutdown(pair[0], SHUT_RDWR) == 0 && close(pair[0]) == 0);
+    // The number now stands for something that has bytes.
+    CHECK(open("/dev/zero", O_RDONLY) == pair[0]);
+    CHECK(pthread_join(reader, &result) == 0 && result == 0);
+}
+
+CASE(a_read_gets_what_comes_after_a_close) {
+    void *result;
+    pthread_t reader = start(receive, ends[0]);
+    usleep(1000);
+    CHECK(close(ends[0]) == 0 && sleep(1) == 0 && write(ends[1], "A", 1) == 1);
+    CHECK(pthread_join(reader, &result) == 0 && result == (void *)(1 + 'A'));
+}
+
+// The library's own calls pass the filter by a mark in this register.
+CASE(a_stale_register_lets_no_call_escape) {
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count}, NULL);
+    alarm(50);
+    TAKES(50, syscall(SYS_pause, 0x7673696Dul << 32));
+}

@@ -17,6 +17,9 @@ replays! {
     a_raw_sleep_is_virtual,
     a_raw_read_is_woken,
     a_long_write_is_whole,
+    a_stale_register_lets_no_call_escape,
+    a_read_outlasts_its_descriptor,
+    a_read_gets_what_comes_after_a_close,
     empty_polls_cost_what_they_would_on_a_core,
 }
 
@@ -29,7 +32,9 @@ fn a_script_sleeps_in_virtual_time() {
 
 #[test]
 fn programs_run_freely_on_the_real_clock() {
-    for (source, case) in [("locks", "racing_threads_take_turns"), ("waits", "cancellation_runs_cleanups")] {
+    for (source, case) in
+        [("locks", "racing_threads_take_turns"), ("waits", "cancellation_runs_cleanups")]
+    {
         let outcome = run_in(seeded(1), Clock::Real, &[&program(source), case]).succeeds();
         assert!(outcome.summary.not_replayable_because.unwrap().contains("real clock"));
     }
