@@ -25,6 +25,8 @@ mod elf;
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(supported)]
+mod host;
+#[cfg(supported)]
 mod image;
 #[cfg(supported)]
 pub mod inside;

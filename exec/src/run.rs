@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use verbsim_sim::guest::Machine;
 use verbsim_verbs::Instant;
 
+use crate::host::{Hosts, Keys};
 use crate::library::Library;
 use crate::os::agent::Agent;
 use crate::os::{self, Namespace, Pid, Touched, filter};
@@ -35,6 +36,8 @@ pub(crate) struct Run {
     pub agent: Agent,
     pub filter: Vec<libc::sock_filter>,
     pub network: Network,
+    pub hosts: Hosts,
+    pub keys: Keys,
     pub trees: RefCell<Vec<Rc<Tree>>>,
     pub summary: RefCell<Summary>,
 
@@ -98,6 +101,8 @@ impl Run {
             readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
             filter: filter::compile(syscall::rules(options.clock)),
             summary: RefCell::new(Summary { not_replayable_because, ..Summary::default() }),
+            hosts: Hosts::default(),
+            keys: Keys::new(namespace.is_some()),
             machine,
             options,
             namespace,

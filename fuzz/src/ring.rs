@@ -217,7 +217,6 @@ impl Program {
             pd: None,
             access: Some(1),
         });
-        self.learn(ReadSysfs { path: "/sys/class/infiniband/verbsim0/ports/1/gids/0" });
         self.learn(cm::Join { id: listener, group: [239, 1, 1, 1].into(), flags: 0 });
     }
 

@@ -36,7 +36,6 @@ pub const O_CLOEXEC: c_int = 0o2_000_000;
 pub mod number {
     use std::ffi::c_long;
 
-    pub const WRITE: c_long = 1;
     pub const CLOSE: c_long = 3;
     pub const MMAP: c_long = 9;
     pub const MUNMAP: c_long = 11;

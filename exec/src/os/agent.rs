@@ -1,7 +1,7 @@
-//! The two pages that every program gets as it starts, whether or not it has the library.
+//! The pages that every program gets as it starts, whether or not it has the library.
 //!
 //! The first holds a handler for `SIGSEGV`, which is how `rdtsc` and `cpuid` come to the scheduler.
-//! The second holds the run's [`Pace`]. All processes of a run share both with this one.
+//! The second holds the run's [`Pace`]. All processes of a run share them with this one.
 
 use std::arch::global_asm;
 use std::fs::File;
@@ -13,7 +13,7 @@ use std::ptr::{self, NonNull};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 use verbsim_dropin::protocol::pace::{Pace, QUICK_CALL, UPTIME, Word};
 
-pub(crate) const SIZE: u64 = 8192;
+pub(crate) const SIZE: u64 = PATHS + 2 * libc::PATH_MAX as u64;
 /// Offsets in the code. `FATAL` is an instruction that faults.
 pub(crate) const RESTORER: u64 = 0;
 pub(crate) const FATAL: u64 = 9;
@@ -21,6 +21,8 @@ pub(crate) const HANDLER: u64 = 16;
 /// Where the [`Data`] is.
 pub(crate) const DATA: u64 = 4096;
 pub(crate) const SCRATCH: u64 = DATA + offset_of!(Data, scratch) as u64;
+/// Room for the two paths that a call may be given in place of its own.
+pub(crate) const PATHS: u64 = 8192;
 /// How many empty polls a trap or a system call counts as.
 pub(crate) const CALL_WEIGHT: u64 = 16;
 

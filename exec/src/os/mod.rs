@@ -245,3 +245,18 @@ pub(crate) fn await_end(pidfd: &OwnedFd) {
         }
     }
 }
+
+/// Removes the System V object that `call` finds under this key, if there is one.
+pub(crate) fn remove_ipc_object(call: std::ffi::c_long, key: c_int) {
+    let (control, args) = match call {
+        libc::SYS_shmget => (libc::SYS_shmctl, [libc::IPC_RMID, 0]),
+        libc::SYS_msgget => (libc::SYS_msgctl, [libc::IPC_RMID, 0]),
+        _ => (libc::SYS_semctl, [0, libc::IPC_RMID]),
+    };
+    // SAFETY: neither call touches memory.
+    unsafe {
+        if let id @ 0.. = libc::syscall(call, key, 0, 0) {
+            libc::syscall(control, id, args[0], args[1], 0);
+        }
+    }
+}

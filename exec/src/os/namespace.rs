@@ -1,4 +1,4 @@
-//! A run's own process ids, which then follow from its seed.
+//! A run's own ids of processes and of System V's objects, which then follow from its seed.
 //!
 //! The namespace's first process only keeps it alive. That is a fork of this one, which may have
 //! threads, so it makes only system calls.
@@ -25,7 +25,7 @@ impl Namespace {
     /// Processes in it are numbered on from `last_id`. It is ready once it is [settled](Self::settle).
     pub fn begin(last_id: u32) -> io::Result<Self> {
         // With the privilege, users and groups can stay as they are.
-        let kinds = libc::CLONE_NEWPID | libc::CLONE_NEWNS;
+        let kinds = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC;
         Self::with(kinds, last_id).or_else(|_| Self::with(kinds | libc::CLONE_NEWUSER, last_id))
     }
 

@@ -19,6 +19,7 @@ dispatch!(
     Unwatch,
     Remap,
     Unsupported,
+    Locate,
     MoveToHost,
     InjectFault
 );
@@ -80,6 +81,14 @@ impl Serve for Unsupported<'_> {
     fn serve(self, call: &Call<'_>) -> Result<()> {
         call.run.name_unsupported(self.call);
         Ok(())
+    }
+}
+
+impl Serve for Locate<'_> {
+    fn serve(self, call: &Call<'_>) -> Result<Option<String>> {
+        let place = call.run.hosts.locate(call.machine(), &call.process.host, self.path.as_ref());
+        let place = place.transpose().map_err(|error| Error::new(Errno::EIO, error.to_string()))?;
+        Ok(place.filter(|it| !it.is_writable).and_then(|it| it.real.to_str().map(Into::into)))
     }
 }
 

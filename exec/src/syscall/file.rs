@@ -1,7 +1,7 @@
 //! Opening files: those that verbsim stands in for, and named pipes, whose opening waits.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -38,21 +38,25 @@ impl Name {
         })
     }
 
+    /// The link to the folder that it starts from, unless it is absolute.
+    pub fn start(&self, thread: &Thread) -> Option<String> {
+        match self.folder {
+            _ if self.text.starts_with(b"/") => None,
+            AT_FDCWD => Some(format!("/proc/{}/cwd", thread.tid())),
+            folder => Some(format!("/proc/{}/fd/{folder}", thread.tid())),
+        }
+    }
+
     /// A path by which this process reaches the same file.
     pub fn path(&self, thread: &Thread) -> PathBuf {
-        let (tid, given) = (thread.tid(), Path::new(OsStr::from_bytes(&self.text)));
-        let start = match self.folder {
-            _ if given.is_absolute() => return given.into(),
-            AT_FDCWD => format!("/proc/{tid}/cwd"),
-            folder => format!("/proc/{tid}/fd/{folder}"),
-        };
-        if self.text.is_empty() { start.into() } else { Path::new(&start).join(given) }
+        let mut path = PathBuf::from(self.start(thread).unwrap_or_default());
+        path.extend((!self.text.is_empty()).then(|| OsStr::from_bytes(&self.text)));
+        path
     }
 
     /// Whether it names the kernel's own files, some of which depend on who asks.
     fn is_the_kernels(&self) -> bool {
-        self.text.starts_with(b"/proc/")
-            || self.text.starts_with(b"/dev/") && !self.text.starts_with(b"/dev/shm/")
+        self.text.starts_with(b"/proc/") || self.text.starts_with(b"/dev/")
     }
 }
 
@@ -105,10 +109,8 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
         return Ok(Reply::Resume);
     }
     let path = name.path(thread);
-    let waits =
-        flags & (O_NONBLOCK | O_PATH | O_EXCL | O_DIRECTORY) == 0 && flags & O_ACCMODE != O_RDWR;
     match fs::metadata(&path) {
-        Ok(file) if file.file_type().is_fifo() && waits => return open_pipe(thread, &path, flags),
+        Ok(file) if waits_for_other_end(&file, flags) => return open_pipe(thread, &path, flags),
         Ok(file) if flags & O_TRUNC != 0 => times.touch(&file, thread),
         Ok(_) if flags & O_TMPFILE != O_TMPFILE => {}
         Err(_) if flags & O_CREAT == 0 => {}
@@ -128,8 +130,14 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
     Ok(Reply::Resume)
 }
 
+pub(super) fn waits_for_other_end(file: &Metadata, flags: c_int) -> bool {
+    file.file_type().is_fifo()
+        && flags & (O_NONBLOCK | O_PATH | O_EXCL | O_DIRECTORY) == 0
+        && flags & O_ACCMODE != O_RDWR
+}
+
 /// Opens a named pipe for the thread, once its other end is open. Two attempts would never meet.
-fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outcome {
+pub(super) fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outcome {
     let reads = flags & O_ACCMODE == O_RDONLY;
     let open = || File::options().read(reads).write(!reads).custom_flags(O_NONBLOCK).open(path);
     let (_reader, scratch) = io::pipe().map_err(failure)?;

@@ -17,7 +17,7 @@ use super::file::{HERE, Name};
 use super::{Args, Outcome, label};
 use crate::os::procfs;
 use crate::thread::{Reply, Thread};
-use crate::tracee::was_interrupted;
+use crate::tracee::{Abort, was_interrupted};
 
 /// Nanoseconds since 1970.
 type Stamp = i128;
@@ -75,6 +75,16 @@ impl FileTimes {
             .inspect(|folder| self.touch(folder, thread));
     }
 
+    /// For a call that has made, changed or removed what is at `path`.
+    pub(super) fn touch_path(&self, path: &Path, thread: &Thread) {
+        let sets_times = matches!(
+            thread.tracee.call().number,
+            libc::SYS_utime | libc::SYS_utimes | libc::SYS_futimesat | libc::SYS_utimensat
+        );
+        fs::symlink_metadata(path).iter().for_each(|file| self.note(file, thread, sets_times));
+        self.touch_folder_of(path, thread);
+    }
+
     /// What to show for a file's real times. Reading a file does not change them.
     fn show(&self, file: (u64, u64), [read, written, changed]: Times, thread: &Thread) -> Times {
         let aged = |real: Stamp| real.min(EVE + (real - EVE) / SQUEEZE);
@@ -112,41 +122,45 @@ struct Statx {
     devices: [u32; 4],
 }
 
-#[allow(non_upper_case_globals)]
-pub(super) fn stat(thread: &Rc<Thread>, args: Args) -> Outcome {
-    let (number, memory, times) =
-        (thread.tracee.call().number, thread.memory(), &thread.run.file_times);
-    let (path, into) = match number {
-        SYS_fstat => (0, args[1]),
-        SYS_newfstatat => (args[1], args[2]),
-        SYS_statx => (args[1], args[4]),
-        _ => (args[0], args[1]),
-    };
-    let path = memory.read_text(path, PATH_MAX as usize).unwrap_or_default();
-    if !path.is_empty() {
+pub(super) fn stat(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
+    let number = thread.tracee.call().number;
+    let path = if number == SYS_newfstatat || number == SYS_statx { b } else { a };
+    let path = (number != SYS_fstat).then(|| thread.memory().read_text(path, PATH_MAX as usize));
+    if let Some(path) = path.and_then(Result::ok).filter(|path| !path.is_empty()) {
         thread.look(label(thread, &path), || None);
     }
     match thread.tracee.attempt()? {
-        0 if number == SYS_statx => {
-            let mut file: Statx = memory.read(into)?;
-            let [read, _, changed, written] =
-                file.times.map(|[seconds, nanos]| stamp(seconds, nanos as u32 as i64));
-            let identity = (makedev(file.devices[2], file.devices[3]), file.inode);
-            let [read, written, changed] = times.show(identity, [read, written, changed], thread);
-            file.times = [read, written.min(changed), changed, written].map(split);
-            memory.write(into, &file)?;
-        }
-        0 => {
-            let mut file: Stat = memory.read(into)?;
-            let real = file.times.map(|[seconds, nanos]| stamp(seconds, nanos));
-            file.times = times.show((file.device, file.inode), real, thread).map(split);
-            memory.write(into, &file)?;
-        }
+        0 => show_times(thread)?,
         // A file system that heeds signals gets the call as it is.
         result if was_interrupted(result) => drop(thread.tracee.reissue()?),
         _ => {}
     }
     Ok(Reply::Resume)
+}
+
+/// Changes the times that the thread's call has just given, if it gives any.
+#[allow(non_upper_case_globals)]
+pub(super) fn show_times(thread: &Thread) -> Result<(), Abort> {
+    let (call, memory, times) = (thread.tracee.call(), thread.memory(), &thread.run.file_times);
+    match call.number {
+        SYS_statx => {
+            let mut file: Statx = memory.read(call.args[4])?;
+            let [read, _, changed, written] =
+                file.times.map(|[seconds, nanos]| stamp(seconds, nanos as u32 as i64));
+            let identity = (makedev(file.devices[2], file.devices[3]), file.inode);
+            let [read, written, changed] = times.show(identity, [read, written, changed], thread);
+            file.times = [read, written.min(changed), changed, written].map(split);
+            Ok(memory.write(call.args[4], &file)?)
+        }
+        SYS_stat | SYS_lstat | SYS_fstat | SYS_newfstatat => {
+            let into = call.args[if call.number == SYS_newfstatat { 2 } else { 1 }];
+            let mut file: Stat = memory.read(into)?;
+            let real = file.times.map(|[seconds, nanos]| stamp(seconds, nanos));
+            file.times = times.show((file.device, file.inode), real, thread).map(split);
+            Ok(memory.write(into, &file)?)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Calls that add a name to a folder, or take one away.
@@ -163,8 +177,7 @@ pub(super) fn change_folder(thread: &Rc<Thread>, [a, b, c, d, ..]: Args) -> Outc
         _ => &[(HERE, a)],
     };
     let names = names.iter().map(|(folder, address)| Name::read(thread, *folder, *address));
-    let paths: Vec<_> =
-        names.map(|name| Ok(name?.path(thread))).collect::<Result<_, crate::tracee::Abort>>()?;
+    let paths: Vec<_> = names.map(|name| Ok(name?.path(thread))).collect::<Result<_, Abort>>()?;
     let is_new = matches!(
         number,
         SYS_mkdir | SYS_mkdirat | SYS_mknod | SYS_mknodat | SYS_symlink | SYS_symlinkat

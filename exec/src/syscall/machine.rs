@@ -8,6 +8,7 @@ use verbsim_dropin::protocol::pace::{EPOCH, SECOND, UPTIME};
 
 use super::clock::Timeval;
 use super::{Args, DONE, INVALID, Outcome, transfer};
+use crate::host::uuid;
 use crate::thread::{Reply, Thread};
 
 /// The unit of `times` and of `/proc`.
@@ -88,14 +89,11 @@ pub(super) fn steady_text(
     path: &str,
     real: impl FnOnce() -> Option<String>,
 ) -> Option<String> {
-    let (machine, uptime) = (&thread.run.machine, UPTIME + thread.time().as_nanos());
+    let uptime = UPTIME + thread.time().as_nanos();
     let each_line = |text: String, change: &dyn Fn(&str) -> Option<String>| {
         text.lines().map(|line| change(line).unwrap_or_else(|| line.into()) + "\n").collect()
     };
     Some(match path.strip_prefix("/proc/")?.split('/').collect::<Vec<_>>()[..] {
-        ["sys", "kernel", "random", "boot_id"] => {
-            uuid([0, 1].map(|half| machine.draw("boot id", half)))
-        }
         ["sys", "kernel", "random", "uuid"] => {
             let mut halves = [0; 2];
             thread.process.task.fill_random(bytemuck::bytes_of_mut(&mut halves));
@@ -147,10 +145,4 @@ fn steady_stat(thread: &Thread, text: &str) -> Option<String> {
         _ => text.into(),
     };
     Some(format!("{start}) {}", rest.split(' ').zip(3..).map(field).collect::<Vec<_>>().join(" ")))
-}
-
-/// One of version 4, as a line.
-fn uuid([high, low]: [u64; 2]) -> String {
-    let hex = format!("{:016x}{:016x}", high & !0xF000 | 0x4000, low >> 2 | 1 << 63);
-    format!("{}-{}-{}-{}-{}\n", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

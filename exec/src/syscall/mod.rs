@@ -9,6 +9,7 @@ mod fault;
 mod file;
 mod file_times;
 mod futex;
+mod host;
 mod machine;
 mod orphan;
 mod poll;
@@ -150,6 +151,12 @@ calls! {
     SYS_pwrite64, SYS_pwritev, SYS_ftruncate, SYS_fallocate, SYS_truncate => file_times::change_file;
     SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat => file_times::set_times;
 
+    SYS_getcwd, SYS_readlink, SYS_readlinkat => host::give_path;
+    SYS_chdir, SYS_statfs, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
+    SYS_lgetxattr, SYS_listxattr, SYS_llistxattr => host::pass;
+    SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
+    SYS_uname => host::uname;
+
     SYS_getrandom => machine::getrandom;
     SYS_getcpu => machine::getcpu;
     SYS_getrusage => machine::getrusage;
@@ -182,6 +189,9 @@ pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
     thread.come_back();
     if !doorbell::is_rung(&call) {
         thread.count_call();
+        if let Some(reply) = host::redirect(thread, call.number, call.args)? {
+            return Ok(reply);
+        }
     }
     dispatch(thread, call.number, call.args)
 }

@@ -194,7 +194,10 @@ impl World {
         }
         let link_layer = self.core.link_layer();
         let port = &mut self.core.ports[id];
-        port.counters.received += u64::from(!packet.looped_back);
+        if !packet.looped_back {
+            port.counters.received += 1;
+            port.counters.received_bytes += packet.wire_len(link_layer) as u64;
+        }
         if packet.corrupted {
             return Err("it failed its ICRC");
         }

@@ -75,6 +75,8 @@ impl Link {
 pub(crate) struct PortCounters {
     pub sent: u64,
     pub received: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
     pub bad_pkeys: u32,
     pub bad_qkeys: u32,
 }

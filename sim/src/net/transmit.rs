@@ -33,6 +33,7 @@ impl Core {
         let departure = Departure { start, end: start.after(port.link.time_for(bytes)), bytes };
         port.egress.free_at = departure.end;
         port.counters.sent += 1;
+        port.counters.sent_bytes += bytes as u64;
         let oversized = packet.payload.len() > port.link.mtu.bytes();
         self.trace.counters.packets += 1;
         packet.number = self.trace.counters.packets;

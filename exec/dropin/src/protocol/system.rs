@@ -65,6 +65,8 @@ requests! {
     Remap { addr: u64, len: usize, is_gone: bool } -> ();
     /// Names a call that the library does not support.
     Unsupported<'a> { call: &'a str } -> ();
+    /// Where an absolute path really is, if it is one of those that describe the host.
+    Locate<'a> { path: &'a str } -> Option<String>;
     /// Puts the process's next program on another host. The reply is what went wrong.
     MoveToHost<'a> { host: &'a str } -> Option<String>;
     /// Injects a fault, written as on the command line. The reply is what went wrong.

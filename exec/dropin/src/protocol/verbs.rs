@@ -97,8 +97,6 @@ requests! {
     QueryPort { context: u64, port: u8 } -> c::ibv_port_attr;
     QueryGid { context: u64, port: u32, index: u32 } -> Option<c::ibv_gid_entry>;
     QueryPkey { context: u64, port: u8, index: u32 } -> u16;
-    /// Gives the text of a file under `/sys/class/infiniband`.
-    ReadSysfs<'a> { path: &'a str } -> String;
     GetAsyncEvent { context: u64 } -> Option<(u32, Element)>;
     AckAsyncEvent { context: u64, kind: u32, element: Element } -> ();
 

@@ -67,11 +67,6 @@ impl Device {
         // SAFETY: as the caller promises, and devices are never freed.
         unsafe { &*device.cast() }
     }
-
-    /// Whether a device that has been listed has this index.
-    pub fn exists(index: usize) -> bool {
-        LISTED.with(|listed| index < listed.len())
-    }
 }
 
 exports! {

@@ -1,12 +1,10 @@
-//! The files by which programs check on a device: its node under `/dev`, and its attributes under
-//! `/sys`. Hooks stand in for just these paths, so nothing is on disk.
+//! The files that describe a host. On simulated time the scheduler leads every call to them. On the
+//! real clock it sees none, so these hooks do that for the commonest.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
-use super::device::Device;
-use super::object::{ask, or_null};
-use crate::protocol::verbs::ReadSysfs;
-use crate::sys::{self, Errno};
+use super::object::ask;
+use crate::protocol::system::Locate;
 
 pub const DEVICE_CLASS: &str = "/sys/class/infiniband/";
 /// A device's index follows it.
@@ -19,35 +17,22 @@ unsafe extern "C" {
     fn fread(into: *mut c_char, size: usize, count: usize, file: *mut c_void) -> usize;
 }
 
-/// A file in memory that holds `text`.
-fn file_of(text: &str) -> Result<c_int, Errno> {
-    const MFD_CLOEXEC: usize = 1;
-    // SAFETY: the name is a C string.
-    let fd = unsafe { syscall!(MEMFD_CREATE, c"sysfs".as_ptr(), MFD_CLOEXEC) }? as c_int;
-    // SAFETY: there are that many bytes.
-    unsafe { syscall!(WRITE, fd, text.as_ptr(), text.len()) }.inspect_err(|_| sys::close(fd))?;
-    Ok(fd)
-}
-
 /// Gives `call` the path that stands in for `path`, which is mostly the same.
 ///
 /// # Safety
 ///
 /// `path` must be a C string, or null.
 #[inline]
-unsafe fn stand_in<T>(path: Path, call: impl FnOnce(Path) -> T) -> Result<T, Errno> {
+unsafe fn stand_in<T>(path: Path, call: impl FnOnce(Path) -> T) -> T {
     // SAFETY: as the caller promises.
     let name = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str().ok()).flatten();
-    let below = |start| name?.strip_prefix(start);
-    if below(DEVICE_NODE).and_then(|index| index.parse().ok()).is_some_and(Device::exists) {
-        // Like the real one, it is a character device that anyone may read and write.
-        return Ok(call(c"/dev/null".as_ptr()));
+    let starts = ["/sys/", "/dev/infiniband", "/proc/sys/kernel/"];
+    let name = name.filter(|name| starts.iter().any(|start| name.starts_with(start)));
+    let name = name.filter(|_| crate::link::pace().is_none());
+    match name.and_then(|path| ask(&Locate { path }).ok().flatten()) {
+        Some(real) => call(format!("{real}\0").as_ptr().cast()),
+        None => call(path),
     }
-    let Some(path) = below(DEVICE_CLASS) else { return Ok(call(path)) };
-    let fd = file_of(&ask(&ReadSysfs { path })?)?;
-    let result = call(format!("/proc/self/fd/{fd}\0").as_ptr().cast());
-    sys::close(fd);
-    Ok(result)
 }
 
 /// Hooks functions that give a number, by the parameters before and after their path.
@@ -57,11 +42,10 @@ macro_rules! hooks {
         exports! {
             pub unsafe extern "C" fn $name($($before: $b,)* path: Path $(, $after: $a)*) -> c_int {
                 // SAFETY: the caller vouches for the arguments, and only the path may change.
-                let result = unsafe {
+                unsafe {
                     let real = real!($name: fn($($b,)* Path $(, $a)*) -> c_int);
                     stand_in(path, |path| real($($before,)* path $(, $after)*))
-                };
-                result.unwrap_or_else(sys::fail)
+                }
             }
         }
     };
@@ -79,9 +63,14 @@ hooks! {
 exports! {
     pub unsafe extern "C" fn fopen(path: Path, mode: *const c_char) -> *mut c_void {
         // SAFETY: the caller vouches for the arguments, and only the path may change.
-        or_null(|| unsafe {
+        unsafe {
             stand_in(path, |path| real!(fopen: fn(Path, *const c_char) -> *mut c_void)(path, mode))
-        })
+        }
+    }
+
+    pub unsafe extern "C" fn opendir(path: Path) -> *mut c_void {
+        // SAFETY: the caller vouches for the path.
+        unsafe { stand_in(path, |path| real!(opendir: fn(Path) -> *mut c_void)(path)) }
     }
 
     pub unsafe extern "C" fn fopen64(path: Path, mode: *const c_char) -> *mut c_void {

@@ -6,7 +6,7 @@ use verbsim_verbs::raw::{CqHandle, Device, QpHandle, SrqHandle};
 use verbsim_verbs::{self as verbs, AsyncEvent, AsyncEventKind, GidType, Result};
 
 use super::convert::{device_attr_to_c, known, port_attr_to_c};
-use super::{Verbs, invalid, sysfs};
+use super::{Verbs, invalid};
 
 handlers! { |verbs|
     ListDevices {} => {
@@ -28,7 +28,6 @@ handlers! { |verbs|
     QueryPkey { context, port, index } => {
         Ok(verbs.context(context)?.device().query_pkey(port, narrow("P_Key", index)?)?.0)
     },
-    ReadSysfs { path } => sysfs::read(verbs, path),
     GetAsyncEvent { context } => {
         let event = verbs.context(context)?.device().get_async_event()?;
         Ok(event.map(|event| (event.kind.to_raw(), element_to_c(event.element))))

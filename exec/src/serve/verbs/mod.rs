@@ -27,7 +27,6 @@ mod device;
 mod mirror;
 mod objects;
 mod post;
-mod sysfs;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +42,7 @@ use verbsim_sim::guest::verbs::WorkQueue;
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
+pub(crate) use self::convert::port_attr_to_c;
 use self::mirror::Mirror;
 use super::{Call, Serve};
 

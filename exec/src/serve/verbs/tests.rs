@@ -166,7 +166,6 @@ impl Session {
         self.ask(AckAsyncEvent { context, kind: 0, element: Element::Port(1) });
         self.ask(QueryGid { context, port: 1, index: 0 });
         self.ask(QueryPkey { context, port: 1, index: 0 });
-        self.ask(ReadSysfs { path: "verbsim0/ports/1/gids/0" });
         self.ask(ModifySrq { srq, max_wr: Some(2), limit: Some(1) });
         self.try_ask(AttachMcast { qp, gid: [0xFF; 16], lid: 0xC000 }).unwrap_err();
         self.ask(QueryQp { qp });

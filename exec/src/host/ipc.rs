@@ -1,0 +1,40 @@
+//! System V's keys, of which each boot of each host has its own.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ffi::{c_int, c_long};
+use std::hash::{BuildHasher, RandomState};
+
+use verbsim_sim::guest::Machine;
+
+use crate::os;
+
+pub(crate) struct Keys {
+    /// Where the run has no namespace: what keeps it apart from the machine and from other runs.
+    salt: Option<u64>,
+    /// The calls and keys that may then have made something.
+    used: RefCell<BTreeSet<(c_long, c_int)>>,
+}
+
+impl Keys {
+    pub fn new(has_namespace: bool) -> Self {
+        let salt = (!has_namespace).then(|| RandomState::new().hash_one(()));
+        Self { salt, used: RefCell::default() }
+    }
+
+    /// The key to give the kernel's `call` for one of a host's.
+    pub fn real(&self, machine: &Machine, host: &str, call: c_long, key: c_int) -> c_int {
+        let [mask, _] = super::identity(machine, host, "keys", machine.restarts(host));
+        let mask = (mask ^ self.salt.unwrap_or(0)) as c_int;
+        // These two keep their places, so that no key becomes the private one.
+        let real = if key == libc::IPC_PRIVATE || key == mask { key } else { key ^ mask };
+        self.used.borrow_mut().extend(self.salt.filter(|_| real != key).map(|_| (call, real)));
+        real
+    }
+}
+
+impl Drop for Keys {
+    fn drop(&mut self) {
+        self.used.get_mut().iter().for_each(|&(call, key)| os::remove_ipc_object(call, key));
+    }
+}
