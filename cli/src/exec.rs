@@ -62,9 +62,15 @@ struct Simulation {
     /// One way, from port to port [default: 1us]
     #[arg(long, value_name = "TIME")]
     latency: Option<String>,
-    /// Of each host's device [default: verbsim0]
+    /// Of each host's first device [default: verbsim0]
     #[arg(long, value_name = "NAME")]
     device_name: Option<String>,
+    /// How many devices each host has [default: 1]
+    #[arg(long, value_name = "N")]
+    devices: Option<String>,
+    /// The hosts' addresses [default: 127.1.0.0/16]
+    #[arg(long, value_name = "CIDR")]
+    network: Option<String>,
     /// The simulated time after which the run fails [default: 10min]
     #[arg(long, value_name = "TIME")]
     timeout: Option<String>,
@@ -197,13 +203,15 @@ impl Simulation {
         })
     }
 
-    fn fabric(&self) -> [Setting<'_>; 5] {
+    fn fabric(&self) -> [Setting<'_>; 7] {
         [
             ("link_layer", &self.link_layer),
             ("mtu", &self.mtu),
             ("bandwidth", &self.bandwidth),
             ("latency", &self.latency),
             ("device_name", &self.device_name),
+            ("devices", &self.devices),
+            ("network", &self.network),
         ]
     }
 
@@ -215,7 +223,7 @@ impl Simulation {
 fn given<'a>(settings: impl IntoIterator<Item = Setting<'a>>) -> Map<String, Value> {
     let entry = |(key, text): Setting<'_>| {
         let text = text.as_ref()?;
-        let number = text.parse::<u64>().ok().filter(|_| key == "mtu");
+        let number = text.parse::<u64>().ok().filter(|_| ["mtu", "devices"].contains(&key));
         Some((key.into(), number.map_or_else(|| json!(text), Value::from)))
     };
     settings.into_iter().filter_map(entry).collect()

@@ -27,6 +27,11 @@ fn note(command: &str) -> Option<String> {
         "shrink" => "Exit status: 0 the file was written; 1 the failure cannot be shrunk; 2 bad \
                      usage or input, or the seed passes."
             .into(),
+        "rsh" => {
+            "ssh's options are ignored, except that -n keeps standard input from the command.\n\
+                  Exit status: the command's, or 255 if it could not be started."
+                .into()
+        }
         _ => return None,
     })
 }
@@ -50,6 +55,10 @@ fn examples(command: &str) -> &'static [&'static str] {
             "verbsim exec --hosts 2 -- sh test.sh",
         ],
         "on" => &["verbsim on host2 -- rping -c -a host1 -C 10"],
+        "rsh" => &[
+            "verbsim rsh host2 hostname",
+            "verbsim rsh -x -o BatchMode=yes me@host2 'cd test && make'",
+        ],
         "fault" => &["verbsim fault 'link_down host=host2 for=50ms'"],
         "sweep" => &[
             "verbsim sweep boot-link --seeds 1000 --out results",

@@ -25,6 +25,7 @@ mod perf;
 mod reference;
 mod replay;
 mod reporter;
+mod rsh;
 mod run;
 mod shrink;
 mod sweep;
@@ -50,6 +51,8 @@ enum Command {
     Exec(Box<exec::Args>),
     /// Inside `exec`: run a program on another host
     On(inside::On),
+    /// Inside `exec`: run a shell command on another host, as ssh would
+    Rsh(rsh::Args),
     /// Inside `exec`: inject a fault now
     Fault(inside::Fault),
     /// Run a scenario under many seeds, and shrink what fails
@@ -94,6 +97,9 @@ fn main() -> ExitCode {
     heap::keep_freed_memory();
     memory::exit_when_exhausted();
     output::survive_size_limit();
+    if let Some(args) = rsh::Args::of_link() {
+        return exit::code(rsh::main(args));
+    }
     let matches = command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Some(path) = junit_file(&matches) {
@@ -103,6 +109,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Exec(args) => exec::main(*args),
         Command::On(args) => inside::on(args),
+        Command::Rsh(args) => rsh::main(args),
         Command::Fault(args) => inside::fault(args),
         Command::Sweep(args) => sweep::main(args),
         Command::Explore(args) => explore::main(args),

@@ -2,7 +2,10 @@
 //!
 //! `cargo install` installs only binaries, so the library has to travel inside one.
 
-use std::collections::BTreeMap;
+#[path = "src/symbols.rs"]
+mod symbols;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::fmt::Write;
 use std::fs;
@@ -24,16 +27,20 @@ fn main() {
         return;
     }
 
+    let (symbols, mut seen) = (symbols::versioned(), BTreeSet::new());
+    let (defaults, others): (Vec<_>, Vec<_>) =
+        symbols.iter().copied().partition(|(_, symbol)| seen.insert(*symbol));
+    // A version script gives a symbol one version. Only its own object can give it more.
+    let directive = |(node, symbol): &(&str, &str)| format!(".symver {symbol}, {symbol}@{node}\n");
+    write(&out.join("versions.s"), &others.iter().map(directive).collect::<String>());
+
     run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")
         .args(["src/lib.rs", "--cfg=preloaded", "--extern=verbsim_abi", "-L"])
         .arg(&out));
 
-    let symbols = ["symbols/ibverbs.txt", "symbols/rdmacm.txt"]
-        .map(|list| fs::read_to_string(list).expect("the lists of symbols are in the package"));
-    let symbols: Vec<_> = symbols.iter().flat_map(|list| versioned_symbols(list)).collect();
-    write(&out.join("library.map"), &version_script(&symbols, true));
-    write(&out.join("alias.map"), &version_script(&symbols, false));
+    write(&out.join("library.map"), &version_script(&defaults, true));
+    write(&out.join("alias.map"), &version_script(&defaults, false));
     // The first member of the archive holds all of this crate, and the rest come as needed.
     run(cc(&out, LIBRARY, "library.map")
         .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
@@ -74,11 +81,6 @@ fn run(command: &mut Command) {
     let messages = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed:\n{messages}");
     messages.lines().for_each(|line| println!("cargo::warning={line}"));
-}
-
-/// Each line of a list is a version node and a symbol.
-fn versioned_symbols(list: &str) -> impl Iterator<Item = (&str, &str)> {
-    list.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
 }
 
 /// The hooks are in no node, so each stands in for every version of libc's function.

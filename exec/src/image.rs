@@ -75,6 +75,7 @@ pub(crate) fn start(
 ) -> Result<(), Abort> {
     const CODE_SEGMENT_64: u64 = 0x33;
     let file = File::open(format!("/proc/{}/exe", task.pid));
+    file.iter().for_each(|file| crate::imports::check(run, file));
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     let is_foreign = tracee.registers()?.cs != CODE_SEGMENT_64;
     if let Some(obstacle) = findings.obstacle.or(is_foreign.then_some(elf::FOREIGN)) {

@@ -27,6 +27,8 @@ pub mod fuzzing;
 #[cfg(supported)]
 mod image;
 #[cfg(supported)]
+mod imports;
+#[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
 mod library;

@@ -158,7 +158,8 @@ fn spawn(
 
 /// This process's variables, with the command's.
 fn environment(command: &Command) -> impl Iterator<Item = OsString> {
-    let all: BTreeMap<_, _> = env::vars_os().chain(command.env.iter().cloned()).collect();
+    let inherited = env::vars_os().filter(|(name, _)| !command.unset.contains(name));
+    let all: BTreeMap<_, _> = inherited.chain(command.env.iter().cloned()).collect();
     all.into_iter().map(|(key, value)| [key, value].join(OsStr::new("=")))
 }
 

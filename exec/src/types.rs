@@ -18,6 +18,8 @@ pub struct Command {
     pub argv: Vec<OsString>,
     /// Variables to add to this process's own.
     pub env: Vec<(OsString, OsString)>,
+    /// Variables of this process that it does not inherit.
+    pub unset: Vec<OsString>,
     /// Where it starts, if not here.
     pub cwd: Option<PathBuf>,
     /// Whether it reads this process's standard input, rather than nothing.

@@ -26,6 +26,7 @@ int main(int argc, char **argv)
 {
     meet(argc, argv);
     struct end end = open_end(IBV_QPT_RC);
+    greet(&end);
     for (int job = 0; job < 3; job++)
         run_job(end.context);
     close_end(&end);

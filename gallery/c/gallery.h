@@ -274,4 +274,15 @@ static inline struct ibv_wc await_completion(struct end *end)
     return wc;
 }
 
+/* Connects, sends "hello", and receives the other program's into the first slot. */
+static inline void greet(struct end *end)
+{
+    receive_into(end, 0);
+    connect_end(end);
+    send_text(end, 1, "hello");
+    await_completion(end);
+    await_completion(end);
+    barrier();
+}
+
 #endif

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use verbsim_exec::Clock;
-use verbsim_sim::{DeviceConfig, Fault};
+use verbsim_sim::{DeviceConfig, Fault, Network};
 use verbsim_verbs::{LinkLayer, Mtu};
 
 use crate::bundled::BUNDLED;
@@ -26,6 +26,7 @@ pub struct Scenario {
     pub(crate) timeout: Duration,
     pub(crate) clock: Clock,
     pub(crate) link_layer: LinkLayer,
+    pub(crate) network: Network,
     pub(crate) hosts: Vec<Host>,
     pub(crate) workloads: Vec<Workload>,
     pub(crate) faults: Faults,

@@ -1,17 +1,17 @@
 //! What a fabric is made of.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
 use crate::check::{Checks, Rule};
-use crate::{Fault, Observer, Sim, SimError};
+use crate::{Fault, Network, Observer, Sim, SimError};
 
 /// The most hosts in a fabric.
 pub const MAX_HOSTS: usize = 16_384;
-/// The most ports of one host, over all its devices. A port's number among them is the second byte
-/// of its IP address.
+/// The most ports of one host, over all its devices. Each is on an IP network of its own.
 pub const MAX_PORTS_PER_HOST: usize = 64;
 
 /// The bytes that the switch holds for one port before link-level flow control stalls the senders.
@@ -27,6 +27,7 @@ pub(crate) struct FabricConfig {
     pub latency: Duration,
     pub bandwidth: u64,
     pub device_name: String,
+    pub network: Network,
     pub timeout: Duration,
 }
 
@@ -49,6 +50,7 @@ impl Default for SimBuilder {
             latency: Duration::from_micros(1),
             bandwidth: 100_000_000_000,
             device_name: "verbsim0".into(),
+            network: Network::default(),
             timeout: Duration::from_secs(600),
         };
         Self {
@@ -98,6 +100,13 @@ impl SimBuilder {
         self
     }
 
+    /// Sets the IP network of the hosts' first ports. 127.1.0.0/16 by default. Their second ports
+    /// are on the next network of the same size, and so on.
+    pub fn network(mut self, base: Ipv4Addr, prefix_len: u8) -> Self {
+        self.fabric.network = Network { base, prefix_len };
+        self
+    }
+
     /// Sets the simulated time at which an unfinished run fails. 10 minutes by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.fabric.timeout = timeout;
@@ -105,7 +114,7 @@ impl SimBuilder {
     }
 
     /// Adds a host. Hosts count from 1 in the order that they are first named, here or later:
-    /// number N has LID N and the address 127.1.0.N.
+    /// number N has LID N and the Nth address of the [network](Self::network), by default 127.1.0.N.
     pub fn host(mut self, host: impl Into<HostConfig>) -> Self {
         self.hosts.push(host.into());
         self

@@ -58,6 +58,8 @@ pub use config::{
 pub use decision::{Decision, PacketKey};
 pub use error::{Hang, ProgramFailure, SimError};
 pub use fault::{Fault, Injector, PacketFilter, Quirk};
+#[doc(hidden)]
+pub use net::Network;
 pub use observe::{Adapter, CmHeaders, Event, Fate, Headers, Nak, Observer, PacketView, Switch};
 #[doc(hidden)]
 pub use runtime::guest;

@@ -46,7 +46,7 @@ fn types() -> Vec<Values> {
 
 #[test]
 fn every_number_is_that_of_the_headers() {
-    let declared: BTreeMap<&str, i64> = manifest::declarations()
+    let mut declared: BTreeMap<&str, i64> = manifest::declarations()
         .filter_map(|declaration| match declaration {
             Declaration::Constant { name, value } => Some((*name, *value)),
             _ => None,
@@ -57,6 +57,12 @@ fn every_number_is_that_of_the_headers() {
         ("RDMA_MAX_RESP_RES".into(), ConnParam::MAX_DEPTH.into()),
         ("RDMA_MAX_INIT_DEPTH".into(), ConnParam::MAX_DEPTH.into()),
     ];
+    // From rdma-core 65's `rdma_cma.h`, since the installed one may be older.
+    declared.extend([
+        ("RDMA_CM_EVENT_ADDRINFO_RESOLVED", 16),
+        ("RDMA_CM_EVENT_ADDRINFO_ERROR", 17),
+        ("RDMA_CM_EVENT_USER", 18),
+    ]);
     for (name, value) in types().into_iter().flat_map(|(_, values)| values).chain(singles) {
         let name = name.to_uppercase().replace("LAYER_ROCE", "LAYER_ETHERNET");
         assert_eq!(declared.get(&*name), Some(&value), "{name}");

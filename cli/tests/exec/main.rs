@@ -5,6 +5,8 @@
 mod cm;
 mod command;
 mod conformance;
+mod environment;
+mod fabric;
 mod fixture;
 mod guest;
 mod interruption;
@@ -13,7 +15,9 @@ mod net;
 mod pyverbs;
 mod replay;
 mod robustness;
+mod rsh;
 mod scripts;
 mod search;
+mod symbols;
 mod tools;
 mod workload;

@@ -74,6 +74,8 @@ fn the_schema_and_the_parser_agree() {
         ("/fabric", json!({ "mtu": 1024 }), json!([[], { "mtu": 1500 }, { "mut": 1024 }])),
         ("/fabric", json!({ "bandwidth": "2.5 Gb/s" }), json!([{ "bandwidth": 100 }])),
         ("/fabric", json!({ "link_layer": "RoCE" }), json!([{ "link_layer": "ethernet" }])),
+        ("/fabric", json!({ "devices": 2 }), json!([{ "devices": 0 }, { "devices": ["a"] }])),
+        ("/fabric", json!({ "network": "10.0.0.0/8" }), json!([{ "network": "10.0.0.0" }])),
         ("/hosts", json!(["a", "b", "東京"]), json!([[], 0, 16385, "a", ["a", "b", "c/d"], [{}]])),
         (
             "/hosts",

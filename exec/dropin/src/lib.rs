@@ -20,7 +20,15 @@ mod hooks;
 mod link;
 mod lock;
 mod net;
+#[cfg(not(preloaded))]
+pub mod symbols;
 mod verbs;
+
+#[cfg(preloaded)]
+#[allow(unsafe_code)]
+mod versions {
+    std::arch::global_asm!(include_str!(concat!(env!("OUT_DIR"), "/versions.s")));
+}
 
 /// The shared objects to preload, with their names: the library, then its aliases.
 #[cfg(not(preloaded))]

@@ -1,9 +1,10 @@
 //! Requests about polling, channels' descriptors and the run itself.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::system::*;
-use verbsim_sim::guest::Span;
+use verbsim_sim::guest::{Interface, Span};
 use verbsim_verbs::{Errno, Error, Result};
 
 use super::{Call, Serve};
@@ -85,15 +86,28 @@ impl Serve for Unsupported<'_> {
 
 impl Serve for MoveToHost<'_> {
     fn serve(self, call: &Call<'_>) -> Result<Option<String>> {
-        let mut hosts: Vec<_> = call.machine().interfaces().into_iter().map(|it| it.host).collect();
-        hosts.dedup();
-        if !hosts.iter().any(|host| host == self.host) {
+        let interfaces = call.machine().interfaces();
+        let Some(host) = find_host(self.host, &call.process.host, &interfaces) else {
+            let mut hosts: Vec<_> = interfaces.iter().map(|it| &*it.host).collect();
+            hosts.dedup();
             let (host, hosts) = (self.host, hosts.join(", "));
             return Ok(Some(format!("there is no host \"{host}\"; the run has {hosts}")));
+        };
+        if call.machine().is_down(host) {
+            return Ok(Some(format!("{host} has crashed")));
         }
-        call.process.task.next_host.replace(self.host.into());
+        call.process.task.next_host.replace(host.into());
         Ok(None)
     }
+}
+
+/// The host that has this name or address. `own` is the one that `localhost` means.
+fn find_host<'a>(wanted: &str, own: &'a str, interfaces: &'a [Interface]) -> Option<&'a str> {
+    let ip = wanted.parse().ok().map(|ip: IpAddr| ip.to_canonical());
+    let named = interfaces.iter().find(|it| it.host == wanted);
+    let found = named.or_else(|| interfaces.iter().find(|it| Some(it.ip) == ip));
+    let is_own = ["localhost", "127.0.0.1", "::1"].contains(&wanted);
+    found.map(|it| &*it.host).or(is_own.then_some(own))
 }
 
 impl Serve for InjectFault<'_> {

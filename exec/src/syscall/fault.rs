@@ -59,6 +59,8 @@ pub(super) fn map_code(thread: &Rc<Thread>, [_, len, _, flags, fd, offset]: Args
     let path = format!("/proc/{}/fd/{}", thread.tid(), fd as c_int);
     let is_plain = is_of_file && std::fs::metadata(&path).is_ok_and(|file| file.is_file());
     let file = is_plain.then(|| std::fs::File::open(&path).ok()).flatten();
+    file.iter().for_each(|file| crate::imports::check(&thread.run, file));
+    let file = file.filter(|_| thread.run.is_virtual());
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     if findings.rdrands.is_empty() {
         return Ok(Reply::Resume);

@@ -157,14 +157,15 @@ calls! {
     SYS_getppid, SYS_getsockopt, SYS_rt_sigpending => look;
 }
 
-/// On the real clock, only what tells of a program's start, its verbs and its end.
+/// On the real clock, only what tells of a program's start, its libraries, its verbs and its end.
 pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
     let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
     let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
     match clock {
         Clock::Virtual => CAUGHT.iter().copied().chain(refused).collect(),
         Clock::Real => {
-            [Rule::CatchIf(SYS_ioctl, 1, &[REQUEST])].into_iter().chain(lifetime).collect()
+            let code = Rule::CatchIf(SYS_mmap, 2, &[(PROT_READ | PROT_EXEC) as u32]);
+            [Rule::CatchIf(SYS_ioctl, 1, &[REQUEST]), code].into_iter().chain(lifetime).collect()
         }
     }
 }

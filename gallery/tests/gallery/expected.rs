@@ -106,6 +106,9 @@ pub const C: &[Case] = &[
     fails("slow_repost", "655 ms").by(RnrStall, "server", "rdma_accept"),
     fails("grh_room", "needs 104").by(NoRoomForGrh, "server", "ibv_post_recv"),
     fails("busy_pd", "3 PDs").by(Leak, "client", "ibv_alloc_pd"),
+    fails("silent_fallback", "programs on 2 hosts")
+        .by(IdleFabric, "server", "ibv_open_device")
+        .on("link_layer", "roce"),
 ];
 
 /// Checks every case, so that one run shows all that fail.

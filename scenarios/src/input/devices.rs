@@ -93,6 +93,18 @@ device_limits! {
     max_mcast_qp_attach: Count,
 }
 
+/// The name that is `index` after `first`: `mlx5_1` follows `mlx5_0`, and `hca1` follows `hca`.
+pub(super) fn nth_name(first: &str, index: usize) -> String {
+    /// So that the number always fits.
+    const MOST_DIGITS: usize = 9;
+    if index == 0 {
+        return first.into();
+    }
+    let width = first.bytes().rev().take_while(u8::is_ascii_digit).take(MOST_DIGITS).count();
+    let (stem, digits) = first.split_at(first.len() - width);
+    format!("{stem}{:0width$}", digits.parse().unwrap_or(0) + index)
+}
+
 pub(super) fn check(
     written: Vec<(Node<'_>, NameOr<&str, Device<'_>>)>,
 ) -> Result<Vec<scenario::Device>> {

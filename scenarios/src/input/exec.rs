@@ -54,7 +54,7 @@ impl Exec<'_> {
             return Err(node.problem("a background program must not exit, so it has no \"status\""));
         }
         let status = status.map_or(0, |(_, status)| status);
-        Ok(Settings { argv, env, cwd: cwd.map(Into::into), status, background })
+        Ok(Settings { argv, env, unset: Vec::new(), cwd: cwd.map(Into::into), status, background })
     }
 }
 

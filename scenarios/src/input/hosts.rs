@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use verbsim_sim::{MAX_PORTS_PER_HOST, Network};
 use verbsim_verbs::{LinkLayer, Mtu};
 
 use super::devices::{self, DeviceList, DeviceName};
@@ -27,8 +28,12 @@ keys! {
         latency: Time = "1us",
         /// Of each link.
         bandwidth: Bandwidth = "100Gbps",
-        /// The device of a host that lists none.
+        /// The first device of a host that lists none.
         device_name: DeviceName = "verbsim0",
+        /// How many devices a host has that lists none. Their names count on from the first's.
+        devices: Placed<Integer<usize, 1, { MAX_PORTS_PER_HOST as u64 }>> = 1,
+        /// The addresses of the hosts' first ports. Further ports are on the networks after it.
+        network: Placed<Cidr> = "127.1.0.0/16",
     }
 
     pub(super) struct Host {
@@ -55,6 +60,10 @@ shapes! {
         { "enum": MTUS }, schema::quantity(units::SIZES, &["4KiB"]),
     ] });
     Bandwidth: u64 = bandwidth, schema::quantity(units::BIT_RATES, &["100Gbps"]);
+    Cidr: Network = |node| node.text()?.parse().map_err(|why| node.invalid(why)), json!({
+        "type": "string",
+        "pattern": r"^\s*([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}\s*$",
+    });
 }
 
 const MTUS: [usize; 5] = [256, 512, 1024, 2048, 4096];
@@ -105,7 +114,16 @@ impl<'a> Shape<'a> for HostList {
 impl Fabric<'_> {
     fn plain_host(&self, name: String) -> scenario::Host {
         let link = Link { mtu: self.mtu, latency: self.latency, bandwidth: self.bandwidth };
-        scenario::Host { name, link, devices: vec![Device::new(self.device_name.into())] }
+        let devices = (0..self.devices.1).map(|index| devices::nth_name(self.device_name, index));
+        scenario::Host { name, link, devices: devices.map(Device::new).collect() }
+    }
+
+    /// Its network, if that has an address for every port.
+    pub fn network_for(&self, hosts: &Hosts) -> Result<Network> {
+        let (node, network) = self.network;
+        let ports = hosts.list.iter().map(scenario::Host::port_count).max().unwrap_or(1);
+        network.check(hosts.list.len(), ports).map_err(|why| node.invalid(why))?;
+        Ok(network)
     }
 
     fn host(&self, written: NameOr<&str, Host<'_>>) -> Result<scenario::Host> {
@@ -135,6 +153,8 @@ impl Hosts {
         let listed = match written {
             Written::Listed(listed) => listed,
             Written::Counted(count) => {
+                let (node, devices) = fabric.devices;
+                check_further_ports(node, count * (devices - 1))?;
                 let hosts = (1..=count).map(|number| fabric.plain_host(format!("host{number}")));
                 return Ok(Self::of(hosts.collect()));
             }
@@ -143,10 +163,7 @@ impl Hosts {
         for (node, host) in listed {
             let host = fabric.host(host)?;
             ports += host.port_count() - 1;
-            if ports > limits::FURTHER_PORTS {
-                let limit = format!("{} ports beyond each host's first", limits::FURTHER_PORTS);
-                return Err(node.problem(format!("this is over the limit of {limit}")));
-            }
+            check_further_ports(node, ports)?;
             if hosts.numbers.insert(host.name.clone(), hosts.list.len()).is_some() {
                 let name = quote(&host.name);
                 return Err(node.problem(format!("duplicate host {name}; rename one")));
@@ -193,6 +210,14 @@ impl Hosts {
             _ => Ok(place.into()),
         }
     }
+}
+
+fn check_further_ports(node: Node<'_>, ports: usize) -> Result<()> {
+    if ports <= limits::FURTHER_PORTS {
+        return Ok(());
+    }
+    let limit = format!("{} ports beyond each host's first", limits::FURTHER_PORTS);
+    Err(node.problem(format!("this is over the limit of {limit}")))
 }
 
 fn split(text: &str, at: char) -> (&str, Option<&str>) {

@@ -70,7 +70,7 @@ impl Finding {
 
     /// Whether an interruption could bring it about, by ending programs before their time.
     pub fn needs_whole_run(&self) -> bool {
-        self.rule == FAULT_NEVER_FIRED || self.rule == Rule::Leak.name()
+        [FAULT_NEVER_FIRED, Rule::Leak.name(), Rule::IdleFabric.name()].contains(&&*self.rule)
     }
 
     pub fn is_allowed(&self, allowed: &[Allow]) -> bool {

@@ -130,7 +130,11 @@ impl Standard {
 
     fn counts(&self, scenario: &Scenario, ground: &Ground, run: &Judged) -> bool {
         match (ground, self) {
-            (Ground::Finding { index }, _) => run.findings()[*index]["rule"] != NEVER_FIRED,
+            (Ground::Finding { index }, _) => match text(&run.findings()[*index]["rule"]) {
+                // Programs that may give up may do so before their first packet.
+                rule if rule == Rule::IdleFabric.name() => !self.excuses_clean_failures(run),
+                rule => rule != NEVER_FIRED,
+            },
             (Ground::Safety { .. } | Ground::Other, _) | (_, Self::Scenario) => true,
             (Ground::Outcome { .. }, Self::Workloads) => true,
             (Ground::Outcome { workload }, _) => !self.ended_cleanly(scenario, workload, run),

@@ -11,11 +11,13 @@
 //! ```
 
 mod cause;
+mod environment;
 mod explore;
 mod layout;
 mod merge;
 mod pool;
 mod results;
+mod secret;
 mod seeds;
 mod shrink;
 mod summary;

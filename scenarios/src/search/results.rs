@@ -137,6 +137,12 @@ pub struct Shrunk {
     /// A sentence for each time that its faults take the processor from a thread, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub switches: Vec<String>,
+    /// The variables that it sets for its programs, since the failure needs them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
+    /// The variables that the failure needs too, and that it leaves out since they look secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
     /// The scenario.
     pub scenario: Value,
 }

@@ -7,6 +7,7 @@ use verbsim_sim::Fault;
 use verbsim_sim::search::minimise::{self, Trial};
 
 use super::cause::{Cause, Judged, NEVER_FIRED, Standard, TOO_HIGH, text};
+use super::environment;
 use super::tally::Tally;
 use super::{Failure, Progress, Search, Shrunk, Stage};
 use crate::report::Ground;
@@ -82,20 +83,42 @@ impl Search<'_> {
                 "what it expects may need its faults, so a file without them could never pass";
             return Ok(Err(why.into()));
         }
+        let times = if failure.not_replayable_because.is_some() { CONFIRMATIONS } else { 1 };
+        let narrowed = with_faults(scenario, shrunk.faults.iter().cloned());
+        let environment = environment::shrink(&narrowed, |candidate| {
+            // One that fails only now and then would make every variable look needed.
+            for _ in 0..times {
+                let report = match self.run(candidate, None) {
+                    Ok(Some(report)) => report,
+                    Ok(None) => return Ok(Trial::Abandoned),
+                    // Its program is on a PATH that it no longer has.
+                    Err(RunError::Usage(_)) => break,
+                    Err(error) => return Err(error),
+                };
+                if if_alike(candidate, report).is_some_and(|run| got_as_far(&run, &smallest)) {
+                    return Ok(Trial::Same);
+                }
+            }
+            Ok(Trial::Other)
+        })?;
+        let mut document = document(scenario, standard, &shrunk.faults, &smallest);
+        environment.write_into(&mut document, scenario);
         let shrunk = Shrunk {
             size: shrunk.size,
             original_size: shrunk.original_size,
-            minimal: shrunk.is_minimal,
-            runs: shrunk.runs,
+            minimal: shrunk.is_minimal && environment.is_minimal,
+            runs: shrunk.runs + environment.runs,
             switches: shrunk.switches.iter().map(ToString::to_string).collect(),
-            scenario: document(scenario, standard, &shrunk.faults, &smallest),
+            variables: environment.written(),
+            withheld: environment.withheld(),
+            scenario: document,
         };
         // What counts is that the file fails, as `run` will read it.
-        let written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
+        let mut written = match Scenario::parse(&scenario.name, shrunk.file().as_bytes()) {
             Ok(written) => written.until(&scenario.stop),
             Err(why) => return Ok(Err(format!("its file is refused: {}", why.message()))),
         };
-        let times = if failure.not_replayable_because.is_some() { CONFIRMATIONS } else { 1 };
+        environment.supply(&mut written);
         for _ in 0..times {
             // After an interruption, the smallest so far is worth more than nothing.
             let Some(report) = self.run(&written, None)? else { break };
@@ -116,6 +139,14 @@ pub(super) fn with_faults(scenario: &Scenario, faults: impl Iterator<Item = Faul
     let mut scenario = scenario.clone();
     scenario.faults.list = faults.map(|it| (it.name().unwrap_or_default().into(), it)).collect();
     scenario
+}
+
+/// A program that lacks a variable may give up at once, in the same words as after a fault.
+fn got_as_far(run: &Judged, original: &Judged) -> bool {
+    let outcomes =
+        |run: &Judged| Vec::from_iter(run.report.workloads.values().map(|it| it.outcome));
+    let fired = |run: &Judged| Vec::from_iter(run.hits().map(|(_, hits)| hits > 0));
+    outcomes(run) == outcomes(original) && fired(run) == fired(original)
 }
 
 /// Whether a run failed because too little went wrong, which is all the more so with no fault.

@@ -109,6 +109,15 @@ impl Failure {
         rows.extend(self.shrunk.iter().map(|shrunk| ("shrunk", shrunk.to_string())));
         let switches = self.shrunk.iter().map(|it| &it.switches).filter(|it| !it.is_empty());
         rows.extend(switches.map(|switches| ("switches", switches.join("\n"))));
+        if let Some(Shrunk { variables, withheld, .. }) = &self.shrunk {
+            if !variables.is_empty() {
+                rows.push(("variables", format!("the file sets {}", listed(variables))));
+            }
+            if !withheld.is_empty() {
+                let names = listed(withheld);
+                rows.push(("withheld", format!("a replay needs {names}, which may be secret")));
+            }
+        }
         rows
     }
 }

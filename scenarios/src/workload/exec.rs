@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub argv: Vec<String>,
     /// Added to verbsim's own.
     pub env: BTreeMap<String, String>,
+    /// Taken from verbsim's own, to see whether a failure needs them.
+    pub unset: Vec<String>,
     pub cwd: Option<PathBuf>,
     /// The exit status that passes.
     pub status: u8,
@@ -31,6 +33,7 @@ impl Settings {
         Command {
             argv: self.argv.iter().map(Into::into).collect(),
             env: self.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            unset: self.unset.iter().map(Into::into).collect(),
             cwd: self.cwd.clone(),
             stdin: false,
         }

@@ -90,6 +90,10 @@ impl Workload {
         if let Kind::Exec(settings) = &self.kind { Some(settings) } else { None }
     }
 
+    pub fn exec_mut(&mut self) -> Option<&mut exec::Settings> {
+        if let Kind::Exec(settings) = &mut self.kind { Some(settings) } else { None }
+    }
+
     /// Whether it lasts for as long as the others do.
     pub fn is_background(&self) -> bool {
         self.exec().is_some_and(|settings| settings.background)

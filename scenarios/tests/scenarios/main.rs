@@ -1,5 +1,6 @@
 //! Scenarios, from their text to their reports.
 
+mod addresses;
 mod bundled;
 mod faults;
 mod mistakes;

@@ -101,6 +101,7 @@ impl Core {
     /// Transmits, unless the port is dead. Its packets then vanish, taking no time.
     #[inline(always)]
     pub fn send(&mut self, packet: Box<Packet>, target: Target) {
+        self.note_traffic(packet.from, target);
         let Some(outage) = self.outage(packet.from) else { return self.transmit(packet, target) };
         self.lose_at_dead_port(packet, target, outage);
     }

@@ -133,6 +133,7 @@ impl Core {
             .filter(|(way, found)| found.rule != Rule::EndsDisagree || !harmful.contains(way));
         let mut findings: Vec<_> = current.map(|(_, found)| found.clone()).collect();
         findings.extend(self.multicast_findings());
+        findings.extend(self.idle_finding());
         findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));
         Diagnosis { findings, causes: log.causes.clone() }
     }

@@ -10,6 +10,7 @@ mod drops;
 mod ends;
 mod failure;
 mod finding;
+mod idle;
 mod keys;
 mod leak;
 mod log;
@@ -119,6 +120,7 @@ pub(crate) struct Checker {
     sleepers: BySlot<sleep::Sleeper>,
     moves: address::Moves,
     groups: multicast::Groups,
+    usage: idle::Usage,
     /// The processes that may leave objects behind.
     excused: BTreeSet<ProcessId>,
 }

@@ -156,6 +156,10 @@ rules! {
         "A program ended with objects alive."
         "The kernel frees them at exit. A process that lives on runs out of them, or of pinned memory."
         "Destroy each object, children before parents, and check what the destroy returns.";
+    IdleFabric "idle_fabric" Warning
+        "Programs on several hosts opened a device, and no RDMA packet left any host."
+        "The programs fall back to TCP or shared memory and pass, with none of their RDMA code tested."
+        "Find out why they passed the device over, and select it, as with UCX_TLS or FI_PROVIDER.";
 }
 
 impl fmt::Display for Severity {

@@ -73,6 +73,16 @@ impl World {
         taken
     }
 
+    pub fn cm_write_event(&mut self, caller: Caller, event: CmEvent) -> Result<()> {
+        let (call, kind) = ("rdma_write_cm_event", event.kind);
+        self.cm.ids.check(caller, event.id, call)?;
+        let is_own = matches!(kind, CmEventKind::User | CmEventKind::AddrinfoResolved);
+        ensure!(is_own, EINVAL, "{call}: only the connection manager raises {kind}");
+        self.surface_cm_events(|_, earlier| earlier.id == event.id);
+        self.post_cm_event(event);
+        Ok(())
+    }
+
     pub fn cm_has_event(&self, channel: CmChannelHandle) -> bool {
         self.cm.channels.get(channel).is_some_and(|channel| !channel.events.is_empty())
     }

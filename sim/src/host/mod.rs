@@ -155,6 +155,7 @@ impl Core {
             number,
             ordinal,
             lid: Lid(lid),
+            address: self.config.network.address(host.number(), ordinal),
             ip_gid_index: u8::from(self.config.link_layer == LinkLayer::Roce),
             link,
             outages: 0,
@@ -191,6 +192,9 @@ impl Core {
         require(ports <= MAX_PORTS_PER_HOST, &|| {
             format!("a host has at most {MAX_PORTS_PER_HOST} ports")
         })?;
+        let network = self.config.network;
+        let room = network.check(self.hosts.len() + 1, ports);
+        room.map_err(|problem| format!("the network {network} {problem}"))?;
         let lids = FIRST_EXTRA_LID + self.extra_lids.len() + ports - 1;
         require(lids <= 0xC000, &|| "the subnet has no LIDs left for its further ports".into())
     }

@@ -1,6 +1,7 @@
 //! The network: ports, joined by one lossless switch.
 
 mod group;
+mod network;
 mod transmit;
 
 use std::collections::VecDeque;
@@ -8,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 pub(crate) use group::Groups;
+pub use network::Network;
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{
     AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result,
@@ -34,6 +36,7 @@ pub(crate) struct Port {
     /// Its place among all of its host's ports, from 0.
     pub ordinal: u8,
     pub lid: Lid,
+    pub address: Ipv4Addr,
     /// The index of the GID that traffic between IP addresses uses.
     pub ip_gid_index: u8,
     pub link: Link,
@@ -97,13 +100,13 @@ pub(crate) struct Ingress {
 }
 
 impl Port {
-    /// The three bytes that end its IP address, GUID and GIDs.
+    /// The three bytes that end its GUID, and so its link-local GID.
     fn suffix(&self) -> u32 {
         (u32::from(self.ordinal) + 1) << 16 | u32::from(self.host.number())
     }
 
     pub fn ip(&self) -> IpAddr {
-        Ipv4Addr::from_bits(127 << 24 | self.suffix()).into()
+        self.address.into()
     }
 
     /// The name of its network interface.
@@ -147,17 +150,24 @@ pub(crate) struct Path {
 
 impl Core {
     fn port_by_suffix(&self, suffix: u32) -> Option<PortId> {
-        let host = self.hosts.get((suffix as u16).checked_sub(1)? as usize)?;
-        host.ports.clone().nth(((suffix >> 16) as u8).checked_sub(1)?.into()).map(PortId)
+        self.port_by_place(suffix as u16, ((suffix >> 16) as u8).checked_sub(1)?)
+    }
+
+    fn port_by_place(&self, host: u16, ordinal: u8) -> Option<PortId> {
+        let host = self.hosts.get(usize::from(host.checked_sub(1)?))?;
+        host.ports.clone().nth(ordinal.into()).map(PortId)
     }
 
     pub fn port_by_ip(&self, ip: IpAddr) -> Option<PortId> {
-        let ip = Gid::from(ip).to_ipv4()?;
-        self.port_by_suffix(ip.to_bits()).filter(|port| self.ports[*port].ip() == ip)
+        let (host, ordinal) = self.config.network.place_of(Gid::from(ip).to_ipv4()?)?;
+        self.port_by_place(host, ordinal)
     }
 
     pub fn port_by_gid(&self, gid: Gid) -> Option<PortId> {
-        let port = self.port_by_suffix(gid.interface_id() as u32)?;
+        let port = match gid.to_ipv4() {
+            Some(ip) => self.port_by_ip(ip.into()),
+            None => self.port_by_suffix(gid.interface_id() as u32),
+        }?;
         self.ports[port].gid_index(self.link_layer(), gid).map(|_| port)
     }
 

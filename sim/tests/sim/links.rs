@@ -115,6 +115,19 @@ fn host_n_has_lid_n_and_an_address_that_carries_into_the_third_byte() {
 }
 
 #[test]
+fn each_further_port_is_on_the_next_network_and_a_full_one_takes_no_more_hosts() {
+    let two_ports = HostConfig::new("b").device(DeviceConfig::new("hca").ports(2));
+    let builder = Sim::builder().link_layer(LinkLayer::Roce).network([10, 0, 8, 0].into(), 30);
+    let sim = builder.host("a").host(two_ports).build().unwrap();
+    let ctx = sim.context("b").unwrap();
+    assert_eq!(ctx.lookup_host("a").unwrap().to_string(), "10.0.8.1");
+    let gid = |port| ctx.query_gid(port, 1).unwrap().unwrap().gid.to_ipv4().unwrap().octets();
+    assert_eq!([gid(1), gid(2)], [[10, 0, 8, 2], [10, 0, 8, 6]]);
+    let error = sim.context("c").unwrap_err().to_string();
+    assert!(error.contains("the network 10.0.8.0/30 has room for 2"), "{error}");
+}
+
+#[test]
 fn a_queue_pair_hears_nothing_through_its_devices_other_port() {
     let two_ports = HostConfig::new("b").device(DeviceConfig::new("hca").ports(2));
     let (_sim, a, b) = pair(Sim::builder().host(two_ports), QpType::Ud, ConnectOptions::default());

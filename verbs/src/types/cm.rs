@@ -282,5 +282,11 @@ c_enum! {
         AddrChange = 14 => "ADDR_CHANGE",
         /// The queue pair's old packets have left the fabric, and it may be used again.
         TimewaitExit = 15 => "TIMEWAIT_EXIT",
+        /// `rdma_resolve_addrinfo` has found its addresses.
+        AddrinfoResolved = 16 => "ADDRINFO_RESOLVED",
+        /// It has found none.
+        AddrinfoError = 17 => "ADDRINFO_ERROR",
+        /// The program queued it with `rdma_write_cm_event`.
+        User = 18 => "USER",
     }
 }

@@ -1,4 +1,4 @@
-//! `rdma_getaddrinfo`.
+//! `rdma_getaddrinfo`, and its form that answers with an event.
 
 use std::ffi::{c_char, c_int};
 use std::net::SocketAddr;
@@ -6,11 +6,21 @@ use std::ptr::null_mut;
 
 use verbsim_abi as c;
 
-use super::address;
+use super::event::{self, ADDRINFO_RESOLVED};
+use super::id::id_of;
+use super::{address, given, status};
+use crate::link;
 use crate::net::heap::{calloc, free};
 use crate::net::{self, SockAddr};
-use crate::protocol::cm::Address;
-use crate::sys;
+use crate::protocol::cm::{Address, WriteEvent};
+use crate::sys::{self, Errno};
+
+const ENOENT: Errno = 2;
+const EBUSY: Errno = 16;
+
+// Flags that older headers lack: ask the subnet administrator, or the name service.
+const RAI_SA: c_int = 0x10;
+const RAI_DNS: c_int = 0x20;
 
 unsafe extern "C" {
     fn freeaddrinfo(list: *mut c::addrinfo);
@@ -121,7 +131,7 @@ unsafe extern "C" fn rdma_getaddrinfo(
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut c::rdma_addrinfo) {
+pub unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut c::rdma_addrinfo) {
     // SAFETY: the list and all of its parts are from `malloc`.
     unsafe {
         while let Some(&info) = list.as_ref() {
@@ -135,4 +145,55 @@ unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut c::rdma_addrinfo) {
             list = info.ai_next;
         }
     }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_resolve_addrinfo(
+    id: *mut c::rdma_cm_id,
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const c::rdma_addrinfo,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let id = id_of(id)?;
+        if !(*id).resolved.is_null() {
+            return Err(EBUSY);
+        }
+        match hints.as_ref().map_or(0, |hints| hints.ai_flags & (RAI_SA | RAI_DNS)) {
+            0 | RAI_DNS => {}
+            RAI_SA if node.is_null() => {
+                return Err(link::unsupported("rdma_resolve_addrinfo with RAI_SA"));
+            }
+            _ => return Err(sys::EOPNOTSUPP),
+        }
+        let mut found = null_mut();
+        match rdma_getaddrinfo(node, service, hints, &mut found) {
+            0 => {}
+            -1 => return Err(sys::errno()),
+            // librdmacm leaves the name service's own code in errno.
+            code => return Err(code),
+        }
+        // Another thread may fetch the event before this one runs again.
+        (*id).resolved = found;
+        let (kind, private_data) = (ADDRINFO_RESOLVED, &[][..]);
+        net::ask(&WriteEvent { id: (*id).handle, kind, status: 0, private_data }).inspect_err(
+            |_| rdma_freeaddrinfo(std::mem::replace(&mut (*id).resolved, null_mut())),
+        )?;
+        event::complete(id)
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_query_addrinfo(
+    id: *mut c::rdma_cm_id,
+    result: *mut *mut c::rdma_addrinfo,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    status(|| unsafe {
+        let (id, result) = (id_of(id)?, given(result)?);
+        let found = std::mem::replace(&mut (*id).resolved, null_mut());
+        result.write(given(found).map_err(|_| ENOENT)?);
+        Ok(())
+    })
 }

@@ -8,8 +8,13 @@ use verbsim_abi as c;
 use super::id::{self, Channel, Id, rdma_destroy_id, rdma_migrate_id};
 use super::{given, queues, status};
 use crate::net::ask;
-use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt};
+use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt, WriteEvent};
 use crate::sys::{self, Errno};
+
+// Kinds of event that older headers lack.
+pub const ADDRINFO_RESOLVED: u32 = 16;
+const ADDRINFO_ERROR: u32 = 17;
+const USER: u32 = 18;
 
 #[repr(C)]
 struct Event {
@@ -97,6 +102,8 @@ unsafe fn fill_param(param: &mut c::rdma_event_param, event: &cm::Event, id: *mu
         if let Some(group) = event.receipt.group {
             let join = (*id).joins.with(|joins| joins.iter().rfind(|it| it.0 == group).copied());
             param.ud.private_data = join.map_or(ptr::null_mut(), |(_, context)| context);
+        } else if let (USER, Some(arg)) = (event.receipt.kind, event.private_data.first_chunk()) {
+            ptr::from_mut(param).cast::<u64>().write(u64::from_ne_bytes(*arg));
         } else if !event.private_data.is_empty() {
             param.conn.private_data = event.private_data.as_ptr().cast();
             param.conn.private_data_len = event.private_data.len() as u8;
@@ -170,11 +177,35 @@ unsafe extern "C" fn rdma_ack_cm_event(event: *mut c::rdma_cm_event) -> c_int {
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_write_cm_event(
+    id: *mut c::rdma_cm_id,
+    kind: u32,
+    event_status: c_int,
+    arg: u64,
+) -> c_int {
+    status(|| {
+        // SAFETY: the program vouches for it.
+        let id = unsafe { (*id::id_of(id)?).handle };
+        match kind {
+            USER => ask(&WriteEvent {
+                id,
+                kind,
+                status: event_status,
+                private_data: &arg.to_ne_bytes(),
+            }),
+            _ => Err(sys::EINVAL),
+        }
+    })
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn rdma_event_str(event: u32) -> *const c_char {
     macro_rules! names {
         ($($name:ident)*) => {
             match event {
                 $(c::$name => concat!(stringify!($name), "\0"),)*
+                ADDRINFO_RESOLVED => "RDMA_CM_EVENT_ADDRINFO_RESOLVED\0",
+                ADDRINFO_ERROR => "RDMA_CM_EVENT_ADDRINFO_ERROR\0",
                 _ => "UNKNOWN EVENT\0",
             }
         };

@@ -7,7 +7,7 @@ use std::ptr;
 
 use verbsim_abi as c;
 
-use super::{address, devices, event, given, or_null, status};
+use super::{address, addrinfo, devices, event, given, or_null, status};
 use crate::channel::Fd;
 use crate::link;
 use crate::lock::Lock;
@@ -54,6 +54,8 @@ pub struct Id {
     pub joins: Lock<Vec<(IpAddr, *mut c_void)>>,
     /// What a passive endpoint makes each request's queue pair from.
     pub template: Option<c::ibv_qp_init_attr>,
+    /// What `rdma_resolve_addrinfo` found, until the program takes it.
+    pub resolved: *mut c::rdma_addrinfo,
 }
 
 pub fn qp_type_of(space: u32) -> u32 {
@@ -86,6 +88,7 @@ pub fn adopt(
         v6_only: false,
         joins: Lock::new(Vec::new()),
         template: None,
+        resolved: ptr::null_mut(),
     }));
     IDS.with(|ids| ids.insert(handle, id));
     id
@@ -182,6 +185,7 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut c::rdma_cm_id) -> c_int {
         let id = Box::from_raw(id);
         IDS.with(|ids| ids.remove(&id.handle));
         devices::release_domain(id.domain);
+        addrinfo::rdma_freeaddrinfo(id.resolved);
         if id.is_synchronous {
             rdma_destroy_event_channel(id.public.channel);
         }

@@ -1,4 +1,5 @@
-//! rsockets are not supported. So any descriptor that `rpoll` or `rselect` gets is an ordinary one.
+//! rsockets are not supported. So any descriptor that `rpoll`, `rselect` or `repoll_ctl` gets is
+//! an ordinary one.
 
 use std::ffi::{c_int, c_ulong, c_void};
 
@@ -26,6 +27,26 @@ type Any = *mut c_void;
 unsafe extern "C" {
     fn poll(fds: Any, count: c_ulong, timeout: c_int) -> c_int;
     fn select(count: c_int, read: Any, write: Any, except: Any, timeout: Any) -> c_int;
+    safe fn epoll_create1(flags: c_int) -> c_int;
+    fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int;
+    fn epoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int;
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn repoll_create(flags: c_int) -> c_int {
+    epoll_create1(flags & sys::O_CLOEXEC)
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn repoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    unsafe { epoll_ctl(set, operation, fd, event) }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn repoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    unsafe { epoll_wait(set, events, most, timeout) }
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]

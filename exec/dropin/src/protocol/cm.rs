@@ -79,6 +79,8 @@ requests! {
     GetEvent { channel: u64 } -> Option<Event>;
     /// `rdma_ack_cm_event`.
     AckEvent { receipt: Receipt } -> ();
+    /// Queues an event of the library's or the program's own making.
+    WriteEvent<'a> { id: u64, kind: u32, status: i32, private_data: &'a [u8] } -> ();
     /// `rdma_create_id`.
     CreateId { channel: u64, space: u32 } -> u64;
     /// `rdma_destroy_id`.

@@ -95,6 +95,8 @@ requests! {
     CloseDevice { context: u64 } -> ();
     QueryDevice { context: u64 } -> c::ibv_device_attr;
     QueryPort { context: u64, port: u8 } -> c::ibv_port_attr;
+    /// In units of 100 Mb/s.
+    QueryPortSpeed { context: u64, port: u32 } -> u64;
     QueryGid { context: u64, port: u32, index: u32 } -> Option<c::ibv_gid_entry>;
     QueryPkey { context: u64, port: u8, index: u32 } -> u16;
     /// Gives the text of a file under `/sys/class/infiniband`.

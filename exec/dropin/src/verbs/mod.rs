@@ -13,6 +13,7 @@ macro_rules! exports {
 }
 
 mod address;
+mod buffer;
 mod context;
 mod cq;
 mod cq_ex;

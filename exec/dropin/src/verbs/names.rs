@@ -29,7 +29,12 @@ names! {
         c"path migration request error", c"local catastrophic error", c"port active",
         c"port error", c"LID change", c"P_Key change", c"SM change", c"SRQ catastrophic error",
         c"SRQ limit reached", c"last WQE reached", c"client reregistration", c"GID table change",
-        c"WQ fatal",
+        c"WQ fatal", c"Device link speed change",
+    ]
+    ibv_wr_opcode_str from 0: [
+        c"rdma-write", c"rdma-write-with-imm", c"send", c"send-with-imm", c"rdma-read",
+        c"atomic-cmp-and-swp", c"atomic-fetch-and-add", c"local-inv", c"bind-mw", c"send-with-inv",
+        c"tso", c"driver1", c"unknown", c"unknown", c"flush", c"atomic-write",
     ]
     ibv_wc_status_str from 0: [
         c"success", c"local length error", c"local QP operation error",

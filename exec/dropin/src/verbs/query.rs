@@ -7,7 +7,7 @@ use verbsim_abi as c;
 
 use super::context;
 use super::object::{ask, or_errno, or_minus_one, write_sized};
-use crate::protocol::verbs::{QueryDevice, QueryGid, QueryPkey, QueryPort};
+use crate::protocol::verbs::{QueryDevice, QueryGid, QueryPkey, QueryPort, QueryPortSpeed};
 use crate::sys::{self, Errno};
 
 const ENOENT: Errno = 2;
@@ -97,6 +97,18 @@ exports! {
     ) -> c_int {
         // SAFETY: the context is open, and there is room for the older attributes.
         unsafe { query_port(context, port, attr, offset_of!(c::ibv_port_attr, port_cap_flags2)) }
+    }
+
+    pub unsafe extern "C" fn ibv_query_port_speed(
+        context: *mut c::ibv_context,
+        port: u32,
+        speed: *mut u64,
+    ) -> c_int {
+        // SAFETY: the context is open, and there is room for the speed.
+        or_errno(unsafe {
+            let Queries(context) = Queries::of(context);
+            ask(&QueryPortSpeed { context, port }).map(|it| speed.write(it))
+        })
     }
 
     /// An empty entry is all zeros.

@@ -10,7 +10,7 @@ use verbsim_dropin::protocol::{Put, Reader, Request};
 use verbsim_sim::guest::Guest;
 use verbsim_verbs::convert::qp_attr_to_c;
 use verbsim_verbs::raw::{CmChannelHandle as Channel, CmIdHandle as Id};
-use verbsim_verbs::{Errno, Error, PortSpace, QpState, Result};
+use verbsim_verbs::{CmEvent, CmEventKind, Errno, Error, PortSpace, QpState, Result};
 
 use self::convert::{addr, conn_param, qp_state, route, timeout};
 use super::Call;
@@ -53,6 +53,11 @@ pub(crate) fn answer(
             Ok(device.cm_get_event(Channel(channel))?.map(|event| convert::event(guest, event)))
         },
         AckEvent { receipt } => device.cm_ack_event(&known(convert::acknowledged(receipt), "event")?),
+        WriteEvent { id, kind, status, private_data } => {
+            let mut event = CmEvent::new(Id(id), known(CmEventKind::from_raw(kind), "event")?);
+            (event.status, event.private_data) = (status, private_data.into());
+            guest.cm_write_event(event)
+        },
         CreateId { channel, space } => {
             let space = known(PortSpace::from_raw(space), "port space")?;
             Ok(device.cm_create_id(Channel(channel), space)?.0)

@@ -14,7 +14,7 @@ handlers! { |verbs|
         let names = verbs.process.device().devices()?;
         names.into_iter().map(|name| guid(&name).map(|guid| (name, guid))).collect()
     },
-    OpenDevice { name } => verbs.open(name),
+    OpenDevice { name } => verbs.open(name).inspect(|_| verbs.process.note_opened()),
     CloseDevice { context } => verbs.context(context)?.close(),
     QueryDevice { context } => {
         let context = verbs.context(context)?;
@@ -23,6 +23,10 @@ handlers! { |verbs|
     },
     QueryPort { context, port } => {
         Ok(port_attr_to_c(&verbs.context(context)?.device().query_port(port)?))
+    },
+    QueryPortSpeed { context, port } => {
+        let port = verbs.context(context)?.device().query_port(narrow("port", port)?)?;
+        Ok(port.bandwidth / 100_000_000)
     },
     QueryGid { context, port, index } => query_gid(verbs.context(context)?.device(), port, index),
     QueryPkey { context, port, index } => {

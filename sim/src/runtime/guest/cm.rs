@@ -1,7 +1,7 @@
-//! What librdmacm keeps in a program's own structs. Reading it takes no time.
+//! What librdmacm keeps in a program's own structs, and the events that it makes. These take no time.
 
 use verbsim_verbs::raw::CmIdHandle;
-use verbsim_verbs::{QpState, Result};
+use verbsim_verbs::{CmEvent, QpState, Result};
 
 use super::Guest;
 use crate::cm::CmRoute;
@@ -10,6 +10,11 @@ impl Guest {
     /// An id's device, addresses and path.
     pub fn cm_route(&self, id: CmIdHandle) -> Result<CmRoute> {
         self.0.runtime()?.world().cm_route(self.0.caller, id)
+    }
+
+    /// Queues an event of the program's own making, behind those that its id has.
+    pub fn cm_write_event(&self, event: CmEvent) -> Result<()> {
+        self.0.runtime()?.world().cm_write_event(self.0.caller, event)
     }
 
     /// The state of an id's queue pair, if it has one.

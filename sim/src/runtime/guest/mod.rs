@@ -102,6 +102,17 @@ impl Machine {
         ports.map(|port| describe(&core.ports[PortId(port)])).collect()
     }
 
+    /// The prefix length of each [interface's](Self::interfaces) network.
+    pub fn prefix_len(&self) -> u8 {
+        self.0.runtime().world().core.config.network.prefix_len
+    }
+
+    /// Whether a host has crashed, and is not back yet.
+    pub fn is_down(&self, host: &str) -> bool {
+        let core = &self.0.runtime().world().core;
+        core.host_named(host).is_some_and(|host| core.hosts[host].crashed)
+    }
+
     /// Whether a fault may fail or delay a call, so that none can be answered in advance.
     pub fn faults_touch_calls(&self) -> bool {
         self.0.runtime().world().core.faults.touch_calls()
@@ -195,6 +206,13 @@ impl Guest {
         let (caller, info) =
             self.0.control(Call::OpenDevice, |w, caller| w.core.open(caller, device, None))?;
         Ok(Self(SimDevice::new(&self.0.shared, caller, info)))
+    }
+
+    /// Tells the checker that the program itself has opened a device, as one that means to use it.
+    pub fn note_opened(&self) {
+        if let Ok(runtime) = self.0.runtime() {
+            runtime.world().core.note_opened(self.0.caller.process);
+        }
     }
 
     /// Starts a thread at the running thread's time.
