@@ -30,9 +30,7 @@ fn main() {
     let (symbols, mut seen) = (symbols::versioned(), BTreeSet::new());
     let (defaults, others): (Vec<_>, Vec<_>) =
         symbols.iter().copied().partition(|(_, symbol)| seen.insert(*symbol));
-    // A version script gives a symbol one version. Only its own object can give it more.
-    let directive = |(node, symbol): &(&str, &str)| format!(".symver {symbol}, {symbol}@{node}\n");
-    write(&out.join("versions.s"), &others.iter().map(directive).collect::<String>());
+    write(&out.join("versions.s"), &directives(&defaults, &others));
 
     run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")
@@ -81,6 +79,15 @@ fn run(command: &mut Command) {
     let messages = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed:\n{messages}");
     messages.lines().for_each(|line| println!("cargo::warning={line}"));
+}
+
+/// A version script gives a symbol one version. Only its own object can give it more, and must then
+/// name the default too.
+fn directives(defaults: &[(&str, &str)], others: &[(&str, &str)]) -> String {
+    let directive =
+        |(node, symbol): &(&str, &str), at| format!(".symver {symbol}, {symbol}{at}{node}\n");
+    let shared = defaults.iter().filter(|it| others.iter().any(|other| other.1 == it.1));
+    shared.map(|it| directive(it, "@@")).chain(others.iter().map(|it| directive(it, "@"))).collect()
 }
 
 /// The hooks are in no node, so each stands in for every version of libc's function.

@@ -16,6 +16,7 @@ mod pyverbs;
 mod replay;
 mod robustness;
 mod rsh;
+mod runtimes;
 mod scripts;
 mod search;
 mod symbols;
