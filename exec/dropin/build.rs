@@ -82,12 +82,12 @@ fn run(command: &mut Command) {
 }
 
 /// A version script gives a symbol one version. Only its own object can give it more, and must then
-/// name the default too.
+/// name the default too: `@@@` does that in place of the plain name.
 fn directives(defaults: &[(&str, &str)], others: &[(&str, &str)]) -> String {
     let directive =
         |(node, symbol): &(&str, &str), at| format!(".symver {symbol}, {symbol}{at}{node}\n");
     let shared = defaults.iter().filter(|it| others.iter().any(|other| other.1 == it.1));
-    shared.map(|it| directive(it, "@@")).chain(others.iter().map(|it| directive(it, "@"))).collect()
+    shared.map(|it| directive(it, "@@@")).chain(others.iter().map(|it| directive(it, "@"))).collect()
 }
 
 /// The hooks are in no node, so each stands in for every version of libc's function.
