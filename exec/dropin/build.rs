@@ -87,7 +87,10 @@ fn directives(defaults: &[(&str, &str)], others: &[(&str, &str)]) -> String {
     let directive =
         |(node, symbol): &(&str, &str), at| format!(".symver {symbol}, {symbol}{at}{node}\n");
     let shared = defaults.iter().filter(|it| others.iter().any(|other| other.1 == it.1));
-    shared.map(|it| directive(it, "@@@")).chain(others.iter().map(|it| directive(it, "@"))).collect()
+    shared
+        .map(|it| directive(it, "@@@"))
+        .chain(others.iter().map(|it| directive(it, "@")))
+        .collect()
 }
 
 /// The hooks are in no node, so each stands in for every version of libc's function.

@@ -48,12 +48,12 @@ pub(super) fn shrink(
     let mut shrinker = Shrinker { scenario, all, left, run };
     let names = shrinker.left.names(|_| true);
     shrinker.remove_names(&names)?;
-    shrinker.remove_from_single_programs()?;
-    shrinker.hide_secrets()?;
-    let mut left = shrinker.left;
     // What nobody wrote down goes into a file only on proof.
+    let left = &mut shrinker.left;
     left.kept.retain(|it| left.is_minimal || it.is_written);
-    Ok(left)
+    shrinker.hide_secrets()?;
+    shrinker.remove_from_single_programs()?;
+    Ok(shrinker.left)
 }
 
 fn variables(scenario: &Scenario) -> Vec<Variable> {

@@ -171,6 +171,11 @@ impl Machine {
         self.0.runtime().world().core.clock.next_due()
     }
 
+    /// Who waits for what, as the report of a hang would have it now.
+    pub fn explain_hang(&self) -> crate::Hang {
+        self.0.runtime().world().explain_hang()
+    }
+
     /// Whether every program has ended.
     pub fn is_finished(&self) -> bool {
         self.0.runtime().is_finished()
