@@ -67,6 +67,10 @@ fn the_symbols_are_those_of_the_real_librdmacm() {
     let defaults = table.split_whitespace().filter_map(|word| word.split_once("@@"));
     let mut real: Vec<_> = defaults.map(|(symbol, node)| format!("{node} {symbol}")).collect();
     real.sort();
+    // The installed release may have fewer versions.
+    let is_installed =
+        |line: &&str| real.iter().any(|it| it.split(' ').next() == line.split(' ').next());
     let ours = include_str!("../../../exec/dropin/symbols/rdmacm.txt").lines();
-    assert_eq!(real, ours.filter(|line| !line.starts_with('#')).collect::<Vec<_>>());
+    assert!(!real.is_empty());
+    assert_eq!(real, ours.filter(is_installed).collect::<Vec<_>>());
 }

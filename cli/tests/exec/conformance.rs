@@ -85,6 +85,10 @@ fn every_symbol_of_the_real_library_is_listed_under_its_version() {
     let defaults = table.split_whitespace().filter_map(|word| word.split_once("@@"));
     let real: Vec<_> = defaults.map(|(symbol, node)| format!("{node} {symbol}")).collect();
     let ours = include_str!("../../../exec/dropin/symbols/ibverbs.txt");
-    let missing: Vec<_> = real.iter().filter(|it| !ours.lines().any(|line| line == *it)).collect();
+    let is_listed = |entry: &str| {
+        let covers = |(start, end)| entry.starts_with(start) && entry.ends_with(end);
+        ours.lines().any(|line| line == entry || line.split_once('*').is_some_and(covers))
+    };
+    let missing: Vec<_> = real.iter().filter(|it| !is_listed(it)).collect();
     assert!(real.len() > 100 && missing.is_empty(), "{missing:?} of {}", real.len());
 }

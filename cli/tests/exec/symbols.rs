@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use crate::cm::compiled;
 use crate::fixture::{LINK_LAYERS, Sandbox};
 
+/// Each release since rdma-core 34 that changed what providers link to.
+const RELEASES: [u32; 5] = [34, 57, 59, 64, 65];
+
 /// Loads a plug-in and, as programs do, carries on in silence without it.
 const LOADER: &str = "#include <dlfcn.h>\n#include <stdio.h>\n\
     int main(void) { puts(dlopen(\"./plugin.so\", RTLD_NOW) ? \"loaded\" : \"skipped\"); }";
@@ -51,7 +54,7 @@ fn load(sandbox: &Sandbox, clock: &str) -> (String, Value) {
 #[test]
 #[ignore = "needs a C compiler"]
 fn a_provider_of_any_release_loads() {
-    for release in [34, 57, 59, 64, 65] {
+    for release in RELEASES {
         let functions =
             [&format!("verbs_register_driver_{release}"), "ibv_cmd_reg_mr", "execute_ioctl"];
         let sandbox = built_against(&format!("IBVERBS_PRIVATE_{release}"), &functions, "gnu");
@@ -75,6 +78,29 @@ fn a_plug_in_that_cannot_load_is_named_with_what_it_lacks() {
         }
         assert_eq!(sandbox.exec(&["linked"]).fails()["unsupported_calls"], named("bin/linked"));
     }
+}
+
+/// The report trusts the lists, and a linker may drop a version in silence.
+#[test]
+#[ignore = "needs a C compiler"]
+fn the_loader_finds_every_listed_symbol_under_its_version() {
+    let lists = [
+        include_str!("../../../exec/dropin/symbols/ibverbs.txt"),
+        include_str!("../../../exec/dropin/symbols/rdmacm.txt"),
+    ];
+    let mut checks = String::new();
+    for line in lists.iter().flat_map(|list| list.lines()).filter(|line| !line.starts_with('#')) {
+        let (node, symbol) = line.split_once(' ').unwrap();
+        for release in RELEASES {
+            let node = node.replace('*', &release.to_string());
+            checks += &format!("assert(dlvsym(0, {symbol:?}, {node:?}) && dlsym(0, {symbol:?}));");
+        }
+    }
+    let sandbox = Sandbox::new();
+    let headers = "#define _GNU_SOURCE\n#include <assert.h>\n#include <dlfcn.h>";
+    sandbox.write("all.c", format!("{headers}\nint main(void) {{ {checks} }}"));
+    cc(&sandbox, "-o bin/all all.c -ldl");
+    sandbox.exec(&["all"]).passes();
 }
 
 #[test]
