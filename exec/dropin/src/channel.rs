@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::link::{self, Turn};
 use crate::protocol::system::{Consumed, Source, Unwatch, Watch};
@@ -15,11 +14,6 @@ unsafe extern "C" {
     fn read(fd: c_int, into: *mut c_void, len: usize) -> isize;
     safe fn pause() -> c_int;
 }
-
-const EBADF: Errno = 9;
-
-/// How many channels have been closed.
-static CLOSED: AtomicU64 = AtomicU64::new(0);
 
 /// A channel's descriptor. It must be [closed](Self::close).
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +32,6 @@ impl Fd {
     }
 
     pub fn close(self, turn: &mut Turn) {
-        CLOSED.fetch_add(1, Relaxed);
         let _ = turn.call(&Unwatch { source: self.source });
         sys::close(self.raw);
     }
@@ -50,19 +43,17 @@ impl Fd {
         mut take: impl FnMut(&mut Turn) -> Result<Option<T>, Errno>,
     ) -> Result<T, Errno> {
         loop {
-            let (mut byte, closed) = (0u8, CLOSED.load(Relaxed));
+            let mut byte = 0u8;
             // SAFETY: there is room for one byte.
             match unsafe { read(self.raw, (&raw mut byte).cast(), 1) } {
                 1 => {}
-                -1 if sys::errno() != EBADF || CLOSED.load(Relaxed) == closed => {
-                    return Err(sys::errno());
-                }
                 // The kernel's read outlasts its channel, and programs destroy theirs with one
                 // pending.
-                _ => {
+                0 => {
                     pause();
                     return Err(sys::EINTR);
                 }
+                _ => return Err(sys::errno()),
             }
             let mut turn = link::enter()?;
             turn.log(&Consumed { source: self.source });
