@@ -17,6 +17,9 @@ replays! {
     a_raw_sleep_is_virtual,
     a_raw_read_is_woken,
     a_long_write_is_whole,
+    a_stale_register_lets_no_call_escape,
+    a_read_outlasts_its_descriptor,
+    a_read_gets_what_comes_after_a_close,
     empty_polls_cost_what_they_would_on_a_core,
 }
 
