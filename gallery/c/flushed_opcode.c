@@ -12,7 +12,6 @@ static void server(struct end *end)
 {
     for (int slot = 0; slot < RECEIVES; slot++)
         receive_into(end, slot);
-    connect_end(end);
 
     struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
     MUST(ibv_modify_qp(end->qp, &stop, IBV_QP_STATE) == 0);
@@ -30,15 +29,12 @@ static void server(struct end *end)
     }
 }
 
-static void client(struct end *end)
-{
-    connect_end(end);
-}
-
 int main(int argc, char **argv)
 {
     bool is_server = meet(argc, argv);
     struct end end = open_end(IBV_QPT_RC);
-    (is_server ? server : client)(&end);
+    greet(&end);
+    if (is_server)
+        server(&end);
     close_end(&end);
 }
