@@ -2,7 +2,10 @@
 //!
 //! `cargo install` installs only binaries, so the library has to travel inside one.
 
-use std::collections::BTreeMap;
+#[path = "src/symbols.rs"]
+mod symbols;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::fmt::Write;
 use std::fs;
@@ -24,16 +27,18 @@ fn main() {
         return;
     }
 
+    let (symbols, mut seen) = (symbols::versioned(), BTreeSet::new());
+    let (defaults, others): (Vec<_>, Vec<_>) =
+        symbols.iter().copied().partition(|(_, symbol)| seen.insert(*symbol));
+    write(&out.join("versions.s"), &directives(&defaults, &others));
+
     run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")
         .args(["src/lib.rs", "--cfg=preloaded", "--extern=verbsim_abi", "-L"])
         .arg(&out));
 
-    let symbols = ["symbols/ibverbs.txt", "symbols/rdmacm.txt"]
-        .map(|list| fs::read_to_string(list).expect("the lists of symbols are in the package"));
-    let symbols: Vec<_> = symbols.iter().flat_map(|list| versioned_symbols(list)).collect();
-    write(&out.join("library.map"), &version_script(&symbols, true));
-    write(&out.join("alias.map"), &version_script(&symbols, false));
+    write(&out.join("library.map"), &version_script(&defaults, true));
+    write(&out.join("alias.map"), &version_script(&defaults, false));
     // The first member of the archive holds all of this crate, and the rest come as needed.
     run(cc(&out, LIBRARY, "library.map")
         .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
@@ -76,9 +81,16 @@ fn run(command: &mut Command) {
     messages.lines().for_each(|line| println!("cargo::warning={line}"));
 }
 
-/// Each line of a list is a version node and a symbol.
-fn versioned_symbols(list: &str) -> impl Iterator<Item = (&str, &str)> {
-    list.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
+/// A version script gives a symbol one version. Only its own object can give it more, and must then
+/// name the default too: `@@@` does that in place of the plain name.
+fn directives(defaults: &[(&str, &str)], others: &[(&str, &str)]) -> String {
+    let directive =
+        |(node, symbol): &(&str, &str), at| format!(".symver {symbol}, {symbol}{at}{node}\n");
+    let shared = defaults.iter().filter(|it| others.iter().any(|other| other.1 == it.1));
+    shared
+        .map(|it| directive(it, "@@@"))
+        .chain(others.iter().map(|it| directive(it, "@")))
+        .collect()
 }
 
 /// The hooks are in no node, so each stands in for every version of libc's function.

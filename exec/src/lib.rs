@@ -29,6 +29,8 @@ mod host;
 #[cfg(supported)]
 mod image;
 #[cfg(supported)]
+mod imports;
+#[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
 mod library;
