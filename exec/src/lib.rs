@@ -29,6 +29,8 @@ mod image;
 #[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
+mod ip;
+#[cfg(supported)]
 mod library;
 #[cfg(supported)]
 mod log;

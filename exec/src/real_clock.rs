@@ -1,7 +1,7 @@
 //! Runs on the real clock, where programs run freely and the fabric keeps pace.
 //!
-//! Only the doorbell, `execve` and `exit_group` come to the coordinator. So it learns of a thread or
-//! a process when that first makes one of those calls.
+//! Only the doorbell, `execve`, `exit_group` and the calls of sockets come to the coordinator. So it
+//! learns of a thread or a process when that first makes one of those calls.
 
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -26,6 +26,7 @@ pub(crate) fn keep_pace(run: &Rc<Run>, done: &mut dyn FnMut() -> bool) -> Result
     let (began, origin) = (Instant::now(), machine.fabric_time());
     while !done() && !machine.is_finished() {
         machine.run_to(origin + began.elapsed(), done).map_err(without_driver)?;
+        run.relay();
         let due = machine.next_due().map_or(TICK, |due| due - (origin + began.elapsed()));
         run.synchronise_memory();
         attend(run, due.min(TICK));
@@ -41,7 +42,7 @@ fn without_driver(mut error: SimError) -> SimError {
     error
 }
 
-/// Waits this long at most for a call, some output or a death, and acts on what has come.
+/// Waits this long at most for a call, some output, a socket's bytes or a death, and acts on what has come.
 fn attend(run: &Rc<Run>, most: Duration) {
     let (trees, processes) = (run.trees.borrow().clone(), run.processes());
     // A listener that no process has any more would always be ready.
@@ -49,7 +50,8 @@ fn attend(run: &Rc<Run>, most: Duration) {
     let outputs: Vec<_> = trees.iter().flat_map(|tree| tree.outputs()).collect();
     let fds = (live.iter().map(|tree| tree.listener.as_fd()))
         .chain(processes.iter().map(|process| process.task.pidfd.as_fd()))
-        .chain(outputs.iter().map(AsFd::as_fd));
+        .chain(outputs.iter().map(AsFd::as_fd))
+        .chain([run.ip.as_fd()]);
     let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     let _ = rustix::event::poll(&mut fds, most.try_into().ok().as_ref());
     let mut ready = fds.iter().map(|fd| fd.revents().contains(PollFlags::IN));

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering;
 use verbsim_sim::guest::Machine;
 use verbsim_verbs::Instant;
 
+use crate::ip::Ip;
 use crate::library::Library;
 use crate::os::agent::Agent;
 use crate::os::{self, Namespace, Pid, Touched, filter};
 use crate::process::{Process, Rank};
 use crate::program::Tree;
 use crate::readiness::Readiness;
-use crate::serve::net::Network;
 use crate::syscall::{self, FileTimes, Futexes};
 use crate::thread::{Lull, Sleepers, Thread, Waiters};
 use crate::{Clock, ExecError, Options, Summary};
@@ -34,7 +34,7 @@ pub(crate) struct Run {
     pub library: Library,
     pub agent: Agent,
     pub filter: Vec<libc::sock_filter>,
-    pub network: Network,
+    pub ip: Ip,
     pub trees: RefCell<Vec<Rc<Tree>>>,
     pub summary: RefCell<Summary>,
 
@@ -94,12 +94,12 @@ impl Run {
             library: Library::new().map_err(cannot("load the drop-in library"))?,
             agent: Agent::new().map_err(cannot("share memory with programs"))?,
             readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
+            ip: Ip::new(&machine).map_err(cannot("watch programs' sockets"))?,
             filter: filter::compile(syscall::rules(options.clock)),
             summary: RefCell::new(Summary { not_replayable_because, ..Summary::default() }),
             machine,
             options,
             namespace,
-            network: Network::default(),
             trees: RefCell::default(),
             futexes: Futexes::default(),
             file_times: FileTimes::new(),
@@ -218,6 +218,7 @@ impl Run {
     /// Has the threads that wait for something which only a look shows take that look.
     #[inline]
     pub fn notice_changes(&self) {
+        self.relay();
         self.readiness.wake_ready(self);
         if self.has_changes.take() {
             self.readiness.wake_unwatched();
@@ -229,6 +230,14 @@ impl Run {
     pub fn notice_own_changes(&self) {
         self.has_changes.set(true);
         self.notice_changes();
+    }
+
+    /// Moves the hosts' TCP and UDP on.
+    #[inline]
+    pub fn relay(&self) {
+        if self.ip.pump() {
+            self.has_changes.set(true);
+        }
     }
 
     /// Call this before any real thread may run. Processes can share memory, so it is for all.

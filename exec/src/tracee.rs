@@ -395,6 +395,22 @@ impl Tracee {
         }
     }
 
+    /// Puts a copy of a descriptor in the place of its process's `number`.
+    pub fn give_as(
+        &self,
+        fd: BorrowedFd<'_>,
+        number: c_int,
+        closes_on_exec: bool,
+    ) -> Result<(), Abort> {
+        match self.listener.give_as(self.reissue()?, fd, number, closes_on_exec) {
+            // The number is above the process's limit.
+            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+                Err(Abort::Errno(libc::EMFILE))
+            }
+            given => given.map(drop).map_err(lost),
+        }
+    }
+
     /// Has a held thread make other calls, with the `syscall` instruction at `site`, and then puts
     /// it back as it was.
     pub fn borrow<T>(

@@ -51,6 +51,8 @@ pub(crate) enum Timer {
     LateCompletion(CqHandle),
     /// A late asynchronous or CM event is due.
     LateEvent,
+    /// The guests' sockets have something to do.
+    GuestAlarm,
 }
 
 #[derive(Clone, Copy)]
@@ -154,6 +156,15 @@ impl Clock {
     #[inline(never)]
     fn refill(&mut self) {
         self.soon.extend(self.later.pop());
+    }
+
+    /// Removes timers, at the cost of a look at each. An [`Alarm`] is cheaper.
+    pub fn cancel(&mut self, is_meant: impl Fn(Timer) -> bool) {
+        self.soon.retain(|entry| !is_meant(entry.timer));
+        self.later.retain(|entry| !is_meant(entry.timer));
+        if self.soon.is_empty() {
+            self.refill();
+        }
     }
 
     /// Moves to `time` if no timer is due by then, and says whether it did.

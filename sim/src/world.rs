@@ -15,7 +15,7 @@ use crate::config::FabricConfig;
 use crate::decision::Draw;
 use crate::fault::{Calls, Faults, Late};
 use crate::host::{Device, Host, HostId, Process, Threads, WaitSet};
-use crate::net::{Groups, Port, PortId};
+use crate::net::{Groups, IpQueues, Port, PortId};
 use crate::trace::Trace;
 use crate::wire::PacketPool;
 use crate::{PortStats, SimBuilder, SimError, Stats};
@@ -50,6 +50,7 @@ pub(crate) struct Core {
     pub ports: Vec<Port>,
     pub extra_lids: Vec<PortId>,
     pub groups: Groups,
+    pub ip_queues: IpQueues,
     pub pool: PacketPool,
     pub scratch_ports: Vec<PortId>,
 
@@ -80,6 +81,7 @@ pub(crate) enum Step {
     /// The thread's process has ended, so its stack must be unwound.
     Kill(ThreadHandle),
     Restart(HostId),
+    GuestAlarm,
     /// Nothing, but a fault struck, and whoever runs the simulation may want to stop.
     Struck,
     Deadlock,
@@ -110,6 +112,7 @@ impl World {
             ports: Vec::new(),
             extra_lids: Vec::new(),
             groups: Groups::default(),
+            ip_queues: IpQueues::default(),
             pool: PacketPool::default(),
             scratch_ports: Vec::new(),
             pds: Arena::default(),
@@ -166,6 +169,7 @@ impl World {
             Timer::Restart(host, incarnation) => {
                 return self.restart(host, incarnation).then_some(Step::Restart(host));
             }
+            Timer::GuestAlarm => return Some(Step::GuestAlarm),
             Timer::LateCompletion(cq) => self.core.surface_completions(cq),
             Timer::LateEvent => {
                 let now = self.core.clock.now();

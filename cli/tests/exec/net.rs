@@ -1,4 +1,4 @@
-//! The hosts' own TCP and UDP, which share the machine's loopback.
+//! The hosts' own TCP and UDP.
 
 use std::io::{ErrorKind, Read, Result, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
@@ -52,7 +52,6 @@ fn server(outsiders_port: u16) {
     assert_eq!(peer, addr("127.1.0.2:32768"));
     assert_eq!(stream.peer_addr().unwrap(), peer);
     assert_eq!(stream.local_addr().unwrap(), addr("127.1.0.1:80"));
-    assert!(stream.nodelay().unwrap());
     let (_, sender) = datagrams.recv_from(&mut [0]).unwrap();
     assert_eq!(sender, addr("127.1.0.2:32768"));
     datagrams.send_to(b"!", sender).unwrap();

@@ -19,7 +19,6 @@ pub const EIO: Errno = 5;
 pub const ENXIO: Errno = 6;
 pub const E2BIG: Errno = 7;
 pub const ENOMEM: Errno = 12;
-pub const EFAULT: Errno = 14;
 pub const ENODEV: Errno = 19;
 pub const EINVAL: Errno = 22;
 pub const ERANGE: Errno = 34;
@@ -27,7 +26,6 @@ pub const EDEADLK: Errno = 35;
 pub const ENAMETOOLONG: Errno = 36;
 pub const ENOSYS: Errno = 38;
 pub const EOPNOTSUPP: Errno = 95;
-pub const EADDRINUSE: Errno = 98;
 pub const ECONNREFUSED: Errno = 111;
 
 pub const O_CLOEXEC: c_int = 0o2_000_000;

@@ -82,6 +82,24 @@ impl Listener {
         self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw)
     }
 
+    /// The same, in the place of the caller's descriptor with this number.
+    pub fn give_as(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        number: c_int,
+        closes_on_exec: bool,
+    ) -> io::Result<c_int> {
+        let mut raw = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: number as u32,
+            newfd_flags: closes_on_exec as u32 * libc::O_CLOEXEC as u32,
+        };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw)
+    }
+
     /// Waits for a call, for the end of `process`, or for this long, and says which have come.
     #[inline]
     pub fn wait(&self, process: BorrowedFd<'_>, most: std::time::Duration) -> (bool, bool) {

@@ -11,6 +11,7 @@ mod namespace;
 mod peek;
 pub(crate) mod procfs;
 pub(crate) mod ptrace;
+pub(crate) mod socket;
 mod window;
 
 use std::ffi::{CStr, CString, c_int};

@@ -86,6 +86,11 @@ pub(crate) fn descriptor(tid: Pid, fd: i32) -> io::Result<Metadata> {
     fs::metadata(format!("/proc/{tid}/fd/{fd}"))
 }
 
+/// The flags that it is open with, `O_CLOEXEC` included.
+pub(crate) fn descriptor_flags(tid: Pid, fd: i32) -> Option<i32> {
+    i32::from_str_radix(value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "flags:")?, 8).ok()
+}
+
 /// The process that a thread's pidfd stands for.
 pub(crate) fn pidfd_target(tid: Pid, fd: i32) -> Option<Pid> {
     value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "Pid:")?.parse().ok()

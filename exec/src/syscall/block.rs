@@ -14,7 +14,7 @@ use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
-use super::{Args, Outcome, label, name};
+use super::{Args, Outcome, ip, label, name};
 use crate::channels::wait_source;
 use crate::os::procfs;
 use crate::readiness::{Copies, Interest};
@@ -86,7 +86,7 @@ pub(super) fn begin(thread: &Thread) {
 
 /// Makes the thread's call, and gives its result. The thread is then held, with that result set.
 pub(super) fn call(thread: &Rc<Thread>, wait: &Wait<'_>) -> Result<i64, Abort> {
-    let first = thread.tracee.attempt()?;
+    let first = ip::attempt(thread)?;
     finish(thread, first, wait)
 }
 
@@ -111,7 +111,7 @@ pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> R
         if !thread.process.tree.pass_on_new_output(true) {
             has_slept |= sleep(thread, wait, &mut was_ready)?;
         }
-        result = tracee.attempt()?;
+        result = ip::attempt(thread)?;
     }
     match -result as c_int {
         libc::EAGAIN | libc::ENOMSG => poll_in_vain(thread, wait),

@@ -25,7 +25,7 @@ pub(super) fn is_hand_off(call: &Syscall) -> bool {
 
 pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> Outcome {
     if !is_rung(&thread.tracee.call()) {
-        return super::look(thread, args);
+        return super::ip::ioctl(thread, args);
     }
     let (run, process) = (&thread.run, &thread.process);
     match Ring::from_raw(ring).ok_or(INVALID)? {

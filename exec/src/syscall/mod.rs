@@ -9,6 +9,7 @@ mod fault;
 mod file;
 mod file_times;
 mod futex;
+mod ip;
 mod machine;
 mod poll;
 mod signal;
@@ -60,6 +61,31 @@ const REFUSED: &[(c_long, c_int)] = &[
     (SYS_settimeofday, EPERM),
 ];
 
+const IOCTLS: [u32; 4] = [REQUEST, FIONREAD as u32, TIOCOUTQ as u32, SIOCOUTQNSD as u32];
+const IP_FAMILIES: [u32; 2] = [AF_INET as u32, AF_INET6 as u32];
+
+/// What is caught on the real clock too, for the sake of IP sockets.
+const SOCKET_CALLS: &[c_long] = &[
+    SYS_socket,
+    SYS_accept,
+    SYS_accept4,
+    SYS_bind,
+    SYS_listen,
+    SYS_connect,
+    SYS_shutdown,
+    SYS_getsockname,
+    SYS_getpeername,
+    SYS_setsockopt,
+    SYS_getsockopt,
+    SYS_recvfrom,
+    SYS_recvmsg,
+    SYS_recvmmsg,
+    SYS_sendto,
+    SYS_sendmsg,
+    SYS_sendmmsg,
+    SYS_ioctl,
+];
+
 /// Declares which calls are caught, by which arguments if not all, and what serves each.
 macro_rules! calls {
     ($($($number:ident $(if $index:literal in $values:expr)?),+ => $serve:expr;)*) => {
@@ -87,20 +113,26 @@ macro_rules! calls {
 }
 
 calls! {
-    SYS_ioctl if 1 in [REQUEST, FIONREAD as u32] => doorbell::ioctl;
+    SYS_ioctl if 1 in IOCTLS => doorbell::ioctl;
     SYS_futex => futex::futex;
 
     SYS_read, SYS_pread64, SYS_readv, SYS_preadv2 => transfer::read;
     SYS_write, SYS_writev, SYS_pwritev2 => transfer::write;
-    SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg => transfer::receive;
-    SYS_sendto, SYS_sendmsg, SYS_sendmmsg => transfer::send;
+    SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg => ip::receive;
+    SYS_sendto, SYS_sendmsg, SYS_sendmmsg => ip::send;
     SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice, SYS_copy_file_range => transfer::splice;
     SYS_poll, SYS_ppoll => poll::poll;
     SYS_select, SYS_pselect6 => poll::select;
     SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2 => poll::epoll_wait;
-    SYS_accept, SYS_accept4 => socket::accept;
-    SYS_bind => socket::bind;
-    SYS_connect => socket::connect;
+    SYS_socket if 0 in IP_FAMILIES => ip::socket;
+    SYS_accept, SYS_accept4 => ip::accept;
+    SYS_bind => ip::bind;
+    SYS_listen => ip::listen;
+    SYS_connect => ip::connect;
+    SYS_shutdown => ip::shutdown;
+    SYS_getsockname, SYS_getpeername => ip::name;
+    SYS_setsockopt => ip::set_option;
+    SYS_getsockopt => ip::get_option;
     SYS_mq_timedsend, SYS_mq_timedreceive => block::message_queue;
     SYS_flock, SYS_semop, SYS_semtimedop, SYS_msgsnd, SYS_msgrcv,
     SYS_fcntl if 1 in [
@@ -154,17 +186,18 @@ calls! {
     SYS_sysinfo => machine::sysinfo;
     SYS_io_setup => machine::io_setup;
     // Programs poll with these.
-    SYS_getppid, SYS_getsockopt, SYS_rt_sigpending => look;
+    SYS_getppid, SYS_rt_sigpending => look;
 }
 
-/// On the real clock, only what tells of a program's start, its verbs and its end.
+/// On the real clock, only what tells of a program's start, its verbs, its sockets and its end.
 pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
     let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
     let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
     match clock {
         Clock::Virtual => CAUGHT.iter().copied().chain(refused).collect(),
         Clock::Real => {
-            [Rule::CatchIf(SYS_ioctl, 1, &[REQUEST])].into_iter().chain(lifetime).collect()
+            let is_for_sockets = |rule: &Rule| matches!(rule, Rule::Catch(number) | Rule::CatchIf(number, ..) if SOCKET_CALLS.contains(number));
+            CAUGHT.iter().copied().filter(is_for_sockets).chain(lifetime).collect()
         }
     }
 }
@@ -177,7 +210,7 @@ pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
         return Ok(Reply::Answer(outcome));
     }
     thread.come_back();
-    if !doorbell::is_rung(&call) {
+    if !doorbell::is_rung(&call) && thread.run.is_virtual() {
         thread.count_call();
     }
     dispatch(thread, call.number, call.args)

@@ -1,4 +1,4 @@
-//! Connections, and which of them lead outside the run.
+//! Real sockets, and which of them lead outside the run.
 
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
@@ -39,8 +39,7 @@ pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Du
 }
 
 enum Address {
-    /// By its port.
-    Internet(u16),
+    Internet,
     /// By the last part of its path, which programs may reach from different folders.
     Unix(Vec<u8>),
 }
@@ -50,7 +49,7 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
     let bytes: Vec<u8> = thread.memory().read_list(at, len).ok().filter(|_| at != 0)?;
     let (family, rest) = bytes.split_first_chunk()?;
     match u16::from_ne_bytes(*family).into() {
-        AF_INET | AF_INET6 => Some(Address::Internet(u16::from_be_bytes(*rest.first_chunk()?))),
+        AF_INET | AF_INET6 => Some(Address::Internet),
         AF_UNIX => {
             let path =
                 if rest.first()? == &0 { rest } else { rest.split(|byte| *byte == 0).next()? };
@@ -62,9 +61,9 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
 
 /// Notes a socket that is given an address, if that is not one of the run's.
 pub(super) fn note_address(thread: &Thread, fd: u64, at: u64, len: u64) {
-    let (run, readiness) = (&thread.run, &thread.run.readiness);
+    let readiness = &thread.run.readiness;
     let outside = match address(thread, at, len) {
-        Some(Address::Internet(port)) if !run.network.holds_port(port) => Outside::Internet,
+        Some(Address::Internet) => Outside::Internet,
         Some(Address::Unix(name)) if !readiness.unix_names.borrow().contains(&name) => {
             Outside::Service
         }

@@ -8,10 +8,10 @@ use bytemuck::{Pod, Zeroable};
 use libc::*;
 
 use super::block::{self, Cause, Wait};
-use super::{Args, Outcome, socket};
+use super::{Args, Outcome, ip, socket};
 use crate::os::procfs;
 use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use crate::tracee::{Abort, ERESTARTSYS};
 
 /// The major number of `/dev/null` and its kin, and the minor ones that give endless bytes.
 const MEMORY_DEVICES: u32 = 1;
@@ -21,21 +21,21 @@ const RANDOM: [u32; 2] = [8, 9];
 const LONGEST: u64 = 0x7FFF_F000;
 
 /// An address and a length.
-type Buffer = [u64; 2];
+pub(super) type Buffer = [u64; 2];
 
 /// The start of a `msghdr`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Message {
-    name: u64,
-    name_len: u64,
-    buffers: u64,
-    count: u64,
+pub(super) struct Message {
+    pub name: u64,
+    pub name_len: u64,
+    pub buffers: u64,
+    pub count: u64,
 }
 
 /// The buffers of the thread's call.
 #[allow(non_upper_case_globals)]
-fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
+pub(super) fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
     let (call, memory) = (thread.tracee.call(), thread.memory());
     let [_, address, len, ..] = call.args;
     let (list, count) = match call.number {
@@ -102,7 +102,9 @@ pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
             thread.pace.progress();
             Ok(Reply::Resume)
         }
-        None => transfer(thread, fd, POLLIN, |_| None),
+        None => {
+            ip::read(thread, fd, &file)?.map_or_else(|| transfer(thread, fd, POLLIN, |_| None), Ok)
+        }
     }
 }
 
@@ -114,6 +116,9 @@ pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
         thread.run.file_times.touch(&file, thread);
         thread.pace.progress();
         return Ok(Reply::Resume);
+    }
+    if let Some(reply) = ip::write(thread, fd, &file)? {
+        return Ok(reply);
     }
     let buffers = buffers(thread)?;
     if tree.is_output(file.ino()) {
@@ -190,7 +195,7 @@ pub(super) fn transfer(
     let (tracee, cause) = (&thread.tracee, || Ok(Cause::Ready(vec![(fd as c_int, events)])));
     let (began, mut wait) = (thread.time(), Wait::for_ever(&cause));
     let mut step = || {
-        let first = tracee.attempt()?;
+        let first = ip::attempt(thread)?;
         // That is what a socket with a timeout gives, where any other would be restarted.
         if first == -i64::from(EINTR) && wait.on_timeout.is_none() {
             let timeout = socket::timeout(thread, fd, events)?;
@@ -206,13 +211,53 @@ pub(super) fn transfer(
         let mut registers = tracee.registers()?;
         while let Some((number, args)) = rest(done) {
             tracee.replace_call(number, args)?;
-            let Ok(more @ 1..) = u64::try_from(step()?) else { break };
+            let result = step()?;
+            let Ok(more @ 1..) = u64::try_from(result) else {
+                ip::keep_error(thread, fd, result);
+                break;
+            };
             done += more;
         }
         registers.rax = done;
         tracee.set_registers(&registers)?;
     }
     Ok(Reply::Resume)
+}
+
+/// [Attempts](crate::tracee::Tracee::attempt) the thread's call. `sendfile` and `splice` move nothing
+/// while a signal is pending, so those are made with their descriptors set not to block.
+#[allow(non_upper_case_globals)]
+pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
+    let (tracee, call) = (&thread.tracee, thread.tracee.call());
+    let (fds, is_hasty) = match (call.number, call.args) {
+        (SYS_sendfile, [to, from, ..]) => ([from, to], false),
+        (SYS_splice, [from, _, to, _, _, flags]) => {
+            ([from, to], flags as u32 & SPLICE_F_NONBLOCK != 0)
+        }
+        _ => return tracee.attempt(),
+    };
+    let may_wait = |fd: &u64| file_of(thread, *fd).is_some_and(|file| !is_storage(&file));
+    let with_flags = |fd| Some((fd, procfs::descriptor_flags(thread.tid(), fd as c_int)?));
+    let ends: Vec<_> = fds.into_iter().filter(may_wait).filter_map(with_flags).collect();
+    tracee.hold()?;
+    let result = tracee.borrow(call.ip - 2, |it| {
+        let set_flags = |added: c_int| {
+            ends.iter().try_for_each(|&(fd, flags)| {
+                it.call_unfiltered(
+                    SYS_fcntl,
+                    fd as c_int,
+                    &[F_SETFL as u64, (flags | added) as u64],
+                )
+                .map(drop)
+            })
+        };
+        set_flags(O_NONBLOCK)?;
+        let result = it.call_unfiltered(call.number, call.args[0] as c_int, &call.args[1..])?;
+        set_flags(0).map(|()| result)
+    })?;
+    let blocks = !is_hasty && ends.iter().all(|(_, flags)| flags & O_NONBLOCK == 0);
+    let result = if blocks && result == -i64::from(EAGAIN) { -ERESTARTSYS } else { result };
+    tracee.set_result(result).map(|()| result)
 }
 
 /// Calls that move data from one descriptor to another.

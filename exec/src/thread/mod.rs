@@ -245,6 +245,7 @@ impl Thread {
         if run.is_virtual() {
             self.pace.copy_from(&run.agent.data().pace);
             self.process.tree.pass_on_new_output(false);
+            run.relay();
             run.readiness.wake_ready(run);
         }
         let (now, reading) = (self.pace.now.get(), Instant::from_nanos(self.pace.latest.get()));

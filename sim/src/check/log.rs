@@ -6,9 +6,9 @@ use verbsim_verbs::WcStatus;
 
 use super::drops::Why;
 use super::{Cause, Diagnosis, Finding, Origin, Rule, Severity, Site};
-use crate::Event;
 use crate::host::HostId;
 use crate::world::Core;
+use crate::{Event, PacketKind};
 
 /// The most causes of one class, so that drops and flushes never crowd out a failure.
 const MOST_CAUSES: usize = 16;
@@ -23,7 +23,7 @@ pub(super) struct Log {
     causes: Vec<Cause>,
     cause_places: BTreeMap<(HostId, Topic), usize>,
     /// For each class of cause: how many are listed, and the place of the one that counts the rest.
-    classes: [(usize, Option<usize>); 3],
+    classes: [(usize, Option<usize>); 5],
 }
 
 /// What the repeats of a finding have in common.
@@ -43,6 +43,8 @@ struct Repeat {
 pub(super) enum Topic {
     Completion(WcStatus, Way),
     Drop { to: Option<HostId>, why: Why },
+    IpDrop { kind: PacketKind, to: HostId, why: Why },
+    Connection { to: HostId, way: Way },
 }
 
 impl Topic {
@@ -51,6 +53,8 @@ impl Topic {
             Self::Completion(WcStatus::Flushed, _) => (0, "requests were flushed"),
             Self::Completion(..) => (1, "requests failed"),
             Self::Drop { .. } => (2, "packets were dropped"),
+            Self::IpDrop { .. } => (3, "IP packets were dropped"),
+            Self::Connection { .. } => (4, "TCP connections failed"),
         }
     }
 }

@@ -19,6 +19,7 @@ mod overlap;
 mod queues;
 mod rule;
 mod sleep;
+mod sockets;
 
 use std::collections::BTreeSet;
 use std::panic::Location;

@@ -19,8 +19,8 @@ pub(super) struct Offer<'a> {
     pub draw: Draw,
     /// What the fault's rate is multiplied by.
     pub weight: f64,
-    /// The ports that a burst of losses would be between.
-    pub ports: Option<(PortId, PortId)>,
+    /// The ports that a burst of losses would be between, and whether it would be IP's.
+    pub ports: Option<(PortId, PortId, bool)>,
 }
 
 /// Decisions from a fuzzer. Each byte says how many to pass over before taking one.

@@ -7,13 +7,13 @@ use verbsim_verbs::Instant;
 
 use super::choose::Offer;
 use super::place::Filter;
-use super::{ActiveFault, Effect, Faults, Stage, Start};
+use super::{ActiveFault, Choice, Effect, Faults, Stage, Start};
 use crate::clock::Clock;
 use crate::net::PortId;
 use crate::trace::Trace;
 use crate::wire::Packet;
 use crate::world::Core;
-use crate::{Fate, PacketKey};
+use crate::{Fate, PacketKey, Packets};
 
 /// One copy of a packet, between two ports.
 pub(crate) struct Crossing {
@@ -42,6 +42,12 @@ impl Filter {
         self.from.contains(&crossing.from.0)
             && self.to.contains(&crossing.to.0)
             && self.packets.contains(crossing.key.kind)
+    }
+
+    /// Whether a packet is among those that it numbers. TCP and UDP are only if they are asked for,
+    /// so that a program's setup shifts no RDMA packet's number.
+    fn counts(&self, crossing: &Crossing) -> bool {
+        self.picks(crossing) && !(crossing.key.kind.is_ip() && self.packets == Packets::All)
     }
 }
 
@@ -89,13 +95,19 @@ impl Faults {
                 _ => false,
             };
         }
-        if !fault.spec.effect.is_per_packet() || !fault.places.filter.picks(crossing) {
+        if !fault.spec.effect.is_per_packet() || !fault.considers(crossing) {
             return false;
         }
-        let (key, ports) = (&crossing.key, Some((crossing.from, crossing.to)));
+        let key = &crossing.key;
+        let ports = Some((crossing.from, crossing.to, key.kind.is_ip()));
         let offer =
             Offer { key: &key.into(), draw: fault.draw.for_packet(key), weight: 1.0, ports };
         self.offer(index, &offer, trace, now)
+    }
+
+    /// When a fault ends, as far as is known.
+    pub fn end_of(&self, index: usize) -> Instant {
+        self.list[index].window.end
     }
 
     pub fn hold(&mut self, holder: usize, to: PortId, arrival: Instant, packet: Box<Packet>) {
@@ -121,6 +133,16 @@ impl Faults {
 }
 
 impl ActiveFault {
+    /// Whether it is offered the decision about a packet.
+    fn considers(&self, crossing: &Crossing) -> bool {
+        let filter = &self.places.filter;
+        match self.spec.choice {
+            Choice::Rate(_) => filter.picks(crossing),
+            Choice::Keys(_) if self.places.lists_ip => filter.picks(crossing),
+            Choice::Keys(_) | Choice::Nth(_) => filter.counts(crossing),
+        }
+    }
+
     /// Says whether this is the packet that the fault waits for, or one before it.
     fn count_towards_start(
         &mut self,
@@ -130,7 +152,7 @@ impl ActiveFault {
     ) -> bool {
         let Start::After { nth, .. } = self.spec.start else { return false };
         let (count, last) = self.awaited;
-        if count < nth && last != crossing.serial && self.places.trigger.picks(crossing) {
+        if count < nth && last != crossing.serial && self.places.trigger.counts(crossing) {
             self.awaited = (count + 1, crossing.serial);
             if count + 1 == nth && self.stage == Stage::Waiting {
                 self.start(index, clock.now(), clock);

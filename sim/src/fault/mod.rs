@@ -69,8 +69,8 @@ struct ActiveFault {
     awaited: (u64, u64),
     matched: u64,
     hits: u64,
-    /// The pairs of ports that are in a burst of losses.
-    bursts: BTreeSet<(PortId, PortId)>,
+    /// The pairs of ports that are in a burst of losses, and whether that is IP's.
+    bursts: BTreeSet<(PortId, PortId, bool)>,
     /// The packets that it holds, with their receivers and times of arrival.
     held: Vec<(PortId, Instant, Box<Packet>)>,
     stage: Stage,

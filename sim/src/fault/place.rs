@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::spec::{Effect, Start};
 use crate::decision::Key;
 use crate::world::Core;
-use crate::{Decision, Fault, PacketFilter, Packets, SimError};
+use crate::{Decision, Fault, PacketFilter, PacketKind, Packets, SimError};
 
 /// The ports of a host, a device or one port are consecutive.
 type Place = Range<u32>;
@@ -22,6 +22,8 @@ pub(super) struct Places {
     pub sides: Vec<Option<usize>>,
     pub only: BTreeSet<Key>,
     pub except: BTreeSet<Key>,
+    /// Whether `only` has a decision about TCP or UDP.
+    pub lists_ip: bool,
 }
 
 #[derive(Default)]
@@ -130,6 +132,8 @@ impl Core {
         };
         places.only = spec.decisions().into_iter().flatten().filter_map(&mut key).collect();
         places.except = spec.except.iter().filter_map(&mut key).collect();
+        let mut listed = spec.decisions().into_iter().flatten().filter_map(Decision::packet);
+        places.lists_ip = listed.any(PacketKind::is_ip);
         (places, problem)
     }
 

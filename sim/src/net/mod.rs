@@ -1,6 +1,7 @@
 //! The network: ports, joined by one lossless switch.
 
 mod group;
+mod ip;
 mod transmit;
 
 use std::collections::VecDeque;
@@ -8,6 +9,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 pub(crate) use group::Groups;
+pub(crate) use ip::IpQueues;
+pub use ip::{IpPacket, Passage};
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{
     AhAttr, AsyncEventKind, Gid, GlobalRoute, Guid, Instant, Lid, LinkLayer, Mtu, Result,

@@ -48,6 +48,7 @@ pub(crate) struct Runtime {
     /// How often in a row a call that need not wait could not let the simulation run.
     stalls: Cell<u32>,
     restartable: RefCell<Vec<(HostId, Restartable)>>,
+    on_alarm: RefCell<Option<Rc<dyn Fn()>>>,
     /// The first failure, which ends the run.
     failure: RefCell<Option<SimError>>,
 }
@@ -62,6 +63,7 @@ impl Shared {
             threads: Cell::new(0),
             stalls: Cell::new(0),
             restartable: RefCell::default(),
+            on_alarm: RefCell::default(),
             failure: RefCell::default(),
         });
         Arc::new(Self {
@@ -141,6 +143,7 @@ impl Shared {
                 Step::Resume(thread) => runtime.resume(thread),
                 Step::Kill(thread) => runtime.kill(thread),
                 Step::Restart(host) => self.restart_programs(host),
+                Step::GuestAlarm => runtime.ring_alarm(),
                 Step::Struck => {}
                 Step::Deadlock => return Err(SimError::Deadlock(runtime.world().explain_hang())),
                 Step::Timeout => return Err(SimError::Timeout(runtime.world().explain_hang())),
@@ -201,6 +204,11 @@ impl Runtime {
     pub fn is_finished(&self) -> bool {
         let awaits_restart = |(host, _): &(HostId, _)| self.world().core.hosts[*host].will_restart;
         self.threads.get() == 0 && !self.restartable.borrow().iter().any(awaits_restart)
+    }
+
+    fn ring_alarm(&self) {
+        let ring = self.on_alarm.borrow().clone();
+        ring.inspect(|ring| ring());
     }
 
     pub fn fail(&self, error: SimError) {

@@ -182,6 +182,9 @@ pub(crate) enum Kind {
     Nak,
     RnrNak,
     Cm(CmKind),
+    /// Unmodified programs' own traffic.
+    Tcp,
+    Udp,
 }
 
 impl PacketKind {
@@ -193,7 +196,13 @@ impl PacketKind {
                 .filter(move |op| t.carries(**op))
                 .map(move |op| Kind::Opcode(t, *op))
         });
-        opcodes.chain([Kind::Nak, Kind::RnrNak]).chain(CmKind::ALL.map(Kind::Cm)).map(Self)
+        let rdma = opcodes.chain([Kind::Nak, Kind::RnrNak]).chain(CmKind::ALL.map(Kind::Cm));
+        rdma.chain([Kind::Tcp, Kind::Udp]).map(Self)
+    }
+
+    /// Whether it is `tcp` or `udp`, and so not RDMA's.
+    pub fn is_ip(self) -> bool {
+        matches!(self.0, Kind::Tcp | Kind::Udp)
     }
 
     /// A number that no other kind has, for hashing.
@@ -203,6 +212,8 @@ impl PacketKind {
             Kind::Opcode(transport, operation) => transport as u8 | operation as u8,
             Kind::Nak => 0xC0,
             Kind::RnrNak => 0xC1,
+            Kind::Tcp => 0xC2,
+            Kind::Udp => 0xC3,
             Kind::Cm(kind) => 0xE0 | kind as u8,
         }
     }
@@ -214,6 +225,8 @@ impl fmt::Display for PacketKind {
             Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
             Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
             Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
+            Kind::Tcp => f.write_str("tcp"),
+            Kind::Udp => f.write_str("udp"),
             Kind::Nak => f.write_str("rc_nak"),
             Kind::RnrNak => f.write_str("rc_rnr_nak"),
             Kind::Cm(kind) => write!(f, "cm_{}", kind.name()),
@@ -231,23 +244,25 @@ impl fmt::Debug for PacketKind {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Packets {
-    /// `all`.
+    /// `all`. Faults that count packets, by `nth` or to start after one, count only RDMA's.
     #[default]
     All,
     /// `cm`: the connection manager's messages.
     Cm,
     /// `ack`: ACKs, atomic ACKs and NAKs.
     Ack,
-    /// `data`: all the rest, READ responses included.
+    /// `data`: all the rest of RDMA, READ responses included.
     Data,
     /// One kind.
     Kind(PacketKind),
+    /// `ip`: the TCP and UDP of unmodified programs.
+    Ip,
 }
 
 impl Packets {
     /// Every choice.
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self::All, Self::Cm, Self::Ack, Self::Data]
+        [Self::All, Self::Cm, Self::Ack, Self::Data, Self::Ip]
             .into_iter()
             .chain(PacketKind::all().map(Self::Kind))
     }
@@ -260,6 +275,7 @@ impl Packets {
                 Self::Ack
             }
             Kind::Opcode(..) => Self::Data,
+            Kind::Tcp | Kind::Udp => Self::Ip,
         };
         self == Self::All || self == class || self == Self::Kind(kind)
     }
@@ -272,6 +288,7 @@ impl fmt::Display for Packets {
             Self::Cm => f.write_str("cm"),
             Self::Ack => f.write_str("ack"),
             Self::Data => f.write_str("data"),
+            Self::Ip => f.write_str("ip"),
             Self::Kind(kind) => kind.fmt(f),
         }
     }
@@ -282,7 +299,7 @@ impl FromStr for Packets {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         Self::all().find(|packets| packets.to_string() == name).ok_or_else(|| {
-            let known = "all, cm, ack, data, or one kind such as rc_send_middle or cm_rtu";
+            let known = "all, cm, ack, data, ip, or one kind such as rc_send_middle or cm_rtu";
             crate::SimError::Config(format!("no packets are called \"{name}\"; use {known}"))
         })
     }

@@ -58,11 +58,6 @@ impl SockAddr {
         self.view::<c::sockaddr>().sa_family
     }
 
-    pub fn set_family(&mut self, family: u16) {
-        // SAFETY: the storage holds a `sockaddr`.
-        unsafe { (*self.as_mut_ptr()).sa_family = family }
-    }
-
     /// Reads it as one of the `sockaddr` types, which are plain integers.
     pub fn view<T: Copy>(&self) -> T {
         const { assert!(size_of::<T>() <= size_of::<c::sockaddr_storage>()) };
@@ -84,11 +79,6 @@ impl SockAddr {
             }
             _ => None,
         }
-    }
-
-    /// As [`ip`](Self::ip), with an IPv4-mapped address as plain IPv4.
-    pub fn canonical(&self) -> Option<SocketAddr> {
-        self.ip().map(|addr| (addr.ip().to_canonical(), addr.port()).into())
     }
 }
 

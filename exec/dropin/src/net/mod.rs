@@ -1,4 +1,4 @@
-//! The hosts' view of IP: their names, their interfaces, and sockets that share the loopback.
+//! The hosts' view of IP: their names and their interfaces.
 #![allow(unsafe_code)]
 
 mod address;
@@ -6,8 +6,6 @@ pub mod heap;
 mod hostent;
 mod interfaces;
 mod names;
-mod socket;
-mod sockets;
 
 pub use address::SockAddr;
 pub use names::getaddrinfo;

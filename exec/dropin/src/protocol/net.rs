@@ -1,24 +1,10 @@
-//! Requests about the hosts' names, interfaces and IP sockets.
+//! Requests about the hosts' names and interfaces.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Get, Put, Reader, Sink};
 
-choices! {
-    /// The two kinds of socket, each with port numbers of its own.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-    Transport { Stream, Datagram }
-}
-
 records! {
-    /// The addresses on which a socket receives.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    Scope {
-        ip: IpAddr,
-        /// Whether the IPv6 wildcard leaves IPv4 out.
-        v6_only: bool,
-    }
-
     /// A host, as its own programs see it.
     Host {
         name: String,
@@ -36,17 +22,6 @@ requests! {
     AddressOf<'a> { name: &'a str } -> Option<Ipv4Addr>;
     /// The name of the host with this address.
     NameOf { ip: Ipv4Addr } -> Option<String>;
-    /// The real address to bind. Port 0 takes the next ephemeral one.
-    Place { transport: Transport, scope: Scope, port: u16 } -> SocketAddrV4;
-    /// That bind succeeded.
-    Bound { transport: Transport, scope: Scope, real: SocketAddrV4 } -> ();
-    /// The real address that reaches `to`, unless that is outside the run. `from` is the sender's
-    /// real address, if it is bound.
-    Route { transport: Transport, from: Option<SocketAddrV4>, to: SocketAddr }
-        -> Option<SocketAddrV4>;
-    /// What a socket's real address, and its peer's, stand for.
-    Names { transport: Transport, own: SocketAddrV4, peer: Option<SocketAddrV4> }
-        -> (Option<SocketAddr>, Option<SocketAddr>);
 }
 
 /// Sends a type as another that it converts to and from.
@@ -71,7 +46,6 @@ sent_as! {
     Ipv4Addr => [u8; 4], |ip| ip.octets(), Self::from;
     Ipv6Addr => [u8; 16], |ip| ip.octets(), Self::from;
     SocketAddr => (IpAddr, u16), |addr| (addr.ip(), addr.port()), Self::from;
-    SocketAddrV4 => (Ipv4Addr, u16), |addr| (*addr.ip(), addr.port()), |(ip, port)| Self::new(ip, port);
 }
 
 impl Put for IpAddr {

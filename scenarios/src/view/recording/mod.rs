@@ -117,7 +117,9 @@ impl Recorder {
                 self.push(lane, at, What::Timeout(Qp { adapter, qpn })).counts.timeouts += 1;
                 self.lanes.list[lane].note_trouble("timeout", at);
             }
-            Event::Offered { fault, decision, taken: true, .. } if decision.packet().is_some() => {
+            Event::Offered { fault, decision, taken: true, .. }
+                if decision.packet().is_some_and(|kind| !kind.is_ip()) =>
+            {
                 fault.clone_into(&mut self.chooser);
             }
             Event::Switched(switch) if switch.decision.sync_point().is_some() => {

@@ -4,6 +4,7 @@
 //! A simulated thread stands in for each real one, and makes its calls on the ordinary `Device`.
 
 pub mod cm;
+mod ip;
 mod schedule;
 pub mod verbs;
 
@@ -12,6 +13,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use ip::{IpPacket, Passage};
 pub use schedule::SyncPoint;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};

@@ -1,0 +1,94 @@
+//! The hosts' TCP and UDP.
+//!
+//! A program's IP socket is one half of a Unix socket pair, so its reads, writes and polls stay
+//! real. The [`Stack`] holds the other halves, and relays between them through the simulated network.
+//! It knows a socket by its inode, which survives `dup`, `fork`, `exec` and `SCM_RIGHTS`.
+
+mod hosts;
+mod mailbox;
+mod options;
+mod pair;
+mod ports;
+mod socket;
+mod stack;
+mod stream;
+mod wire;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+use verbsim_sim::guest::Machine;
+
+use self::hosts::Host;
+pub(crate) use self::mailbox::Envelope;
+pub(crate) use self::options::Options;
+pub(crate) use self::socket::{Kind, Socket, Status, Transport};
+pub(crate) use self::stack::Stack;
+use crate::run::Run;
+use crate::thread::Waiters;
+
+/// Numbers sockets in the order that they are made. Inodes differ from run to run.
+pub(crate) type Id = u64;
+
+pub(crate) struct Ip {
+    stack: RefCell<Stack>,
+    /// The threads that wait for a connection or a datagram.
+    pub waiters: Waiters,
+    /// Whether any program has made a socket.
+    is_used: Cell<bool>,
+    epoll: Rc<OwnedFd>,
+}
+
+impl Ip {
+    pub fn new(machine: &Machine) -> io::Result<Self> {
+        let epoll =
+            Rc::new(rustix::event::epoll::create(rustix::event::epoll::CreateFlags::CLOEXEC)?);
+        let stack = Stack::new(machine.clone(), Rc::clone(&epoll)).into();
+        Ok(Self { stack, waiters: Waiters::default(), is_used: Cell::new(false), epoll })
+    }
+
+    #[inline]
+    pub fn is_used(&self) -> bool {
+        self.is_used.get()
+    }
+
+    /// Has the run's clock drive the network, from the first socket on.
+    pub fn start(run: &Rc<Run>) {
+        if !run.ip.is_used.replace(true) {
+            let weak = Rc::downgrade(run);
+            run.machine.on_alarm(move || {
+                if let Some(run) = weak.upgrade() {
+                    run.ip.stack().note_alarm();
+                    run.notice_changes();
+                }
+            });
+        }
+    }
+
+    /// No thread may give way while it has this.
+    pub fn stack(&self) -> RefMut<'_, Stack> {
+        self.stack.borrow_mut()
+    }
+
+    /// Acts on what programs have written, read and closed, and on what is due. Says whether any
+    /// socket may have changed.
+    #[inline]
+    pub fn pump(&self) -> bool {
+        self.is_used() && {
+            let news = self.stack().pump();
+            if news.ends_waits {
+                self.waiters.for_each(|waiter| waiter.wake());
+            }
+            news.is_any
+        }
+    }
+}
+
+/// It is readable when there is something to [pump](Ip::pump).
+impl AsFd for Ip {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

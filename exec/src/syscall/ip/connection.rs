@@ -1,0 +1,163 @@
+//! Binding, listening, connecting and shutting down.
+
+use std::rc::Rc;
+
+use libc::*;
+
+use super::address::{self, Given, Room};
+use super::{Handle, begin, descriptor, look, pass_on};
+use crate::ip::{Socket, Status};
+use crate::syscall::{Args, DONE, INVALID, Outcome, socket};
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+pub(in crate::syscall) fn bind(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::of(thread, fd) else { return pass_on(thread, args, socket::bind) };
+    begin(thread);
+    let address = Given::read(thread.memory(), at, len)?.local(handle.socket()?.kind)?;
+    handle.renew()?;
+    handle.act(|stack, id| stack.bind(id, address)).and(DONE)
+}
+
+pub(in crate::syscall) fn listen(thread: &Rc<Thread>, [fd, backlog, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::of(thread, fd) else { return Ok(Reply::Resume) };
+    begin(thread);
+    handle.renew()?;
+    handle.act(|stack, id| stack.listen(id, backlog as c_int)).and(DONE)
+}
+
+pub(in crate::syscall) fn accept(
+    thread: &Rc<Thread>,
+    args @ [fd, at, len_at, ..]: Args,
+) -> Outcome {
+    let Some(handle) = Handle::inside(thread, fd) else {
+        return pass_on(thread, args, socket::accept);
+    };
+    let flags = if thread.tracee.call().number == SYS_accept4 { args[3] as c_int } else { 0 };
+    if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
+        return Err(INVALID);
+    }
+    if handle.status()? == Status::Datagrams {
+        return Err(Abort::Errno(EOPNOTSUPP));
+    }
+    begin(thread);
+    handle.wait((0, SO_RCVTIMEO), |it| it.has_caller() || it.status() != Status::Listening)?;
+    let room = Room::optional(thread.memory(), at, len_at)?;
+    let (kind, accepted, half) = handle.act(|stack, id| {
+        let (socket, accepted, half) = stack.prepare_accept(id)?;
+        descriptor::inherit(&half, &socket.options);
+        Ok((socket.kind, accepted, half))
+    })?;
+    let given = descriptor::give(thread, half, flags)?;
+    read_token(handle)?;
+    let caller = handle.act(|stack, _| stack.accept(accepted))?;
+    room.map_or(Ok(()), |room| room.fill(thread.memory(), &address::encode(caller, kind)))?;
+    Ok(Reply::Value(given))
+}
+
+/// Has the thread take the byte that made a listener readable.
+fn read_token(handle: Handle<'_>) -> Result<(), Abort> {
+    let (tracee, memory) = (&handle.thread.tracee, handle.thread.memory());
+    tracee.hold()?;
+    // The top of its stack is the one place that no other thread uses.
+    let top = tracee.registers()?.rsp;
+    let kept: u8 = memory.read(top)?;
+    handle.call(SYS_recvfrom, &[top, 1, MSG_DONTWAIT as u64])?;
+    Ok(memory.write(top, &kept)?)
+}
+
+pub(in crate::syscall) fn connect(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Args) -> Outcome {
+    let really = || pass_on(thread, args, socket::connect);
+    let Some(handle) = Handle::of(thread, fd) else { return really() };
+    begin(thread);
+    let given = Given::read(thread.memory(), at, len)?;
+    let (status, kind) = handle.socket().map(|socket| (socket.status(), socket.kind))?;
+    match status {
+        Status::Outside if given.family() == AF_UNSPEC => return really(),
+        Status::Datagrams if given.family() == AF_UNSPEC => {
+            return handle.act(|stack, id| stack.disconnect(id)).and(DONE);
+        }
+        _ if given.family() == AF_UNSPEC => return abort(handle),
+        _ if handle.socket()?.is_dialling => return await_connection(handle, EALREADY),
+        Status::Listening | Status::Connecting | Status::Connected | Status::Closed => {
+            return Err(Abort::Errno(EISCONN));
+        }
+        Status::Idle | Status::Spent | Status::Datagrams | Status::Outside => {}
+    }
+    let to = given.remote(kind)?;
+    if !handle.aim_at(to)? {
+        return really();
+    }
+    if handle.status()? == Status::Datagrams {
+        return handle.act(|stack, id| stack.connect(id, to)).and(DONE);
+    }
+    let blocks = handle.flags() & O_NONBLOCK == 0;
+    handle.act(|stack, id| {
+        stack.connect(id, to)?;
+        let socket = stack.socket(id)?;
+        (socket.is_dialling, socket.is_awaited) = (true, blocks);
+        Ok(())
+    })?;
+    thread.pace.progress();
+    if blocks { await_connection(handle, EINPROGRESS) } else { Err(Abort::Errno(EINPROGRESS)) }
+}
+
+/// Gives the outcome of an attempt to connect, or the errno `unfinished`.
+fn await_connection(handle: Handle<'_>, unfinished: c_int) -> Outcome {
+    handle.socket()?.is_awaited = handle.flags() & O_NONBLOCK == 0;
+    let waited = handle.wait((0, SO_SNDTIMEO), |it| it.status() != Status::Connecting);
+    let socket: &mut Socket = &mut *handle.socket()?;
+    socket.is_awaited = false;
+    waited.map_err(|it| if it == Abort::Errno(EAGAIN) { Abort::Errno(unfinished) } else { it })?;
+    socket.is_dialling = false;
+    match socket.status() {
+        Status::Connected | Status::Closed => DONE,
+        _ => Err(Abort::Errno(socket.error.take().unwrap_or(ECONNABORTED))),
+    }
+}
+
+fn abort(handle: Handle<'_>) -> Outcome {
+    handle.act(|stack, id| {
+        stack.abort(id);
+        Ok(Reply::Value(0))
+    })
+}
+
+pub(in crate::syscall) fn shutdown(thread: &Rc<Thread>, [fd, how, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+    if !(SHUT_RD..=SHUT_RDWR).contains(&(how as c_int)) {
+        return Err(INVALID);
+    }
+    begin(thread);
+    let (status, has_peer) = handle.socket().map(|it| (it.status(), it.peer().is_some()))?;
+    match status {
+        Status::Listening if how as c_int == SHUT_WR => DONE,
+        Status::Listening | Status::Connecting => abort(handle),
+        // Linux shuts even an unconnected one down, which programs use to end a wait.
+        Status::Datagrams => {
+            handle.socket()?.was_shut_down = true;
+            handle.call(SYS_shutdown, &[how])?;
+            handle.socket()?.has_stopped_reading |= how as c_int != SHUT_WR;
+            thread.run.ip.waiters.for_each(|waiter| waiter.wake());
+            if has_peer { DONE } else { Err(Abort::Errno(ENOTCONN)) }
+        }
+        _ if has_peer => {
+            handle.socket()?.was_shut_down = true;
+            Ok(Reply::Resume)
+        }
+        _ => Err(Abort::Errno(ENOTCONN)),
+    }
+}
+
+/// `getsockname` and `getpeername`.
+pub(in crate::syscall) fn name(thread: &Rc<Thread>, [fd, at, len_at, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+    look(thread, fd);
+    let socket = handle.socket()?;
+    let address = match thread.tracee.call().number == SYS_getsockname {
+        true => socket.local(),
+        false => socket.peer().ok_or(Abort::Errno(ENOTCONN))?,
+    };
+    let room = Room::read(thread.memory(), at, len_at)?;
+    room.fill(thread.memory(), &address::encode(address, socket.kind)).and(DONE)
+}

@@ -1,0 +1,110 @@
+//! The descriptor that a program holds for an IP socket: half of a pair, or for the world outside
+//! the run, a real socket.
+
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+
+use libc::*;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::Handle;
+use crate::ip::{Ip, Kind, Options, Status, Transport};
+use crate::os;
+use crate::syscall::{Args, INVALID, Outcome};
+use crate::thread::{Reply, Thread};
+use crate::tracee::Abort;
+
+/// The options that the kernel acts on, in the reads and writes that stay real.
+pub(super) fn is_the_kernels((level, name): (c_int, c_int)) -> bool {
+    level == SOL_SOCKET && matches!(name, SO_RCVTIMEO | SO_SNDTIMEO | SO_RCVLOWAT)
+}
+
+fn failure(errno: rustix::io::Errno) -> Abort {
+    Abort::Errno(errno.raw_os_error())
+}
+
+/// Sets up a half of a pair for a socket with these options.
+pub(super) fn inherit(half: &OwnedFd, options: &Options) {
+    let inherited = options.all().filter(|(name, _)| is_the_kernels(*name));
+    inherited.for_each(|(name, value)| os::socket::set_option(half.as_fd(), name, value));
+}
+
+fn set_blocking(socket: &OwnedFd, flags: c_int) -> Result<(), Abort> {
+    rustix::io::ioctl_fionbio(socket, flags & O_NONBLOCK != 0).map_err(failure)
+}
+
+/// Gives the thread's process a socket, with these flags of `socket` or `accept4`.
+pub(super) fn give(thread: &Thread, socket: OwnedFd, flags: c_int) -> Result<i64, Abort> {
+    set_blocking(&socket, flags)?;
+    thread.tracee.give(socket.as_fd(), flags & SOCK_CLOEXEC != 0)
+}
+
+pub(in crate::syscall) fn socket(
+    thread: &Rc<Thread>,
+    [family, kind, protocol, ..]: Args,
+) -> Outcome {
+    const TYPE: c_int = 0xF;
+    let (flags, protocol) = (kind as c_int & !TYPE, protocol as c_int);
+    if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
+        return Err(INVALID);
+    }
+    // Any other would be a real one, whose packets could leave the run.
+    let transport = match (kind as c_int & TYPE, protocol) {
+        (SOCK_STREAM, 0 | IPPROTO_TCP) => Transport::Stream,
+        (SOCK_DGRAM, 0 | IPPROTO_UDP) => Transport::Datagram,
+        (SOCK_DGRAM, IPPROTO_ICMP | IPPROTO_ICMPV6) => return Err(Abort::Errno(EACCES)),
+        (SOCK_STREAM | SOCK_DGRAM, _) => return Err(Abort::Errno(EPROTONOSUPPORT)),
+        (SOCK_RAW, _) => return Err(Abort::Errno(EPERM)),
+        _ => return Err(Abort::Errno(ESOCKTNOSUPPORT)),
+    };
+    Ip::start(&thread.run);
+    let kind = Kind { transport, is_v6: family as c_int == AF_INET6 };
+    let half = thread.run.ip.stack().open(&thread.process.host, kind).map_err(Abort::Errno)?;
+    give(thread, half, flags).map(Reply::Value)
+}
+
+impl Handle<'_> {
+    fn substitute(self, socket: &OwnedFd) -> Result<(), Abort> {
+        let flags = self.flags();
+        set_blocking(socket, flags)?;
+        self.thread.tracee.give_as(socket.as_fd(), self.fd, flags & O_CLOEXEC != 0)
+    }
+
+    /// Gives the socket a new pair, if it has none and may yet be used in the run.
+    pub(super) fn renew(self) -> Result<(), Abort> {
+        if !matches!(self.status()?, Status::Outside | Status::Spent) {
+            return Ok(());
+        }
+        // A signal's handler may come first, and must find the socket as it was.
+        self.thread.tracee.reissue()?;
+        let half = self.act(|stack, id| stack.renew(id))?;
+        inherit(&half, &self.socket()?.options);
+        self.substitute(&half)
+    }
+
+    /// Makes the socket the right kind for a destination, and says whether that is in the run.
+    pub(super) fn aim_at(self, to: SocketAddr) -> Result<bool, Abort> {
+        if self.thread.run.ip.stack().is_inside(to) {
+            return self.renew().map(|()| true);
+        }
+        let socket = self.socket()?;
+        if socket.status() == Status::Outside {
+            return Ok(false);
+        }
+        // Its address is one of the run's, which means nothing outside.
+        if socket.is_bound() && socket.status() != Status::Spent {
+            return Err(Abort::Errno(ENETUNREACH));
+        }
+        let family = AddressFamily::from_raw(socket.kind.family() as u16);
+        let kind = SocketType::from_raw(socket.kind.socket_type() as u32);
+        let real =
+            rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).map_err(failure)?;
+        socket.options.all().for_each(|(name, it)| os::socket::set_option(real.as_fd(), name, it));
+        drop(socket);
+        let inode = rustix::fs::fstat(&real).map_err(failure)?.st_ino;
+        self.substitute(&real)?;
+        self.act(|stack, id| stack.replace(id, inode)).map(|()| false)
+    }
+}

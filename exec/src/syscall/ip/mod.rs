@@ -1,0 +1,215 @@
+//! Calls on IP sockets, which the [stack](crate::ip) answers. Those on other sockets go on to the
+//! kernel.
+
+mod address;
+mod connection;
+mod datagram;
+mod descriptor;
+mod option;
+mod stream;
+
+use std::cell::RefMut;
+use std::ffi::{c_int, c_long};
+use std::fs::Metadata;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::rc::Rc;
+use std::time::Duration;
+
+use verbsim_sim::guest::Pause;
+use verbsim_verbs::Instant;
+
+pub(super) use self::connection::{accept, bind, connect, listen, name, shutdown};
+pub(super) use self::descriptor::socket;
+pub(super) use self::option::{get_option, ioctl, set_option};
+pub(super) use self::stream::{attempt, keep_error};
+use super::{Args, Outcome, block, label, transfer};
+use crate::ip::{Id, Socket, Status};
+use crate::os::procfs;
+use crate::signals::Accepts;
+use crate::thread::{Reply, Thread, Wake};
+use crate::tracee::{Abort, ERESTARTSYS};
+
+/// On the real clock, how often a thread that waits here is checked for a signal.
+const SIGNAL_CHECK: Duration = Duration::from_millis(10);
+
+/// An IP socket, as a thread that makes a call on it has it.
+#[derive(Clone, Copy)]
+struct Handle<'a> {
+    thread: &'a Rc<Thread>,
+    fd: c_int,
+    id: Id,
+}
+
+impl<'a> Handle<'a> {
+    /// It may be one that has [gone outside](Status::Outside).
+    fn of(thread: &'a Rc<Thread>, fd: u64) -> Option<Self> {
+        let file = thread.run.ip.is_used().then(|| procfs::descriptor(thread.tid(), fd as c_int));
+        Self::of_file(thread, fd, &file?.ok()?)
+    }
+
+    fn of_file(thread: &'a Rc<Thread>, fd: u64, file: &Metadata) -> Option<Self> {
+        let inode = file.file_type().is_socket().then(|| file.ino())?;
+        Some(Self { thread, fd: fd as c_int, id: thread.run.ip.stack().find(inode)? })
+    }
+
+    /// The same, for one that is in the run.
+    fn inside(thread: &'a Rc<Thread>, fd: u64) -> Option<Self> {
+        Self::of(thread, fd).filter(|handle| handle.status() != Ok(Status::Outside))
+    }
+
+    fn socket(self) -> Result<RefMut<'a, Socket>, Abort> {
+        let found = RefMut::filter_map(self.thread.run.ip.stack(), |it| it.socket(self.id).ok());
+        found.map_err(|_| Abort::Errno(libc::EBADF))
+    }
+
+    fn status(self) -> Result<Status, Abort> {
+        Ok(self.socket()?.status())
+    }
+
+    /// Has the stack do something with the socket, and all that follows from that at once.
+    fn act<T>(
+        self,
+        action: impl FnOnce(&mut crate::ip::Stack, Id) -> Result<T, c_int>,
+    ) -> Result<T, Abort> {
+        let result = action(&mut self.thread.run.ip.stack(), self.id);
+        self.thread.run.relay();
+        result.map_err(Abort::Errno)
+    }
+
+    fn flags(self) -> c_int {
+        procfs::descriptor_flags(self.thread.tid(), self.fd).unwrap_or(0)
+    }
+
+    /// Waits until `is_over`, as a call with these `MSG_` flags and this option for its timeout does.
+    /// It fails with `EAGAIN` if it may wait no longer.
+    fn wait(
+        self,
+        (flags, timeout): (c_int, c_int),
+        is_over: impl Fn(&mut Socket) -> bool,
+    ) -> Result<(), Abort> {
+        let thread = self.thread;
+        if !is_over(&mut *self.socket()?) {
+            if flags & libc::MSG_DONTWAIT != 0 || self.flags() & libc::O_NONBLOCK != 0 {
+                if thread.run.is_virtual() {
+                    thread.poll_in_vain(label(thread, self.fd), || None);
+                }
+                return Err(Abort::Errno(libc::EAGAIN));
+            }
+            let timeout = self.socket()?.options.timeout(timeout);
+            let deadline = timeout.map_or(Instant::MAX, |timeout| thread.time() + timeout);
+            let _joined = thread.run.ip.waiters.join(thread);
+            while !is_over(&mut *self.socket()?) {
+                match sleep(thread, deadline) {
+                    Wake::Woken => {}
+                    Wake::TimedOut => return Err(Abort::Errno(libc::EAGAIN)),
+                    Wake::Signalled if timeout.is_some() => return Err(Abort::Errno(libc::EINTR)),
+                    Wake::Signalled => return Err(Abort::Errno(ERESTARTSYS as c_int)),
+                }
+            }
+        }
+        thread.pace.progress();
+        Ok(())
+    }
+
+    /// Has the thread make a call on its real descriptor, which must not block. It is held after that.
+    fn call(self, number: c_long, args: &[u64]) -> Result<i64, Abort> {
+        let tracee = &self.thread.tracee;
+        tracee.hold()?;
+        tracee.borrow(tracee.call().ip - 2, |it| it.call_unfiltered(number, self.fd, args))
+    }
+}
+
+fn sleep(thread: &Rc<Thread>, deadline: Instant) -> Wake {
+    let (run, process) = (&thread.run, &thread.process);
+    let why =
+        Pause::Outside(format!("waits in {}", super::name(thread.tracee.call().number)).into());
+    if run.is_virtual() {
+        return thread.sleep(why, deadline);
+    }
+    // Nothing tells of signals here.
+    let _rest = process.rest(run);
+    process.guest.pause(why, deadline.min(run.machine.now() + SIGNAL_CHECK));
+    let is_signalled = procfs::status(thread.tid()).is_none_or(|status| {
+        Accepts::Unblocked.sort(status.pending | status.shared_pending, &status).0 != 0
+    });
+    if is_signalled {
+        thread.interrupt();
+        return Wake::Signalled;
+    }
+    if run.machine.now() >= deadline { Wake::TimedOut } else { Wake::Woken }
+}
+
+/// Lets a call take effect at its time, and after all that its thread has done before.
+fn begin(thread: &Thread) {
+    if thread.run.is_virtual() {
+        block::begin(thread);
+    }
+    thread.run.relay();
+}
+
+/// Notes a call that changes nothing, since programs poll with those.
+fn look(thread: &Rc<Thread>, fd: u64) {
+    if thread.run.is_virtual() {
+        thread.look(label(thread, fd), || None);
+    }
+    thread.run.relay();
+}
+
+/// Serves a call as for any other descriptor. On the real clock, that is the kernel's business.
+fn pass_on(thread: &Rc<Thread>, args: Args, serve: fn(&Rc<Thread>, Args) -> Outcome) -> Outcome {
+    if thread.run.is_virtual() { serve(thread, args) } else { Ok(Reply::Resume) }
+}
+
+/// The flags of a call that sends or receives.
+#[allow(non_upper_case_globals)]
+fn message_flags(thread: &Thread) -> c_int {
+    use libc::*;
+    let call = thread.tracee.call();
+    match call.number {
+        SYS_recvmsg | SYS_sendmsg => call.args[2] as c_int,
+        SYS_recvfrom | SYS_sendto | SYS_recvmmsg | SYS_sendmmsg => call.args[3] as c_int,
+        _ => 0,
+    }
+}
+
+pub(super) fn receive(thread: &Rc<Thread>, args: Args) -> Outcome {
+    let served = Handle::of(thread, args[0]).map(Handle::receive).transpose()?.flatten();
+    served.map_or_else(|| pass_on(thread, args, transfer::receive), Ok)
+}
+
+pub(super) fn send(thread: &Rc<Thread>, args: Args) -> Outcome {
+    let served = Handle::of(thread, args[0]).map(Handle::send).transpose()?.flatten();
+    served.map_or_else(|| pass_on(thread, args, transfer::send), Ok)
+}
+
+/// Serves a `read` or its kin, unless the kernel is to.
+pub(super) fn read(thread: &Rc<Thread>, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+    Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::receive)
+}
+
+/// The same for a `write`.
+pub(super) fn write(thread: &Rc<Thread>, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+    Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::send)
+}
+
+impl Handle<'_> {
+    fn receive(self) -> Result<Option<Reply>, Abort> {
+        match self.status()? {
+            Status::Outside => Ok(None),
+            _ if message_flags(self.thread) & libc::MSG_ERRQUEUE != 0 => {
+                look(self.thread, self.fd as u64);
+                Err(Abort::Errno(libc::EAGAIN))
+            }
+            Status::Datagrams => datagram::receive(self).map(Some),
+            _ => stream::receive(self).map(|()| None),
+        }
+    }
+
+    fn send(self) -> Result<Option<Reply>, Abort> {
+        let transport = self.socket()?.kind.transport;
+        match transport {
+            crate::ip::Transport::Datagram => datagram::send(self),
+            crate::ip::Transport::Stream => stream::send(self),
+        }
+    }
+}
