@@ -11,6 +11,7 @@ mod file_times;
 mod futex;
 mod ip;
 mod machine;
+mod orphan;
 mod poll;
 mod signal;
 mod socket;
@@ -167,6 +168,8 @@ calls! {
     SYS_wait4, SYS_waitid => task::wait;
     SYS_set_tid_address => task::set_tid_address;
     SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => task::prctl;
+    SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid,
+    SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat => task::change_owner;
     SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
     SYS_ptrace => debug::ptrace;
 
@@ -189,15 +192,19 @@ calls! {
     SYS_getppid, SYS_rt_sigpending => look;
 }
 
-/// On the real clock, only what tells of a program's start, its verbs, its sockets and its end.
+/// On the real clock, only what tells of a program's start, libraries, verbs, sockets and end.
 pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
     let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
     let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
     match clock {
         Clock::Virtual => CAUGHT.iter().copied().chain(refused).collect(),
         Clock::Real => {
-            let is_for_sockets = |rule: &Rule| matches!(rule, Rule::Catch(number) | Rule::CatchIf(number, ..) if SOCKET_CALLS.contains(number));
-            CAUGHT.iter().copied().filter(is_for_sockets).chain(lifetime).collect()
+            let code = Rule::CatchIf(SYS_mmap, 2, &[(PROT_READ | PROT_EXEC) as u32]);
+            let sockets = CAUGHT.iter().copied().filter(|rule| match rule {
+                Rule::Catch(number) | Rule::CatchIf(number, ..) => SOCKET_CALLS.contains(number),
+                Rule::Refuse(..) => false,
+            });
+            sockets.chain([code]).chain(lifetime).collect()
         }
     }
 }
