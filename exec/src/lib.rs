@@ -33,6 +33,8 @@ mod imports;
 #[cfg(supported)]
 pub mod inside;
 #[cfg(supported)]
+mod ip;
+#[cfg(supported)]
 mod library;
 #[cfg(supported)]
 mod log;

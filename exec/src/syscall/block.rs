@@ -15,7 +15,7 @@ use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
 use super::orphan::Orphan;
-use super::{Args, Outcome, label, name};
+use super::{Args, Outcome, ip, label, name};
 use crate::channels::wait_source;
 use crate::os::procfs;
 use crate::readiness::{Copies, Interest};
@@ -87,7 +87,7 @@ pub(super) fn begin(thread: &Thread) {
 
 /// Makes the thread's call, and gives its result. The thread is then held, with that result set.
 pub(super) fn call(thread: &Rc<Thread>, wait: &Wait<'_>) -> Result<i64, Abort> {
-    let first = thread.tracee.attempt()?;
+    let first = ip::attempt(thread)?;
     finish(thread, first, wait)
 }
 
@@ -114,7 +114,7 @@ pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> R
         }
         result = match &so_far.orphan {
             Some((orphan, events)) => orphan.attempt(thread, *events)?,
-            None => tracee.attempt()?,
+            None => ip::attempt(thread)?,
         };
     }
     match -result as c_int {

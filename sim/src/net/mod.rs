@@ -1,6 +1,7 @@
 //! The network: ports, joined by one lossless switch.
 
 mod group;
+mod ip;
 mod network;
 mod transmit;
 
@@ -9,6 +10,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 pub(crate) use group::Groups;
+pub(crate) use ip::IpQueues;
+pub use ip::{IpPacket, Passage};
 pub use network::Network;
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{

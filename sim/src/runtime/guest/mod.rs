@@ -5,6 +5,7 @@
 
 pub mod cm;
 mod inventory;
+mod ip;
 mod schedule;
 pub mod verbs;
 
@@ -14,6 +15,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use inventory::{DeviceFacts, PortFacts};
+pub use ip::{IpPacket, Passage};
 pub use schedule::SyncPoint;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};
