@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use verbsim_sim::guest::Machine;
 use verbsim_verbs::Instant;
 
-use crate::host::{Hosts, Keys};
+use crate::host::{Hosts, Keys, Twins};
 use crate::ip::Ip;
 use crate::library::Library;
 use crate::os::agent::Agent;
@@ -37,6 +37,7 @@ pub(crate) struct Run {
     pub filter: Vec<libc::sock_filter>,
     pub hosts: Hosts,
     pub keys: Keys,
+    twins: Twins,
     pub ip: Ip,
     pub trees: RefCell<Vec<Rc<Tree>>>,
     pub summary: RefCell<Summary>,
@@ -52,6 +53,8 @@ pub(crate) struct Run {
     /// The latest time that any thread has read.
     pub latest_reading: Cell<Instant>,
     pub touched: Touched,
+    /// Whether time has had to go on while a thread computed.
+    pub has_preempted: Cell<bool>,
 
     processes: RefCell<BTreeMap<Pid, Rc<Process>>>,
     threads: RefCell<BTreeMap<Pid, Rc<Thread>>>,
@@ -83,8 +86,8 @@ impl Run {
         }
         os::sharpen_timers();
         os::allow_many_files();
-        // Runs of different seeds then seldom name their files alike.
-        let last_id = 1000 + (machine.draw("process ids", 0) % 20_000) as u32;
+        // Different runs then seldom name their files alike.
+        let last_id = 1000 + (machine.draw(&options.name, 0) % 20_000) as u32;
         let is_virtual = options.clock == Clock::Virtual;
         let cannot = |what| move |error| ExecError::cannot(what, &error);
         let namespace = is_virtual.then(|| Namespace::begin(last_id));
@@ -103,6 +106,7 @@ impl Run {
             filter: filter::compile(syscall::rules(options.clock)),
             summary: RefCell::new(Summary { not_replayable_because, ..Summary::default() }),
             hosts: Hosts::default(),
+            twins: Twins::new(namespace.is_some().then_some(last_id)),
             keys: Keys::new(namespace.is_some()),
             machine,
             options,
@@ -116,6 +120,7 @@ impl Run {
             spinners: Waiters::default(),
             latest_reading: Cell::default(),
             touched: Touched::default(),
+            has_preempted: Cell::default(),
             processes: RefCell::default(),
             threads: RefCell::default(),
             own_tids: RefCell::default(),
@@ -136,6 +141,11 @@ impl Run {
     /// Whether the run is to end now, with whatever it has.
     pub fn is_interrupted(&self) -> bool {
         self.options.stop.load(Ordering::Relaxed)
+    }
+
+    /// Call this before a program makes a file among the machine's own.
+    pub fn prepare_to_name_file(&self) {
+        self.twins.await_turn(|| self.is_interrupted());
     }
 
     /// Numbers threads and address spaces in the order that they come.

@@ -330,6 +330,19 @@ impl Tracee {
         Ok(self.registers()?.rax as i64)
     }
 
+    /// The same with other arguments. It gets its own back.
+    pub fn attempt_with(&self, args: [u64; 6]) -> Result<i64, Abort> {
+        let call = self.call();
+        self.hold()?;
+        // A signal's handler must not come first, and find the other arguments.
+        let mask = self.signal_mask()?;
+        self.set_signal_mask(u64::MAX)?;
+        self.replace_call(call.number, args)?;
+        let result = self.attempt()?;
+        self.replace_call(call.number, call.args)?;
+        self.set_signal_mask(mask).map(|()| result)
+    }
+
     /// Makes its `execve`, and holds it. Gives the result if that failed.
     pub fn execute(&self, pid: Pid) -> Result<Option<i64>, Abort> {
         if self.answer_and_stop(self.reissue()?, None)? != Stop::Executed {

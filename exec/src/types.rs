@@ -52,6 +52,8 @@ type FaultParser = Box<dyn Fn(&str) -> Result<Fault, String>>;
 pub struct Options {
     /// What programs' time follows.
     pub clock: Clock,
+    /// Tells the run from others of the same seed. Its process ids follow from both.
+    pub name: String,
     /// For the faults that programs [inject](crate::inside::inject_fault).
     pub parse_fault: FaultParser,
     /// Set when the run is to end at once, as by Ctrl-C.

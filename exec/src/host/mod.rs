@@ -3,6 +3,7 @@
 mod folder;
 mod ipc;
 mod sysfs;
+mod twin;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use verbsim_sim::guest::Machine;
 
 use self::folder::{Folder, Mirror, Node};
 pub(crate) use self::ipc::Keys;
+pub(crate) use self::twin::Twins;
 
 /// The one place of a host's own that its programs may change.
 const SHARED_MEMORY: &str = "dev/shm";

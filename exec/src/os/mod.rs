@@ -261,3 +261,17 @@ pub(crate) fn remove_ipc_object(call: std::ffi::c_long, key: c_int) {
         }
     }
 }
+
+/// Whether a file is the terminal that this process has, by any of its names.
+pub(crate) fn is_own_terminal(file: &std::fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    const DEV_TTY: u64 = libc::makedev(5, 0);
+    let is_same = |fd: BorrowedFd<'_>| {
+        std::io::IsTerminal::is_terminal(&fd)
+            && rustix::fs::fstat(fd).is_ok_and(|own| own.st_rdev == file.rdev())
+    };
+    file.file_type().is_char_device()
+        && (file.rdev() == DEV_TTY
+            || is_same(io::stdout().as_fd())
+            || is_same(io::stderr().as_fd()))
+}

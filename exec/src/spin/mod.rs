@@ -27,7 +27,9 @@ const LONGEST_GAP: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(100);
 /// A look may take one step for each of these that the turn has lasted, which is a tenth of its time.
 const TIME_PER_STEP: Duration = Duration::from_micros(100);
-const STEPS: [usize; 2] = [24, 8192];
+const STEPS: [usize; 2] = [24, 1 << 18];
+/// Only a look that comes twice as late as the last such one takes more than this.
+const FEW_STEPS: usize = 2048;
 
 /// A loop that gives up within this many laps is left to do so, since a look might come too late.
 const SHORT_LOOP: u64 = 1 << 22;
@@ -94,7 +96,8 @@ pub(crate) fn run(thread: &Rc<Thread>, mut result: Option<i64>) -> Result<(), Ab
 #[cold]
 fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> {
     let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
-    let (mut next_look, mut used_before) = (Duration::ZERO, None);
+    let (mut next_look, mut next_long_look, mut used_before) =
+        (Duration::ZERO, Duration::ZERO, None);
     loop {
         if run.is_interrupted() {
             thread.process.kill(run);
@@ -105,7 +108,13 @@ fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> 
             thread.process.tree.pass_on_new_output(true);
             let used = (lasted > FIRST_LOOK).then(|| procfs::processor_time(thread.tid()));
             let used = used.map_or(Duration::ZERO, |used| used - *used_before.get_or_insert(used));
-            if look(thread, lasted, used)? {
+            let mut steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
+            if lasted >= next_long_look {
+                next_long_look = lasted * 2;
+            } else {
+                steps = steps.min(FEW_STEPS);
+            }
+            if look(thread, lasted, used, steps)? {
                 return Ok(false);
             }
             let lasted = began.elapsed();
@@ -118,7 +127,12 @@ fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> 
 }
 
 /// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
-fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, Abort> {
+fn look(
+    thread: &Rc<Thread>,
+    lasted: Duration,
+    used: Duration,
+    steps: usize,
+) -> Result<bool, Abort> {
     let (run, tracee, spinner) = (&thread.run, &thread.tracee, &thread.spinner);
     let is_overdue = |used, limit| used >= if spinner.is_sliced.get() { SLICE } else { limit };
     match procfs::state(thread.tid()) {
@@ -138,7 +152,6 @@ fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, A
                 .map(|_| true);
         }
         Stop::Interrupted if tracee.registers()?.orig_rax == u64::MAX => {
-            let steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
             let steps = steps.max(spinner.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
             if find_spin(thread, steps, used)? {
                 return Ok(true);
@@ -150,7 +163,8 @@ fn look(thread: &Rc<Thread>, lasted: Duration, used: Duration) -> Result<bool, A
     // With nothing else to come, the others lose nothing by waiting.
     if run.machine.next_due().is_some() {
         const COMPUTES: &str = "computed for so long without a call that time had to go on";
-        let has_ticker = used >= LONG_BESIDE_TICKER[0] && has_ticker(thread);
+        let has_ticker =
+            used >= LONG_BESIDE_TICKER[0] && (run.has_preempted.get() || has_ticker(thread));
         let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
         if is_overdue(used, long) {
             return preempt(thread, COMPUTES);
@@ -173,6 +187,7 @@ fn preempt(thread: &Rc<Thread>, because: &str) -> Result<bool, Abort> {
     thread.tracee.hold()?;
     thread.process.cannot_replay(&thread.run, because);
     thread.spinner.is_sliced.set(true);
+    thread.run.has_preempted.set(true);
     let _ = thread.take_stock()?;
     thread.stir_siblings();
     thread.yield_for(SLICE);
@@ -182,9 +197,15 @@ fn preempt(thread: &Rc<Thread>, because: &str) -> Result<bool, Abort> {
 /// Steps a held thread. If it spins, parks it, and says so.
 fn find_spin(thread: &Rc<Thread>, most_steps: usize, used: Duration) -> Result<bool, Abort> {
     let spinner = &thread.spinner;
-    let mut tracer = Tracer::begin(thread)?;
-    let cycle = tracer.find_cycle(most_steps)?;
-    let steps = tracer.end()?;
+    let trace = |most_steps| -> Result<_, Abort> {
+        let mut tracer = Tracer::begin(thread)?;
+        Ok((tracer.find_cycle(most_steps)?, tracer.end()?))
+    };
+    let (mut cycle, mut steps) = trace(most_steps)?;
+    // A look that began before the loop did may have been too short to see it come round.
+    if cycle.is_none() && lap::counted_spin(&steps).is_some_and(|laps| laps.is_none()) {
+        (cycle, steps) = trace(4 * most_steps)?;
+    }
     let (watch, patience) = match cycle {
         Some(watch) => (watch, Duration::MAX),
         None => {

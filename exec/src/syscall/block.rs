@@ -239,6 +239,7 @@ fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, so_far: &mut SoFar) -> Result<boo
         (watch.is_none() || survey.has_terminal).then(|| readiness.unwatched.join(thread));
     let patience = match survey.interests.iter().any(|interest| interest.is_outside) {
         _ if survey.expects_outside => OUTSIDE_PATIENCE,
+        _ if survey.has_terminal => SHARED_PATIENCE,
         true => SHARED_PATIENCE,
         false => Duration::ZERO,
     };

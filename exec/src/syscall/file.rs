@@ -106,7 +106,11 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
     }
     thread.look(label(thread, &name.text), || None);
     if name.is_the_kernels() {
+        machine::note_unsteady(thread, &name.text);
         return Ok(Reply::Resume);
+    }
+    if flags & O_CREAT != 0 {
+        thread.run.prepare_to_name_file();
     }
     let path = name.path(thread);
     match fs::metadata(&path) {

@@ -52,9 +52,14 @@ fn split(stamp: Stamp) -> [i64; 2] {
     [stamp.div_euclid(SECOND.into()) as i64, stamp.rem_euclid(SECOND.into()) as i64]
 }
 
+fn real_now() -> Stamp {
+    let now = clock_gettime(ClockId::Realtime);
+    stamp(now.tv_sec, now.tv_nsec)
+}
+
 impl FileTimes {
     pub fn new() -> Self {
-        // Files are stamped by this clock.
+        // Files are stamped by this clock, or a finer one.
         let now = clock_gettime(ClockId::RealtimeCoarse);
         Self { began: stamp(now.tv_sec, now.tv_nsec), changes: RefCell::default() }
     }
@@ -94,7 +99,10 @@ impl FileTimes {
         // Something that makes no call that is caught may have changed it, or something outside.
         let unseen = || Change { at: (EPOCH + thread.time().as_nanos()).into(), set_times: false };
         match *self.changes.borrow_mut().entry(file).or_insert_with(unseen) {
-            Change { at, set_times: true } => [read, written, at],
+            Change { at, set_times: true } => {
+                let has_been_read = (self.began..=real_now()).contains(&read);
+                [if has_been_read { at } else { read }, written, at]
+            }
             Change { at, .. } if written < self.began => [aged(written), aged(written), at],
             Change { at, .. } => [at; 3],
         }
@@ -122,14 +130,22 @@ struct Statx {
     devices: [u32; 4],
 }
 
-pub(super) fn stat(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
+pub(super) fn stat(thread: &Rc<Thread>, mut args @ [a, b, ..]: Args) -> Outcome {
     let number = thread.tracee.call().number;
     let path = if number == SYS_newfstatat || number == SYS_statx { b } else { a };
     let path = (number != SYS_fstat).then(|| thread.memory().read_text(path, PATH_MAX as usize));
     if let Some(path) = path.and_then(Result::ok).filter(|path| !path.is_empty()) {
         thread.look(label(thread, &path), || None);
     }
-    match thread.tracee.attempt()? {
+    // What is shown depends on times that may not have been asked for.
+    let needed = u64::from(STATX_MTIME | STATX_CTIME);
+    let result = if number == SYS_statx && args[3] & needed != needed {
+        args[3] |= needed;
+        thread.tracee.attempt_with(args)?
+    } else {
+        thread.tracee.attempt()?
+    };
+    match result {
         0 => show_times(thread)?,
         // A file system that heeds signals gets the call as it is.
         result if was_interrupted(result) => drop(thread.tracee.reissue()?),
@@ -178,6 +194,7 @@ pub(super) fn change_folder(thread: &Rc<Thread>, [a, b, c, d, ..]: Args) -> Outc
     };
     let names = names.iter().map(|(folder, address)| Name::read(thread, *folder, *address));
     let paths: Vec<_> = names.map(|name| Ok(name?.path(thread))).collect::<Result<_, Abort>>()?;
+    thread.run.prepare_to_name_file();
     let is_new = matches!(
         number,
         SYS_mkdir | SYS_mkdirat | SYS_mknod | SYS_mknodat | SYS_symlink | SYS_symlinkat

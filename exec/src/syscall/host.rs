@@ -111,7 +111,7 @@ pub(super) fn redirect(
         thread.memory().write_bytes(room, &text)?;
         (new[*index], room) = (room, room + PATH_MAX as u64);
     }
-    if attempt_with(thread, new)? >= 0 {
+    if thread.tracee.attempt_with(new)? >= 0 {
         if changes {
             thread.run.file_times.touch_path(real, thread);
             thread.pace.progress();
@@ -119,19 +119,6 @@ pub(super) fn redirect(
         file_times::show_times(thread)?;
     }
     Ok(Some(Reply::Resume))
-}
-
-/// Attempts the thread's call with other arguments, and gives it its own back.
-fn attempt_with(thread: &Thread, args: Args) -> Result<i64, Abort> {
-    let (tracee, call) = (&thread.tracee, thread.tracee.call());
-    tracee.hold()?;
-    // A signal's handler must not come first, and find the other arguments.
-    let mask = tracee.signal_mask()?;
-    tracee.set_signal_mask(u64::MAX)?;
-    tracee.replace_call(call.number, args)?;
-    let result = tracee.attempt()?;
-    tracee.replace_call(call.number, call.args)?;
-    tracee.set_signal_mask(mask).map(|()| result)
 }
 
 /// `getcwd` and `readlink` may give a real path in a host's tree.
@@ -170,7 +157,7 @@ pub(super) fn find_by_key(thread: &Rc<Thread>, mut args: Args) -> Outcome {
     thread.catch_up();
     thread.look(label(thread, args[0]), || None);
     args[0] = run.keys.real(&run.machine, &thread.process.host, number, args[0] as c_int) as u64;
-    attempt_with(thread, args).map(|_| Reply::Resume)
+    thread.tracee.attempt_with(args).map(|_| Reply::Resume)
 }
 
 pub(super) fn uname(thread: &Rc<Thread>, [into, ..]: Args) -> Outcome {

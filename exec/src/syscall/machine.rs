@@ -83,6 +83,45 @@ pub(super) fn io_setup(thread: &Rc<Thread>, _: Args) -> Outcome {
     Ok(Reply::Resume)
 }
 
+/// `adjtimex` and `clock_adjtime` also tell the time.
+pub(super) fn adjtimex(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
+    const TIME: u64 = std::mem::offset_of!(timex, time) as u64;
+    let at = if thread.tracee.call().number == SYS_adjtimex { a } else { b };
+    if thread.memory().read::<u32>(at)? != 0 {
+        return Err(crate::tracee::Abort::Errno(EPERM));
+    }
+    thread.memory().write_bytes(at, &[0; size_of::<timex>()])?;
+    thread.memory().write(at + TIME, &Timeval::new(EPOCH + thread.read_clock()))?;
+    DONE
+}
+
+/// Notes the opening of one of the kernel's files, if it shows what no seed fixes.
+pub(super) fn note_unsteady(thread: &Thread, path: &[u8]) {
+    const COUNTERS: [&str; 14] = [
+        "vmstat",
+        "schedstat",
+        "sched",
+        "io",
+        "diskstats",
+        "interrupts",
+        "softirqs",
+        "zoneinfo",
+        "slabinfo",
+        "buddyinfo",
+        "timer_list",
+        "snmp",
+        "netstat",
+        "sockstat",
+    ];
+    let path = String::from_utf8_lossy(path);
+    let name = path.rsplit('/').next().unwrap_or_default();
+    if path.starts_with("/proc/") && (COUNTERS.contains(&name) || path.contains("/pressure/")) {
+        thread.process.cannot_replay(&thread.run, &format!("read the real machine's {path}"));
+    } else if name == "ptmx" {
+        thread.process.cannot_replay(&thread.run, "made a terminal, which takes real time");
+    }
+}
+
 /// The text of a file of `/proc` that would differ from run to run. `real` reads the true one.
 pub(super) fn steady_text(
     thread: &Thread,

@@ -194,6 +194,7 @@ calls! {
     SYS_getrusage => machine::getrusage;
     SYS_times => machine::times;
     SYS_sysinfo => machine::sysinfo;
+    SYS_adjtimex, SYS_clock_adjtime => machine::adjtimex;
     SYS_io_setup => machine::io_setup;
     // Programs poll with these.
     SYS_getppid, SYS_rt_sigpending => look;

@@ -54,8 +54,9 @@ fn targets(thread: &Thread, args: Args) -> (Vec<Rc<Process>>, Option<Rc<Thread>>
         (SYS_tkill, _) => one(args[0]),
         (SYS_tgkill | SYS_rt_tgsigqueueinfo, _) => one(args[1]),
         (SYS_pidfd_send_signal, fd) => {
+            // A process's folder in `/proc` serves too, and does not say whose it is.
             let pid = procfs::pidfd_target(thread.tid(), fd);
-            return (pid.and_then(|pid| run.process(pid)).into_iter().collect(), None);
+            return all(&|process| pid.is_none_or(|pid| pid == process.task.pid));
         }
         (_, -1) => return all(&|process| process.task.pid != thread.process.task.pid),
         (_, 0) => return all(&|process| group_of(process) == group_of(&thread.process)),

@@ -16,6 +16,8 @@ use crate::thread::{Birth, Reply, Thread};
 use crate::tracee::{Abort, was_interrupted};
 use crate::{ExecError, image};
 
+/// Without this, time would stand still for an endless line of children.
+const FORK_TIME: Duration = Duration::from_micros(20);
 /// What an exit takes, in which the adapter goes on sending from the process's memory.
 const EXIT_TIME: Duration = Duration::from_micros(20);
 
@@ -27,6 +29,9 @@ pub(super) fn clone(thread: &Rc<Thread>, mut args: Args) -> Outcome {
         SYS_vfork => CLONE_VM | CLONE_VFORK,
         _ => args[0] as c_int,
     };
+    if flags & CLONE_THREAD == 0 {
+        thread.yield_for(FORK_TIME);
+    }
     thread.catch_up();
     if flags & CLONE_UNTRACED != 0 {
         args[0] &= !(CLONE_UNTRACED as u64);

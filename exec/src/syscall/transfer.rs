@@ -9,9 +9,9 @@ use libc::*;
 
 use super::block::{self, Cause, Wait};
 use super::{Args, Outcome, ip, socket};
-use crate::os::procfs;
+use crate::os::{self, procfs};
 use crate::thread::{Reply, Thread};
-use crate::tracee::{Abort, ERESTARTSYS};
+use crate::tracee::{Abort, Borrowed, ERESTARTSYS};
 
 /// The major number of `/dev/null` and its kin, and the minor ones that give endless bytes.
 const MEMORY_DEVICES: u32 = 1;
@@ -111,8 +111,16 @@ pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
 pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
     let Some(file) = file_of(thread, fd) else { return Ok(Reply::Resume) };
     let tree = &thread.process.tree;
-    // A terminal takes nothing while a signal is pending, so no write to one can be attempted.
-    if is_storage(&file) || file.file_type().is_char_device() {
+    if os::is_own_terminal(&file) {
+        // It is for the user to empty, and nothing may cut the write short.
+        let (tracee, call) = (&thread.tracee, thread.tracee.call());
+        tracee.hold()?;
+        thread.pace.progress();
+        let make =
+            |it: &Borrowed<'_>| it.call_unfiltered(call.number, fd as c_int, &call.args[1..]);
+        return tracee.borrow(call.ip - 2, make).map(Reply::Value);
+    }
+    if is_storage(&file) || memory_device(&file).is_some() {
         thread.run.file_times.touch(&file, thread);
         thread.pace.progress();
         return Ok(Reply::Resume);
@@ -224,15 +232,20 @@ pub(super) fn transfer(
     Ok(Reply::Resume)
 }
 
-/// [Attempts](crate::tracee::Tracee::attempt) the thread's call. `sendfile` and `splice` move nothing
-/// while a signal is pending, so those are made with their descriptors set not to block.
+/// [Attempts](crate::tracee::Tracee::attempt) the thread's call. `sendfile`, `splice` and writes to a
+/// terminal move nothing while a signal is pending, so those are made with their descriptors set not
+/// to block.
 #[allow(non_upper_case_globals)]
 pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
     let (tracee, call) = (&thread.tracee, thread.tracee.call());
+    let is_device = |file: Metadata| file.file_type().is_char_device();
     let (fds, is_hasty) = match (call.number, call.args) {
         (SYS_sendfile, [to, from, ..]) => ([from, to], false),
         (SYS_splice, [from, _, to, _, _, flags]) => {
             ([from, to], flags as u32 & SPLICE_F_NONBLOCK != 0)
+        }
+        (SYS_write | SYS_writev, [to, ..]) if file_of(thread, to).is_some_and(is_device) => {
+            ([to, to], false)
         }
         _ => return tracee.attempt(),
     };
@@ -274,7 +287,7 @@ pub(super) fn splice(thread: &Rc<Thread>, args: Args) -> Outcome {
         return Ok(Reply::Resume);
     };
     // Programs then fall back on reading and writing.
-    if source.file_type().is_char_device() || target.file_type().is_char_device() {
+    if source.file_type().is_char_device() || os::is_own_terminal(&target) {
         return Err(super::INVALID);
     }
     thread.run.file_times.touch(&target, thread);

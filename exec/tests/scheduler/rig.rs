@@ -57,8 +57,11 @@ pub fn seeded(seed: u64) -> SimBuilder {
 pub fn run_in(sim: SimBuilder, clock: Clock, argv: &[&str]) -> Outcome {
     let mut sim = sim.build().unwrap();
     let parse_fault = Box::new(|_: &str| Err("no faults here".into()));
-    let coordinator =
-        Coordinator::new(&sim, Options { clock, parse_fault, stop: Default::default() }).unwrap();
+    let coordinator = Coordinator::new(
+        &sim,
+        Options { clock, name: argv.concat(), parse_fault, stop: Default::default() },
+    )
+    .unwrap();
     let command = Command { argv: argv.iter().map(Into::into).collect(), ..Command::default() };
     let (output, status) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(None)));
     let (starter, bytes, ended) = (coordinator.clone(), Rc::clone(&output), Rc::clone(&status));

@@ -29,7 +29,11 @@ impl Binary {
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("c/{}.c", case.name));
         let mut gcc = Command::new("gcc");
         gcc.args(["-Wall", "-Wextra", "-Werror"]).args(fixed.then_some("-DFIXED")).arg(source);
-        gcc.arg("-o").arg(folder.path().join(case.name)).args(["-libverbs", "-lrdmacm"]);
+        gcc.arg("-o").arg(folder.path().join(case.name)).args([
+            "-libverbs",
+            "-lrdmacm",
+            "-pthread",
+        ]);
         assert!(gcc.status().expect("gcc must be installed").success(), "{gcc:?}");
         Self { case: *case, folder }
     }

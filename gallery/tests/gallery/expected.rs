@@ -88,6 +88,7 @@ pub const C: &[Case] = &[
     fails("early_reuse", "changed before their SEND")
         .by(BufferChanged, "client", "ibv_post_send")
         .under(&[LateRead]),
+    fails("shared_slot", "two threads sent from one buffer").under(&[Preempt]),
     fails("flushed_opcode", "was taken for a send"),
     fails("grh_garbage", "a sender that is not the client").on("link_layer", "roce"),
     fails("one_receive_buffer", "overlap").by(BuffersOverlap, "server", "ibv_post_recv"),

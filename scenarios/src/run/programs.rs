@@ -63,7 +63,9 @@ impl Programs {
         }
         let hosts = scenario.hosts.clone();
         let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts));
-        let options = Options { clock: scenario.clock, parse_fault, stop: scenario.stop.clone() };
+        let words = scenario.workloads.iter().filter_map(Workload::exec).flat_map(|it| &it.argv);
+        let (name, stop) = (words.map(String::as_str).collect(), scenario.stop.clone());
+        let options = Options { clock: scenario.clock, name, parse_fault, stop };
         let coordinator = Coordinator::new(sim, options)?;
         Ok(Some(Self { coordinator, entries }))
     }

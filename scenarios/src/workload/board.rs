@@ -184,6 +184,16 @@ impl Board {
         self.apply(workload, Note::Ended(ending), Duration::ZERO);
     }
 
+    /// Fails a workload that has passed.
+    pub fn overturn(&self, workload: usize, ending: Ending) {
+        let passed = &mut self.states()[workload].ending;
+        if passed.as_ref().is_some_and(|it| it.outcome == Outcome::Ok)
+            && !self.scenario.is_stopped()
+        {
+            *passed = Some(ending);
+        }
+    }
+
     /// Takes in a note without passing it on. Each board does announce a workload's end, once.
     pub fn apply(&self, workload: usize, note: Note, now: Duration) {
         let ended = self.change(workload, |state| {

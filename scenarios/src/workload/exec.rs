@@ -7,6 +7,7 @@ use std::time::Duration;
 use verbsim_exec::{Command, Program, Status};
 use verbsim_verbs::Context;
 
+use super::board::Ending;
 use super::{Board, Clock, Failure, Role, Seat, Stage};
 use crate::Outcome;
 use crate::run::Programs;
@@ -59,6 +60,9 @@ impl Settings {
     }
 }
 
+/// Linux's SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, which no orderly end gives.
+const FAULT_SIGNALS: [i32; 6] = [4, 5, 6, 7, 8, 11];
+
 /// As [`play`](super::play), for an `exec` workload.
 pub(crate) fn supervise(
     board: &Board,
@@ -80,10 +84,17 @@ pub(crate) fn supervise(
     if let Err(failure) = &result {
         seat.blame(failure);
     }
-    // Nothing from here on changes the outcome.
     if let Some(program) = program {
         program.terminate();
         let _ = seat.wait_for(Some(ctx.now() + GRACE), |_| program.status().is_some());
+        if let Some(Status::Signalled(signal)) = program.status()
+            && FAULT_SIGNALS.contains(&signal)
+        {
+            let (host, name) = (&board.scenario.hosts[role.host].name, &settings.argv[0]);
+            let cause = format!("on {host}, {name} was killed by signal {signal} as it shut down");
+            let ending = Ending::failure(Outcome::Crashed, cause, ctx.now() - clock.epoch);
+            board.overturn(role.workload, ending);
+        }
         programs.retire(role.workload, program);
     }
     result

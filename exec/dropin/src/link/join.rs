@@ -57,6 +57,12 @@ pub fn pace() -> Option<&'static Pace> {
 #[cold]
 fn join() -> usize {
     let address = sys::ring(Ring::Join, sys::copy_address()).unwrap_or(NONE);
+    if address != NONE {
+        const READ_AND_WRITE: usize = 3;
+        // A memory checker knows of no mapping from before its start, until its access is set.
+        // SAFETY: it has this access already.
+        let _ = unsafe { syscall!(MPROTECT, address, size_of::<Pace>(), READ_AND_WRITE) };
+    }
     PACE.store(address, Relaxed);
     address
 }

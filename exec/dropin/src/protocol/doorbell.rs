@@ -3,12 +3,12 @@
 //! It is `ioctl(-1, REQUEST, ring, a, b)`. A number of its own would not pass a container's filter,
 //! and outside a run this one fails harmlessly, with `EBADF`.
 
-/// The `ioctl` request.
-pub const REQUEST: u32 = u32::from_be_bytes(*b"vsim");
+/// The `ioctl` request. Its upper half says that it reads and writes no memory, for tools that check.
+pub const REQUEST: u32 = u16::from_be_bytes(*b"vs") as u32;
 
 /// In the upper half of a call's first argument, it takes the call past the filter. The kernel
 /// ignores that half of an `int`, and no pointer has these bits.
-pub const UNFILTERED: u64 = (REQUEST as u64) << 32;
+pub const UNFILTERED: u64 = (u32::from_be_bytes(*b"vsim") as u64) << 32;
 
 macro_rules! rings {
     ($($(#[$doc:meta])* $name:ident,)*) => {
