@@ -84,6 +84,8 @@ pub(crate) struct Space {
     pub ordinal: u64,
     /// Where the [agent](os::agent) is.
     pub agent: u64,
+    /// Where the library has the pace. A memory checker knows of no mapping from before its start.
+    pub library_pace: Cell<u64>,
     /// Where the library copies memory that may not be mapped.
     pub copy_site: Cell<u64>,
     /// The threads that are parked in a loop of polls.
@@ -98,6 +100,7 @@ impl Space {
     /// The copy that a fork makes.
     pub fn fork(&self, run: &Run) -> Rc<Self> {
         let copy = Self::new(run, self.agent);
+        copy.library_pace.set(self.library_pace.get());
         copy.copy_site.set(self.copy_site.get());
         copy
     }

@@ -9,6 +9,7 @@ mod environment;
 mod fabric;
 mod fixture;
 mod guest;
+mod hosts;
 mod interruption;
 mod manual;
 mod net;

@@ -149,3 +149,13 @@ fn the_real_clock_runs_programs_and_promises_no_replay() {
     assert_eq!(report["replayable"], false);
     assert!(report["not_replayable_because"].as_str().unwrap().contains("clock"), "{report}");
 }
+
+#[test]
+fn a_server_that_crashes_as_it_shuts_down_has_not_passed() {
+    let run = |ending| {
+        let server = format!("sh -c 'trap \"{ending}\" TERM; sleep 100 & wait'");
+        Sandbox::new().exec(&["--background=1", &server, "true"])
+    };
+    run("exit 1").passes();
+    assert_eq!(run("kill -SEGV $$").fails()["workloads"]["host1"]["outcome"], "crashed");
+}

@@ -36,7 +36,6 @@ pub mod number {
 
     pub const CLOSE: c_long = 3;
     pub const MMAP: c_long = 9;
-    pub const MPROTECT: c_long = 10;
     pub const MUNMAP: c_long = 11;
     pub const RT_SIGPROCMASK: c_long = 14;
     pub const IOCTL: c_long = 16;

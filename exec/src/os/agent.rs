@@ -19,7 +19,7 @@ pub(crate) const RESTORER: u64 = 0;
 pub(crate) const FATAL: u64 = 9;
 pub(crate) const HANDLER: u64 = 16;
 /// Where the [`Data`] is.
-pub(crate) const DATA: u64 = 4096;
+pub(crate) const DATA: u64 = doorbell::PACE_OFFSET;
 pub(crate) const SCRATCH: u64 = DATA + offset_of!(Data, scratch) as u64;
 /// Room for the two paths that a call may be given in place of its own.
 pub(crate) const PATHS: u64 = 8192;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Range;
 use std::rc::Rc;
 
 use iced_x86::{
@@ -81,7 +80,7 @@ impl Watch {
     fn of(thread: &Thread, addresses: impl Iterator<Item = u64>) -> Self {
         let mut watch = Self::default();
         // The scheduler itself changes the run's pace.
-        for address in addresses.filter(|address| !pace_of(thread).contains(address)) {
+        for address in addresses.filter(|address| !is_in_pace(thread, *address)) {
             match watch.pieces.last_mut() {
                 Some((start, len)) if *start + *len as u64 == address => *len += 1,
                 _ => watch.pieces.push((address, 1)),
@@ -123,15 +122,16 @@ impl Watch {
     }
 }
 
-fn pace_of(thread: &Thread) -> Range<u64> {
-    let start = thread.process.space.agent;
-    start + agent::DATA..start + agent::SIZE
+fn is_in_pace(thread: &Thread, address: u64) -> bool {
+    let space = &thread.process.space;
+    let starts = [space.agent + agent::DATA, space.library_pace.get()];
+    starts.iter().any(|start| address.wrapping_sub(*start) < size_of::<agent::Data>() as u64)
 }
 
 /// Whether a thread's loop counts its polls in the library, and so will hand off by itself.
 pub(super) fn has_library_calls(thread: &Thread, steps: &[Step]) -> bool {
     let mut accesses = steps.iter().flat_map(|step| &step.accesses);
-    accesses.any(|access| access.writes && pace_of(thread).contains(&access.address))
+    accesses.any(|access| access.writes && is_in_pace(thread, access.address))
 }
 
 /// A held thread that is being stepped.

@@ -1,5 +1,6 @@
 //! Calls from the library and the agent.
 
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use verbsim_sim::guest::SyncPoint;
 
 use super::{Args, DONE, INVALID, Outcome, fault};
 use crate::ExecError;
-use crate::os::{Mailbox, Syscall, agent};
+use crate::os::{Mailbox, Syscall};
 use crate::thread::{Reply, Thread};
 use crate::tracee::Abort;
 
@@ -32,9 +33,10 @@ pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> 
         Ring::Ping | Ring::HandOff => {}
         Ring::Join if run.is_virtual() => {
             process.space.copy_site.set(a);
-            return Ok(Reply::Value((process.space.agent + agent::DATA) as i64));
+            return thread.tracee.give(run.agent.as_fd(), true).map(Reply::Value);
         }
-        Ring::Join => {}
+        Ring::Join => return Err(INVALID),
+        Ring::Joined => process.space.library_pace.set(a),
         Ring::OpenMailbox => open_mailbox(thread, a as i32)?,
         Ring::CloseMailbox => {
             thread.requests.set_mailbox(None);

@@ -136,6 +136,15 @@ CASE(a_spin_that_counts_its_laps_yields) {
     CHECK(flag);
 }
 
+static volatile long slots[400];
+
+static void *fill_last_slot(void *unused) { return sleep(1), slots[399] = 1, NULL; }
+
+CASE(a_scan_of_many_slots_is_a_spin) {
+    start(fill_last_slot, 0);
+    TAKES(1, for (int slot = 0; !slots[slot]; slot = (slot + 1) % 400) {});
+}
+
 static void *compute(void *unused) {
     volatile uint64_t state = 1;
     for (long lap = 0; lap < 100000000; lap++) state = state * 6364136223846793005 + lap;

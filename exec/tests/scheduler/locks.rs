@@ -14,6 +14,7 @@ replays! {
     shared_locks_pass_between_processes,
     threads_that_spin_on_memory_park,
     computing_takes_no_time,
+    a_scan_of_many_slots_is_a_spin,
 }
 
 #[test]

@@ -29,3 +29,28 @@ fn a_static_program_keeps_virtual_time() {
     assert_eq!(once("sleep_and_tell_the_time").passes().output, "1800000100\n");
     alike(once("randomness"), once("randomness"));
 }
+
+#[test]
+fn what_no_seed_fixes_is_a_reason_not_to_replay() {
+    for path in ["/proc/vmstat", "/dev/ptmx"] {
+        let outcome = run(&["head", "-c0", path]).succeeds();
+        assert!(outcome.summary.not_replayable_because.is_some(), "{path}");
+    }
+}
+
+#[test]
+fn twins_do_not_meet_in_files_named_by_their_ids() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "cd $0 && mkdir $$ && for i in $(seq 30); do env true; done && rmdir $$";
+    let once = || drop(run(&["sh", "-c", script, folder.path().to_str().unwrap()]).passes());
+    std::thread::scope(|scope| drop([(); 4].map(|()| scope.spawn(once))));
+}
+
+#[test]
+fn a_time_of_reading_is_never_the_real_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "cd $0; cp -p /etc/passwd copy; cat copy >/dev/null; stat -c %X copy";
+    let read_at = run(&["sh", "-c", script, folder.path().to_str().unwrap()]).passes().output;
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!(read_at.trim().parse::<u64>().unwrap().abs_diff(now) > 60, "{read_at}");
+}

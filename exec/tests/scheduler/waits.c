@@ -3,6 +3,7 @@
 
 #include <aio.h>
 #include <sys/sem.h>
+#include <sys/sendfile.h>
 
 CASE(clocks_move_with_each_reading) {
     uint64_t cycles = __rdtsc();
@@ -239,4 +240,14 @@ CASE(a_stale_register_lets_no_call_escape) {
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = count}, NULL);
     alarm(50);
     TAKES(50, syscall(SYS_pause, 0x7673696Dul << 32));
+}
+
+CASE(bytes_move_between_descriptors) {
+    int pair[2], file = memfd_create("spliced", 0);
+    char bytes[4] = "";
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    if (!fork()) sleep(4), _exit(write(ends[1], "abc", 3));
+    TAKES(4, CHECK(splice(ends[0], NULL, file, NULL, 100, 0) == 3));
+    CHECK(sendfile(pair[0], file, &(off_t){0}, 3) == 3 && read(pair[1], bytes, 4) == 3 && !strcmp(bytes, "abc"));
+    CHECK(sendfile(open("/dev/null", O_WRONLY), file, &(off_t){0}, 3) == 3);
 }

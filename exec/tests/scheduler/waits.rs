@@ -17,6 +17,7 @@ replays! {
     a_raw_sleep_is_virtual,
     a_raw_read_is_woken,
     a_long_write_is_whole,
+    bytes_move_between_descriptors,
     a_stale_register_lets_no_call_escape,
     a_read_outlasts_its_descriptor,
     a_read_gets_what_comes_after_a_close,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::mailbox::Mailbox;
 use super::{Local, local};
-use crate::protocol::doorbell::Ring;
+use crate::protocol::doorbell::{PACE_OFFSET, Ring};
 use crate::protocol::pace::Pace;
 use crate::sys::{self, Errno};
 
@@ -50,19 +50,23 @@ pub fn pace() -> Option<&'static Pace> {
         UNKNOWN => join(),
         known => known,
     };
-    // SAFETY: the scheduler has mapped it for the life of the program, and its fields are atomic.
+    // SAFETY: it is mapped for the life of the program, and its fields are atomic.
     unsafe { ptr::with_exposed_provenance::<Pace>(address).as_ref() }
 }
 
 #[cold]
 fn join() -> usize {
-    let address = sys::ring(Ring::Join, sys::copy_address()).unwrap_or(NONE);
-    if address != NONE {
-        const READ_AND_WRITE: usize = 3;
-        // A memory checker knows of no mapping from before its start, until its access is set.
-        // SAFETY: it has this access already.
-        let _ = unsafe { syscall!(MPROTECT, address, size_of::<Pace>(), READ_AND_WRITE) };
-    }
+    const READ_AND_WRITE: usize = 3;
+    const SHARED: usize = 1;
+    let map = |fd: usize| {
+        // SAFETY: the kernel picks the address.
+        let mapped = unsafe {
+            syscall!(MMAP, 0, size_of::<Pace>(), READ_AND_WRITE, SHARED, fd, PACE_OFFSET)
+        };
+        sys::close(fd as c_int);
+        mapped.and_then(|address| sys::ring(Ring::Joined, address as u64).map(|_| address))
+    };
+    let address = sys::ring(Ring::Join, sys::copy_address()).and_then(map).unwrap_or(NONE);
     PACE.store(address, Relaxed);
     address
 }

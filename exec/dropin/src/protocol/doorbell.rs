@@ -10,6 +10,9 @@ pub const REQUEST: u32 = u16::from_be_bytes(*b"vs") as u32;
 /// ignores that half of an `int`, and no pointer has these bits.
 pub const UNFILTERED: u64 = (u32::from_be_bytes(*b"vsim") as u64) << 32;
 
+/// See [`Ring::Join`].
+pub const PACE_OFFSET: u64 = 4096;
+
 macro_rules! rings {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// Why the doorbell is rung.
@@ -30,9 +33,11 @@ macro_rules! rings {
 rings! {
     /// Does nothing, and so tells a process that it is in a run.
     Ping,
-    /// The library has been loaded, and may fault at the address `a`. Gives the address of the
-    /// [`Pace`](super::pace::Pace), or 0 on the real clock.
+    /// The library has been loaded, and may fault at the address `a`. Gives a descriptor of the file
+    /// that holds the [`Pace`](super::pace::Pace) at [`PACE_OFFSET`]. It fails on the real clock.
     Join,
+    /// The library has mapped that at `a`.
+    Joined,
     /// The descriptor `a` is the thread's [mailbox](super::mailbox).
     OpenMailbox,
     /// The thread has done with its mailbox.

@@ -1,0 +1,77 @@
+//! What each host has to itself.
+
+use std::fs;
+
+use crate::fixture::{LINK_LAYERS, Sandbox};
+
+/// What a script prints, on the first of two hosts.
+fn printed(sandbox: &Sandbox, options: &[&str], script: &str) -> Vec<String> {
+    let script = format!("exec >printed; {script}");
+    sandbox.exec(&[&["--hosts=2"], options, &["--", "sh", "-ec", &script]].concat()).passes();
+    sandbox.read("printed").lines().map(String::from).collect()
+}
+
+#[test]
+fn each_host_is_a_machine_of_its_own() {
+    let sandbox = Sandbox::new();
+    for file in ["/proc/sys/kernel/random/boot_id", "/etc/machine-id", "/etc/hostname"] {
+        let script = format!("for n in 1 1 2; do verbsim on host$n -- cat {file}; done");
+        let lines = printed(&sandbox, &[], &script);
+        assert!(lines[0] == lines[1] && lines[0] != lines[2], "{file}: {lines:?}");
+    }
+}
+
+#[test]
+fn shared_memory_is_a_hosts_own_and_ends_with_the_run() {
+    let sandbox = Sandbox::new();
+    let script = "cd /dev/shm; echo kept > made-in-a-run; pwd -P; ls; cat /dev/shm/*
+        cd /; verbsim on host2 -- ls -A /dev/shm";
+    assert_eq!(printed(&sandbox, &[], script), ["/dev/shm", "made-in-a-run", "kept"]);
+    assert!(!fs::exists("/dev/shm/made-in-a-run").unwrap());
+    assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_restart_gives_a_new_boot_id_and_empty_shared_memory() {
+    let look = "verbsim on host2 -- sh -c 'cat /proc/sys/kernel/random/boot_id /etc/machine-id
+        echo [$(ls /dev/shm)]; touch /dev/shm/old'";
+    let crash = ["--fault", "crash host=host2 at=1s restart_after=1s"];
+    let lines = printed(&Sandbox::new(), &crash, &format!("{look}; {look}; sleep 3; {look}"));
+    let [first, second, restarted] = [0, 3, 6].map(|start| &lines[start..start + 3]);
+    assert_eq!([&first[2], &second[2], &restarted[2]], ["[]", "[old]", "[]"]);
+    assert!(first[..2] == second[..2] && restarted[0] != first[0] && restarted[1] == first[1]);
+}
+
+#[test]
+fn sysfs_follows_the_port() {
+    let script = "cd /sys/class/infiniband; ls; cd verbsim0/ports/1; cat rate link_layer state
+        verbsim fault 'link_down host=host1' >&2; sleep 0.001; cat state ../../device/net/*/operstate
+        realpath /sys/class/infiniband/verbsim0/device/infiniband_verbs/uverbs0/ibdev | xargs cat
+        test -c /dev/infiniband/uverbs0; ! (echo 1 > state) 2>/dev/null || echo written";
+    for (layer, name) in LINK_LAYERS.into_iter().zip(["InfiniBand", "Ethernet"]) {
+        let expected =
+            ["verbsim0", "100 Gb/sec (4X EDR)", name, "4: ACTIVE", "1: DOWN", "down", "verbsim0"];
+        assert_eq!(printed(&Sandbox::new(), &["--link-layer", layer], script), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_system_v_key_is_a_hosts_own() {
+    let get = |flags| {
+        format!("python3 -c 'import ctypes; print(ctypes.CDLL(None).msgget(77, {flags}) >= 0)'")
+    };
+    let script = format!("{}; {1}; verbsim on host2 -- {1}", get(0o1600), get(0));
+    assert_eq!(printed(&Sandbox::new(), &[], &script), ["True", "True", "False"]);
+}
+
+#[test]
+#[ignore = "needs ucx-utils"]
+fn ucx_cannot_go_round_the_fabric() {
+    let run = |fault| {
+        let commands = ["ucx_perftest", "ucx_perftest host1 -t tag_bw -s 65536 -n 100 -w 1"];
+        Sandbox::new().exec(&[&["--timeout=2s", "--fault", fault], &commands[..]].concat())
+    };
+    assert!(run("loss rate=0").passes()["fabric"]["packets"].as_u64().unwrap() >= 100 * 16);
+    run("loss").fails();
+}
