@@ -28,15 +28,6 @@ declare! {
             sib_sid_mask: u64,
             sib_scope_id: u64,
         }
-        struct msghdr {
-            msg_name: *mut sockaddr,
-            msg_namelen: u32,
-            msg_iov: *mut c_void,
-            msg_iovlen: usize,
-            msg_control: *mut c_void,
-            msg_controllen: usize,
-            msg_flags: c_int,
-        }
         struct addrinfo {
             ai_flags: c_int,
             ai_family: c_int,
@@ -62,23 +53,6 @@ declare! {
             machine: [u8; 65],
             __domainname: [u8; 65],
         }
-        struct ifaddrs {
-            ifa_next: *mut ifaddrs,
-            ifa_name: *mut c_char,
-            ifa_flags: u32,
-            ifa_addr: *mut sockaddr,
-            ifa_netmask: *mut sockaddr,
-            ifa_broadaddr: *mut sockaddr,
-            ifa_data: *mut c_void,
-        }
-        struct if_nameindex {
-            if_index: u32,
-            if_name: *mut c_char,
-        }
-        struct ifreq {
-            ifr_name: [u8; 16],
-            ifr_ifru: [u64; 3],
-        }
     }
     opaque {
         sockaddr_storage = [u64; 16] as "struct sockaddr_storage";
@@ -92,14 +66,8 @@ declare! {
 
         SOCK_STREAM: c_int = 1;
         SOCK_DGRAM: c_int = 2;
-        SOCK_SEQPACKET: c_int = 5;
-        SOL_SOCKET: c_int = 1;
-        SO_TYPE: c_int = 3;
         IPPROTO_TCP: c_int = 6;
         IPPROTO_UDP: c_int = 17;
-        IPPROTO_IPV6: c_int = 41;
-        TCP_NODELAY: c_int = 1;
-        IPV6_V6ONLY: c_int = 26;
 
         AI_PASSIVE: c_int = 1;
         AI_CANONNAME: c_int = 1 << 1;
@@ -109,21 +77,5 @@ declare! {
         NI_NUMERICHOST: c_int = 1;
         NI_NAMEREQD: c_int = 1 << 3;
         EAI_OVERFLOW: c_int = -12;
-
-        IFF_UP: u32 = 1;
-        IFF_BROADCAST: u32 = 1 << 1;
-        IFF_LOOPBACK: u32 = 1 << 3;
-        IFF_RUNNING: u32 = 1 << 6;
-        IFF_MULTICAST: u32 = 1 << 12;
-        SIOCGIFFLAGS: c_ulong = 0x8913;
-        SIOCGIFADDR: c_ulong = 0x8915;
-        SIOCGIFBRDADDR: c_ulong = 0x8919;
-        SIOCGIFNETMASK: c_ulong = 0x891B;
-        SIOCGIFMTU: c_ulong = 0x8921;
-        SIOCGIFHWADDR: c_ulong = 0x8927;
-        SIOCGIFINDEX: c_ulong = 0x8933;
-        ARPHRD_ETHER: u16 = 1;
-        ARPHRD_INFINIBAND: u16 = 32;
-        ARPHRD_LOOPBACK: u16 = 772;
     }
 }

@@ -8,9 +8,6 @@ const PRELUDE: &str = "
 #include <stddef.h>
 #include <infiniband/ib.h>
 #include <rdma/rdma_verbs.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <net/if_arp.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>

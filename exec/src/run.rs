@@ -17,7 +17,7 @@ use crate::os::{self, Namespace, Pid, Touched, filter};
 use crate::process::{Process, Rank};
 use crate::program::Tree;
 use crate::readiness::Readiness;
-use crate::syscall::{self, FileTimes, Futexes};
+use crate::syscall::{self, AbstractNames, FileTimes, Futexes};
 use crate::thread::{Lull, Sleepers, Thread, Waiters};
 use crate::{Clock, ExecError, Options, Summary};
 
@@ -35,6 +35,7 @@ pub(crate) struct Run {
     pub agent: Agent,
     pub filter: Vec<libc::sock_filter>,
     pub ip: Ip,
+    pub abstract_names: AbstractNames,
     pub trees: RefCell<Vec<Rc<Tree>>>,
     pub summary: RefCell<Summary>,
 
@@ -102,6 +103,7 @@ impl Run {
             machine,
             options,
             namespace,
+            abstract_names: AbstractNames::default(),
             trees: RefCell::default(),
             futexes: Futexes::default(),
             file_times: FileTimes::new(),

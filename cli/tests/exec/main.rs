@@ -12,6 +12,7 @@ mod guest;
 mod interruption;
 mod manual;
 mod net;
+mod network;
 mod pyverbs;
 mod replay;
 mod robustness;

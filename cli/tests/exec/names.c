@@ -44,12 +44,20 @@ static void names(void)
 	assert(host == &entry && !strcmp(host->h_name, "host1"));
 }
 
+static struct ifaddrs *next_ipv4(struct ifaddrs *entry)
+{
+	while (entry && entry->ifa_addr->sa_family != AF_INET)
+		entry = entry->ifa_next;
+	return entry;
+}
+
 static void interfaces(const char *name)
 {
 	struct ifaddrs *all;
-	assert(!getifaddrs(&all) && all->ifa_flags & IFF_LOOPBACK && is(all->ifa_addr, "127.0.0.1"));
-	struct ifaddrs *port = all->ifa_next;
-	assert(!strcmp(port->ifa_name, name) && !port->ifa_next);
+	assert(!getifaddrs(&all));
+	struct ifaddrs *own = next_ipv4(all), *port = next_ipv4(own->ifa_next);
+	assert(own->ifa_flags & IFF_LOOPBACK && is(own->ifa_addr, "127.0.0.1"));
+	assert(!strcmp(port->ifa_name, name) && !next_ipv4(port->ifa_next));
 	assert((port->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP);
 	assert(is(port->ifa_addr, "127.1.0.2") && is(port->ifa_netmask, "255.255.0.0"));
 	freeifaddrs(all);
@@ -65,6 +73,12 @@ static void interfaces(const char *name)
 	strcpy(request.ifr_name, name);
 	assert(!ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCGIFADDR, &request));
 	assert(is(&request.ifr_addr, "127.1.0.2"));
+
+	struct ifreq room[3];
+	struct ifconf listed = { sizeof room, { .ifcu_req = room } };
+	assert(!ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCGIFCONF, &listed));
+	assert(listed.ifc_len == 2 * sizeof *room && !strcmp(room[1].ifr_name, name));
+	assert(is(&room[0].ifr_addr, "127.0.0.1") && is(&room[1].ifr_addr, "127.1.0.2"));
 }
 
 int main(int count, char **args)

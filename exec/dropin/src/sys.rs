@@ -16,9 +16,7 @@ pub type Errno = c_int;
 
 pub const EINTR: Errno = 4;
 pub const EIO: Errno = 5;
-pub const ENXIO: Errno = 6;
 pub const E2BIG: Errno = 7;
-pub const ENOMEM: Errno = 12;
 pub const ENODEV: Errno = 19;
 pub const EINVAL: Errno = 22;
 pub const ERANGE: Errno = 34;

@@ -14,6 +14,7 @@ pub(super) struct Hosts {
     by_name: BTreeMap<String, Host>,
     /// The host of each address, and the place of the interface there.
     by_address: BTreeMap<IpAddr, (Host, usize)>,
+    prefix_len: u8,
 }
 
 /// The way to an address.
@@ -27,7 +28,7 @@ pub(super) struct Route {
 }
 
 impl Hosts {
-    pub fn new(all: Vec<Interface>) -> Self {
+    pub fn new(all: Vec<Interface>, prefix_len: u8) -> Self {
         let (mut by_name, mut by_address) = (BTreeMap::new(), BTreeMap::new());
         let mut interfaces: Vec<Vec<Interface>> = Vec::new();
         for interface in all {
@@ -36,7 +37,7 @@ impl Hosts {
             by_address.insert(interface.ip, (host, interfaces[host].len()));
             interfaces[host].push(interface);
         }
-        Self { interfaces, by_name, by_address }
+        Self { interfaces, by_name, by_address, prefix_len }
     }
 
     pub fn count(&self) -> usize {
@@ -54,6 +55,15 @@ impl Hosts {
     /// Whether every host has this address for itself.
     pub fn is_local(&self, ip: IpAddr) -> bool {
         ip.is_loopback() && !self.by_address.contains_key(&ip)
+    }
+
+    /// Whether it is on one of the hosts' networks, though no host has it.
+    pub fn is_vacant(&self, ip: IpAddr) -> bool {
+        let IpAddr::V4(v4) = ip else { return false };
+        let places = u32::MAX.checked_shr(self.prefix_len.into()).unwrap_or(0);
+        let [first, last] = [v4.to_bits() & !places, v4.to_bits() | places]
+            .map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits)));
+        self.route(0, ip).is_none() && self.by_address.range(first..=last).next().is_some()
     }
 
     pub fn may_bind(&self, host: Host, ip: IpAddr) -> bool {
@@ -94,7 +104,7 @@ mod tests {
         };
         let a = [port("a", "ib0", [10, 1, 0, 1]), port("a", "ib1", [127, 2, 0, 1])];
         let b = [port("b", "ib0", [10, 1, 0, 2]), port("b", "ib1", [127, 2, 0, 2])];
-        let hosts = Hosts::new([&a[..], &b, &[port("c", "ib0", [10, 1, 0, 3])]].concat());
+        let hosts = Hosts::new([&a[..], &b, &[port("c", "ib0", [10, 1, 0, 3])]].concat(), 16);
         let way = |from, to: [u8; 4]| {
             hosts.route(from, to.into()).map(|route| (route.host, route.source.to_string()))
         };
@@ -102,5 +112,10 @@ mod tests {
         assert_eq!(way(2, [127, 2, 0, 2]), Some((1, "10.1.0.3".into())));
         assert_eq!(way(2, [127, 2, 0, 9]), Some((2, "127.0.0.1".into())));
         assert_eq!(way(0, [10, 1, 0, 9]), None);
+        let is_vacant = |ip: [u8; 4]| hosts.is_vacant(ip.into());
+        assert_eq!(
+            [[10, 1, 0, 9], [10, 1, 0, 1], [10, 2, 0, 9]].map(is_vacant),
+            [true, false, false]
+        );
     }
 }

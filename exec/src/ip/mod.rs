@@ -1,11 +1,13 @@
-//! The hosts' TCP and UDP.
+//! The hosts' TCP and UDP, and the netlink sockets by which programs learn of their network.
 //!
 //! A program's IP socket is one half of a Unix socket pair, so its reads, writes and polls stay
 //! real. The [`Stack`] holds the other halves, and relays between them through the simulated network.
 //! It knows a socket by its inode, which survives `dup`, `fork`, `exec` and `SCM_RIGHTS`.
 
 mod hosts;
+mod links;
 mod mailbox;
+mod netlink;
 mod options;
 mod pair;
 mod ports;
@@ -22,9 +24,10 @@ use std::rc::Rc;
 use verbsim_sim::guest::Machine;
 
 use self::hosts::Host;
+pub(crate) use self::links::Link;
 pub(crate) use self::mailbox::Envelope;
 pub(crate) use self::options::Options;
-pub(crate) use self::socket::{Kind, Socket, Status, Transport};
+pub(crate) use self::socket::{Family, Kind, Socket, Status, Transport};
 pub(crate) use self::stack::Stack;
 use crate::run::Run;
 use crate::thread::Waiters;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use libc::*;
 
 use super::pair::BUFFER;
-use super::{Kind, Transport};
 
 /// A level and a name.
 pub(crate) type Name = (c_int, c_int);
@@ -48,7 +47,8 @@ fn describe((level, name): Name) -> Option<(Shape, c_int)> {
     Some(match (level, name) {
         (SOL_SOCKET, SO_REUSEADDR | SO_REUSEPORT | SO_KEEPALIVE | SO_BROADCAST | SO_OOBINLINE)
         | (SOL_SOCKET, SO_DONTROUTE | SO_DEBUG | SO_NO_CHECK | SO_TIMESTAMP | SO_TIMESTAMPNS)
-        | (SOL_SOCKET, SO_RXQ_OVFL)
+        | (SOL_SOCKET, SO_RXQ_OVFL | SO_PASSCRED)
+        | (SOL_NETLINK, NETLINK_EXT_ACK | NETLINK_CAP_ACK | NETLINK_NO_ENOBUFS)
         | (IPPROTO_TCP, TCP_NODELAY | TCP_CORK | TCP_THIN_LINEAR_TIMEOUTS)
         | (IPPROTO_IP, IP_PKTINFO | IP_RECVERR | IP_RECVTOS | IP_RECVTTL | IP_FREEBIND)
         | (IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT)
@@ -84,20 +84,6 @@ fn describe((level, name): Name) -> Option<(Shape, c_int)> {
         (IPPROTO_IP, IP_MTU_DISCOVER) | (IPPROTO_IPV6, IPV6_MTU_DISCOVER) => (Within(0, 5), 1),
         _ => return None,
     })
-}
-
-impl Kind {
-    pub fn has_level(self, level: c_int) -> bool {
-        match level {
-            SOL_SOCKET | IPPROTO_IP => true,
-            IPPROTO_IPV6 => self.is_v6,
-            _ => level == self.protocol(),
-        }
-    }
-
-    pub fn protocol(self) -> c_int {
-        if self.transport == Transport::Stream { IPPROTO_TCP } else { IPPROTO_UDP }
-    }
 }
 
 impl Options {

@@ -24,7 +24,18 @@ pub(crate) enum Transport {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Kind {
     pub transport: Transport,
-    pub is_v6: bool,
+    pub family: Family,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Family {
+    V4,
+    V6,
+    /// A datagram socket whose only peer is the kernel. `port` is its own address.
+    Netlink {
+        protocol: c_int,
+        port: u32,
+    },
 }
 
 /// IPv4 addresses are kept as such, whatever the socket's family.
@@ -93,8 +104,39 @@ pub(crate) enum Status {
 }
 
 impl Kind {
-    pub fn family(self) -> c_int {
-        if self.is_v6 { AF_INET6 } else { AF_INET }
+    pub fn domain(self) -> c_int {
+        match self.family {
+            Family::V4 => AF_INET,
+            Family::V6 => AF_INET6,
+            Family::Netlink { .. } => AF_NETLINK,
+        }
+    }
+
+    pub fn is_v6(self) -> bool {
+        self.family == Family::V6
+    }
+
+    pub fn is_netlink(self) -> bool {
+        self.domain() == AF_NETLINK
+    }
+
+    pub fn protocol(self) -> c_int {
+        match (self.family, self.transport) {
+            (Family::Netlink { protocol, .. }, _) => protocol,
+            (_, Transport::Stream) => IPPROTO_TCP,
+            (_, Transport::Datagram) => IPPROTO_UDP,
+        }
+    }
+
+    /// Whether it has options at this level.
+    pub fn has_level(self, level: c_int) -> bool {
+        match level {
+            SOL_SOCKET => true,
+            _ if self.is_netlink() => level == SOL_NETLINK,
+            IPPROTO_IP => true,
+            IPPROTO_IPV6 => self.is_v6(),
+            _ => level == self.protocol(),
+        }
     }
 
     pub fn socket_type(self) -> c_int {
@@ -103,7 +145,7 @@ impl Kind {
 
     pub(super) fn wildcard(self) -> SocketAddr {
         let ip: IpAddr =
-            if self.is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+            if self.is_v6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         (ip, 0).into()
     }
 
@@ -164,7 +206,7 @@ impl Socket {
     }
 
     pub fn is_v6_only(&self) -> bool {
-        self.kind.is_v6 && self.options.is_on((IPPROTO_IPV6, IPV6_V6ONLY))
+        self.kind.is_v6() && self.options.is_on((IPPROTO_IPV6, IPV6_V6ONLY))
     }
 
     pub(super) fn claim(&self, ip: IpAddr) -> Claim {
@@ -186,6 +228,15 @@ impl Socket {
         mailbox.first(self.pair.as_ref()?)
     }
 
+    pub(super) fn hear_from_kernel(&mut self, datagrams: &[Vec<u8>]) {
+        if let (State::Datagrams(mailbox), Some(pair)) = (&mut self.state, &self.pair) {
+            let (from, to) = (self.local, self.local.ip());
+            for bytes in datagrams {
+                mailbox.post(pair, Envelope::Datagram { from, to, len: bytes.len() }, bytes);
+            }
+        }
+    }
+
     /// How many bytes the program has written that have not got through.
     pub fn unsent(&self) -> usize {
         let State::Stream(stream) = &self.state else { return 0 };
@@ -204,7 +255,7 @@ impl Socket {
         let number = match name {
             (level, _) if !self.kind.has_level(level) => return Err(EOPNOTSUPP),
             (SOL_SOCKET, SO_TYPE) => self.kind.socket_type(),
-            (SOL_SOCKET, SO_DOMAIN) => self.kind.family(),
+            (SOL_SOCKET, SO_DOMAIN) => self.kind.domain(),
             (SOL_SOCKET, SO_PROTOCOL) => self.kind.protocol(),
             (SOL_SOCKET, SO_ERROR) => self.error.take().unwrap_or(0),
             (SOL_SOCKET, SO_ACCEPTCONN) => (self.status() == Status::Listening).into(),

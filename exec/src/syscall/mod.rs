@@ -1,6 +1,7 @@
 //! The system calls that come to the scheduler: those that wait, tell the time, start or end a
 //! thread, or give what would differ from run to run. Their arguments are untrusted.
 
+mod abstract_name;
 mod block;
 mod clock;
 mod debug;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 use libc::*;
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
+pub(crate) use self::abstract_name::AbstractNames;
 pub(crate) use self::fault::trap_rdrands;
 pub(crate) use self::file_times::FileTimes;
 pub(crate) use self::futex::{FutexPlace, Futexes};
@@ -62,8 +64,27 @@ const REFUSED: &[(c_long, c_int)] = &[
     (SYS_settimeofday, EPERM),
 ];
 
-const IOCTLS: [u32; 4] = [REQUEST, FIONREAD as u32, TIOCOUTQ as u32, SIOCOUTQNSD as u32];
-const IP_FAMILIES: [u32; 2] = [AF_INET as u32, AF_INET6 as u32];
+const IOCTLS: [u32; 18] = [
+    REQUEST,
+    FIONREAD as u32,
+    TIOCOUTQ as u32,
+    SIOCOUTQNSD as u32,
+    SIOCETHTOOL as u32,
+    SIOCGIFADDR as u32,
+    SIOCGIFBRDADDR as u32,
+    SIOCGIFCONF as u32,
+    SIOCGIFDSTADDR as u32,
+    SIOCGIFFLAGS as u32,
+    SIOCGIFHWADDR as u32,
+    SIOCGIFINDEX as u32,
+    SIOCGIFMAP as u32,
+    SIOCGIFMETRIC as u32,
+    SIOCGIFMTU as u32,
+    SIOCGIFNAME as u32,
+    SIOCGIFNETMASK as u32,
+    SIOCGIFTXQLEN as u32,
+];
+const FAMILIES: [u32; 3] = [AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
 
 /// What is caught on the real clock too, for the sake of IP sockets.
 const SOCKET_CALLS: &[c_long] = &[
@@ -125,7 +146,7 @@ calls! {
     SYS_poll, SYS_ppoll => poll::poll;
     SYS_select, SYS_pselect6 => poll::select;
     SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2 => poll::epoll_wait;
-    SYS_socket if 0 in IP_FAMILIES => ip::socket;
+    SYS_socket if 0 in FAMILIES => ip::socket;
     SYS_accept, SYS_accept4 => ip::accept;
     SYS_bind => ip::bind;
     SYS_listen => ip::listen;

@@ -8,7 +8,7 @@ use libc::*;
 
 use super::block::{self, Cause, Wait};
 use super::clock::Timeval;
-use super::{Args, Outcome, transfer};
+use super::{Args, Outcome, abstract_name, transfer};
 use crate::os::{agent, procfs};
 use crate::readiness::Outside;
 use crate::thread::{Reply, Thread};
@@ -89,12 +89,23 @@ pub(super) fn bind(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
         thread.run.readiness.unix_names.borrow_mut().insert(name);
     }
     note_address(thread, fd, at, len);
+    if abstract_name::given(thread).is_some() {
+        abstract_name::attempt(thread)?;
+    }
+    Ok(Reply::Resume)
+}
+
+/// `getsockname` and `getpeername`.
+pub(super) fn name(thread: &Rc<Thread>, _: Args) -> Outcome {
+    if !thread.run.abstract_names.is_empty() {
+        abstract_name::attempt(thread)?;
+    }
     Ok(Reply::Resume)
 }
 
 pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
     block::begin(thread);
-    let (first, began) = (thread.tracee.attempt()?, thread.time());
+    let (first, began) = (abstract_name::attempt(thread)?, thread.time());
     let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_)));
     if !is_unix || first != -i64::from(ENOENT) && first != -i64::from(ECONNREFUSED) {
         note_address(thread, fd, at, len);

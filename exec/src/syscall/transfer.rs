@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use libc::*;
 
 use super::block::{self, Cause, Wait};
-use super::{Args, Outcome, ip, socket};
+use super::{Args, Outcome, abstract_name, ip, socket};
 use crate::os::procfs;
 use crate::thread::{Reply, Thread};
 use crate::tracee::{Abort, ERESTARTSYS};
@@ -234,7 +234,7 @@ pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
         (SYS_splice, [from, _, to, _, _, flags]) => {
             ([from, to], flags as u32 & SPLICE_F_NONBLOCK != 0)
         }
-        _ => return tracee.attempt(),
+        _ => return abstract_name::attempt(thread),
     };
     let may_wait = |fd: &u64| file_of(thread, *fd).is_some_and(|file| !is_storage(&file));
     let with_flags = |fd| Some((fd, procfs::descriptor_flags(thread.tid(), fd as c_int)?));

@@ -182,18 +182,22 @@ impl Core {
 
     pub fn query_port(&self, device: DeviceId, number: u8) -> Result<PortAttr> {
         self.check_present(device, "query_port")?;
-        let port = &self.ports[self.port(device, number, "query_port")?];
+        Ok(self.port_attr(self.port(device, number, "query_port")?))
+    }
+
+    pub fn port_attr(&self, port: PortId) -> PortAttr {
+        let port = &self.ports[port];
         let mut attr = PortAttr::default();
         attr.state = if port.outages == 0 { PortState::Active } else { PortState::Down };
         attr.link_layer = self.link_layer();
         (attr.max_mtu, attr.active_mtu) = (Mtu::Mtu4096, port.link.mtu);
         (attr.lid, attr.sm_lid) = (port.lid, Lid(port.lid.0.min(1)));
         attr.gid_table_len = GID_TABLE_LEN;
-        attr.pkey_table_len = self.devices[device].config.pkeys.len() as u16;
+        attr.pkey_table_len = self.devices[port.device].config.pkeys.len() as u16;
         attr.max_message = MAX_MESSAGE as u32;
         attr.bandwidth = port.link.bandwidth;
         (attr.bad_pkeys, attr.bad_qkeys) = (port.counters.bad_pkeys, port.counters.bad_qkeys);
-        Ok(attr)
+        attr
     }
 
     pub fn query_gid(&self, device: DeviceId, port: u8, index: u8) -> Result<Option<GidEntry>> {

@@ -33,19 +33,6 @@ impl SockAddr {
         copy
     }
 
-    /// Hands it back as the kernel does: cut to the room there is, with its full length.
-    ///
-    /// # Safety
-    ///
-    /// `len` must be valid, and `addr` have room for that many bytes.
-    pub unsafe fn write(&self, addr: *mut c::sockaddr, len: *mut u32) {
-        // SAFETY: the caller vouches for both.
-        unsafe {
-            let room = len.replace(self.len).min(self.len).min(Self::ROOM.len);
-            ptr::copy(self.as_ptr().cast::<u8>(), addr.cast(), room as usize);
-        }
-    }
-
     pub fn as_ptr(&self) -> *const c::sockaddr {
         self.storage.as_ptr().cast()
     }

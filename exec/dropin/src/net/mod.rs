@@ -1,10 +1,9 @@
-//! The hosts' view of IP: their names and their interfaces.
+//! The hosts' names and addresses.
 #![allow(unsafe_code)]
 
 mod address;
 pub mod heap;
 mod hostent;
-mod interfaces;
 mod names;
 
 pub use address::SockAddr;

@@ -49,7 +49,7 @@ unsafe extern "C" fn gethostname(name: *mut c_char, room: usize) -> c_int {
     // SAFETY: the program vouches for its arguments.
     unsafe {
         match ask(&OwnHost {}) {
-            Ok(host) if copy_text(&host.name, name, room) => 0,
+            Ok(host) if copy_text(&host, name, room) => 0,
             Ok(_) => sys::fail(sys::ENAMETOOLONG),
             Err(_) => real!(gethostname: fn(*mut c_char, usize) -> c_int)(name, room),
         }
@@ -75,7 +75,7 @@ unsafe extern "C" fn uname(names: *mut c::utsname) -> c_int {
         if let (0, Ok(host)) = (result, ask(&OwnHost {})) {
             let node = &mut (*names).nodename;
             node.fill(0);
-            copy_text(&host.name, node.as_mut_ptr().cast(), node.len() - 1);
+            copy_text(&host, node.as_mut_ptr().cast(), node.len() - 1);
         }
         result
     }

@@ -1,23 +1,14 @@
-//! Requests about the hosts' names and interfaces.
+//! Requests about the hosts' names and addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Get, Put, Reader, Sink};
 
-records! {
-    /// A host, as its own programs see it.
-    Host {
-        name: String,
-        /// The name and the address of each port's interface.
-        interfaces: Vec<(String, Ipv4Addr)>,
-    }
-}
-
 requests! {
     family 3;
 
-    /// Describes the caller's host.
-    OwnHost {} -> Host;
+    /// The name of the caller's host.
+    OwnHost {} -> String;
     /// The address of the host with this name.
     AddressOf<'a> { name: &'a str } -> Option<Ipv4Addr>;
     /// The name of the host with this address.

@@ -12,7 +12,7 @@ use crate::ip::ports::Role;
 use crate::ip::socket::{Backlog, State};
 use crate::ip::stream::Stream;
 use crate::ip::wire::{Body, End, Flow};
-use crate::ip::{Id, Socket, Status, Transport};
+use crate::ip::{Family, Id, Link, Socket, Status, Transport, netlink};
 
 /// Linux's default for `net.core.somaxconn`.
 const LONGEST_BACKLOG: u32 = 4096;
@@ -22,7 +22,7 @@ const LONGEST_DATAGRAMS: [usize; 2] = [65_507, 65_527];
 impl Stack {
     /// Whether what is sent to an address stays in the run.
     pub fn is_inside(&self, address: SocketAddr) -> bool {
-        self.hosts.route(0, address.ip()).is_some()
+        self.hosts.route(0, address.ip()).is_some() || self.hosts.is_vacant(address.ip())
     }
 
     pub fn bind(&mut self, id: Id, address: SocketAddr) -> Result<(), c_int> {
@@ -113,8 +113,9 @@ impl Stack {
     fn ends(&mut self, id: Id, to: SocketAddr) -> Result<(End, End), c_int> {
         let socket = self.sockets.get(&id).ok_or(EBADF)?;
         let (host, mut local) = (socket.host, socket.local);
-        let route = self.hosts.route(host, to.ip()).ok_or(ENETUNREACH)?;
-        let is_dual = socket.kind.is_v6 && local.ip().is_unspecified() && !socket.is_v6_only();
+        let unreachable = if self.hosts.is_vacant(to.ip()) { EHOSTUNREACH } else { ENETUNREACH };
+        let route = self.hosts.route(host, to.ip()).ok_or(unreachable)?;
+        let is_dual = socket.kind.is_v6() && local.ip().is_unspecified() && !socket.is_v6_only();
         if local.is_ipv4() != to.is_ipv4() && !is_dual {
             return Err(ENETUNREACH);
         }
@@ -181,6 +182,13 @@ impl Stack {
     /// Sends a datagram to an address, or else to the socket's peer.
     pub fn send(&mut self, id: Id, to: Option<SocketAddr>, bytes: Vec<u8>) -> Result<(), c_int> {
         let socket = self.socket(id)?;
+        if let Family::Netlink { protocol, port } = socket.kind.family {
+            let host = socket.host;
+            let links = Link::all(&self.machine, self.hosts.name(host));
+            self.socket(id)?.hear_from_kernel(&netlink::answer(protocol, &links, port, &bytes));
+            (self.news.is_any, self.news.ends_waits) = (true, true);
+            return Ok(());
+        }
         let to = to.or(socket.peer).ok_or(EDESTADDRREQ)?;
         if to.port() == 0 {
             return Err(EINVAL);
@@ -189,8 +197,14 @@ impl Stack {
             return Err(EMSGSIZE);
         }
         socket.error.take().map_or(Ok(()), Err)?;
-        let (from, to) = self.ends(id, to)?;
-        self.wire.send(Flow { from, to, connection: 0 }, Body::Datagram(bytes));
+        match self.ends(id, to) {
+            Ok((from, to)) => {
+                _ = self.wire.send(Flow { from, to, connection: 0 }, Body::Datagram(bytes))
+            }
+            // It is sent, and nobody is there.
+            Err(EHOSTUNREACH) => {}
+            Err(errno) => return Err(errno),
+        }
         Ok(())
     }
 }

@@ -67,7 +67,7 @@ fn errno(error: io::Error) -> c_int {
 
 impl Stack {
     pub(super) fn new(machine: Machine, epoll: Rc<OwnedFd>) -> Self {
-        let hosts = Hosts::new(machine.interfaces());
+        let hosts = Hosts::new(machine.interfaces(), machine.prefix_len());
         Self {
             kernels: (0..hosts.count()).map(|_| Kernel::default()).collect(),
             wire: Wire::new(machine.clone()),

@@ -42,13 +42,19 @@ impl Given {
         Ok((ip.ok_or(INVALID)?, u16::from_be_bytes([bytes[2], bytes[3]])).into())
     }
 
+    /// The port of a `sockaddr_nl`.
+    pub fn netlink_port(&self) -> Result<u32, Abort> {
+        let is_fit = self.family() == AF_NETLINK && self.0.len() >= size_of::<sockaddr_nl>();
+        is_fit.then(|| bytemuck::pod_read_unaligned(&self.0[4..8])).ok_or(INVALID)
+    }
+
     /// As the socket's own address.
     pub fn local(&self, kind: Kind) -> Result<SocketAddr, Abort> {
-        let address = self.parse(kind.is_v6)?;
+        let address = self.parse(kind.is_v6())?;
         // Linux takes an IPv4 wildcard whose family was left out.
         let is_wildcard =
-            self.family() == AF_UNSPEC && !kind.is_v6 && address.ip().is_unspecified();
-        let is_fit = self.family() == kind.family() || is_wildcard;
+            self.family() == AF_UNSPEC && !kind.is_v6() && address.ip().is_unspecified();
+        let is_fit = self.family() == kind.domain() || is_wildcard;
         if is_fit { Ok(address) } else { Err(Abort::Errno(EAFNOSUPPORT)) }
     }
 
@@ -57,8 +63,8 @@ impl Given {
         if kind.transport == Transport::Datagram && self.family() == AF_INET {
             return self.parse(false);
         }
-        let address = self.parse(kind.is_v6)?;
-        if self.family() == kind.family() { Ok(address) } else { Err(Abort::Errno(EAFNOSUPPORT)) }
+        let address = self.parse(kind.is_v6())?;
+        if self.family() == kind.domain() { Ok(address) } else { Err(Abort::Errno(EAFNOSUPPORT)) }
     }
 }
 
@@ -69,11 +75,18 @@ pub(super) fn as_v6(ip: IpAddr) -> Ipv6Addr {
     }
 }
 
-/// An address in the family of a socket of this kind.
+pub(super) fn encode_netlink(port: u32) -> Vec<u8> {
+    bytemuck::bytes_of(&[AF_NETLINK as u32, port, 0]).into()
+}
+
+/// An address in the family of a socket of this kind. For netlink, it is the kernel's.
 pub(super) fn encode(address: SocketAddr, kind: Kind) -> Vec<u8> {
-    let head = [(kind.family() as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
+    if kind.is_netlink() {
+        return encode_netlink(0);
+    }
+    let head = [(kind.domain() as u16).to_ne_bytes(), address.port().to_be_bytes()].concat();
     match address.ip() {
-        IpAddr::V4(ip) if !kind.is_v6 => [&head[..], &ip.octets(), &[0; 8]].concat(),
+        IpAddr::V4(ip) if !kind.is_v6() => [&head[..], &ip.octets(), &[0; 8]].concat(),
         ip => [&head[..], &[0; 4], &as_v6(ip).octets(), &[0; 4]].concat(),
     }
 }

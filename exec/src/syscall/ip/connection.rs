@@ -6,7 +6,7 @@ use libc::*;
 
 use super::address::{self, Given, Room};
 use super::{Handle, begin, descriptor, look, pass_on};
-use crate::ip::{Socket, Status};
+use crate::ip::{Family, Socket, Status};
 use crate::syscall::{Args, DONE, INVALID, Outcome, socket};
 use crate::thread::{Reply, Thread};
 use crate::tracee::Abort;
@@ -14,7 +14,12 @@ use crate::tracee::Abort;
 pub(in crate::syscall) fn bind(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Args) -> Outcome {
     let Some(handle) = Handle::of(thread, fd) else { return pass_on(thread, args, socket::bind) };
     begin(thread);
-    let address = Given::read(thread.memory(), at, len)?.local(handle.socket()?.kind)?;
+    let given = Given::read(thread.memory(), at, len)?;
+    if let Family::Netlink { port, .. } = &mut handle.socket()?.kind.family {
+        *port = Some(given.netlink_port()?).filter(|asked| *asked != 0).unwrap_or(*port);
+        return DONE;
+    }
+    let address = given.local(handle.socket()?.kind)?;
     handle.renew()?;
     handle.act(|stack, id| stack.bind(id, address)).and(DONE)
 }
@@ -73,6 +78,7 @@ pub(in crate::syscall) fn connect(thread: &Rc<Thread>, args @ [fd, at, len, ..]:
     let given = Given::read(thread.memory(), at, len)?;
     let (status, kind) = handle.socket().map(|socket| (socket.status(), socket.kind))?;
     match status {
+        _ if kind.is_netlink() => return given.netlink_port().and(DONE),
         Status::Outside if given.family() == AF_UNSPEC => return really(),
         Status::Datagrams if given.family() == AF_UNSPEC => {
             return handle.act(|stack, id| stack.disconnect(id)).and(DONE);
@@ -150,14 +156,18 @@ pub(in crate::syscall) fn shutdown(thread: &Rc<Thread>, [fd, how, ..]: Args) -> 
 }
 
 /// `getsockname` and `getpeername`.
-pub(in crate::syscall) fn name(thread: &Rc<Thread>, [fd, at, len_at, ..]: Args) -> Outcome {
-    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+pub(in crate::syscall) fn name(thread: &Rc<Thread>, args @ [fd, at, len_at, ..]: Args) -> Outcome {
     look(thread, fd);
-    let socket = handle.socket()?;
-    let address = match thread.tracee.call().number == SYS_getsockname {
-        true => socket.local(),
-        false => socket.peer().ok_or(Abort::Errno(ENOTCONN))?,
+    let Some(handle) = Handle::inside(thread, fd) else {
+        return pass_on(thread, args, socket::name);
     };
-    let room = Room::read(thread.memory(), at, len_at)?;
-    room.fill(thread.memory(), &address::encode(address, socket.kind)).and(DONE)
+    let socket = handle.socket()?;
+    let name = match (thread.tracee.call().number == SYS_getsockname, socket.kind.family) {
+        (is_own, Family::Netlink { port, .. }) => {
+            address::encode_netlink(if is_own { port } else { 0 })
+        }
+        (true, _) => address::encode(socket.local(), socket.kind),
+        (false, _) => address::encode(socket.peer().ok_or(Abort::Errno(ENOTCONN))?, socket.kind),
+    };
+    Room::read(thread.memory(), at, len_at)?.fill(thread.memory(), &name).and(DONE)
 }

@@ -7,7 +7,7 @@ use libc::*;
 
 use super::address::{self, Given, Room};
 use super::{Handle, begin, message_flags};
-use crate::ip::{Envelope, Status};
+use crate::ip::{Envelope, Link, Status};
 use crate::syscall::Outcome;
 use crate::syscall::transfer::{self, Buffer, Message};
 use crate::thread::Reply;
@@ -39,7 +39,9 @@ pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
         (handle.thread, handle.thread.memory(), handle.thread.tracee.call());
     let kind = handle.socket()?.kind;
     let destination = |at: u64, len: u64| {
-        (at != 0 && len as u32 != 0).then(|| Given::read(memory, at, len)?.remote(kind)).transpose()
+        (at != 0 && len as u32 != 0 && !kind.is_netlink())
+            .then(|| Given::read(memory, at, len)?.remote(kind))
+            .transpose()
     };
     let destination_of = |at| {
         let message: Message = memory.read(at)?;
@@ -167,11 +169,9 @@ fn receive_message(handle: Handle<'_>, at: u64, flags: c_int) -> Result<i64, Abo
 fn packet_info(handle: Handle<'_>, to: IpAddr) -> Result<Option<Vec<u8>>, Abort> {
     let thread = handle.thread;
     let asks = |name| Ok::<_, Abort>(handle.socket()?.options.is_on(name));
-    // The loopback is the first interface, and the ports follow.
     let index = || {
-        let own = thread.run.machine.interfaces().into_iter();
-        let place = own.filter(|it| *it.host == *thread.process.host).position(|it| it.ip == to);
-        place.map_or(1, |place| place as u32 + 2).to_ne_bytes()
+        let links = Link::all(&thread.run.machine, &thread.process.host);
+        links.iter().find(|link| link.ip == to).unwrap_or(&links[0]).index.to_ne_bytes()
     };
     let (name, data) = match to {
         IpAddr::V4(ip) if asks((IPPROTO_IP, IP_PKTINFO))? => {

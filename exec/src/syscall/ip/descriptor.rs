@@ -10,7 +10,7 @@ use libc::*;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::Handle;
-use crate::ip::{Ip, Kind, Options, Status, Transport};
+use crate::ip::{Family, Ip, Kind, Options, Status, Transport};
 use crate::os;
 use crate::syscall::{Args, INVALID, Outcome};
 use crate::thread::{Reply, Thread};
@@ -50,19 +50,31 @@ pub(in crate::syscall) fn socket(
     if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
         return Err(INVALID);
     }
-    // Any other would be a real one, whose packets could leave the run.
-    let transport = match (kind as c_int & TYPE, protocol) {
-        (SOCK_STREAM, 0 | IPPROTO_TCP) => Transport::Stream,
-        (SOCK_DGRAM, 0 | IPPROTO_UDP) => Transport::Datagram,
-        (SOCK_DGRAM, IPPROTO_ICMP | IPPROTO_ICMPV6) => return Err(Abort::Errno(EACCES)),
-        (SOCK_STREAM | SOCK_DGRAM, _) => return Err(Abort::Errno(EPROTONOSUPPORT)),
-        (SOCK_RAW, _) => return Err(Abort::Errno(EPERM)),
-        _ => return Err(Abort::Errno(ESOCKTNOSUPPORT)),
+    let (family, transport) = match (family as c_int, kind as c_int & TYPE, protocol) {
+        (AF_NETLINK, SOCK_RAW | SOCK_DGRAM, NETLINK_ROUTE | NETLINK_RDMA) => {
+            let port = thread.process.task.own_pid as u32;
+            (Family::Netlink { protocol, port }, Transport::Datagram)
+        }
+        (AF_NETLINK, ..) => return Ok(Reply::Resume),
+        (AF_INET, kind, _) => (Family::V4, transport(kind, protocol)?),
+        (_, kind, _) => (Family::V6, transport(kind, protocol)?),
     };
     Ip::start(&thread.run);
-    let kind = Kind { transport, is_v6: family as c_int == AF_INET6 };
+    let kind = Kind { transport, family };
     let half = thread.run.ip.stack().open(&thread.process.host, kind).map_err(Abort::Errno)?;
     give(thread, half, flags).map(Reply::Value)
+}
+
+/// Any other IP socket would be a real one, whose packets could leave the run.
+fn transport(kind: c_int, protocol: c_int) -> Result<Transport, Abort> {
+    match (kind, protocol) {
+        (SOCK_STREAM, 0 | IPPROTO_TCP) => Ok(Transport::Stream),
+        (SOCK_DGRAM, 0 | IPPROTO_UDP) => Ok(Transport::Datagram),
+        (SOCK_DGRAM, IPPROTO_ICMP | IPPROTO_ICMPV6) => Err(Abort::Errno(EACCES)),
+        (SOCK_STREAM | SOCK_DGRAM, _) => Err(Abort::Errno(EPROTONOSUPPORT)),
+        (SOCK_RAW, _) => Err(Abort::Errno(EPERM)),
+        _ => Err(Abort::Errno(ESOCKTNOSUPPORT)),
+    }
 }
 
 impl Handle<'_> {
@@ -97,7 +109,7 @@ impl Handle<'_> {
         if socket.is_bound() && socket.status() != Status::Spent {
             return Err(Abort::Errno(ENETUNREACH));
         }
-        let family = AddressFamily::from_raw(socket.kind.family() as u16);
+        let family = AddressFamily::from_raw(socket.kind.domain() as u16);
         let kind = SocketType::from_raw(socket.kind.socket_type() as u32);
         let real =
             rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).map_err(failure)?;

@@ -5,6 +5,7 @@ mod address;
 mod connection;
 mod datagram;
 mod descriptor;
+mod interface;
 mod option;
 mod stream;
 
@@ -98,7 +99,15 @@ impl<'a> Handle<'a> {
             let timeout = self.socket()?.options.timeout(timeout);
             let deadline = timeout.map_or(Instant::MAX, |timeout| thread.time() + timeout);
             let _joined = thread.run.ip.waiters.join(thread);
-            while !is_over(&mut *self.socket()?) {
+            // If another thread closes the descriptor, the wait goes on, and only a shutdown ends it.
+            let has_ended = || {
+                let is_open = Self::of(thread, self.fd as u64).is_some_and(|it| it.id == self.id);
+                self.socket().is_ok_and(|mut it| {
+                    (is_open || it.has_stopped_reading || it.status() == Status::Spent)
+                        && is_over(&mut it)
+                })
+            };
+            while !has_ended() {
                 match sleep(thread, deadline) {
                     Wake::Woken => {}
                     Wake::TimedOut => return Err(Abort::Errno(libc::EAGAIN)),

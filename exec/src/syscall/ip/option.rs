@@ -5,7 +5,7 @@ use std::rc::Rc;
 use libc::*;
 
 use super::address::Room;
-use super::{Handle, descriptor, look};
+use super::{Handle, descriptor, interface, look};
 use crate::ip::{Envelope, Status};
 use crate::syscall::{Args, DONE, INVALID, Outcome};
 use crate::thread::{Reply, Thread};
@@ -49,9 +49,14 @@ pub(in crate::syscall) fn get_option(thread: &Rc<Thread>, args: Args) -> Outcome
     room.fill(memory, room.cut(&value)).and(DONE)
 }
 
-/// `FIONREAD`, `SIOCOUTQ` and `SIOCOUTQNSD`.
-pub(in crate::syscall) fn ioctl(thread: &Rc<Thread>, [fd, request, at, ..]: Args) -> Outcome {
+pub(in crate::syscall) fn ioctl(
+    thread: &Rc<Thread>,
+    args @ [fd, request, at, ..]: Args,
+) -> Outcome {
     look(thread, fd);
+    if !matches!(u64::from(request as u32), FIONREAD | TIOCOUTQ | SIOCOUTQNSD) {
+        return interface::ioctl(thread, args);
+    }
     let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
     let mut socket = handle.socket()?;
     let count = match (socket.status(), request as u32 == FIONREAD as u32) {

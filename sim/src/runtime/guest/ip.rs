@@ -2,13 +2,46 @@
 
 use std::rc::Rc;
 
-use verbsim_verbs::Instant;
+use verbsim_verbs::{Gid, Instant, PortAttr};
 
-use super::Machine;
+use super::{Interface, Machine};
 use crate::clock::Timer;
+use crate::net::PortId;
 pub use crate::net::{IpPacket, Passage};
 
+/// How one of a host's ports is now.
+#[derive(Debug, Clone)]
+pub struct PortStatus {
+    /// Its names and its address.
+    pub interface: Interface,
+    /// Its device's place among the host's, from 0.
+    pub device_index: u32,
+    /// Whether that has been unplugged.
+    pub is_removed: bool,
+    /// What `ibv_query_port` gives.
+    pub attr: PortAttr,
+    /// Its first GID, which ends in its GUID.
+    pub gid: Gid,
+}
+
 impl Machine {
+    /// A host's ports, in order.
+    pub fn port_statuses(&self, host: &str) -> Vec<PortStatus> {
+        let core = &self.0.runtime().world().core;
+        let Some(host) = core.host_named(host).map(|id| &core.hosts[id]) else { return Vec::new() };
+        let status = |id: PortId| {
+            let port = &core.ports[id];
+            Some(PortStatus {
+                interface: Interface::of(core, id),
+                device_index: port.device.0 - host.devices.start,
+                is_removed: core.devices[port.device].removed,
+                attr: core.port_attr(id),
+                gid: port.gid(core.link_layer(), 0)?,
+            })
+        };
+        host.ports.clone().map(PortId).filter_map(status).collect()
+    }
+
     /// Sends a packet between two hosts, at the fabric's time. `None` if it never arrives.
     pub fn carry(&self, packet: &IpPacket) -> Option<Passage> {
         self.0.runtime().world().core.carry_ip(packet)

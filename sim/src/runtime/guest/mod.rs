@@ -13,7 +13,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use ip::{IpPacket, Passage};
+pub use ip::{IpPacket, Passage, PortStatus};
 pub use schedule::SyncPoint;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};
@@ -23,6 +23,7 @@ use crate::decision::Draw;
 use crate::host::{AddressSpace, Blocked, Ending, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
+use crate::world::Core;
 use crate::{Call, Fault, Sim, SimError};
 
 /// A simulation, for those who start guests in it.
@@ -42,6 +43,19 @@ pub struct Interface {
     pub device: String,
     /// The port's number on that device.
     pub port: u8,
+}
+
+impl Interface {
+    fn of(core: &Core, port: PortId) -> Self {
+        let port = &core.ports[port];
+        Self {
+            host: core.hosts[port.host].name.clone(),
+            name: port.interface(core.link_layer()),
+            ip: port.ip(),
+            device: core.devices[port.device].config.name.clone(),
+            port: port.number,
+        }
+    }
 }
 
 /// Why a guest's thread gives way.
@@ -94,14 +108,7 @@ impl Machine {
     pub fn interfaces(&self) -> Vec<Interface> {
         let core = &self.0.runtime().world().core;
         let ports = core.hosts.iter().flat_map(|host| host.ports.clone());
-        let describe = |port: &crate::net::Port| Interface {
-            host: core.hosts[port.host].name.clone(),
-            name: port.interface(core.link_layer()),
-            ip: port.ip(),
-            device: core.devices[port.device].config.name.clone(),
-            port: port.number,
-        };
-        ports.map(|port| describe(&core.ports[PortId(port)])).collect()
+        ports.map(|port| Interface::of(core, PortId(port))).collect()
     }
 
     /// The prefix length of each [interface's](Self::interfaces) network.

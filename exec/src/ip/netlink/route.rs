@@ -1,0 +1,105 @@
+//! `NETLINK_ROUTE`: links, addresses and routes.
+
+use std::ffi::c_int;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use libc::*;
+
+use super::{Answer, Link, Message, Request};
+
+/// The sizes of `ifinfomsg` and `rtmsg`.
+const LINK_HEAD: usize = 16;
+const ROUTE_HEAD: usize = 12;
+/// Values of `IFLA_OPERSTATE`.
+const UNKNOWN: u8 = 0;
+const DOWN: u8 = 2;
+const UP: u8 = 6;
+
+pub(super) fn answer(links: &[Link], request: &Request<'_>) -> Answer {
+    let family = request.body.first().map_or(AF_UNSPEC, |family| c_int::from(*family));
+    let wants = |wanted| family == AF_UNSPEC || family == wanted;
+    let with_v4 = links.iter().filter(|_| wants(AF_INET));
+    match (request.kind, request.is_dump) {
+        (RTM_GETLINK, true) => Ok(links.iter().map(link).collect()),
+        (RTM_GETLINK, false) => Ok(vec![link(asked_link(links, request).ok_or(ENODEV)?)]),
+        (RTM_GETADDR, true) => {
+            Ok(with_v4.map(address).chain(wants(AF_INET6).then(v6_loopback)).collect())
+        }
+        (RTM_GETROUTE, true) => Ok(with_v4.flat_map(routes).collect()),
+        (RTM_GETROUTE, false) if family == AF_INET => Ok(vec![look_up(links, request)?]),
+        (RTM_GETROUTE, false) => Err(ENETUNREACH),
+        // Each kind of object has four requests, of which the third reads.
+        (kind, _) if kind % 4 != 2 => Err(EPERM),
+        (_, true) => Ok(Vec::new()),
+        (_, false) => Err(EOPNOTSUPP),
+    }
+}
+
+fn asked_link<'a>(links: &'a [Link], request: &Request<'_>) -> Option<&'a Link> {
+    let index = u32::from_ne_bytes(*request.body.get(4..)?.first_chunk()?);
+    let name = request.attribute(LINK_HEAD, IFLA_IFNAME);
+    let name = name.and_then(|name| name.split(|byte| *byte == 0).next());
+    links.iter().find(|it| it.index == index || index == 0 && name == Some(it.name.as_bytes()))
+}
+
+fn link(link: &Link) -> Message {
+    let (kind, address, mtu) = link.hardware();
+    let (state, broadcast) = match (&link.port, link.is_running()) {
+        (None, _) => (UNKNOWN, 0),
+        (_, true) => (UP, 0xFF),
+        (_, false) => (DOWN, 0xFF),
+    };
+    let numbers = [link.index, link.flags(), 0];
+    Message::new(RTM_NEWLINK, &[&[0, 0], &kind.to_ne_bytes(), bytemuck::bytes_of(&numbers)])
+        .with_text(IFLA_IFNAME, &link.name)
+        .with_number(IFLA_TXQLEN, Link::QUEUE_LEN)
+        .with(IFLA_OPERSTATE, &[state])
+        .with_number(IFLA_MTU, mtu)
+        .with(IFLA_ADDRESS, &address)
+        .with(IFLA_BROADCAST, &vec![broadcast; address.len()])
+}
+
+fn address(link: &Link) -> Message {
+    let scope = if link.port.is_some() { RT_SCOPE_UNIVERSE } else { RT_SCOPE_HOST };
+    let head = [AF_INET as u8, link.prefix_len, IFA_F_PERMANENT as u8, scope];
+    Message::new(RTM_NEWADDR, &[&head, &link.index.to_ne_bytes()])
+        .with(IFA_ADDRESS, &link.ip.octets())
+        .with(IFA_LOCAL, &link.ip.octets())
+        .and(link.broadcast(), |it, broadcast| it.with(IFA_BROADCAST, &broadcast.octets()))
+        .with_text(IFA_LABEL, &link.name)
+}
+
+fn v6_loopback() -> Message {
+    let head = [AF_INET6 as u8, 128, IFA_F_PERMANENT as u8, RT_SCOPE_HOST];
+    Message::new(RTM_NEWADDR, &[&head, &1u32.to_ne_bytes()])
+        .with(IFA_ADDRESS, &Ipv6Addr::LOCALHOST.octets())
+}
+
+/// One to a network, through the link with the index `via`.
+fn route((to, prefix_len): (Ipv4Addr, u8), source: Ipv4Addr, via: u32, is_local: bool) -> Message {
+    let (table, scope, kind) = match is_local {
+        true => (RT_TABLE_LOCAL, RT_SCOPE_HOST, RTN_LOCAL),
+        false => (RT_TABLE_MAIN, RT_SCOPE_LINK, RTN_UNICAST),
+    };
+    let head = [AF_INET as u8, prefix_len, 0, 0, table, RTPROT_KERNEL, scope, kind];
+    Message::new(RTM_NEWROUTE, &[&head, &[0; 4]])
+        .with_number(RTA_TABLE, table.into())
+        .with(RTA_DST, &to.octets())
+        .with(RTA_PREFSRC, &source.octets())
+        .with_number(RTA_OIF, via)
+}
+
+fn routes(link: &Link) -> [Message; 2] {
+    let network = (link.ip & link.netmask(), link.prefix_len);
+    [(network, link.port.is_none()), ((link.ip, 32), true)]
+        .map(|(to, is_local)| route(to, link.ip, link.index, is_local))
+}
+
+fn look_up(links: &[Link], request: &Request<'_>) -> Result<Message, c_int> {
+    let to = request.attribute(ROUTE_HEAD, RTA_DST).and_then(<[u8]>::first_chunk);
+    let to = to.map_or(Ipv4Addr::LOCALHOST, |octets| Ipv4Addr::from(*octets));
+    let able = links.iter().filter(|link| link.has_neighbour(to));
+    let link = able.max_by_key(|link| link.prefix_len).ok_or(ENETUNREACH)?;
+    let is_local = link.ip == to || link.port.is_none();
+    Ok(route((to, 32), link.ip, if is_local { 1 } else { link.index }, is_local))
+}
