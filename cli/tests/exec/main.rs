@@ -13,6 +13,7 @@ mod hosts;
 mod interruption;
 mod manual;
 mod net;
+mod network;
 mod pyverbs;
 mod replay;
 mod robustness;
