@@ -164,7 +164,6 @@ fn scribble() {
 fn bind_wildcards() {
     let _tcp = ["0.0.0.0:18600", "0.0.0.0:0"].map(|address| TcpListener::bind(address).unwrap());
     let _udp = UdpSocket::bind("0.0.0.0:18600").unwrap();
-    // A machine may have no IPv6.
     let _six = (TcpListener::bind("[::]:18601"), UdpSocket::bind("[::]:18601"));
     let fds = fs::read_dir("/proc/self/fd").unwrap();
     let ours: Vec<_> = fds.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok()).collect();

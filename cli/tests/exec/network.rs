@@ -19,7 +19,11 @@ fn exec(sandbox: &Sandbox, options: &[&str], commands: [&str; 2]) -> Output {
 
 #[track_caller]
 fn says(output: Output, text: &str) -> Value {
-    assert!(output.stderr.contains(&format!("] {text}\n")), "{text}: {}", output.stderr);
+    assert!(
+        output.stderr.lines().any(|line| line.rsplit("] ").next() == Some(text)),
+        "{text}: {}",
+        output.stderr
+    );
     output.json()
 }
 
@@ -126,4 +130,27 @@ fn a_failure_from_lost_datagrams_shrinks_to_one() {
 #[ignore = "needs a C compiler"]
 fn each_host_has_its_own_abstract_names() {
     exec(&sandbox(), &[], ["program abstract"; 2]).passes();
+}
+
+#[test]
+#[ignore = "needs iproute2"]
+fn iproute2_shows_a_hosts_own_network() {
+    let on_host2 = |options: &[&str], script: &str| {
+        let script = format!("sh -c 'PATH=$PATH:/usr/sbin; {script}'");
+        let options = [&["--network", "10.0.8.0/24"], options].concat();
+        exec(&Sandbox::new(), &options, ["true", &script]).exits(0).stderr
+    };
+    let script = "ip -o addr; ip route; ip route get 10.0.8.1; rdma link; cat /proc/net/route";
+    let shown = on_host2(&[], script);
+    for line in [
+        "inet 10.0.8.2/24 brd 10.0.8.255 scope global ib0",
+        "10.0.8.0/24 dev ib0 proto kernel scope link src 10.0.8.2",
+        "10.0.8.1 dev ib0",
+        "verbsim0/1 subnet_prefix fe80:0000:0000:0000 lid 2 sm_lid 1 lmc 0 state ACTIVE",
+        "ib0\t0008000A\t00000000\t0001\t0\t0\t0\t00FFFFFF",
+    ] {
+        assert!(shown.contains(line), "{line}: {shown}");
+    }
+    let shown = on_host2(&["--fault", "link_down host=host2"], "ip link show ib0; rdma link");
+    assert!(shown.contains("NO-CARRIER") && shown.matches("state DOWN").count() == 2, "{shown}");
 }

@@ -63,18 +63,15 @@ fn a_hang_says_who_waits_for_what() {
 }
 
 #[test]
-fn a_wildcard_address_stays_on_loopback_and_two_hosts_share_a_port() {
+fn two_hosts_share_a_port_and_each_lists_its_own_sockets() {
     let wildcard = guest::command("wildcard");
     let output = guest::sandbox().exec(&[&wildcard, &wildcard]).exits(0);
-    let bound =
-        output.stderr.lines().filter_map(|line| line.split_once("bound ")?.1.split_once(':'));
-    let bound: Vec<_> = bound.map(|(address, _port)| address).collect();
-    assert!(bound.len() >= 6, "{output:?}");
-    for address in bound {
-        // The kernel prints each 32 bits with the last byte first.
-        let ipv4 = address.strip_prefix("0000000000000000FFFF0000").unwrap_or(address);
-        let loopback = ipv4.len() == 8 && ipv4.ends_with("7F");
-        assert!(loopback || address == "00000000000000000000000001000000", "{address}");
+    for host in ["host1", "host2"] {
+        let prefix = format!("[{host}] bound ");
+        let bound = output.stderr.lines().filter_map(|line| line.strip_prefix(&prefix));
+        let six = format!("{:032}:48A9", 0);
+        let expected = ["00000000:48A8", "00000000:8000", "00000000:48A8", &six, &six];
+        assert_eq!(bound.collect::<Vec<_>>(), expected, "{output:?}");
     }
 }
 

@@ -14,6 +14,7 @@ mod ports;
 mod socket;
 mod stack;
 mod stream;
+pub(crate) mod tables;
 mod wire;
 
 use std::cell::{Cell, RefCell, RefMut};
@@ -26,6 +27,7 @@ use verbsim_sim::guest::Machine;
 use self::hosts::Host;
 pub(crate) use self::links::Link;
 pub(crate) use self::mailbox::Envelope;
+pub(crate) use self::netlink::asks_for_device_file;
 pub(crate) use self::options::Options;
 pub(crate) use self::socket::{Family, Kind, Socket, Status, Transport};
 pub(crate) use self::stack::Stack;

@@ -271,24 +271,35 @@ impl Socket {
         Ok(number.to_ne_bytes().into())
     }
 
+    /// The kernel's number for its state.
+    pub(super) fn kernel_state(&self) -> u8 {
+        const ESTABLISHED: u8 = 1;
+        const SYN_SENT: u8 = 2;
+        const FIN_WAIT2: u8 = 5;
+        const CLOSE: u8 = 7;
+        const CLOSE_WAIT: u8 = 8;
+        const LAST_ACK: u8 = 9;
+        const LISTEN: u8 = 10;
+        match &self.state {
+            State::Stream(stream) if stream.is_open() => match stream.finishes() {
+                (false, false) => ESTABLISHED,
+                (true, false) => FIN_WAIT2,
+                (false, true) => CLOSE_WAIT,
+                (true, true) => LAST_ACK,
+            },
+            State::Stream(_) => SYN_SENT,
+            State::Listening(_) => LISTEN,
+            State::Datagrams(_) if self.peer.is_some() => ESTABLISHED,
+            _ => CLOSE,
+        }
+    }
+
     /// A `tcp_info` with the state and the size of a segment. There is nothing for the rest to count.
     fn tcp_info(&self) -> Vec<u8> {
         const LEN: usize = 232;
         const SEGMENT_SIZES: [usize; 2] = [16, 20];
         let mut info = vec![0; LEN];
-        // The kernel's numbers for ESTABLISHED, FIN_WAIT2, CLOSE_WAIT, LAST_ACK, SYN_SENT, LISTEN
-        // and CLOSE.
-        info[0] = match &self.state {
-            State::Stream(stream) if stream.is_open() => match stream.finishes() {
-                (false, false) => 1,
-                (true, false) => 5,
-                (false, true) => 8,
-                (true, true) => 9,
-            },
-            State::Stream(_) => 2,
-            State::Listening(_) => 10,
-            _ => 7,
-        };
+        info[0] = self.kernel_state();
         let size = self.options.get((IPPROTO_TCP, TCP_MAXSEG)).unwrap_or_default();
         SEGMENT_SIZES.into_iter().for_each(|at| info[at..][..size.len()].copy_from_slice(&size));
         info

@@ -9,6 +9,7 @@ use verbsim_dropin::protocol::pace::{EPOCH, SECOND, UPTIME};
 use super::clock::Timeval;
 use super::{Args, DONE, INVALID, Outcome, transfer};
 use crate::host::uuid;
+use crate::ip;
 use crate::thread::{Reply, Thread};
 
 /// The unit of `times` and of `/proc`.
@@ -137,6 +138,9 @@ pub(super) fn steady_text(
             let mut halves = [0; 2];
             thread.process.task.fill_random(bytemuck::bytes_of_mut(&mut halves));
             uuid(halves)
+        }
+        ["net", name] | [_, "net", name] => {
+            ip::tables::text(&thread.run, &thread.process.host, name)?
         }
         ["uptime"] => format!("{0}.{1:02} {0}.{1:02}\n", uptime / SECOND, uptime % SECOND / TICK),
         ["loadavg"] => format!("0.00 0.00 0.00 1/1 {}\n", thread.process.task.own_pid),

@@ -40,6 +40,7 @@ pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Du
 
 enum Address {
     Internet,
+    Abstract,
     /// By the last part of its path, which programs may reach from different folders.
     Unix(Vec<u8>),
 }
@@ -50,9 +51,10 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
     let (family, rest) = bytes.split_first_chunk()?;
     match u16::from_ne_bytes(*family).into() {
         AF_INET | AF_INET6 => Some(Address::Internet),
+        // An abstract name is one of the host's own.
+        AF_UNIX if rest.first()? == &0 => Some(Address::Abstract),
         AF_UNIX => {
-            let path =
-                if rest.first()? == &0 { rest } else { rest.split(|byte| *byte == 0).next()? };
+            let path = rest.split(|byte| *byte == 0).next()?;
             Some(Address::Unix(path.rsplit(|byte| *byte == b'/').next()?.into()))
         }
         _ => None,
@@ -106,7 +108,7 @@ pub(super) fn name(thread: &Rc<Thread>, _: Args) -> Outcome {
 pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
     block::begin(thread);
     let (first, began) = (abstract_name::attempt(thread)?, thread.time());
-    let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_)));
+    let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_) | Address::Abstract));
     if !is_unix || first != -i64::from(ENOENT) && first != -i64::from(ECONNREFUSED) {
         note_address(thread, fd, at, len);
     }

@@ -30,17 +30,3 @@ extern "C" fn sched_yield() -> c_int {
 extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
-
-/// Only a libibverbs that is linked into the program asks the kernel for RDMA devices.
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    const AF_NETLINK: c_int = 16;
-    const NETLINK_RDMA: c_int = 20;
-    if (family, protocol) == (AF_NETLINK, NETLINK_RDMA) {
-        let call =
-            "the kernel's RDMA netlink (is libibverbs linked statically? Link it dynamically)";
-        return sys::fail(link::unsupported(call));
-    }
-    // SAFETY: it takes any numbers.
-    unsafe { real!(socket: fn(c_int, c_int, c_int) -> c_int)(family, kind, protocol) }
-}

@@ -132,6 +132,12 @@ pub(super) fn answer(protocol: c_int, links: &[Link], port: u32, mut asked: &[u8
     datagrams
 }
 
+/// Whether a datagram asks which file opens an RDMA device. Only rdma-core's own libraries do.
+pub(crate) fn asks_for_device_file(protocol: c_int, asked: &[u8]) -> bool {
+    let header = asked.get(..size_of::<Header>()).map(bytemuck::pod_read_unaligned::<Header>);
+    protocol == NETLINK_RDMA && header.is_some_and(|header| header.kind == rdma::GET_CHARDEV)
+}
+
 fn pack(messages: impl Iterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
     let mut datagrams: Vec<Vec<u8>> = Vec::new();
     for message in messages {

@@ -9,6 +9,7 @@ use super::{Answer, Link, Message, Request};
 const NLDEV: u16 = 5 << 10;
 const GET: u16 = NLDEV + 1;
 const PORT_GET: u16 = NLDEV + 5;
+pub(super) const GET_CHARDEV: u16 = NLDEV + 15;
 
 const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;

@@ -96,6 +96,16 @@ impl Stack {
         self.sockets.get_mut(&id).ok_or(libc::EBADF)
     }
 
+    /// A host's sockets that listen, are connected, or take datagrams.
+    pub(super) fn bound_on(&mut self, host: &str) -> impl Iterator<Item = &Socket> {
+        let host = self.hosts.named(host).filter(|host| self.is_up(*host));
+        self.sockets.values().filter(move |it| {
+            let is_live =
+                matches!(it.state, State::Listening(_) | State::Stream(_) | State::Datagrams(_));
+            is_live && Some(it.host) == host && it.local.port() != 0
+        })
+    }
+
     pub fn has_failures(&self) -> bool {
         self.has_failures
     }

@@ -7,7 +7,7 @@ use libc::*;
 
 use super::address::{self, Given, Room};
 use super::{Handle, begin, message_flags};
-use crate::ip::{Envelope, Link, Status};
+use crate::ip::{self, Envelope, Link, Status};
 use crate::syscall::Outcome;
 use crate::syscall::transfer::{self, Buffer, Message};
 use crate::thread::Reply;
@@ -81,6 +81,11 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
     let mut bytes = vec![0; len as usize];
     if handle.thread.memory().gather(&pieces, &mut bytes) != bytes.len() {
         return Err(Abort::Errno(EFAULT));
+    }
+    if ip::asks_for_device_file(handle.socket()?.kind.protocol(), &bytes) {
+        let call =
+            "the kernel's RDMA devices (is libibverbs linked statically? Link it dynamically)";
+        handle.thread.run.name_unsupported(call);
     }
     handle.act(|stack, id| stack.send(id, to, bytes)).map(|()| len as i64)
 }

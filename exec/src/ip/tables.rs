@@ -1,0 +1,69 @@
+//! A host's files in `/proc/net`. Nothing is counted, so their counters are 0.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::{Family, Link, Socket, Transport};
+use crate::os;
+use crate::run::Run;
+
+const DEVICES: &str = "Inter-|   Receive                                                |  Transmit\n \
+    face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed\n";
+const ROUTES: &str =
+    "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n";
+const SOCKETS: &str = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
+
+/// The text of the file with this name, if it describes interfaces, routes or IP sockets.
+pub(crate) fn text(run: &Run, host: &str, name: &str) -> Option<String> {
+    let links = || Link::all(&run.machine, host).into_iter();
+    let sockets = |transport, family| {
+        let mut stack = run.ip.stack();
+        let listed = stack
+            .bound_on(host)
+            .filter(|it| (it.kind.transport, it.kind.family) == (transport, family));
+        SOCKETS.to_owned() + &listed.enumerate().map(socket).collect::<String>()
+    };
+    Some(match name {
+        "dev" => DEVICES.to_owned() + &links().map(device).collect::<String>(),
+        "route" => {
+            ROUTES.to_owned()
+                + &links().filter(|it| it.port.is_some()).map(route).collect::<String>()
+        }
+        "if_inet6" => format!("{:032x} 01 80 10 80       lo\n", 1),
+        "ipv6_route" => String::new(),
+        "tcp" => sockets(Transport::Stream, Family::V4),
+        "tcp6" => sockets(Transport::Stream, Family::V6),
+        "udp" => sockets(Transport::Datagram, Family::V4),
+        "udp6" => sockets(Transport::Datagram, Family::V6),
+        _ => return None,
+    })
+}
+
+/// The kernel prints each 32 bits as a number in its own byte order.
+fn hex(octets: &[u8]) -> String {
+    octets.chunks(4).flat_map(|word| word.iter().rev()).map(|byte| format!("{byte:02X}")).collect()
+}
+
+fn device(link: Link) -> String {
+    format!("{:>6}:{}\n", link.name, "       0".repeat(16))
+}
+
+fn route(link: Link) -> String {
+    let [network, mask] = [link.ip & link.netmask(), link.netmask()].map(|ip| hex(&ip.octets()));
+    format!("{}\t{network}\t00000000\t0001\t0\t0\t0\t{mask}\t0\t0\t0\n", link.name)
+}
+
+fn socket((slot, socket): (usize, &Socket)) -> String {
+    let show = |address: SocketAddr| match address.ip() {
+        IpAddr::V4(ip) if socket.kind.is_v6() => {
+            format!("{}:{:04X}", hex(&ip.to_ipv6_mapped().octets()), address.port())
+        }
+        IpAddr::V4(ip) => format!("{}:{:04X}", hex(&ip.octets()), address.port()),
+        IpAddr::V6(ip) => format!("{}:{:04X}", hex(&ip.octets()), address.port()),
+    };
+    let [local, peer] = [socket.local, socket.peer.unwrap_or(socket.kind.wildcard())].map(show);
+    let (state, user, inode) = (socket.kernel_state(), os::user(), socket.inode.unwrap_or(0));
+    let queues = "00000000:00000000 00:00000000 00000000";
+    format!(
+        "{slot:4}: {local} {peer} {state:02X} {queues} {user:5}        0 {inode} 1 0000000000000000 0\n"
+    )
+}
