@@ -160,10 +160,3 @@ impl AsFd for Pair {
         self.end.as_fd()
     }
 }
-
-impl Drop for Pair {
-    fn drop(&mut self) {
-        // The fork that starts a program has a copy for a moment.
-        let _ = rustix::net::shutdown(&self.end, Shutdown::Both);
-    }
-}
