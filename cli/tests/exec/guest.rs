@@ -2,7 +2,8 @@
 
 use std::fs::{self, OpenOptions};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::{env, process};
 
 use tokio::io::Interest;
@@ -160,20 +161,16 @@ fn scribble() {
     }
 }
 
-/// Prints, as the kernel has it, the local address of each Internet socket of this process.
+/// Asks the kernel what is really behind its sockets.
 fn bind_wildcards() {
-    let _tcp = ["0.0.0.0:18600", "0.0.0.0:0"].map(|address| TcpListener::bind(address).unwrap());
-    let _udp = UdpSocket::bind("0.0.0.0:18600").unwrap();
-    // A machine may have no IPv6.
-    let _six = (TcpListener::bind("[::]:18601"), UdpSocket::bind("[::]:18601"));
-    let fds = fs::read_dir("/proc/self/fd").unwrap();
-    let ours: Vec<_> = fds.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok()).collect();
-    for table in ["tcp", "udp", "tcp6", "udp6"] {
-        for row in fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default().lines() {
-            let columns: Vec<_> = row.split_whitespace().collect();
-            if ours.contains(&format!("socket:[{}]", columns[9]).into()) {
-                println!("bound {}", columns[1]);
-            }
-        }
-    }
+    let tcp = ["0.0.0.0:18600", "[::]:18601"].map(|address| TcpListener::bind(address).unwrap());
+    let udp = UdpSocket::bind("0.0.0.0:18600").unwrap();
+    let table = fs::read_to_string("/proc/self/net/unix").unwrap();
+    let inodes: Vec<_> = table.lines().filter_map(|row| row.split_whitespace().nth(6)).collect();
+    let is_unix = |fd: &i32| {
+        let inode = fs::metadata(format!("/proc/self/fd/{fd}")).unwrap().ino();
+        inodes.contains(&&*inode.to_string())
+    };
+    let fds = [tcp[0].as_raw_fd(), tcp[1].as_raw_fd(), udp.as_raw_fd()];
+    println!("{} of its sockets are Unix ones", fds.into_iter().filter(is_unix).count());
 }

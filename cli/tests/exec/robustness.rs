@@ -63,19 +63,10 @@ fn a_hang_says_who_waits_for_what() {
 }
 
 #[test]
-fn a_wildcard_address_stays_on_loopback_and_two_hosts_share_a_port() {
+fn a_wildcard_address_opens_no_real_port_and_two_hosts_share_a_number() {
     let wildcard = guest::command("wildcard");
     let output = guest::sandbox().exec(&[&wildcard, &wildcard]).exits(0);
-    let bound =
-        output.stderr.lines().filter_map(|line| line.split_once("bound ")?.1.split_once(':'));
-    let bound: Vec<_> = bound.map(|(address, _port)| address).collect();
-    assert!(bound.len() >= 6, "{output:?}");
-    for address in bound {
-        // The kernel prints each 32 bits with the last byte first.
-        let ipv4 = address.strip_prefix("0000000000000000FFFF0000").unwrap_or(address);
-        let loopback = ipv4.len() == 8 && ipv4.ends_with("7F");
-        assert!(loopback || address == "00000000000000000000000001000000", "{address}");
-    }
+    assert_eq!(output.stderr.matches("3 of its sockets are Unix ones").count(), 2, "{output:?}");
 }
 
 fn entries(folder: impl AsRef<Path>) -> BTreeSet<PathBuf> {
