@@ -18,7 +18,7 @@ use crate::os::{self, Namespace, Pid, Touched, filter};
 use crate::process::{Process, Rank};
 use crate::program::Tree;
 use crate::readiness::Readiness;
-use crate::syscall::{self, AbstractNames, FileTimes, Futexes};
+use crate::syscall::{self, AbstractNames, FileTimes, Futexes, Terminals};
 use crate::thread::{Lull, Sleepers, Thread, Waiters};
 use crate::{Clock, ExecError, Options, Summary};
 
@@ -46,6 +46,7 @@ pub(crate) struct Run {
     pub futexes: Futexes,
     pub readiness: Readiness,
     pub file_times: FileTimes,
+    pub terminals: Terminals,
     pub lull: Lull,
     pub sleepers: Sleepers,
     /// The threads that spin on a lock of libc's, and on other memory.
@@ -116,6 +117,7 @@ impl Run {
             trees: RefCell::default(),
             futexes: Futexes::default(),
             file_times: FileTimes::new(),
+            terminals: Terminals::default(),
             lull: Lull::default(),
             sleepers: Sleepers::default(),
             lock_waiters: Waiters::default(),

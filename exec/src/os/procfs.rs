@@ -91,6 +91,11 @@ pub(crate) fn descriptor_flags(tid: Pid, fd: i32) -> Option<i32> {
     i32::from_str_radix(value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "flags:")?, 8).ok()
 }
 
+/// The number of the pseudo-terminal whose master a thread has open as `fd`.
+pub(crate) fn terminal_number(tid: Pid, fd: i32) -> Option<u32> {
+    value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "tty-index:")?.parse().ok()
+}
+
 /// The process that a thread's pidfd stands for.
 pub(crate) fn pidfd_target(tid: Pid, fd: i32) -> Option<Pid> {
     value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "Pid:")?.parse().ok()

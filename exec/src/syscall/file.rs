@@ -15,7 +15,7 @@ use rustix::pipe::SpliceFlags;
 use verbsim_sim::guest::Pause;
 use verbsim_verbs::Instant;
 
-use super::{Args, DONE, Outcome, block, label, machine};
+use super::{Args, DONE, Outcome, block, label, machine, terminal};
 use crate::library::PRELOAD_LIST;
 use crate::os::{self, procfs};
 use crate::thread::{Reply, Thread, Wake};
@@ -106,6 +106,9 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
     }
     thread.look(label(thread, &name.text), || None);
     if name.is_the_kernels() {
+        if name.text.ends_with(b"/ptmx") {
+            return terminal::open_master(thread);
+        }
         machine::note_unsteady(thread, &name.text);
         return Ok(Reply::Resume);
     }

@@ -117,8 +117,6 @@ pub(super) fn note_unsteady(thread: &Thread, path: &[u8]) {
     let name = path.rsplit('/').next().unwrap_or_default();
     if path.starts_with("/proc/") && (COUNTERS.contains(&name) || path.contains("/pressure/")) {
         thread.process.cannot_replay(&thread.run, &format!("read the real machine's {path}"));
-    } else if name == "ptmx" {
-        thread.process.cannot_replay(&thread.run, "made a terminal, which takes real time");
     }
 }
 

@@ -18,6 +18,7 @@ mod poll;
 mod signal;
 mod socket;
 mod task;
+mod terminal;
 mod timer;
 mod transfer;
 
@@ -32,6 +33,7 @@ pub(crate) use self::fault::trap_rdrands;
 pub(crate) use self::file_times::FileTimes;
 pub(crate) use self::futex::{FutexPlace, Futexes};
 pub(crate) use self::signal::Sigaction;
+pub(crate) use self::terminal::Terminals;
 use crate::Clock;
 use crate::os::filter::Rule;
 use crate::thread::{Reply, Thread};

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use libc::*;
 
 use super::block::{self, Cause, Wait};
-use super::{Args, Outcome, abstract_name, ip, socket};
+use super::{Args, Outcome, abstract_name, ip, socket, terminal};
 use crate::os::{self, procfs};
 use crate::thread::{Reply, Thread};
 use crate::tracee::{Abort, Borrowed, ERESTARTSYS};
@@ -49,7 +49,7 @@ pub(super) fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
 }
 
 /// The part of the buffer that byte number `done` is in, from that byte on.
-fn rest_of(buffers: &[Buffer], mut done: u64) -> Option<Buffer> {
+pub(super) fn rest_of(buffers: &[Buffer], mut done: u64) -> Option<Buffer> {
     let buffers = if done < LONGEST { buffers } else { &[] };
     buffers.iter().find_map(|&[address, len]| {
         let rest = (done < len).then(|| [address.wrapping_add(done), len - done]);
@@ -98,6 +98,7 @@ pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
             fill(thread, &buffers(thread)?, minor != ZERO)
         }
         Some(_) => Ok(Reply::Resume),
+        None if terminal::is_master(&file) => terminal::read_master(thread, thread.tracee.call().args),
         None if is_storage(&file) => {
             thread.pace.progress();
             Ok(Reply::Resume)
@@ -137,9 +138,14 @@ pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
             return Ok(Reply::Resume);
         }
     }
-    transfer(thread, fd, POLLOUT, |done| {
+    let reply = transfer(thread, fd, POLLOUT, |done| {
         rest_of(&buffers, done).map(|[address, len]| (SYS_write, [fd, address, len, 0, 0, 0]))
-    })
+    })?;
+    if file.file_type().is_char_device() {
+        let asked = buffers.iter().fold(0, |sum, [_, len]| len.saturating_add(sum));
+        terminal::after_write(thread, &file, asked);
+    }
+    Ok(reply)
 }
 
 #[allow(non_upper_case_globals)]

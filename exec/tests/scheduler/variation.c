@@ -29,6 +29,18 @@ CASE(identities) {
     CHECK(system("echo child $$; cat /proc/sys/kernel/random/uuid /proc/uptime /proc/loadavg") == 0);
 }
 
+CASE(output_through_a_terminal) {
+    int master = posix_openpt(O_RDWR | O_NOCTTY), epoll = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN};
+    CHECK(unlockpt(master) == 0 && epoll_ctl(epoll, EPOLL_CTL_ADD, master, &event) == 0);
+    int slave = open(ptsname(master), O_RDWR | O_NOCTTY);
+    char bytes[64];
+    for (int round = 0; round < 300; round++) {
+        for (int line = 0; line < 3; line++) CHECK(write(slave, "a\n", 2) == 2);
+        CHECK(epoll_wait(epoll, &event, 1, 0) == 1 && read(master, bytes, sizeof bytes) == 9);
+    }
+}
+
 CASE(accounts) {
     struct rusage used;
     struct tms ticks;

@@ -2,7 +2,7 @@ use verbsim_exec::Clock;
 
 use crate::rig::{alike, compile, machine_allows_replay, program, run, run_in, seeded};
 
-replays!("variation": identities, accounts, addresses);
+replays!("variation": identities, output_through_a_terminal, accounts, addresses);
 
 #[test]
 fn randomness_follows_the_seed() {
@@ -32,9 +32,9 @@ fn a_static_program_keeps_virtual_time() {
 
 #[test]
 fn what_no_seed_fixes_is_a_reason_not_to_replay() {
-    for path in ["/proc/vmstat", "/dev/ptmx"] {
-        let outcome = run(&["head", "-c0", path]).succeeds();
-        assert!(outcome.summary.not_replayable_because.is_some(), "{path}");
+    for script in ["head -c1 /proc/vmstat", "echo typed > /dev/ptmx"] {
+        let outcome = run(&["sh", "-c", script]).succeeds();
+        assert!(outcome.summary.not_replayable_because.is_some(), "{script}");
     }
 }
 
