@@ -63,10 +63,16 @@ fn a_hang_says_who_waits_for_what() {
 }
 
 #[test]
-fn a_wildcard_address_opens_no_real_port_and_two_hosts_share_a_number() {
+fn two_hosts_share_a_port_and_each_lists_its_own_sockets() {
     let wildcard = guest::command("wildcard");
     let output = guest::sandbox().exec(&[&wildcard, &wildcard]).exits(0);
-    assert_eq!(output.stderr.matches("3 of its sockets are Unix ones").count(), 2, "{output:?}");
+    for host in ["host1", "host2"] {
+        let prefix = format!("[{host}] bound ");
+        let bound = output.stderr.lines().filter_map(|line| line.strip_prefix(&prefix));
+        let six = format!("{:032}:48A9", 0);
+        let expected = ["00000000:48A8", "00000000:8000", "00000000:48A8", &six, &six];
+        assert_eq!(bound.collect::<Vec<_>>(), expected, "{output:?}");
+    }
 }
 
 fn entries(folder: impl AsRef<Path>) -> BTreeSet<PathBuf> {
