@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,6 +135,24 @@ static void listening(void) {
     }
     CHECK(events(server, POLLIN, 0) == 0 && shutdown(server, SHUT_RDWR) == 0);
     FAILS(accept(server, NULL, NULL), EINVAL);
+}
+
+static void *accept_one(void *fd) {
+    return (void *)(long)accept((long)fd, NULL, NULL);
+}
+
+/* A thread that waits keeps its socket open, and programs call it to have it stop. */
+static void stopping(void) {
+    struct sockaddr_in name;
+    long server = bound(SOCK_STREAM, &name);
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    pthread_t waiter;
+    void *accepted;
+    CHECK(listen(server, 1) == 0 && pthread_create(&waiter, NULL, accept_one, (void *)server) == 0);
+    usleep(500000);
+    CHECK(close(server) == 0 && connect(client, AT(name)) == 0);
+    CHECK(pthread_join(waiter, &accepted) == 0 && (long)accepted >= 0);
+    FAILS(connect(socket(AF_INET, SOCK_STREAM, 0), AT(name)), ECONNREFUSED);
 }
 
 static void closing(void) {
@@ -276,6 +295,7 @@ static void datagrams(void) {
 
 int main(int argc, char **argv) {
     is_exact = argc == 1;
-    unconnected(), refusal(), listening(), closing(), resets(), bulk(), sharing(), passing(), datagrams();
+    unconnected(), refusal(), listening(), stopping(), closing(), resets();
+    bulk(), sharing(), passing(), datagrams();
     puts("done");
 }

@@ -52,6 +52,8 @@ pub(crate) struct Socket {
     pub was_shut_down: bool,
     /// Whether a wait for a datagram ends at once.
     pub has_stopped_reading: bool,
+    /// How many calls wait on it. As in the kernel, they keep it open.
+    pub users: u32,
     pub(super) host: Host,
     pub(super) state: State,
     pub(super) pair: Option<Pair>,
@@ -167,6 +169,7 @@ impl Socket {
             is_awaited: false,
             was_shut_down: false,
             has_stopped_reading: false,
+            users: 0,
             host,
             state: kind.first_state(),
             pair: None,
@@ -220,7 +223,12 @@ impl Socket {
 
     /// Whether `accept` has a connection to give.
     pub fn has_caller(&self) -> bool {
-        matches!(&self.state, State::Listening(backlog) if backlog.tokens > 0)
+        matches!(&self.state, State::Listening(backlog) if !backlog.ready.is_empty())
+    }
+
+    /// Whether no descriptor leads to it any more.
+    pub fn is_orphan(&self) -> bool {
+        self.pair.as_ref().is_none_or(Pair::has_hung_up)
     }
 
     pub fn next_datagram(&mut self) -> Option<Envelope> {

@@ -33,11 +33,16 @@ impl Stack {
             }
             (State::Datagrams(_), Some(pair)) => {
                 let written: Vec<_> = std::iter::from_fn(|| pair.take_message()).collect();
+                // What had come for a waiting call is lost with the pair, but still ends the wait.
+                let ends_wait = socket.users > 0 && pair.was_abandoned();
                 // The call has returned, so nobody can be told of a failure.
                 written.into_iter().for_each(|bytes| _ = self.send(id, None, bytes));
                 if has_hung_up {
-                    self.close(id, false);
+                    self.close(id, ends_wait);
                 }
+            }
+            (State::Listening(_), _) if has_hung_up && socket.users > 0 => {
+                self.news.ends_waits = true
             }
             _ if has_hung_up => self.close(id, false),
             (State::Listening(backlog), Some(pair)) => {

@@ -45,6 +45,7 @@ pub(in crate::syscall) fn accept(
     if handle.status()? == Status::Datagrams {
         return Err(Abort::Errno(EOPNOTSUPP));
     }
+    let _kept = handle.keep();
     begin(thread);
     handle.wait((0, SO_RCVTIMEO), |it| it.has_caller() || it.status() != Status::Listening)?;
     let room = Room::optional(thread.memory(), at, len_at)?;
@@ -53,8 +54,11 @@ pub(in crate::syscall) fn accept(
         descriptor::inherit(&half, &socket.options);
         Ok((socket.kind, accepted, half))
     })?;
+    let is_open = handle.is_open();
     let given = descriptor::give(thread, half, flags)?;
-    read_token(handle)?;
+    if is_open {
+        read_token(handle)?;
+    }
     let caller = handle.act(|stack, _| stack.accept(accepted))?;
     room.map_or(Ok(()), |room| room.fill(thread.memory(), &address::encode(caller, kind)))?;
     Ok(Reply::Value(given))

@@ -94,6 +94,7 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
 pub(super) fn receive(handle: Handle<'_>) -> Outcome {
     let (memory, call) = (handle.thread.memory(), handle.thread.tracee.call());
     let ([_, data, len, _, from, from_len], flags) = (call.args, message_flags(handle.thread));
+    let _kept = handle.keep();
     begin(handle.thread);
     let len = match call.number {
         SYS_recvmsg => receive_message(handle, data, flags)?,

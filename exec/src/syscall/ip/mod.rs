@@ -41,6 +41,16 @@ struct Handle<'a> {
     id: Id,
 }
 
+/// Keeps a socket open for a call that may wait, whatever becomes of its descriptor.
+struct Kept<'a>(Handle<'a>);
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        self.0.socket().iter_mut().for_each(|socket| socket.users -= 1);
+        self.0.thread.run.ip.stack().advance(self.0.id);
+    }
+}
+
 impl<'a> Handle<'a> {
     /// It may be one that has [gone outside](Status::Outside).
     fn of(thread: &'a Rc<Thread>, fd: u64) -> Option<Self> {
@@ -77,6 +87,17 @@ impl<'a> Handle<'a> {
         result.map_err(Abort::Errno)
     }
 
+    /// Whether the descriptor still leads to the socket.
+    fn is_open(self) -> bool {
+        Self::of(self.thread, self.fd as u64).is_some_and(|now| now.id == self.id)
+    }
+
+    #[must_use]
+    fn keep(self) -> Kept<'a> {
+        self.socket().iter_mut().for_each(|socket| socket.users += 1);
+        Kept(self)
+    }
+
     fn flags(self) -> c_int {
         procfs::descriptor_flags(self.thread.tid(), self.fd).unwrap_or(0)
     }
@@ -99,12 +120,11 @@ impl<'a> Handle<'a> {
             let timeout = self.socket()?.options.timeout(timeout);
             let deadline = timeout.map_or(Instant::MAX, |timeout| thread.time() + timeout);
             let _joined = thread.run.ip.waiters.join(thread);
-            // If another thread closes the descriptor, the wait goes on, and only a shutdown ends it.
+            // Another thread may close the descriptor. While a copy is open, that has what comes.
             let has_ended = || {
-                let is_open = Self::of(thread, self.fd as u64).is_some_and(|it| it.id == self.id);
+                let is_open = self.is_open();
                 self.socket().is_ok_and(|mut it| {
-                    (is_open || it.has_stopped_reading || it.status() == Status::Spent)
-                        && is_over(&mut it)
+                    (is_open || it.is_orphan() || it.has_stopped_reading) && is_over(&mut it)
                 })
             };
             while !has_ended() {
