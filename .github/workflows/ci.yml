@@ -18,7 +18,9 @@ jobs:
       image: rust:1.95-bookworm
       # Docker's default filter forbids switching off address randomisation, which replay needs.
       # The tests also need a process 1 that reaps orphans, and Chromium needs shared memory.
-      options: --init --security-opt seccomp=unconfined --cap-add SYS_PTRACE --shm-size 1g
+      options: >-
+        --init --cap-add SYS_PTRACE --shm-size 1g --security-opt seccomp=unconfined
+        --security-opt apparmor=unconfined --security-opt systempaths=unconfined
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*' # the runner's user owns the checkout

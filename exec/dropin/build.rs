@@ -34,6 +34,7 @@ fn main() {
 
     run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")
+        .args((variable("PROFILE") == "release").then_some("-Clto"))
         .args(["src/lib.rs", "--cfg=preloaded", "--extern=verbsim_abi", "-L"])
         .arg(&out));
 
@@ -43,7 +44,7 @@ fn main() {
     run(cc(&out, LIBRARY, "library.map")
         .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
         .args(["-Wl,--gc-sections,--no-undefined,--no-undefined-version,-Bsymbolic,-z,now"])
-        .args(["-Wl,--strip-debug,--as-needed", "-lgcc_s", "-lpthread", "-ldl"]));
+        .args(["-Wl,--strip-debug,--discard-all,--as-needed", "-lgcc_s", "-lpthread", "-ldl"]));
     for alias in ALIASES {
         run(cc(&out, alias, "alias.map").args(["-nostdlib", "-Wl,--no-as-needed", LIBRARY]));
     }

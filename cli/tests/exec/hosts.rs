@@ -64,14 +64,3 @@ fn a_system_v_key_is_a_hosts_own() {
     let script = format!("{}; {1}; verbsim on host2 -- {1}", get(0o1600), get(0));
     assert_eq!(printed(&Sandbox::new(), &[], &script), ["True", "True", "False"]);
 }
-
-#[test]
-#[ignore = "needs ucx-utils"]
-fn ucx_cannot_go_round_the_fabric() {
-    let run = |fault| {
-        let commands = ["ucx_perftest", "ucx_perftest host1 -t tag_bw -s 65536 -n 100 -w 1"];
-        Sandbox::new().exec(&[&["--timeout=2s", "--fault", fault], &commands[..]].concat())
-    };
-    assert!(run("loss rate=0").passes()["fabric"]["packets"].as_u64().unwrap() >= 100 * 16);
-    run("loss").fails();
-}

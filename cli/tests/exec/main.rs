@@ -2,6 +2,7 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64", feature = "ibverbs"))]
 
+mod clusters;
 mod cm;
 mod command;
 mod conformance;

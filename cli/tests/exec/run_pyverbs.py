@@ -1,7 +1,6 @@
 """Runs the copy of rdma-core's suite in ./tests, and leaves each test's result in results.json."""
 
 import json
-import socket
 import sys
 import unittest
 
@@ -9,15 +8,7 @@ sys.path.insert(0, "tests")
 from args_parser import parser
 
 parser.parse_args()
-import tests.base
-
-
-def look_up_address(case, device, port, gid_index):
-    """The one patch. The suite would ask sysfs and `ip`, which know no simulated host."""
-    case.args.append([device, port, gid_index, socket.gethostbyname(socket.gethostname()), None])
-
-
-tests.base.RDMATestCase._get_ip_mac = look_up_address
+import tests
 
 
 class Result(unittest.TextTestResult):

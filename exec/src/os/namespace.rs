@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_int};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr;
+use std::sync::{Mutex, PoisonError};
 
 use super::launch::{block_signals, close_all_from, fork};
 use super::{Pid, check};
@@ -103,9 +104,14 @@ fn end(keeper: Pid) {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        // What this thread still traces there must be reaped, or the keeper could not end.
+        /// Taking namespaces apart is slow, so each keeper is reaped after a later run.
+        static DYING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
         super::signal_process(self.keeper, libc::SIGKILL);
-        super::await_end(&self.pidfd);
-        end(self.keeper);
+        // What this thread still traces there must be reaped, or the keeper could not end.
+        super::ptrace::reap();
+        let mut dying = DYING.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: it touches no memory.
+        dying.retain(|keeper| unsafe { libc::waitpid(*keeper, ptr::null_mut(), libc::WNOHANG) } == 0);
+        dying.push(self.keeper);
     }
 }

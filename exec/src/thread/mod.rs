@@ -250,8 +250,11 @@ impl Thread {
         if run.is_virtual() {
             self.pace.copy_from(&run.agent.data().pace);
             self.process.tree.pass_on_new_output(false);
-            run.relay();
-            run.readiness.wake_ready(run);
+            // A thread that is busy with verbs soon yields, and that looks too.
+            if !syscall::is_hand_off(&self.tracee.call()) {
+                run.relay();
+                run.readiness.wake_ready(run);
+            }
         }
         let (now, reading) = (self.pace.now.get(), Instant::from_nanos(self.pace.latest.get()));
         let is_sane = log::is_plausible(&run.machine, reading);
