@@ -55,8 +55,8 @@ impl Name {
     }
 
     /// Whether it names the kernel's own files, some of which depend on who asks.
-    fn is_the_kernels(&self) -> bool {
-        self.text.starts_with(b"/proc/") || self.text.starts_with(b"/dev/")
+    pub fn is_the_kernels(&self) -> bool {
+        ["/proc/", "/dev/", "/sys/"].iter().any(|start| self.text.starts_with(start.as_bytes()))
     }
 }
 

@@ -80,6 +80,11 @@ impl FileTimes {
             .inspect(|folder| self.touch(folder, thread));
     }
 
+    /// Whether a file has not changed since before the run.
+    pub(super) fn is_older(&self, file: &Metadata) -> bool {
+        stamp(file.ctime(), file.ctime_nsec()) < self.began
+    }
+
     /// For a call that has made, changed or removed what is at `path`.
     pub(super) fn touch_path(&self, path: &Path, thread: &Thread) {
         let sets_times = matches!(

@@ -69,6 +69,21 @@ fn locate(thread: &Thread, name: &Name) -> Result<Option<Place>, Abort> {
     })
 }
 
+/// A run that was cut short may have left a file that is named by a process id. This one has the same
+/// ids, and now finds what that one did not.
+fn note_leftover(thread: &Thread, name: &Name) {
+    let numbers = name.text.split(|byte| !byte.is_ascii_digit());
+    let mut ids = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    if ids.any(|id| thread.run.thread_called(id).is_some())
+        && !name.is_the_kernels()
+        && fs::symlink_metadata(name.path(thread)).is_ok_and(|it| thread.run.file_times.is_older(&it))
+    {
+        let path = String::from_utf8_lossy(&name.text);
+        let because = format!("found {path}, which an earlier run left; remove it");
+        thread.process.cannot_replay(&thread.run, &because);
+    }
+}
+
 /// Serves a call if it has a path that is its host's own.
 pub(super) fn redirect(
     thread: &Rc<Thread>,
@@ -82,6 +97,7 @@ pub(super) fn redirect(
             Slot::InFolder(index) => (args[index - 1], index),
         };
         let Ok(name) = Name::read(thread, folder, args[index]) else { continue };
+        note_leftover(thread, &name);
         found.extend(locate(thread, &name)?.map(|place| (index, name.text, place)));
     }
     let Some((index, name, Place { real, is_writable })) = found.first() else { return Ok(None) };

@@ -18,6 +18,8 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn run(&self, sandbox: &Sandbox, options: &[&str]) -> Output {
+        // A job that is killed leaves files there.
+        Running::start(sandbox.command("sh").args(["-c", "rm -rf tmp/*"])).finish().exits(0);
         sandbox.exec(&[&["--hosts=2"], options, self.commands].concat())
     }
 
