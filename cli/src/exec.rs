@@ -71,6 +71,9 @@ struct Simulation {
     /// The hosts' addresses [default: 127.1.0.0/16]
     #[arg(long, value_name = "CIDR")]
     network: Option<String>,
+    /// Add an IP-only network that outlives the RDMA links: interface mgmt0, names HOST-mgmt
+    #[arg(long)]
+    management: bool,
     /// The simulated time after which the run fails [default: 10min]
     #[arg(long, value_name = "TIME")]
     timeout: Option<String>,
@@ -155,6 +158,9 @@ impl Args {
             document[key] = value;
         }
         document["fabric"] = given(self.simulation.fabric()).into();
+        if self.simulation.management {
+            document["fabric"]["management"] = json!(true);
+        }
         document["hosts"] = hosts;
         document["workloads"] = workloads.collect();
         Ok(document)
@@ -177,6 +183,7 @@ impl Args {
         {
             line.options(&key.replace('_', "-"), value);
         }
+        line.flag("management", self.simulation.management);
         self.changes.add_to(line.options("background", self.background));
         let dashes = (!self.program.is_empty()).then_some("--");
         let words = self.commands.iter().chain(&self.program).map(String::as_str);

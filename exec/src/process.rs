@@ -150,6 +150,7 @@ impl Process {
         let (host, rank) = (task.next_host.borrow().clone(), task.rank);
         let memory = SharedMemory::new(task.pid, Rc::clone(&run.touched));
         let guest = run.machine.start(&host, &name, Box::new(memory.clone())).ok()?;
+        guest.set_pid(task.own_pid as u32);
         let process = Rc::new(Self {
             verbs: parent.map(|parent| parent.verbs.fork(&guest)).unwrap_or_default(),
             fault_action: parent.map(|parent| parent.fault_action.clone()).unwrap_or_default(),

@@ -27,6 +27,7 @@ pub struct Scenario {
     pub(crate) clock: Clock,
     pub(crate) link_layer: LinkLayer,
     pub(crate) network: Network,
+    pub(crate) management: bool,
     pub(crate) hosts: Vec<Host>,
     pub(crate) workloads: Vec<Workload>,
     pub(crate) faults: Faults,

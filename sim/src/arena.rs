@@ -8,7 +8,7 @@ use verbsim_verbs::Result;
 use verbsim_verbs::raw::*;
 
 use crate::check::{Checker, Origin, Site};
-use crate::host::{Caller, ProcessId};
+use crate::host::{Caller, DeviceId, ProcessId};
 
 /// Declares a number that indexes a `Vec` whose entries are never removed.
 macro_rules! index_type {
@@ -185,6 +185,12 @@ impl<H: Handle, T> Arena<H, T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (H, &T)> {
         self.entries.iter().map(|(_, entry)| (H::new(entry.bits), &entry.value))
+    }
+
+    /// The objects that were made on a device, each with its owner.
+    pub fn on(&self, device: DeviceId) -> impl Iterator<Item = (H, Caller, &T)> {
+        let there = self.entries.iter().filter(move |(_, entry)| entry.owner.device == device);
+        there.map(|(_, entry)| (H::new(entry.bits), entry.owner, &entry.value))
     }
 
     /// The handles of the objects that `pick` picks, for a caller that goes on to change the arena.

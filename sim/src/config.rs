@@ -28,6 +28,8 @@ pub(crate) struct FabricConfig {
     pub bandwidth: u64,
     pub device_name: String,
     pub network: Network,
+    /// The management network's place after `network`, if there is one: past every port's.
+    pub management: Option<u8>,
     pub timeout: Duration,
 }
 
@@ -51,6 +53,7 @@ impl Default for SimBuilder {
             bandwidth: 100_000_000_000,
             device_name: "verbsim0".into(),
             network: Network::default(),
+            management: None,
             timeout: Duration::from_secs(600),
         };
         Self {
@@ -104,6 +107,13 @@ impl SimBuilder {
     /// are on the next network of the same size, and so on.
     pub fn network(mut self, base: Ipv4Addr, prefix_len: u8) -> Self {
         self.fabric.network = Network { base, prefix_len };
+        self
+    }
+
+    /// Adds a network that carries only the TCP and UDP of unmodified programs.
+    #[doc(hidden)]
+    pub fn management(mut self, is_wanted: bool) -> Self {
+        self.fabric.management = is_wanted.then_some(1);
         self
     }
 

@@ -1,5 +1,8 @@
 //! The hosts' own TCP and UDP.
 
+mod iproute2;
+mod management;
+
 use std::io::{ErrorKind, Read, Result, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::{env, fs};

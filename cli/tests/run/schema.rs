@@ -76,6 +76,7 @@ fn the_schema_and_the_parser_agree() {
         ("/fabric", json!({ "link_layer": "RoCE" }), json!([{ "link_layer": "ethernet" }])),
         ("/fabric", json!({ "devices": 2 }), json!([{ "devices": 0 }, { "devices": ["a"] }])),
         ("/fabric", json!({ "network": "10.0.0.0/8" }), json!([{ "network": "10.0.0.0" }])),
+        ("/fabric", json!({ "management": true }), json!([{ "management": "10.0.0.0/8" }])),
         ("/hosts", json!(["a", "b", "東京"]), json!([[], 0, 16385, "a", ["a", "b", "c/d"], [{}]])),
         (
             "/hosts",

@@ -2,10 +2,11 @@
 
 use std::net::Ipv6Addr;
 
-use verbsim_sim::guest::{DeviceFacts, PortFacts};
-use verbsim_verbs::{GidType, LinkLayer, PortState};
+use verbsim_sim::guest::{DeviceFacts, Devices, HostNetwork, PortFacts};
+use verbsim_verbs::{GidType, LinkLayer};
 
 use super::folder::{Node, Nodes};
+use crate::ip::Link;
 use crate::serve::verbs::port_attr_to_c;
 
 const DEVICES: &str = "sys/devices/verbsim";
@@ -20,9 +21,8 @@ pub(super) const FOLDERS: [&str; 6] = [
     LOOPBACK,
 ];
 
-const IFF_UP: u32 = 1;
-const IFF_LOOPBACK: u32 = 8;
-const IFF_BROADCAST_AND_MULTICAST: u32 = 0x1002;
+/// The flags that Linux works out when it is asked over a socket, and so leaves out here.
+const DERIVED_FLAGS: u32 = (libc::IFF_RUNNING | libc::IFF_LOWER_UP) as u32;
 
 struct Tree(Nodes);
 
@@ -47,32 +47,26 @@ impl Tree {
     }
 }
 
-pub(super) fn nodes(devices: &[DeviceFacts]) -> Nodes {
+pub(super) fn nodes(devices: &Devices) -> Nodes {
     let mut tree = Tree(FOLDERS.map(|folder| (folder.into(), Node::Folder)).into());
     tree.files("sys/class/infiniband_verbs", [("abi_version", "6".into())]);
     // Like the real ones, these are character devices that anyone may read and write.
     tree.link("dev/infiniband/rdma_cm".into(), "/dev/null");
-    let loopback = tree.member("sys/devices/virtual", "net", "lo");
-    tree.files(
-        &loopback,
-        [
-            ("ifindex", "1".into()),
-            ("type", libc::ARPHRD_LOOPBACK.to_string()),
-            ("mtu", "65536".into()),
-            ("flags", format!("{:#x}", IFF_UP | IFF_LOOPBACK)),
-            ("operstate", "unknown".into()),
-            ("carrier", "1".into()),
-            ("address", "00:00:00:00:00:00".into()),
-        ],
-    );
-    devices.iter().for_each(|it| device(&mut tree, it));
+    devices.rdma.iter().for_each(|it| device(&mut tree, it));
+    Link::of(&devices.network).iter().for_each(|it| interface(&mut tree, it, &devices.network));
     tree.0
 }
 
+/// Makes the folder of a card in the host, and gives its path.
+fn card(tree: &mut Tree, name: &str) -> String {
+    let folder = format!("{DEVICES}/{name}");
+    tree.0.insert(folder.clone(), Node::Folder);
+    tree.files(&folder, [("numa_node", "-1".into())]);
+    folder
+}
+
 fn device(tree: &mut Tree, DeviceFacts { name, index, attr, ports }: &DeviceFacts) {
-    let (parent, node) = (format!("{DEVICES}/adapter{index}"), format!("uverbs{index}"));
-    tree.0.insert(parent.clone(), Node::Folder);
-    tree.files(&parent, [("numa_node", "-1".into())]);
+    let (parent, node) = (card(tree, &format!("adapter{index}")), format!("uverbs{index}"));
     tree.link(format!("dev/infiniband/{node}"), "/dev/null");
     let verbs = tree.member(&parent, "infiniband_verbs", &node);
     tree.files(&verbs, [("ibdev", name.clone()), ("abi_version", "1".into())]);
@@ -91,7 +85,6 @@ fn device(tree: &mut Tree, DeviceFacts { name, index, attr, ports }: &DeviceFact
     );
     for (facts, number) in ports.iter().zip(1..) {
         port(tree, &format!("{folder}/ports/{number}"), facts);
-        interface(tree, &parent, facts, number);
     }
 }
 
@@ -144,27 +137,36 @@ fn rate(width: u8, speed: u8) -> String {
     format!("{} Gb/sec ({lanes}X {})", f64::from(lanes) * gigabits[speed], names[speed])
 }
 
-fn interface(tree: &mut Tree, parent: &str, facts: &PortFacts, number: u32) {
-    let is_up = facts.attr.state == PortState::Active;
-    let (kind, mtu) = match facts.attr.link_layer {
-        LinkLayer::Roce => (libc::ARPHRD_ETHER, 1500),
-        _ => (libc::ARPHRD_INFINIBAND, 2044),
+fn interface(tree: &mut Tree, link: &Link, network: &HostNetwork) {
+    let parent = match &link.port {
+        Some(port) => card(tree, &format!("adapter{}", port.device_index)),
+        None if link.is_loopback() => "sys/devices/virtual".into(),
+        None => card(tree, "management"),
     };
-    let folder = tree.member(parent, "net", &facts.interface);
+    let (folder, (kind, address, mtu)) = (tree.member(&parent, "net", &link.name), link.hardware());
+    let show =
+        |bytes: &[u8]| bytes.iter().map(|it| format!("{it:02x}")).collect::<Vec<_>>().join(":");
     tree.files(
         &folder,
         [
-            // Loopback has index 1.
-            ("ifindex", (u32::from(facts.ordinal) + 2).to_string()),
+            ("ifindex", link.index.to_string()),
             ("type", kind.to_string()),
             ("mtu", mtu.to_string()),
-            ("flags", format!("{:#x}", IFF_UP | IFF_BROADCAST_AND_MULTICAST)),
-            ("operstate", if is_up { "up" } else { "down" }.into()),
-            ("carrier", u8::from(is_up).to_string()),
-            ("speed", (facts.attr.bandwidth / 1_000_000).to_string()),
-            ("duplex", "full".into()),
+            ("flags", format!("{:#x}", link.flags() & !DERIVED_FLAGS)),
+            ("operstate", link.state().1.into()),
+            ("carrier", u8::from(link.is_running()).to_string()),
+            ("address", show(&address)),
+            ("addr_len", address.len().to_string()),
+            ("broadcast", show(link.hardware_broadcast())),
+            ("tx_queue_len", Link::QUEUE_LEN.to_string()),
             ("dev_id", "0x0".into()),
-            ("dev_port", (number - 1).to_string()),
+            ("dev_port", link.port.as_ref().map_or(0, |port| port.number - 1).to_string()),
         ],
     );
+    // The management network is as fast as the first port.
+    if let Some(port) = link.port.as_ref().or(network.ports.first()).filter(|_| !link.is_loopback())
+    {
+        let speed = (port.attr.bandwidth / 1_000_000).to_string();
+        tree.files(&folder, [("speed", speed), ("duplex", "full".into())]);
+    }
 }

@@ -99,8 +99,7 @@ mod tests {
             host: host.into(),
             name: name.into(),
             ip: ip.into(),
-            device: "verbsim0".into(),
-            port: 1,
+            known_as: host.into(),
         };
         let a = [port("a", "ib0", [10, 1, 0, 1]), port("a", "ib1", [127, 2, 0, 1])];
         let b = [port("b", "ib0", [10, 1, 0, 2]), port("b", "ib1", [127, 2, 0, 2])];

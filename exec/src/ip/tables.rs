@@ -26,7 +26,7 @@ pub(crate) fn text(run: &Run, host: &str, name: &str) -> Option<String> {
         "dev" => DEVICES.to_owned() + &links().map(device).collect::<String>(),
         "route" => {
             ROUTES.to_owned()
-                + &links().filter(|it| it.port.is_some()).map(route).collect::<String>()
+                + &links().filter(|it| !it.is_loopback()).map(route).collect::<String>()
         }
         "if_inet6" => format!("{:032x} 01 80 10 80       lo\n", 1),
         "ipv6_route" => String::new(),

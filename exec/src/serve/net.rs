@@ -18,7 +18,7 @@ impl Serve for OwnHost {
 impl Serve for AddressOf<'_> {
     fn serve(self, call: &Call<'_>) -> Result<Self::Reply> {
         let first = call.machine().interfaces().into_iter().find_map(|port| match port.ip {
-            IpAddr::V4(ip) if port.host == self.name => Some(ip),
+            IpAddr::V4(ip) if port.known_as == self.name => Some(ip),
             _ => None,
         });
         Ok(first.or((self.name == "localhost").then_some(Ipv4Addr::LOCALHOST)))
@@ -29,6 +29,6 @@ impl Serve for NameOf {
     fn serve(self, call: &Call<'_>) -> Result<Self::Reply> {
         let port = call.machine().interfaces().into_iter().find(|port| port.ip == self.ip);
         let local = || (self.ip == Ipv4Addr::LOCALHOST).then(|| "localhost".into());
-        Ok(port.map(|port| port.host).or_else(local))
+        Ok(port.map(|port| port.known_as).or_else(local))
     }
 }

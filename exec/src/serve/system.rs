@@ -113,7 +113,7 @@ impl Serve for MoveToHost<'_> {
 /// The host that has this name or address. `own` is the one that `localhost` means.
 fn find_host<'a>(wanted: &str, own: &'a str, interfaces: &'a [Interface]) -> Option<&'a str> {
     let ip = wanted.parse().ok().map(|ip: IpAddr| ip.to_canonical());
-    let named = interfaces.iter().find(|it| it.host == wanted);
+    let named = interfaces.iter().find(|it| it.known_as == wanted);
     let found = named.or_else(|| interfaces.iter().find(|it| Some(it.ip) == ip));
     let is_own = ["localhost", "127.0.0.1", "::1"].contains(&wanted);
     found.map(|it| &*it.host).or(is_own.then_some(own))

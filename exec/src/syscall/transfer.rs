@@ -98,7 +98,9 @@ pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
             fill(thread, &buffers(thread)?, minor != ZERO)
         }
         Some(_) => Ok(Reply::Resume),
-        None if terminal::is_master(&file) => terminal::read_master(thread, thread.tracee.call().args),
+        None if terminal::is_master(&file) => {
+            terminal::read_master(thread, thread.tracee.call().args)
+        }
         None if is_storage(&file) => {
             thread.pace.progress();
             Ok(Reply::Resume)

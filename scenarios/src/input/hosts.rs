@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use verbsim_sim::guest::MANAGEMENT_SUFFIX;
 use verbsim_sim::{MAX_PORTS_PER_HOST, Network};
 use verbsim_verbs::{LinkLayer, Mtu};
 
@@ -10,7 +11,7 @@ use super::devices::{self, DeviceList, DeviceName};
 use super::error::Result;
 use super::node::Node;
 use super::object::keys;
-use super::scalars::{Integer, Time};
+use super::scalars::{Flag, Integer, Time};
 use super::schema::{self, Definitions};
 use super::shape::{List, NameOr, Placed, Shape, as_printed, keywords, shapes};
 use super::suggest::{quote, unknown};
@@ -34,6 +35,8 @@ keys! {
         devices: Placed<Integer<usize, 1, { MAX_PORTS_PER_HOST as u64 }>> = 1,
         /// The addresses of the hosts' first ports. Further ports are on the networks after it.
         network: Placed<Cidr> = "127.1.0.0/16",
+        /// Adds a network for programs' TCP and UDP alone, which outlives the RDMA links.
+        management: Placed<Flag> = false,
     }
 
     pub(super) struct Host {
@@ -122,8 +125,24 @@ impl Fabric<'_> {
     pub fn network_for(&self, hosts: &Hosts) -> Result<Network> {
         let (node, network) = self.network;
         let ports = hosts.list.iter().map(scenario::Host::port_count).max().unwrap_or(1);
-        network.check(hosts.list.len(), ports).map_err(|why| node.invalid(why))?;
+        network
+            .check(hosts.list.len(), ports, self.management.1)
+            .map_err(|why| node.invalid(why))?;
         Ok(network)
+    }
+
+    /// Whether it has a management network, if each host's name on that is free.
+    pub fn management_for(&self, hosts: &Hosts) -> Result<bool> {
+        let (node, is_wanted) = self.management;
+        let owner =
+            |name: &str| name.strip_suffix(MANAGEMENT_SUFFIX).is_some_and(|it| hosts.has(it));
+        match hosts.list.iter().find(|host| is_wanted && owner(&host.name)) {
+            Some(host) => Err(node.problem(format!(
+                "{} is a host, and another's name on the management network; rename one",
+                quote(&host.name)
+            ))),
+            None => Ok(is_wanted),
+        }
     }
 
     fn host(&self, written: NameOr<&str, Host<'_>>) -> Result<scenario::Host> {

@@ -132,6 +132,7 @@ impl File<'_> {
             stop: Default::default(),
             link_layer: self.fabric.link_layer,
             network: self.fabric.network_for(&hosts)?,
+            management: self.fabric.management_for(&hosts)?,
             workloads: workloads::check(self.workloads, &hosts, self.timeout)?,
             faults: faults::check(self.faults, &hosts)?,
             hosts: hosts.list,

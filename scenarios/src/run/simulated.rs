@@ -65,6 +65,7 @@ impl Scenario {
     fn builder(&self) -> SimBuilder {
         let builder = Sim::builder().seed(self.seed).link_layer(self.link_layer);
         let builder = builder.network(self.network.base, self.network.prefix_len);
+        let builder = builder.management(self.management);
         let builder = self.hosts.iter().map(host_config).fold(builder, SimBuilder::host);
         let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
         let builder = if self.checked { builder } else { builder.unchecked() };

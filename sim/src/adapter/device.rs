@@ -45,7 +45,7 @@ impl Resource {
 pub(crate) struct Usage([u32; Resource::Srq as usize + 1]);
 
 pub(crate) struct Pd {
-    children: u32,
+    pub children: u32,
 }
 
 /// Refuses a size above a device's limit.

@@ -32,7 +32,7 @@ pub(crate) struct Region {
     pub pd: PdHandle,
     pub extent: Extent,
     pub(super) windows: u32,
-    key: u32,
+    pub key: u32,
 }
 
 /// One table serves the whole fabric, so that a key of one's own never works at a peer by luck. A

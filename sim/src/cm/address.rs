@@ -55,6 +55,11 @@ impl Core {
         }
     }
 
+    /// The host that has this address on the management network.
+    fn manager_of(&self, addr: CmAddr) -> Option<HostId> {
+        self.managed_at(addr.ip()?)
+    }
+
     /// The address of a port, in the family of `like`.
     pub(super) fn address_of(&self, port: PortId, like: CmAddr, service_id: u64) -> CmAddr {
         let port = &self.ports[port];
@@ -88,6 +93,11 @@ impl World {
             "{call}: a native address needs an InfiniBand port, and this is RoCE"
         );
         let (space, host) = (id.space, self.host_of(handle));
+        ensure!(
+            self.core.manager_of(addr) != Some(host),
+            ENODEV,
+            "{call}: {addr} is on the management network, which has no RDMA device"
+        );
         // Linux binds localhost as it does a wildcard: to no device.
         let place = place_of(addr).filter(|_| !addr.ip().is_some_and(is_localhost));
         let port = place.map(|_| {
@@ -215,6 +225,7 @@ impl World {
         (id.peer, id.link.peer_port) = (Some(dst), peer_port);
         // Nobody answers ARP for an address that no port has.
         let silent = peer_port.is_none() && dst.ip().is_some_and(|ip| !ip.is_multicast());
+        let silent = silent && (id.port.is_some() || self.core.manager_of(dst).is_none());
         self.enter(handle, State::ResolvingAddr);
         self.set_timer(handle, if silent { timeout } else { LOOKUP_TIME });
         Ok(())
@@ -223,6 +234,11 @@ impl World {
     pub(super) fn finish_resolving_addr(&mut self, handle: CmIdHandle) {
         let (host, id) = (self.host_of(handle), &mut self.cm.ids[handle]);
         let Some(dst) = id.peer else { return };
+        // The route leads through an interface that belongs to no device.
+        if id.port.is_none() && self.core.manager_of(dst).is_some() {
+            (id.state, id.peer) = (State::Bound, None);
+            return self.raise_cm(failure(handle, CmEventKind::AddrError, Errno::ENODEV));
+        }
         let port = id.port.or_else(|| self.core.route_from(host, id.link.peer_port));
         let answered = id.link.peer_port.is_some() || dst.ip().is_none_or(|ip| ip.is_multicast());
         let event = match port.filter(|port| self.core.outage(*port).is_none()) {

@@ -6,6 +6,7 @@ mod disconnect;
 mod event;
 mod exchange;
 mod handshake;
+mod listing;
 mod lookup;
 mod multicast;
 mod qp;

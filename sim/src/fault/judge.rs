@@ -1,5 +1,6 @@
 //! Decides the fate of each packet.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -86,14 +87,26 @@ impl Faults {
         verdict
     }
 
+    /// Has a packet meet the first partition that stands between all the ports of two hosts.
+    pub fn part_hosts(
+        &mut self,
+        trace: &mut Trace,
+        now: Instant,
+        [from, to]: [Range<u32>; 2],
+    ) -> Option<usize> {
+        let index = self.list.iter().position(|fault| {
+            let is_cut_off = |from| to.clone().all(|to| fault.parts(PortId(from), PortId(to)));
+            fault.window.contains(&now) && from.clone().all(is_cut_off)
+        })?;
+        trace.note_mishap(now);
+        self.list[index].hits += 1;
+        Some(index)
+    }
+
     fn hits(&mut self, index: usize, crossing: &Crossing, trace: &mut Trace, now: Instant) -> bool {
         let fault = &self.list[index];
         if let Effect::Partition { .. } = fault.spec.effect {
-            let side = |port: PortId| fault.places.sides.get(port.0 as usize).copied().flatten();
-            return match (side(crossing.from), side(crossing.to)) {
-                (Some(from), Some(to)) => from < to || from > to && !fault.spec.one_way,
-                _ => false,
-            };
+            return fault.parts(crossing.from, crossing.to);
         }
         if !fault.spec.effect.is_per_packet() || !fault.considers(crossing) {
             return false;
@@ -133,6 +146,14 @@ impl Faults {
 }
 
 impl ActiveFault {
+    /// Whether it is a partition that stops what one port sends to another.
+    fn parts(&self, from: PortId, to: PortId) -> bool {
+        let side = |port: PortId| self.places.sides.get(port.0 as usize).copied().flatten();
+        side(from)
+            .zip(side(to))
+            .is_some_and(|(from, to)| from < to || from > to && !self.spec.one_way)
+    }
+
     /// Whether it is offered the decision about a packet.
     fn considers(&self, crossing: &Crossing) -> bool {
         let filter = &self.places.filter;

@@ -94,9 +94,18 @@ pub(crate) struct Device {
     pub failed: bool,
     pub removed: bool,
     pub usage: Usage,
+    pub contexts: Contexts,
     pub qpns: QpnTable,
     /// The queue pairs attached to each multicast group.
     pub attached: BTreeMap<Gid, Vec<QpHandle>>,
+}
+
+/// The contexts that unmodified programs have opened on a device.
+#[derive(Default)]
+pub(crate) struct Contexts {
+    pub opened: u32,
+    /// Those not closed, each with its number. Their processes may have ended.
+    pub unclosed: Vec<(Caller, u32)>,
 }
 
 impl Core {
@@ -125,10 +134,13 @@ impl Core {
                 failed: false,
                 removed: false,
                 usage: Usage::default(),
+                contexts: Contexts::default(),
                 qpns: QpnTable::new(host),
                 attached: BTreeMap::new(),
             });
         }
+        let ports = (self.ports.len() as u32 - first_port) as u8;
+        self.config.management = self.config.management.map(|ordinal| ordinal.max(ports));
         self.host_ids.insert(config.name.clone(), host);
         self.hosts.push(Host {
             name: config.name,
@@ -193,7 +205,7 @@ impl Core {
             format!("a host has at most {MAX_PORTS_PER_HOST} ports")
         })?;
         let network = self.config.network;
-        let room = network.check(self.hosts.len() + 1, ports);
+        let room = network.check(self.hosts.len() + 1, ports, self.config.management.is_some());
         room.map_err(|problem| format!("the network {network} {problem}"))?;
         let lids = FIRST_EXTRA_LID + self.extra_lids.len() + ports - 1;
         require(lids <= 0xC000, &|| "the subnet has no LIDs left for its further ports".into())

@@ -25,6 +25,8 @@ pub(crate) struct Process {
     pub host: HostId,
     /// The name of the unmodified program that it runs, if it does.
     pub program: Option<String>,
+    /// The id that unmodified programs know it by.
+    pub pid: Option<u32>,
     pub memory: AddressSpace,
     pub ended: Option<Ending>,
     pub objects: u64,
@@ -56,6 +58,7 @@ impl Core {
         self.processes.push(Process {
             host,
             program: None,
+            pid: None,
             memory,
             ended: self.hosts[host].crashed.then_some(Ending::Crash),
             objects: 0,

@@ -50,12 +50,19 @@ pub struct Passage {
     pub is_duplicated: bool,
 }
 
+/// Which of the networks a packet is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Fabric,
+    Management,
+}
+
 #[derive(Default)]
 pub(crate) struct IpQueues {
     sent: u64,
     /// When each port will have sent, and received, all that it has been given.
-    egress: BTreeMap<PortId, Instant>,
-    ingress: BTreeMap<PortId, Instant>,
+    egress: BTreeMap<(Lane, PortId), Instant>,
+    ingress: BTreeMap<(Lane, PortId), Instant>,
     /// When the last packet between two ports arrives, unless it was reordered.
     last_arrival: BTreeMap<(PortId, PortId), Instant>,
 }
@@ -64,8 +71,20 @@ impl Core {
     /// Sends a packet now. `None` if it never arrives.
     pub fn carry_ip(&mut self, packet: &IpPacket) -> Option<Passage> {
         self.keep_faults_placed();
-        let (from, to) = (self.port_by_ip(packet.from)?, self.port_by_ip(packet.to)?);
         let kind = PacketKind(if packet.is_stream { Kind::Tcp } else { Kind::Udp });
+        // As in Linux, the destination alone decides which network a packet takes.
+        let manager = self.managed_at(packet.from);
+        if let Some(to) = self.managed_at(packet.to) {
+            let from = manager.or_else(|| Some(self.ports[self.port_by_ip(packet.from)?].host))?;
+            return self.carry_management(kind, [from, to], packet.len + HEADERS);
+        }
+        let to = self.port_by_ip(packet.to)?;
+        let from = match manager.map(|host| host.number()) {
+            Some(host) => {
+                self.port_by_place(host, self.ports[to].ordinal).or(self.port_by_place(host, 0))?
+            }
+            None => self.port_by_ip(packet.from)?,
+        };
         if let Some(reason) = self.ip_outage(from) {
             self.note_ip_outage(kind, [from, to], from, reason);
             return None;
@@ -94,7 +113,7 @@ impl Core {
             self.note_ip_outage(kind, [from, to], to, reason);
             return None;
         }
-        let arrival = self.queue_ip(from, to, packet.len + HEADERS) + verdict.delay;
+        let arrival = self.queue_ip(Lane::Fabric, [from, to], packet.len + HEADERS) + verdict.delay;
         let last = self.ip_queues.last_arrival.entry((from, to)).or_default();
         *last = arrival.max(*last);
         Some(Passage {
@@ -104,12 +123,17 @@ impl Core {
     }
 
     /// Gives the time at which so many bytes have crossed both links.
-    fn queue_ip(&mut self, from: PortId, to: PortId, bytes: usize) -> Instant {
+    pub(super) fn queue_ip(
+        &mut self,
+        lane: Lane,
+        [from, to]: [PortId; 2],
+        bytes: usize,
+    ) -> Instant {
         let (up, down, queues) = (self.ports[from].link, self.ports[to].link, &mut self.ip_queues);
-        let sent = queues.egress.entry(from).or_default();
+        let sent = queues.egress.entry((lane, from)).or_default();
         let start = self.clock.now().max(*sent);
         *sent = start.after(up.time_for(bytes));
-        let received = queues.ingress.entry(to).or_default();
+        let received = queues.ingress.entry((lane, to)).or_default();
         *received = start.max(*received).after(down.time_for(bytes));
         (*received).max(*sent).after(up.latency.midpoint(down.latency))
     }

@@ -2,6 +2,7 @@
 
 mod group;
 mod ip;
+mod management;
 mod network;
 mod transmit;
 

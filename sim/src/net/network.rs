@@ -31,8 +31,9 @@ impl Network {
         1 << 32u8.saturating_sub(self.prefix_len)
     }
 
-    /// Whether it has room for this many hosts with this many ports. The complaint follows its name.
-    pub fn check(self, hosts: usize, ports: usize) -> Result<(), String> {
+    /// Whether it has room for this many hosts with this many ports, and perhaps for a management
+    /// network after theirs. The complaint follows its name.
+    pub fn check(self, hosts: usize, ports: usize, has_management: bool) -> Result<(), String> {
         let (base, size) = (u64::from(self.base.to_bits()), self.size());
         if self.prefix_len > 32 {
             return Err("has a prefix of more than 32 bits".into());
@@ -54,6 +55,9 @@ impl Network {
         if let Some(what) = reserved_in(ports) {
             let needs = format!("a host's {ports} ports need that many networks of its size");
             return Err(format!("is too high: {needs}, and those reach {what}"));
+        }
+        if let Some(what) = reserved_in(ports + usize::from(has_management)) {
+            return Err(format!("is too high: the management network after it overlaps {what}"));
         }
         // The first address names the network, and the last is for broadcasts.
         let room = size.saturating_sub(2);

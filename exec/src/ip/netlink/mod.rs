@@ -1,12 +1,14 @@
 //! What a host's kernel answers over netlink. It takes questions only, and announces no changes.
 
 mod rdma;
+mod resources;
 mod route;
 
 use std::ffi::c_int;
 
 use bytemuck::{Pod, Zeroable};
 use libc::*;
+use verbsim_sim::guest::Machine;
 
 use super::Link;
 
@@ -82,6 +84,11 @@ impl Message {
         self.with(kind, &[text, &[0]].concat())
     }
 
+    /// Adds an attribute that holds those which `fill` adds.
+    fn with_nested(self, kind: u16, fill: impl FnOnce(Self) -> Self) -> Self {
+        self.with(kind, &fill(Self::new(kind, &[])).body)
+    }
+
     /// Adds to it if there is a value.
     fn and<T>(self, value: Option<T>, add: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
@@ -98,7 +105,13 @@ impl Message {
 }
 
 /// The datagrams that answer one from the socket with this `port`.
-pub(super) fn answer(protocol: c_int, links: &[Link], port: u32, mut asked: &[u8]) -> Vec<Vec<u8>> {
+pub(super) fn answer(
+    protocol: c_int,
+    (machine, host): (&Machine, &str),
+    port: u32,
+    mut asked: &[u8],
+) -> Vec<Vec<u8>> {
+    let links = &Link::all(machine, host);
     let mut datagrams = Vec::new();
     while let Some(header) = asked.get(..size_of::<Header>()).map(bytemuck::pod_read_unaligned)
         && let Header { len, kind, flags, .. } = header
@@ -114,7 +127,7 @@ pub(super) fn answer(protocol: c_int, links: &[Link], port: u32, mut asked: &[u8
         let answer = match protocol {
             _ if flags & NLM_F_REQUEST == 0 || c_int::from(kind) < NLMSG_MIN_TYPE => continue,
             NETLINK_ROUTE => route::answer(links, &request),
-            _ => rdma::answer(links, &request),
+            _ => rdma::answer(links, &|device| machine.resources(host, device), &request),
         };
         match answer {
             Ok(messages) if request.is_dump => {
@@ -153,7 +166,6 @@ fn pack(messages: impl Iterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
-    use verbsim_sim::guest::Machine;
     use verbsim_sim::{HostConfig, Sim};
 
     use super::*;
@@ -164,14 +176,14 @@ mod tests {
         #[test]
         fn any_request_gets_whole_messages_for_its_own_socket(
             protocol in prop_oneof![Just(NETLINK_ROUTE), Just(NETLINK_RDMA)],
-            kind in prop_oneof![16..32u16, 0x1400..0x1408u16],
+            kind in prop_oneof![16..32u16, 0x1400..0x141Au16],
             flags in any::<u16>(),
             body in prop::collection::vec(0..12u8, 0..40),
         ) {
             let sim = Sim::builder().host(HostConfig::new("a")).build().unwrap();
             let like = Header { sequence: 9, ..Header::zeroed() };
             let asked = Message { kind, body }.encode(c_int::from(flags) | NLM_F_REQUEST, like);
-            let answers = answer(protocol, &Link::all(&Machine::of(&sim), "a"), 7, &asked).concat();
+            let answers = answer(protocol, (&Machine::of(&sim), "a"), 7, &asked).concat();
             let mut rest = &answers[..];
             prop_assert!(!rest.is_empty());
             while !rest.is_empty() {

@@ -1,19 +1,19 @@
 //! `NETLINK_RDMA`: devices and their ports. The numbers are those of `rdma/rdma_netlink.h`.
 
-use libc::{EINVAL, EOPNOTSUPP};
-use verbsim_sim::guest::PortStatus;
+use libc::EINVAL;
+use verbsim_sim::guest::{PortStatus, Resource};
 use verbsim_verbs::LinkLayer;
 
-use super::{Answer, Link, Message, Request};
+use super::{Answer, Link, Message, Request, resources};
 
-const NLDEV: u16 = 5 << 10;
+pub(super) const NLDEV: u16 = 5 << 10;
 const GET: u16 = NLDEV + 1;
 const PORT_GET: u16 = NLDEV + 5;
 pub(super) const GET_CHARDEV: u16 = NLDEV + 15;
 
 const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;
-const PORT_INDEX: u16 = 3;
+pub(super) const PORT_INDEX: u16 = 3;
 const FW_VERSION: u16 = 5;
 const NODE_GUID: u16 = 6;
 const SYS_IMAGE_GUID: u16 = 7;
@@ -33,7 +33,12 @@ const CHANNEL_ADAPTER: u8 = 1;
 const ACTIVE: (u8, u8) = (4, 5);
 const DOWN: (u8, u8) = (1, 3);
 
-pub(super) fn answer(links: &[Link], request: &Request<'_>) -> Answer {
+/// `objects` gives those on the device with an index.
+pub(super) fn answer(
+    links: &[Link],
+    objects: &dyn Fn(u32) -> Vec<Resource>,
+    request: &Request<'_>,
+) -> Answer {
     let (device, number) = (request.number(0, DEV_INDEX), request.number(0, PORT_INDEX));
     let all = || links.iter().filter_map(|link| Some((link, link.port.as_ref()?)));
     let asked =
@@ -42,26 +47,37 @@ pub(super) fn answer(links: &[Link], request: &Request<'_>) -> Answer {
         GET => {
             let count =
                 |of: &PortStatus| all().filter(|it| it.1.device_index == of.device_index).count();
-            let firsts = asked.filter(|(_, port)| port.interface.port == 1);
+            let firsts = asked.filter(|(_, port)| port.number == 1);
             firsts.map(|(_, first)| describe_device(first, count(first) as u32)).collect()
         }
         PORT_GET => {
             let is_meant =
-                |port: &PortStatus| request.is_dump || number == Some(port.interface.port.into());
+                |port: &PortStatus| request.is_dump || number == Some(port.number.into());
             asked
                 .filter(|it| is_meant(it.1))
                 .map(|(link, port)| describe_port(link, port))
                 .collect()
         }
-        _ => return Err(EOPNOTSUPP),
+        resources::SUMMARISE => {
+            let firsts = asked.filter(|(_, port)| port.number == 1);
+            firsts.map(|(_, port)| resources::summary(port, &objects(port.device_index))).collect()
+        }
+        command => {
+            let listing = resources::Listing::asked_by(command)?;
+            let is_meant = |port: &PortStatus| {
+                device == Some(port.device_index) && port.number as u32 == number.unwrap_or(1)
+            };
+            let (_, port) = all().find(|it| is_meant(it.1)).ok_or(EINVAL)?;
+            listing.answer(port, objects(port.device_index), request)?
+        }
     };
     if messages.is_empty() && !request.is_dump { Err(EINVAL) } else { Ok(messages) }
 }
 
-fn about(kind: u16, port: &PortStatus) -> Message {
+pub(super) fn about(kind: u16, port: &PortStatus) -> Message {
     Message::new(kind, &[])
         .with_number(DEV_INDEX, port.device_index)
-        .with_text(DEV_NAME, &port.interface.device)
+        .with_text(DEV_NAME, &port.device)
 }
 
 fn describe_device(first: &PortStatus, ports: u32) -> Message {
@@ -82,7 +98,7 @@ fn describe_port(link: &Link, port: &PortStatus) -> Message {
     let (state, physical) = if link.is_running() { ACTIVE } else { DOWN };
     let subnet = port.gid.0.first_chunk().filter(|_| port.attr.link_layer == LinkLayer::InfiniBand);
     about(PORT_GET, port)
-        .with_number(PORT_INDEX, port.interface.port.into())
+        .with_number(PORT_INDEX, port.number.into())
         .and(subnet, |it, prefix| {
             it.with(SUBNET_PREFIX, &u64::from_be_bytes(*prefix).to_ne_bytes())
                 .with_number(LID, port.attr.lid.0.into())

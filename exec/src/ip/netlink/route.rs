@@ -10,10 +10,6 @@ use super::{Answer, Link, Message, Request};
 /// The sizes of `ifinfomsg` and `rtmsg`.
 const LINK_HEAD: usize = 16;
 const ROUTE_HEAD: usize = 12;
-/// Values of `IFLA_OPERSTATE`.
-const UNKNOWN: u8 = 0;
-const DOWN: u8 = 2;
-const UP: u8 = 6;
 
 pub(super) fn answer(links: &[Link], request: &Request<'_>) -> Answer {
     let family = request.body.first().map_or(AF_UNSPEC, |family| c_int::from(*family));
@@ -44,23 +40,18 @@ fn asked_link<'a>(links: &'a [Link], request: &Request<'_>) -> Option<&'a Link> 
 
 fn link(link: &Link) -> Message {
     let (kind, address, mtu) = link.hardware();
-    let (state, broadcast) = match (&link.port, link.is_running()) {
-        (None, _) => (UNKNOWN, 0),
-        (_, true) => (UP, 0xFF),
-        (_, false) => (DOWN, 0xFF),
-    };
     let numbers = [link.index, link.flags(), 0];
     Message::new(RTM_NEWLINK, &[&[0, 0], &kind.to_ne_bytes(), bytemuck::bytes_of(&numbers)])
         .with_text(IFLA_IFNAME, &link.name)
         .with_number(IFLA_TXQLEN, Link::QUEUE_LEN)
-        .with(IFLA_OPERSTATE, &[state])
+        .with(IFLA_OPERSTATE, &[link.state().0])
         .with_number(IFLA_MTU, mtu)
         .with(IFLA_ADDRESS, &address)
-        .with(IFLA_BROADCAST, &vec![broadcast; address.len()])
+        .with(IFLA_BROADCAST, link.hardware_broadcast())
 }
 
 fn address(link: &Link) -> Message {
-    let scope = if link.port.is_some() { RT_SCOPE_UNIVERSE } else { RT_SCOPE_HOST };
+    let scope = if link.is_loopback() { RT_SCOPE_HOST } else { RT_SCOPE_UNIVERSE };
     let head = [AF_INET as u8, link.prefix_len, IFA_F_PERMANENT as u8, scope];
     Message::new(RTM_NEWADDR, &[&head, &link.index.to_ne_bytes()])
         .with(IFA_ADDRESS, &link.ip.octets())
@@ -91,7 +82,7 @@ fn route((to, prefix_len): (Ipv4Addr, u8), source: Ipv4Addr, via: u32, is_local:
 
 fn routes(link: &Link) -> [Message; 2] {
     let network = (link.ip & link.netmask(), link.prefix_len);
-    [(network, link.port.is_none()), ((link.ip, 32), true)]
+    [(network, link.is_loopback()), ((link.ip, 32), true)]
         .map(|(to, is_local)| route(to, link.ip, link.index, is_local))
 }
 
@@ -100,6 +91,6 @@ fn look_up(links: &[Link], request: &Request<'_>) -> Result<Message, c_int> {
     let to = to.map_or(Ipv4Addr::LOCALHOST, |octets| Ipv4Addr::from(*octets));
     let able = links.iter().filter(|link| link.has_neighbour(to));
     let link = able.max_by_key(|link| link.prefix_len).ok_or(ENETUNREACH)?;
-    let is_local = link.ip == to || link.port.is_none();
+    let is_local = link.ip == to || link.is_loopback();
     Ok(route((to, 32), link.ip, if is_local { 1 } else { link.index }, is_local))
 }

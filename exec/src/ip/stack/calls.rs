@@ -12,7 +12,7 @@ use crate::ip::ports::Role;
 use crate::ip::socket::{Backlog, State};
 use crate::ip::stream::Stream;
 use crate::ip::wire::{Body, End, Flow};
-use crate::ip::{Family, Id, Link, Socket, Status, Transport, netlink};
+use crate::ip::{Family, Id, Socket, Status, Transport, netlink};
 
 /// Linux's default for `net.core.somaxconn`.
 const LONGEST_BACKLOG: u32 = 4096;
@@ -184,8 +184,9 @@ impl Stack {
         let socket = self.socket(id)?;
         if let Family::Netlink { protocol, port } = socket.kind.family {
             let host = socket.host;
-            let links = Link::all(&self.machine, self.hosts.name(host));
-            self.socket(id)?.hear_from_kernel(&netlink::answer(protocol, &links, port, &bytes));
+            let answer =
+                netlink::answer(protocol, (&self.machine, self.hosts.name(host)), port, &bytes);
+            self.socket(id)?.hear_from_kernel(&answer);
             (self.news.is_any, self.news.ends_waits) = (true, true);
             return Ok(());
         }

@@ -14,7 +14,12 @@ handlers! { |verbs|
         let names = verbs.process.device().devices()?;
         names.into_iter().map(|name| guid(&name).map(|guid| (name, guid))).collect()
     },
-    OpenDevice { name } => verbs.open(name).inspect(|_| verbs.process.note_opened()),
+    OpenDevice { name } => {
+        let id = verbs.open(name)?;
+        verbs.process.note_opened();
+        verbs.context(id.context)?.track_context();
+        Ok(id)
+    },
     CloseDevice { context } => verbs.context(context)?.close(),
     QueryDevice { context } => {
         let context = verbs.context(context)?;

@@ -130,10 +130,16 @@ impl World {
     /// As on hardware, the PSNs are the next ones, and not the first.
     pub fn query_qp(&mut self, caller: Caller, handle: QpHandle) -> Result<QpAttr> {
         self.core.check_present(caller.device, "query_qp")?;
-        let qp = self.qps.check(caller, handle, "query_qp")?;
-        let mut attr = qp.attr.state(qp.state);
-        attr.sq_psn = attr.sq_psn.map(|_| qp.next_fresh_psn());
-        attr.rq_psn = attr.rq_psn.map(|_| qp.responder.expected_psn);
-        Ok(attr)
+        Ok(self.qps.check(caller, handle, "query_qp")?.current_attr())
+    }
+}
+
+impl super::Qp {
+    /// Its attributes, with the state and the PSNs that it has reached.
+    pub fn current_attr(&self) -> QpAttr {
+        let mut attr = self.attr.state(self.state);
+        attr.sq_psn = attr.sq_psn.map(|_| self.next_fresh_psn());
+        attr.rq_psn = attr.rq_psn.map(|_| self.responder.expected_psn);
+        attr
     }
 }

@@ -2,10 +2,19 @@
 
 use verbsim_verbs::{DeviceAttr, GidEntry, PKey, PortAttr};
 
-use super::Machine;
+use super::{HostNetwork, Machine};
 use crate::host::DeviceId;
 use crate::net::PortId;
 use crate::world::Core;
+
+/// All of a host's devices.
+#[derive(Debug, Clone)]
+pub struct Devices {
+    /// The RDMA devices that work, in order.
+    pub rdma: Vec<DeviceFacts>,
+    /// The network devices.
+    pub network: HostNetwork,
+}
 
 /// A device that is present.
 #[derive(Debug, Clone)]
@@ -31,8 +40,6 @@ pub struct PortFacts {
     pub pkeys: Vec<PKey>,
     /// The name of its network interface.
     pub interface: String,
-    /// Its place among all of its host's ports, from 0.
-    pub ordinal: u8,
     /// The RDMA packets that it has sent and received.
     pub packets: [u64; 2],
     /// Their bytes on the wire.
@@ -46,11 +53,13 @@ impl Machine {
         core.host_named(host).map_or(0, |host| core.hosts[host].incarnation)
     }
 
-    /// A host's working devices, in order.
-    pub fn devices(&self, host: &str) -> Vec<DeviceFacts> {
+    /// A host's devices, as they are now.
+    pub fn devices(&self, host: &str) -> Devices {
+        let network = self.network_of(host);
         let core = &self.0.runtime().world().core;
         let ids = core.host_named(host).into_iter().flat_map(|it| core.hosts[it].devices.clone());
-        ids.enumerate().filter_map(|(index, id)| core.device_facts(DeviceId(id), index)).collect()
+        let rdma = ids.enumerate().filter_map(|(index, id)| core.device_facts(DeviceId(id), index));
+        Devices { rdma: rdma.collect(), network }
     }
 }
 
@@ -66,7 +75,6 @@ impl Core {
                 attr,
                 pkeys: device.config.pkeys.to_vec(),
                 interface: port.interface(self.link_layer()),
-                ordinal: port.ordinal,
                 packets: [counters.sent, counters.received],
                 bytes: [counters.sent_bytes, counters.received_bytes],
             })

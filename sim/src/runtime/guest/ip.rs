@@ -14,6 +14,10 @@ pub use crate::net::{IpPacket, Passage};
 pub struct PortStatus {
     /// Its names and its address.
     pub interface: Interface,
+    /// Its device's name.
+    pub device: String,
+    /// Its number on that, from 1.
+    pub number: u8,
     /// Its device's place among the host's, from 0.
     pub device_index: u32,
     /// Whether that has been unplugged.
@@ -24,22 +28,37 @@ pub struct PortStatus {
     pub gid: Gid,
 }
 
+/// How a host's network interfaces are now.
+#[derive(Debug, Clone, Default)]
+pub struct HostNetwork {
+    /// Its ports, in order.
+    pub ports: Vec<PortStatus>,
+    /// Its interface on the management network, if there is one.
+    pub management: Option<Interface>,
+    /// Of each one's network.
+    pub prefix_len: u8,
+}
+
 impl Machine {
-    /// A host's ports, in order.
-    pub fn port_statuses(&self, host: &str) -> Vec<PortStatus> {
+    /// A host's interfaces.
+    pub fn network_of(&self, host: &str) -> HostNetwork {
         let core = &self.0.runtime().world().core;
-        let Some(host) = core.host_named(host).map(|id| &core.hosts[id]) else { return Vec::new() };
+        let Some(host) = core.host_named(host) else { return HostNetwork::default() };
+        let (management, host) = (Interface::management(core, host), &core.hosts[host]);
         let status = |id: PortId| {
             let port = &core.ports[id];
             Some(PortStatus {
                 interface: Interface::of(core, id),
+                device: core.devices[port.device].config.name.clone(),
+                number: port.number,
                 device_index: port.device.0 - host.devices.start,
                 is_removed: core.devices[port.device].removed,
                 attr: core.port_attr(id),
                 gid: port.gid(core.link_layer(), 0)?,
             })
         };
-        host.ports.clone().map(PortId).filter_map(status).collect()
+        let ports = host.ports.clone().map(PortId).filter_map(status).collect();
+        HostNetwork { ports, management, prefix_len: core.config.network.prefix_len }
     }
 
     /// Sends a packet between two hosts, at the fabric's time. `None` if it never arrives.

@@ -6,6 +6,7 @@
 pub mod cm;
 mod inventory;
 mod ip;
+mod resources;
 mod schedule;
 pub mod verbs;
 
@@ -14,25 +15,29 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use inventory::{DeviceFacts, PortFacts};
-pub use ip::{IpPacket, Passage, PortStatus};
+pub use inventory::{DeviceFacts, Devices, PortFacts};
+pub use ip::{HostNetwork, IpPacket, Passage, PortStatus};
+pub use resources::{Object, Resource};
 pub use schedule::SyncPoint;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, Result};
 
 use super::{Shared, SimDevice};
 use crate::decision::Draw;
-use crate::host::{AddressSpace, Blocked, Ending, Probe};
+use crate::host::{AddressSpace, Blocked, Ending, HostId, Probe};
 pub use crate::host::{Memory, Span};
 use crate::net::PortId;
 use crate::world::Core;
 use crate::{Call, Fault, Sim, SimError};
 
+/// What a host's name ends in on the management network.
+pub const MANAGEMENT_SUFFIX: &str = "-mgmt";
+
 /// A simulation, for those who start guests in it.
 #[derive(Clone)]
 pub struct Machine(Arc<Shared>);
 
-/// One of a host's ports, as its operating system would show it.
+/// One of a host's network interfaces, other than the loopback.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Interface {
     /// The host's name.
@@ -41,22 +46,25 @@ pub struct Interface {
     pub name: String,
     /// Its address.
     pub ip: IpAddr,
-    /// The device's name.
-    pub device: String,
-    /// The port's number on that device.
-    pub port: u8,
+    /// The name that its address resolves to.
+    pub known_as: String,
 }
 
 impl Interface {
     fn of(core: &Core, port: PortId) -> Self {
         let port = &core.ports[port];
-        Self {
-            host: core.hosts[port.host].name.clone(),
-            name: port.interface(core.link_layer()),
-            ip: port.ip(),
-            device: core.devices[port.device].config.name.clone(),
-            port: port.number,
-        }
+        let (host, name) = (core.hosts[port.host].name.clone(), port.interface(core.link_layer()));
+        Self { known_as: host.clone(), host, name, ip: port.ip() }
+    }
+
+    fn management(core: &Core, host: HostId) -> Option<Self> {
+        let (ip, host) = (core.management_address(host)?.into(), core.hosts[host].name.clone());
+        Some(Self {
+            known_as: format!("{host}{MANAGEMENT_SUFFIX}"),
+            host,
+            name: "mgmt0".into(),
+            ip,
+        })
     }
 }
 
@@ -106,11 +114,15 @@ impl Machine {
         self.0.runtime().world().core.trace.counters.packets
     }
 
-    /// Every port of every host, in order.
+    /// Every host's interfaces, in order: its ports', and then that on the management network.
     pub fn interfaces(&self) -> Vec<Interface> {
         let core = &self.0.runtime().world().core;
-        let ports = core.hosts.iter().flat_map(|host| host.ports.clone());
-        ports.map(|port| Interface::of(core, PortId(port))).collect()
+        let of_host = |host: HostId| {
+            let ports =
+                core.hosts[host].ports.clone().map(|port| Interface::of(core, PortId(port)));
+            ports.chain(Interface::management(core, host))
+        };
+        (0..core.hosts.len() as u32).map(HostId).flat_map(of_host).collect()
     }
 
     /// The prefix length of each [interface's](Self::interfaces) network.

@@ -114,6 +114,7 @@ impl Guest {
     pub fn close(&self) -> Result<()> {
         self.0.destroy(None, None, |world, caller| {
             world.stop_context(caller);
+            world.core.devices[caller.device].contexts.unclosed.retain(|(it, _)| *it != caller);
             Ok(())
         })
     }
