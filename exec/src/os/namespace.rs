@@ -111,7 +111,9 @@ impl Drop for Namespace {
         super::ptrace::reap();
         let mut dying = DYING.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: it touches no memory.
-        dying.retain(|keeper| unsafe { libc::waitpid(*keeper, ptr::null_mut(), libc::WNOHANG) } == 0);
+        dying.retain(
+            |keeper| unsafe { libc::waitpid(*keeper, ptr::null_mut(), libc::WNOHANG) } == 0,
+        );
         dying.push(self.keeper);
     }
 }

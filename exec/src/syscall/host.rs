@@ -76,7 +76,8 @@ fn note_leftover(thread: &Thread, name: &Name) {
     let mut ids = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
     if ids.any(|id| thread.run.thread_called(id).is_some())
         && !name.is_the_kernels()
-        && fs::symlink_metadata(name.path(thread)).is_ok_and(|it| thread.run.file_times.is_older(&it))
+        && fs::symlink_metadata(name.path(thread))
+            .is_ok_and(|it| thread.run.file_times.is_older(&it))
     {
         let path = String::from_utf8_lossy(&name.text);
         let because = format!("found {path}, which an earlier run left; remove it");

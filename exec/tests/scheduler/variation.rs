@@ -58,7 +58,9 @@ fn a_time_of_reading_is_never_the_real_one() {
 #[test]
 fn a_file_that_an_earlier_run_named_by_its_id_is_a_reason_not_to_replay() {
     let folder = tempfile::tempdir().unwrap();
-    let once = || run(&["sh", "-c", "test -e $0/job.$$ || : > $0/job.$$", folder.path().to_str().unwrap()]);
+    let once = || {
+        run(&["sh", "-c", "test -e $0/job.$$ || : > $0/job.$$", folder.path().to_str().unwrap()])
+    };
     once().passes();
     // Files are stamped by a coarse clock.
     std::thread::sleep(std::time::Duration::from_millis(30));

@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::fixture::{LINK_LAYERS, Output, Running, Sandbox, claims_replay};
 
 const MIB: u64 = 1 << 20;
-const DEBIANS_MPIRUN: &str = "mpirun.openmpi --mca plm_rsh_agent 'verbsim rsh' --mca pml ucx --bind-to none";
+const DEBIANS_MPIRUN: &str =
+    "mpirun.openmpi --mca plm_rsh_agent 'verbsim rsh' --mca pml ucx --bind-to none";
 
 /// Commands for two hosts, the bytes that they must move, and what they print once they have.
 struct Job<'a> {
@@ -38,7 +39,8 @@ impl Job<'_> {
                 assert_eq!(first["trace_hash"], second["trace_hash"], "{layer}");
             }
             let ample = format!("--timeout={}ms", count(&first["simulated_ns"]) / 500_000 + 100);
-            let dead = self.run(sandbox, &["--link-layer", layer, &ample, "--fault=loss packets=data"]);
+            let dead =
+                self.run(sandbox, &["--link-layer", layer, &ample, "--fault=loss packets=data"]);
             assert_eq!(dead.json()["passed"], false, "{layer}");
         }
     }

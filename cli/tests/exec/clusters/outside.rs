@@ -41,10 +41,14 @@ fn mpich() {
     let prefix = installed("mpich");
     let sandbox = with_allreduce_of(&prefix);
     std::os::unix::fs::symlink("verbsim", sandbox.path("bin/ssh")).unwrap();
-    let (ssh, mpiexec) = (sandbox.path("bin/ssh"), format!("{prefix}/bin/mpiexec -hosts host1,host2 -n 2"));
+    let (ssh, mpiexec) =
+        (sandbox.path("bin/ssh"), format!("{prefix}/bin/mpiexec -hosts host1,host2 -n 2"));
     for transport in ["ucx", "ofi -genv FI_PROVIDER verbs"] {
         let launcher = format!("{mpiexec} -launcher ssh -launcher-exec {}", ssh.display());
-        allreduce_crosses_the_fabric(&sandbox, &format!("{launcher} -genv MPIR_CVAR_CH4_NETMOD {transport}"));
+        allreduce_crosses_the_fabric(
+            &sandbox,
+            &format!("{launcher} -genv MPIR_CVAR_CH4_NETMOD {transport}"),
+        );
     }
 }
 
@@ -71,9 +75,15 @@ fn netpipe() {
 #[test]
 #[ignore = "needs .ci/applications"]
 fn hpcc() {
-    // With no input file it takes its defaults. It appends its results to a file.
-    let program = "sh -c 'hpcc && grep Success= hpccoutf.txt | tail -n 1'";
-    under_debians_mpi(&Sandbox::new(), program, 100 * MIB, "Success=1");
+    // After two lines of comment, a value a line: a matrix of order 100 on a grid of 1 by 2.
+    let input =
+        "- - HPL.out 8 1 100 1 20 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0\n";
+    let sandbox = Sandbox::new();
+    sandbox.write("hpccinf.txt", input.replace(' ', "\n"));
+    // It appends its results to a file.
+    let program =
+        "sh -c 'hpcc; [ $(hostname) = host2 ] || { grep Success= hpccoutf.txt; rm hpccoutf.txt; }'";
+    under_debians_mpi(&sandbox, program, 100 * MIB, "Success=1");
 }
 
 #[test]
