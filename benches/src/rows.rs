@@ -101,7 +101,7 @@ pub const ALL: &[Row] = &[
     Row {
         name: "exec-pipe",
         work: "One thread wakes another through a pipe",
-        target: AtMost(100e-6),
+        target: AtMost(20e-6),
         measure: |programs| Ok(Reading::plain(Unit::Seconds, turn(programs, "pipe-turns")?)),
     },
     Row {

@@ -30,9 +30,12 @@ pub fn turns(count: u64) -> Result<Timed> {
 /// The same through two pipes.
 pub fn pipe_turns(count: u64) -> Result<Timed> {
     let ((mut calls, mut call), (mut answers, mut answer)) = (pipe()?, pipe()?);
-    thread::spawn(move || while calls.read_exact(&mut [0]).and_then(|()| answer.write(&[0])).is_ok() {});
+    thread::spawn(
+        move || while calls.read_exact(&mut [0]).and_then(|()| answer.write(&[0])).is_ok() {},
+    );
     cpu_time(|| {
-        let round = |_| call.write(&[0]).and_then(|_| answers.read(&mut [0])).map(|len| 2 * len as u64);
+        let round =
+            |_| call.write(&[0]).and_then(|_| answers.read(&mut [0])).map(|len| 2 * len as u64);
         Ok((0..count / 2).map(round).sum::<Result<_, _>>()?)
     })
 }
@@ -48,12 +51,17 @@ pub fn threads(count: u64) -> Result<Timed> {
 fn beside_idle_threads(count: u64, work: impl FnOnce() -> Result<Timed>) -> Result<Timed> {
     let gate = RwLock::new(());
     thread::scope(|scope| {
-        let _closed = gate.write();
-        for _ in 0..count {
-            thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, || drop(gate.read()))?;
-        }
+        let closed = gate.write();
+        let start = |_| {
+            thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, || drop(gate.read()))
+        };
+        let crowd = (0..count).map(start).collect::<Result<Vec<_>, _>>()?;
         thread::sleep(std::time::Duration::from_millis(1));
-        work()
+        let timed = work();
+        drop(closed);
+        // glibc takes quadratic time to clear up after threads that are not joined.
+        ensure!(crowd.into_iter().all(|thread| thread.join().is_ok()), "a thread panicked");
+        timed
     })
 }
 

@@ -175,7 +175,7 @@ pub(super) fn futex(
     let command = operation & FUTEX_CMD_MASK;
     let is_on_realtime = operation & FUTEX_CLOCK_REALTIME != 0 || command == FUTEX_LOCK_PI;
     let waits = matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_LOCK_PI | FUTEX_LOCK_PI2);
-    thread.catch_up();
+    thread.catch_up_in_crowd();
     let deadline = match thread.memory().read_optional::<Timespec>(if waits { extra } else { 0 })? {
         None => Instant::MAX,
         Some(timeout) if command == FUTEX_WAIT => thread.time() + timeout.duration()?,

@@ -121,7 +121,7 @@ pub(super) fn execve(thread: &Rc<Thread>, _: Args) -> Outcome {
 
 pub(super) fn exit(thread: &Rc<Thread>, args: Args) -> Outcome {
     let (run, process) = (&thread.run, &thread.process);
-    thread.catch_up();
+    thread.catch_up_in_crowd();
     thread.sync_point(SyncPoint::Exit);
     if process.thread_count() == 1 {
         return end_process(thread, args);

@@ -64,6 +64,13 @@ impl Thread {
         self.come_back();
     }
 
+    /// The same for a call that a whole crowd may make at once. The thread may be held meanwhile, so
+    /// its call must be answered or reissued, and not merely resumed.
+    pub fn catch_up_in_crowd(self: &Rc<Self>) {
+        let _joined = self.run.sleepers.join(self);
+        self.catch_up();
+    }
+
     /// Lets this much time pass, in which the others act on what it has done.
     pub fn yield_for(&self, time: Duration) {
         self.run.notice_changes();
@@ -169,7 +176,7 @@ pub(crate) struct Sleepers(Waiters, Cell<u64>);
 impl Sleepers {
     #[must_use]
     fn join(&self, thread: &Rc<Thread>) -> Joined<'_> {
-        const RECENT_SLEEPS: u64 = 48;
+        const RECENT_SLEEPS: u64 = 96;
         let (place, mut all) = (self.1.replace(self.1.get() + 1), self.0.0.borrow_mut());
         if let Some(oldest) =
             all.first_entry().filter(|oldest| place - oldest.key() > RECENT_SLEEPS)
