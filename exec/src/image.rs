@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::rc::Rc;
+use std::sync::Once;
 
 use crate::os::{self, Memory, agent, procfs, ptrace};
 use crate::process::{Process, Space, Task};
@@ -64,6 +65,15 @@ impl Arguments {
         let count = [self.argv.len() as u64];
         [&count[..], &self.argv, &[0], &self.envp, &[0], self.auxv.as_flattened(), &[0, 0]].concat()
     }
+}
+
+/// Inspects the libraries that this process has itself, since nearly every program loads them too.
+pub(crate) fn read_ahead() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        procfs::own_libraries().iter().flat_map(File::open).for_each(|it| drop(elf::inspect(&it)));
+        crate::imports::prepare();
+    });
 }
 
 /// Takes a thread that is held after its `execve` into the run, as the first of a new process.

@@ -31,6 +31,11 @@ const LONGEST_LIST: usize = 256;
 static EXPORTED: LazyLock<BTreeSet<(&str, &str)>> =
     LazyLock::new(|| symbols::versioned().into_iter().collect());
 
+/// Does now what the first [`check`] would.
+pub(crate) fn prepare() {
+    LazyLock::force(&EXPORTED);
+}
+
 /// Has the report name what a file that is being loaded will not find.
 pub(crate) fn check(run: &Run, file: &File) {
     const SHOWN: usize = 3;

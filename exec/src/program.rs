@@ -153,7 +153,7 @@ fn spawn(
         namespace: run.namespace.as_ref(),
         fixes_addresses: run.is_virtual(),
     };
-    launch.spawn().map(|spawned| (captured, spawned))
+    launch.spawn(image::read_ahead).map(|spawned| (captured, spawned))
 }
 
 /// This process's variables, with the command's.

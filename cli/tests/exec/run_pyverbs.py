@@ -10,19 +10,19 @@ from args_parser import parser
 parser.parse_args()
 import tests
 
+passed = []
+
 
 class Result(unittest.TextTestResult):
-    passed = []
-
     def addSuccess(self, test):
         super().addSuccess(test)
-        self.passed.append(test)
+        passed.append(test)
 
 
 result = unittest.main(
     module=tests, testRunner=unittest.TextTestRunner(resultclass=Result, verbosity=2), exit=False
 ).result
-results = {test.id(): "pass" for test in result.passed}
+results = {test.id(): "pass" for test in passed}
 results.update({test.id(): "skip" for test, _ in result.skipped})
 results.update({test.id(): "fail" for test, _ in result.failures + result.errors})
 with open("results.json", "w") as file:

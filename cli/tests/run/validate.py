@@ -2,10 +2,11 @@
 
 import json
 import sys
+from pathlib import Path
 
 from jsonschema import Draft7Validator
 
-schema, *documents = (json.load(open(path, encoding="utf-8")) for path in sys.argv[1:])
+schema, *documents = (json.loads(Path(path).read_bytes()) for path in sys.argv[1:])
 Draft7Validator.check_schema(schema)
 validator = Draft7Validator(schema)
 for document in documents:

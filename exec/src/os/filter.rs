@@ -1,5 +1,6 @@
 //! The seccomp filter, which hands some system calls to the scheduler and lets the rest through.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_long};
 
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
@@ -23,6 +24,7 @@ const ARGUMENTS: u32 = 16;
 const X86_64: u32 = 0xC000_003E;
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 
+const NO_SUCH_CALL: Verdict = Verdict::Refuse(libc::ENOSYS);
 const WITHOUT_ARGUMENTS: [c_long; 5] =
     [libc::SYS_pause, libc::SYS_fork, libc::SYS_vfork, libc::SYS_sched_yield, libc::SYS_getppid];
 
@@ -34,57 +36,146 @@ fn load(offset: u32) -> sock_filter {
     statement(BPF_LD | BPF_W | BPF_ABS, offset)
 }
 
-/// Skips `jt` instructions if the test holds, and otherwise `jf`.
-fn branch(test: u32, k: u32, jt: usize, jf: usize) -> sock_filter {
-    sock_filter { code: (BPF_JMP | test) as u16, jt: jt as u8, jf: jf as u8, k }
-}
-
 fn refuse(errno: c_int) -> sock_filter {
     statement(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
-/// A call that no rule names is judged by its number alone, so the kernel caches its verdict.
+/// What becomes of a range of numbers. Their instructions are in this order, since jumps go forwards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    CatchIf(u32, &'static [u32]),
+    CatchUnlessMarked,
+    Catch,
+    Allow,
+    Refuse(c_int),
+}
+
+/// A program that is written from its end, so that each jump's target is known.
+#[derive(Default)]
+struct Backwards(Vec<sock_filter>);
+
+/// An instruction, by how many follow it.
+type Label = usize;
+
+impl Backwards {
+    fn add(&mut self, instruction: sock_filter) -> Label {
+        self.0.push(instruction);
+        self.0.len() - 1
+    }
+
+    fn branch(&mut self, test: u32, k: u32, targets: [Label; 2]) -> Label {
+        // A jump reaches only so far, so a distant target gets a stepping stone.
+        let reach = usize::from(u8::MAX) - 2;
+        let near = targets.map(|target| match self.0.len() - target - 1 {
+            distance if distance > reach => self.add(statement(BPF_JMP | BPF_JA, distance as u32)),
+            _ => target,
+        });
+        let [jt, jf] = near.map(|target| (self.0.len() - target - 1) as u8);
+        self.add(sock_filter { code: (BPF_JMP | test) as u16, jt, jf, k })
+    }
+
+    /// A binary search of ranges, each given by its first number.
+    fn search(&mut self, ranges: &[(u32, Label)]) -> Label {
+        let [_, _, ..] = ranges else { return ranges[0].1 };
+        let (low, high) = ranges.split_at(ranges.len() / 2);
+        let targets = [self.search(high), self.search(low)];
+        self.branch(BPF_JGE, high[0].0, targets)
+    }
+}
+
+/// A call that no rule names is judged by its number alone, so the kernel caches its verdict. It runs
+/// the filter for every number to find those, which is why that is short and shallow.
 pub(crate) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter> {
-    let allow = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
-    let to_end = statement(BPF_JMP | BPF_JA, 0);
-    let mut program = vec![
-        load(ARCHITECTURE),
-        branch(BPF_JEQ, X86_64, 0, 2),
-        load(NUMBER),
-        branch(BPF_JGE, FIRST_X32_CALL, 0, 1),
-        refuse(libc::ENOSYS),
-    ];
+    let mut ranges = BTreeMap::from([(0, Verdict::Allow), (FIRST_X32_CALL, NO_SUCH_CALL)]);
     for rule in rules {
-        let (number, body) = match rule {
-            Rule::Catch(number) => (number, vec![to_end]),
-            Rule::Refuse(number, errno) => (number, vec![refuse(errno)]),
-            Rule::CatchIf(number, index, values) => {
+        let (number, verdict) = match rule {
+            // The register of a first argument that it does not have may still hold the mark.
+            Rule::Catch(number) if WITHOUT_ARGUMENTS.contains(&number) => (number, Verdict::Catch),
+            Rule::Catch(number) => (number, Verdict::CatchUnlessMarked),
+            Rule::CatchIf(number, index, values) => (number, Verdict::CatchIf(index, values)),
+            Rule::Refuse(number, errno) => (number, Verdict::Refuse(errno)),
+        };
+        ranges.insert(number as u32, verdict);
+        ranges.entry(number as u32 + 1).or_insert(Verdict::Allow);
+    }
+    let (mut program, mut labels) = (Backwards::default(), BTreeMap::new());
+    let needed = [Verdict::CatchUnlessMarked, Verdict::Catch];
+    for verdict in ranges.values().copied().chain(needed).collect::<BTreeSet<_>>().into_iter().rev()
+    {
+        let label = match verdict {
+            Verdict::Refuse(errno) => program.add(refuse(errno)),
+            Verdict::Allow => program.add(statement(BPF_RET, libc::SECCOMP_RET_ALLOW)),
+            Verdict::Catch => program.add(statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF)),
+            Verdict::CatchUnlessMarked => {
+                let targets = [labels[&Verdict::Allow], labels[&Verdict::Catch]];
+                program.branch(BPF_JEQ, (UNFILTERED >> 32) as u32, targets);
+                program.add(load(ARGUMENTS + 4))
+            }
+            Verdict::CatchIf(index, values) => {
+                let caught = labels[&Verdict::CatchUnlessMarked];
                 let test =
-                    |(at, value): (usize, &u32)| branch(BPF_JEQ, *value, values.len() - at, 0);
-                let tests = values.iter().enumerate().map(test);
-                let start = [load(ARGUMENTS + 8 * index)].into_iter();
-                (number, start.chain(tests).chain([allow, to_end]).collect())
+                    |otherwise, value: &u32| program.branch(BPF_JEQ, *value, [caught, otherwise]);
+                values.iter().fold(labels[&Verdict::Allow], test);
+                program.add(load(ARGUMENTS + 8 * index))
             }
         };
-        program.push(branch(BPF_JEQ, number as u32, 0, body.len()));
-        program.extend(body);
+        labels.insert(verdict, label);
     }
-    program.push(allow);
-    let end = program.len();
-    for (at, jump) in program.iter_mut().enumerate().filter(|(_, it)| it.code == to_end.code) {
-        jump.k = (end - at - 1) as u32;
+    let mut ranges: Vec<_> =
+        ranges.iter().map(|(first, verdict)| (*first, labels[verdict])).collect();
+    ranges.dedup_by_key(|(_, label)| *label);
+    program.search(&ranges);
+    let native = program.add(load(NUMBER));
+    program.branch(BPF_JEQ, X86_64, [native, labels[&NO_SUCH_CALL]]);
+    program.add(load(ARCHITECTURE));
+    program.0.into_iter().rev().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs it as the kernel would.
+    fn judge(program: &[sock_filter], number: u32, args: [u64; 2]) -> u32 {
+        let [a, b] = args.map(|arg| [arg as u32, (arg >> 32) as u32]);
+        let (data, mut at, mut value) = ([[number, X86_64], [0, 0], a, b].concat(), 0, 0);
+        loop {
+            let sock_filter { code, jt, jf, k } = program[at];
+            let skip = |holds| usize::from(if holds { jt } else { jf });
+            at += 1 + match u32::from(code) {
+                BPF_RET => return k,
+                code if code == BPF_JMP | BPF_JA => k as usize,
+                code if code == BPF_JMP | BPF_JEQ => skip(value == k),
+                code if code == BPF_JMP | BPF_JGE => skip(value >= k),
+                _ => {
+                    value = data[k as usize / 4];
+                    0
+                }
+            };
+        }
     }
-    // The register of a first argument that a call does not have may still hold the mark.
-    let test = |(at, number): (usize, &c_long)| {
-        branch(BPF_JEQ, *number as u32, WITHOUT_ARGUMENTS.len() - at + 2, 0)
-    };
-    program.push(load(NUMBER));
-    program.extend(WITHOUT_ARGUMENTS.iter().enumerate().map(test));
-    program.extend([
-        load(ARGUMENTS + 4),
-        branch(BPF_JEQ, (UNFILTERED >> 32) as u32, 0, 1),
-        allow,
-        statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF),
-    ]);
-    program
+
+    #[test]
+    fn each_number_meets_its_own_rule() {
+        let rule = |number| match number % 7 {
+            0 | 1 => Some(Rule::Catch(number)),
+            3 => Some(Rule::CatchIf(number, 1, &[5, 6])),
+            5 => Some(Rule::Refuse(number, libc::EPERM)),
+            _ => None,
+        };
+        let program = compile((0..700).rev().filter_map(rule));
+        for (number, args) in
+            (0..700).flat_map(|it| [(it, [0, 6]), (it, [0, 7]), (it, [UNFILTERED, 6])])
+        {
+            let is_marked = args[0] != 0 && !WITHOUT_ARGUMENTS.contains(&number);
+            let expected = match rule(number) {
+                Some(Rule::Catch(_)) if !is_marked => libc::SECCOMP_RET_USER_NOTIF,
+                Some(Rule::CatchIf(..)) if args == [0, 6] => libc::SECCOMP_RET_USER_NOTIF,
+                Some(Rule::Refuse(..)) => refuse(libc::EPERM).k,
+                _ => libc::SECCOMP_RET_ALLOW,
+            };
+            assert_eq!(judge(&program, number as u32, args), expected, "{number} {args:?}");
+        }
+        assert_eq!(judge(&program, FIRST_X32_CALL + 1, [0; 2]), refuse(libc::ENOSYS).k);
+    }
 }

@@ -60,8 +60,9 @@ struct Plan<'a> {
 }
 
 impl Launch<'_> {
-    /// Once this returns, the listener's first call is the program's `execve`.
-    pub fn spawn(&self) -> io::Result<(Reaper, Listener)> {
+    /// Once this returns, the listener's first call is the program's `execve`. The new processes take a
+    /// while to get there, and `meanwhile` is called in that time.
+    pub fn spawn(&self, meanwhile: impl FnOnce()) -> io::Result<(Reaper, Listener)> {
         let ((orders, lifeline), (news, reports)) = (io::pipe()?, io::pipe()?);
         let (ours, theirs) = UnixStream::pair()?;
         let list =
@@ -82,6 +83,7 @@ impl Launch<'_> {
         let child = child?;
         drop((orders, reports, theirs));
         let reaper = Reaper { child: Some((child, super::pidfd_of(child)?)), lifeline, news };
+        meanwhile();
         Ok((reaper, receive_listener(&ours)?))
     }
 }

@@ -130,3 +130,14 @@ pub(crate) fn shared_place(tid: Pid, address: u64) -> Option<(u64, u64, u64)> {
         Some((device, fields.next()?.parse().ok()?, offset + into))
     })
 }
+
+/// The paths of the C library and the unwinder that this process has loaded.
+pub(crate) fn own_libraries() -> Vec<String> {
+    let maps = read("/proc/self/maps").unwrap_or_default();
+    let code = maps.lines().filter(|line| line.contains(" r-xp "));
+    let paths = code.filter_map(|line| line.find('/').map(|start| &line[start..]));
+    paths
+        .filter(|path| path.contains("/libc.so") || path.contains("/libgcc_s.so"))
+        .map(Into::into)
+        .collect()
+}
