@@ -46,7 +46,9 @@ fn main() {
         .args(["-Wl,--gc-sections,--no-undefined,--no-undefined-version,-Bsymbolic,-z,now"])
         .args(["-Wl,--strip-debug,--discard-all,--as-needed", "-lgcc_s", "-lpthread", "-ldl"]));
     for alias in ALIASES {
-        run(cc(&out, alias, "alias.map").args(["-nostdlib", "-Wl,--no-as-needed", LIBRARY]));
+        // With no code, fewer segments are enough, and are quicker to load.
+        let options = "-Wl,--no-as-needed,-z,noseparate-code,-z,norelro";
+        run(cc(&out, alias, "alias.map").args(["-nostdlib", options, LIBRARY]));
     }
 }
 

@@ -47,6 +47,14 @@ impl Namespace {
         self.kinds & libc::CLONE_NEWUSER != 0
     }
 
+    /// A file's user and group, as its programs see them.
+    pub fn show_owners(&self, owners: [u32; 2]) -> [u32; 2] {
+        const NOBODY: u32 = 65_534;
+        let own = || [super::user(), rustix::process::getegid().as_raw()];
+        let own = if self.has_own_users() { own() } else { owners };
+        [0, 1].map(|index| if owners[index] == own[index] { own[index] } else { NOBODY })
+    }
+
     /// Waits until its keeper has set it up, which a container may forbid.
     pub fn settle(mut self) -> io::Result<Self> {
         let mut errno = [0; 4];

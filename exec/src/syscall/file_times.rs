@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 use verbsim_dropin::protocol::pace::{EPOCH, SECOND};
 
 use super::file::{HERE, Name};
-use super::{Args, Outcome, label};
+use super::{Args, DONE, Outcome, label};
 use crate::os::procfs;
 use crate::thread::{Reply, Thread};
 use crate::tracee::{Abort, was_interrupted};
@@ -124,6 +124,36 @@ struct Stat {
     times: [[i64; 2]; 3],
 }
 
+impl Stat {
+    /// As the thread would be given it.
+    fn of(file: &Metadata, thread: &Thread) -> Self {
+        let (identity, namespace) = ((file.dev(), file.ino()), &thread.run.namespace);
+        let owners = [file.uid(), file.gid()];
+        let [user, group] =
+            namespace.as_ref().map_or(owners, |it| it.show_owners(owners)).map(u64::from);
+        let real = [
+            stamp(file.atime(), file.atime_nsec()),
+            stamp(file.mtime(), file.mtime_nsec()),
+            stamp(file.ctime(), file.ctime_nsec()),
+        ];
+        let mode_and_user = u64::from(file.mode()) | user << 32;
+        Self {
+            device: file.dev(),
+            inode: file.ino(),
+            others: [
+                file.nlink(),
+                mode_and_user,
+                group,
+                file.rdev(),
+                file.size(),
+                file.blksize(),
+                file.blocks(),
+            ],
+            times: thread.run.file_times.show(identity, real, thread).map(split),
+        }
+    }
+}
+
 /// The start of a `struct statx`. Its times are of reading, birth, change and writing.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -139,8 +169,22 @@ pub(super) fn stat(thread: &Rc<Thread>, mut args @ [a, b, ..]: Args) -> Outcome 
     let number = thread.tracee.call().number;
     let path = if number == SYS_newfstatat || number == SYS_statx { b } else { a };
     let path = (number != SYS_fstat).then(|| thread.memory().read_text(path, PATH_MAX as usize));
-    if let Some(path) = path.and_then(Result::ok).filter(|path| !path.is_empty()) {
-        thread.look(label(thread, &path), || None);
+    let open_file = || procfs::descriptor(thread.tid(), a as c_int).ok();
+    let (into, file) = match path {
+        None => (b, open_file()),
+        Some(Ok(path)) if !path.is_empty() => {
+            thread.look(label(thread, &path), || None);
+            (0, None)
+        }
+        Some(Ok(_)) if number == SYS_newfstatat && args[3] as c_int == AT_EMPTY_PATH => {
+            (args[2], open_file())
+        }
+        Some(_) => (0, None),
+    };
+    // That is the commonest, and takes no ptrace.
+    if let Some(file) = file {
+        thread.memory().write(into, &Stat::of(&file, thread))?;
+        return DONE;
     }
     // What is shown depends on times that may not have been asked for.
     let needed = u64::from(STATX_MTIME | STATX_CTIME);

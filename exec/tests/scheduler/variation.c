@@ -56,6 +56,12 @@ CASE(accounts) {
     printf("written at %ld.%09ld\n", file.st_mtime, file.st_mtim.tv_nsec);
 }
 
+CASE(a_file_is_the_same_by_name_and_by_descriptor) {
+    struct stat named = {0}, opened = {0};
+    CHECK(stat("/etc/passwd", &named) == 0 && fstat(open("/etc/passwd", O_RDONLY), &opened) == 0);
+    CHECK(!memcmp(&named, &opened, sizeof named) && fstat(999, &opened) == -1 && errno == EBADF);
+}
+
 CASE(addresses) {
     int local;
     printf("%p %p %p\n", &local, malloc(1), mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

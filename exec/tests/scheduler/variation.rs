@@ -2,7 +2,7 @@ use verbsim_exec::Clock;
 
 use crate::rig::{alike, compile, machine_allows_replay, program, run, run_in, seeded};
 
-replays!("variation": identities, output_through_a_terminal, accounts, addresses);
+replays!("variation": identities, output_through_a_terminal, a_file_is_the_same_by_name_and_by_descriptor, accounts, addresses);
 
 #[test]
 fn randomness_follows_the_seed() {
