@@ -64,3 +64,42 @@ fn a_system_v_key_is_a_hosts_own() {
     let script = format!("{}; {1}; verbsim on host2 -- {1}", get(0o1600), get(0));
     assert_eq!(printed(&Sandbox::new(), &[], &script), ["True", "True", "False"]);
 }
+
+#[test]
+fn no_link_leads_round_a_hosts_shared_memory() {
+    let script = "ln -s /dev/shm scratch; ln -s /dev/shm/linked-in-a-run file; echo kept > file
+        ln -s /dev/shm/linked-in-a-run scratch/again; cat /dev/shm/again ./scratch/../shm/again
+        mkdir folder; cp -a folder /dev/shm; rm file; echo $(ls scratch/)
+        verbsim on host2 -- ls -A scratch/";
+    assert_eq!(
+        printed(&Sandbox::new(), &[], script),
+        ["kept", "kept", "again folder linked-in-a-run"]
+    );
+    assert!(!fs::exists("/dev/shm/linked-in-a-run").unwrap());
+}
+
+#[test]
+fn programs_that_look_names_up_for_themselves_find_the_hosts() {
+    assert_eq!(
+        printed(&Sandbox::new(), &[], "grep -m 1 -w host2 /etc/hosts"),
+        ["127.1.0.2\thost2"]
+    );
+}
+
+#[test]
+#[ignore = "needs python3 and iproute2"]
+fn sockets_are_a_hosts_own_and_keep_to_its_link() {
+    let sandbox = Sandbox::new();
+    let program = "from socket import *
+import subprocess, time
+local = socket(AF_UNIX); local.bind('/dev/shm/socket'); local.listen()
+socket(AF_UNIX).connect('/dev/shm/socket')
+server = create_server(('', 8081))
+print(len(subprocess.check_output(['ss', '-Hltn']).splitlines()))
+out, began = socket(type=SOCK_DGRAM), time.time()
+for _ in range(500): out.sendto(bytes(10000), ('host2', 9))
+print(round(time.time() - began))";
+    sandbox.write("sockets.py", program);
+    // 5 MB take 4 s at that rate.
+    assert_eq!(printed(&sandbox, &["--bandwidth=10Mbps"], "python3 sockets.py"), ["1", "4"]);
+}

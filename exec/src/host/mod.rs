@@ -7,9 +7,11 @@ mod twin;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::{fs, io};
 
 use verbsim_sim::guest::Machine;
 
@@ -50,48 +52,75 @@ pub(crate) fn uuid([high, low]: [u64; 2]) -> String {
     format!("{}-{}-{}-{}-{}\n", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }
 
-/// An absolute path without its root, if it leads into what each host has its own of.
-fn own_part(path: &Path) -> Option<PathBuf> {
-    let (mut walked, mut parts) = (PathBuf::new(), path.components());
-    while let Some(part) = parts.next() {
-        match part {
-            Component::Normal(name) => walked.push(name),
-            Component::ParentDir => _ = walked.pop(),
-            _ => {}
-        }
-        let own = [SHARED_MEMORY, BOOT_ID].iter().chain(&MACHINE_IDS).chain(&NAMES);
-        if own.chain(&sysfs::FOLDERS).any(|own| walked.as_os_str() == *own) {
-            // What follows may go through links, which are the kernel's to follow.
-            walked.extend(parts);
-            return Some(walked);
-        }
-    }
-    None
+/// Whether a path, without its root and with no link in it, is in what each host has its own of.
+fn is_own(path: &Path) -> bool {
+    let own = [SHARED_MEMORY, BOOT_ID].iter().chain(&MACHINE_IDS).chain(&NAMES);
+    own.chain(&sysfs::FOLDERS).any(|own| path.starts_with(own))
 }
 
 impl Hosts {
-    /// Where a host's program finds an absolute path, unless all hosts share that. Files that
-    /// describe the host are brought up to date.
+    /// Where a host's program finds an absolute path, if the way there leads through anything of the
+    /// host's own. A link at its end counts if the call `follows` it.
     pub fn locate(
         &self,
         machine: &Machine,
         host: &Rc<str>,
         path: &Path,
-    ) -> Option<io::Result<Place>> {
-        let own = own_part(path)?;
-        let is_writable = own.starts_with(SHARED_MEMORY);
-        let (mut boots, restarts) = (self.boots.borrow_mut(), machine.restarts(host));
-        let place = || {
-            if boots.get(host).is_none_or(|(known, _)| *known != restarts) {
-                boots.insert(Rc::clone(host), (restarts, self.boot(machine, host, restarts)?));
+        follows: bool,
+    ) -> io::Result<Option<Place>> {
+        const MOST_LINKS: u32 = 40;
+        let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let (mut ahead, mut walked, mut links) = (backwards(path), PathBuf::new(), 0);
+        let (mut root, mut is_fresh) = (None, false);
+        let mut real = |walked: &Path| -> io::Result<PathBuf> {
+            if is_own(walked) && root.is_none() {
+                root = Some(self.root(machine, host)?);
             }
-            let (_, mirror) = boots.get_mut(host).ok_or(io::ErrorKind::NotFound)?;
-            if sysfs::FOLDERS.iter().any(|folder| own.starts_with(folder)) {
-                mirror.update(sysfs::nodes(&machine.devices(host)))?;
+            let is_in = |folder: &&str| walked.starts_with(folder);
+            if sysfs::FOLDERS.iter().any(is_in) && !std::mem::replace(&mut is_fresh, true) {
+                self.refresh(machine, host)?;
             }
-            Ok(Place { real: mirror.root().join(own), is_writable })
+            Ok(root.as_deref().filter(|_| is_own(walked)).unwrap_or("/".as_ref()).join(walked))
         };
-        Some({ place }())
+        while let Some(part) = ahead.pop() {
+            match part.as_bytes() {
+                b"/" => walked.clear(),
+                b"." => {}
+                b".." if !walked.starts_with("proc") => _ = walked.pop(),
+                _ => {
+                    walked.push(part);
+                    let place = real(&walked)?;
+                    // The links in `/proc` depend on who asks.
+                    let may_be_link = (follows || !ahead.is_empty()) && !walked.starts_with("proc");
+                    let target = may_be_link.then(|| fs::read_link(place).ok()).flatten();
+                    if let Some(target) = target.filter(|_| links < MOST_LINKS) {
+                        walked.pop();
+                        ahead.extend(backwards(&target));
+                        links += 1;
+                    }
+                }
+            }
+        }
+        let place = real(&walked)?;
+        let is_writable = !is_own(&walked) || walked.starts_with(SHARED_MEMORY);
+        Ok(root.map(|_| Place { real: place, is_writable }))
+    }
+
+    /// That of a host's tree.
+    fn root(&self, machine: &Machine, host: &Rc<str>) -> io::Result<PathBuf> {
+        let (mut boots, restarts) = (self.boots.borrow_mut(), machine.restarts(host));
+        if boots.get(host).is_none_or(|(known, _)| *known != restarts) {
+            boots.insert(Rc::clone(host), (restarts, self.boot(machine, host, restarts)?));
+        }
+        Ok(boots[host].1.root().into())
+    }
+
+    /// Brings the files that describe a host's devices up to date.
+    fn refresh(&self, machine: &Machine, host: &str) -> io::Result<()> {
+        let mut boots = self.boots.borrow_mut();
+        boots
+            .get_mut(host)
+            .map_or(Ok(()), |(_, it)| it.update(sysfs::nodes(&machine.devices(host))))
     }
 
     fn boot(&self, machine: &Machine, host: &str, restarts: u32) -> io::Result<Mirror> {
@@ -117,25 +146,5 @@ impl Hosts {
     /// Whether any program may have a real path of a host's tree.
     pub fn has_trees(&self) -> bool {
         self.folder.get().is_some()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_is_a_hosts_own_however_it_is_spelt() {
-        for (path, own) in [
-            ("/dev/shm", Some("dev/shm")),
-            ("//dev/./shm//a", Some("dev/shm/a")),
-            ("/usr/../dev/shm/a", Some("dev/shm/a")),
-            ("/sys/class/infiniband/x/../..", Some("sys/class/infiniband/x/../..")),
-            ("/dev/shmem", None),
-            ("/home/dev/shm", None),
-            ("/sys/class", None),
-        ] {
-            assert_eq!(own_part(path.as_ref()).as_deref(), own.map(Path::new), "{path}");
-        }
     }
 }

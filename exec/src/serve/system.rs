@@ -87,9 +87,10 @@ impl Serve for Unsupported<'_> {
 
 impl Serve for Locate<'_> {
     fn serve(self, call: &Call<'_>) -> Result<Option<String>> {
-        let place = call.run.hosts.locate(call.machine(), &call.process.host, self.path.as_ref());
-        let place = place.transpose().map_err(|error| Error::new(Errno::EIO, error.to_string()))?;
-        Ok(place.filter(|it| !it.is_writable).and_then(|it| it.real.to_str().map(Into::into)))
+        let place =
+            call.run.hosts.locate(call.machine(), &call.process.host, self.path.as_ref(), true);
+        let place = place.map_err(|error| Error::new(Errno::EIO, error.to_string()))?;
+        Ok(place.and_then(|it| it.real.to_str().map(Into::into)))
     }
 }
 

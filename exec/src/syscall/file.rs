@@ -38,6 +38,11 @@ impl Name {
         })
     }
 
+    /// One that starts from the working folder.
+    pub fn here(text: Vec<u8>) -> Self {
+        Self { folder: AT_FDCWD, text }
+    }
+
     /// The link to the folder that it starts from, unless it is absolute.
     pub fn start(&self, thread: &Thread) -> Option<String> {
         match self.folder {
@@ -78,6 +83,14 @@ fn stand_in(thread: &Thread, name: &Name) -> Option<io::Result<File>> {
     let (run, process) = (&thread.run, &thread.process);
     if name.text == PRELOAD_LIST.as_bytes() && process.awaits_library.take() {
         return Some(file_of(&run.library.preload_list()));
+    }
+    if name.text == b"/etc/hosts" {
+        // Static programs and Go look names up for themselves.
+        let ports = run.machine.interfaces().into_iter();
+        let own: String = ports.map(|port| format!("{}\t{}\n", port.ip, port.known_as)).collect();
+        return Some(file_of(
+            &[own.into_bytes(), fs::read("/etc/hosts").unwrap_or_default()].concat(),
+        ));
     }
     let real = || {
         let (pid, tid, path) =

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -40,7 +39,8 @@ fn slots(number: c_long, args: Args) -> (&'static [Slot], bool) {
             (&[InFolder(1)], false)
         }
         SYS_creat | SYS_mkdir | SYS_mknod | SYS_rmdir | SYS_unlink | SYS_truncate | SYS_chmod
-        | SYS_chown | SYS_lchown | SYS_utime | SYS_utimes => (&[Plain(0)], true),
+        | SYS_setxattr | SYS_lsetxattr | SYS_removexattr | SYS_lremovexattr | SYS_chown
+        | SYS_lchown | SYS_utime | SYS_utimes => (&[Plain(0)], true),
         SYS_mkdirat | SYS_mknodat | SYS_unlinkat | SYS_fchmodat | SYS_fchownat | SYS_futimesat
         | SYS_utimensat => (&[InFolder(1)], true),
         SYS_symlink => (&[Plain(1)], true),
@@ -48,6 +48,39 @@ fn slots(number: c_long, args: Args) -> (&'static [Slot], bool) {
         SYS_rename | SYS_link => (&[Plain(0), Plain(1)], true),
         SYS_renameat | SYS_renameat2 | SYS_linkat => (&[InFolder(1), InFolder(3)], true),
         _ => (&[], false),
+    }
+}
+
+/// Whether a call goes on through a link at the end of its path.
+#[allow(non_upper_case_globals)]
+fn follows(number: c_long, args: Args) -> bool {
+    let lacks = |flags: u64, flag: c_int| flags as c_int & flag == 0;
+    match number {
+        SYS_open => lacks(args[1], O_NOFOLLOW | O_EXCL),
+        SYS_openat => lacks(args[2], O_NOFOLLOW | O_EXCL),
+        SYS_statx => lacks(args[2], AT_SYMLINK_NOFOLLOW),
+        SYS_newfstatat | SYS_faccessat2 | SYS_utimensat => lacks(args[3], AT_SYMLINK_NOFOLLOW),
+        SYS_fchownat => lacks(args[4], AT_SYMLINK_NOFOLLOW),
+        SYS_stat
+        | SYS_access
+        | SYS_faccessat
+        | SYS_chdir
+        | SYS_statfs
+        | SYS_creat
+        | SYS_truncate
+        | SYS_chmod
+        | SYS_fchmodat
+        | SYS_chown
+        | SYS_utime
+        | SYS_utimes
+        | SYS_futimesat
+        | SYS_getxattr
+        | SYS_setxattr
+        | SYS_listxattr
+        | SYS_removexattr
+        | SYS_inotify_add_watch
+        | SYS_connect => true,
+        _ => false,
     }
 }
 
@@ -62,7 +95,10 @@ fn locate(thread: &Thread, name: &Name) -> Result<Option<Place>, Abort> {
             run.hosts.disguise(&start).unwrap_or(start).join(given)
         }
     };
-    let place = run.hosts.locate(&run.machine, &thread.process.host, &whole).transpose();
+    let call = thread.tracee.call();
+    let follows =
+        follows(call.number, call.args) || name.text.ends_with(b"/") || name.text.ends_with(b"/.");
+    let place = run.hosts.locate(&run.machine, &thread.process.host, &whole, follows);
     place.map_err(|error| {
         run.fail(ExecError::cannot("make a host's own files in the temporary folder", &error));
         Abort::Errno(EIO)
@@ -91,6 +127,9 @@ pub(super) fn redirect(
     number: c_long,
     args: Args,
 ) -> Result<Option<Reply>, Abort> {
+    if number == SYS_bind || number == SYS_connect {
+        return redirect_socket(thread, args);
+    }
     let ((slots, changes), mut found) = (slots(number, args), Vec::new());
     for slot in slots {
         let (folder, index) = match *slot {
@@ -102,10 +141,8 @@ pub(super) fn redirect(
         found.extend(locate(thread, &name)?.map(|place| (index, name.text, place)));
     }
     let Some((index, name, Place { real, is_writable })) = found.first() else { return Ok(None) };
-    // A device's node is a link that leads out of the tree.
-    let is_node = || fs::metadata(real).is_ok_and(|file| file.file_type().is_char_device());
     let opens = number == SYS_open || number == SYS_openat;
-    if changes && !found.iter().all(|it| it.2.is_writable) && !(opens && is_node()) {
+    if changes && !found.iter().all(|it| it.2.is_writable) {
         return Err(Abort::Errno(EACCES));
     }
     let flags = args[index + 1] as c_int;
@@ -136,6 +173,26 @@ pub(super) fn redirect(
         file_times::show_times(thread)?;
     }
     Ok(Some(Reply::Resume))
+}
+
+/// The same for the path in a Unix socket's address.
+fn redirect_socket(thread: &Rc<Thread>, mut args: Args) -> Result<Option<Reply>, Abort> {
+    const FAMILY: [u8; 2] = (AF_UNIX as u16).to_ne_bytes();
+    let len = (args[2] as u32 as usize).min(size_of::<sockaddr_un>());
+    let address: Vec<u8> = thread.memory().read_list(args[1], len as u64).unwrap_or_default();
+    let path = address.strip_prefix(&FAMILY).and_then(|it| it.split(|byte| *byte == 0).next());
+    let name = Name::here(path.unwrap_or_default().into());
+    let Some(place) = locate(thread, &name)? else { return Ok(None) };
+    let address = [&FAMILY, place.real.as_os_str().as_bytes()].concat();
+    if !place.is_writable || address.len() > size_of::<sockaddr_un>() {
+        return Err(Abort::Errno(if place.is_writable { ENAMETOOLONG } else { EACCES }));
+    }
+    thread.catch_up();
+    // A caller who finds the backlog full comes round again, as a poller does.
+    thread.look(label(thread, &name.text), || None);
+    (args[1], args[2]) = (thread.process.space.agent + agent::PATHS, address.len() as u64);
+    thread.memory().write_bytes(args[1], &address)?;
+    thread.tracee.attempt_with(args).map(|_| Some(Reply::Resume))
 }
 
 /// `getcwd` and `readlink` may give a real path in a host's tree.

@@ -63,10 +63,11 @@ const REFUSED: &[(c_long, c_int)] = &[
     (SYS_FUTEX_WAKE, ENOSYS),
     (SYS_FUTEX_WAIT, ENOSYS),
     (SYS_FUTEX_REQUEUE, ENOSYS),
-    // They would set the real machine's clock.
-    (SYS_clock_settime, EPERM),
-    (SYS_settimeofday, EPERM),
 ];
+
+/// They would change the real machine.
+const FORBIDDEN: [c_long; 5] =
+    [SYS_clock_settime, SYS_settimeofday, SYS_sethostname, SYS_setdomainname, SYS_reboot];
 
 const IOCTLS: [u32; 18] = [
     REQUEST,
@@ -209,7 +210,8 @@ calls! {
 
     SYS_getcwd, SYS_readlink, SYS_readlinkat => host::give_path;
     SYS_chdir, SYS_statfs, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
-    SYS_lgetxattr, SYS_listxattr, SYS_llistxattr => host::pass;
+    SYS_lgetxattr, SYS_listxattr, SYS_llistxattr, SYS_setxattr, SYS_lsetxattr, SYS_removexattr,
+    SYS_lremovexattr => host::pass;
     SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
     SYS_uname => host::uname;
 
@@ -227,16 +229,17 @@ calls! {
 /// On the real clock, only what tells of a program's start, libraries, verbs, sockets and end.
 pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
     let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
+    let forbidden = FORBIDDEN.map(|number| Rule::Refuse(number, EPERM));
     let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
     match clock {
-        Clock::Virtual => CAUGHT.iter().copied().chain(refused).collect(),
+        Clock::Virtual => CAUGHT.iter().copied().chain(refused).chain(forbidden).collect(),
         Clock::Real => {
             let code = Rule::CatchIf(SYS_mmap, 2, &[(PROT_READ | PROT_EXEC) as u32]);
             let sockets = CAUGHT.iter().copied().filter(|rule| match rule {
                 Rule::Catch(number) | Rule::CatchIf(number, ..) => SOCKET_CALLS.contains(number),
                 Rule::Refuse(..) => false,
             });
-            sockets.chain([code]).chain(lifetime).collect()
+            sockets.chain([code]).chain(lifetime).chain(forbidden).collect()
         }
     }
 }

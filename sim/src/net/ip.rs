@@ -11,6 +11,7 @@ use verbsim_verbs::Instant;
 use super::PortId;
 use crate::clock::After;
 use crate::fault::Crossing;
+use crate::host::HostId;
 use crate::wire::Kind;
 use crate::world::Core;
 use crate::{Fate, PacketKey, PacketKind};
@@ -120,6 +121,17 @@ impl Core {
             arrival: (*last + verdict.hold).max(released),
             is_duplicated: verdict.fate.contains(Fate::DUPLICATED),
         })
+    }
+
+    /// When no more than so many bytes will wait to leave any of a host's ports.
+    pub fn ip_room_at(&self, host: HostId, bytes: usize) -> Instant {
+        let room_at = |(lane, port): (Lane, PortId)| {
+            let sent = self.ip_queues.egress.get(&(lane, port))?.as_nanos();
+            Some(Instant::from_nanos(sent.saturating_sub(self.ports[port].link.time_for(bytes))))
+        };
+        let ports = self.hosts[host].ports.clone().map(PortId);
+        let queues = ports.flat_map(|port| [(Lane::Fabric, port), (Lane::Management, port)]);
+        queues.filter_map(room_at).max().unwrap_or(Instant::ZERO)
     }
 
     /// Gives the time at which so many bytes have crossed both links.

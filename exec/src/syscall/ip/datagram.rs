@@ -15,6 +15,8 @@ use crate::tracee::Abort;
 
 /// No datagram is longer.
 const LONGEST: u64 = u16::MAX as u64;
+/// Linux's default.
+const SEND_BUFFER: usize = 212_992;
 
 /// Serves each `mmsghdr` of the thread's call, until one fails. `serve` is told whether it has the
 /// first, and gives the message's length.
@@ -87,7 +89,15 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
             "the kernel's RDMA devices (is libibverbs linked statically? Link it dynamically)";
         handle.thread.run.name_unsupported(call);
     }
-    handle.act(|stack, id| stack.send(id, to, bytes)).map(|()| len as i64)
+    let thread = handle.thread;
+    let room_at = || thread.run.machine.room_at(&thread.process.host, SEND_BUFFER);
+    let before = room_at();
+    handle.act(|stack, id| stack.send(id, to, bytes))?;
+    // A sender goes no faster than its link.
+    if room_at() > before.max(thread.time()) {
+        thread.yield_for(room_at() - thread.time());
+    }
+    Ok(len as i64)
 }
 
 #[allow(non_upper_case_globals)]

@@ -55,6 +55,8 @@ pub(in crate::syscall) fn socket(
             let port = thread.process.task.own_pid as u32;
             (Family::Netlink { protocol, port }, Transport::Datagram)
         }
+        // It would list the real machine's sockets. Programs then read `/proc/net`.
+        (AF_NETLINK, _, NETLINK_SOCK_DIAG) => return Err(Abort::Errno(EPROTONOSUPPORT)),
         (AF_NETLINK, ..) => return Ok(Reply::Resume),
         (AF_INET, kind, _) => (Family::V4, transport(kind, protocol)?),
         (_, kind, _) => (Family::V6, transport(kind, protocol)?),

@@ -66,6 +66,12 @@ impl Machine {
         self.0.runtime().world().core.carry_ip(packet)
     }
 
+    /// When no more than so many bytes will wait to leave a host.
+    pub fn room_at(&self, host: &str, bytes: usize) -> Instant {
+        let core = &self.0.runtime().world().core;
+        core.host_named(host).map_or(Instant::ZERO, |host| core.ip_room_at(host, bytes))
+    }
+
     /// Adds words, at the fabric's time, to the hash of all that happens.
     pub fn record_traffic(&self, words: [u64; 2]) {
         let core = &mut self.0.runtime().world().core;
