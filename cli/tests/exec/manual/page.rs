@@ -116,7 +116,11 @@ impl Block {
                 calls.push(rest.cloned().collect());
             }
             let quoted = command.iter().filter(|word| word.starts_with(&format!("{program} ")));
-            calls.extend(quoted.flat_map(|word| self.calls_in(word, program)));
+            // A launcher adds a host and a command to its stand-in for ssh.
+            let whole = |word: &String| {
+                word.clone() + if word.ends_with(" rsh") { " host1 true" } else { "" }
+            };
+            calls.extend(quoted.flat_map(|word| self.calls_in(&whole(word), program)));
         }
         calls
     }
