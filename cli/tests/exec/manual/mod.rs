@@ -71,6 +71,7 @@ fn code_is_a_doctest_a_scenario_or_a_quotation() {
                     let scenario = Scenario::parse(place, block.text.as_bytes());
                     scenario.map(drop).unwrap_or_else(|why| panic!("{why}"));
                 }
+                (Mark::Save(_), _) => {}
                 (_, "sh" | "console" | "yaml" | "json" | "jsonc" | "text") => {}
                 (_, other) => panic!("{place}: no test knows the language {other:?}"),
             }
