@@ -27,7 +27,8 @@ static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 pub fn catch() -> Result<Arc<AtomicBool>, Stop> {
     static FIRST_MS: AtomicU64 = AtomicU64::new(u64::MAX);
     let start = Instant::now();
-    for &signal in SIGNALS.iter().filter(|signal| !os::is_ignored(**signal)) {
+    // A script's background jobs all start with SIGINT ignored, and it may still send them one.
+    for &signal in SIGNALS.iter().filter(|it| **it == SIGINT || !os::is_ignored(**it)) {
         let stop = Arc::clone(&STOP);
         let action = move || {
             let now = start.elapsed().as_millis() as u64;

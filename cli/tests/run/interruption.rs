@@ -82,10 +82,10 @@ fn an_interrupted_shrink_prints_its_results() {
 }
 
 #[test]
-fn an_ignored_signal_stays_ignored() {
+fn an_ignored_hangup_stays_ignored() {
     let then = "echo $(( $(mask SigIgn) & 3 )); kill $pid";
     let output = folder().signalled("--ignore-signal=INT,HUP", "run endless.json >&2", then);
-    assert_eq!(output.exits(1).stdout, "3\n");
+    assert_eq!(output.exits(1).stdout, "1\n");
 }
 
 #[test]
