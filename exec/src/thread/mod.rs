@@ -35,6 +35,8 @@ const FREE_CALLS: u32 = 1000;
 const CALL_TIME: Range<u64> = 500..1500;
 /// After this many, a fault no longer switches threads at its locks: it may be spinning on one.
 const MOST_SWITCH_POINTS: u32 = 20_000;
+/// Verbs seldom change a descriptor, but a thread that only makes verbs calls may never yield.
+const HAND_OFFS_PER_LOOK: u64 = 8;
 
 pub(crate) struct Thread {
     pub run: Rc<Run>,
@@ -63,6 +65,8 @@ pub(crate) struct Thread {
     calls_since_sleep: Cell<u32>,
     /// The start of the idle spell that it was last parked in.
     idle_since: Cell<Option<u64>>,
+    /// Whether it has run its own code since it last slept.
+    has_run: Cell<bool>,
     is_woken: Cell<bool>,
     is_signalled: Cell<bool>,
     handle: Cell<Option<ThreadHandle>>,
@@ -133,6 +137,7 @@ impl Thread {
             accounted_until: Cell::new(run.machine.now()),
             calls_since_sleep: Cell::default(),
             idle_since: Cell::default(),
+            has_run: Cell::default(),
             is_woken: Cell::default(),
             is_signalled: Cell::default(),
             handle: Cell::default(),
@@ -217,6 +222,7 @@ impl Thread {
             return Err(Abort::Gone);
         }
         run.begin_turn(self);
+        self.has_run.set(true);
         let result = match reply {
             Reply::Value(result) => Some(result),
             Reply::Answer(outcome) => {
@@ -250,10 +256,11 @@ impl Thread {
         if run.is_virtual() {
             self.pace.copy_from(&run.agent.data().pace);
             self.process.tree.pass_on_new_output(false);
-            // A thread that is busy with verbs soon yields, and that looks too.
             if !syscall::is_hand_off(&self.tracee.call()) {
                 run.relay();
                 run.readiness.wake_ready(run);
+            } else if run.count_hand_off().is_multiple_of(HAND_OFFS_PER_LOOK) {
+                run.notice_changes();
             }
         }
         let (now, reading) = (self.pace.now.get(), Instant::from_nanos(self.pace.latest.get()));

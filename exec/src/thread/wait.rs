@@ -100,7 +100,10 @@ impl Thread {
         self.deadline.set(Some(deadline));
         self.account_processor_time();
         run.notice_changes();
-        self.stir_siblings();
+        // A wait that is only tried again must not rouse a poller, which would have it tried again.
+        if self.has_run.take() {
+            self.stir_siblings();
+        }
         let rest = (self.process.rest(run), run.sleepers.join(self));
         let wake = loop {
             match (self.is_woken.get(), self.is_signalled.get()) {

@@ -197,3 +197,14 @@ CASE(hang_in_a_crowd) {
     for (int thread = 0; thread < 100; thread++) start(wait_for_ever, 0);
     pause();
 }
+
+static void *await_socket(void *fd) { return read((intptr_t)fd, &(char){0}, 1), NULL; }
+
+// In a container that wait is tried again after every turn of the poller.
+CASE(a_poller_and_a_sleeper_do_not_keep_each_other_awake) {
+    int pair[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    start(await_socket, pair[0]);
+    start(raise_flag, 20);
+    while (!flag) sched_yield();
+}

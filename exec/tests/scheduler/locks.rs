@@ -13,6 +13,7 @@ replays! {
     a_poller_under_any_lock_lets_its_peer_in,
     shared_locks_pass_between_processes,
     threads_that_spin_on_memory_park,
+    a_poller_and_a_sleeper_do_not_keep_each_other_awake,
     computing_takes_no_time,
     a_scan_of_many_slots_is_a_spin,
 }
