@@ -67,7 +67,6 @@ pub(crate) struct Run {
     ordinals: Cell<u64>,
     programs: Cell<u64>,
     turns: Cell<u64>,
-    hand_offs: Cell<u64>,
     /// The thread that ran last, and how often that has changed.
     running: Cell<(u64, u64)>,
     /// Whether a thread has run since the waiters were last told of changes.
@@ -133,7 +132,6 @@ impl Run {
             ordinals: Cell::default(),
             programs: Cell::default(),
             turns: Cell::default(),
-            hand_offs: Cell::default(),
             running: Cell::default(),
             has_changes: Cell::default(),
         }))
@@ -158,10 +156,6 @@ impl Run {
     pub fn next_ordinal(&self) -> u64 {
         self.ordinals.set(self.ordinals.get() + 1);
         self.ordinals.get()
-    }
-
-    pub fn count_hand_off(&self) -> u64 {
-        self.hand_offs.replace(self.hand_offs.get() + 1)
     }
 
     pub fn next_program(&self) -> u64 {

@@ -20,7 +20,7 @@ pub(super) fn is_rung(call: &Syscall) -> bool {
 }
 
 #[inline]
-pub(crate) fn is_hand_off(call: &Syscall) -> bool {
+pub(super) fn is_hand_off(call: &Syscall) -> bool {
     is_rung(call) && call.args[2] == Ring::HandOff as u64
 }
 

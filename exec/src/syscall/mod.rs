@@ -29,7 +29,6 @@ use libc::*;
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
 pub(crate) use self::abstract_name::AbstractNames;
-pub(crate) use self::doorbell::is_hand_off;
 pub(crate) use self::fault::trap_rdrands;
 pub(crate) use self::file_times::FileTimes;
 pub(crate) use self::futex::{FutexPlace, Futexes};
@@ -248,7 +247,7 @@ pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
 pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
     let call = thread.tracee.call();
     let outcome = thread.take_stock()?;
-    if is_hand_off(&call) {
+    if doorbell::is_hand_off(&call) {
         return Ok(Reply::Answer(outcome));
     }
     thread.come_back();

@@ -35,8 +35,6 @@ const FREE_CALLS: u32 = 1000;
 const CALL_TIME: Range<u64> = 500..1500;
 /// After this many, a fault no longer switches threads at its locks: it may be spinning on one.
 const MOST_SWITCH_POINTS: u32 = 20_000;
-/// Verbs seldom change a descriptor, but a thread that only makes verbs calls may never yield.
-const HAND_OFFS_PER_LOOK: u64 = 8;
 
 pub(crate) struct Thread {
     pub run: Rc<Run>,
@@ -256,12 +254,8 @@ impl Thread {
         if run.is_virtual() {
             self.pace.copy_from(&run.agent.data().pace);
             self.process.tree.pass_on_new_output(false);
-            if !syscall::is_hand_off(&self.tracee.call()) {
-                run.relay();
-                run.readiness.wake_ready(run);
-            } else if run.count_hand_off().is_multiple_of(HAND_OFFS_PER_LOOK) {
-                run.notice_changes();
-            }
+            run.relay();
+            run.readiness.wake_ready(run);
         }
         let (now, reading) = (self.pace.now.get(), Instant::from_nanos(self.pace.latest.get()));
         let is_sane = log::is_plausible(&run.machine, reading);
