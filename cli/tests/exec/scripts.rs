@@ -1,6 +1,6 @@
 //! Test scripts and scenario files that start programs themselves.
 
-use crate::fixture::{LINK_LAYERS, Sandbox};
+use crate::fixture::{LINK_LAYERS, Sandbox, claims_replay};
 
 #[test]
 fn on_and_fault_pass_on_a_status_and_name_a_mistake() {
@@ -56,4 +56,5 @@ fn a_scenario_file_runs_rping_over_a_lossy_link() {
     sandbox.write("rping.json", include_str!("rping-lossy.json"));
     let report = sandbox.verbsim(&["run", "rping.json", "--json"]).passes();
     assert_ne!(report["fabric"]["dropped"], 0);
+    claims_replay(&report);
 }
