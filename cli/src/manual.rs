@@ -1,6 +1,6 @@
 //! Every command that the manual shows is one that the parser takes, even if no test can run it.
 
-#[path = "../tests/exec/manual/page.rs"]
+#[path = "../../tests/cli/exec/manual/page.rs"]
 #[expect(dead_code, reason = "the tests that run the commands use the rest")]
 mod page;
 

@@ -1,13 +1,16 @@
-//! `verbsim run` and `verbsim merge`, as users call them.
+//! Every command but `exec` and its kin, as users call them.
 
 mod browser;
 mod capture;
 mod command;
+mod conformance;
 mod determinism;
 mod habits;
+mod info;
 mod interruption;
 mod limits;
 mod outputs;
+mod perf;
 mod schema;
 mod search;
 mod seeing;

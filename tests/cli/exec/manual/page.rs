@@ -38,7 +38,7 @@ pub fn read(path: &str) -> String {
     fs::read_to_string(in_repository(path)).unwrap_or_else(|why| panic!("{path}: {why}"))
 }
 
-/// The README, those of the folders beside it, and all of `docs`.
+/// The README, those of the folders in `tests`, and all of `docs`.
 pub fn pages() -> Vec<Page> {
     let names = |folder| {
         let entries = fs::read_dir(in_repository(folder)).unwrap();
@@ -46,7 +46,7 @@ pub fn pages() -> Vec<Page> {
     };
     let mut paths = vec!["README.md".to_owned()];
     paths.extend(names("docs").map(|name| format!("docs/{name}")));
-    paths.extend(names(".").map(|name| format!("{name}/README.md")));
+    paths.extend(names("tests").map(|name| format!("tests/{name}/README.md")));
     paths.retain(|path| path.ends_with(".md") && in_repository(path).is_file());
     paths.sort();
     paths.iter().map(|path| Page::read(path)).collect()

@@ -34,9 +34,9 @@ fn furnished() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("hello.c", read("examples/hello.c"));
     let build = "cc -Wall -Werror -DFIXED hello.c -o server -lrdmacm -libverbs; cp server client";
-    shell(&sandbox, &format!("{build}; mkdir -p gallery/c")).exits(0);
-    for entry in fs::read_dir(in_repository("gallery/c")).unwrap() {
-        let path = format!("gallery/c/{}", entry.unwrap().file_name().display());
+    shell(&sandbox, &format!("{build}; mkdir -p tests/gallery/c")).exits(0);
+    for entry in fs::read_dir(in_repository("tests/gallery/c")).unwrap() {
+        let path = format!("tests/gallery/c/{}", entry.unwrap().file_name().display());
         sandbox.write(&path, read(&path));
     }
     sandbox

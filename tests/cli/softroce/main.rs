@@ -1,0 +1,6 @@
+//! The commands on Soft-RoCE. `.ci/guest` runs these tests.
+
+mod conformance;
+mod info;
+mod perf;
+mod run;
