@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use verbsim_abi::manifest::{self, Declaration};
+use verbsim_abi::manifest::Declaration;
 use verbsim_verbs::raw::SendFlags;
 use verbsim_verbs::*;
 
@@ -46,7 +46,7 @@ fn types() -> Vec<Values> {
 
 #[test]
 fn every_number_is_that_of_the_headers() {
-    let mut declared: BTreeMap<&str, i64> = manifest::declarations()
+    let mut declared: BTreeMap<&str, i64> = verbsim_abi::declarations()
         .filter_map(|declaration| match declaration {
             Declaration::Constant { name, value } => Some((*name, *value)),
             _ => None,

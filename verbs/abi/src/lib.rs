@@ -3,8 +3,8 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! The only way to export an item is the `declare!` macro, which also lists it in the
-//! [`manifest`]. A test holds all that is listed there to the installed headers.
+//! The only way to export an item is the `declare!` macro, which also lists it in
+//! [`declarations`]. A test holds all that is listed there to the installed headers.
 //!
 //! - A C enum is a `u32`, since a library may return values that these headers do not have.
 //! - An anonymous union is declared as its largest member.
@@ -12,9 +12,9 @@
 #![no_std]
 #![allow(non_camel_case_types, non_snake_case, missing_debug_implementations)]
 
-#[macro_use]
-mod declare;
 pub mod digest;
 pub mod manifest;
 
-modules!(cm, constants, device, extended, functions, queue, system);
+mod headers;
+
+pub use headers::*;

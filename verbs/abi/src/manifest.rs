@@ -1,10 +1,5 @@
 //! What the Rust compiler made of each declaration, for comparison with the C headers.
 
-/// Every declaration of this crate.
-pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
-    crate::MODULES.iter().copied().flatten()
-}
-
 /// One exported item.
 #[derive(Debug)]
 pub enum Declaration {

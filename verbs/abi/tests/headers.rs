@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use verbsim_abi::manifest::{self, Declaration, Field};
+use verbsim_abi::manifest::{Declaration, Field};
 
 const PRELUDE: &str = "
 #include <stddef.h>
@@ -88,7 +88,7 @@ fn compile(conditions: &[String]) -> Result<(), String> {
 #[test]
 #[ignore = "needs libibverbs-dev and librdmacm-dev"]
 fn every_declaration_matches_the_headers() {
-    let conditions: Vec<String> = manifest::declarations().flat_map(conditions).collect();
+    let conditions: Vec<String> = verbsim_abi::declarations().flat_map(conditions).collect();
     println!("{} conditions", conditions.len());
     assert!(conditions.contains(&"offsetof(struct ibv_wc, byte_len) == 20".into()));
     compile(&conditions).unwrap_or_else(|complaints| panic!("{complaints}"));

@@ -1,13 +1,5 @@
 //! The macros that declare an item and list it in the manifest, in one step.
 
-/// Exports what each module's `declare!` holds, and nothing else of it.
-macro_rules! modules {
-    ($($module:ident),*) => {
-        $(mod $module; pub use $module::declared::*;)*
-        const MODULES: &[&[manifest::Declaration]] = &[$($module::MANIFEST),*];
-    };
-}
-
 /// A record's C type. That of `struct a in b.c` is the unnamed type of member `c` of `struct b`.
 macro_rules! c_type {
     ($kind:tt $name:ident) => { stringify!($kind $name) };
@@ -28,11 +20,11 @@ macro_rules! declare {
         $(functions {$(fn $function:ident($($parameter:ty),*) $(-> $result:ty)?;)*})?
     ) => {
         #[allow(unused_imports)]
-        use {core::ffi::*, $crate::*};
+        use {core::ffi::*, $crate::headers::*, $crate::manifest};
 
         pub(crate) mod declared {
             #[allow(unused_imports)]
-            use {core::ffi::*, $crate::*};
+            use {core::ffi::*, $crate::headers::*};
 
             $($(
                 #[doc = concat!("`", c_type!($kind $record $(in $parent $($member)+)?), "`.")]
