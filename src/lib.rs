@@ -4,7 +4,7 @@
 //! RoCE fabric, breaks that fabric with [`Fault`]s, and replays any run from its seed. A [`Search`]
 //! runs a test under many seeds and shrinks what fails. With the feature `ibverbs`, the module of
 //! that name gives a context for a real device; with `proptest`, `strategy` makes up fabrics and
-//! faults.
+//! faults; with `view`, the module of that name shows a run.
 //!
 //! ```
 //! use verbsim::{Fault, QpInit, QpType, SendRequest, Sim};
@@ -56,6 +56,13 @@ pub mod sim {
     };
 }
 
+/// Seeing a run: as a ladder in the terminal, a page, a trace, or a capture for Wireshark.
+#[cfg(feature = "view")]
+pub mod view {
+    #[doc(inline)]
+    pub use verbsim_view::{Record, Recorder};
+}
+
 /// Makes the manual's Rust blocks doctests.
 #[cfg(doctest)]
 mod manual {
@@ -69,6 +76,9 @@ mod manual {
     struct Hardware;
     #[doc = include_str!("../docs/search.md")]
     struct Search;
+    #[cfg(feature = "view")]
+    #[doc = include_str!("../docs/seeing.md")]
+    struct Seeing;
     #[doc = include_str!("../docs/simulator.md")]
     struct Simulator;
     #[doc = include_str!("../docs/transports.md")]

@@ -2,9 +2,13 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub const HELP: &str = "Exit status: 0 passed; 1 failed; 2 bad usage or input; \
                         3 this machine cannot do it (no device, library or memory).";
+
+/// Whether an output goes to standard output, so that all else must go to standard error.
+pub static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 /// Whether the command passed, or why it could not say.
 pub type Verdict = Result<bool, Stop>;
@@ -50,14 +54,18 @@ pub fn code(verdict: Verdict) -> ExitCode {
         Err(Stop::Usage(message)) => (2, message),
         Err(Stop::Environment(message)) => (3, message),
     };
-    note(&format!("error: {}", verbsim_scenarios::printable_lines(&message)));
+    note(&format!("error: {}", verbsim_view::printable_lines(&message)));
     ExitCode::from(code)
+}
+
+pub fn stdout_is_taken() -> bool {
+    STDOUT_IS_TAKEN.load(Ordering::Relaxed)
 }
 
 /// Prints a line of the result. A reader that has gone, as `head` does, is no error. Nor is any
 /// failure after a signal: a terminal that has hung up must not cost the files that follow.
 pub fn print(line: &str) -> Result<(), Stop> {
-    if crate::output::stdout_is_taken() {
+    if stdout_is_taken() {
         note(line);
         return Ok(());
     }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use verbsim_scenarios::{Content, Scenario, printable};
+use verbsim_scenarios::{Content, Scenario};
+use verbsim_view::printable;
 
 use crate::{exit, memory, output};
 

@@ -8,8 +8,7 @@ use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level;
-
-use crate::exit::Stop;
+use verbsim_scenarios::RunError;
 
 #[cfg(unix)]
 const SIGNALS: &[c_int] = &[SIGINT, SIGTERM, signal_hook::consts::SIGHUP];
@@ -24,7 +23,7 @@ static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Gives the flag that the signals set from now on. Call it once, when nothing is left to read or
 /// to open: no wait for those heeds the flag.
-pub fn catch() -> Result<Arc<AtomicBool>, Stop> {
+pub fn catch() -> Result<Arc<AtomicBool>, RunError> {
     static FIRST_MS: AtomicU64 = AtomicU64::new(u64::MAX);
     let start = Instant::now();
     // A script's background jobs all start with SIGINT ignored, and it may still send them one.
@@ -41,7 +40,8 @@ pub fn catch() -> Result<Arc<AtomicBool>, Stop> {
         };
         // SAFETY: the action uses only atomics and calls that are safe in a signal handler.
         let caught = unsafe { low_level::register(signal, action) };
-        caught.map_err(|why| Stop::Environment(format!("cannot catch signal {signal}: {why}")))?;
+        caught
+            .map_err(|why| RunError::Environment(format!("cannot catch signal {signal}: {why}")))?;
     }
     Ok(Arc::clone(&STOP))
 }

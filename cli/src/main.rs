@@ -1,34 +1,40 @@
 //! The `verbsim` command: parse, call, print.
 
-mod backend;
-mod conformance;
 mod dash;
-mod exec;
-mod exit;
-mod explore;
-mod folder;
 mod heap;
+mod interrupt;
+mod number;
+mod replay;
+
+mod exit;
+
+mod backend;
 mod help;
+mod memory;
+
+mod folder;
+mod junit;
+mod options;
+mod output;
+
+mod reporter;
+
+mod conformance;
+mod exec;
+mod explore;
 mod info;
 mod init;
 mod inside;
-mod interrupt;
-mod junit;
-#[cfg(test)]
-mod manual;
-mod memory;
 mod merge;
-mod number;
-mod options;
-mod output;
 mod perf;
 mod reference;
-mod replay;
-mod reporter;
 mod rsh;
 mod run;
 mod shrink;
 mod sweep;
+
+#[cfg(test)]
+mod manual;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -121,6 +127,6 @@ fn main() -> ExitCode {
         Command::Init(args) => init::main(args),
         Command::Bundled(args) => reference::bundled(args),
         Command::Schema => reference::schema(),
-        Command::Completions(args) => reference::completions(args),
+        Command::Completions(args) => reference::completions(args, command()),
     })
 }

@@ -35,10 +35,10 @@ pub fn schema() -> Verdict {
     Ok(true)
 }
 
-pub fn completions(args: Completions) -> Verdict {
+pub fn completions(args: Completions, mut command: clap::Command) -> Verdict {
     // It panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::command(), "verbsim", &mut script);
+    clap_complete::generate(args.shell, &mut command, "verbsim", &mut script);
     exit::print(String::from_utf8_lossy(&script).trim_end())?;
     Ok(true)
 }

@@ -54,13 +54,13 @@ impl fmt::Display for Line {
     }
 }
 
-/// One word for a POSIX shell.
+/// One word for a POSIX shell. shlex would quote `key=value`, and leave control characters raw.
 fn quote(word: &[u8]) -> String {
     let plain = |c: char| c.is_alphanumeric() || "_-./:=+,@%".contains(c);
     match str::from_utf8(word) {
         Ok(text) if !text.is_empty() && text.chars().all(plain) => text.into(),
-        Ok(text) if verbsim_scenarios::printable(text) == text => {
-            format!("'{}'", text.replace('\'', r"'\''"))
+        Ok(text) if verbsim_view::printable(text) == text => {
+            shlex::try_quote(text).expect("printable text has no NUL").into()
         }
         _ => format!("$'{}'", word.escape_ascii()),
     }

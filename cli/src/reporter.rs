@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use verbsim_scenarios::{Capture, Observers, Page, Recording, Report, Scenario, Stream, Trace};
+use verbsim_scenarios::{Report, Scenario, Stream};
+use verbsim_view::{Capture, Observers, Page, Recording, Suite, Trace, Verdict};
 
 use crate::exit::{self, Stop};
-use crate::interrupt;
-use crate::junit::Suite;
-use crate::output::{self, Claims, Output};
+use crate::output::{Claims, Output};
 use crate::replay::Line;
+use crate::{interrupt, junit};
 
 /// What a run writes.
 #[derive(Debug, clap::Args)]
@@ -88,22 +88,20 @@ pub struct Subject<'a> {
 impl Reporter {
     /// Runs a scenario on the simulator, and tells of it.
     pub fn simulate(&mut self, subject: &Subject<'_>) -> Result<Report, Stop> {
-        let print = if self.json || output::stdout_is_taken() { to_stderr } else { pass_on };
-        let (scenario, start) = (subject.scenario.clone().with_output(print), Instant::now());
-        let capture = |output: &Output| {
-            Capture::new(output.writer()?, scenario.link_layer()).map_err(|it| output.failure(&it))
-        };
-        let trace = |output: &Output| output.writer().map(|out| Trace::new(out, &scenario));
+        let print = if self.json || exit::stdout_is_taken() { to_stderr } else { pass_on };
+        let (scenario, setup, start) = (subject.scenario, subject.scenario.setup(), Instant::now());
+        let writer = |output: &Option<Output>| output.as_ref().map(Output::writer).transpose();
         // What can be run again is recorded only if it fails, so passing runs pay nothing.
         let is_recorded = self.html.is_some() || !scenario.is_repeatable();
-        let observers = Observers {
-            capture: self.pcap.as_ref().map(capture).transpose()?,
-            trace: self.trace.as_ref().map(trace).transpose()?,
-            recording: is_recorded.then(|| Recording::new(&scenario)),
+        let mut observers = Observers {
+            capture: writer(&self.pcap)?.map(|out| Capture::new(out, &setup)),
+            trace: writer(&self.trace)?.map(|out| Trace::new(out, &setup)),
+            recording: is_recorded.then(|| Recording::new(setup)),
         };
-        let report = scenario.simulate_observed(&observers)?;
-        let Observers { capture, trace, recording } = observers;
-        let results = [capture.map(Capture::finish), trace.map(|trace| trace.finish(&report))];
+        let report = scenario.simulate_observed(&mut observers, Some(print))?;
+        let (Observers { capture, trace, recording }, verdict) =
+            (observers, report.verdict(scenario));
+        let results = [capture.map(Capture::finish), trace.map(|trace| trace.finish(&verdict))];
         for (slot, result) in [&mut self.pcap, &mut self.trace].into_iter().zip(results) {
             if let Some(Err(error)) = slot.as_ref().zip(result).map(|(it, result)| it.check(result))
             {
@@ -112,12 +110,12 @@ impl Reporter {
             }
         }
         let ladder = || match &recording {
-            Some(recording) => recording.ladder(&report),
+            Some(recording) => verbsim_view::ladder(recording, &verdict),
             None if report.is_interrupted() => None,
             // A signal cuts the second run short too.
-            None => scenario.ladder(&report).filter(|_| !interrupt::has_come()),
+            None => scenario.ladder(&verdict).filter(|_| !interrupt::has_come()),
         };
-        self.tell(subject, &report, start, recording.as_ref(), ladder)?;
+        self.tell(subject, &report, &verdict, start, recording.as_ref(), ladder)?;
         Ok(report)
     }
 
@@ -129,7 +127,7 @@ impl Reporter {
     ) -> Result<Report, Stop> {
         let start = Instant::now();
         let report = run()?;
-        self.tell(subject, &report, start, None, || None)?;
+        self.tell(subject, &report, &report.verdict(subject.scenario), start, None, || None)?;
         Ok(report)
     }
 
@@ -138,6 +136,7 @@ impl Reporter {
         &mut self,
         Subject { origin, replay, .. }: &Subject<'_>,
         report: &Report,
+        verdict: &Verdict,
         start: Instant,
         recording: Option<&Recording>,
         ladder: impl FnOnce() -> Option<String>,
@@ -150,7 +149,7 @@ impl Reporter {
             if json { Ok(()) } else { exit::print(text) }
         };
         // The verdict goes out first, since the ladder may take a second run.
-        say(&report.to_string())?;
+        say(&verdict.summary)?;
         let mut account = format!("{report:#}");
         if !report.passed() {
             let ladder = ladder().map(|it| it.replace('\n', "\n    "));
@@ -160,10 +159,10 @@ impl Reporter {
             account = format!("{account}\n{rest}");
         }
         if let Some((_, page)) = &mut self.html {
-            page.add(report, recording, &replay.to_string());
+            page.add(verdict, recording, &replay.to_string());
         }
         if let Some((_, suite)) = &mut self.junit {
-            suite.add_run(origin, report, &account, time);
+            suite.add(origin, report.name(), junit::status(report), &account, Some(time));
         }
         Ok(())
     }
@@ -171,7 +170,7 @@ impl Reporter {
     /// Puts each file in its place, if it is whole.
     pub fn finish(self) -> Result<(), Stop> {
         let results = [
-            self.junit.map(|(output, suite)| output.write(&suite.into_xml()?)),
+            self.junit.map(|(output, suite)| output.write(&suite.into_xml())),
             self.html.map(|(output, page)| output.write(&page.to_string())),
             self.trace.map(Output::commit),
             self.pcap.map(Output::commit),

@@ -53,7 +53,7 @@ pub fn main(args: Args) -> Verdict {
         Ok(session) => inside::run_on(&session.host, &session.shell()).to_string(),
         Err(problem) => problem,
     };
-    exit::note(&format!("verbsim rsh: {}", verbsim_scenarios::printable_lines(&problem)));
+    exit::note(&format!("verbsim rsh: {}", verbsim_view::printable_lines(&problem)));
     Err(Stop::Program(OWN_FAILURE))
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use verbsim_scenarios::{InputError, Meeting, Peer, Report, RunError, Scenario};
+use verbsim_scenarios::{Bootstrap, InputError, Peer, Report, RunError, Scenario};
 
 use crate::backend::{Backend, BackendArgs, DeviceArg};
 use crate::exit::{self, Stop, Verdict};
@@ -144,8 +144,8 @@ impl Args {
             }
             (Backend::Ibverbs, Some(host)) => {
                 let timeout = start_timeout.unwrap_or(Duration::from_secs(60));
-                let meeting = Meeting::new(host, peers.clone(), timeout);
-                reporter.watch(subject, || scenario.run_as(&meeting, || self.backend.open(0)))
+                let bootstrap = Bootstrap::new(host, peers.clone(), timeout);
+                reporter.watch(subject, || scenario.run_as(&bootstrap, || self.backend.open(0)))
             }
         }
     }

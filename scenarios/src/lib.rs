@@ -20,25 +20,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod bundled;
-mod input;
 mod limits;
 mod outcome;
-mod report;
-mod run;
+
 mod scenario;
-pub mod search;
-mod source;
-mod view;
+
+mod report;
+
+mod input;
 mod workload;
 
+mod run;
+
+pub mod search;
+
 pub use input::{Content, InputError, parse_integer, parse_size, parse_time};
-use outcome::Outcome;
-pub use report::{Allow, Report};
-pub use run::{Meeting, Observers, Peer, RunError};
-pub use scenario::Scenario;
+use outcome::{Counter, Outcome};
+pub use report::Report;
+pub use run::{Bootstrap, Peer, Print, RunError};
+pub use scenario::{Allow, Scenario};
 pub use verbsim_exec::Stream;
-pub use view::{Capture, Page, Recording, Trace, printable, printable_lines};
 
 /// The version of the scenario and report formats.
 const VERSION: u32 = 1;

@@ -1,4 +1,4 @@
-//! The ways in which a workload ends.
+//! The ways in which a workload ends, and what it counts.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! outcomes {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
         pub(crate) enum Outcome {
             $($(#[$doc])* #[serde(rename = $name)] $variant,)*
             /// The run was stopped before the workload ended.
@@ -31,6 +31,7 @@ macro_rules! outcomes {
 }
 
 outcomes! {
+    #[default]
     Ok = "ok",
     RetryExceeded = "retry_exceeded",
     RnrRetryExceeded = "rnr_retry_exceeded",
@@ -47,4 +48,23 @@ outcomes! {
     Timeout = "timeout",
     /// Anything else, such as a message that arrived damaged.
     Failed = "failed",
+}
+
+/// What workloads count, summed over their participants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Counter {
+    Sent,
+    Delivered,
+    Duplicates,
+    OutOfOrder,
+    Corrupted,
+    Lost,
+    Echoed,
+    InRequest,
+    Eager,
+}
+
+impl Counter {
+    pub const COUNT: usize = Self::Eager as usize + 1;
 }

@@ -16,8 +16,6 @@ use std::path::{Path, PathBuf};
 use rules::Crate;
 
 const NOT_YET_CHECKED: &[&str] = &[
-    "cli",
-    "scenarios",
     "tests/conformance",
     "transports",
     "transports/perf",

@@ -5,17 +5,10 @@ mod identity;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 pub use self::identity::{Claims, is_standard_stream, resolve, same_file};
-use crate::exit::Stop;
-
-static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
-
-/// Whether an output goes to standard output, so that all else must go to standard error.
-pub fn stdout_is_taken() -> bool {
-    STDOUT_IS_TAKEN.load(Ordering::Relaxed)
-}
+use crate::exit::{STDOUT_IS_TAKEN, Stop};
 
 /// A file being written. Until it is committed, whatever had its name is untouched.
 pub struct Output {
@@ -50,9 +43,9 @@ impl Output {
         Ok(Self { path: path.into(), file: nameless_in(folder(&target))?, target: Some(target) })
     }
 
-    pub fn writer(&self) -> Result<BufWriter<File>, Stop> {
+    pub fn writer(&self) -> Result<Box<dyn Write>, Stop> {
         let file = self.file.try_clone().map_err(|why| self.failure(&why))?;
-        Ok(BufWriter::with_capacity(1 << 16, file))
+        Ok(Box::new(BufWriter::with_capacity(1 << 16, file)))
     }
 
     /// Judges how writing to it went. A reader that has gone, as `head` does, is no error.
@@ -63,7 +56,7 @@ impl Output {
         }
     }
 
-    pub fn failure(&self, why: &io::Error) -> Stop {
+    fn failure(&self, why: &io::Error) -> Stop {
         Stop::Environment(unwritable(&self.path, why))
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use verbsim_scenarios::search::{Failure, Results};
 
 use crate::exit::{self, Stop, Verdict};
-use crate::junit::Suite;
+use crate::junit;
 use crate::output::{self, Claims, check_writable, resolve, same_file, unwritable, write};
 use crate::replay::Line;
 
@@ -82,7 +82,7 @@ impl<'a> Destination<'a> {
             tell("\nAdd --out DIR to save each shrunk scenario as a file that `run` replays.")?;
         }
         if let Some(path) = self.junit {
-            write(path, &Suite::of_search(results).into_xml()?)?;
+            write(path, &junit::of_search(results))?;
         }
         Ok(results.passed)
     }

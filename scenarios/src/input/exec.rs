@@ -11,7 +11,7 @@ use super::scalars::{Flag, Integer, Reference};
 use super::shape::{List, Placed, Shape, shapes};
 use super::suggest::quote;
 use super::words;
-use crate::workload::exec::Settings;
+use crate::scenario::ExecSettings;
 
 type Environment = BTreeMap<String, String>;
 
@@ -47,14 +47,21 @@ shapes! {
 }
 
 impl Exec<'_> {
-    pub fn settings(self) -> Result<Settings> {
+    pub fn settings(self) -> Result<ExecSettings> {
         let Self { command: (argv, assigned), mut env, cwd, background, status, .. } = self;
         env.extend(assigned);
         if let (Some((node, _)), true) = (status, background) {
             return Err(node.problem("a background program must not exit, so it has no \"status\""));
         }
         let status = status.map_or(0, |(_, status)| status);
-        Ok(Settings { argv, env, unset: Vec::new(), cwd: cwd.map(Into::into), status, background })
+        Ok(ExecSettings {
+            argv,
+            env,
+            unset: Vec::new(),
+            cwd: cwd.map(Into::into),
+            status,
+            background,
+        })
     }
 }
 

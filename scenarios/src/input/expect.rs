@@ -11,7 +11,7 @@ use super::schema::{self, Definitions};
 use super::shape::{Shape, shapes};
 use super::suggest::{quote, unknown};
 use super::units;
-use crate::report::{Expectation, Wanted};
+use crate::scenario::{Expectation, Wanted};
 use crate::{Outcome, Report, Scenario};
 
 /// An object whose keys cannot be checked until the rest of the scenario is known.

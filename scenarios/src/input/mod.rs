@@ -1,5 +1,6 @@
 //! All reading of input: from a file's bytes to a checked [`Scenario`].
 
+mod bundled;
 mod content;
 mod devices;
 mod error;
@@ -9,6 +10,7 @@ mod fault_keys;
 mod fault_text;
 mod faults;
 mod hosts;
+mod load;
 mod node;
 mod object;
 mod scalars;
@@ -16,7 +18,7 @@ mod schema;
 mod shape;
 pub(crate) mod suggest;
 mod syntax;
-pub(crate) mod text;
+mod text;
 mod units;
 mod words;
 mod workload_keys;
@@ -24,20 +26,22 @@ mod workloads;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
 
 pub use content::Content;
 pub use error::InputError;
 use error::Result;
 use expect::Expectations;
-pub(crate) use fault_text::{fault_to_json, parse_fault};
+pub(crate) use fault_text::parse_fault;
 use hosts::{Fabric, HostList, Hosts};
 use node::Node;
 use object::keys;
 use scalars::{Flag, Integer, Span, Text};
 use serde_json::json;
-use shape::{List, OneOrList, Shape, as_printed, keywords, shapes};
+use shape::{List, OneOrList, as_printed, keywords, shapes};
 use suggest::quote;
+pub(crate) use text::Stored;
 use verbsim_exec::Clock;
 
 use crate::{Allow, Scenario, VERSION, limits};
@@ -107,17 +111,6 @@ fn narrowed(text: &str, read: Result<u128, String>) -> Result<u64, String> {
     number.map_err(|complaint| format!("{} {complaint}", quote(text)))
 }
 
-pub(crate) fn schema() -> serde_json::Value {
-    schema::document::<File<'_>>("A verbsim scenario")
-}
-
-pub(crate) fn scenario(origin: &str, bytes: &[u8]) -> Result<Scenario, InputError> {
-    let mut text = text::decode(origin, bytes)?;
-    syntax::lower_literals(&mut text);
-    let read = |root| File::read(Node::new("scenario", &root))?.check(origin);
-    syntax::parse(&text).and_then(read).map_err(|problem| InputError::at(origin, &text, problem))
-}
-
 impl File<'_> {
     /// Checks the keys against each other.
     fn check(self, origin: &str) -> Result<Scenario> {
@@ -128,7 +121,6 @@ impl File<'_> {
             seed: self.seed,
             timeout: self.timeout,
             clock: self.clock,
-            sink: None,
             stop: Default::default(),
             link_layer: self.fabric.link_layer,
             network: self.fabric.network_for(&hosts)?,
@@ -144,6 +136,16 @@ impl File<'_> {
         };
         scenario.expect = expect::read(self.expect, &scenario)?;
         Ok(scenario)
+    }
+}
+
+impl FromStr for Allow {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = || Self::all().map(|Self(rule)| rule);
+        let found = known().find(|rule| rule.eq_ignore_ascii_case(name.trim()));
+        found.map(Self).ok_or_else(|| suggest::unknown("rule", name, known()))
     }
 }
 

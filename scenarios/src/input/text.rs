@@ -4,21 +4,49 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+
 use super::error::{InputError, Problem, Result};
 use super::syntax;
 use crate::limits;
 
 /// Reads no more of a file than it takes to see that it is too large.
-pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// A file that verbsim wrote, and that an editor may have saved since, as JSON that serde reads.
-pub(crate) fn json(origin: &str, bytes: &[u8]) -> Result<String, InputError> {
-    let text = decode(origin, bytes)?;
-    syntax::standard(&text).map_err(|problem| InputError::at(origin, &text, problem))
+/// A file that verbsim wrote, and that an editor may have saved since.
+pub(crate) struct Stored {
+    pub origin: String,
+    /// As JSON that serde reads.
+    text: String,
+}
+
+impl Stored {
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let origin = path.display().to_string();
+        let bytes =
+            read(path).map_err(|why| InputError::new(&origin, format!("cannot read it: {why}")))?;
+        Self::new(origin, &bytes)
+    }
+
+    pub fn new(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
+        let text = decode(&origin, bytes)?;
+        let text = syntax::standard(&text).map_err(|it| InputError::at(&origin, &text, it))?;
+        Ok(Self { origin, text })
+    }
+
+    /// If it holds no `T`, the error says that it is not `what`.
+    pub fn parse<T: DeserializeOwned>(&self, what: &str) -> Result<T, InputError> {
+        serde_json::from_str(&self.text)
+            .map_err(|why| self.error(format!("this is not {what}: {why}")))
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> InputError {
+        InputError::new(&self.origin, message)
+    }
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte-order mark. Every line ending becomes `\n`.

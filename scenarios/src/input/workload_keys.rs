@@ -11,7 +11,7 @@ use super::object::{Inline, keys, types};
 use super::scalars::{Flag, Id, Integer, Reference, Size, Time};
 use super::schema;
 use super::shape::{List, OneOrList, Placed, keywords, shapes};
-use crate::workload::rc::Connect;
+use crate::scenario::Connect;
 use crate::{Outcome, limits};
 
 types! {

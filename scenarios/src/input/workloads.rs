@@ -15,8 +15,9 @@ use super::node::Node;
 use super::suggest::unknown;
 use super::workload_keys::{self as keys, Type};
 use crate::limits;
-use crate::workload::rc::Connect;
-use crate::workload::{Kind, Traffic, Workload, multicast, rc, ring};
+use crate::scenario::{
+    Connect, Kind, MulticastSettings, RcSettings, RingSettings, Traffic, Workload,
+};
 
 /// Default depths shrink so that a queue of large messages takes no more than this.
 const DEFAULT_QUEUE_BYTES: usize = 64 << 20;
@@ -149,7 +150,7 @@ impl Maker<'_> {
         let mut config = transports::multicast::Config::default().max_message(keys.traffic.size);
         config.recv_depth = keys.recv_depth;
         let group = self.groups.claim(keys.group.group)?;
-        let settings = multicast::Settings { group, senders, config };
+        let settings = MulticastSettings { group, senders, config };
         Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Multicast(settings)))
     }
 
@@ -158,7 +159,7 @@ impl Maker<'_> {
         let mut config = transports::ring::Config::default().max_message(keys.traffic.size);
         // A port for each group lets a host be in several rings.
         config.port += self.groups.taken.len() as u16;
-        let settings = ring::Settings { group: self.groups.claim(keys.group.group)?, config };
+        let settings = RingSettings { group: self.groups.claim(keys.group.group)?, config };
         Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Ring(settings)))
     }
 
@@ -175,7 +176,7 @@ impl Maker<'_> {
         config.recv_depth = keys.recv_depth.unwrap_or(affordable(config.recv_depth, size));
         config.ack_timeout = keys.ack_timeout.map(AckTimeout);
         (config.retry_count, config.rnr_retry) = (keys.retry_count, keys.rnr_retry);
-        let settings = rc::Settings { echo, window, connect, failover, config };
+        let settings = RcSettings { echo, window, connect, failover, config };
         Ok((traffic(keys.traffic), self.ends(keys.ends)?, Kind::Rc(settings)))
     }
 

@@ -1,13 +1,12 @@
 //! Deciding whether a run passed.
 
-use std::fmt;
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use verbsim_sim::Rule;
 
-use super::{Counter, Report, WorkloadReport};
-use crate::{Outcome, Scenario};
+use super::{Report, WorkloadReport};
+use crate::scenario::{Expectation, NEVER_FIRED};
+use crate::{Counter, Outcome, Scenario};
 
 /// All that a report is judged by. One host's report carries it, so merging needs no scenario.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,19 +22,6 @@ struct Promise {
     outcomes: Vec<Outcome>,
     /// For an unreliable workload, how many receivers each message is for.
     best_effort_to: Option<u64>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Expectation {
-    pub path: Vec<String>,
-    pub wanted: Wanted,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Wanted {
-    Exactly(Value),
-    Between { min: Option<u64>, max: Option<u64> },
 }
 
 /// Why a failure is one, for code that must tell whether two runs failed alike.
@@ -68,7 +54,9 @@ impl Criteria {
             report.workloads.values().any(|it| it.outcome == Outcome::Interrupted);
         let is_whole = report.part.is_none() && !report.interrupted;
         if let Some(findings) = report.findings.as_mut().filter(|_| report.interrupted) {
-            findings.retain(|found| !found.needs_whole_run());
+            // An interruption can bring these about, by ending programs before their time.
+            let need_whole_run = [NEVER_FIRED, Rule::Leak.name(), Rule::IdleFabric.name()];
+            findings.retain(|found| !need_whole_run.contains(&&*found.rule));
         }
         for (id, promise) in &self.workloads {
             let Some(workload) = report.workloads.get_mut(id) else {
@@ -95,7 +83,7 @@ impl Criteria {
             }
         }
         let findings = report.findings.iter().flatten().enumerate();
-        let failing = findings.filter(|(_, found)| found.fails(self.strict));
+        let failing = findings.filter(|(_, found)| self.strict || found.is_error());
         let failing: Vec<_> = failing.map(|(index, found)| (index, found.to_string())).collect();
         for (index, sentence) in failing {
             report.fail(Ground::Finding { index }, sentence);
@@ -145,27 +133,5 @@ impl Promise {
             }
         }
         breaches
-    }
-}
-
-impl Wanted {
-    fn admits(&self, found: &Value) -> bool {
-        match self {
-            Self::Exactly(value) => found == value,
-            Self::Between { min, max } => found.as_u64().is_some_and(|found| {
-                min.is_none_or(|min| found >= min) && max.is_none_or(|max| found <= max)
-            }),
-        }
-    }
-}
-
-impl fmt::Display for Wanted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exactly(value) => value.fmt(f),
-            Self::Between { min, max: None } => write!(f, "at least {}", min.unwrap_or(0)),
-            Self::Between { min: None, max: Some(max) } => write!(f, "at most {max}"),
-            Self::Between { min: Some(min), max: Some(max) } => write!(f, "{min} to {max}"),
-        }
     }
 }

@@ -1,30 +1,28 @@
 //! What a run did, and whether that was what the scenario asked for.
 
 mod criteria;
-mod finding;
-mod merge;
 mod summary;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use criteria::{Criteria, Expectation, Ground, Wanted};
-pub use finding::Allow;
-pub(crate) use finding::Finding;
+pub(crate) use criteria::{Criteria, Ground};
 use indexmap::IndexMap;
-pub(crate) use merge::Part;
 use serde::{Deserialize, Serialize};
-use verbsim_sim::{FabricCounters, FaultStats, Stats};
+pub(crate) use summary::{Rows, write_rows};
+use verbsim_sim::{FaultStats, Sim, Stats};
 use verbsim_verbs::Instant;
+use verbsim_view::{Cause, Finding};
 
-use crate::scenario::Host;
-use crate::{Outcome, Scenario, VERSION};
+use crate::scenario::{Host, NEVER_FIRED};
+use crate::{Counter, Outcome, Scenario, VERSION};
 
 /// The result of a run. It serialises as the JSON report, and prints as a summary. With `{:#}`
 /// that has programs' last lines even if they were shown as they came.
 // A figure that only a simulator can know is `None` for real devices.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    version: u32,
+    pub(crate) version: u32,
     name: String,
     seed: u64,
     passed: bool,
@@ -41,7 +39,7 @@ pub struct Report {
     trace_hash: Option<String>,
     replayable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    not_replayable_because: Option<String>,
+    pub(crate) not_replayable_because: Option<String>,
     /// The calls that programs made and that the simulator lacks, each once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unsupported_calls: Option<Vec<String>>,
@@ -56,9 +54,9 @@ pub struct Report {
     pub(crate) first_mishap: Option<Instant>,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
-    causes: Option<Vec<finding::Cause>>,
+    causes: Option<Vec<Cause>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    not_checked: Vec<String>,
+    pub(crate) not_checked: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) part: Option<Part>,
 }
@@ -74,7 +72,7 @@ struct FaultReport {
     hits: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WorkloadReport {
     pub outcome: Outcome,
     #[serde(flatten)]
@@ -97,45 +95,26 @@ pub(crate) struct WorkloadReport {
 }
 
 /// How an `exec` workload's program ended. It has neither figure if it never did so by itself.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub(crate) struct Exit {
     pub status: Option<i32>,
     pub signal: Option<i32>,
 }
 
-/// What workloads count, summed over their participants.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Counter {
-    Sent,
-    Delivered,
-    Duplicates,
-    OutOfOrder,
-    Corrupted,
-    Lost,
-    Echoed,
-    InRequest,
-    Eager,
-}
-
-impl Counter {
-    pub const COUNT: usize = Self::Eager as usize + 1;
+/// What marks a report as one host's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub host: String,
+    /// All the hosts that took part.
+    pub hosts: Vec<String>,
+    /// A digest of the scenario.
+    pub scenario: String,
+    /// A number that the hosts drew together, and that no other run has.
+    pub run: String,
+    pub criteria: Criteria,
 }
 
 impl WorkloadReport {
-    pub fn new(outcome: Outcome, counts: BTreeMap<Counter, u64>, finished_ns: Option<u64>) -> Self {
-        Self {
-            outcome,
-            counts,
-            finished_ns,
-            exit: None,
-            cause: None,
-            tail: Vec::new(),
-            tail_was_shown: false,
-            last_error: None,
-        }
-    }
-
     fn count(&self, counter: Counter) -> u64 {
         self.counts.get(&counter).copied().unwrap_or(0)
     }
@@ -166,13 +145,20 @@ impl Report {
         self.findings.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn ended_at(&self) -> Instant {
-        Instant::from_nanos(self.simulated_ns.unwrap_or(0))
-    }
-
     /// The JSON report.
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("a report's maps all have text for keys")
+    }
+
+    /// Adds what the checker found. The simulation has left out what is allowed.
+    pub(crate) fn add_diagnosis(&mut self, sim: &Sim) {
+        let found = sim.findings().into_iter().map(|mut found| {
+            // A line of a built-in transport is no help, and its path depends on the build.
+            found.location = None;
+            Finding::from(found)
+        });
+        self.findings.get_or_insert_default().splice(..0, found);
+        self.causes = Some(sim.causes().into_iter().map(Cause::from).collect());
     }
 
     /// Adds what the coordinator of its programs saw.
@@ -189,31 +175,9 @@ impl Report {
 
     /// A report with no simulator behind it, not yet judged.
     pub(crate) fn real(scenario: &Scenario, workloads: IndexMap<String, WorkloadReport>) -> Self {
-        Self {
-            version: VERSION,
-            name: scenario.name.clone(),
-            seed: scenario.seed,
-            passed: false,
-            interrupted: false,
-            failures: Vec::new(),
-            grounds: Vec::new(),
-            stuck_hosts: BTreeSet::new(),
-            simulated_ns: None,
-            trace_hash: None,
-            replayable: false,
-            not_replayable_because: Some("it ran on real devices".into()),
-            unsupported_calls: None,
-            fabric: None,
-            ports: None,
-            faults: None,
-            fault_stats: Vec::new(),
-            first_mishap: None,
-            workloads,
-            findings: None,
-            causes: None,
-            not_checked: Vec::new(),
-            part: None,
-        }
+        let (name, seed) = (scenario.name.clone(), scenario.seed);
+        let not_replayable_because = Some("it ran on real devices".into());
+        Self { version: VERSION, name, seed, not_replayable_because, workloads, ..Self::default() }
     }
 
     /// A simulation's report, not yet judged.
@@ -226,19 +190,23 @@ impl Report {
             (port.name.clone(), PortReport { sent: port.sent, received: port.received })
         });
         let faults = stats.faults.iter().map(|f| (f.id.clone(), FaultReport { hits: f.hits }));
-        let unfired = stats.faults.iter().filter(|fault| fault.hits == 0);
-        let findings = unfired.map(|fault| Finding::fault_never_fired(&fault.id, stats.now));
+        let is_allowed = scenario.allow.iter().any(|allow| allow.covers(NEVER_FIRED));
+        let unfired = stats.faults.iter().filter(|fault| fault.hits == 0 && !is_allowed);
+        let findings = unfired.map(|FaultStats { id, .. }| {
+            let message = format!("the fault {id} never fired, so the run says nothing about it");
+            Finding::warning(NEVER_FIRED, stats.now, message)
+        });
         Self {
             simulated_ns: Some(stats.now.as_nanos()),
             trace_hash: Some(format!("{:016x}", stats.trace_hash)),
             replayable: true,
             not_replayable_because: None,
-            fabric: Some(fabric_report(&stats.fabric)),
+            fabric: Some(verbsim_view::fabric_counts(&stats.fabric)),
             ports: Some(ports.collect()),
             faults: Some(faults.collect()),
             fault_stats: stats.faults.clone(),
             first_mishap: stats.first_mishap,
-            findings: Some(findings.filter(|found| !found.is_allowed(&scenario.allow)).collect()),
+            findings: Some(findings.collect()),
             ..Self::real(scenario, workloads)
         }
     }
@@ -248,8 +216,7 @@ impl Report {
         let workloads = scenario.workloads.iter().map(|workload| {
             let counts = workload.counters().map(|counter| (counter, 0)).collect();
             let exit = workload.exec().map(|_| Exit { status: Some(0), signal: Some(0) });
-            let blank =
-                WorkloadReport { exit, ..WorkloadReport::new(Outcome::Ok, counts, Some(0)) };
+            let blank = WorkloadReport { counts, finished_ns: Some(0), exit, ..Default::default() };
             (workload.id.clone(), blank)
         });
         let ports = scenario.hosts.iter().flat_map(Host::port_names);
@@ -261,11 +228,4 @@ impl Report {
             ..Self::simulated(scenario, workloads.collect(), &Stats::default())
         }
     }
-}
-
-fn fabric_report(counters: &FabricCounters) -> IndexMap<String, u64> {
-    macro_rules! named {
-        ($($counter:ident)*) => { [$((stringify!($counter).into(), counters.$counter)),*].into() };
-    }
-    named!(packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts)
 }

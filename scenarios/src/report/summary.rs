@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use verbsim_verbs::Instant;
+use verbsim_verbs::{Instant, WcStatus};
+use verbsim_view::printable;
 
-use super::{Counter, Exit, Report, WorkloadReport};
-use crate::printable;
+use super::{Exit, Report, WorkloadReport};
+use crate::Counter;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -15,17 +16,33 @@ impl fmt::Display for Report {
             (false, false) => "FAIL",
         };
         write!(f, "{verdict}  {} (seed {})", printable(&self.name), self.seed)?;
-        for (label, text) in self.rows(f.alternate()) {
-            let indented =
-                text.lines().map(printable).collect::<Vec<_>>().join("\n               ");
-            write!(f, "\n  {label:<12} {indented}")?;
-        }
-        Ok(())
+        write_rows(f, self.rows(f.alternate()))
     }
 }
 
+/// The lines of a summary, each with its label.
+pub(crate) type Rows = Vec<(&'static str, String)>;
+
+pub(crate) fn write_rows(f: &mut fmt::Formatter<'_>, rows: Rows) -> fmt::Result {
+    rows.into_iter().try_for_each(|(label, text)| {
+        let lines: Vec<_> = text.lines().map(printable).collect();
+        write!(f, "\n  {label:<12} {}", lines.join("\n               "))
+    })
+}
+
 impl Report {
-    fn rows(&self, repeats_output: bool) -> Vec<(&'static str, String)> {
+    /// The causes for a summary: failures, then drops, then flushes, as far as there is room.
+    pub(crate) fn cause_rows(&self) -> Vec<String> {
+        const MOST_SHOWN: usize = 6;
+        let mut causes: Vec<_> = self.causes.iter().flatten().collect();
+        let flushed = Some(WcStatus::Flushed.to_raw());
+        causes.sort_by_key(|cause| (cause.status == flushed, cause.status.is_none()));
+        let more = causes.len().saturating_sub(MOST_SHOWN);
+        let rest = (more > 0).then(|| format!("and {more} more, which --json lists"));
+        causes.into_iter().take(MOST_SHOWN).map(ToString::to_string).chain(rest).collect()
+    }
+
+    fn rows(&self, repeats_output: bool) -> Rows {
         let mut rows = Vec::new();
         if let Some(part) = &self.part {
             rows.push(("part", format!("host {}; merge all hosts' for the whole", part.host)));

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::RunError;
-use super::meeting::{DEFAULT_PORT, Roster};
+use super::bootstrap::{Addresses, DEFAULT_PORT};
 use super::mesh::{Mesh, Message, receive, send};
 use crate::Scenario;
 use crate::input::suggest::quote;
@@ -18,14 +18,14 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Returns in every process at about the same time.
 pub(super) fn gather(
-    roster: &Roster,
+    addresses: &Addresses,
     scenario: &Scenario,
     device_ip: impl FnOnce() -> verbsim_verbs::Result<IpAddr>,
 ) -> Result<Mesh, RunError> {
-    if roster.peers.is_empty() {
+    if addresses.peers.is_empty() {
         return Ok(Mesh::default());
     }
-    let own = roster.own.map_or_else(|| device_ip().map(|ip| (ip, DEFAULT_PORT).into()), Ok);
+    let own = addresses.own.map_or_else(|| device_ip().map(|ip| (ip, DEFAULT_PORT).into()), Ok);
     let own = own.map_err(|error| RunError::Environment(error.to_string()))?;
     let listen = || TcpListener::bind(own).and_then(|l| l.set_nonblocking(true).map(|()| l));
     let listener = listen().map_err(|why| {
@@ -36,12 +36,12 @@ pub(super) fn gather(
     let mut mesh = Mesh::default();
     mesh.run = nonce;
     let barrier = Barrier {
-        roster,
+        addresses,
         scenario,
         fingerprint: scenario.fingerprint(),
         own,
         nonce,
-        deadline: Instant::now() + roster.timeout,
+        deadline: Instant::now() + addresses.timeout,
         mesh,
         mismatch: None,
     };
@@ -49,7 +49,7 @@ pub(super) fn gather(
 }
 
 struct Barrier<'a> {
-    roster: &'a Roster,
+    addresses: &'a Addresses,
     scenario: &'a Scenario,
     fingerprint: String,
     own: SocketAddr,
@@ -82,8 +82,8 @@ impl Barrier<'_> {
     }
 
     fn call_peers(&mut self) {
-        for (&to, addr) in &self.roster.peers {
-            let (from, scenario) = (self.roster.host, self.fingerprint.clone());
+        for (&to, addr) in &self.addresses.peers {
+            let (from, scenario) = (self.addresses.host, self.fingerprint.clone());
             let call = || {
                 let mut stream = TcpStream::connect_timeout(addr, PATIENCE)?;
                 stream.set_nodelay(true)?;
@@ -107,9 +107,11 @@ impl Barrier<'_> {
         let (caller, callee) = (self.name(from), self.name(to));
         let mismatch = if scenario != self.fingerprint {
             "another process has a different scenario, seed or version of verbsim".into()
-        } else if to != self.roster.host {
+        } else if to != self.addresses.host {
             format!("{caller} looked for {callee} at this host's address, {}; see --peer", self.own)
-        } else if !self.roster.peers.contains_key(&from) || self.mesh.incoming.contains_key(&from) {
+        } else if !self.addresses.peers.contains_key(&from)
+            || self.mesh.incoming.contains_key(&from)
+        {
             format!("two processes play {caller}; see --as")
         } else {
             self.mesh.run = self.mesh.run.wrapping_add(nonce);
@@ -131,7 +133,7 @@ impl Barrier<'_> {
             let heard = self.mesh.incoming.contains_key(host);
             (!heard).then(|| format!("{name} has not connected to {}", self.own))
         };
-        self.roster.peers.iter().filter_map(amiss).collect()
+        self.addresses.peers.iter().filter_map(amiss).collect()
     }
 
     fn go(mut self) -> Result<Mesh, RunError> {
@@ -146,7 +148,7 @@ impl Barrier<'_> {
     }
 
     fn timed_out(&self, absent: &[String]) -> RunError {
-        let (timeout, absent) = (self.roster.timeout, absent.join("; "));
+        let (timeout, absent) = (self.addresses.timeout, absent.join("; "));
         RunError::Environment(format!(
             "the start barrier timed out after {timeout:?}: {absent}. \
              Start every host's process, and check each --peer and any firewall"

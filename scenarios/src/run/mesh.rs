@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::workload::Note;
+use crate::workload::Update;
 
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -25,7 +25,8 @@ pub(super) enum Message {
     },
     /// The sender is connected to all, both ways.
     Go,
-    Note(usize, Note),
+    #[serde(rename = "Note")]
+    Update(usize, Update),
 }
 
 #[derive(Default)]
@@ -43,11 +44,11 @@ impl Mesh {
         self.outgoing.keys().copied().collect()
     }
 
-    /// Passes each peer's notes to `deliver`, and then `None` when it has gone.
+    /// Passes each peer's updates to `deliver`, and then `None` when it has gone.
     pub fn listen<'scope>(
         &mut self,
         scope: &'scope Scope<'scope, '_>,
-        deliver: impl Fn(usize, Option<(usize, Note)>) + Clone + Send + 'scope,
+        deliver: impl Fn(usize, Option<(usize, Update)>) + Clone + Send + 'scope,
     ) {
         for (host, mut stream) in std::mem::take(&mut self.incoming) {
             let deliver = deliver.clone();
@@ -57,16 +58,16 @@ impl Mesh {
             };
             self.reading.push(handle);
             scope.spawn(move || {
-                while let Ok(Message::Note(workload, note)) = receive(&mut stream, None) {
-                    deliver(host, Some((workload, note)));
+                while let Ok(Message::Update(workload, update)) = receive(&mut stream, None) {
+                    deliver(host, Some((workload, update)));
                 }
                 deliver(host, None);
             });
         }
     }
 
-    pub fn tell(&mut self, workload: usize, note: Note) {
-        self.broadcast(&Message::Note(workload, note));
+    pub fn tell(&mut self, workload: usize, update: Update) {
+        self.broadcast(&Message::Update(workload, update));
     }
 
     pub fn broadcast(&mut self, message: &Message) {

@@ -1,25 +1,24 @@
 //! Running a scenario: on the simulator, or on real devices in one process or several.
 
 mod barrier;
-mod meeting;
+mod bootstrap;
+mod merge;
 mod mesh;
 mod programs;
 mod real;
 mod simulated;
+mod supervisor;
 #[cfg(test)]
 mod tests;
 mod transcript;
 
 use std::fmt;
 
-pub use meeting::{Meeting, Peer};
-pub(crate) use programs::Programs;
-pub use simulated::Observers;
-pub(crate) use transcript::Sink;
+pub use bootstrap::{Bootstrap, Peer};
+pub use transcript::Print;
 
 /// Why a scenario could not be run. One that ran and failed gives a [`Report`](crate::Report).
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum RunError {
     /// What was asked for cannot be done anywhere.
     Usage(String),

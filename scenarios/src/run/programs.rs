@@ -2,20 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use verbsim_exec::{Clock, Command, Coordinator, ExecError, Options, Output, Program, Status};
 use verbsim_sim::Sim;
+use verbsim_view::printable;
 
 use super::transcript::Transcript;
-use super::{RunError, Sink};
+use super::{Print, RunError};
 use crate::input::parse_fault;
 use crate::report::Exit;
-use crate::workload::Workload;
-use crate::{Outcome, Report, Scenario, printable};
+use crate::scenario::Workload;
+use crate::{Outcome, Report, Scenario};
 
-pub(crate) struct Programs {
+pub(super) struct Programs {
     pub coordinator: Coordinator,
     /// By the indices of their workloads.
     entries: BTreeMap<usize, Entry>,
@@ -28,22 +28,12 @@ struct Entry {
     status: Cell<Option<Status>>,
 }
 
-impl Scenario {
-    /// Each word of its programs' commands, as the path that it would be.
-    pub fn command_paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.workloads.iter().filter_map(Workload::exec).flat_map(|settings| {
-            let folder = settings.cwd.clone().unwrap_or_default();
-            settings.argv.iter().map(move |word| folder.join(word))
-        })
-    }
-}
-
 impl Programs {
     /// `None` if the scenario needs no coordinator.
     pub(super) fn new(
         scenario: &Scenario,
         sim: &Sim,
-        sink: Option<&Sink>,
+        print: Option<Print>,
     ) -> Result<Option<Self>, RunError> {
         if !scenario.has_programs() && scenario.clock == Clock::Virtual {
             return Ok(None);
@@ -51,8 +41,14 @@ impl Programs {
         let mut entries = BTreeMap::new();
         for (index, workload) in scenario.workloads.iter().enumerate() {
             let Some(settings) = workload.exec() else { continue };
-            let transcript = Transcript::new(sink.cloned(), printable(&prefix(scenario, workload)));
-            let command = Command { stdin: transcript.is_direct(), ..settings.command() };
+            let transcript = Transcript::new(print, printable(&prefix(scenario, workload)));
+            let command = Command {
+                argv: settings.argv.iter().map(Into::into).collect(),
+                env: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+                unset: settings.unset.iter().map(Into::into).collect(),
+                cwd: settings.cwd.clone(),
+                stdin: transcript.is_direct(),
+            };
             // One that waits for another may be that other's to build.
             if workload.after.is_none() {
                 command.check()?;
@@ -111,7 +107,7 @@ impl Programs {
                 Some(match status.get().filter(|_| workload.outcome != Outcome::Interrupted) {
                     Some(Status::Exited(status)) => Exit { status: Some(status), signal: None },
                     Some(Status::Signalled(signal)) => Exit { status: None, signal: Some(signal) },
-                    None => Exit { status: None, signal: None },
+                    None => Exit::default(),
                 });
         }
     }

@@ -1,5 +1,5 @@
 //! Running on real devices: a thread for each participant, and this one to keep the time and to
-//! relay notes between processes.
+//! relay updates between processes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use verbsim_verbs::{Context, LinkLayer};
 
 use super::mesh::Mesh;
-use super::{Meeting, RunError, barrier};
+use super::{Bootstrap, RunError, barrier};
 use crate::input::suggest::unknown;
 use crate::report::{Criteria, Part};
-use crate::workload::{Board, Clock, Ending, Kind, Note, Role, digest, play, rc};
+use crate::scenario::{Connect, Kind, Role};
+use crate::workload::{self, Clock, ControlPlane, Ending, Update, digest};
 use crate::{Outcome, Report, Scenario};
 
 /// How long to allow a packet on a fabric of which nothing is known.
@@ -26,8 +27,8 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// What the relaying thread waits for.
 enum Event {
-    Local(usize, Note),
-    Remote { host: usize, workload: usize, note: Note },
+    Local(usize, Update),
+    Remote { host: usize, workload: usize, update: Update },
     Gone { host: usize },
 }
 
@@ -39,43 +40,48 @@ impl Scenario {
         mut open: impl FnMut(usize) -> Result<Context, E>,
     ) -> Result<Report, E> {
         self.check_suits_real_devices()?;
-        let cast = self.cast(|host| open(host).map(Some))?;
-        self.check_rings_have_ports(&cast)?;
-        self.check_link_layers(&cast)?;
-        Ok(Criteria::of(self).judge(self.run_parts(&cast, Mesh::default())?))
+        let local = self.local_participants(|host| open(host).map(Some))?;
+        self.check_rings_have_ports(&local)?;
+        self.check_link_layers(&local)?;
+        Ok(Criteria::of(self).judge(self.run_parts(&local, Mesh::default())?))
     }
 
     /// Runs one host's part on the real device that `open` opens, once the other hosts' processes
-    /// have come to the `meeting`. [`Report::merge`] joins the reports.
+    /// have passed the start barrier. [`Report::merge`] joins the reports.
     pub fn run_as<E: From<RunError>>(
         &self,
-        meeting: &Meeting,
+        bootstrap: &Bootstrap,
         mut open: impl FnMut() -> Result<Context, E>,
     ) -> Result<Report, E> {
         self.check_suits_real_devices()?;
-        let roster = meeting.roster(self)?;
-        let cast = self.cast(|host| (host == roster.host).then(&mut open).transpose())?;
-        self.check_link_layers(&cast)?;
-        let mesh = barrier::gather(&roster, self, || cast[0].1.ip())?;
+        let addresses = bootstrap.addresses(self)?;
+        let local =
+            self.local_participants(|host| (host == addresses.host).then(&mut open).transpose())?;
+        self.check_link_layers(&local)?;
+        let mesh = barrier::gather(&addresses, self, || local[0].1.ip())?;
         let part = Part {
-            host: self.hosts[roster.host].name.clone(),
-            hosts: self.players().into_iter().map(|host| self.hosts[host].name.clone()).collect(),
+            host: self.hosts[addresses.host].name.clone(),
+            hosts: self
+                .active_hosts()
+                .into_iter()
+                .map(|host| self.hosts[host].name.clone())
+                .collect(),
             scenario: self.fingerprint(),
             run: format!("{:016x}", mesh.run),
             criteria: Criteria::of(self),
         };
-        let mut report = self.run_parts(&cast, mesh)?;
+        let mut report = self.run_parts(&local, mesh)?;
         report.part = Some(part);
         Ok(Criteria::of(self).judge(report))
     }
 
     /// This process's participants. Each has its own context, whose events its transport reads.
-    fn cast<E>(
+    fn local_participants<E>(
         &self,
         mut open: impl FnMut(usize) -> Result<Option<Context>, E>,
     ) -> Result<Vec<(Role, Context)>, E> {
-        let cast = self.roles().map(|role| Ok(open(role.host)?.map(|ctx| (role, ctx))));
-        cast.filter_map(Result::transpose).collect()
+        let local = self.roles().map(|role| Ok(open(role.host)?.map(|ctx| (role, ctx))));
+        local.filter_map(Result::transpose).collect()
     }
 
     fn check_suits_real_devices(&self) -> Result<(), RunError> {
@@ -91,9 +97,9 @@ impl Scenario {
     }
 
     /// A ring knows its members by their addresses, so no two can share a port.
-    fn check_rings_have_ports(&self, cast: &[(Role, Context)]) -> Result<(), RunError> {
+    fn check_rings_have_ports(&self, local: &[(Role, Context)]) -> Result<(), RunError> {
         let mut owners = BTreeMap::new();
-        for (role, ctx) in cast {
+        for (role, ctx) in local {
             let (workload, port) = (&self.workloads[role.workload], (ctx.name(), ctx.port()));
             if let Kind::Ring(_) = workload.kind
                 && let Some(other) = owners.insert((role.workload, port), role.host)
@@ -110,10 +116,10 @@ impl Scenario {
     }
 
     /// Only InfiniBand connects by GID. That is this machine's lack, and no failure of the run.
-    fn check_link_layers(&self, cast: &[(Role, Context)]) -> Result<(), RunError> {
-        for (role, ctx) in cast {
+    fn check_link_layers(&self, local: &[(Role, Context)]) -> Result<(), RunError> {
+        for (role, ctx) in local {
             let workload = &self.workloads[role.workload];
-            if matches!(&workload.kind, Kind::Rc(it) if it.connect == rc::Connect::Gid)
+            if matches!(&workload.kind, Kind::Rc(it) if it.connect == Connect::Gid)
                 && ctx.query_port(ctx.port()).is_ok_and(|it| it.link_layer == LinkLayer::Roce)
             {
                 return Err(RunError::Environment(format!(
@@ -128,20 +134,10 @@ impl Scenario {
         Ok(())
     }
 
-    /// How many of its hosts there are, up to the last that takes part in a workload.
-    pub fn hosts_in_use(&self) -> usize {
-        self.players().last().map_or(0, |last| last + 1)
-    }
-
-    /// The hosts that take part in a workload.
-    pub(super) fn players(&self) -> BTreeSet<usize> {
-        self.roles().map(|role| role.host).collect()
-    }
-
-    pub(super) fn player(&self, name: &str) -> Result<usize, RunError> {
-        let players = self.players();
-        let names = players.iter().map(|host| &self.hosts[*host].name);
-        let found = players.iter().copied().find(|host| self.hosts[*host].name == name);
+    pub(super) fn active_host(&self, name: &str) -> Result<usize, RunError> {
+        let active_hosts = self.active_hosts();
+        let names = active_hosts.iter().map(|host| &self.hosts[*host].name);
+        let found = active_hosts.iter().copied().find(|host| self.hosts[*host].name == name);
         found.ok_or_else(|| RunError::Usage(unknown("participating host", name, names)))
     }
 
@@ -156,55 +152,55 @@ impl Scenario {
 
     pub(super) fn run_parts(
         &self,
-        cast: &[(Role, Context)],
+        local: &[(Role, Context)],
         mut mesh: Mesh,
     ) -> Result<Report, RunError> {
         let (events, inbox) = mpsc::channel();
-        let local = events.clone();
-        let relay = move |workload, note| drop(local.send(Event::Local(workload, note)));
-        let board = &Board::new(self, Some(Box::new(relay)));
+        let own = events.clone();
+        let relay = move |workload, update| drop(own.send(Event::Local(workload, update)));
+        let control = &ControlPlane::new(self, Some(Box::new(relay)));
         let start = Instant::now();
         thread::scope(|scope| {
             let mut threads = Vec::new();
-            for (role, ctx) in cast {
-                let body = move || participate(board, *role, ctx);
+            for (role, ctx) in local {
+                let body = move || run_participant(control, *role, ctx);
                 let spawned = thread::Builder::new().spawn_scoped(scope, body);
-                threads.push(spawned.map_err(|why| abandon(board, role.workload, why)));
+                threads.push(spawned.map_err(|why| abandon(control, role.workload, why)));
             }
             let peers = mesh.peers();
-            mesh.listen(scope, move |host, news| {
-                let _ = events.send(news.map_or(Event::Gone { host }, |(workload, note)| {
-                    Event::Remote { host, workload, note }
+            mesh.listen(scope, move |host, heard| {
+                let _ = events.send(heard.map_or(Event::Gone { host }, |(workload, update)| {
+                    Event::Remote { host, workload, update }
                 }));
             });
-            Relay::new(board, start, peers).run(&inbox, &mut mesh);
+            Relay::new(control, start, peers).run(&inbox, &mut mesh);
             mesh.close();
             threads.into_iter().try_for_each(|thread| thread?.join().unwrap_or(Ok(())))
         })?;
-        let mut workloads = board.reports();
+        let mut workloads = control.reports();
         workloads.values_mut().for_each(|workload| workload.finished_ns = None);
         Ok(Report::real(self, workloads))
     }
 }
 
-/// Plays a seat. Only a fault of this machine is an error: the board has any other failure.
-fn participate(board: &Board, role: Role, ctx: &Context) -> Result<(), RunError> {
+/// Only a fault of this machine is an error: the control plane has any other failure.
+fn run_participant(control: &ControlPlane, role: Role, ctx: &Context) -> Result<(), RunError> {
     let clock = Clock { epoch: ctx.now(), longest_flight: LONGEST_FLIGHT };
-    match catch_unwind(AssertUnwindSafe(|| play(board, role, ctx, clock))) {
+    match catch_unwind(AssertUnwindSafe(|| workload::participate(control, role, ctx, clock))) {
         Ok(Err(failure)) if failure.is_environment => Err(RunError::Environment(failure.cause)),
         Ok(_) => Ok(()),
-        Err(_) => Err(abandon(board, role.workload, "it panicked")),
+        Err(_) => Err(abandon(control, role.workload, "it panicked")),
     }
 }
 
-fn abandon(board: &Board, workload: usize, why: impl std::fmt::Display) -> RunError {
+fn abandon(control: &ControlPlane, workload: usize, why: impl std::fmt::Display) -> RunError {
     let cause = format!("a participant's thread could not run: {why}");
-    board.end(workload, Ending::failure(Outcome::Failed, cause.clone(), Duration::ZERO));
+    control.end(workload, Ending::failure(Outcome::Failed, cause.clone(), Duration::ZERO));
     RunError::Environment(cause)
 }
 
 struct Relay<'a> {
-    board: &'a Board,
+    control: &'a ControlPlane,
     start: Instant,
     /// For each workload, the other hosts that may not know of its end.
     unaware: Vec<BTreeSet<usize>>,
@@ -213,24 +209,24 @@ struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    fn new(board: &'a Board, start: Instant, peers: BTreeSet<usize>) -> Self {
-        let count = board.scenario.workloads.len();
-        Self { board, start, unaware: vec![peers; count], running: (0..count).collect() }
+    fn new(control: &'a ControlPlane, start: Instant, peers: BTreeSet<usize>) -> Self {
+        let count = control.scenario.workloads.len();
+        Self { control, start, unaware: vec![peers; count], running: (0..count).collect() }
     }
 
     /// Returns once every workload has ended and been released.
     fn run(mut self, inbox: &Receiver<Event>, mesh: &mut Mesh) {
-        let timeout = self.board.scenario.timeout;
-        let (scenario, start) = (&self.board.scenario, self.start);
+        let timeout = self.control.scenario.timeout;
+        let (scenario, start) = (&self.control.scenario, self.start);
         if !self.run_until(|| start.elapsed() >= timeout || scenario.is_stopped(), inbox, mesh) {
             let end = start.elapsed();
             match scenario.is_stopped() {
-                true => self.board.interrupt(end),
-                false => self.board.time_out(&[]),
+                true => self.control.interrupt(end),
+                false => self.control.time_out(&[]),
             }
             self.run_until(|| start.elapsed() >= end + GRACE, inbox, mesh);
         }
-        (0..self.unaware.len()).for_each(|workload| self.board.release(workload));
+        (0..self.unaware.len()).for_each(|workload| self.control.release(workload));
     }
 
     /// Gives whether all ended in time.
@@ -253,18 +249,18 @@ impl<'a> Relay<'a> {
 
     fn handle(&mut self, event: Event, mesh: &mut Mesh) {
         match event {
-            Event::Local(workload, note) => {
-                if matches!(note, Note::Ended(_)) {
+            Event::Local(workload, update) => {
+                if matches!(update, Update::Ended(_)) {
                     self.running.remove(&workload);
                 }
-                mesh.tell(workload, note);
+                mesh.tell(workload, update);
                 self.release_if_known(workload);
             }
-            Event::Remote { host, workload, note } if workload < self.unaware.len() => {
-                if matches!(note, Note::Ended(_)) {
+            Event::Remote { host, workload, update } if workload < self.unaware.len() => {
+                if matches!(update, Update::Ended(_)) {
                     self.unaware[workload].remove(&host);
                 }
-                self.board.apply(workload, note, self.start.elapsed());
+                self.control.apply(workload, update, self.start.elapsed());
                 self.release_if_known(workload);
             }
             Event::Remote { host, .. } | Event::Gone { host } => self.lose(host),
@@ -273,12 +269,12 @@ impl<'a> Relay<'a> {
 
     /// A process that leaves before a workload of its host has ended has, in effect, crashed.
     fn lose(&mut self, host: usize) {
-        let scenario = &self.board.scenario;
+        let scenario = &self.control.scenario;
         for (index, workload) in scenario.workloads.iter().enumerate() {
             if self.unaware[index].remove(&host) && workload.hosts.contains(&host) {
                 let cause = format!("the process of {} went away", scenario.hosts[host].name);
                 let ending = Ending::failure(Outcome::Crashed, cause, self.start.elapsed());
-                self.board.end(index, ending);
+                self.control.end(index, ending);
             }
             self.release_if_known(index);
         }
@@ -286,7 +282,7 @@ impl<'a> Relay<'a> {
 
     fn release_if_known(&self, workload: usize) {
         if !self.running.contains(&workload) && self.unaware[workload].is_empty() {
-            self.board.release(workload);
+            self.control.release(workload);
         }
     }
 }

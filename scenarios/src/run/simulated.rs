@@ -8,58 +8,70 @@ use std::time::Duration;
 use verbsim_exec::Coordinator;
 use verbsim_sim::{Event, HostConfig, Observer, Sim, SimBuilder, SimError};
 use verbsim_verbs::Instant;
+use verbsim_view::{Observers, Recording, Verdict};
 
-use super::{Programs, RunError, Sink};
+use super::programs::Programs;
+use super::supervisor::supervise;
+use super::{Print, RunError};
 use crate::report::{Criteria, Ground};
-use crate::scenario::{Host, Link};
-use crate::workload::{Board, Clock, Ending, Note, Role, Stage, exec, play};
-use crate::{Capture, Outcome, Recording, Report, Scenario, Trace};
+use crate::scenario::{Host, Link, Role};
+use crate::workload::{Clock, ControlPlane, Ending, Stage, Update, participate};
+use crate::{Outcome, Report, Scenario};
 
-/// What watches a run. None of them changes it.
-#[derive(Debug, Default)]
-pub struct Observers {
-    /// Writes the packets.
-    pub capture: Option<Capture>,
-    /// Writes every event.
-    pub trace: Option<Trace>,
-    /// Keeps the events that matter.
-    pub recording: Option<Recording>,
-}
+type Shared<T> = Rc<RefCell<T>>;
 
 impl Scenario {
     /// Runs it on the simulator, on the calling thread.
     pub fn simulate(&self) -> Result<Report, RunError> {
-        self.simulate_observed(&Observers::default())
+        self.simulate_observed(&mut Observers::default(), None)
     }
 
-    /// As [`simulate`](Self::simulate), with observers.
-    pub fn simulate_observed(&self, observers: &Observers) -> Result<Report, RunError> {
-        let Observers { capture, trace, recording } = observers;
-        let builder = capture.iter().cloned().fold(self.builder(), SimBuilder::observer);
-        let builder = trace.iter().cloned().fold(builder, SimBuilder::observer);
-        let builder = recording.iter().cloned().fold(builder, SimBuilder::observer);
-        self.run_in(builder, self.sink.as_ref(), recording.as_ref(), &AtomicBool::new(false))
+    /// As [`simulate`](Self::simulate), with observers. Without `print`, a report that fails shows
+    /// each program's last lines.
+    pub fn simulate_observed(
+        &self,
+        observers: &mut Observers,
+        print: Option<Print>,
+    ) -> Result<Report, RunError> {
+        let is_watched =
+            !matches!(observers, Observers { capture: None, trace: None, recording: None });
+        let shared = Rc::new(RefCell::new(std::mem::take(observers)));
+        let own = Rc::clone(&shared);
+        let observer = move |at, event: &Event<'_>| own.borrow_mut().observe(at, event);
+        let builder = if is_watched { self.builder().observer(observer) } else { self.builder() };
+        let result = self.run_in(builder, print, &shared, &AtomicBool::new(false));
+        *observers = shared.take();
+        result
     }
 
-    /// Whether a second run does just what the first did, and nothing outside the simulation.
-    pub fn is_repeatable(&self) -> bool {
-        !self.has_programs() && self.clock == verbsim_exec::Clock::Virtual
+    /// The ladder of a failed run that was not recorded. It runs again as far as the failure, so
+    /// there is none unless the scenario [is repeatable](Self::is_repeatable).
+    pub fn ladder(&self, verdict: &Verdict) -> Option<String> {
+        let until = verdict.failure.as_ref().filter(|_| self.is_repeatable())?.at;
+        let shared = Rc::new((RefCell::new(Recording::new(self.setup())), AtomicBool::new(false)));
+        let (own, flight) = (Rc::clone(&shared), self.longest_flight());
+        let observer = move |at: Instant, event: &Event<'_>| {
+            let (recording, stop) = &*own;
+            // What was in flight at the failure has yet to meet its end.
+            let is_ending = matches!(event, Event::Arrived(_) | Event::Discarded { .. });
+            match until {
+                Some(until) if at > until + flight => stop.store(true, Ordering::Relaxed),
+                Some(until) if at > until && !is_ending => {}
+                _ => recording.borrow_mut().observe(at, event),
+            }
+        };
+        let (recording, stop) = &*shared;
+        self.run_in(self.builder().observer(observer), None, &Rc::default(), stop).ok()?;
+        verbsim_view::ladder(&recording.borrow(), verdict)
     }
 
-    /// For searches. Programs' output only leaves a tail in the report. Once `enough` is set the run
-    /// ends early, and its report means nothing.
+    /// For searches. Programs' output only leaves a tail in the report.
     pub(crate) fn simulate_quietly(
         &self,
-        observer: Option<Box<dyn Observer>>,
-        enough: &AtomicBool,
+        observer: Option<impl Observer + 'static>,
     ) -> Result<Report, RunError> {
-        let builder = match observer {
-            Some(mut it) => {
-                self.builder().observer(move |at, event: &Event<'_>| it.observe(at, event))
-            }
-            None => self.builder(),
-        };
-        self.run_in(builder, None, None, enough)
+        let builder = observer.into_iter().fold(self.builder(), SimBuilder::observer);
+        self.run_in(builder, None, &Rc::default(), &AtomicBool::new(false))
     }
 
     fn builder(&self) -> SimBuilder {
@@ -73,11 +85,12 @@ impl Scenario {
         faults.fold(builder.timeout(self.timeout), SimBuilder::fault)
     }
 
+    /// Once `enough` is set the run ends early, and its report means nothing.
     fn run_in(
         &self,
         builder: SimBuilder,
-        sink: Option<&Sink>,
-        recording: Option<&Recording>,
+        print: Option<Print>,
+        observers: &Shared<Observers>,
         enough: &AtomicBool,
     ) -> Result<Report, RunError> {
         let crashes = Crashes::default();
@@ -86,11 +99,11 @@ impl Scenario {
             self.has_programs() || self.faults.list.iter().any(|(_, it)| it.kind() == "crash");
         let builder = if may_crash { builder.observer(crashes.clone()) } else { builder };
         let mut sim = builder.build().map_err(|error| RunError::Usage(error.to_string()))?;
-        let board = Rc::new(Board::new(self, None));
-        let programs = Programs::new(self, &sim, sink)?.map(Rc::new);
-        let shortage = self.seat_participants(&mut sim, &board, programs.as_ref(), recording);
+        let control = Rc::new(ControlPlane::new(self, None));
+        let programs = Programs::new(self, &sim, print)?.map(Rc::new);
+        let shortage = self.start_participants(&mut sim, &control, programs.as_ref(), observers);
         let coordinator = programs.as_ref().map(|programs| &programs.coordinator);
-        let result = run_to_the_end(&mut sim, coordinator, &board, &crashes, enough);
+        let result = run_to_the_end(&mut sim, coordinator, &control, &crashes, enough);
         let summary = coordinator.map(Coordinator::summary);
         // What goes wrong after Ctrl-C may come of its reaching the programs.
         let is_interrupted = self.is_stopped();
@@ -106,19 +119,19 @@ impl Scenario {
         let mut stats = sim.stats();
         let (mut failure, mut stuck_hosts) = (None, Default::default());
         match result {
-            _ if is_interrupted => board.interrupt(stats.now - Instant::ZERO),
+            _ if is_interrupted => control.interrupt(stats.now - Instant::ZERO),
             Ok(()) => {}
             // After a deadlock nothing more would happen before the timeout.
             Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
                 stats.now = Instant::ZERO + self.timeout;
-                board.time_out(&hang.waits);
+                control.time_out(&hang.waits);
                 stuck_hosts = hang.stuck_hosts;
             }
             // The scenario has been checked, so it is a participant's stack that could not be had.
             Err(SimError::Config(cause)) => return Err(RunError::Environment(cause)),
             Err(error) => failure = Some(error.to_string()),
         }
-        let mut report = Report::simulated(self, board.reports(), &stats);
+        let mut report = Report::simulated(self, control.reports(), &stats);
         (report.stuck_hosts, report.interrupted) = (stuck_hosts, is_interrupted);
         report.add_diagnosis(&sim);
         drop(sim);
@@ -132,26 +145,29 @@ impl Scenario {
     }
 
     /// Starts every participant. Gives where one will say what this machine lacked.
-    fn seat_participants(
+    fn start_participants(
         &self,
         sim: &mut Sim,
-        board: &Rc<Board>,
+        control: &Rc<ControlPlane>,
         programs: Option<&Rc<Programs>>,
-        recording: Option<&Recording>,
+        observers: &Shared<Observers>,
     ) -> Rc<Cell<Option<String>>> {
         let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
         let shortage = Rc::new(Cell::new(None));
         for role in self.roles() {
-            let (board, shortage) = (Rc::clone(board), Rc::clone(&shortage));
+            let (control, shortage) = (Rc::clone(control), Rc::clone(&shortage));
             let programs = self.workloads[role.workload].exec().and(programs).cloned();
-            let recording = recording.cloned();
+            let observers = Rc::clone(observers);
             sim.restartable_host(&self.hosts[role.host].name, move |ctx| {
                 let result = match &programs {
-                    Some(programs) => exec::supervise(&board, role, &ctx, clock, programs),
-                    None => play(&board, role, &ctx, clock),
+                    Some(programs) => supervise(&control, role, &ctx, clock, programs),
+                    None => participate(&control, role, &ctx, clock),
                 };
-                recording.iter().filter(|_| result.is_err()).for_each(Recording::note_ending);
-                // The board has any failure, and the other workloads go on.
+                if let (Some(recording), Err(_)) = (&mut observers.borrow_mut().recording, &result)
+                {
+                    recording.note_ending();
+                }
+                // The control plane has any failure, and the other workloads go on.
                 if let Some(failure) = result.err().filter(|failure| failure.is_environment) {
                     shortage.set(Some(failure.cause));
                 }
@@ -161,7 +177,7 @@ impl Scenario {
     }
 
     /// The longest that a packet which is not lost can take, with a millisecond for its sender.
-    pub(crate) fn longest_flight(&self) -> Duration {
+    fn longest_flight(&self) -> Duration {
         const LARGEST_PACKET: usize = 4200;
         // It may wait out a full buffer twice: at its own port, stalled by other traffic, and then
         // in the switch. Each sender can add a packet to a buffer that is full.
@@ -184,11 +200,11 @@ fn host_config(host: &Host) -> HostConfig {
 fn run_to_the_end(
     sim: &mut Sim,
     coordinator: Option<&Coordinator>,
-    board: &Board,
+    control: &ControlPlane,
     crashes: &Crashes,
     enough: &AtomicBool,
 ) -> Result<(), SimError> {
-    let is_over = || enough.load(Ordering::Relaxed) || board.scenario.is_stopped();
+    let is_over = || enough.load(Ordering::Relaxed) || control.scenario.is_stopped();
     loop {
         let done = || !crashes.0.borrow().is_empty() || is_over();
         let result = match coordinator {
@@ -196,16 +212,16 @@ fn run_to_the_end(
             None => sim.run_until(done),
         };
         let fresh = crashes.0.take();
-        fresh.iter().for_each(|crash| crash.post(board));
+        fresh.iter().for_each(|crash| crash.post(control));
         if result.is_err() || fresh.is_empty() {
             return result;
         }
     }
 }
 
-/// The crashes that the board has not yet heard of.
+/// The crashes that the control plane has not yet heard of.
 #[derive(Clone, Default)]
-struct Crashes(Rc<RefCell<Vec<Crash>>>);
+struct Crashes(Shared<Vec<Crash>>);
 
 struct Crash {
     host: String,
@@ -222,15 +238,15 @@ impl Observer for Crashes {
 }
 
 impl Crash {
-    fn post(&self, board: &Board) {
-        let scenario = &board.scenario;
+    fn post(&self, control: &ControlPlane) {
+        let scenario = &control.scenario;
         let roles = scenario.roles().filter(|role| scenario.hosts[role.host].name == self.host);
-        for Role { workload, seat, .. } in roles {
+        for Role { workload, rank, .. } in roles {
             if self.restarts && scenario.workloads[workload].admits_restarts() {
-                board.post(workload, Note::Reached { seat, stage: Stage::Absent }, self.at);
+                control.post(workload, Update::Reached { rank, stage: Stage::Absent }, self.at);
             } else {
                 let cause = format!("{} crashed", self.host);
-                board.end(workload, Ending::failure(Outcome::Crashed, cause, self.at));
+                control.end(workload, Ending::failure(Outcome::Crashed, cause, self.at));
             }
         }
     }

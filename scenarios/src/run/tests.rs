@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::mesh::Mesh;
-use super::{Meeting, Peer, RunError, barrier};
+use super::{Bootstrap, Peer, RunError, barrier};
 use crate::report::Criteria;
 use crate::{Outcome, Scenario};
 
@@ -33,8 +33,8 @@ fn gather(
     timeout: Duration,
 ) -> Result<Mesh, RunError> {
     let peers = ["a", "b", "c"].iter().zip(addresses).map(|(h, at)| format!("{h}={at}").parse());
-    let meeting = Meeting::new(host, peers.map(Result::unwrap).collect(), timeout);
-    barrier::gather(&meeting.roster(scenario)?, scenario, || panic!("it has its own address"))
+    let bootstrap = Bootstrap::new(host, peers.map(Result::unwrap).collect(), timeout);
+    barrier::gather(&bootstrap.addresses(scenario)?, scenario, || panic!("it has its own address"))
 }
 
 fn gather_all(
@@ -135,7 +135,8 @@ fn a_meeting_must_place_each_participating_host_once() {
     ];
     for (host, peers, complaint) in mistakes {
         let peers = peers.iter().map(|peer| peer.parse().unwrap()).collect();
-        let error = Meeting::new(host, peers, PATIENT).roster(&scenario("1min")).err().unwrap();
+        let error =
+            Bootstrap::new(host, peers, PATIENT).addresses(&scenario("1min")).err().unwrap();
         assert!(error.to_string().contains(complaint), "{error}");
     }
 }

@@ -1,15 +1,12 @@
 //! What programs print: shown as it comes, and kept as a tail for the report.
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use verbsim_exec::Stream;
-
-use crate::Scenario;
-use crate::view::printable_output;
+use verbsim_view::printable_output;
 
 /// A longer line is broken, so that output with no newline cannot use up memory.
 const LONGEST_LINE: usize = 64 << 10;
@@ -19,36 +16,16 @@ const TAIL_COLUMNS: usize = 300;
 /// verdict of a short run.
 const GRACE: Duration = Duration::from_secs(1);
 
-type Print = dyn Fn(Stream, &[u8]) -> io::Result<()> + Send + Sync;
-
-#[derive(Clone)]
-pub(crate) struct Sink(Arc<Print>);
-
-impl fmt::Debug for Sink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Sink")
-    }
-}
-
-impl Scenario {
-    /// Gives `print` what programs print, as it comes. If there are several, it gets whole lines,
-    /// as plain text, each led by its host's name. A single program also gets this process's standard input.
-    ///
-    /// A second after `print` reports a broken pipe, the program's own pipe is closed.
-    ///
-    /// Without this, a report that fails shows each program's last lines.
-    #[must_use]
-    pub fn with_output(
-        self,
-        print: impl Fn(Stream, &[u8]) -> io::Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        Self { sink: Some(Sink(Arc::new(print))), ..self }
-    }
-}
+/// Takes what programs print, as it comes. If there are several, it gets whole lines, as plain text,
+/// each led by its host's name. A single program also gets this process's standard input.
+///
+/// A second after it reports a broken pipe, the program's own pipe is closed.
+pub type Print = fn(Stream, &[u8]) -> io::Result<()>;
 
 /// One program's output.
+#[derive(Default)]
 pub(super) struct Transcript {
-    sink: Option<Sink>,
+    print: Option<Print>,
     /// Empty if it is the only program.
     prefix: String,
     /// What has come of each stream's current line.
@@ -62,25 +39,17 @@ pub(super) struct Transcript {
 }
 
 impl Transcript {
-    pub fn new(sink: Option<Sink>, prefix: String) -> Self {
-        Self {
-            sink,
-            prefix,
-            lines: Default::default(),
-            unread_since: [None; 2],
-            was_cut_off: false,
-            tail: VecDeque::new(),
-            last_error: None,
-        }
+    pub fn new(print: Option<Print>, prefix: String) -> Self {
+        Self { print, prefix, ..Self::default() }
     }
 
     pub fn is_shown(&self) -> bool {
-        self.sink.is_some()
+        self.print.is_some()
     }
 
     /// Whether bytes go straight on, as a prompt or a progress bar needs.
     pub fn is_direct(&self) -> bool {
-        self.sink.is_some() && self.prefix.is_empty()
+        self.print.is_some() && self.prefix.is_empty()
     }
 
     /// Takes what the program printed, and says whether to take more of that stream.
@@ -127,7 +96,7 @@ impl Transcript {
     }
 
     fn print(&mut self, stream: Stream, bytes: &[u8]) {
-        let Some(Sink(print)) = &self.sink else { return };
+        let Some(print) = self.print else { return };
         if print(stream, bytes).is_err_and(|why| why.kind() == io::ErrorKind::BrokenPipe) {
             self.unread_since[stream as usize].get_or_insert_with(Instant::now);
         }

@@ -1,16 +1,13 @@
 //! Whether a run counts as a failure, and what it is a failure of.
 
-use serde::Deserialize;
-use serde_json::Value;
 use verbsim_sim::Rule;
 use verbsim_sim::search::minimise::gist;
 use verbsim_verbs::Instant;
+use verbsim_view::Finding;
 
-use crate::report::{Finding, Ground, Wanted};
+use crate::report::{Exit, Ground};
+use crate::scenario::NEVER_FIRED;
 use crate::{Outcome, Report, Scenario};
-
-/// A fault that fires in only some of a search's runs is as it should be.
-pub(super) const NEVER_FIRED: &str = "fault_never_fired";
 
 /// How a cause's name ends if a figure is above what was expected.
 pub(super) const TOO_HIGH: &str = "is too high";
@@ -61,7 +58,6 @@ enum Rank {
 /// A run, held to a standard.
 pub(super) struct Judged {
     pub report: Report,
-    json: Value,
     /// `None` if it passed.
     pub cause: Option<Cause>,
     /// The failures that count, the cause first.
@@ -72,8 +68,7 @@ pub(super) struct Judged {
 
 impl Standard {
     pub fn judge(&self, scenario: &Scenario, report: Report) -> Judged {
-        let json = report.to_json();
-        let mut run = Judged { report, json, cause: None, sentences: Vec::new(), excused: vec![] };
+        let mut run = Judged { report, cause: None, sentences: Vec::new(), excused: vec![] };
         let (mut counted, mut unprovoked) = (Vec::new(), Vec::new());
         for (ground, sentence) in run.report.grounds.iter().zip(&run.report.failures) {
             match ground {
@@ -94,8 +89,7 @@ impl Standard {
             for (index, _) in run.leaks().filter(|(_, host)| !leak_anyway.contains(host)) {
                 let ground = Ground::Finding { index };
                 if counted.iter().all(|(other, _)| *other != ground) {
-                    let finding = Finding::deserialize(&run.findings()[index]);
-                    counted.extend(finding.map(|finding| (ground, finding.to_string())));
+                    counted.push((ground, run.findings()[index].to_string()));
                 }
             }
         }
@@ -109,7 +103,7 @@ impl Standard {
                 _ if unprovoked.contains(ground) => name,
                 // To another host, it matters little which call made its peer give up.
                 (Self::FailedCall { host, .. }, Ground::Finding { index })
-                    if run.findings()[*index]["host"] != **host =>
+                    if run.findings()[*index].host.as_ref() != Some(host) =>
                 {
                     format!("after a peer's call failed, {name}")
                 }
@@ -130,9 +124,10 @@ impl Standard {
 
     fn counts(&self, scenario: &Scenario, ground: &Ground, run: &Judged) -> bool {
         match (ground, self) {
-            (Ground::Finding { index }, _) => match text(&run.findings()[*index]["rule"]) {
+            (Ground::Finding { index }, _) => match &*run.findings()[*index].rule {
                 // Programs that may give up may do so before their first packet.
                 rule if rule == Rule::IdleFabric.name() => !self.excuses_clean_failures(run),
+                // A fault that fires in only some of a search's runs is as it should be.
                 rule => rule != NEVER_FIRED,
             },
             (Ground::Safety { .. } | Ground::Other, _) | (_, Self::Scenario) => true,
@@ -150,7 +145,7 @@ impl Standard {
         match run.report.workloads.get(id).map(|it| it.outcome) {
             Some(Outcome::Timeout) => self.was_left_waiting(scenario, id, run),
             // With no signal, a fault crashed its host.
-            Some(Outcome::Crashed) => run.json["workloads"][id]["signal"].is_null(),
+            Some(Outcome::Crashed) => run.exit(id).signal.is_none(),
             Some(Outcome::Failed) => run.gave_up(id),
             outcome => outcome.is_some(),
         }
@@ -171,25 +166,19 @@ impl Standard {
 }
 
 impl Judged {
-    pub fn findings(&self) -> &[Value] {
-        self.json["findings"].as_array().map_or(&[], Vec::as_slice)
+    pub fn findings(&self) -> &[Finding] {
+        self.report.findings()
     }
 
     /// Each finding of a leak, with its host.
     pub fn leaks(&self) -> impl Iterator<Item = (usize, String)> {
-        let findings = self.findings().iter().enumerate();
-        let leaks = findings.filter(|(_, finding)| finding["rule"] == Rule::Leak.name());
-        leaks.map(|(index, finding)| (index, text(&finding["host"]).into()))
+        let leaks =
+            self.findings().iter().enumerate().filter(|(_, it)| it.rule == Rule::Leak.name());
+        leaks.map(|(index, finding)| (index, finding.host.clone().unwrap_or_default()))
     }
 
-    /// Each fault's id, and how often it fired.
-    pub fn hits(&self) -> impl Iterator<Item = (&String, u64)> {
-        let faults = self.json["faults"].as_object().into_iter().flatten();
-        faults.map(|(id, fault)| (id, fault["hits"].as_u64().unwrap_or(0)))
-    }
-
-    pub fn not_replayable_because(&self) -> Option<&str> {
-        self.json["not_replayable_because"].as_str()
+    fn exit(&self, id: &str) -> Exit {
+        self.report.workloads[id].exit.unwrap_or_default()
     }
 
     /// Whether `run` needs `--strict` to fail for this cause.
@@ -206,16 +195,13 @@ impl Judged {
 
     /// Whether a workload is a program that exited with a wrong status.
     fn gave_up(&self, id: &str) -> bool {
-        self.report.workloads[id].outcome == Outcome::Failed
-            && self.json["workloads"][id]["status"].is_number()
+        self.report.workloads[id].outcome == Outcome::Failed && self.exit(id).status.is_some()
     }
 
     fn rank(&self, ground: &Ground) -> Rank {
         match ground {
-            Ground::Finding { index } => match text(&self.findings()[*index]["severity"]) {
-                "error" => Rank::Error,
-                _ => Rank::Warning,
-            },
+            Ground::Finding { index } if self.findings()[*index].is_error() => Rank::Error,
+            Ground::Finding { .. } => Rank::Warning,
             Ground::Safety { .. } => Rank::Safety,
             Ground::Other => Rank::Panic,
             Ground::Outcome { workload } => {
@@ -229,8 +215,8 @@ impl Judged {
         match ground {
             // Hosts mostly run the same code, so which of them met a bug does not tell bugs apart.
             Ground::Finding { index } => {
-                let finding = &self.findings()[*index];
-                format!("{} ({})", text(&finding["rule"]), text(&finding["call"]))
+                let Finding { rule, call, .. } = &self.findings()[*index];
+                format!("{rule} ({})", call.as_deref().unwrap_or_default())
             }
             Ground::Safety { .. } => sentence.rsplit_once(": ").map_or(sentence, |it| it.0).into(),
             Ground::Other => gist(sentence),
@@ -239,9 +225,10 @@ impl Judged {
             }
             Ground::Expectation { path } => {
                 let expectation = scenario.expect.iter().find(|it| it.path.join(".") == *path);
+                let json = self.report.to_json();
                 let least = expectation.and_then(|it| {
-                    let found = it.path.iter().fold(&self.json, |value, key| &value[key]);
-                    Some((found.as_u64()?, least(&it.wanted)?))
+                    let found = it.path.iter().fold(&json, |value, key| &value[key]);
+                    Some((found.as_u64()?, it.wanted.least()?))
                 });
                 match least {
                     Some((found, least)) if found < least => format!("{path} is too low"),
@@ -253,12 +240,12 @@ impl Judged {
     }
 
     fn end_of(&self, id: &str) -> String {
-        let (workload, json) = (&self.report.workloads[id], &self.json["workloads"][id]);
-        let (end, why) = match (workload.outcome, &json["status"], &json["signal"]) {
-            (Outcome::Failed, Value::Number(status), _) => {
+        let (workload, exit) = (&self.report.workloads[id], self.exit(id));
+        let (end, why) = match (workload.outcome, exit.status, exit.signal) {
+            (Outcome::Failed, Some(status), _) => {
                 (format!("exited with status {status}"), &workload.last_error)
             }
-            (Outcome::Crashed, _, Value::Number(signal)) => {
+            (Outcome::Crashed, _, Some(signal)) => {
                 (format!("was killed by signal {signal}"), &workload.last_error)
             }
             // These two outcomes say too little by themselves.
@@ -269,15 +256,4 @@ impl Judged {
         };
         why.as_ref().map_or(end.clone(), |why| format!("{end}: {}", gist(why)))
     }
-}
-
-fn least(wanted: &Wanted) -> Option<u64> {
-    match wanted {
-        Wanted::Exactly(value) => value.as_u64(),
-        Wanted::Between { min, .. } => Some(min.unwrap_or(0)),
-    }
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

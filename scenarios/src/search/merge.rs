@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::tally::Tally;
 use super::{Results, Seeds, Shard, Swept};
-use crate::{InputError, VERSION, input};
+use crate::input::Stored;
+use crate::{InputError, VERSION};
 
 /// One shard's results, and the file that they came from.
-struct Piece {
-    origin: String,
+struct ShardResults {
+    file: Stored,
     shard: Shard,
     swept: Swept,
     results: Results,
@@ -22,11 +23,15 @@ impl Results {
     ///
     /// Gives `None` if none of the files holds the results of a search.
     pub fn merge(paths: &[impl AsRef<Path>]) -> Result<Option<Self>, InputError> {
-        let files = paths.iter().map(|path| read(path.as_ref())).collect::<Result<Vec<_>, _>>()?;
-        if files.iter().all(|(_, _, json)| json.get("fault_hits").is_none()) {
+        let files = paths.iter().map(|path| {
+            let file = Stored::read(path.as_ref())?;
+            Ok((file.parse::<Value>("a report, or it is cut short")?, file))
+        });
+        let files = files.collect::<Result<Vec<_>, InputError>>()?;
+        if files.iter().all(|(json, _)| json.get("fault_hits").is_none()) {
             return Ok(None);
         }
-        let pieces = files.into_iter().map(Piece::new).collect::<Result<Vec<_>, _>>()?;
+        let pieces = files.into_iter().map(ShardResults::new).collect::<Result<Vec<_>, _>>()?;
         join(&pieces).map(Some)
     }
 
@@ -42,28 +47,16 @@ impl Results {
     }
 }
 
-/// The file's name, its text, in which an error has a line, and its JSON.
-fn read(path: &Path) -> Result<(String, String, Value), InputError> {
-    let origin = path.display().to_string();
-    let bytes = input::text::read(path)
-        .map_err(|why| InputError::new(&origin, format!("cannot read it: {why}")))?;
-    let text = input::text::json(&origin, &bytes)?;
-    let json = serde_json::from_str(&text).map_err(|why| {
-        InputError::new(&origin, format!("this is not a report, or it is cut short: {why}"))
-    })?;
-    Ok((origin, text, json))
-}
-
-fn join(pieces: &[Piece]) -> Result<Results, InputError> {
+fn join(pieces: &[ShardResults]) -> Result<Results, InputError> {
     let first = pieces.first().ok_or_else(|| InputError::new("merge", "no shard was given"))?;
     let mut by_number = BTreeMap::new();
     for piece in pieces {
         piece.check_belongs_with(first)?;
         if let Some(earlier) = by_number.insert(piece.shard.number, piece) {
-            let (shard, earlier) = (piece.shard, &earlier.origin);
-            return Err(
-                piece.error(format!("shard {shard} is repeated; {earlier} is that one too"))
-            );
+            let (shard, earlier) = (piece.shard, &earlier.file.origin);
+            return Err(piece
+                .file
+                .error(format!("shard {shard} is repeated; {earlier} is that one too")));
         }
     }
     let of = first.shard.of;
@@ -72,7 +65,7 @@ fn join(pieces: &[Piece]) -> Result<Results, InputError> {
     if !named.is_empty() {
         let others = of as usize - by_number.len() - named.len();
         named.extend((others > 0).then(|| format!("and {others} more")));
-        return Err(first.error(format!("its sweep is missing shard {}", named.join(", "))));
+        return Err(first.file.error(format!("its sweep is missing shard {}", named.join(", "))));
     }
     let mut tally = Tally::default();
     by_number.values().for_each(|piece| tally.add(piece.results.clone().into_tally()));
@@ -82,25 +75,23 @@ fn join(pieces: &[Piece]) -> Result<Results, InputError> {
     Ok(Results { sweep, interrupted, ..first.results.clone() }.with(tally))
 }
 
-impl Piece {
-    fn new((origin, text, json): (String, String, Value)) -> Result<Self, InputError> {
-        let error = |message: String| InputError::new(&origin, message);
+impl ShardResults {
+    fn new((json, file): (Value, Stored)) -> Result<Self, InputError> {
         if json["version"].as_u64().is_some_and(|version| version != u64::from(VERSION)) {
-            return Err(error(format!("this verbsim reads only results of version {VERSION}")));
+            return Err(file.error(format!("this verbsim reads only results of version {VERSION}")));
         }
-        let results: Results = serde_json::from_str(&text)
-            .map_err(|why| error(format!("this is not a result of sweep --shard: {why}")))?;
+        let results: Results = file.parse("a result of sweep --shard")?;
         let Some(swept @ Swept { shard: Some(shard), .. }) = results.sweep.clone() else {
-            return Err(error("this is not a shard; only sweep --shard writes those".into()));
+            return Err(file.error("this is not a shard; only sweep --shard writes those"));
         };
         let left = swept.not_run.iter().map(|seeds| seeds.count());
         let share = swept.seeds.share(Some(shard)).map_or(0, Seeds::count);
         if left.fold(results.runs, u64::saturating_add) != share
             || !swept.not_run.is_empty() && !results.interrupted
         {
-            return Err(error(format!("its runs do not add up to the shard's {share} seeds")));
+            return Err(file.error(format!("its runs do not add up to the shard's {share} seeds")));
         }
-        Ok(Self { origin, shard, swept, results })
+        Ok(Self { file, shard, swept, results })
     }
 
     fn check_belongs_with(&self, other: &Self) -> Result<(), InputError> {
@@ -114,14 +105,10 @@ impl Piece {
             (self.shard.of != other.shard.of, "is one of another number of shards"),
         ];
         match differences.into_iter().find(|(differs, _)| *differs) {
-            Some((_, how)) => {
-                Err(self.error(format!("it does not belong with {}: it {how}", other.origin)))
-            }
+            Some((_, how)) => Err(self
+                .file
+                .error(format!("it does not belong with {}: it {how}", other.file.origin))),
             None => Ok(()),
         }
-    }
-
-    fn error(&self, message: String) -> InputError {
-        InputError::new(&self.origin, message)
     }
 }

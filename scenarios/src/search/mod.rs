@@ -46,7 +46,6 @@ pub struct Search<'a> {
 
 /// How far a search is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Progress {
     /// What it is doing.
     pub stage: Stage,

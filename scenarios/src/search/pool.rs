@@ -4,7 +4,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use verbsim_sim::Observer;
 use verbsim_sim::search::minimise::Recorder;
 
 use super::Search;
@@ -68,8 +67,7 @@ impl Search<'_> {
         scenario: &Scenario,
         recorder: Option<&Recorder>,
     ) -> Result<Option<Report>, RunError> {
-        let observer = recorder.map(|it| Box::new(it.clone()) as Box<dyn Observer>);
-        let run = AssertUnwindSafe(|| scenario.simulate_quietly(observer, &AtomicBool::new(false)));
+        let run = AssertUnwindSafe(|| scenario.simulate_quietly(recorder.cloned()));
         let result = panic::catch_unwind(run).unwrap_or_else(|_| {
             let faults = scenario.faults.list.iter().map(|(_, fault)| format!("\n  {fault:?}"));
             let (seed, faults) = (scenario.seed, faults.collect::<String>());

@@ -10,8 +10,7 @@ use super::{Search, Seeds, Shard, layout};
 use crate::{Scenario, VERSION};
 
 /// What a search found. It serialises as the JSON result, and prints as a summary.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Results {
     /// The version of this format.
     pub version: u32,
@@ -57,7 +56,6 @@ pub struct Results {
 
 /// The seeds of a sweep.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Swept {
     /// Those of the whole sweep.
     pub seeds: Seeds,
@@ -71,7 +69,6 @@ pub struct Swept {
 
 /// The runs whose last flipped decision is of one kind.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Coverage {
     /// How many decisions each flips.
     pub depth: usize,
@@ -88,8 +85,7 @@ pub struct Coverage {
 }
 
 /// The runs that failed in one way. The details are those of the first.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// What they have in common.
     pub cause: String,
@@ -124,7 +120,6 @@ pub struct Failure {
 
 /// A failure, made as small as it would go.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Shrunk {
     /// How many decisions its faults take, where a fault that takes none counts as one.
     pub size: usize,
@@ -149,7 +144,6 @@ pub struct Shrunk {
 
 /// The warnings of one rule.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Warning {
     /// How many runs had one.
     pub runs: u64,
@@ -177,18 +171,8 @@ impl Results {
             strict: search.scenario.strict,
             safety_only: search.safety_only,
             shrinks: search.shrinks,
-            passed: false,
             interrupted: search.is_stopped(),
-            runs: 0,
-            failed: 0,
-            excused: 0,
-            not_replayable: 0,
-            sweep: None,
-            coverage: None,
-            failures: Vec::new(),
-            warnings: BTreeMap::new(),
-            fault_hits: BTreeMap::new(),
-            never_fired: Vec::new(),
+            ..Self::default()
         }
     }
 

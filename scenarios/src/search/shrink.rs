@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 use verbsim_sim::Fault;
 use verbsim_sim::search::minimise::{self, Trial};
 
-use super::cause::{Cause, Judged, NEVER_FIRED, Standard, TOO_HIGH, text};
+use super::cause::{Cause, Judged, Standard, TOO_HIGH};
 use super::environment;
 use super::tally::Tally;
 use super::{Failure, Progress, Search, Shrunk, Stage};
 use crate::report::Ground;
-use crate::workload::Workload;
+use crate::scenario::NEVER_FIRED;
+use crate::scenario::Workload;
 use crate::{Outcome, RunError, Scenario};
 
 /// How often the shrunk form of a run that may not replay must fail before it is believed.
@@ -145,7 +146,7 @@ pub(super) fn with_faults(scenario: &Scenario, faults: impl Iterator<Item = Faul
 fn got_as_far(run: &Judged, original: &Judged) -> bool {
     let outcomes =
         |run: &Judged| Vec::from_iter(run.report.workloads.values().map(|it| it.outcome));
-    let fired = |run: &Judged| Vec::from_iter(run.hits().map(|(_, hits)| hits > 0));
+    let fired = |run: &Judged| Vec::from_iter(run.report.fault_stats.iter().map(|it| it.hits > 0));
     outcomes(run) == outcomes(original) && fired(run) == fired(original)
 }
 
@@ -219,9 +220,9 @@ fn document(scenario: &Scenario, standard: &Standard, faults: &[Fault], run: &Ju
             document["expect"] = own.map(|(key, value)| (key.clone(), value.clone())).collect();
         }
         Ground::Finding { index } if run.needs_strict() => {
-            let warnings = run.findings().iter().filter(|it| it["severity"] == "warning");
-            allow.extend(warnings.map(|it| text(&it["rule"]).to_owned()));
-            allow.remove(text(&run.findings()[*index]["rule"]));
+            let warnings = run.findings().iter().filter(|it| !it.is_error());
+            allow.extend(warnings.map(|it| it.rule.clone()));
+            allow.remove(&run.findings()[*index].rule);
             document["strict"] = true.into();
         }
         _ => {}

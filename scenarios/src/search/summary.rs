@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use verbsim_view::printable;
+
 use super::{Coverage, Failure, Results, Shrunk, Swept, layout};
-use crate::printable;
+use crate::report::{Rows, write_rows};
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,8 +27,6 @@ impl fmt::Display for Failure {
         write_rows(f, self.rows())
     }
 }
-
-type Rows = Vec<(&'static str, String)>;
 
 impl Results {
     fn rows(&self) -> Rows {
@@ -138,13 +138,6 @@ impl fmt::Display for Shrunk {
         lines.by_ref().take(LINES).try_for_each(|line| write!(f, "\n{line}"))?;
         lines.next().map_or(Ok(()), |_| f.write_str("\n..."))
     }
-}
-
-fn write_rows(f: &mut fmt::Formatter<'_>, rows: Rows) -> fmt::Result {
-    rows.into_iter().try_for_each(|(label, text)| {
-        let lines: Vec<_> = text.lines().map(printable).collect();
-        write!(f, "\n  {label:<12} {}", lines.join("\n               "))
-    })
 }
 
 fn listed(items: impl IntoIterator<Item: ToString>) -> String {

@@ -1,10 +1,11 @@
 //! Running many seeds.
 
-use super::cause::{NEVER_FIRED, Standard};
+use super::cause::Standard;
 use super::seeds::Pending;
 use super::tally::Tally;
 use super::{Progress, Results, Search, Seeds, Shard, Stage, Swept};
 use crate::RunError;
+use crate::scenario::NEVER_FIRED;
 
 impl Search<'_> {
     /// Runs the scenario under each seed, or under one shard's share of them.

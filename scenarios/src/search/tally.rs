@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::cause::{Judged, NEVER_FIRED, text};
+use super::cause::Judged;
 use super::{Failure, Warning};
 use crate::Outcome;
+use crate::scenario::NEVER_FIRED;
 
 /// The most causes that are told apart. A program could print a new last word in every run.
 const CAUSES: usize = 64;
@@ -29,22 +30,18 @@ pub(super) struct Tally {
 impl Tally {
     pub fn of(run: &Judged, seed: u64) -> Self {
         let passed = run.cause.is_none();
-        let findings = run.findings().iter().filter(|it| passed && it["rule"] != NEVER_FIRED);
+        let findings = run.findings().iter().filter(|it| passed && it.rule != NEVER_FIRED);
         // Reversed, so that the first of each rule is the one to stay.
-        let warnings = findings.rev().map(|it| {
-            (
-                text(&it["rule"]).into(),
-                Warning { runs: 1, seed, message: text(&it["message"]).into() },
-            )
-        });
+        let first = |message| Warning { runs: 1, seed, message };
+        let warnings = findings.rev().map(|it| (it.rule.clone(), first(it.message.clone())));
         Self {
             runs: 1,
             failed: (!passed).into(),
             excused: (passed && !run.excused.is_empty()).into(),
-            not_replayable: run.not_replayable_because().is_some().into(),
+            not_replayable: run.report.not_replayable_because.is_some().into(),
             failures: Failure::of(run, seed).map(|it| (it.cause.clone(), it)).into_iter().collect(),
             warnings: warnings.collect(),
-            fault_hits: run.hits().map(|(id, hits)| (id.clone(), hits)).collect(),
+            fault_hits: run.report.fault_stats.iter().map(|it| (it.id.clone(), it.hits)).collect(),
         }
     }
 
@@ -99,16 +96,12 @@ impl Failure {
             runs: 1,
             seed,
             seeds: vec![seed],
-            added_faults: Vec::new(),
             needs_strict: run.needs_strict(),
             failures: run.sentences.clone(),
             explanations: run.report.cause_rows(),
             output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
-            not_replayable_because: run.not_replayable_because().map(Into::into),
-            replay: String::new(),
-            shrunk: None,
-            not_shrunk_because: None,
-            order: (0, 0),
+            not_replayable_because: run.report.not_replayable_because.clone(),
+            ..Self::default()
         })
     }
 }

@@ -10,10 +10,10 @@ use verbsim_verbs::raw::WaitSource;
 use verbsim_verbs::{Context, Instant, WaitSet, Waitable};
 
 use super::failure::{accepted, closed};
-use super::rc::Settings;
 use super::stream::{Inbox, Outbox};
-use super::{Failure, Part, SERVER, Seat, Stage};
-use crate::report::Counter;
+use super::{Behaviour, Failure, Participant, SERVER, Stage};
+use crate::Counter;
+use crate::scenario::RcSettings;
 
 /// An endpoint on each port of the host that has an IP address, starting with the context's own.
 pub(super) struct Ports {
@@ -84,7 +84,7 @@ impl Transport for Ports {
 }
 
 pub(super) struct Client<'a> {
-    settings: &'a Settings,
+    settings: &'a RcSettings,
     ports: Ports,
     outbox: Outbox,
     link: Option<Link>,
@@ -97,17 +97,17 @@ pub(super) struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(seat: &mut Seat<'_>, settings: &'a Settings) -> Result<Self, Failure> {
-        let ports = Ports::open(seat.ctx, &settings.config)?;
-        seat.reach(Stage::Ready);
-        let outbox = Outbox::new(seat, seat.payloads(1), 0);
+    pub fn new(me: &mut Participant<'_>, settings: &'a RcSettings) -> Result<Self, Failure> {
+        let ports = Ports::open(me.ctx, &settings.config)?;
+        me.reach(Stage::Ready);
+        let outbox = Outbox::new(me, me.payloads(1), 0);
         let (link, resumed) = (None, false);
         Ok(Self { settings, ports, outbox, link, resumed, tries: 0, fruitless: 0, delivered: 0 })
     }
 
     /// Connects through the next ports, or gives the last failure once every pair has failed.
-    fn fail_over(&mut self, seat: &Seat<'_>, mut cause: Failure) -> Result<(), Failure> {
-        let listeners: String = seat.parse_address_of(SERVER)?;
+    fn fail_over(&mut self, me: &Participant<'_>, mut cause: Failure) -> Result<(), Failure> {
+        let listeners: String = me.parse_address_of(SERVER)?;
         let listeners: Vec<SocketAddr> = listeners.split(' ').flat_map(str::parse).collect();
         let ports = self.ports.endpoints.len();
         (self.link, self.resumed) = (None, false);
@@ -137,7 +137,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Part for Client<'_> {
+impl Behaviour for Client<'_> {
     type Transport = Ports;
 
     fn transport(&mut self) -> &mut Ports {
@@ -146,34 +146,31 @@ impl Part for Client<'_> {
 
     fn handle(
         &mut self,
-        seat: &mut Seat<'_>,
+        me: &mut Participant<'_>,
         (port, event): (usize, Result<Event, Error>),
     ) -> Result<(), Failure> {
         match event {
             _ if self.link.is_none_or(|(used, _)| used != port) => Ok(()),
             Ok(Event::Message { message, .. }) => self.resume(&message),
-            Ok(Event::Closed { reason, .. }) if seat.all_reached(Stage::Done) => {
-                Err(closed(reason))
-            }
-            Ok(Event::Closed { reason, .. }) => self.fail_over(seat, closed(reason)),
+            Ok(Event::Closed { reason, .. }) if me.all_reached(Stage::Done) => Err(closed(reason)),
+            Ok(Event::Closed { reason, .. }) => self.fail_over(me, closed(reason)),
             Ok(_) => Ok(()),
-            Err(error) => self.fail_over(seat, error.into()),
+            Err(error) => self.fail_over(me, error.into()),
         }
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
-        if self.tries == 0 && seat.all_reached(Stage::Ready) {
-            self.fail_over(seat, Failure::other("the server gave no usable address"))?;
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
+        if self.tries == 0 && me.all_reached(Stage::Ready) {
+            self.fail_over(me, Failure::other("the server gave no usable address"))?;
         }
         let Some((port, conn)) = self.link.filter(|_| self.resumed) else { return Ok(None) };
         let (endpoint, window) = (self.ports.get(port)?, self.settings.window as usize);
-        let due = self.outbox.flush(seat, |_, message| {
+        let due = self.outbox.flush(me, |_, message| {
             // If sending fails, the event that follows starts the next connection.
             Ok(endpoint.in_flight(conn) < window && endpoint.send(conn, message).is_ok())
         })?;
-        if self.outbox.is_empty(seat) && endpoint.window(conn) > 0 && endpoint.in_flight(conn) == 0
-        {
-            seat.reach(Stage::Done);
+        if self.outbox.is_empty(me) && endpoint.window(conn) > 0 && endpoint.in_flight(conn) == 0 {
+            me.reach(Stage::Done);
         }
         Ok(due)
     }
@@ -190,14 +187,14 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub fn listen(seat: &mut Seat<'_>, settings: &Settings) -> Result<Self, Failure> {
-        let (mut ports, mut addresses) = (Ports::open(seat.ctx, &settings.config)?, Vec::new());
+    pub fn listen(me: &mut Participant<'_>, settings: &RcSettings) -> Result<Self, Failure> {
+        let (mut ports, mut addresses) = (Ports::open(me.ctx, &settings.config)?, Vec::new());
         for endpoint in ports.endpoints.iter_mut().flatten() {
             addresses.push(endpoint.listen((endpoint.context().ip()?, 0))?.to_string());
         }
-        seat.publish(addresses.join(" ").into_bytes());
-        seat.reach(Stage::Ready);
-        Ok(Self { ports, link: None, inbox: Inbox::new(seat) })
+        me.publish(addresses.join(" ").into_bytes());
+        me.reach(Stage::Ready);
+        Ok(Self { ports, link: None, inbox: Inbox::new(me) })
     }
 
     fn accept(&mut self, port: usize, conn: ConnId) -> Result<(), Failure> {
@@ -212,7 +209,7 @@ impl Server {
     }
 }
 
-impl Part for Server {
+impl Behaviour for Server {
     type Transport = Ports;
 
     fn transport(&mut self) -> &mut Ports {
@@ -222,24 +219,20 @@ impl Part for Server {
     /// A connection that fails is the client's to replace, or to report.
     fn handle(
         &mut self,
-        seat: &mut Seat<'_>,
+        me: &mut Participant<'_>,
         (port, event): (usize, Result<Event, Error>),
     ) -> Result<(), Failure> {
         match event {
             Ok(Event::Request { conn, .. }) => self.accept(port, conn),
-            Ok(Event::Message { message, .. }) => {
-                self.inbox.take(seat, &message, Counter::Delivered)
-            }
-            Ok(Event::Closed { reason, .. }) if seat.all_reached(Stage::Done) => {
-                Err(closed(reason))
-            }
+            Ok(Event::Message { message, .. }) => self.inbox.take(me, &message, Counter::Delivered),
+            Ok(Event::Closed { reason, .. }) if me.all_reached(Stage::Done) => Err(closed(reason)),
             _ => Ok(()),
         }
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
-        if self.inbox.is_full(seat) {
-            seat.reach(Stage::Done);
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
+        if self.inbox.is_full(me) {
+            me.reach(Stage::Done);
         }
         Ok(None)
     }

@@ -3,7 +3,7 @@
 //! A workload's messages are numbered. Each starts with its number, masked so that none is all
 //! zeros, and goes on with a cycle of random bytes from a place that follows from the number.
 
-use crate::report::Counter;
+use crate::Counter;
 
 const TAG_LEN: usize = 8;
 /// Prime, so that neither a misplaced packet nor a stale buffer lines up with the right bytes.

@@ -3,51 +3,26 @@
 use std::collections::VecDeque;
 use std::net::{Ipv6Addr, SocketAddr};
 
-use verbsim_transports::rc::{Config, ConnId, Endpoint, Event};
+use verbsim_transports::rc::{ConnId, Endpoint, Event};
 use verbsim_transports::{Error, Message};
 use verbsim_verbs::{CmAddr, CmEvent, Gid, Instant, PortSpace};
 
 use super::failure::{accepted, closed};
 use super::stream::{Inbox, Outbox};
-use super::{CLIENT, Failure, Part, SERVER, Seat, Stage};
-use crate::report::Counter;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    pub echo: bool,
-    /// The most messages that are unacknowledged or, with `echo`, unanswered.
-    pub window: u32,
-    pub connect: Connect,
-    /// Whether a connection that fails is replaced, through other ports.
-    pub failover: bool,
-    pub config: Config,
-}
-
-/// How the client finds the server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Connect {
-    Ip,
-    /// With the first message in the request.
-    Gid,
-}
-
-impl Settings {
-    pub fn bytes_per_end(&self) -> u64 {
-        let Config { send_depth, recv_depth, max_message, .. } = self.config;
-        u64::from(send_depth + recv_depth + 1) * max_message as u64
-    }
-}
+use super::{Behaviour, CLIENT, Failure, Participant, SERVER, Stage};
+use crate::Counter;
+use crate::scenario::{Connect, RcSettings};
 
 impl Connect {
-    fn any_port(self, seat: &Seat<'_>) -> Result<CmAddr, Failure> {
+    fn any_port(self, me: &Participant<'_>) -> Result<CmAddr, Failure> {
         Ok(match self {
-            Self::Ip => (seat.ctx.ip()?, 0).into(),
-            Self::Gid => native(seat.ctx.gid()?, 0),
+            Self::Ip => (me.ctx.ip()?, 0).into(),
+            Self::Gid => native(me.ctx.gid()?, 0),
         })
     }
 }
 
-/// A listener's address goes on the board as a socket's, with a GID written as an IPv6 address.
+/// A listener's address is published as a socket's, with a GID written as an IPv6 address.
 fn encode(address: CmAddr) -> String {
     match address {
         CmAddr::Ib { gid, .. } => format!("[{}]:{}", Ipv6Addr::from(gid.0), address.port()),
@@ -60,7 +35,7 @@ fn native(gid: Gid, port: u16) -> CmAddr {
 }
 
 pub(super) struct Client<'a> {
-    settings: &'a Settings,
+    settings: &'a RcSettings,
     endpoint: Endpoint,
     conn: Option<ConnId>,
     outbox: Outbox,
@@ -68,15 +43,15 @@ pub(super) struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(seat: &mut Seat<'_>, settings: &'a Settings) -> Result<Self, Failure> {
-        let endpoint = Endpoint::new(seat.ctx, &settings.config)?;
-        seat.reach(Stage::Ready);
-        let (outbox, echoes) = (Outbox::new(seat, seat.payloads(1), 0), Inbox::new(seat));
+    pub fn new(me: &mut Participant<'_>, settings: &'a RcSettings) -> Result<Self, Failure> {
+        let endpoint = Endpoint::new(me.ctx, &settings.config)?;
+        me.reach(Stage::Ready);
+        let (outbox, echoes) = (Outbox::new(me, me.payloads(1), 0), Inbox::new(me));
         Ok(Self { settings, endpoint, conn: None, outbox, echoes })
     }
 
-    fn connect(&mut self, seat: &Seat<'_>) -> Result<ConnId, Failure> {
-        let server: SocketAddr = seat.parse_address_of(SERVER)?;
+    fn connect(&mut self, me: &Participant<'_>) -> Result<ConnId, Failure> {
+        let server: SocketAddr = me.parse_address_of(SERVER)?;
         Ok(match self.settings.connect {
             Connect::Ip => self.endpoint.connect(server)?,
             Connect::Gid => {
@@ -86,16 +61,16 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Part for Client<'_> {
+impl Behaviour for Client<'_> {
     type Transport = Endpoint;
 
     fn transport(&mut self) -> &mut Endpoint {
         &mut self.endpoint
     }
 
-    fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
+    fn handle(&mut self, me: &mut Participant<'_>, event: Event) -> Result<(), Failure> {
         match event {
-            Event::Message { message, .. } => self.echoes.take(seat, &message, Counter::Echoed)?,
+            Event::Message { message, .. } => self.echoes.take(me, &message, Counter::Echoed)?,
             // After a restart its queue pair can have the number of one that the server still
             // knows. The refusal clears that away, so the next attempt gets further.
             Event::Closed {
@@ -103,7 +78,7 @@ impl Part for Client<'_> {
                 ..
             } => {
                 self.conn = None;
-                self.outbox = Outbox::new(seat, seat.payloads(1), 0);
+                self.outbox = Outbox::new(me, me.payloads(1), 0);
             }
             Event::Closed { reason, .. } => return Err(closed(reason)),
             _ => {}
@@ -111,21 +86,21 @@ impl Part for Client<'_> {
         Ok(())
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
-        if self.conn.is_none() && seat.all_reached(Stage::Ready) {
-            self.conn = Some(self.connect(seat)?);
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
+        if self.conn.is_none() && me.all_reached(Stage::Ready) {
+            self.conn = Some(self.connect(me)?);
         }
         let Some(conn) = self.conn else { return Ok(None) };
-        let Settings { echo, window, .. } = *self.settings;
-        let due = self.outbox.flush(seat, |sent, message| {
+        let RcSettings { echo, window, .. } = *self.settings;
+        let due = self.outbox.flush(me, |sent, message| {
             let unanswered = if echo { sent.saturating_sub(self.echoes.received) } else { 0 };
             let open = unanswered.max(self.endpoint.in_flight(conn) as u64) < window.into();
             Ok(open && accepted(self.endpoint.send(conn, message))?)
         })?;
         // A connection that has failed has nothing in flight either, but it has no window.
         let acknowledged = self.endpoint.window(conn) > 0 && self.endpoint.in_flight(conn) == 0;
-        if self.outbox.is_empty(seat) && acknowledged && (!echo || self.echoes.is_full(seat)) {
-            seat.reach(Stage::Done);
+        if self.outbox.is_empty(me) && acknowledged && (!echo || self.echoes.is_full(me)) {
+            me.reach(Stage::Done);
         }
         Ok(due)
     }
@@ -147,34 +122,34 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub fn listen(seat: &mut Seat<'_>, settings: &Settings) -> Result<Self, Failure> {
-        let mut endpoint = Endpoint::new(seat.ctx, &settings.config)?;
-        let address = endpoint.listen(settings.connect.any_port(seat)?)?;
-        seat.publish(encode(address).into_bytes());
-        seat.reach(Stage::Ready);
-        let (inbox, unanswered) = (Inbox::new(seat), VecDeque::new());
+    pub fn listen(me: &mut Participant<'_>, settings: &RcSettings) -> Result<Self, Failure> {
+        let mut endpoint = Endpoint::new(me.ctx, &settings.config)?;
+        let address = endpoint.listen(settings.connect.any_port(me)?)?;
+        me.publish(encode(address).into_bytes());
+        me.reach(Stage::Ready);
+        let (inbox, unanswered) = (Inbox::new(me), VecDeque::new());
         Ok(Self { echo: settings.echo, endpoint, conn: None, client_life: 0, inbox, unanswered })
     }
 
     /// A client that has restarted connects again, and starts from its first message.
-    fn start_over(&mut self, seat: &mut Seat<'_>) {
+    fn start_over(&mut self, me: &mut Participant<'_>) {
         self.unanswered.clear();
         self.conn.take().into_iter().for_each(|old| self.endpoint.close(old));
         self.inbox.received = 0;
-        seat.reach(Stage::Ready);
+        me.reach(Stage::Ready);
     }
 
     fn accept(
         &mut self,
-        seat: &mut Seat<'_>,
+        me: &mut Participant<'_>,
         conn: ConnId,
         first: Option<Message>,
     ) -> Result<(), Failure> {
-        self.start_over(seat);
-        (self.conn, self.client_life) = (Some(conn), client_life(seat));
+        self.start_over(me);
+        (self.conn, self.client_life) = (Some(conn), client_life(me));
         if let Some(message) = &first {
-            self.inbox.take(seat, message, Counter::Delivered)?;
-            seat.count(Counter::InRequest);
+            self.inbox.take(me, message, Counter::Delivered)?;
+            me.count(Counter::InRequest);
         }
         let answered = match first.filter(|_| self.echo) {
             Some(message) => self.endpoint.accept_with(conn, &message),
@@ -184,39 +159,39 @@ impl Server {
     }
 }
 
-fn client_life(seat: &Seat<'_>) -> u64 {
-    seat.board.lives(seat.role.workload, CLIENT)
+fn client_life(me: &Participant<'_>) -> u64 {
+    me.control.lives(me.role.workload, CLIENT)
 }
 
-impl Part for Server {
+impl Behaviour for Server {
     type Transport = Endpoint;
 
     fn transport(&mut self) -> &mut Endpoint {
         &mut self.endpoint
     }
 
-    fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
+    fn handle(&mut self, me: &mut Participant<'_>, event: Event) -> Result<(), Failure> {
         match event {
-            Event::Request { conn, message, .. } => self.accept(seat, conn, message)?,
+            Event::Request { conn, message, .. } => self.accept(me, conn, message)?,
             Event::Message { message, .. } => {
-                self.inbox.take(seat, &message, Counter::Delivered)?;
+                self.inbox.take(me, &message, Counter::Delivered)?;
                 self.unanswered.extend(self.echo.then_some(message));
             }
-            Event::Closed { .. } if self.client_life < client_life(seat) => self.start_over(seat),
+            Event::Closed { .. } if self.client_life < client_life(me) => self.start_over(me),
             Event::Closed { reason, .. } => return Err(closed(reason)),
             _ => {}
         }
         Ok(())
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
         while let (Some(conn), Some(message)) = (self.conn, self.unanswered.front())
             && accepted(self.endpoint.send(conn, message))?
         {
             self.unanswered.pop_front();
         }
-        if self.inbox.is_full(seat) && self.unanswered.is_empty() {
-            seat.reach(Stage::Done);
+        if self.inbox.is_full(me) && self.unanswered.is_empty() {
+            me.reach(Stage::Done);
         }
         Ok(None)
     }

@@ -5,15 +5,8 @@ use verbsim_verbs::Instant;
 
 use super::failure::{accepted, closed};
 use super::stream::{Inbox, Outbox};
-use super::{CLIENT, Failure, Part, SERVER, Seat, Stage};
-use crate::Outcome;
-use crate::report::Counter;
-
-/// The most memory that one end's buffers take.
-pub(super) fn bytes_per_end(config: &Config) -> u64 {
-    let buffers = config.send_depth + config.recv_depth + 2 * u32::from(config.max_transfers);
-    u64::from(buffers) * config.eager_limit as u64 + config.room as u64
-}
+use super::{Behaviour, CLIENT, Failure, Participant, SERVER, Stage};
+use crate::{Counter, Outcome};
 
 /// Either end. Only the client sends.
 pub(super) struct End {
@@ -25,32 +18,32 @@ pub(super) struct End {
 }
 
 impl End {
-    pub fn connect(seat: &mut Seat<'_>, config: &Config) -> Result<Self, Failure> {
-        let mut endpoint = Endpoint::new(seat.ctx, config)?;
+    pub fn connect(me: &mut Participant<'_>, config: &Config) -> Result<Self, Failure> {
+        let mut endpoint = Endpoint::new(me.ctx, config)?;
         let (peer, address) = endpoint.open()?;
-        seat.publish(address.to_bytes().into());
-        seat.await_all(Stage::Addressed)?;
-        let other = if seat.role.seat == CLIENT { SERVER } else { CLIENT };
-        endpoint.connect(peer, &Address::from_bytes(&seat.address_of(other))?)?;
-        seat.reach(Stage::Ready);
-        let (outbox, inbox) = (Outbox::new(seat, seat.payloads(1), 0), Inbox::new(seat));
+        me.publish(address.to_bytes().into());
+        me.await_all(Stage::Addressed)?;
+        let other = if me.role.rank == CLIENT { SERVER } else { CLIENT };
+        endpoint.connect(peer, &Address::from_bytes(&me.address_of(other))?)?;
+        me.reach(Stage::Ready);
+        let (outbox, inbox) = (Outbox::new(me, me.payloads(1), 0), Inbox::new(me));
         Ok(Self { endpoint, peer, outbox, acknowledged: 0, inbox })
     }
 }
 
-impl Part for End {
+impl Behaviour for End {
     type Transport = Endpoint;
 
     fn transport(&mut self) -> &mut Endpoint {
         &mut self.endpoint
     }
 
-    fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
+    fn handle(&mut self, me: &mut Participant<'_>, event: Event) -> Result<(), Failure> {
         match event {
             Event::Message { message, eager, .. } => {
-                self.inbox.take(seat, &message, Counter::Delivered)?;
+                self.inbox.take(me, &message, Counter::Delivered)?;
                 if eager {
-                    seat.count(Counter::Eager);
+                    me.count(Counter::Eager);
                 }
             }
             // The client hears of it too, and fails the workload.
@@ -66,15 +59,15 @@ impl Part for End {
         Ok(())
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
-        if self.acknowledged == seat.workload.traffic.messages || self.inbox.is_full(seat) {
-            seat.reach(Stage::Done);
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
+        if self.acknowledged == me.workload.traffic.messages || self.inbox.is_full(me) {
+            me.reach(Stage::Done);
         }
-        if seat.role.seat == SERVER || !seat.all_reached(Stage::Ready) {
+        if me.role.rank == SERVER || !me.all_reached(Stage::Ready) {
             return Ok(None);
         }
-        self.outbox.flush_in_place(seat, |fill| {
-            let buffer = self.endpoint.alloc(self.peer, seat.workload.traffic.size);
+        self.outbox.flush_in_place(me, |fill| {
+            let buffer = self.endpoint.alloc(self.peer, me.workload.traffic.size);
             accepted(buffer.and_then(|mut buffer| {
                 fill(&mut buffer);
                 self.endpoint.send_buffer(buffer)

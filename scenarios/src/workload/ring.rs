@@ -1,29 +1,16 @@
 //! The `ring` workload: every member sends, and all must deliver everything in one order.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
-use verbsim_transports::ring::{self, Config, Event};
+use verbsim_transports::ring::{self, Event};
 use verbsim_verbs::Instant;
 
 use super::failure::accepted;
 use super::payload::{Breach, Payloads, digest};
 use super::stream::Outbox;
-use super::{DATAGRAM_BUFFER_BYTES, Failure, Note, Part, Seat, Stage, Traffic};
-use crate::report::Counter;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    pub group: Ipv4Addr,
-    pub config: Config,
-}
-
-impl Settings {
-    pub fn bytes_per_member(&self, traffic: Traffic) -> u64 {
-        // Its receives, its sends, and the log, which holds up to two windows.
-        let buffers = u64::from(self.config.send_depth + 6 * self.config.window);
-        buffers * DATAGRAM_BUFFER_BYTES + traffic.messages * size_of::<u64>() as u64
-    }
-}
+use super::{Behaviour, Failure, Participant, Stage, Update};
+use crate::Counter;
+use crate::scenario::RingSettings;
 
 pub(super) struct Member {
     member: ring::Member,
@@ -37,21 +24,16 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn join(seat: &mut Seat<'_>, settings: &Settings) -> Result<Self, Failure> {
-        seat.publish(seat.ctx.ip()?.to_string().into_bytes());
-        seat.await_all(Stage::Addressed)?;
-        let count = seat.workload.hosts.len();
-        let members = (0..count).map(|member| seat.parse_address_of(member));
+    pub fn join(me: &mut Participant<'_>, settings: &RingSettings) -> Result<Self, Failure> {
+        me.publish(me.ctx.ip()?.to_string().into_bytes());
+        me.await_all(Stage::Addressed)?;
+        let count = me.workload.hosts.len();
+        let members = (0..count).map(|member| me.parse_address_of(member));
         let members = members.collect::<Result<Vec<IpAddr>, _>>()?;
-        let payloads = seat.payloads(count as u64);
+        let payloads = me.payloads(count as u64);
         Ok(Self {
-            member: ring::Member::join(
-                seat.ctx,
-                settings.group.into(),
-                &members,
-                &settings.config,
-            )?,
-            outbox: Outbox::new(seat, payloads.clone(), seat.role.seat as u64),
+            member: ring::Member::join(me.ctx, settings.group.into(), &members, &settings.config)?,
+            outbox: Outbox::new(me, payloads.clone(), me.role.rank as u64),
             payloads,
             received: vec![0; count],
             total: 0,
@@ -62,11 +44,11 @@ impl Member {
 
     fn receive(
         &mut self,
-        seat: &mut Seat<'_>,
+        me: &mut Participant<'_>,
         sender: usize,
         message: &[u8],
     ) -> Result<(), Breach> {
-        let messages = seat.workload.traffic.messages;
+        let messages = me.workload.traffic.messages;
         let Some(received) = self.received.get_mut(sender).filter(|count| **count < messages)
         else {
             let cause = format!("member {sender} had no more messages to send, yet one arrived");
@@ -74,7 +56,7 @@ impl Member {
         };
         let number = sender as u64 * messages + *received;
         self.payloads.check(number, message)?;
-        let agreed = seat.board.agree(seat.role.workload, self.total as usize, number);
+        let agreed = me.control.agree(me.role.workload, self.total as usize, number);
         if agreed != number {
             let cause = format!("message {number} arrived where another member had {agreed}");
             return Err(Breach(Counter::OutOfOrder, cause));
@@ -82,38 +64,38 @@ impl Member {
         *received += 1;
         self.total += 1;
         self.order = digest(self.order, number);
-        seat.count(Counter::Delivered);
+        me.count(Counter::Delivered);
         if self.total == messages * self.received.len() as u64 {
             // Members in other processes share no log with this one.
-            seat.post(Note::Order(self.order));
-            seat.reach(Stage::Done);
+            me.post(Update::Order(self.order));
+            me.reach(Stage::Done);
         }
         Ok(())
     }
 }
 
-impl Part for Member {
+impl Behaviour for Member {
     type Transport = ring::Member;
 
     fn transport(&mut self) -> &mut ring::Member {
         &mut self.member
     }
 
-    fn handle(&mut self, seat: &mut Seat<'_>, event: Event) -> Result<(), Failure> {
+    fn handle(&mut self, me: &mut Participant<'_>, event: Event) -> Result<(), Failure> {
         match event {
             Event::Ready => self.ready = true,
             Event::Message { sender, message, .. } => {
-                self.receive(seat, sender, &message).map_err(|breach| seat.breach(breach))?;
+                self.receive(me, sender, &message).map_err(|breach| me.breach(breach))?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn act(&mut self, seat: &mut Seat<'_>) -> Result<Option<Instant>, Failure> {
+    fn act(&mut self, me: &mut Participant<'_>) -> Result<Option<Instant>, Failure> {
         if !self.ready {
             return Ok(None);
         }
-        self.outbox.flush(seat, |_, message| accepted(self.member.send(message)))
+        self.outbox.flush(me, |_, message| accepted(self.member.send(message)))
     }
 }

@@ -3,8 +3,8 @@
 use verbsim_verbs::{Errno, Error, Instant};
 
 use super::payload::Payloads;
-use super::{Failure, Seat};
-use crate::report::Counter;
+use super::{Failure, Participant};
+use crate::Counter;
 
 /// The most messages to send before receiving gets its turn.
 const SEND_BATCH: usize = 16;
@@ -25,8 +25,8 @@ pub(super) struct Outbox {
 
 impl Outbox {
     /// The sender of one of the `payloads`' streams.
-    pub fn new(seat: &Seat<'_>, payloads: Payloads, stream: u64) -> Self {
-        let first = stream * seat.workload.traffic.messages;
+    pub fn new(me: &Participant<'_>, payloads: Payloads, stream: u64) -> Self {
+        let first = stream * me.workload.traffic.messages;
         Self {
             payloads,
             first,
@@ -38,8 +38,8 @@ impl Outbox {
         }
     }
 
-    pub fn is_empty(&self, seat: &Seat<'_>) -> bool {
-        self.sent == seat.workload.traffic.messages
+    pub fn is_empty(&self, me: &Participant<'_>) -> bool {
+        self.sent == me.workload.traffic.messages
     }
 
     /// Goes on from an earlier message. Says false if that many were never sent.
@@ -72,30 +72,30 @@ impl Outbox {
     /// down. Gives when to be called again, unless that is up to the transport.
     pub fn flush(
         &mut self,
-        seat: &Seat<'_>,
+        me: &Participant<'_>,
         mut send: impl FnMut(u64, &[u8]) -> Result<bool, Failure>,
     ) -> Result<Option<Instant>, Failure> {
-        self.pace(seat, |outbox| send(outbox.sent, outbox.build(seat.workload.traffic.size)?))
+        self.pace(me, |outbox| send(outbox.sent, outbox.build(me.workload.traffic.size)?))
     }
 
     /// As `flush`, for a transport that lends a buffer: `send` gets a function that fills it, which
     /// spares a copy of each message.
     pub fn flush_in_place(
         &mut self,
-        seat: &Seat<'_>,
+        me: &Participant<'_>,
         mut send: impl FnMut(&dyn Fn(&mut [u8])) -> Result<bool, Failure>,
     ) -> Result<Option<Instant>, Failure> {
-        self.pace(seat, |outbox| send(&|buffer| outbox.payloads.write(outbox.number(), buffer)))
+        self.pace(me, |outbox| send(&|buffer| outbox.payloads.write(outbox.number(), buffer)))
     }
 
     fn pace(
         &mut self,
-        seat: &Seat<'_>,
+        me: &Participant<'_>,
         mut send_next: impl FnMut(&mut Self) -> Result<bool, Failure>,
     ) -> Result<Option<Instant>, Failure> {
         for _ in 0..SEND_BATCH {
-            let now = seat.ctx.now();
-            if self.is_empty(seat) || now < self.due {
+            let now = me.ctx.now();
+            if self.is_empty(me) || now < self.due {
                 break;
             }
             if !send_next(self)? {
@@ -103,15 +103,15 @@ impl Outbox {
             }
             if self.sent == self.counted {
                 self.counted += 1;
-                seat.count(Counter::Sent);
+                me.count(Counter::Sent);
             }
             // Keep to the beat, but never make up for a stall with a burst.
-            let interval = seat.workload.traffic.interval;
+            let interval = me.workload.traffic.interval;
             let on_the_beat = self.sent > 0 && now < self.due + interval;
             self.due = if on_the_beat { self.due } else { now } + interval;
             self.sent += 1;
         }
-        Ok((!self.is_empty(seat)).then_some(self.due))
+        Ok((!self.is_empty(me)).then_some(self.due))
     }
 }
 
@@ -122,24 +122,24 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(seat: &Seat<'_>) -> Self {
-        Self { payloads: seat.payloads(1), received: 0 }
+    pub fn new(me: &Participant<'_>) -> Self {
+        Self { payloads: me.payloads(1), received: 0 }
     }
 
     /// Checks a message, and counts it under `counter`.
     pub fn take(
         &mut self,
-        seat: &Seat<'_>,
+        me: &Participant<'_>,
         message: &[u8],
         counter: Counter,
     ) -> Result<(), Failure> {
-        self.payloads.check(self.received, message).map_err(|breach| seat.breach(breach))?;
+        self.payloads.check(self.received, message).map_err(|breach| me.breach(breach))?;
         self.received += 1;
-        seat.count(counter);
+        me.count(counter);
         Ok(())
     }
 
-    pub fn is_full(&self, seat: &Seat<'_>) -> bool {
-        self.received == seat.workload.traffic.messages
+    pub fn is_full(&self, me: &Participant<'_>) -> bool {
+        self.received == me.workload.traffic.messages
     }
 }

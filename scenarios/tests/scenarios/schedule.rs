@@ -1,12 +1,14 @@
 //! The `schedule` fault in scenarios, searches and views.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
+use verbsim_scenarios::Scenario;
 use verbsim_scenarios::search::{Probe, Results, Scope, Search};
-use verbsim_scenarios::{Page, Recording, Scenario};
 use verbsim_sim::guest::{Machine, Memory, Span, SyncPoint};
-use verbsim_sim::{Fault, Observer, Sim};
+use verbsim_sim::{Event, Fault, Observer, Sim};
+use verbsim_view::{Page, Recording};
 
 use crate::{pair, parse, pass, rc};
 
@@ -88,12 +90,15 @@ fn preempt(observer: impl Observer + 'static) {
 #[test]
 fn the_ladder_and_the_page_show_preemptions_where_there_is_no_traffic() {
     let scenario = parse(&transfer(json!([]), json!({ "fabric.dropped": 1 })));
-    let (report, recording) = (scenario.simulate().unwrap(), Recording::new(&scenario));
-    preempt(recording.clone());
-    let ladder = recording.ladder(&report).unwrap();
+    let verdict = scenario.simulate().unwrap().verdict(&scenario);
+    let recording = Rc::new(RefCell::new(Recording::new(scenario.setup())));
+    let own = Rc::clone(&recording);
+    preempt(move |at, event: &Event<'_>| own.borrow_mut().observe(at, event));
+    let recording = recording.borrow();
+    let ladder = verbsim_view::ladder(&recording, &verdict).unwrap();
     assert_eq!(ladder.matches("preempt").count(), 1, "{ladder}");
     assert!(ladder.contains("preempt thread 0 of a's bank at its 2nd unlock, for "), "{ladder}");
     let mut page = Page::new(1);
-    page.add(&report, Some(&recording), "");
+    page.add(&verdict, Some(&recording), "");
     assert!(page.to_string().contains("preempt unlock host=a nth=2"));
 }

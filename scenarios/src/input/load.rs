@@ -1,0 +1,76 @@
+//! The ways to get a scenario: from a file, from those that are bundled, or from another.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::bundled::BUNDLED;
+use super::fault_text::fault_to_json;
+use super::shape::Shape;
+use super::{File, InputError, Node, schema, suggest, syntax, text};
+use crate::Scenario;
+
+impl Scenario {
+    /// Reads a file or, if there is no file of that name, a [bundled](Self::bundled) scenario.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, InputError> {
+        let path = path.as_ref();
+        let origin = &path.display().to_string();
+        if let Ok(text) = Self::bundled_text(origin)
+            && !path.is_file()
+        {
+            return Self::parse(origin, text.as_bytes());
+        }
+        match text::read(path) {
+            Ok(bytes) => Self::parse(origin, &bytes),
+            Err(error) if error.kind() == ErrorKind::NotFound && !origin.contains('/') => {
+                let advice = suggest::advice(origin, Self::bundled());
+                Err(InputError::new(origin, format!("no such file or bundled scenario; {advice}")))
+            }
+            Err(error) => Err(InputError::new(origin, format!("cannot read it: {error}"))),
+        }
+    }
+
+    /// Reads a scenario from the bytes of a file. Errors call the file `origin`.
+    pub fn parse(origin: &str, bytes: &[u8]) -> Result<Self, InputError> {
+        let mut text = text::decode(origin, bytes)?;
+        syntax::lower_literals(&mut text);
+        let read = |root| File::read(Node::new("scenario", &root))?.check(origin);
+        syntax::parse(&text)
+            .and_then(read)
+            .map_err(|problem| InputError::at(origin, &text, problem))
+    }
+
+    /// The names of the scenarios that are built in.
+    pub fn bundled() -> impl Iterator<Item = &'static str> {
+        BUNDLED.iter().map(|(name, _)| *name)
+    }
+
+    /// The file of a scenario that is built in.
+    pub fn bundled_text(name: &str) -> Result<&'static str, InputError> {
+        let found = BUNDLED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, text)| *text).ok_or_else(|| {
+            let advice = suggest::advice(name, Self::bundled());
+            InputError::new(name, format!("no such bundled scenario; {advice}"))
+        })
+    }
+
+    /// A file to start from, with comments that explain it. It passes as it is.
+    pub fn starter() -> &'static str {
+        include_str!("../starter.jsonc")
+    }
+
+    /// The JSON Schema of scenario files, for editors.
+    pub fn schema() -> serde_json::Value {
+        schema::document::<File<'_>>("A verbsim scenario")
+    }
+
+    /// Adds a fault that is written as `TYPE KEY=VALUE...`, such as `loss rate=0.01 after.nth=500`.
+    pub fn with_fault(self, text: &str) -> Result<Self, String> {
+        let mut json = self.to_json();
+        let mut faults = json["faults"].as_array().cloned().unwrap_or_default();
+        faults.push(fault_to_json(text)?);
+        json["faults"] = faults.into();
+        let read = Self::parse(&self.name, json.to_string().as_bytes());
+        let read = read.map_err(|error| error.message().to_owned())?;
+        Ok(Self { stop: self.stop, ..read })
+    }
+}

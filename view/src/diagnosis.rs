@@ -1,0 +1,117 @@
+//! What the checker and the fabric say of a run, in the form that reports store.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use verbsim_sim::FabricCounters;
+use verbsim_verbs::{Instant, WcStatus};
+
+/// A misuse that the checker found, or another warning about a run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Its rule's name.
+    pub rule: String,
+    severity: Severity,
+    /// Where, unless it is about the whole run.
+    pub host: Option<String>,
+    /// When it was first found.
+    pub at_ns: u64,
+    /// What happened.
+    pub message: String,
+    count: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    program: Option<String>,
+    /// The call that it is about. Only the checker's findings have this and what follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    on_hardware: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Severity {
+    #[default]
+    Warning,
+    Error,
+}
+
+/// Why requests failed or packets were dropped.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    host: String,
+    at_ns: u64,
+    /// The number of an error completion's status; a drop has none.
+    pub status: Option<u32>,
+    message: String,
+    count: u64,
+}
+
+impl Finding {
+    /// A warning about the whole run.
+    pub fn warning(rule: &str, at: Instant, message: String) -> Self {
+        Self { rule: rule.into(), at_ns: at.as_nanos(), message, count: 1, ..Self::default() }
+    }
+
+    /// Whether it fails a run that is not strict.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl From<verbsim_sim::Finding> for Finding {
+    fn from(found: verbsim_sim::Finding) -> Self {
+        let is_error = found.severity() == verbsim_sim::Severity::Error;
+        Self {
+            rule: found.rule.name().into(),
+            severity: if is_error { Severity::Error } else { Severity::Warning },
+            at_ns: found.at.as_nanos(),
+            message: found.message(),
+            count: found.count,
+            call: Some(found.call.into()),
+            on_hardware: Some(found.rule.on_hardware().into()),
+            fix: Some(found.rule.fix().into()),
+            host: Some(found.host),
+            program: found.program,
+        }
+    }
+}
+
+impl From<verbsim_sim::Cause> for Cause {
+    fn from(
+        verbsim_sim::Cause { host, at, status, message, count, .. }: verbsim_sim::Cause,
+    ) -> Self {
+        Self { host, at_ns: at.as_nanos(), status: status.map(WcStatus::to_raw), message, count }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = if self.is_error() { "error" } else { "warning" };
+        write!(f, "{severity} {}: {}{}", self.rule, self.message, times(self.count))?;
+        self.on_hardware.iter().try_for_each(|text| write!(f, "\non hardware: {text}"))?;
+        self.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "at {}, {}{}", Instant::from_nanos(self.at_ns), self.message, times(self.count))
+    }
+}
+
+fn times(count: u64) -> String {
+    if count > 1 { format!(" ({count} times)") } else { String::new() }
+}
+
+/// The fabric's counters, by their names in a report.
+pub fn fabric_counts<T: FromIterator<(String, N)>, N: From<u64>>(counters: &FabricCounters) -> T {
+    macro_rules! named {
+        ($($counter:ident)*) => { [$((stringify!($counter).into(), counters.$counter.into())),*] };
+    }
+    T::from_iter(named!(
+        packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts
+    ))
+}

@@ -1,0 +1,58 @@
+//! What is known of a run before it starts, such as the names behind the simulator's numbers.
+
+use std::collections::BTreeMap;
+
+use verbsim_sim::Adapter;
+use verbsim_verbs::LinkLayer;
+
+/// What is known of a run before it starts.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub(crate) name: String,
+    pub(crate) seed: u64,
+    pub(crate) link_layer: LinkLayer,
+    pub(crate) hosts: Vec<Host>,
+    numbers: BTreeMap<String, u16>,
+}
+
+/// A host's names.
+#[derive(Debug, Clone)]
+pub struct Host {
+    /// Its own.
+    pub name: String,
+    /// Its devices', in order.
+    pub devices: Vec<String>,
+    /// How many ports they have together.
+    pub ports: usize,
+}
+
+/// Stands for a host that joined the simulation after it was built, and for that host's devices.
+const UNKNOWN: &str = "?";
+
+impl Setup {
+    /// The hosts are in the simulation's order.
+    pub fn new(name: &str, seed: u64, link_layer: LinkLayer, hosts: Vec<Host>) -> Self {
+        let numbers = hosts.iter().map(|host| host.name.clone()).zip(1..=u16::MAX).collect();
+        Self { name: name.into(), seed, link_layer, hosts, numbers }
+    }
+
+    pub(crate) fn number(&self, name: &str) -> u16 {
+        self.numbers.get(name).copied().unwrap_or(u16::MAX)
+    }
+
+    fn entry(&self, number: u16) -> Option<&Host> {
+        self.hosts.get(usize::from(number) - 1)
+    }
+
+    pub(crate) fn host(&self, number: u16) -> &str {
+        self.entry(number).map_or(UNKNOWN, |host| &host.name)
+    }
+
+    pub(crate) fn device(&self, Adapter { host, device, .. }: Adapter) -> &str {
+        self.entry(host).map_or(UNKNOWN, |host| &host.devices[usize::from(device)])
+    }
+
+    pub(crate) fn has_one_port(&self, host: u16) -> bool {
+        self.entry(host).is_none_or(|host| host.ports == 1)
+    }
+}
