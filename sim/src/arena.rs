@@ -1,40 +1,13 @@
-//! Tables of objects, indexed by handle or by number.
+//! Tables of objects, indexed by handle.
 
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
-use verbsim_verbs::Result;
 use verbsim_verbs::raw::*;
+use verbsim_verbs::{Error, Result};
 
-use crate::check::{Checker, Origin, Site};
-use crate::host::{Caller, DeviceId, ProcessId};
-
-/// Declares a number that indexes a `Vec` whose entries are never removed.
-macro_rules! index_type {
-    ($(#[$doc:meta])* $name:ident => $item:ty) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-        pub(crate) struct $name(pub u32);
-
-        impl std::ops::Index<$name> for Vec<$item> {
-            type Output = $item;
-
-            #[inline]
-            fn index(&self, id: $name) -> &$item {
-                &self[id.0 as usize]
-            }
-        }
-
-        impl std::ops::IndexMut<$name> for Vec<$item> {
-            #[inline]
-            fn index_mut(&mut self, id: $name) -> &mut $item {
-                &mut self[id.0 as usize]
-            }
-        }
-    };
-}
-pub(crate) use index_type;
+use crate::id::{Caller, DeviceId, ProcessId, Site};
 
 /// An object's serial number above its slot. Slots are reused, and serial numbers are not.
 pub(crate) trait Handle: Copy {
@@ -93,21 +66,36 @@ handles! {
 struct Entry<T> {
     bits: u64,
     owner: Caller,
-    /// The line that made it, for findings.
     site: Site,
     value: T,
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    fn is_open_to<H: Handle>(&self, caller: Caller) -> bool {
+        self.owner == caller || H::PROGRAM_WIDE && self.owner.process == caller.process
+    }
+}
+
+#[cold]
+fn refusal<H: Handle>(is_alive: bool, call: &str) -> Error {
+    let problem =
+        if is_alive { "belongs to another context" } else { "is destroyed, or never existed" };
+    error!(EINVAL, "{call}: the {} {problem}", H::NOUN)
 }
 
 /// Objects that programs create and destroy. Indexing is for handles known to be live.
 pub(crate) struct Arena<H, T> {
     entries: Slab<Entry<T>>,
     created: u32,
+    /// How many each process owns, which spares a search when it ends with none.
+    counts: Vec<u32>,
     handle: PhantomData<H>,
 }
 
 impl<H, T> Default for Arena<H, T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), created: 0, handle: PhantomData }
+        Self { entries: Slab::new(), created: 0, counts: Vec::new(), handle: PhantomData }
     }
 }
 
@@ -117,28 +105,30 @@ impl<H: Handle, T> Arena<H, T> {
         H::new(u64::from(self.created.wrapping_add(1)) << 32 | self.entries.vacant_key() as u64)
     }
 
-    pub fn insert(&mut self, owner: Caller, value: T) -> H {
+    pub fn insert(&mut self, owner: Caller, site: Site, value: T) -> H {
         let handle = self.next_handle();
         self.created = handle.serial();
-        self.entries.insert(Entry { bits: handle.bits(), owner, site: None, value });
+        self.entries.insert(Entry { bits: handle.bits(), owner, site, value });
+        self.counts.resize(self.counts.len().max(owner.process.0 as usize + 1), 0);
+        self.counts[owner.process] += 1;
         handle
-    }
-
-    /// Notes that the call in hand made the object.
-    pub fn note_birth(&mut self, handle: H, checker: &Checker) -> H {
-        self.entries[handle.slot()].site = checker.site();
-        handle
-    }
-
-    /// The call that made the object, given its name.
-    pub fn birth_of(&self, handle: H, call: &'static str) -> Origin {
-        let entry = &self.entries[handle.slot()];
-        Origin::new(entry.owner.process, call, entry.site)
     }
 
     pub fn remove(&mut self, handle: H) -> T {
         debug_assert!(self.get(handle).is_some());
-        self.entries.remove(handle.slot()).value
+        let Entry { owner, value, .. } = self.entries.remove(handle.slot());
+        self.counts[owner.process] -= 1;
+        value
+    }
+
+    /// The line that made an object.
+    pub fn site(&self, handle: H) -> Site {
+        self.entries[handle.slot()].site
+    }
+
+    /// How many objects a process owns.
+    pub fn count(&self, process: ProcessId) -> u64 {
+        self.counts.get(process.0 as usize).map_or(0, |count| u64::from(*count))
     }
 
     #[inline]
@@ -169,17 +159,20 @@ impl<H: Handle, T> Arena<H, T> {
 
     /// Looks up a handle that a program gave to `call`.
     #[inline]
+    pub fn find(&self, caller: Caller, handle: H, call: &str) -> Result<&T> {
+        let entry = self.entry(handle);
+        let entry = entry.filter(|entry| entry.is_open_to::<H>(caller));
+        entry
+            .map(|entry| &entry.value)
+            .ok_or_else(|| refusal::<H>(self.get(handle).is_some(), call))
+    }
+
+    /// As [`find`](Self::find), for a call that changes the object.
+    #[inline]
     pub fn check(&mut self, caller: Caller, handle: H, call: &str) -> Result<&mut T> {
-        match self.entries.get_mut(handle.slot()) {
-            Some(entry) if entry.bits == handle.bits() => {
-                let owner = entry.owner;
-                let own = owner == caller || H::PROGRAM_WIDE && owner.process == caller.process;
-                ensure!(own, EINVAL, "{call}: the {} belongs to another context", H::NOUN);
-                Ok(&mut entry.value)
-            }
-            _ => Err(crate::seldom(move || {
-                error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN)
-            })),
+        match self.entries.get_mut(handle.slot()).filter(|entry| entry.bits == handle.bits()) {
+            Some(entry) if entry.is_open_to::<H>(caller) => Ok(&mut entry.value),
+            entry => Err(refusal::<H>(entry.is_some(), call)),
         }
     }
 
@@ -200,6 +193,9 @@ impl<H: Handle, T> Arena<H, T> {
     }
 
     pub fn owned_by(&self, process: ProcessId) -> Vec<H> {
+        if self.count(process) == 0 {
+            return Vec::new();
+        }
         self.select(|owner, _| owner.process == process)
     }
 }

@@ -6,8 +6,7 @@ use std::collections::BinaryHeap;
 use verbsim_verbs::Instant;
 use verbsim_verbs::raw::{CmIdHandle, CqHandle, QpHandle, ThreadHandle};
 
-use crate::host::HostId;
-use crate::net::PortId;
+use crate::id::{FaultId, HostId, PortId};
 
 /// Arithmetic in plain nanoseconds, which spares each packet the conversions of a `Duration`.
 pub(crate) trait After {
@@ -41,10 +40,10 @@ pub(crate) enum Timer {
     Wake(ThreadHandle),
     /// The thread's wait runs out.
     Deadline(ThreadHandle),
-    /// The fault with this index strikes.
-    Strike(usize),
-    /// The fault with this index ends.
-    Heal(usize),
+    /// The fault strikes.
+    Strike(FaultId),
+    /// The fault ends.
+    Heal(FaultId),
     /// The host comes back from the crash that ended this incarnation.
     Restart(HostId, u32),
     /// A late completion is due in the CQ.
@@ -89,6 +88,14 @@ impl Eq for Entry {}
 /// So many timers are kept in order. A busy pair of hosts has about ten.
 const MOST_SOON: usize = 24;
 
+/// A place in the order of scheduling, kept for timers that a higher layer is yet to set. Thus it
+/// makes no difference to a run how soon that layer reads the outbox.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ticket(u64);
+
+/// More than a process has threads to wake.
+const TIMERS_PER_TICKET: u64 = 1 << 20;
+
 #[derive(Default)]
 pub(crate) struct Clock {
     now: Instant,
@@ -110,16 +117,28 @@ impl Clock {
         self.scheduled += 1;
         let entry = Entry { at: at.max(self.now), serial: self.scheduled, timer };
         if self.soon.len() == MOST_SOON || !self.later.is_empty() {
-            return self.schedule_among_many(entry);
+            return self.insert(entry);
         }
-        self.insert_soon(entry);
+        self.insert_soon(entry, |other| other.at <= entry.at);
+    }
+
+    #[inline]
+    pub fn take_ticket(&mut self) -> Ticket {
+        self.scheduled += TIMERS_PER_TICKET;
+        Ticket(self.scheduled - TIMERS_PER_TICKET)
+    }
+
+    /// Sets a timer as if that had been done when the ticket was taken.
+    pub fn schedule_with(&mut self, ticket: &mut Ticket, at: Instant, timer: Timer) {
+        ticket.0 += 1;
+        self.insert(Entry { at: at.max(self.now), serial: ticket.0, timer });
     }
 
     #[inline(always)]
-    fn insert_soon(&mut self, entry: Entry) {
+    fn insert_soon(&mut self, entry: Entry, is_earlier: impl Fn(&Entry) -> bool) {
         let mut place = self.soon.len();
         self.soon.push(entry);
-        while place > 0 && self.soon[place - 1].at <= entry.at {
+        while place > 0 && is_earlier(&self.soon[place - 1]) {
             self.soon[place] = self.soon[place - 1];
             place -= 1;
         }
@@ -127,11 +146,11 @@ impl Clock {
     }
 
     #[inline(never)]
-    fn schedule_among_many(&mut self, entry: Entry) {
-        if self.later.peek().is_some_and(|first| first.at <= entry.at) {
+    fn insert(&mut self, entry: Entry) {
+        if self.later.peek().is_some_and(|first| *first > entry) {
             return self.later.push(entry);
         }
-        self.insert_soon(entry);
+        self.insert_soon(entry, |other| *other > entry);
         if self.soon.len() > MOST_SOON {
             self.later.push(self.soon.remove(0));
         }
@@ -239,13 +258,13 @@ mod tests {
         for pending in [1, MOST_SOON - 1, MOST_SOON, MOST_SOON + 1, 20 * MOST_SOON] {
             let (mut clock, mut expected) = (Clock::default(), std::collections::BTreeSet::new());
             for number in 0..5000 {
-                let draw = Draw::new(number as u64, "timers");
+                let draw = Draw::new(u64::from(number), "timers");
                 let at = clock.now().after(draw.up_to(1 << draw.and(1).up_to(8)));
-                clock.schedule(at, Timer::Strike(number));
+                clock.schedule(at, Timer::Strike(FaultId(number)));
                 expected.insert((at, number));
                 while expected.len() > pending || draw.and(expected.len() as u64).chance(0.1) {
                     let fired = clock.advance(Instant::MAX).map(|timer| match timer {
-                        Timer::Strike(number) => (clock.now(), number),
+                        Timer::Strike(FaultId(number)) => (clock.now(), number),
                         other => panic!("{other:?} was never set"),
                     });
                     assert_eq!(fired, expected.pop_first());
@@ -258,10 +277,25 @@ mod tests {
     }
 
     #[test]
+    fn a_timer_that_is_set_with_a_ticket_ties_as_if_it_had_been_set_then() {
+        for others in [0, 2 * MOST_SOON as u32] {
+            let (mut clock, at) = (Clock::default(), Instant::from_nanos(5));
+            clock.schedule(at, Timer::Strike(FaultId(0)));
+            let mut ticket = clock.take_ticket();
+            (3..4 + others).for_each(|number| clock.schedule(at, Timer::Strike(FaultId(number))));
+            (1..3).for_each(|it| clock.schedule_with(&mut ticket, at, Timer::Strike(FaultId(it))));
+            for expected in 0..4 + others {
+                let timer = clock.advance(at);
+                assert!(matches!(timer, Some(Timer::Strike(it)) if it.0 == expected), "{timer:?}");
+            }
+        }
+    }
+
+    #[test]
     fn an_alarm_rings_once_at_the_last_time_that_it_was_set_to() {
         let (mut clock, mut alarm) = (Clock::default(), Alarm::default());
         for due in [20, 10, 40, 30] {
-            alarm.set(&mut clock, Instant::from_nanos(due), Timer::Strike(0));
+            alarm.set(&mut clock, Instant::from_nanos(due), Timer::LateEvent);
         }
         let mut rung = Vec::new();
         while let Some(timer) = clock.advance(Instant::MAX) {

@@ -29,40 +29,50 @@ fn seldom<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-mod adapter;
+// The layers, from the lowest up. Each names only those before it.
+mod id;
+mod report;
+
 mod arena;
 mod call;
-mod check;
 mod clock;
-mod cm;
-mod config;
-mod decision;
-mod error;
-mod fault;
-mod host;
-mod net;
-mod observe;
-mod runtime;
-pub mod search;
-mod sim;
-mod stats;
-mod trace;
 mod wire;
+
+mod decision;
+
+mod topology;
+
+mod observe;
+mod outbox;
+
+mod fault;
+
+mod env;
+
+mod fabric;
+
+mod nic;
+
+mod cm;
+
+mod host;
+
+mod check;
+
 mod world;
 
+mod runtime;
+
+pub mod guest;
+pub mod search;
+
 pub use call::Call;
-pub use check::*;
-pub use config::{
-    DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SWITCH_BUFFER, SimBuilder,
-};
-pub use decision::{Decision, PacketKey};
-pub use error::{Hang, ProgramFailure, SimError};
-pub use fault::{Fault, Injector, PacketFilter, Quirk};
-#[doc(hidden)]
-pub use net::Network;
+pub use decision::{Decision, PacketKey, Quirk};
+pub use fault::{Fault, PacketFilter};
 pub use observe::{Adapter, CmHeaders, Event, Fate, Headers, Nak, Observer, PacketView, Switch};
-#[doc(hidden)]
-pub use runtime::guest;
-pub use sim::{Exit, Sim};
-pub use stats::{FabricCounters, FaultStats, PortStats, Stats};
+pub use report::*;
+pub use runtime::{Exit, Injector, Sim, SimBuilder};
+pub use topology::{
+    DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, Network, SWITCH_BUFFER,
+};
 pub use wire::{PacketKind, Packets};

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use verbsim_verbs::{AhAttr, Error, Instant, Lid, LinkLayer};
+use verbsim_verbs::{AhAttr, Instant, Lid, LinkLayer};
 
-use super::Rule;
-use crate::host::Caller;
-use crate::net::PortId;
-use crate::wire::Packet;
-use crate::world::Core;
+use super::ends::Ends;
+use super::log::Findings;
+use super::view::{Actor, View};
+use crate::id::{Caller, PortId};
+use crate::outbox::Header;
+use crate::{Call, Rule};
 
 /// For this long after an address changes, a correct program may not have heard of it.
 const GRACE: Duration = Duration::from_millis(10);
@@ -23,53 +24,47 @@ pub(super) struct Moves {
     queried: BTreeMap<PortId, Instant>,
 }
 
-impl Core {
-    /// A port is about to get another LID, or its GID another index.
-    pub fn note_address_change(&mut self, id: PortId) {
-        let (port, now) = (&self.ports[id], self.clock.now());
-        let moves = &mut self.checker.moves;
-        match self.config.link_layer {
+impl Moves {
+    pub fn on_change(&mut self, view: View<'_>, port: PortId, lid: Lid, gid_index: u8) {
+        match view.env.topology.link_layer() {
             LinkLayer::InfiniBand => {
-                moves.lids.insert(port.lid, (id, now));
-                moves.queried.entry(id).or_default();
+                self.lids.insert(lid, (port, view.now()));
+                self.queried.entry(port).or_default();
             }
-            LinkLayer::Roce => drop(moves.gid_indices.insert((id, port.ip_gid_index), now)),
+            LinkLayer::Roce => drop(self.gid_indices.insert((port, gid_index), view.now())),
         }
     }
 
-    pub fn note_port_query(&mut self, caller: Caller, number: u8) {
-        let port = self.port(caller.device, number, "").ok();
-        if let Some(queried) = port.and_then(|port| self.checker.moves.queried.get_mut(&port)) {
-            *queried = self.clock.now();
-        }
+    pub fn on_query(&mut self, view: View<'_>, port: PortId) {
+        self.queried.entry(port).and_modify(|queried| *queried = view.now());
     }
 
-    /// A call gives an address vector, which the kernel's checks refuse or accept.
-    pub fn note_path(&mut self, caller: Caller, call: &'static str, attr: &AhAttr) {
-        let origin = self.current_call(caller, call);
-        let Ok(port) = self.port(caller.device, attr.port, call) else { return };
-        if origin.call != call || attr.sl > 15 {
+    /// A path that the connection manager gives is not the program's doing.
+    pub fn on_path(&self, to: &mut Findings<'_>, caller: Caller, attr: &AhAttr) {
+        let (view, topology) = (to.view, &to.view.env.topology);
+        let Actor::Call(call @ (Call::CreateAh | Call::ModifyQp)) = view.actor else { return };
+        let (Ok(port), ..=15) = (topology.port(caller.device, attr.port, ""), attr.sl) else {
             return;
-        }
-        let moves = &self.checker.moves;
-        let refusal = self.resolve_path(caller.device, attr, "").err();
-        let moved = attr.grh.and_then(|grh| moves.gid_indices.get(&(port, grh.sgid_index)));
-        match (refusal, moved.copied(), moves.lids.get(&attr.dlid).copied()) {
-            (Some(_), Some(at), _) if self.had_time_to_hear(port, at) => {
-                self.report(Rule::StaleAddress, origin, "GID index", |_| {
+        };
+        let origin = view.origin(caller.process, call);
+        let refusal = topology.resolve_path(caller.device, attr, "").err();
+        let moved = attr.grh.and_then(|grh| self.gid_indices.get(&(port, grh.sgid_index)));
+        match (refusal, moved.copied(), self.lids.get(&attr.dlid).copied()) {
+            (Some(_), Some(at), _) if had_time_to_hear(view, port, at) => {
+                to.report(Rule::StaleAddress, origin, "GID index", || {
                     let index = attr.grh.unwrap_or_default().sgid_index;
                     format!("sgid_index {index} has been empty since the GID_CHANGE at {at}")
                 });
             }
-            (Some(error), None, _) => {
-                self.report(Rule::BadAddress, origin, "refused", |_| refusal_text(&error));
-            }
+            (Some(error), None, _) => to.report(Rule::BadAddress, origin, "refused", || {
+                format!("the path was refused with {}{}", error.errno(), error.message())
+            }),
             // If the port's own programs have read its new LID, they may be about to pass it on.
             (None, _, Some((peer, at)))
-                if self.had_time_to_hear(peer, at) && moves.queried[&peer] < at =>
+                if had_time_to_hear(view, peer, at) && self.queried[&peer] < at =>
             {
-                self.report(Rule::StaleAddress, origin, "LID", |core| {
-                    let (lid, host) = (attr.dlid, &core.hosts[core.ports[peer].host].name);
+                to.report(Rule::StaleAddress, origin, "LID", || {
+                    let (lid, host) = (attr.dlid, view.host_at(peer));
                     format!(
                         "DLID {lid} was {host}'s until the LID_CHANGE at {at}, and no program there \
                          has queried the port since"
@@ -80,20 +75,11 @@ impl Core {
         }
     }
 
-    /// Whether the programs of a port's host have been free to run for the grace time since `at`.
-    fn had_time_to_hear(&self, port: PortId, at: Instant) -> bool {
-        let host = &self.hosts[self.ports[port].host];
-        // A host that has crashed may have lost the event, and the program that would pass it on.
-        let is_running = host.pauses == 0 && !host.crashed && host.incarnation == 0;
-        is_running && self.clock.now() > at.max(host.stalled_until) + GRACE
-    }
-
     /// Says why no port has a packet's destination LID.
-    pub(super) fn blame_lid(&mut self, packet: &Packet) -> String {
-        let lid = packet.route.dlid;
-        if let Some((port, at)) = self.checker.moves.lids.get(&lid) {
-            let host = &self.hosts[self.ports[*port].host].name;
-            return format!("LID {lid} was {host}'s only until {at}");
+    pub fn blame_lid(&self, to: &mut Findings<'_>, ends: &Ends, packet: &Header) -> String {
+        let lid = packet.dlid;
+        if let Some((port, at)) = self.lids.get(&lid) {
+            return format!("LID {lid} was {}'s only until {at}", to.view.host_at(*port));
         }
         let (way, text) = match lid {
             Lid(0) => ("0", "DLID 0 is no address, and InfiniBand routes by LID alone".into()),
@@ -102,8 +88,8 @@ impl Core {
             }
             _ => ("unknown", format!("no port has the DLID {lid}")),
         };
-        if let Some(sender) = self.end_at(packet.from, packet.src_qpn) {
-            self.report(Rule::BadAddress, sender.addressed(packet), way, |_| {
+        if let Some(sender) = ends.sender_of(to.view, packet) {
+            to.report(Rule::BadAddress, sender.addressed(packet), way, || {
                 format!("the packets of QP {} go nowhere: {text}", packet.src_qpn)
             });
         }
@@ -111,6 +97,11 @@ impl Core {
     }
 }
 
-fn refusal_text(error: &Error) -> String {
-    format!("the path was refused with {}{}", error.errno(), error.message())
+/// Whether the programs of a port's host have been free to run for the grace time since `at`.
+fn had_time_to_hear(view: View<'_>, port: PortId, at: Instant) -> bool {
+    let id = view.env.topology[port].host;
+    // A host that has crashed may have lost the event, and the program that would pass it on.
+    let (host, crashed) = (view.hosts.host(id), view.env.topology[id].crashed);
+    let is_running = host.pauses == 0 && !crashed && host.incarnation == 0;
+    is_running && view.now() > at.max(host.stalled_until) + GRACE
 }

@@ -1,18 +1,29 @@
-//! The checker's own picture of each queue pair. The adapter works on one at a time, and a
-//! diagnosis needs both ends.
+//! The checker's own picture of each queue pair, with the history that a diagnosis needs.
+
+use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 use verbsim_verbs::raw::QpHandle;
-use verbsim_verbs::{QpAttr, QpState, Qpn};
+use verbsim_verbs::{Mtu, QpAttr, QpState, Qpn};
 
-use super::Origin;
 use super::drops::Trouble;
 use super::failure::Reason;
-use crate::adapter::Qp;
-use crate::host::{Caller, HostId};
-use crate::net::{PortId, Target};
+use super::log::Findings;
+use super::view::{Actor, BySlot, Origin, View};
+use crate::Call;
+use crate::id::{Caller, PortId, ProcessId};
+use crate::outbox::{Header, Modification};
+use crate::topology::Target;
 use crate::wire::Transport;
-use crate::world::Core;
+
+#[derive(Default)]
+pub(super) struct Ends {
+    pub all: BySlot<End>,
+    /// The path MTUs, by their codes, that the connection manager has given each process.
+    cm_mtus: BTreeSet<(ProcessId, u32)>,
+    /// What is wrong with the request that an RC responder is refusing.
+    pub refusal: Option<Reason>,
+}
 
 pub(super) struct End {
     pub handle: QpHandle,
@@ -42,103 +53,103 @@ pub(super) struct Link {
     pub by_cm: bool,
 }
 
-impl Core {
-    pub fn note_new_qp(&mut self, handle: QpHandle, owner: Caller, qpn: Qpn) {
-        if self.checker.checks.on {
-            let (troubles, refused, failure) = Default::default();
-            let end = End {
-                handle,
-                owner,
-                qpn,
-                connections: 0,
-                streak: None,
-                link: None,
-                troubles,
-                refused,
-                failure,
-            };
-            self.checker.ends.set(handle, end);
-        }
+impl End {
+    pub fn name(&self, view: View<'_>) -> String {
+        format!("{}'s QP {}", view.host_name(self.owner), self.qpn)
     }
 
-    /// `qp` has taken the attributes of a modification, which found it in the state `from`.
-    pub fn note_modified(&mut self, qp: &mut Qp, from: QpState) {
-        let origin = self.current_call(qp.owner, "ibv_modify_qp");
-        let Some(end) = self.checker.ends.get_mut(qp.handle) else { return };
+    /// The call that posted a packet's request.
+    pub fn posted(&self, packet: &Header) -> Origin {
+        Origin::new(self.owner, Call::PostSend, packet.site)
+    }
+
+    /// The call that said where one of its packets goes.
+    pub fn addressed(&self, packet: &Header) -> Origin {
+        let connection = self.link.as_ref().filter(|link| link.transport != Transport::Ud);
+        connection.map_or(self.posted(packet), |link| link.made)
+    }
+}
+
+impl Ends {
+    pub fn on_created(&mut self, view: View<'_>, handle: QpHandle) {
+        let (owner, qpn) = (view.nic.qps()[handle].owner, view.nic.qps()[handle].qpn);
+        let (connections, streak, link, troubles, refused, failure) = Default::default();
+        self.all.set(
+            handle,
+            End { handle, owner, qpn, connections, streak, link, troubles, refused, failure },
+        );
+    }
+
+    pub fn on_modified(&mut self, to: &mut Findings<'_>, change: &Modification) {
+        let (&Modification { qp, states, attr, target }, view) = (change, to.view);
+        let Some(end) = self.all.get_mut(qp) else { return };
         if let Some(link) = &mut end.link {
-            (link.attr, link.target) = (qp.attr, qp.path.target);
+            (link.attr, link.target) = (attr, target);
         }
-        match (from, qp.state) {
+        match states {
             (QpState::Init, QpState::Rtr) => {
-                let (transport, attr, target) = (qp.transport, qp.attr, qp.path.target);
-                let by_cm = origin.call.starts_with("rdma_");
-                end.link = Some(Link { transport, attr, target, made: origin, by_cm });
+                let (transport, made) =
+                    (view.nic.qps()[qp].transport, view.current_call(end.owner.process));
+                let by_cm = matches!(view.actor, Actor::Call(Call::Accept | Call::GetCmEvent));
+                end.link = Some(Link { transport, attr, target, made, by_cm });
                 end.connections += 1;
                 let peer = (target, attr.dest_qpn);
                 let earlier = end.streak.filter(|(last, _)| *last == peer).map_or(0, |(_, n)| n);
                 end.streak = Some((peer, earlier + 1));
-                self.add_demand(qp);
-                self.check_path_mtu(qp, origin);
-                self.compare_ends(qp.handle);
+                self.check_path_mtu(to, qp, &attr, made);
+                self.compare(to, qp);
             }
-            (QpState::Rtr, QpState::Rts) => self.compare_ends(qp.handle),
+            (QpState::Rtr, QpState::Rts) => self.compare(to, qp),
             (QpState::Sqe, QpState::Rts) => end.failure = None,
             _ => {}
         }
     }
 
-    pub fn note_reset(&mut self, qp: &Qp) {
-        let Some(end) = self.checker.ends.get_mut(qp.handle) else { return };
-        (end.troubles, end.refused, end.failure) = Default::default();
-        if end.link.take().is_some() {
-            self.remove_demand(qp);
+    pub fn on_reset(&mut self, qp: QpHandle) {
+        if let Some(end) = self.all.get_mut(qp) {
+            (end.link, end.troubles, end.refused, end.failure) = Default::default();
         }
     }
 
-    pub fn note_destroyed(&mut self, qp: QpHandle) {
-        self.checker.ends.remove(qp);
+    pub fn on_destroyed(&mut self, qp: QpHandle) {
+        self.all.remove(qp);
     }
 
-    /// The call that is taking effect, which may be one of the connection manager's.
-    pub(super) fn current_call(&self, caller: Caller, otherwise: &'static str) -> Origin {
-        let call = self.calls.current.map_or(otherwise, |(_, call)| call.name());
-        self.checker.origin(caller.process, call)
+    pub fn on_cm_mtu(&mut self, process: ProcessId, mtu: Mtu) {
+        self.cm_mtus.insert((process, mtu.to_raw()));
+    }
+
+    /// A program is not to blame for a path MTU that it was given, even if it sets it by hand.
+    pub fn cm_chose_mtu(&self, owner: Caller, attr: &QpAttr) -> bool {
+        attr.path_mtu.is_some_and(|mtu| self.cm_mtus.contains(&(owner.process, mtu.to_raw())))
+    }
+
+    pub fn get(&self, qp: QpHandle) -> Option<&End> {
+        self.all.get(qp)
     }
 
     /// The live queue pair with this number on a port's device.
-    pub(super) fn end_at(&self, port: PortId, qpn: Qpn) -> Option<&End> {
-        self.checker.ends.get(self.devices[self.ports[port].device].qpns.find(qpn)?)
+    pub fn at(&self, view: View<'_>, port: PortId, qpn: Qpn) -> Option<&End> {
+        self.get(view.nic.qp_numbered(view.env.topology[port].device, qpn)?)
+    }
+
+    pub fn sender_of(&self, view: View<'_>, packet: &Header) -> Option<&End> {
+        self.at(view, packet.from, packet.src_qpn)
     }
 
     /// The queue pair that a connected one sends to.
-    pub(super) fn peer_of(&self, end: &End) -> Option<&End> {
-        let link = end.link.as_ref()?;
-        let Target::Port(port) = link.target else { return None };
-        self.end_at(port, link.attr.dest_qpn?)
+    pub fn peer_of(&self, view: View<'_>, qp: QpHandle) -> Option<&End> {
+        let link = self.get(qp)?.link.as_ref()?;
+        self.at(view, link.target.port()?, link.attr.dest_qpn?)
     }
 
     /// The peer, if the two are the ends of one connection, and neither is left over from an
     /// earlier one.
-    pub(super) fn partner_of(&self, end: &End) -> Option<&End> {
-        let peer = self.peer_of(end)?;
-        let mutual = self.peer_of(peer)?.handle == end.handle;
+    pub fn partner_of(&self, view: View<'_>, end: &End) -> Option<&End> {
+        let peer = self.peer_of(view, end.handle)?;
+        let mutual = self.peer_of(view, peer.handle)?.handle == end.handle;
         let age = |end: &End| (end.connections, end.streak.map(|(_, length)| length));
-        let current = age(peer) == age(end)
-            && !self.numbers_were_reused(end.owner)
-            && !self.numbers_were_reused(peer.owner);
-        (mutual && current).then_some(peer)
-    }
-
-    /// After a crash, a number that a peer remembers may be that of another queue pair.
-    pub(super) fn numbers_were_reused(&self, owner: Caller) -> bool {
-        self.devices[owner.device].qpns.restarted
-    }
-
-    pub(super) fn host_of(&self, owner: Caller) -> HostId {
-        self.processes[owner.process].host
-    }
-
-    pub(super) fn name_of(&self, end: &End) -> String {
-        format!("{}'s QP {}", self.host_name(end.owner), end.qpn)
+        let is_doubtful = [end, peer].iter().any(|end| view.nic.reuses_numbers(end.owner.device));
+        (mutual && age(peer) == age(end) && !is_doubtful).then_some(peer)
     }
 }

@@ -1,15 +1,19 @@
 //! The cause of each error completion.
 
 use verbsim_verbs::raw::{QpHandle, SendOp};
-use verbsim_verbs::{Access, WcStatus};
+use verbsim_verbs::{Psn, WcOpcode, WcStatus};
 
 use super::drops::explain_silence;
-use super::log::{Topic, Way};
+use super::ends::Ends;
+use super::keys::{self, Retired};
+use super::log::{Findings, Topic, Way};
 use super::mismatch::Setting;
-use super::{Origin, POST_SEND, Rule};
-use crate::adapter::{Discard, Qp, RecvWqe, SendWqe};
-use crate::wire::{Packet, Transport};
-use crate::world::Core;
+use super::view::{Actor, Origin, View};
+use crate::id::Site;
+use crate::nic::Qp;
+use crate::outbox::{Failure, Header, Request};
+use crate::wire::{Discard, Traits, Transport};
+use crate::{Call, Rule};
 
 /// Why something failed.
 #[derive(Clone)]
@@ -28,112 +32,129 @@ impl Reason {
     }
 }
 
-/// An operation, as the field calls it.
-pub(super) fn operation_name(op: &SendOp) -> &'static str {
-    match op {
-        SendOp::Send { .. } | SendOp::SendWithInvalidate { .. } => "SEND",
-        SendOp::Write { .. } => "WRITE",
-        SendOp::Read { .. } => "READ",
-        SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. } => "atomic",
-        SendOp::BindMw(_) => "window bind",
-        _ => "local invalidate",
+/// What a request is, as the field calls it.
+pub(super) fn operation_name(op: Option<SendOp>) -> &'static str {
+    match op.map(|op| op.opcode()) {
+        Some(WcOpcode::Send) => "SEND",
+        Some(WcOpcode::Write) => "WRITE",
+        Some(WcOpcode::Read) => "READ",
+        Some(WcOpcode::CompareSwap | WcOpcode::FetchAdd) => "atomic",
+        Some(WcOpcode::BindMw) => "window bind",
+        Some(_) => "local invalidate",
+        None => "receive",
     }
 }
 
-impl Core {
-    /// The oldest request of a send queue is about to complete with an error.
-    #[cold]
-    pub fn note_failed_send(&mut self, qp: &Qp, wqe: &SendWqe, status: WcStatus) {
-        if status == WcStatus::Flushed || !self.checker.checks.on {
-            return self.note_flush(qp);
-        }
-        let reason = self.explain_send(qp, wqe, status);
-        self.record_failure(qp, status, reason);
-    }
+/// The call that posted a receive.
+pub(super) fn receive_origin(qp: &Qp, site: Site) -> Origin {
+    Origin::new(qp.owner, if qp.srq.is_some() { Call::PostSrqRecv } else { Call::PostRecv }, site)
+}
 
-    /// A receive is about to complete with an error.
-    #[cold]
-    pub fn note_failed_receive(&mut self, qp: &Qp, wqe: &RecvWqe, status: WcStatus) {
-        if status == WcStatus::Flushed || !self.checker.checks.on {
-            return self.note_flush(qp);
-        }
-        let reason = match status {
-            WcStatus::LocalLengthError => {
-                let len = wqe.sges.len;
-                Reason::new(
-                    "length",
-                    format!("the message is longer than the receive's {len} bytes"),
-                )
+fn record(to: &mut Findings<'_>, qp: &Qp, status: WcStatus, reason: &Reason) {
+    let view = to.view;
+    to.cause(view.host_of(qp.owner), Topic::Completion(status, reason.way), || {
+        let (code, host) = (status.to_raw(), view.host_name(qp.owner));
+        format!("status {code} ({status}) on {host}'s QP {}: {}", qp.qpn, reason.text)
+    });
+}
+
+impl Ends {
+    pub fn on_failed(
+        &mut self,
+        to: &mut Findings<'_>,
+        keys: &Retired,
+        request: &Request,
+        status: WcStatus,
+        unacked: Psn,
+    ) {
+        let qp = &to.view.nic.qps()[request.qp];
+        let reason = match (request.op, status) {
+            (_, WcStatus::LocalProtectionError) => keys.blame_lkey(to, self, request),
+            (Some(op), _) => self.explain_send(to, request, op, status, unacked),
+            (None, WcStatus::LocalLengthError) => {
+                let text =
+                    format!("the message is longer than the receive's {} bytes", request.len);
+                Reason::new("length", text)
             }
-            WcStatus::LocalProtectionError => {
-                let pd = qp.srq.map_or(qp.pd, |srq| self.srqs[srq].pd);
-                let user = (receive_origin(qp, wqe), "receive", pd);
-                self.blame_lkey(qp, user, &wqe.sges, &wqe.notes, Access::LOCAL_WRITE)
-            }
-            _ => self.checker.refusal.take().unwrap_or_else(|| {
+            (None, _) => self.refusal.take().unwrap_or_else(|| {
                 Reason::plain("the key to invalidate is no type 2 window of this QP")
             }),
         };
-        self.checker.refusal = (qp.transport == Transport::Rc).then(|| reason.clone());
-        self.record_failure(qp, status, reason);
+        record(to, qp, status, &reason);
+        if request.op.is_none() {
+            self.refusal = (qp.transport == Transport::Rc).then_some(reason);
+        }
+        if let Some(end) = self.all.get_mut(request.qp) {
+            let earlier = format!("an earlier request failed with {status}");
+            end.failure = Some(Reason::new("request", earlier));
+        }
     }
 
-    fn explain_send(&mut self, qp: &Qp, wqe: &SendWqe, status: WcStatus) -> Reason {
-        let origin = Origin { process: qp.owner.process, call: POST_SEND, site: wqe.notes.site };
-        let (what, len, qpn) = (operation_name(&wqe.op), wqe.len(), qp.qpn);
-        match status {
-            WcStatus::LocalProtectionError => {
-                let access = if wqe.is_fetch() { Access::LOCAL_WRITE } else { Access::empty() };
-                self.blame_lkey(qp, (origin, what, qp.pd), &wqe.sges, &wqe.notes, access)
-            }
-            WcStatus::LocalLengthError if qp.transport == Transport::Ud => {
-                let mtu = self.ports[qp.port].link.mtu.bytes();
+    fn explain_send(
+        &mut self,
+        to: &mut Findings<'_>,
+        request: &Request,
+        op: SendOp,
+        status: WcStatus,
+        unacked: Psn,
+    ) -> Reason {
+        let (view, qp) = (to.view, &to.view.nic.qps()[request.qp]);
+        let (what, len, is_datagram) =
+            (operation_name(request.op), request.len, qp.transport == Transport::Ud);
+        let peer = self.peer_of(view, qp.handle).map_or("its peer".into(), |peer| peer.name(view));
+        match (status, op.opcode()) {
+            (WcStatus::LocalLengthError, _) if is_datagram => {
+                let (qpn, mtu) = (qp.qpn, view.env.topology[qp.port].link.mtu.bytes());
                 let text =
                     format!("a datagram on QP {qpn} has {len} bytes, and the port's MTU is {mtu}");
-                self.report(Rule::DatagramTooLarge, origin, "own port", |_| text.clone());
+                let origin = Origin::new(qp.owner, Call::PostSend, request.site);
+                to.report(Rule::DatagramTooLarge, origin, "own port", || text.clone());
                 Reason::new("MTU", text)
             }
-            WcStatus::LocalLengthError => {
-                let rule = if what == "atomic" { "takes exactly 8" } else { "has at most 2 GiB" };
+            (WcStatus::LocalLengthError, opcode) => {
+                let is_atomic = matches!(opcode, WcOpcode::CompareSwap | WcOpcode::FetchAdd);
+                let rule = if is_atomic { "takes exactly 8" } else { "has at most 2 GiB" };
                 Reason::new(rule, format!("the {what} has {len} bytes, and one {rule}"))
             }
-            WcStatus::LocalQpOperationError if what == "SEND" && qp.transport == Transport::Ud => {
+            (WcStatus::LocalQpOperationError, WcOpcode::Send) if is_datagram => {
                 Reason::plain("its address handle is of another PD, or UD has no such SEND")
             }
-            WcStatus::LocalQpOperationError => {
+            (WcStatus::LocalQpOperationError, _) => {
                 Reason::new(what, format!("{} cannot carry this {what}", qp.transport.qp_type()))
             }
-            WcStatus::MwBindError => Reason::new(what, self.explain_window(qp, &wqe.op)),
-            WcStatus::BadResponse => match self.blame_setting(qp.handle, Setting::PathMtu) {
+            (WcStatus::MwBindError, _) => Reason::new(what, keys::explain_window(view, qp, &op)),
+            (WcStatus::BadResponse, _) => match self.blame_setting(to, qp.handle, Setting::PathMtu)
+            {
                 Some(text) => Reason::new("path MTU", text),
                 None => Reason::plain("the response does not suit the request"),
             },
-            WcStatus::RetryExceeded => self.explain_retries(qp),
-            WcStatus::RnrRetryExceeded => {
-                let (peer, tries) = (self.peer_name(qp), qp.attr.rnr_retry.unwrap_or(0));
-                let text = format!("{peer} had no receive posted, and rnr_retry is {tries}");
-                Reason::new("no receive", text)
+            (WcStatus::RetryExceeded, _) => self.explain_retries(to, qp, unacked),
+            (WcStatus::RnrRetryExceeded, _) => {
+                let tries = qp.attr.rnr_retry.unwrap_or(0);
+                Reason::new(
+                    "no receive",
+                    format!("{peer} had no receive posted, and rnr_retry is {tries}"),
+                )
             }
             _ => {
-                let refused =
-                    self.checker.ends.get_mut(qp.handle).and_then(|end| end.refused.take());
+                let refused = self.all.get_mut(qp.handle).and_then(|end| end.refused.take());
                 let Reason { way, text } =
                     refused.unwrap_or(Reason::plain("its rkey was revoked in mid-READ"));
-                Reason::new(way, format!("{} refused the {what}: {text}", self.peer_name(qp)))
+                Reason::new(way, format!("{peer} refused the {what}: {text}"))
             }
         }
     }
 
-    fn explain_retries(&mut self, qp: &Qp) -> Reason {
-        if let Some(text) = self.blame_triangle(qp.handle) {
+    fn explain_retries(&self, to: &mut Findings<'_>, qp: &Qp, unacked: Psn) -> Reason {
+        if let Some(text) = self.blame_triangle(to, qp.handle) {
             return Reason::new("QPN", text);
         }
-        if let Some(text) = self.blame_return_path(qp.handle) {
+        if let Some(text) = self.blame_return_path(to, qp.handle) {
             return Reason::new("return path", text);
         }
         let retries = u32::from(qp.attr.retry_count.unwrap_or(0));
-        let troubles = self.checker.ends.get(qp.handle).map_or(&[][..], |end| &end.troubles);
-        explain_silence(troubles, qp.oldest_unacked_psn(), retries + 1).unwrap_or_else(|| {
+        let troubles = self.get(qp.handle).map_or(&[][..], |end| &end.troubles);
+        explain_silence(troubles, unacked, retries + 1).unwrap_or_else(|| {
             let timeout = qp.attr.timeout.and_then(|code| code.duration()).unwrap_or_default();
             let text = format!(
                 "its retry count of {retries} was spent, though nothing was dropped: packets came \
@@ -143,74 +164,72 @@ impl Core {
         })
     }
 
-    fn peer_name(&self, qp: &Qp) -> String {
-        let peer = self.checker.ends.get(qp.handle).and_then(|end| self.peer_of(end));
-        peer.map_or("its peer".into(), |peer| self.name_of(peer))
+    pub fn on_flush(&self, to: &mut Findings<'_>, qp: QpHandle) {
+        if let Some(reason) = self.get(qp).and_then(|end| end.failure.as_ref()) {
+            record(to, &to.view.nic.qps()[qp], WcStatus::Flushed, reason);
+        }
     }
 
-    fn record_failure(&mut self, qp: &Qp, status: WcStatus, reason: Reason) {
-        self.record_cause(self.host_of(qp.owner), Topic::Completion(status, reason.way), |core| {
-            format!("{}: {}", core.describe_status(qp, status), reason.text)
-        });
-        let Some(end) = self.checker.ends.get_mut(qp.handle) else { return };
-        let earlier = format!("an earlier request failed with {status}");
-        end.failure = Some(Reason::new("request", earlier));
-    }
-
-    fn describe_status(&self, qp: &Qp, status: WcStatus) -> String {
-        let (code, host) = (status.to_raw(), self.host_name(qp.owner));
-        format!("status {code} ({status}) on {host}'s QP {}", qp.qpn)
-    }
-
-    fn note_flush(&mut self, qp: &Qp) {
-        let failure = |core: &Self| Some(core.checker.ends.get(qp.handle)?.failure.as_ref()?.way);
-        let Some(way) = failure(self) else { return };
-        let topic = Topic::Completion(WcStatus::Flushed, way);
-        self.record_cause(self.host_of(qp.owner), topic, |core| {
-            let failure = core.checker.ends.get(qp.handle).and_then(|end| end.failure.as_ref());
-            let text = failure.map_or("", |reason| &reason.text);
-            format!("{}: {text}", core.describe_status(qp, WcStatus::Flushed))
-        });
-    }
-
-    /// A queue pair is about to go to ERR. Unless something has said why, a call or a fault does it.
-    pub fn note_qp_error(&mut self, qp: QpHandle) {
-        let reason = match (self.calls.current, self.checker.striking) {
-            (Some((_, call)), _) => Reason::new(call.name(), format!("{call} moved the QP to ERR")),
-            (None, Some(fault)) => {
-                Reason::new("fault", format!("the fault {} failed the QP", self.faults.id(fault)))
+    /// The first reason that a queue pair's failure is given stands.
+    pub fn on_failing(&mut self, view: View<'_>, qp: QpHandle, why: Option<Failure>) {
+        let Some(end) = self.all.get_mut(qp) else { return };
+        end.failure.get_or_insert_with(|| match (why, view.actor) {
+            (Some(Failure::CqOverran), _) => Reason::plain("its CQ overran"),
+            (Some(Failure::KeyRevoked), _) => {
+                Reason::plain("a key was revoked while its peer read with it")
             }
-            (None, None) => Reason::plain("the QP has failed"),
-        };
-        if let Some(end) = self.checker.ends.get_mut(qp) {
-            end.failure.get_or_insert(reason);
-        }
+            (Some(Failure::Rejected), _) => Reason::plain(
+                "the connection was rejected, so rdma_get_cm_event moved the QP to ERR",
+            ),
+            (None, Actor::Call(call)) => {
+                Reason::new(call.name(), format!("{call} moved the QP to ERR"))
+            }
+            (None, Actor::Fault(fault)) => Reason::new(
+                "fault",
+                format!("the fault {} failed the QP", view.env.faults.id(fault)),
+            ),
+            (None, _) => Reason::plain("the QP has failed"),
+        });
     }
 
-    /// Says why a queue pair is about to go to ERR.
-    pub fn note_qp_failure(&mut self, qp: QpHandle, why: &'static str) {
-        if let Some(end) = self.checker.ends.get_mut(qp) {
-            end.failure.get_or_insert(Reason::plain(why));
+    /// A responder refuses the key or the access of a request, for this reason.
+    pub fn blame_requester(
+        &mut self,
+        to: &mut Findings<'_>,
+        qp: QpHandle,
+        packet: &Header,
+        reason: Reason,
+    ) {
+        let (view, qp) = (to.view, &to.view.nic.qps()[qp]);
+        if let Some(requester) = self.sender_of(view, packet) {
+            let what = match packet.traits {
+                traits if traits.contains(Traits::WRITE) => "a WRITE",
+                traits if traits.contains(Traits::RETH) => "a READ",
+                _ => "an atomic",
+            };
+            to.report(Rule::BadRemoteKey, requester.posted(packet), reason.way, || {
+                let (host, from) = (view.host_name(qp.owner), packet.src_qpn);
+                format!("{host}'s QP {} refused {what} from QP {from}: {}", qp.qpn, reason.text)
+            });
         }
+        self.refusal = (qp.transport == Transport::Rc).then_some(reason);
     }
 
-    /// An RC responder refuses a request for good, and fails. Call it after any receive has failed.
-    #[cold]
-    pub fn note_fatal_refusal(&mut self, responder: &Qp, packet: &Packet, reason: Discard) {
-        let detail = self.checker.refusal.take().unwrap_or_else(|| Reason::plain(reason));
+    pub fn on_refusal(
+        &mut self,
+        view: View<'_>,
+        responder: QpHandle,
+        packet: &Header,
+        reason: Discard,
+    ) {
+        let detail = self.refusal.take().unwrap_or_else(|| Reason::plain(reason.text()));
         let text = format!("the QP refused a request from its peer: {}", detail.text);
-        if let Some(end) = self.checker.ends.get_mut(responder.handle) {
-            end.failure.get_or_insert(Reason::new(reason, text));
+        if let Some(end) = self.all.get_mut(responder) {
+            end.failure.get_or_insert(Reason::new(reason.text(), text));
         }
-        let requester = self.end_at(packet.from, packet.src_qpn).map(|end| end.handle);
-        if let Some(end) = requester.and_then(|handle| self.checker.ends.get_mut(handle)) {
+        let requester = self.sender_of(view, packet).map(|end| end.handle);
+        if let Some(end) = requester.and_then(|handle| self.all.get_mut(handle)) {
             end.refused = Some(detail);
         }
     }
-}
-
-/// The call that posted a receive.
-pub(super) fn receive_origin(qp: &Qp, wqe: &RecvWqe) -> Origin {
-    let call = if qp.srq.is_some() { "ibv_post_srq_recv" } else { "ibv_post_recv" };
-    Origin { process: qp.owner.process, call, site: wqe.notes.site }
 }

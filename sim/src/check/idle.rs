@@ -6,44 +6,28 @@ use std::collections::BTreeMap;
 
 use verbsim_verbs::Instant;
 
-use super::{Finding, Origin, Rule};
-use crate::host::{HostId, ProcessId};
-use crate::net::{PortId, Target};
-use crate::world::Core;
+use super::view::{Origin, View};
+use crate::id::{HostId, ProcessId};
+use crate::{Call, Finding, Rule};
 
+/// Who first opened a device on each host, and when.
 #[derive(Default)]
-pub(super) struct Usage {
-    /// Who first opened a device on each host, and when.
-    openers: BTreeMap<HostId, (ProcessId, Instant)>,
-    has_traffic: bool,
-}
+pub(super) struct Openers(BTreeMap<HostId, (ProcessId, Instant)>);
 
-impl Core {
-    pub fn note_opened(&mut self, process: ProcessId) {
-        let (host, now) = (self.processes[process].host, self.thread_time());
-        self.checker.usage.openers.entry(host).or_insert((process, now));
+impl Openers {
+    pub fn on_open(&mut self, view: View<'_>, process: ProcessId, at: Instant) {
+        self.0.entry(view.hosts.process(process).host).or_insert((process, at));
     }
 
     /// A packet that is then lost still shows that the programs use RDMA.
-    #[inline(always)]
-    pub fn note_traffic(&mut self, from: PortId, target: Target) {
-        if !self.checker.usage.has_traffic {
-            let is_own = |to: PortId| self.ports[to].host == self.ports[from].host;
-            self.checker.usage.has_traffic = !matches!(target, Target::Port(to) if is_own(to));
-        }
-    }
-
-    pub(super) fn idle_finding(&self) -> Option<Finding> {
-        let Usage { openers, has_traffic } = &self.checker.usage;
-        if *has_traffic || openers.len() < 2 || !self.checker.checks.wants(Rule::IdleFabric) {
-            return None;
-        }
-        let &(process, at) = openers.values().next()?;
+    pub fn finding(&self, view: View<'_>) -> Option<Finding> {
+        let hosts = self.0.len();
+        let &(process, at) =
+            self.0.values().next().filter(|_| hosts > 1 && !view.fabric.has_traffic())?;
         let detail = format!(
-            "programs on {} hosts opened a device, and none sent an RDMA packet to another host",
-            openers.len()
+            "programs on {hosts} hosts opened a device, and none sent an RDMA packet to another host"
         );
-        let origin = Origin::new(process, "ibv_open_device", None);
-        Some(Finding { at, ..self.finding(Rule::IdleFabric, origin, detail) })
+        let origin = Origin { process, call: Call::OpenDevice.name(), site: None };
+        Some(Finding { at, ..view.finding(Rule::IdleFabric, origin, detail) })
     }
 }

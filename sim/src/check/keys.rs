@@ -2,222 +2,175 @@
 
 use std::collections::BTreeMap;
 
-use verbsim_verbs::raw::{PdHandle, SendOp, Sge};
+use verbsim_verbs::raw::{PdHandle, QpHandle, SendOp, Sge};
 use verbsim_verbs::{Access, Instant, RemoteAddr};
 
-use super::failure::Reason;
-use super::{Origin, RequestNotes, Rule};
-use crate::adapter::{Extent, Qp, SgeList};
+use super::ends::Ends;
+use super::failure::{Reason, operation_name, receive_origin};
+use super::log::Findings;
+use super::view::{Origin, View};
 use crate::arena::Handle;
-use crate::host::{Caller, ProcessId, Span};
-use crate::wire::{Packet, Traits, Transport};
-use crate::world::Core;
+use crate::id::Caller;
+use crate::nic::{Extent, Qp};
+use crate::outbox::Request;
+use crate::wire::Transport;
+use crate::{Call, Rule};
 
 /// The keys of regions that are gone. Keys come round again, which bounds their number.
 #[derive(Default)]
-pub(super) struct Retired {
-    keys: BTreeMap<u32, Retirement>,
-    pub epoch: u32,
-}
+pub(super) struct Retired(BTreeMap<u32, Retirement>);
 
-#[derive(Clone, Copy)]
 struct Retirement {
     by: Origin,
     at: Instant,
-    /// How many keys had been retired before it.
-    epoch: u32,
+    /// How many requests had been posted by then.
+    posts: u64,
 }
 
-/// The call that posted a request, what it is, and the PD that its keys must be of.
-pub(super) type User = (Origin, &'static str, PdHandle);
-
-impl Core {
-    pub fn note_retired_key(&mut self, caller: Caller, key: u32) {
-        if self.checker.checks.on {
-            let (by, at) = (self.current_call(caller, "exit"), self.clock.now());
-            let retired = &mut self.checker.retired;
-            retired.keys.insert(key, Retirement { by, at, epoch: retired.epoch });
-            retired.epoch = retired.epoch.wrapping_add(1);
-        }
-    }
-
-    /// The adapter needed registered memory that an unmodified program no longer has.
-    pub fn dma_hit_unmapped(&mut self, process: ProcessId, Span { addr, len }: Span) {
-        self.report(
-            Rule::MemoryUnmapped,
-            Origin { process, call: "munmap", site: None },
-            "",
-            |_| {
-                format!(
-                    "the adapter needed {len} bytes at {addr:#x}, which are registered and \
-                 no longer mapped, or no longer accessible"
-                )
-            },
-        );
+impl Retired {
+    pub fn on_retired(&mut self, view: View<'_>, by: Caller, key: u32, posts: u64) {
+        self.0.insert(key, Retirement { by: view.current_call(by.process), at: view.now(), posts });
     }
 
     /// Finds the entry of a request's list that was refused.
-    pub(super) fn blame_lkey(
-        &mut self,
-        qp: &Qp,
-        (posted, what, pd): User,
-        sges: &SgeList,
-        notes: &RequestNotes,
-        access: Access,
-    ) -> Reason {
+    pub fn blame_lkey(&self, to: &mut Findings<'_>, ends: &Ends, request: &Request) -> Reason {
+        let (view, qp, what) =
+            (to.view, &to.view.nic.qps()[request.qp], operation_name(request.op));
+        let (posted, pd) = match (request.op, qp.srq) {
+            (Some(_), _) => (Origin::new(qp.owner, Call::PostSend, request.site), qp.pd),
+            (None, srq) => {
+                (receive_origin(qp, request.site), srq.map_or(qp.pd, |it| view.nic.srqs()[it].pd))
+            }
+        };
+        let reads = matches!(
+            request.op,
+            Some(SendOp::Send { .. } | SendOp::SendWithInvalidate { .. } | SendOp::Write { .. })
+        );
+        let access = if reads { Access::empty() } else { Access::LOCAL_WRITE };
         let flaw = |sge: &Sge| {
             let range = (sge.addr, sge.len.into());
-            Some((sge.lkey, self.region_flaw(qp.owner, pd, sge.lkey.0, range, access)?))
+            Some((sge.lkey, self.region_flaw(view, (qp.owner, pd), sge.lkey.0, range, access)?))
         };
-        let Some((lkey, flaw)) = sges.entries().iter().filter(|sge| sge.len > 0).find_map(flaw)
+        let Some((lkey, flaw)) = request.sges.iter().filter(|sge| sge.len > 0).find_map(flaw)
         else {
             return Reason::new("lkey", "an lkey was not valid when the adapter came to it");
         };
-        let since_the_post = self.checker.retired.keys.get(&lkey.0).copied().filter(|gone| {
-            let later = gone.epoch.wrapping_sub(notes.epoch).cast_signed() >= 0;
-            flaw.way == "stale" && gone.by.process == posted.process && later
-        });
+        let gone = self.0.get(&lkey.0).filter(|_| view.nic.keys().region_with(lkey.0).is_none());
+        let gone =
+            gone.filter(|gone| gone.by.process == posted.process && gone.posts > request.serial);
         let request = format!("a {what} on QP {}", qp.qpn).replace("a a", "an a");
-        let Some(gone) = since_the_post else {
+        let Some(gone) = gone else {
             let text = format!("lkey {lkey} of {request} {}", flaw.text);
-            self.report(Rule::BadLocalKey, posted, flaw.way, |_| text.clone());
+            to.report(Rule::BadLocalKey, posted, flaw.way, || text.clone());
             return Reason::new(flaw.way, text);
         };
+        let at = gone.at;
         let text = format!(
-            "the region with lkey {lkey} was deregistered at {}, while {request} still needed it",
-            gone.at
+            "the region with lkey {lkey} was deregistered at {at}, while {request} still needed it"
         );
         // A program may give up on what it sent to a peer that has left.
-        let peer = self.checker.ends.get(qp.handle).and_then(|end| self.peer_of(end));
-        if qp.transport == Transport::Rc && peer.is_none_or(|peer| peer.failure.is_some()) {
-            return Reason::new("deregistered", text);
+        let has_peer = ends.peer_of(view, qp.handle).is_some_and(|peer| peer.failure.is_none());
+        if has_peer || qp.transport != Transport::Rc {
+            to.report(Rule::MemoryDeregistered, gone.by, what, || {
+                let line =
+                    posted.site.filter(|_| view.hosts.process(posted.process).program.is_none());
+                let line = line.map(|at| format!(" (posted at {}:{})", at.file(), at.line()));
+                format!("{text}{}", line.unwrap_or_default())
+            });
         }
-        self.report(Rule::MemoryDeregistered, gone.by, what, |core| {
-            let line = posted.site.filter(|_| core.processes[posted.process].program.is_none());
-            let line = line.map(|at| format!(" (posted at {}:{})", at.file(), at.line()));
-            format!("{text}{}", line.unwrap_or_default())
-        });
         Reason::new("deregistered", text)
     }
 
-    /// A responder refuses the memory that a request names.
-    #[cold]
-    pub fn note_bad_rkey(
-        &mut self,
-        qp: &Qp,
-        packet: &Packet,
+    /// What is wrong with the memory that a request names at a responder.
+    pub fn rkey_flaw(
+        &self,
+        view: View<'_>,
+        qp: QpHandle,
         at: RemoteAddr,
-        len: usize,
+        len: u32,
         access: Access,
-    ) {
-        if !self.checker.checks.on {
-            return;
-        }
-        let range = (at.addr, len as u64);
-        let flaw = match self.keys.window_at(at.rkey) {
-            None => self.region_flaw(qp.owner, qp.pd, at.rkey.0, range, access),
+    ) -> Option<Reason> {
+        let (qp, keys, range) = (&view.nic.qps()[qp], view.nic.keys(), (at.addr, len.into()));
+        let Reason { way, text } = match keys.window_at(at.rkey) {
+            None => self.region_flaw(view, (qp.owner, qp.pd), at.rkey.0, range, access)?,
             Some((_, window)) if window.rkey != at.rkey => {
-                Some(Reason::new("stale", "is not the current key of its memory window"))
+                Reason::new("stale", "is not the current key of its memory window")
             }
             Some((handle, window)) if window.pd != qp.pd => {
-                Some(self.foreign_key(qp.owner, self.keys.windows.owner(handle)))
+                foreign_key(view, qp.owner, keys.windows().owner(handle))
             }
             Some((_, window)) => match window.extent_for(qp.handle) {
-                Some(extent) => extent_flaw("window", extent, range, access),
-                None => {
-                    Some(Reason::new("unbound", "is of a window that is not bound for this QP"))
-                }
+                Some(extent) => extent_flaw("window", extent, range, access)?,
+                None => Reason::new("unbound", "is of a window that is not bound for this QP"),
             },
         };
-        if let Some(Reason { way, text }) = flaw {
-            self.blame_requester(qp, packet, Reason::new(way, format!("rkey {} {text}", at.rkey)));
-        }
-    }
-
-    /// A responder's own access flags rule a request out.
-    #[cold]
-    pub fn note_not_permitted(&mut self, qp: &Qp, packet: &Packet, access: Access) {
-        if self.checker.checks.on {
-            let text = format!("the qp_access_flags of QP {} lack {}", qp.qpn, flag_name(access));
-            self.blame_requester(qp, packet, Reason::new("QP permission", text));
-        }
-    }
-
-    fn blame_requester(&mut self, qp: &Qp, packet: &Packet, reason: Reason) {
-        if let Some(requester) = self.end_at(packet.from, packet.src_qpn) {
-            let (origin, traits) = (requester.posted(packet), packet.operation.traits());
-            let what = match traits {
-                _ if traits.contains(Traits::WRITE) => "a WRITE",
-                _ if traits.contains(Traits::RETH) => "a READ",
-                _ => "an atomic",
-            };
-            self.report(Rule::BadRemoteKey, origin, reason.way, |core| {
-                let (host, from) = (core.host_name(qp.owner), packet.src_qpn);
-                format!("{host}'s QP {} refused {what} from QP {from}: {}", qp.qpn, reason.text)
-            });
-        }
-        self.checker.refusal = (qp.transport == Transport::Rc).then_some(reason);
+        Some(Reason::new(way, format!("rkey {} {text}", at.rkey)))
     }
 
     /// What is wrong with a region's key, as the end of a sentence that begins with it.
     fn region_flaw(
         &self,
-        user: Caller,
-        pd: PdHandle,
+        view: View<'_>,
+        (user, pd): (Caller, PdHandle),
         key: u32,
         range: (u64, u64),
         access: Access,
     ) -> Option<Reason> {
-        let Some((handle, region)) = self.keys.region_with(key) else {
-            let host = self.host_of(user);
-            let gone = self.checker.retired.keys.get(&key);
-            return Some(match gone.filter(|gone| self.processes[gone.by.process].host == host) {
-                Some(Retirement { at, .. }) => {
-                    Reason::new("stale", format!("is stale: its region was deregistered at {at}"))
-                }
-                None => Reason::new("unknown", "is unknown: no region has it"),
-            });
-        };
-        if region.pd != pd {
-            return Some(self.foreign_key(user, self.keys.regions.owner(handle)));
-        }
-        extent_flaw("region", region.extent, range, access)
-    }
-
-    fn foreign_key(&self, user: Caller, owner: Caller) -> Reason {
-        if self.host_of(owner) != self.host_of(user) {
-            Reason::new("host", format!("is of another host, {}", self.host_name(owner)))
-        } else if owner.device != user.device {
-            let name = &self.devices[owner.device].config.name;
-            Reason::new("device", format!("is of another device, {name}"))
-        } else {
-            Reason::new("PD", "is of another PD than the queue's")
-        }
-    }
-
-    /// Why a bind or a local invalidation failed.
-    pub(super) fn explain_window(&self, qp: &Qp, op: &SendOp) -> String {
-        let SendOp::BindMw(bind) = op else {
-            return "the key to invalidate is no type 2 window of the QP's PD".into();
-        };
-        let window = self.keys.windows.get(bind.mw).filter(|window| window.pd == qp.pd);
-        let region = self.keys.regions.get(bind.mr).filter(|region| region.pd == qp.pd);
-        let needed = bind.access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        let needed = if needed { Access::MW_BIND | Access::LOCAL_WRITE } else { Access::MW_BIND };
-        let flaw =
-            region.and_then(|it| extent_flaw("region", it.extent, (bind.addr, bind.len), needed));
-        let number = bind.mw.serial();
-        match (window, region, flaw) {
-            (None, ..) => format!("window {number} is gone, or of another PD"),
-            (_, None, _) if bind.len > 0 => "the region is gone, or of another PD".into(),
-            (.., Some(flaw)) if bind.len > 0 => {
-                format!("the bind of window {number} {}", flaw.text)
+        let is_local =
+            |gone: &&Retirement| view.hosts.process(gone.by.process).host == view.host_of(user);
+        Some(match (view.nic.keys().region_with(key), self.0.get(&key).filter(is_local)) {
+            (Some((_, region)), _) if region.pd == pd => {
+                extent_flaw("region", region.extent, range, access)?
             }
-            _ => format!(
-                "window {number} is of type 2 and still bound or given no bytes, or of type 1 and \
-                 zero-based"
-            ),
+            (Some((handle, _)), _) => {
+                foreign_key(view, user, view.nic.keys().regions().owner(handle))
+            }
+            (None, Some(Retirement { at, .. })) => {
+                Reason::new("stale", format!("is stale: its region was deregistered at {at}"))
+            }
+            (None, None) => Reason::new("unknown", "is unknown: no region has it"),
+        })
+    }
+}
+
+pub(super) fn not_permitted(view: View<'_>, qp: QpHandle, access: Access) -> Reason {
+    let (qpn, flags) = (view.nic.qps()[qp].qpn, flag_name(access));
+    Reason::new("QP permission", format!("the qp_access_flags of QP {qpn} lack {flags}"))
+}
+
+fn foreign_key(view: View<'_>, user: Caller, owner: Caller) -> Reason {
+    if view.host_of(owner) != view.host_of(user) {
+        Reason::new("host", format!("is of another host, {}", view.host_name(owner)))
+    } else if owner.device != user.device {
+        let name = &view.env.topology[owner.device].config.name;
+        Reason::new("device", format!("is of another device, {name}"))
+    } else {
+        Reason::new("PD", "is of another PD than the queue's")
+    }
+}
+
+/// Why a bind or a local invalidation failed.
+pub(super) fn explain_window(view: View<'_>, qp: &Qp, op: &SendOp) -> String {
+    let SendOp::BindMw(bind) = op else {
+        return "the key to invalidate is no type 2 window of the QP's PD".into();
+    };
+    let window = view.nic.keys().windows().get(bind.mw).filter(|window| window.pd == qp.pd);
+    let region = view.nic.keys().regions().get(bind.mr).filter(|region| region.pd == qp.pd);
+    let needed = bind.access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+    let needed = if needed { Access::MW_BIND | Access::LOCAL_WRITE } else { Access::MW_BIND };
+    let flaw =
+        region.and_then(|it| extent_flaw("region", it.extent, (bind.addr, bind.len), needed));
+    let number = bind.mw.serial();
+    match (window, region, flaw) {
+        (None, ..) => format!("window {number} is gone, or of another PD"),
+        (_, None, _) if bind.len > 0 => "the region is gone, or of another PD".into(),
+        (.., Some(flaw)) if bind.len > 0 => {
+            format!("the bind of window {number} {}", flaw.text)
         }
+        _ => format!(
+            "window {number} is of type 2 and still bound or given no bytes, or of type 1 and \
+                 zero-based"
+        ),
     }
 }
 

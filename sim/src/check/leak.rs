@@ -1,50 +1,51 @@
 //! The objects that a program leaves behind.
 
-use super::{Origin, Rule};
-use crate::arena::{Arena, Handle};
-use crate::host::ProcessId;
-use crate::world::World;
+use std::collections::BTreeSet;
 
-impl super::Checker {
-    /// A process was killed, or a fault failed one of its destroys, so it may leave objects behind.
-    pub fn excuse_leaks(&mut self, process: ProcessId) {
-        self.excused.insert(process);
-    }
-}
+use super::log::Findings;
+use super::view::Origin;
+use crate::arena::{Arena, Handle};
+use crate::id::ProcessId;
+use crate::{Call, Rule};
+
+/// The processes that may leave objects behind.
+#[derive(Default)]
+pub(super) struct Leaks(BTreeSet<ProcessId>);
 
 /// How many objects of one kind a process has, and the call that made one of them.
 fn left_by<H: Handle, T>(
     process: ProcessId,
     arena: &Arena<H, T>,
-    call: &'static str,
+    call: Call,
 ) -> Option<(String, Origin)> {
     let handles = arena.owned_by(process);
     let (first, plural) = (*handles.first()?, if handles.len() > 1 { "s" } else { "" });
-    Some((format!("{} {}{plural}", handles.len(), H::NOUN), arena.birth_of(first, call)))
+    Some((format!("{} {}{plural}", handles.len(), H::NOUN), Origin::birth(arena, first, call)))
 }
 
-impl World {
-    /// A process exits with objects alive. The finding points at a child, which holds its parents.
-    pub fn note_leaks(&mut self, id: ProcessId) {
-        let core = &self.core;
-        if !core.checker.checks.wants(Rule::Leak) || core.checker.excused.contains(&id) {
-            return;
-        }
+impl Leaks {
+    pub fn excuse(&mut self, process: ProcessId) {
+        self.0.insert(process);
+    }
+
+    /// The finding points at a child, which holds its parents.
+    pub fn on_exit(&self, to: &mut Findings<'_>, id: ProcessId) {
+        let (nic, cm) = (to.view.nic, to.view.cm);
         let left = [
-            left_by(id, &self.qps, "ibv_create_qp"),
-            left_by(id, &core.srqs, "ibv_create_srq"),
-            left_by(id, &core.ahs, "ibv_create_ah"),
-            left_by(id, &core.keys.windows, "ibv_alloc_mw"),
-            left_by(id, &core.keys.regions, "ibv_reg_mr"),
-            left_by(id, &self.cm.ids, "rdma_create_id"),
-            left_by(id, &core.cqs, "ibv_create_cq"),
-            left_by(id, &core.channels, "ibv_create_comp_channel"),
-            left_by(id, &self.cm.channels, "rdma_create_event_channel"),
-            left_by(id, &core.pds, "ibv_alloc_pd"),
+            left_by(id, nic.qps(), Call::CreateQp),
+            left_by(id, nic.srqs(), Call::CreateSrq),
+            left_by(id, nic.ahs(), Call::CreateAh),
+            left_by(id, nic.keys().windows(), Call::AllocMw),
+            left_by(id, nic.keys().regions(), Call::RegMr),
+            left_by(id, cm.ids(), Call::CreateId),
+            left_by(id, nic.cqs(), Call::CreateCq),
+            left_by(id, nic.channels(), Call::CreateCompChannel),
+            left_by(id, cm.channels(), Call::CreateEventChannel),
+            left_by(id, nic.pds(), Call::AllocPd),
         ];
         let (kinds, origins): (Vec<_>, Vec<_>) = left.into_iter().flatten().unzip();
-        if let Some(origin) = origins.first() {
-            self.core.report(Rule::Leak, *origin, "", |_| {
+        if let Some(origin) = origins.first().filter(|_| !self.0.contains(&id)) {
+            to.report(Rule::Leak, *origin, "", || {
                 format!("the program ended with these alive: {}", kinds.join(", "))
             });
         }

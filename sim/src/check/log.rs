@@ -4,20 +4,49 @@ use std::collections::BTreeMap;
 
 use verbsim_verbs::WcStatus;
 
-use super::drops::Why;
-use super::{Cause, Diagnosis, Finding, Origin, Rule, Severity, Site};
-use crate::host::HostId;
-use crate::world::Core;
-use crate::{Event, PacketKind};
+use super::view::{Actor, Origin, View};
+use crate::id::{HostId, Site};
+use crate::outbox::Why;
+use crate::{Cause, Diagnosis, Finding, PacketKind, Rule};
 
 /// The most causes of one class, so that drops and flushes never crowd out a failure.
 const MOST_CAUSES: usize = 16;
 
-/// A few words that tell one way of breaking a rule, or of failing, from the others.
+/// A few words that tell one way of breaking a rule, or of failing, from the others. They serve only
+/// to group repeats.
 pub(super) type Way = &'static str;
+
+/// What the checker looks for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Checks {
+    pub on: bool,
+    pub strict: bool,
+    /// A bit for each rule.
+    allowed: u64,
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self { on: true, strict: false, allowed: 0 }
+    }
+}
+
+impl Checks {
+    pub fn allow(&mut self, rule: Rule) {
+        self.allowed |= 1 << rule as u32;
+    }
+
+    #[inline]
+    pub fn wants(&self, rule: Rule) -> bool {
+        self.on && self.allowed & 1 << rule as u32 == 0
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Log {
+    checks: Checks,
+    /// How many of the findings the world has been given.
+    given: usize,
     findings: Vec<(Way, Finding)>,
     finding_places: BTreeMap<Repeat, usize>,
     causes: Vec<Cause>,
@@ -59,91 +88,89 @@ impl Topic {
     }
 }
 
-impl Core {
-    /// The finding, whether or not it is a repeat.
-    pub(super) fn finding(&self, rule: Rule, origin: Origin, detail: String) -> Finding {
-        let process = &self.processes[origin.process];
-        Finding {
-            rule,
-            host: self.hosts[process.host].name.clone(),
-            program: process.program.clone(),
-            call: origin.call,
-            location: origin.site.filter(|_| process.program.is_none()),
-            at: self.clock.now(),
-            detail,
-            count: 1,
-        }
+impl Log {
+    pub fn new(checks: Checks) -> Self {
+        Self { checks, ..Self::default() }
     }
 
+    #[inline]
+    pub fn checks(&self) -> &Checks {
+        &self.checks
+    }
+
+    #[inline]
+    pub fn take_new(&mut self) -> impl Iterator<Item = &Finding> {
+        let given = std::mem::replace(&mut self.given, self.findings.len());
+        self.findings[given..].iter().map(|(_, finding)| finding)
+    }
+
+    pub fn diagnosis(&self) -> Diagnosis {
+        // A disagreement that has done harm is no longer a warning.
+        let harmful = self.findings.iter().filter(|(_, found)| found.rule == Rule::MismatchedEnds);
+        let harmful: Vec<_> = harmful.map(|(way, _)| *way).collect();
+        let current = self
+            .findings
+            .iter()
+            .filter(|(way, it)| it.rule != Rule::EndsDisagree || !harmful.contains(way));
+        let findings = current.map(|(_, found)| found.clone()).collect();
+        Diagnosis { findings, causes: self.causes.clone() }
+    }
+}
+
+/// Where a rule reports to, with the view that it goes by.
+pub(super) struct Findings<'a> {
+    log: &'a mut Log,
+    pub view: View<'a>,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(log: &'a mut Log, view: View<'a>) -> Self {
+        Self { log, view }
+    }
+
+    /// Reports a broken rule. `detail` is asked only if it is no repeat.
     #[cold]
-    pub(super) fn report(
+    pub fn report(
         &mut self,
         rule: Rule,
         origin: Origin,
         way: Way,
-        detail: impl FnOnce(&Self) -> String,
+        detail: impl FnOnce() -> String,
     ) {
-        if !self.checker.checks.wants(rule) || self.checker.sees_forgery {
+        let (log, process) = (&mut *self.log, self.view.hosts.process(origin.process));
+        if !log.checks.wants(rule) || self.view.actor == Actor::Forgery {
             return;
         }
-        let process = &self.processes[origin.process];
         let program =
             process.program.as_ref().map(|name| verbsim_abi::digest::add(0, name.as_bytes()));
         let site = origin.site.filter(|_| program.is_none());
         let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
-        if let Some(&place) = self.checker.log.finding_places.get(&repeat) {
-            return self.checker.log.findings[place].1.count += 1;
+        match log.finding_places.get(&repeat) {
+            Some(&place) => log.findings[place].1.count += 1,
+            None => {
+                log.finding_places.insert(repeat, log.findings.len());
+                log.findings.push((way, self.view.finding(rule, origin, detail())));
+            }
         }
-        let finding = self.finding(rule, origin, detail(self));
-        self.trace.emit(finding.at, || Event::Found(&finding));
-        let log = &mut self.checker.log;
-        log.finding_places.insert(repeat, log.findings.len());
-        log.findings.push((way, finding));
     }
 
-    pub(super) fn record_cause(
-        &mut self,
-        host: HostId,
-        topic: Topic,
-        message: impl FnOnce(&Self) -> String,
-    ) {
-        let (log, (class, what)) = (&self.checker.log, topic.class());
+    /// Records why something failed on a host. `message` is asked only if it is no repeat.
+    pub fn cause(&mut self, host: HostId, topic: Topic, message: impl FnOnce() -> String) {
+        let (log, (class, what)) = (&mut *self.log, topic.class());
         let (listed, rest) = log.classes[class];
         if let Some(place) = log.cause_places.get(&(host, topic)).copied().or(rest) {
-            return self.checker.log.causes[place].count += 1;
+            return log.causes[place].count += 1;
         }
-        let fits = listed < MOST_CAUSES;
-        let message =
-            if fits { message(self) } else { format!("other {what}, on this and other hosts") };
-        let (name, log) = (self.hosts[host].name.clone(), &mut self.checker.log);
-        if fits {
+        let message = if listed < MOST_CAUSES {
             log.classes[class].0 += 1;
             log.cause_places.insert((host, topic), log.causes.len());
+            message()
         } else {
             log.classes[class].1 = Some(log.causes.len());
-        }
+            format!("other {what}, on this and other hosts")
+        };
         let status = if let Topic::Completion(status, _) = topic { Some(status) } else { None };
-        log.causes.push(Cause { host: name, at: self.clock.now(), status, message, count: 1 });
-    }
-
-    pub fn diagnosis(&self) -> Diagnosis {
-        let log = &self.checker.log;
-        // A disagreement that has done harm is no longer a warning.
-        let harmful = log.findings.iter().filter(|(_, found)| found.rule == Rule::MismatchedEnds);
-        let harmful: Vec<_> = harmful.map(|(way, _)| *way).collect();
-        let current = log
-            .findings
-            .iter()
-            .filter(|(way, found)| found.rule != Rule::EndsDisagree || !harmful.contains(way));
-        let mut findings: Vec<_> = current.map(|(_, found)| found.clone()).collect();
-        findings.extend(self.multicast_findings());
-        findings.extend(self.idle_finding());
-        findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));
-        Diagnosis { findings, causes: log.causes.clone() }
-    }
-
-    /// Whether a finding fails the run.
-    pub fn is_failed_by(&self, finding: &Finding) -> bool {
-        self.checker.checks.strict || finding.severity() == Severity::Error
+        let (host, at) = (self.view.env.topology[host].name.to_string(), self.view.now());
+        log.causes.push(Cause { host, at, status, message, count: 1 });
     }
 }

@@ -1,185 +1,176 @@
-//! The checker: it finds programs' mistakes, and the causes of failures. It only looks, and never
-//! changes what a program sees.
+//! The checker: it finds programs' mistakes, and the causes of failures.
 //!
-//! The adapter tells it what happens through the `note_*` methods of [`Core`](crate::world::Core).
-//! Those that run for every request allocate nothing, and no text is made for a repeat.
+//! It reads the layers' [`Event`]s, with a [`View`] that lends it those layers to be read, so it can
+//! change nothing. Each family of rules keeps its own notes, and no text is made for a repeat.
 
 mod address;
-mod digest;
+mod alike;
+mod buffers;
 mod drops;
 mod ends;
 mod failure;
-mod finding;
+mod hang;
 mod idle;
 mod keys;
 mod leak;
 mod log;
 mod mismatch;
 mod multicast;
-mod overlap;
 mod queues;
-mod rule;
 mod sleep;
-mod sockets;
+mod view;
 
-use std::collections::BTreeSet;
-use std::panic::Location;
+pub(crate) use log::Checks;
+use log::{Findings, Log};
+pub(crate) use view::{Actor, Layers, View};
 
-pub use finding::{Cause, Diagnosis, Finding};
-pub(crate) use queues::QpNotes;
-pub use rule::{Rule, Severity};
-pub(crate) use sleep::{ChannelNotes, CqNotes};
-
-use crate::arena::Handle;
-use crate::host::ProcessId;
-
-/// The line of Rust that made a call.
-pub(crate) type Site = Option<&'static Location<'static>>;
-
-const POST_SEND: &str = "ibv_post_send";
-
-/// What the checker looks for.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Checks {
-    pub on: bool,
-    pub strict: bool,
-    /// A bit for each rule.
-    allowed: u64,
-}
-
-impl Default for Checks {
-    fn default() -> Self {
-        Self { on: true, strict: false, allowed: 0 }
-    }
-}
-
-impl Checks {
-    pub fn allow(&mut self, rule: Rule) {
-        self.allowed |= 1 << rule as u32;
-    }
-
-    #[inline]
-    fn wants(&self, rule: Rule) -> bool {
-        self.on && self.allowed & 1 << rule as u32 == 0
-    }
-}
-
-/// A call that a finding may come to blame.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Origin {
-    process: ProcessId,
-    call: &'static str,
-    site: Site,
-}
-
-impl Origin {
-    pub fn new(process: ProcessId, call: &'static str, site: Site) -> Self {
-        Self { process, call, site }
-    }
-}
-
-/// What the checker keeps with a posted request.
-#[derive(Debug, Default)]
-pub(crate) struct RequestNotes {
-    pub site: Site,
-    /// How many keys had been retired before the post.
-    epoch: u32,
-    /// Of the bytes that it sends.
-    digest: Option<u64>,
-    /// Of the bytes that it fills.
-    claim: Option<overlap::Claim>,
-}
-
-impl RequestNotes {
-    /// The request has ended.
-    #[inline(always)]
-    pub fn release(&mut self) {
-        self.claim = None;
-    }
-}
+use crate::outbox::{Event, Why};
+use crate::wire::Discard;
+use crate::{Diagnosis, Finding, Hang, Rule, Severity};
 
 #[derive(Default)]
 pub(crate) struct Checker {
-    checks: Checks,
-    log: log::Log,
-    /// The line of the latest call.
-    site: Site,
-    /// The index of the fault that is striking.
-    pub striking: Option<usize>,
-    /// A forged packet is arriving, so what goes wrong is no program's mistake.
-    pub sees_forgery: bool,
-    /// What is wrong with the request that an RC responder is refusing.
-    refusal: Option<failure::Reason>,
-
-    ends: BySlot<ends::End>,
-    /// The path MTUs, by their codes, that the connection manager has given each process.
-    cm_mtus: BTreeSet<(ProcessId, u32)>,
+    log: Log,
+    ends: ends::Ends,
     retired: keys::Retired,
-    digests: digest::Digests,
-    destinations: overlap::Destinations,
-    demands: queues::Demands,
-    sleepers: BySlot<sleep::Sleeper>,
+    destinations: buffers::Destinations,
+    queues: queues::Queues,
+    sleepers: sleep::Sleepers,
     moves: address::Moves,
     groups: multicast::Groups,
-    usage: idle::Usage,
-    /// The processes that may leave objects behind.
-    excused: BTreeSet<ProcessId>,
+    openers: idle::Openers,
+    leaks: leak::Leaks,
 }
 
 impl Checker {
     pub fn new(checks: Checks) -> Self {
-        Self { checks, ..Self::default() }
+        Self { log: Log::new(checks), ..Self::default() }
+    }
+
+    /// Takes in an event of the step that has just ended.
+    #[inline]
+    pub fn read(&mut self, view: View<'_>, event: Event) {
+        let Self { log, ends, retired, queues, sleepers, moves, groups, .. } = self;
+        let to = &mut Findings::new(log, view);
+        match event {
+            Event::Dropped { packet, to: port, why } => {
+                let detail = match (why, port) {
+                    (Why::Undelivered(Discard::NoSuchLid), _) => {
+                        Some(moves.blame_lid(to, ends, &packet))
+                    }
+                    (Why::Refused(reason), Some(port)) => {
+                        ends.blame_refusal(to, port, &packet, reason)
+                    }
+                    _ => None,
+                };
+                ends.on_drop(to, &packet, port, why, detail);
+            }
+            Event::IpDropped { kind, ends, at, why } => drops::on_ip_drop(to, kind, ends, at, why),
+            Event::ConnectionFailed { hosts: [host, peer], way, message } => {
+                to.cause(host, log::Topic::Connection { to: peer, way }, || message);
+            }
+            Event::AddressChanged { port, lid, gid_index } => {
+                moves.on_change(view, port, lid, gid_index)
+            }
+            Event::PortQueried(port) => moves.on_query(view, port),
+            Event::PathGiven(caller, attr) => moves.on_path(to, caller, &attr),
+
+            Event::QpCreated(qp) => ends.on_created(view, qp),
+            Event::QpModified(change) => {
+                queues.on_modified(to, &change);
+                ends.on_modified(to, &change);
+            }
+            Event::QpReset(qp) => {
+                queues.on_reset(qp);
+                ends.on_reset(qp);
+            }
+            Event::QpDestroyed(qp) => ends.on_destroyed(qp),
+            Event::QpFailing(qp, why) => ends.on_failing(view, qp, why),
+            Event::MtuChosen(process, mtu) => ends.on_cm_mtu(process, mtu),
+            Event::PostedWithoutDepth(qp, op) => mismatch::on_fetch_without_depth(to, qp, &op),
+            Event::RequestFailed(request, status, psn) => {
+                ends.on_failed(to, retired, &request, status, psn)
+            }
+            Event::Flushed(qp) => ends.on_flush(to, qp),
+            Event::RefusedForGood { qp, packet, reason } => {
+                ends.on_refusal(view, qp, &packet, reason)
+            }
+
+            Event::KeyRetired { by, key, posts } => retired.on_retired(view, by, key, posts),
+            Event::BadRemoteKey { qp, packet, at, len, access } => {
+                let flaw = retired.rkey_flaw(view, qp, at, len, access);
+                flaw.into_iter().for_each(|flaw| ends.blame_requester(to, qp, &packet, flaw));
+            }
+            Event::NotPermitted { qp, packet, access } => {
+                ends.blame_requester(to, qp, &packet, keys::not_permitted(view, qp, access));
+            }
+            Event::WillFill { queue, buffer, serial } => {
+                self.destinations.on_post(to, queue, buffer, serial)
+            }
+            Event::SourceChanged { request, is_late } => {
+                buffers::on_change(to, ends, &request, is_late)
+            }
+            Event::Unmapped { process, addr, len } => buffers::on_unmapped(to, process, addr, len),
+
+            Event::Posted(queue) => queues.on_posted(to, queue),
+            Event::Accepted(qp) => queues.on_accept(view, qp),
+            Event::NotReady(qp) => queues.on_receive_needed(to, qp),
+            Event::CqResized(cq) => queues.check_demand(to, cq),
+            Event::CqOverrun(cq, status) => queues::on_overrun(to, cq, status),
+            Event::PostedEarly(qp, call) => queues::on_early_post(to, qp, call),
+            Event::NothingSignaled(qp) => queues::on_nothing_signaled(to, qp),
+            Event::ReceiveTooShort(qp, len) => queues::on_short_receive(to, qp, len),
+            Event::RnrWait(qp, timer) => queues::on_rnr_wait(to, ends, qp, timer),
+
+            Event::CqArmed(cq) => sleepers.on_armed(view, cq),
+            Event::CqFilled { cq, armed, has_event } => {
+                sleepers.on_entry(view, cq, armed, has_event)
+            }
+            Event::CqPolled(cq) => sleepers.on_polled(to, cq),
+            Event::Blocked { thread, has_deadline } => {
+                sleepers.on_block(view, thread, has_deadline)
+            }
+
+            Event::Attached { by, group, port } => groups.on_attach(view, by, group, port),
+            Event::Joined { by, group, port, mode } => groups.on_join(view, by, group, port, mode),
+            Event::JoinLost { group, port } => groups.on_join_lost(view, group, port),
+            Event::Left { group, port } => groups.on_left(group, port),
+            Event::Multicast { group, from } => groups.on_datagram(view, group, from),
+
+            Event::Opened(process, at) => self.openers.on_open(view, process, at),
+            Event::Exiting(process) => self.leaks.on_exit(to, process),
+            Event::LeaksExcused(process) => self.leaks.excuse(process),
+        }
+    }
+
+    /// The findings that it has made since this was last called, and that are no repeats.
+    #[inline]
+    pub fn take_new(&mut self) -> impl Iterator<Item = &Finding> {
+        self.log.take_new()
+    }
+
+    pub fn diagnosis(&self, view: View<'_>) -> Diagnosis {
+        let mut diagnosis = self.log.diagnosis();
+        let of_the_whole_run =
+            self.groups.findings(view).into_iter().chain(self.openers.finding(view));
+        diagnosis.findings.extend(of_the_whole_run.filter(|it| self.log.checks().wants(it.rule)));
+        diagnosis.findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));
+        diagnosis
+    }
+
+    /// Explains a run that cannot go on.
+    pub fn explain_hang(&mut self, view: View<'_>) -> Hang {
+        self.sleepers.on_hang(&mut Findings::new(&mut self.log, view), &self.queues);
+        hang::explain(view, self.diagnosis(view))
+    }
+
+    /// Whether a broken rule fails the run.
+    pub fn is_failed_by(&self, rule: Rule) -> bool {
+        self.log.checks().strict || rule.severity() == Severity::Error
     }
 
     #[inline]
-    pub fn called_from(&mut self, site: &'static Location<'static>) {
-        self.site = Some(site);
-    }
-
-    pub fn site(&self) -> Site {
-        self.site
-    }
-
-    #[inline]
-    fn origin(&self, process: ProcessId, call: &'static str) -> Origin {
-        Origin { process, call, site: self.site }
-    }
-}
-
-/// Notes on the objects of one arena. A newer object in a slot displaces the older one's.
-struct BySlot<T>(Vec<Option<(u64, T)>>);
-
-impl<T> Default for BySlot<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T> BySlot<T> {
-    fn set(&mut self, handle: impl Handle, notes: T) {
-        if self.0.len() <= handle.slot() {
-            self.0.resize_with(handle.slot() + 1, || None);
-        }
-        self.0[handle.slot()] = Some((handle.bits(), notes));
-    }
-
-    fn get(&self, handle: impl Handle) -> Option<&T> {
-        let (bits, notes) = self.0.get(handle.slot())?.as_ref()?;
-        (*bits == handle.bits()).then_some(notes)
-    }
-
-    fn get_mut(&mut self, handle: impl Handle) -> Option<&mut T> {
-        let (bits, notes) = self.0.get_mut(handle.slot())?.as_mut()?;
-        (*bits == handle.bits()).then_some(notes)
-    }
-
-    fn values(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().flatten().map(|(_, notes)| notes)
-    }
-
-    fn remove(&mut self, handle: impl Handle) {
-        if let Some(slot) = self.0.get_mut(handle.slot()) {
-            slot.take_if(|(bits, _)| *bits == handle.bits());
-        }
+    pub fn is_on(&self) -> bool {
+        self.log.checks().on
     }
 }

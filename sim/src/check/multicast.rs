@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use verbsim_verbs::{Gid, Instant, JoinMode};
 
-use super::{Finding, Origin, Rule};
-use crate::host::{Caller, Ending};
-use crate::net::PortId;
-use crate::wire::Packet;
-use crate::world::Core;
+use super::view::{Origin, View};
+use crate::host::Ending;
+use crate::id::{PortId, ProcessId};
+use crate::{Call, Finding, Rule};
 
 /// A program that ends this soon after losing a join had no time to make it again.
 const GRACE: Duration = Duration::from_millis(2);
@@ -50,21 +49,15 @@ impl Member {
     }
 }
 
-impl super::Checker {
-    /// A program has left a group or detached from it, and wants no more of its datagrams.
-    pub fn note_left(&mut self, gid: Gid, port: PortId) {
-        if let Some(group) = self.groups.0.get_mut(&gid) {
+impl Groups {
+    pub fn on_left(&mut self, gid: Gid, port: PortId) {
+        if let Some(group) = self.0.get_mut(&gid) {
             group.watched.retain(|other| *other != port);
         }
     }
-}
 
-impl Core {
     fn change_member(&mut self, gid: Gid, port: PortId, change: impl FnOnce(&mut Member)) {
-        if !self.checker.checks.on {
-            return;
-        }
-        let group = self.checker.groups.0.entry(gid).or_default();
+        let group = self.0.entry(gid).or_default();
         let member = group.members.entry(port).or_default();
         let lacked = member.lacks().map(|(rule, _)| rule);
         change(member);
@@ -78,49 +71,54 @@ impl Core {
         }
     }
 
-    pub fn note_join(&mut self, caller: Caller, gid: Gid, port: PortId, mode: JoinMode) {
-        let origin = self.checker.origin(caller.process, "rdma_join_multicast");
+    pub fn on_join(
+        &mut self,
+        view: View<'_>,
+        by: ProcessId,
+        gid: Gid,
+        port: PortId,
+        mode: JoinMode,
+    ) {
+        let origin = view.origin(by, Call::JoinMulticast);
         self.change_member(gid, port, |member| {
             (member.joined, member.lost_at) = (Some(origin), None);
             member.receives |= mode == JoinMode::Full;
         });
     }
 
-    pub fn note_attach(&mut self, caller: Caller, gid: Gid, port: PortId) {
-        let origin = self.checker.origin(caller.process, "ibv_attach_mcast");
+    pub fn on_attach(&mut self, view: View<'_>, by: ProcessId, gid: Gid, port: PortId) {
+        let origin = view.origin(by, Call::AttachMcast);
         self.change_member(gid, port, |member| member.attached = Some(origin));
     }
 
-    pub fn note_join_lost(&mut self, gid: Gid, port: PortId) {
-        let now = self.clock.now();
+    pub fn on_join_lost(&mut self, view: View<'_>, gid: Gid, port: PortId) {
+        let now = view.now();
         self.change_member(gid, port, |member| member.lost_at = member.lost_at.or(Some(now)));
     }
 
-    pub fn note_multicast(&mut self, packet: &Packet) {
-        let group = packet.route.grh.and_then(|grh| self.checker.groups.0.get_mut(&grh.dgid));
-        let Some(Group { members, watched }) = group else { return };
-        let now = self.clock.now();
+    pub fn on_datagram(&mut self, view: View<'_>, gid: Gid, from: PortId) {
+        let Some(Group { members, watched }) = self.0.get_mut(&gid) else { return };
+        let now = view.now();
         watched.retain(|port| {
             let Some(member) = members.get_mut(port) else { return false };
             let missed = match member.lost_at {
-                Some(at) => now > at + GRACE && self.ports[*port].outages == 0,
-                None => *port != packet.from,
+                Some(at) => now > at + GRACE && view.env.topology[*port].is_link_up(),
+                None => *port != from,
             };
             member.missed_at = missed.then_some(now);
             !missed
         });
     }
 
-    pub(super) fn multicast_findings(&self) -> Vec<Finding> {
+    pub fn findings(&self, view: View<'_>) -> Vec<Finding> {
         let mut findings: Vec<Finding> = Vec::new();
-        let groups = self.checker.groups.0.iter();
+        let groups = self.0.iter();
         for (gid, member) in groups.flat_map(|(gid, it)| it.members.values().map(move |m| (gid, m)))
         {
             let (Some((rule, origin)), Some(at)) = (member.lacks(), member.missed_at) else {
                 continue;
             };
-            let crashed = self.processes[origin.process].ended == Some(Ending::Crash);
-            if crashed || !self.checker.checks.wants(rule) {
+            if view.hosts.process(origin.process).ended == Some(Ending::Crash) {
                 continue;
             }
             let detail = match (member.lost_at, rule) {
@@ -134,7 +132,7 @@ impl Core {
                     format!("a QP is attached to {gid}, and the port never joined as a full member")
                 }
             };
-            let found = Finding { at, ..self.finding(rule, origin, detail) };
+            let found = Finding { at, ..view.finding(rule, origin, detail) };
             let repeats = |other: &&mut Finding| {
                 (other.rule, &other.host, other.location) == (rule, &found.host, found.location)
             };

@@ -1,128 +1,117 @@
-//! The calls that make a connection.
+//! The calls that make and end a connection, or that look up a UD service (SIDR).
 
-use verbsim_verbs::raw::CmIdHandle;
-use verbsim_verbs::{CmAddr, CmEvent, CmEventKind, ConnParam, Errno, Error, Guid, QpState, Result};
+use verbsim_verbs::{CmAddr, CmEvent, CmEventKind, ConnParam, QpState, Result};
 
-use super::State;
-use super::address::service_of;
 use super::exchange::{MAX_RETRIES, RESPONSE_TIMEOUT};
+use super::qp::qkey_of;
+use super::resolve::service_of;
+use super::{Id, Io, State};
 use crate::arena::Handle;
-use crate::host::{Caller, Series};
-use crate::net::PortId;
+use crate::decision::Series;
+use crate::id::PortId;
+use crate::outbox::Event;
+use crate::topology::Topology;
 use crate::wire::CmKind;
-use crate::wire::mad::{IpHeader, Mad, rej, rep, req};
-use crate::world::World;
+use crate::wire::mad::{self, IpHeader, Mad, dreq, rej, rep, req, sidr_rep, sidr_req};
 
-pub(super) fn check_private_data(data: &[u8], room: usize, call: &str) -> Result<()> {
-    ensure!(
-        data.len() <= room,
-        EINVAL,
-        "{call}: {} bytes of private data, and room for {room}",
-        data.len()
-    );
+/// The statuses of a failed lookup.
+pub(super) const NO_LISTENER: u8 = 1;
+pub(super) const REJECTED: u8 = 2;
+
+pub(super) fn lookup_reply(asker: u32, service: u64) -> Mad {
+    Mad::new(CmKind::SidrRep).with(mad::LOCAL_COMM_ID, asker).with(sidr_rep::SERVICE_ID, service)
+}
+
+fn check_private_data(data: &[u8], room: usize, call: &str) -> Result<()> {
+    let len = data.len();
+    ensure!(len <= room, EINVAL, "{call}: {len} bytes of private data, and room for {room}");
     Ok(())
 }
 
-impl World {
-    pub fn cm_connect(
-        &mut self,
-        caller: Caller,
-        handle: CmIdHandle,
-        param: &ConnParam,
-        data: &[u8],
-    ) -> Result<()> {
+fn ca_guid(topology: &Topology, port: PortId) -> u64 {
+    topology.node_guid(topology[port].device).0
+}
+
+impl Id {
+    pub fn connect(&mut self, io: &mut Io<'_>, param: &ConnParam, data: &[u8]) -> Result<()> {
         let call = "rdma_connect";
-        let id = self.cm.ids.check(caller, handle, call)?;
-        id.expect(&[State::RouteResolved], call)?;
+        self.expect(&[State::RouteResolved], call)?;
         let (Some(local), Some(peer), Some(port), Some(peer_port)) =
-            (id.local, id.peer, id.port, id.link.peer_port)
+            (self.local, self.peer, self.port, self.link.peer_port)
         else {
             return Err(error!(EINVAL, "{call}: the id has no route"));
         };
         let header = match (local, peer) {
             (CmAddr::Ip(source), CmAddr::Ip(_)) => {
-                IpHeader { source, destination: self.core.ports[peer_port].ip() }.encode()
+                IpHeader { source, destination: io.env.topology[peer_port].ip() }.encode()
             }
             _ => Vec::new(),
         };
-        let kind = if id.space.is_datagram() { CmKind::SidrReq } else { CmKind::Req };
+        let kind = if self.space.is_datagram() { CmKind::SidrReq } else { CmKind::Req };
         check_private_data(data, kind.private_len() - header.len(), call)?;
-        let (service, data) = (service_of(peer, id.space), [&header, data].concat());
+        let (service, data) = (service_of(peer, self.space), [&header, data].concat());
         if kind == CmKind::Req {
-            self.settle_own_side(handle, port, param, [ConnParam::MAX_DEPTH; 2], call)?;
+            self.settle_own_side(io, port, param, [ConnParam::MAX_DEPTH; 2], call)?;
         }
 
-        let (host, peer_host) = (self.host_of(handle), self.core.ports[peer_port].host);
-        let id = &mut self.cm.ids[handle];
-        id.exchange.ordinal = self.core.hosts[host].next_ordinal(Series::HandshakesWith(peer_host));
-        id.exchange.transaction = u64::from(host.number()) << 32 | u64::from(handle.serial());
-        id.link.retry_count = param.retry_count.min(7);
-        let (state, request) = match kind {
-            CmKind::Req => (State::ReqSent, self.req(handle, [port, peer_port], service, param)),
-            _ => (State::LookupSent, self.sidr_req(handle, port, service)),
+        let topology = &io.env.topology;
+        let series = Series::HandshakesWith(topology[peer_port].host);
+        self.exchange.ordinal = io.env.ordinals.next(self.host, series);
+        self.exchange.transaction = self.own_transaction();
+        self.link.retry_count = param.retry_count.min(7);
+        let (state, request) = if kind == CmKind::Req {
+            (State::ReqSent, self.req(topology, [port, peer_port], service, param))
+        } else {
+            let request = Mad::new(kind).with(mad::LOCAL_COMM_ID, self.handle.serial());
+            let request = request.with(sidr_req::PKEY, topology.default_pkey(port).0);
+            (State::LookupSent, request.with(sidr_req::SERVICE_ID, service))
         };
-        self.send_reliably(handle, state, request.with_private_data(&data));
+        self.send_reliably(io, state, request.with_private_data(&data));
         Ok(())
+    }
+
+    fn own_transaction(&self) -> u64 {
+        u64::from(self.host.number()) << 32 | u64::from(self.handle.serial())
     }
 
     /// Fixes this end's queue pair and READ depths. `offered` bounds the depths that the caller
     /// leaves open.
     fn settle_own_side(
         &mut self,
-        handle: CmIdHandle,
+        io: &Io<'_>,
         port: PortId,
         param: &ConnParam,
         offered: [u8; 2],
         call: &str,
     ) -> Result<()> {
-        let limits = &self.core.devices[self.core.ports[port].device].config.limits;
+        let limits = &io.env.topology[io.env.topology[port].device].config.limits;
         let depth = |what: &str, asked: u8, offered: u8, limit: u32| {
             if asked == ConnParam::MAX_DEPTH {
                 return Ok(u32::from(offered).min(limit) as u8);
             }
-            ensure!(
-                u32::from(asked) <= limit,
-                EINVAL,
-                "{call}: {what} {asked} is above the device's limit of {limit}"
-            );
+            let fits = u32::from(asked) <= limit;
+            ensure!(fits, EINVAL, "{call}: {what} {asked} is above the device's limit of {limit}");
             Ok(asked)
         };
-        let served = depth(
-            "responder_resources",
-            param.responder_resources,
-            offered[0],
-            limits.max_qp_rd_atom,
-        )?;
-        let issued = depth(
-            "initiator_depth",
-            param.initiator_depth,
-            offered[1],
-            limits.max_qp_init_rd_atom,
-        )?;
-        let qpn = self.qp_of(handle).map_or(param.qpn, |qp| self.qps[qp].qpn);
-        let link = &mut self.cm.ids[handle].link;
-        (link.responder_resources, link.initiator_depth) = (served, issued);
-        link.own_qpn = qpn;
+        let ConnParam { responder_resources: served, initiator_depth: issued, qpn, .. } = *param;
+        let served = depth("responder_resources", served, offered[0], limits.max_qp_rd_atom)?;
+        let issued = depth("initiator_depth", issued, offered[1], limits.max_qp_init_rd_atom)?;
+        (self.link.responder_resources, self.link.initiator_depth) = (served, issued);
+        self.link.own_qpn = self.qp(io.nic).map_or(qpn, |qp| qp.qpn);
         Ok(())
     }
 
-    pub(super) fn ca_guid(&self, port: PortId) -> Guid {
-        let device = &self.core.devices[self.core.ports[port].device];
-        self.core.ports[PortId(device.ports.start)].guid()
-    }
-
-    fn req(&self, handle: CmIdHandle, ports: [PortId; 2], service: u64, param: &ConnParam) -> Mad {
-        let link = &self.cm.ids[handle].link;
-        let [own, peer] = ports.map(|port| &self.core.ports[port]);
+    fn req(&self, topology: &Topology, ports: [PortId; 2], service: u64, param: &ConnParam) -> Mad {
+        let (link, [own, peer]) = (&self.link, ports.map(|port| &topology[port]));
         let grh = link.av.grh.unwrap_or_default();
-        let [own_gid, peer_gid] = [own, peer]
-            .map(|port| port.gid(self.core.link_layer(), grh.sgid_index).unwrap_or_default());
+        let [own_gid, peer_gid] =
+            [own, peer].map(|port| port.gid(grh.sgid_index).unwrap_or_default());
         // RoCE has no LIDs, and fills their fields with the permissive one.
         let [own_lid, peer_lid] =
             [own, peer].map(|port| if link.av.grh.is_some() { 0xFFFF } else { port.lid.0 });
-        self.message(handle, CmKind::Req)
+        self.message(CmKind::Req)
             .with(req::SERVICE_ID, service)
-            .with(req::CA_GUID, self.ca_guid(ports[0]).0)
+            .with(req::CA_GUID, ca_guid(topology, ports[0]))
             .with(req::QPN, link.own_qpn.get())
             .with(req::STARTING_PSN, link.own_psn.get())
             .with(req::RESPONDER_RESOURCES, link.responder_resources)
@@ -132,7 +121,7 @@ impl World {
             .with(req::REMOTE_RESPONSE_TIMEOUT, RESPONSE_TIMEOUT)
             .with(req::LOCAL_RESPONSE_TIMEOUT, RESPONSE_TIMEOUT)
             .with(req::MAX_CM_RETRIES, MAX_RETRIES)
-            .with(req::PKEY, self.core.default_pkey(ports[0]).0)
+            .with(req::PKEY, topology.default_pkey(ports[0]).0)
             .with(req::PATH_MTU, link.mtu.unwrap_or_default().to_raw())
             .with(req::LOCAL_LID, own_lid)
             .with(req::REMOTE_LID, peer_lid)
@@ -144,120 +133,153 @@ impl World {
             .with(req::ACK_TIMEOUT, link.lifetime + 1)
     }
 
-    pub fn cm_accept(
-        &mut self,
-        caller: Caller,
-        handle: CmIdHandle,
-        param: &ConnParam,
-        data: &[u8],
-    ) -> Result<()> {
+    pub fn accept(&mut self, io: &mut Io<'_>, param: &ConnParam, data: &[u8]) -> Result<()> {
         let call = "rdma_accept";
-        let id = self.cm.ids.check(caller, handle, call)?;
-        id.expect(&[State::ReqReceived, State::LookupReceived], call)?;
-        let (State::ReqReceived, Some(port)) = (id.state, id.port) else {
-            return self.accept_lookup(handle, param.qpn, data);
+        self.expect(&[State::ReqReceived, State::LookupReceived], call)?;
+        let (State::ReqReceived, Some(port)) = (self.state, self.port) else {
+            let (qpn, qkey) = (self.qp(io.nic).map_or(param.qpn, |qp| qp.qpn), qkey_of(self.space));
+            self.unaccepted = false;
+            let fill = |mad: Mad| mad.with(sidr_rep::QPN, qpn.get()).with(sidr_rep::QKEY, qkey.0);
+            return self.answer_lookup(io, data, call, fill);
         };
         check_private_data(data, CmKind::Rep.private_len(), call)?;
-        let offered = [id.link.responder_resources, id.link.initiator_depth];
-        self.settle_own_side(handle, port, param, offered, call)?;
-        self.bring_qp_up(handle)?;
-        self.cm.ids[handle].unaccepted = false;
-        let link = &self.cm.ids[handle].link;
-        let own = self.core.devices[self.core.ports[port].device].qpns.find(link.own_qpn);
-        if let Some(qp) = own.and_then(|qp| self.qps.get_mut(qp)) {
-            self.core.note_accept(qp);
+        let offered = [self.link.responder_resources, self.link.initiator_depth];
+        self.settle_own_side(io, port, param, offered, call)?;
+        self.move_qp(io, &[QpState::Init, QpState::Rtr, QpState::Rts])?;
+        self.unaccepted = false;
+        let link = &self.link;
+        if let Some(qp) = io.nic.qp_numbered(io.env.topology[port].device, link.own_qpn) {
+            io.env.emit(Event::Accepted(qp));
         }
         let reply = self
-            .message(handle, CmKind::Rep)
+            .message(CmKind::Rep)
             .with(rep::QPN, link.own_qpn.get())
             .with(rep::STARTING_PSN, link.own_psn.get())
             .with(rep::RESPONDER_RESOURCES, link.responder_resources)
             .with(rep::INITIATOR_DEPTH, link.initiator_depth)
             .with(rep::RNR_RETRY_COUNT, param.rnr_retry_count.min(7))
-            .with(rep::CA_GUID, self.ca_guid(port).0);
-        self.send_reliably(handle, State::RepSent, reply.with_private_data(data));
+            .with(rep::CA_GUID, ca_guid(&io.env.topology, port));
+        self.send_reliably(io, State::RepSent, reply.with_private_data(data));
         Ok(())
     }
 
-    pub fn cm_reject(&mut self, caller: Caller, handle: CmIdHandle, data: &[u8]) -> Result<()> {
+    pub fn reject(&mut self, io: &mut Io<'_>, data: &[u8]) -> Result<()> {
+        use State::{LookupReceived, RepReceived, RepSent, ReqReceived};
         let call = "rdma_reject";
-        let id = self.cm.ids.check(caller, handle, call)?;
-        id.expect(
-            &[State::ReqReceived, State::RepSent, State::RepReceived, State::LookupReceived],
-            call,
-        )?;
-        if id.state == State::LookupReceived {
-            return self.reject_lookup(handle, data);
+        self.expect(&[ReqReceived, RepSent, RepReceived, LookupReceived], call)?;
+        if self.state == LookupReceived {
+            return self.answer_lookup(io, data, call, |mad| mad.with(sidr_rep::STATUS, REJECTED));
         }
         check_private_data(data, CmKind::Rej.private_len(), call)?;
-        self.send_rej(handle, CmEvent::REJECT_CONSUMER, data);
-        self.close(handle);
+        self.send_rej(io, CmEvent::REJECT_CONSUMER, data);
+        self.close(io);
         Ok(())
     }
 
-    pub(super) fn send_rej(&mut self, handle: CmIdHandle, reason: i32, data: &[u8]) {
-        let id = &self.cm.ids[handle];
-        let rejected: u8 = match id.state {
+    /// The reply goes out once. If it is lost, the asker's next try is a new request.
+    fn answer_lookup(
+        &mut self,
+        io: &mut Io<'_>,
+        data: &[u8],
+        call: &str,
+        fill: impl FnOnce(Mad) -> Mad,
+    ) -> Result<()> {
+        check_private_data(data, CmKind::SidrRep.private_len(), call)?;
+        let service = self.local.map_or(0, |local| service_of(local, self.space));
+        let reply = fill(lookup_reply(self.link.peer_comm_id, service));
+        self.send_once(io, reply.with_private_data(data));
+        self.close(io);
+        Ok(())
+    }
+
+    fn send_rej(&mut self, io: &mut Io<'_>, reason: i32, data: &[u8]) {
+        let rejected: u8 = match self.state {
             State::ReqReceived => 0,
             State::RepReceived => 1,
             _ => 2,
         };
-        let mut refusal = self
-            .message(handle, CmKind::Rej)
-            .with(rej::MESSAGE, rejected)
-            .with(rej::REASON, reason as u16);
-        if let (CmEvent::REJECT_TIMEOUT, Some(port)) = (reason, id.port) {
-            refusal =
-                refusal.with(rej::INFO_LEN, 8_u8).with(rej::INFO_CA_GUID, self.ca_guid(port).0);
+        let mut refusal = self.message(CmKind::Rej).with(rej::MESSAGE, rejected);
+        if let (CmEvent::REJECT_TIMEOUT, Some(port)) = (reason, self.port) {
+            let guid = ca_guid(&io.env.topology, port);
+            refusal = refusal.with(rej::INFO_LEN, 8_u8).with(rej::INFO_CA_GUID, guid);
         }
-        self.send_once(handle, refusal.with_private_data(data));
+        self.send_once(io, refusal.with(rej::REASON, reason as u16).with_private_data(data));
     }
 
     /// What librdmacm does with a reply when the id has a queue pair.
-    pub(super) fn complete_connection(&mut self, event: &mut CmEvent) {
-        if self.qp_of(event.id).is_none() {
+    pub(super) fn complete_connection(&mut self, io: &mut Io<'_>, event: &mut CmEvent) {
+        if self.qp(io.nic).is_none() {
             return;
         }
-        match self.bring_qp_up(event.id).and_then(|()| self.send_rtu(event.id)) {
+        let ready = self.move_qp(io, &[QpState::Init, QpState::Rtr, QpState::Rts]);
+        match ready.and_then(|()| self.send_rtu(io)) {
             Ok(()) => event.kind = CmEventKind::Established,
             Err(error) => {
                 (event.kind, event.status) = (CmEventKind::ConnectError, -error.errno().0);
-                self.fail_qp(event.id);
+                self.fail_qp(io, None);
             }
         }
     }
 
-    fn bring_qp_up(&mut self, id: CmIdHandle) -> Result<()> {
-        [QpState::Init, QpState::Rtr, QpState::Rts]
-            .into_iter()
-            .try_for_each(|state| self.move_qp(id, state))
-    }
-
-    fn send_rtu(&mut self, handle: CmIdHandle) -> Result<()> {
-        self.cm.ids[handle].expect(&[State::RepReceived], "rdma_establish")?;
-        self.enter(handle, State::Established);
-        self.send_once(handle, self.message(handle, CmKind::Rtu));
+    fn send_rtu(&mut self, io: &mut Io<'_>) -> Result<()> {
+        self.expect(&[State::RepReceived], "rdma_establish")?;
+        self.enter(State::Established);
+        self.send_once(io, self.message(CmKind::Rtu));
         Ok(())
     }
 
-    pub fn cm_establish(&mut self, caller: Caller, handle: CmIdHandle) -> Result<()> {
-        self.cm.ids.check(caller, handle, "rdma_establish")?;
-        ensure!(
-            self.qp_of(handle).is_none(),
-            EINVAL,
-            "rdma_establish: the id has a QP, and establishes by itself"
-        );
-        self.send_rtu(handle)
+    pub fn establish(&mut self, io: &mut Io<'_>) -> Result<()> {
+        let is_bare = self.qp(io.nic).is_none();
+        ensure!(is_bare, EINVAL, "rdma_establish: the id has a QP, and establishes by itself");
+        self.send_rtu(io)
     }
 
-    pub fn cm_notify_established(&mut self, caller: Caller, handle: CmIdHandle) -> Result<()> {
-        let id = self.cm.ids.check(caller, handle, "rdma_notify")?;
-        if id.state == State::Established {
-            return Err(Error::new(Errno::EISCONN, "rdma_notify: the id is already connected"));
+    /// The peer's RTU has come, or the program has seen its traffic.
+    pub fn notify_established(&mut self, io: &mut Io<'_>) -> Result<()> {
+        let is_new = self.state != State::Established;
+        ensure!(is_new, EISCONN, "rdma_notify: the id is already connected");
+        self.expect(&[State::RepSent], "rdma_notify")?;
+        self.enter(State::Established);
+        self.raise(io, CmEvent::new(self.handle, CmEventKind::Established));
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, io: &mut Io<'_>) -> Result<()> {
+        use State::*;
+        let call = "rdma_disconnect";
+        ensure!(!self.space.is_datagram(), EINVAL, "{call}: a UD id has no connection");
+        self.fail_qp(io, None);
+        match self.state {
+            Established => self.send_dreq(io),
+            DreqReceived => {
+                self.send_once(io, self.message(CmKind::Drep));
+                self.enter_timewait(io);
+            }
+            _ => {
+                let harmless =
+                    [ReqSent, ReqReceived, RepSent, RepReceived, DreqSent, Timewait, Closed];
+                self.expect(&harmless, call)?;
+            }
         }
-        id.expect(&[State::RepSent], "rdma_notify")?;
-        self.enter(handle, State::Established);
-        self.raise_cm(CmEvent::new(handle, CmEventKind::Established));
         Ok(())
+    }
+
+    pub(super) fn send_dreq(&mut self, io: &mut Io<'_>) {
+        self.exchange.transaction = 1 << 63 | self.own_transaction();
+        let request = self.message(CmKind::Dreq).with(dreq::REMOTE_QPN, self.link.peer_qpn.get());
+        self.send_reliably(io, State::DreqSent, request);
+    }
+
+    /// The one message that the peer gets when an id is destroyed. It is never sent again.
+    pub(super) fn send_last_message(&mut self, io: &mut Io<'_>) {
+        match self.state {
+            State::ReqSent => self.send_rej(io, CmEvent::REJECT_TIMEOUT, &[]),
+            State::Established => self.send_dreq(io),
+            State::DreqReceived => self.send_once(io, self.message(CmKind::Drep)),
+            State::ReqReceived | State::RepSent | State::RepReceived | State::LookupReceived => {
+                drop(self.reject(io, &[]));
+            }
+            _ => {}
+        }
     }
 }

@@ -1,20 +1,17 @@
-//! Messages as packets: sending them, sending them again, and sorting those that arrive.
+//! Messages as packets: sending them, and sending them again until they are answered.
 
 use std::time::Duration;
 
 use verbsim_verbs::raw::CmIdHandle;
-use verbsim_verbs::{AhAttr, CmEvent, CmEventKind, Errno, GlobalRoute, PKey};
+use verbsim_verbs::{AhAttr, CmEvent, CmEventKind, Errno};
 
-use super::State;
 use super::event::failure;
-use crate::adapter::Discard;
+use super::{Id, Io, State};
 use crate::arena::Handle;
 use crate::clock::Timer;
-use crate::decision::Label;
-use crate::net::PortId;
+use crate::id::PortId;
 use crate::wire::mad::{self, Mad};
-use crate::wire::{CmKind, GSI_QKEY, GSI_QPN, Packet, Transport};
-use crate::world::{Core, World};
+use crate::wire::{CmKind, GSI_QKEY, GSI_QPN, Label, Transport};
 
 pub(super) const RESPONSE_TIMEOUT: u8 = 20;
 pub(super) const MAX_RETRIES: u8 = 15;
@@ -50,31 +47,25 @@ pub(super) struct Arrival {
     pub label: Label,
 }
 
-impl Core {
-    fn send_mad(&mut self, from: PortId, av: &AhAttr, mad: &Mad, label: Label) {
-        let Ok(path) = self.resolve_path(self.ports[from].device, av, "") else { return };
-        let mut packet = self.pool.take();
-        (packet.from, packet.route, packet.label) = (from, path.route, label);
-        (packet.transport, packet.src_qpn, packet.dest_qpn) = (Transport::Ud, GSI_QPN, GSI_QPN);
-        (packet.ext.qkey, packet.pkey) = (GSI_QKEY, self.default_pkey(from));
-        packet.payload.extend_from_slice(mad.bytes());
-        self.send(packet, path.target);
-    }
-
-    /// The first of the port's table, which is the one that its IP interface uses.
-    pub(super) fn default_pkey(&self, port: PortId) -> PKey {
-        self.devices[self.ports[port].device].config.pkeys[0]
-    }
-
-    /// Answers a message that no id is there for.
-    pub(super) fn answer(&mut self, arrival: &Arrival, answer: Mad) {
-        let answer = answer.with(mad::TRANSACTION, arrival.mad.get::<u64>(mad::TRANSACTION));
-        // The segment sets it apart from the same message sent by an id.
-        self.send_mad(arrival.port, &arrival.back, &answer, Label { segment: 1, ..arrival.label });
-    }
+fn send_mad(io: &mut Io<'_>, from: PortId, av: &AhAttr, mad: &Mad, label: Label) {
+    let topology = &io.env.topology;
+    let Ok(path) = topology.resolve_path(topology[from].device, av, "") else { return };
+    let mut packet = io.fabric.new_packet();
+    (packet.from, packet.route, packet.label) = (from, path.route, label);
+    (packet.transport, packet.src_qpn, packet.dest_qpn) = (Transport::Ud, GSI_QPN, GSI_QPN);
+    (packet.ext.qkey, packet.pkey) = (GSI_QKEY, topology.default_pkey(from));
+    packet.payload.extend_from_slice(mad.bytes());
+    io.fabric.transmit(io.env, packet, path.target);
 }
 
 impl Arrival {
+    /// Answers a message that no id is there for.
+    pub fn answer(&self, io: &mut Io<'_>, answer: Mad) {
+        let answer = answer.with(mad::TRANSACTION, self.mad.get::<u64>(mad::TRANSACTION));
+        // The segment sets it apart from the same message sent by an id.
+        send_mad(io, self.port, &self.back, &answer, Label { segment: 1, ..self.label });
+    }
+
     /// A message back to its sender, from whoever it was meant for.
     pub fn response(&self, kind: CmKind) -> Mad {
         let own: u32 =
@@ -93,127 +84,101 @@ impl Arrival {
     }
 }
 
-impl World {
-    /// Changes state, which ends any wait for an answer.
-    pub(super) fn enter(&mut self, id: CmIdHandle, state: State) {
-        let id = &mut self.cm.ids[id];
-        (id.state, id.exchange.pending) = (state, None);
-        id.timer.cancel();
+impl Id {
+    pub(super) fn set_timer(&mut self, io: &mut Io<'_>, wait: Duration) {
+        let due = io.env.now() + wait;
+        self.timer.set(&mut io.env.clock, due, Timer::Cm(self.handle));
     }
 
-    pub(super) fn set_timer(&mut self, id: CmIdHandle, wait: Duration) {
-        let due = self.core.clock.now() + wait;
-        self.cm.ids[id].timer.set(&mut self.core.clock, due, Timer::Cm(id));
+    /// A message of its connection, with the two communication IDs.
+    pub(super) fn message(&self, kind: CmKind) -> Mad {
+        let own = Mad::new(kind).with(mad::LOCAL_COMM_ID, self.handle.serial());
+        own.with(mad::REMOTE_COMM_ID, self.link.peer_comm_id)
     }
 
-    /// A message of the id's connection, with the two communication IDs.
-    pub(super) fn message(&self, id: CmIdHandle, kind: CmKind) -> Mad {
-        let peer = self.cm.ids[id].link.peer_comm_id;
-        Mad::new(kind).with(mad::LOCAL_COMM_ID, id.serial()).with(mad::REMOTE_COMM_ID, peer)
-    }
-
-    pub(super) fn send_once(&mut self, id: CmIdHandle, mad: Mad) {
-        let id = &mut self.cm.ids[id];
-        let (exchange, Some(port)) = (&mut id.exchange, id.port) else { return };
-        let sent = &mut exchange.sent[mad.kind.index()];
-        let label = Label {
-            connection: exchange.ordinal,
-            message: exchange.side,
-            segment: 0,
-            attempt: *sent,
+    pub(super) fn send_once(&mut self, io: &mut Io<'_>, mad: Mad) {
+        let (Exchange { ordinal, side, transaction, sent, .. }, Some(port)) =
+            (&mut self.exchange, self.port)
+        else {
+            return;
         };
+        let sent = &mut sent[mad.kind.index()];
+        let label = Label { connection: *ordinal, message: *side, segment: 0, attempt: *sent };
         *sent += 1;
-        self.core.send_mad(
-            port,
-            &id.link.av,
-            &mad.with(mad::TRANSACTION, exchange.transaction),
-            label,
-        );
+        send_mad(io, port, &self.link.av, &mad.with(mad::TRANSACTION, *transaction), label);
     }
 
     /// Enters `state`, and sends the message until the state changes or the retries run out.
-    pub(super) fn send_reliably(&mut self, id: CmIdHandle, state: State, mad: Mad) {
+    pub(super) fn send_reliably(&mut self, io: &mut Io<'_>, state: State, mad: Mad) {
         let transit = match state {
-            State::ReqSent | State::DreqSent => 2 * coded_time(self.cm.ids[id].link.lifetime),
+            State::ReqSent | State::DreqSent => 2 * coded_time(self.link.lifetime),
             _ => Duration::ZERO,
         };
-        self.enter(id, state);
-        self.resend(id, mad, coded_time(RESPONSE_TIMEOUT) + transit, MAX_RETRIES);
+        self.enter(state);
+        self.resend(io, mad, coded_time(RESPONSE_TIMEOUT) + transit, MAX_RETRIES);
     }
 
-    fn resend(&mut self, id: CmIdHandle, mad: Mad, wait: Duration, retries: u8) {
-        self.send_once(id, mad.clone());
-        self.cm.ids[id].exchange.pending = Some((mad, wait, retries));
-        self.set_timer(id, wait);
+    fn resend(&mut self, io: &mut Io<'_>, mad: Mad, wait: Duration, retries: u8) {
+        self.send_once(io, mad.clone());
+        self.exchange.pending = Some((mad, wait, retries));
+        self.set_timer(io, wait);
     }
 
-    pub fn on_cm_timer(&mut self, handle: CmIdHandle) {
-        let Some(id) = self.cm.ids.get_mut(handle) else { return };
-        if !id.timer.rings(&mut self.core.clock, Timer::Cm(handle)) {
+    pub(super) fn on_timer(&mut self, io: &mut Io<'_>) {
+        if !self.timer.rings(&mut io.env.clock, Timer::Cm(self.handle)) {
             return;
         }
-        match (id.exchange.pending.take(), id.state) {
-            (Some((mad, wait, retries @ 1..)), _) => self.resend(handle, mad, wait, retries - 1),
-            (Some(_), State::DreqSent) => {
-                self.enter_timewait(handle);
-                self.tell_of_end(failure(handle, CmEventKind::Disconnected, Errno::ETIMEDOUT));
+        let event = match (self.exchange.pending.take(), self.state, self.peer) {
+            (Some((mad, wait, retries @ 1..)), ..) => {
+                return self.resend(io, mad, wait, retries - 1);
             }
-            (Some(_), _) => {
-                self.close(handle);
-                self.raise_cm(failure(handle, CmEventKind::Unreachable, Errno::ETIMEDOUT));
+            (Some(_), State::DreqSent, _) => {
+                self.enter_timewait(io);
+                return self.tell_of_end(io, Errno::ETIMEDOUT);
             }
-            (None, State::ResolvingAddr) => self.finish_resolving_addr(handle),
-            (None, State::ResolvingRoute) => self.finish_resolving_route(handle),
-            (None, _) => {
-                self.enter(handle, State::Closed);
-                self.raise_cm(CmEvent::new(handle, CmEventKind::TimewaitExit));
+            (Some(_), ..) => {
+                self.close(io);
+                failure(self.handle, CmEventKind::Unreachable, Errno::ETIMEDOUT)
             }
+            (None, State::ResolvingAddr, Some(peer)) => {
+                self.finish_resolving_addr(&io.env.topology, peer)
+            }
+            (None, State::ResolvingRoute, _) => self.finish_resolving_route(&io.env.topology),
+            (None, ..) => {
+                self.enter(State::Closed);
+                CmEvent::new(self.handle, CmEventKind::TimewaitExit)
+            }
+        };
+        self.raise(io, event);
+    }
+
+    /// When both ends disconnect at once, each is still told only once.
+    pub(super) fn tell_of_end(&mut self, io: &mut Io<'_>, errno: Errno) {
+        if !std::mem::replace(&mut self.link.told_of_end, true) {
+            self.raise(io, failure(self.handle, CmEventKind::Disconnected, errno));
         }
     }
 
-    pub fn on_mad(&mut self, port: PortId, packet: &Packet) -> Result<(), Discard> {
-        let mad = Mad::parse(&packet.payload).filter(|_| packet.ext.qkey == GSI_QKEY);
-        let mad = mad.ok_or("it went to QP 1, and is not a CM message")?;
-        let (own, route) = (&self.core.ports[port], &packet.route);
-        if !self.core.devices[own.device].config.pkeys.iter().any(|pkey| pkey.admits(packet.pkey)) {
-            return Err("its P_Key is not in the port's table");
-        }
-        let grh = route.grh.map(|grh| GlobalRoute {
-            traffic_class: grh.traffic_class,
-            ..GlobalRoute::new(
-                grh.sgid,
-                own.gid_index(self.core.link_layer(), grh.dgid).unwrap_or(0),
-            )
-        });
-        let back = AhAttr { port: own.number, dlid: route.slid, sl: route.sl, grh };
-        let arrival = Arrival { mad, port, from: packet.from, back, label: packet.label };
-        match arrival.mad.kind {
-            CmKind::Req => self.on_req(&arrival),
-            CmKind::Mra => self.on_mra(&arrival),
-            CmKind::Rej => self.on_rej(&arrival),
-            CmKind::Rep => self.on_rep(&arrival),
-            CmKind::Rtu => self.on_rtu(&arrival),
-            CmKind::Dreq => self.on_dreq(&arrival),
-            CmKind::Drep => self.on_drep(&arrival),
-            CmKind::SidrReq => self.on_sidr_req(&arrival),
-            CmKind::SidrRep => self.on_sidr_rep(&arrival),
-        }
+    pub(super) fn enter_timewait(&mut self, io: &mut Io<'_>) {
+        self.forget_peer(io);
+        self.enter(State::Timewait);
+        self.set_timer(io, coded_time(self.link.lifetime + 1));
     }
 
-    /// The id that a message names in `field`, and its state.
-    pub(super) fn addressee(
-        &self,
-        arrival: &Arrival,
-        field: mad::Field,
-    ) -> Result<(CmIdHandle, State), Discard> {
-        let handle = self.cm.by_comm_id.get(&arrival.mad.get(field));
-        let found = handle.map(|handle| (*handle, &self.cm.ids[*handle]));
-        let (handle, id) = found
-            .filter(|(_, id)| id.port == Some(arrival.port))
-            .ok_or("its connection is gone")?;
-        Ok((handle, id.state))
+    pub(super) fn close(&mut self, io: &mut Io<'_>) {
+        self.forget_peer(io);
+        self.enter(State::Closed);
+    }
+
+    /// From here on, a request from the same peer or queue pair is a new one.
+    pub(super) fn forget_peer(&self, io: &mut Io<'_>) {
+        let (Some(port), link) = (self.port, &self.link) else { return };
+        let (peer, peer_qp) = ((port, link.peer_comm_id), (port, link.peer_guid, link.peer_qpn));
+        if io.index.by_peer.get(&peer) == Some(&self.handle) {
+            io.index.by_peer.remove(&peer);
+        }
+        if io.index.by_peer_qp.get(&peer_qp) == Some(&self.handle) {
+            io.index.by_peer_qp.remove(&peer_qp);
+        }
     }
 }
-
-/// Why a message that its id has no use for was discarded.
-pub(super) const OUT_OF_TURN: Discard = "its connection is past that step";

@@ -1,13 +1,14 @@
 //! The queue pair whose state an id drives.
 
-use verbsim_verbs::raw::{CmIdHandle, PdHandle, QpHandle, QpInfo, QpInitAttr};
+use verbsim_verbs::raw::{PdHandle, QpHandle, QpInfo, QpInitAttr};
 use verbsim_verbs::{
     Access, AckTimeout, PortSpace, Psn, QKey, QpAttr, QpState, QpType, Result, RnrTimer,
 };
 
-use super::Id;
-use crate::host::Caller;
-use crate::world::World;
+use super::{Id, Io};
+use crate::id::Caller;
+use crate::nic::{Nic, Qp, Verbs};
+use crate::outbox::{Event, Failure};
 
 /// OpenSM's default for IP over InfiniBand's broadcast group.
 const IPOIB_QKEY: QKey = QKey(0x0B1B);
@@ -47,71 +48,67 @@ impl Id {
             _ => return None,
         })
     }
-}
 
-impl World {
-    pub fn create_qp(&mut self, caller: Caller, pd: PdHandle, init: &QpInitAttr) -> Result<QpInfo> {
-        let Some(handle) = init.cm_id else { return self.create_plain_qp(caller, pd, init) };
-        let call = "rdma_create_qp";
-        let id = self.cm.ids.check(caller, handle, call)?;
-        let port = id
-            .port
-            .ok_or_else(|| error!(EINVAL, "{call}: {}, so it has no device", id.describe()))?;
-        let device = self.core.ports[port].device;
-        let name = &self.core.devices[device].config.name;
-        ensure!(
-            device == caller.device,
-            EINVAL,
-            "{call}: the id is on {name}, and the PD on another device"
-        );
-        let (datagram, space) = (id.space.is_datagram(), id.space);
-        let suits = init.qp_type == if datagram { QpType::Ud } else { QpType::Rc };
-        ensure!(
-            suits,
-            EINVAL,
-            "{call}: a QP of type {} does not suit the port space {space}",
-            init.qp_type
-        );
-        ensure!(self.qp_of(handle).is_none(), EINVAL, "{call}: the id already has a QP");
-
-        let info = self.create_plain_qp(caller, pd, init)?;
-        self.cm.ids[handle].qp = Some(info.handle);
-        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
-        for state in &states[..if datagram { 3 } else { 1 }] {
-            self.move_qp(handle, *state)?;
-        }
-        Ok(info)
+    /// Its queue pair, unless the program has destroyed that.
+    pub fn qp<'a>(&self, nic: &'a Nic) -> Option<&'a Qp> {
+        nic.qps().get(self.qp?)
     }
 
-    /// The id's queue pair, unless the program has destroyed it.
-    pub(super) fn qp_of(&self, id: CmIdHandle) -> Option<QpHandle> {
-        self.cm.ids[id].qp.filter(|qp| self.qps.get(*qp).is_some())
+    /// That queue pair's handle, and the calls of its owner.
+    pub(super) fn verbs<'a>(&self, io: &'a mut Io<'_>) -> Option<(QpHandle, Verbs<'a>)> {
+        let (qp, owner) = self.qp(io.nic).map(|qp| (qp.handle, qp.owner))?;
+        Some((qp, io.nic.verbs(io.env, io.fabric, owner)))
     }
 
-    pub fn cm_init_qp_attr(
+    pub fn create_qp(
         &mut self,
+        io: &mut Io<'_>,
         caller: Caller,
-        id: CmIdHandle,
-        state: QpState,
-    ) -> Result<QpAttr> {
-        let id = self.cm.ids.check(caller, id, "rdma_init_qp_attr")?;
-        let attr = id.port.and_then(|port| id.qp_attr(self.core.ports[port].number, state));
-        let attr =
-            attr.ok_or_else(|| error!(EINVAL, "rdma_init_qp_attr for {state}: {}", id.describe()))?;
-        self.core.note_cm_attributes(caller.process, &attr);
+        pd: PdHandle,
+        init: &QpInitAttr,
+    ) -> Result<QpInfo> {
+        let (call, topology, space) = ("rdma_create_qp", &io.env.topology, self.space);
+        let no_device = || error!(EINVAL, "{call}: {}, so it has no device", self.describe());
+        let device = topology[self.port.ok_or_else(no_device)?].device;
+        let (name, is_there) = (&topology[device].config.name, device == caller.device);
+        ensure!(is_there, EINVAL, "{call}: the id is on {name}, and the PD on another device");
+        let (kind, datagram) = (init.qp_type, space.is_datagram());
+        let suits = kind == if datagram { QpType::Ud } else { QpType::Rc };
+        ensure!(suits, EINVAL, "{call}: a QP of type {kind} does not suit the port space {space}");
+        ensure!(self.qp(io.nic).is_none(), EINVAL, "{call}: the id already has a QP");
+
+        let info = io.nic.verbs(io.env, io.fabric, caller).create_qp(pd, init)?;
+        self.qp = Some(info.handle);
+        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
+        self.move_qp(io, &states[..if datagram { 3 } else { 1 }]).map(|()| info)
+    }
+
+    pub fn init_qp_attr(&self, io: &mut Io<'_>, state: QpState) -> Result<QpAttr> {
+        let attr = self.port.and_then(|port| self.qp_attr(io.env.topology[port].number, state));
+        let attr = attr
+            .ok_or_else(|| error!(EINVAL, "rdma_init_qp_attr for {state}: {}", self.describe()))?;
+        attr.path_mtu
+            .into_iter()
+            .for_each(|mtu| io.env.emit(Event::MtuChosen(self.owner.process, mtu)));
         Ok(attr)
     }
 
-    pub(super) fn move_qp(&mut self, id: CmIdHandle, state: QpState) -> Result<()> {
-        let Some(qp) = self.qp_of(id) else { return Ok(()) };
-        let owner = self.qps.owner(qp);
-        let attr = self.cm_init_qp_attr(owner, id, state)?;
-        self.modify_qp(owner, qp, &attr)
+    /// Takes its queue pair, if it has one, through these states.
+    pub(super) fn move_qp(&self, io: &mut Io<'_>, states: &[QpState]) -> Result<()> {
+        let Some((qp, owner)) = self.qp(io.nic).map(|qp| (qp.handle, qp.owner)) else {
+            return Ok(());
+        };
+        states.iter().try_for_each(|state| {
+            let attr = self.init_qp_attr(io, *state)?;
+            io.nic.verbs(io.env, io.fabric, owner).modify_qp(qp, &attr)
+        })
     }
 
-    pub(super) fn fail_qp(&mut self, id: CmIdHandle) {
-        if let Some(qp) = self.qp_of(id) {
-            self.qps[qp].fail(&mut self.core);
+    pub(super) fn fail_qp(&self, io: &mut Io<'_>, why: Option<Failure>) {
+        let Some(qp) = self.qp(io.nic).map(|qp| qp.handle) else { return };
+        if why.is_some() {
+            io.env.emit(Event::QpFailing(qp, why));
         }
+        io.nic.fail_qp(io.env, io.fabric, qp);
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use verbsim_verbs::{AsyncEventKind, CmEventKind};
 
-use super::{Draw, OF_DUPLICATE, PacketKey, SyncPoint};
-use crate::host::HostId;
-use crate::{Call, PacketKind, Quirk};
+use super::{Draw, PacketKey, Quirk, SyncPoint};
+use crate::id::HostId;
+use crate::wire::Label;
+use crate::{Call, PacketKind};
 
 /// Names a choice that a fault makes: the fate of a packet, the failure of a call, or a
 /// [`Quirk`] of timing. It holds no time, QPN or PSN, so it keeps its meaning when other decisions
@@ -57,7 +58,6 @@ impl Decision {
     }
 
     /// The synchronisation point, if it is a `preempt`.
-    #[doc(hidden)]
     pub fn sync_point(&self) -> Option<SyncPoint> {
         match self.point.subject {
             Subject::AtSync(point) => Some(point),
@@ -155,8 +155,8 @@ impl From<&PacketKey> for Key {
             key.connection.into(),
             key.message,
             key.segment.into(),
-            (key.attempt & !OF_DUPLICATE).into(),
-            (key.attempt & OF_DUPLICATE != 0).into(),
+            (key.attempt & !Label::OF_DUPLICATE).into(),
+            (key.attempt & Label::OF_DUPLICATE != 0).into(),
         ];
         let [host, peer] = [key.from, key.to].map(|number| HostId(u32::from(number) - 1));
         Self { host, peer, point: Point { subject: Subject::Packet(key.kind), numbers } }

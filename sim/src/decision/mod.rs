@@ -5,17 +5,18 @@
 //! failure shrink.
 
 mod key;
+mod ordinal;
+mod quirk;
 mod sync_point;
 mod text;
 
 pub use key::Decision;
 pub(crate) use key::{Key, Point, Subject};
+pub(crate) use ordinal::{Ordinals, Series};
+pub use quirk::Quirk;
 pub use sync_point::SyncPoint;
 
 use crate::PacketKind;
-
-/// The bit of an attempt that marks the answer to a duplicate.
-const OF_DUPLICATE: u32 = 1 << 31;
 
 /// Names one receiver's copy of one transmission, in terms that survive changes elsewhere in a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,25 +39,6 @@ pub struct PacketKey {
     pub segment: u32,
     /// How often that packet was sent before. The top bit marks the answer to a duplicate.
     pub attempt: u32,
-}
-
-/// The part of a key that a packet carries. An answer takes the label of what it answers.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Label {
-    pub connection: u32,
-    pub message: u64,
-    pub segment: u32,
-    pub attempt: u32,
-}
-
-impl Label {
-    pub fn resends(self) -> u32 {
-        self.attempt & !OF_DUPLICATE
-    }
-
-    pub fn of_duplicate(self) -> Self {
-        Self { attempt: self.attempt | OF_DUPLICATE, ..self }
-    }
 }
 
 /// A hash in the making, which is also a random number. It is the same on every platform.

@@ -1,61 +1,47 @@
-//! Faults: what users ask for, and where and when it applies.
+//! Faults: what users ask for, turned into fates for packets, answers for calls, and timed strikes.
 
-mod calls;
 mod choose;
 mod filter;
-mod inject;
 mod judge;
-mod late;
 mod place;
-mod preempt;
-mod quirk;
 mod settings;
+mod source;
 mod spec;
-mod strike;
+mod timing;
 mod validate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
-pub(crate) use calls::Calls;
 use choose::Script;
 pub use filter::PacketFilter;
-pub use inject::Injector;
 pub(crate) use judge::Crossing;
-pub(crate) use late::Late;
 use place::Places;
-pub use quirk::Quirk;
+pub(crate) use place::ports_of;
+pub(crate) use source::Source;
 pub use spec::Fault;
-pub(crate) use spec::{Choice, Effect, Start};
+pub(crate) use spec::Strike;
+use spec::{Effect, Harm, Start};
+pub(crate) use timing::QuirkDraw;
 use verbsim_verbs::Instant;
 
 use crate::clock::{Clock, Timer};
 use crate::decision::Draw;
-use crate::net::PortId;
-use crate::wire::Packet;
-use crate::{FaultStats, SimError};
+use crate::id::{FaultId, PortId};
+use crate::{FaultStats, Quirk, SimError};
 
 #[derive(Default)]
 pub(crate) struct Faults {
     list: Vec<ActiveFault>,
-    /// For each pair of ports with a delayed packet, when the last one arrives.
-    delayed_until: BTreeMap<(PortId, PortId), Instant>,
     /// Whether the places were looked up after the last host was added.
-    pub placed: bool,
+    placed: bool,
     /// How many hosts and faults there were when a call last had the places looked up.
     tried_with: (usize, usize),
-    pub misplaced: Option<SimError>,
-    /// Their names, for the decisions that observers see.
-    hosts: Vec<Arc<str>>,
+    misplaced: Option<SimError>,
     script: Option<Script>,
-    /// Whether any is a timing fault, in force or not.
-    pub has_timing: bool,
-    /// Whether any is offered a `preempt`, in force or not.
-    pub preempts: bool,
+    has_timing: bool,
+    preempts: bool,
     touch_calls: bool,
-    /// Whether any has struck a host, a device or a link. Until then, every port works.
-    pub has_struck: bool,
 }
 
 struct ActiveFault {
@@ -71,8 +57,6 @@ struct ActiveFault {
     hits: u64,
     /// The pairs of ports that are in a burst of losses, and whether that is IP's.
     bursts: BTreeSet<(PortId, PortId, bool)>,
-    /// The packets that it holds, with their receivers and times of arrival.
-    held: Vec<(PortId, Instant, Box<Packet>)>,
     stage: Stage,
 }
 
@@ -84,24 +68,17 @@ enum Stage {
 }
 
 impl Faults {
-    pub fn new(specs: Vec<Fault>, seed: u64, clock: &mut Clock) -> Result<Self, SimError> {
-        let mut faults = Self::default();
-        for spec in Fault::named(specs) {
-            faults.add(spec, seed, clock)?;
-        }
-        Ok(faults)
-    }
-
-    /// Adds a fault that has its id, and gives its index.
-    fn add(&mut self, spec: Fault, seed: u64, clock: &mut Clock) -> Result<usize, SimError> {
-        let (id, index) = (spec.id.clone().unwrap_or_default(), self.list.len());
+    /// Adds a fault that has its id.
+    pub fn add(&mut self, spec: Fault, seed: u64, clock: &mut Clock) -> Result<FaultId, SimError> {
+        let (id, index) = (spec.id.clone().unwrap_or_default(), FaultId(self.list.len() as u32));
         spec.check().map_err(|problem| SimError::Config(format!("fault {id}: {problem}")))?;
-        if self.list.iter().any(|other| other.id == id) {
+        if self.named(&id).is_ok() {
             return Err(SimError::Config(format!("two faults have the id \"{id}\"")));
         }
-        self.has_timing |= spec.effect == Effect::Timing;
-        self.preempts |= spec.has_quirk(Quirk::Preempt);
-        self.touch_calls |= spec.effect.touches_calls();
+        let effect = &spec.effect;
+        self.has_timing |= matches!(effect, Effect::Timing { .. });
+        self.preempts |= effect.longest(Quirk::Preempt).is_some();
+        self.touch_calls |= spec.decides() && !matches!(effect, Effect::Packets { .. });
         let mut fault = ActiveFault {
             draw: Draw::new(seed, &id),
             id,
@@ -112,7 +89,6 @@ impl Faults {
             matched: 0,
             hits: 0,
             bursts: BTreeSet::new(),
-            held: Vec::new(),
             stage: Stage::Waiting,
         };
         if let Start::At(time) = fault.spec.start {
@@ -123,14 +99,86 @@ impl Faults {
         Ok(index)
     }
 
-    /// Whether a fault may fail or delay a call, now or later.
+    /// Gives a fault that has no id the first default one that is free.
+    pub fn name(&self, spec: Fault) -> Fault {
+        let mut defaults = (1..).map(|number| format!("{}{number}", spec.kind()));
+        let id = spec.id.clone().or_else(|| defaults.find(|id| self.named(id).is_err()));
+        Fault { id, ..spec }
+    }
+
+    pub fn named(&self, id: &str) -> Result<FaultId, SimError> {
+        let index = self.list.iter().position(|fault| fault.id == id);
+        let index =
+            index.ok_or_else(|| SimError::Config(format!("no fault has the id \"{id}\"")))?;
+        Ok(FaultId(index as u32))
+    }
+
+    pub fn id(&self, fault: FaultId) -> &str {
+        &self.list[fault].id
+    }
+
+    /// When a fault is in force, as far as is known.
+    pub fn window(&self, fault: FaultId) -> &Range<Instant> {
+        &self.list[fault].window
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    /// Whether any is a timing fault, in force or not.
+    #[inline]
+    pub fn has_timing(&self) -> bool {
+        self.has_timing
+    }
+
+    /// Whether any is offered a `preempt`, in force or not.
+    #[inline]
+    pub fn preempts(&self) -> bool {
+        self.preempts
+    }
+
+    /// Whether any may fail or delay a call, now or later.
     #[inline]
     pub fn touch_calls(&self) -> bool {
         self.touch_calls
     }
 
-    pub fn id(&self, index: usize) -> &str {
-        &self.list[index].id
+    /// Has the faults that have a rate take their decisions from a fuzzer's bytes.
+    pub fn decide_from(&mut self, bytes: &[u8]) {
+        self.script = Some(Script::new(bytes));
+    }
+
+    /// What a fault does now, and to which ports. It strikes only once.
+    pub fn begin_strike(&mut self, id: FaultId, clock: &mut Clock) -> Option<(Strike, Range<u32>)> {
+        let fault = &mut self.list[id];
+        let (Effect::Strike { strike, .. }, Stage::Waiting) = (&fault.spec.effect, fault.stage)
+        else {
+            return None;
+        };
+        fault.stage = Stage::Struck;
+        if fault.window.end < Instant::MAX {
+            clock.schedule(fault.window.end, Timer::Heal(id));
+        }
+        Some((strike.clone(), fault.places.subject.clone()))
+    }
+
+    /// Its strike has changed something.
+    pub fn count_hit(&mut self, fault: FaultId) {
+        self.list[fault].hits += 1;
+    }
+
+    /// Ends a fault, at its time or sooner, and gives the strike that may have to be undone.
+    pub fn end(&mut self, id: FaultId, now: Instant) -> Option<(Strike, Range<u32>)> {
+        let fault = &mut self.list[id];
+        fault.window.end = fault.window.end.min(now);
+        match (&fault.spec.effect, std::mem::replace(&mut fault.stage, Stage::Healed)) {
+            (Effect::Strike { strike, .. }, Stage::Struck) if fault.hits > 0 => {
+                Some((strike.clone(), fault.places.subject.clone()))
+            }
+            _ => None,
+        }
     }
 
     pub fn stats(&self) -> Vec<FaultStats> {
@@ -140,22 +188,20 @@ impl Faults {
 
 impl ActiveFault {
     fn stats(&self) -> FaultStats {
-        use Effect::{LinkDown, Partition, Pause};
         let (effect, Range { start, end }) = (&self.spec.effect, self.window.clone());
-        let lasts = self.spec.decides()
-            || matches!(effect, Partition { .. } | LinkDown { .. } | Pause { .. });
-        let window =
-            (start < Instant::MAX).then(|| start..if lasts { end.max(start) } else { start });
+        let end = if effect.lasts() { end.max(start) } else { start };
+        let window = (start < Instant::MAX).then_some(start..end);
         FaultStats { id: self.id.clone(), kind: effect.name(), window, hits: self.hits }
     }
 
-    fn start(&mut self, index: usize, at: Instant, clock: &mut Clock) {
+    fn start(&mut self, id: FaultId, at: Instant, clock: &mut Clock) {
         self.window = at..self.spec.lasting.map_or(Instant::MAX, |duration| at + duration);
-        let effect = &self.spec.effect;
-        if !self.spec.decides() && !matches!(effect, Effect::Partition { .. }) {
-            clock.schedule(at, Timer::Strike(index));
-        } else if *effect == Effect::Hold && self.window.end < Instant::MAX {
-            clock.schedule(self.window.end, Timer::Heal(index));
+        match self.spec.effect {
+            Effect::Strike { .. } => clock.schedule(at, Timer::Strike(id)),
+            Effect::Packets { harm: Harm::Hold, .. } if self.window.end < Instant::MAX => {
+                clock.schedule(self.window.end, Timer::Heal(id));
+            }
+            _ => {}
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::spec::{Effect, Start};
+use super::{Fault, Faults, PacketFilter};
 use crate::decision::Key;
-use crate::world::Core;
-use crate::{Decision, Fault, PacketFilter, PacketKind, Packets, SimError};
+use crate::topology::Topology;
+use crate::{Decision, PacketKind, Packets, SimError};
 
 /// The ports of a host, a device or one port are consecutive.
 type Place = Range<u32>;
@@ -33,120 +34,120 @@ pub(super) struct Filter {
     pub packets: Packets,
 }
 
-impl Core {
+impl Faults {
+    /// A host was added, which a fault may name.
+    pub fn unplace(&mut self) {
+        self.placed = false;
+    }
+
     /// Hosts may be added until a fault could first apply. From then on, an unknown name fails the run.
     #[inline]
-    pub fn keep_faults_placed(&mut self) {
-        if !self.faults.placed {
-            self.faults.misplaced = self.place_faults().err();
+    pub fn keep_placed(&mut self, topology: &Topology) {
+        if !self.placed {
+            self.misplaced = self.place(topology).err();
         }
+    }
+
+    /// The unknown name that [`keep_placed`](Self::keep_placed) has met.
+    #[inline]
+    pub fn misplaced(&self) -> Option<&SimError> {
+        self.misplaced.as_ref()
     }
 
     /// A call may come before the last host is added, so here an unknown name is no error yet.
     #[inline]
-    pub(super) fn place_faults_so_far(&mut self) {
-        let size = (self.hosts.len(), self.faults.list.len());
-        if !self.faults.placed && std::mem::replace(&mut self.faults.tried_with, size) != size {
-            self.faults.placed = self.place_faults().is_ok();
+    pub(super) fn place_so_far(&mut self, topology: &Topology) {
+        let size = (topology.host_ids().len(), self.list.len());
+        if !self.placed && std::mem::replace(&mut self.tried_with, size) != size {
+            self.placed = self.place(topology).is_ok();
         }
     }
 
     /// Looks up the places that faults name, as far as it can, and reports the first that is unknown.
-    pub fn place_faults(&mut self) -> Result<(), SimError> {
+    #[inline(never)]
+    pub fn place(&mut self, topology: &Topology) -> Result<(), SimError> {
         let mut result = Ok(());
-        for index in 0..self.faults.list.len() {
-            let fault = &self.faults.list[index];
-            let (places, problem) = self.places_of(&fault.spec);
-            if let (Ok(()), Some(problem)) = (&result, problem) {
-                result = Err(SimError::Config(format!("fault {}: {problem}", fault.id)));
-            }
-            self.faults.list[index].places = places;
+        for fault in &mut self.list {
+            let found;
+            (fault.places, found) = Places::of(&fault.spec, topology);
+            result = result.and(found);
         }
-        if !self.faults.list.is_empty() {
-            let unnamed = &self.hosts[self.faults.hosts.len()..];
-            self.faults.hosts.extend(unnamed.iter().map(|host| host.name.as_str().into()));
-        }
-        self.faults.placed = true;
+        self.placed = true;
         result
     }
 
+    /// Refuses a fault that names a place which is not there now.
+    pub fn check_places(spec: &Fault, topology: &Topology) -> Result<(), SimError> {
+        Places::of(spec, topology).1
+    }
+}
+
+impl Places {
     /// A fault's places, and the first thing that is wrong with them.
-    pub(super) fn places_of(&self, spec: &Fault) -> (Places, Option<String>) {
-        let mut problem = None;
-        let mut find = |name: &str| {
-            self.place(name).unwrap_or_else(|unknown| {
-                problem.get_or_insert(unknown);
-                0..0
-            })
+    fn of(spec: &Fault, topology: &Topology) -> (Self, Result<(), SimError>) {
+        let (mut places, mut problems) = (Self::default(), Vec::new());
+        let mut find = |name: Option<&str>| {
+            let found = name.map_or(Ok(0..u32::MAX), |name| ports_of(topology, name));
+            found.map_err(|unknown| problems.push(unknown)).unwrap_or(0..0)
         };
-        let mut filter = |filter: &PacketFilter| Filter {
-            from: filter.from.as_deref().map_or(0..u32::MAX, &mut find),
-            to: filter.to.as_deref().map_or(0..u32::MAX, &mut find),
-            packets: filter.packets,
+        let mut filter = |PacketFilter { from, to, packets }: &PacketFilter| Filter {
+            from: find(from.as_deref()),
+            to: find(to.as_deref()),
+            packets: *packets,
         };
-        let mut places = Places { filter: filter(&spec.filter), ..Places::default() };
+        if let Effect::Packets { filter: own, .. } = &spec.effect {
+            places.filter = filter(own);
+        }
         if let Start::After { filter: trigger, .. } = &spec.start {
             places.trigger = filter(trigger);
         }
-        match &spec.effect {
-            Effect::Crash { host } | Effect::Pause { host } if host.contains('/') => {
-                problem
-                    .get_or_insert(format!("a {} takes a whole host, not \"{host}\"", spec.kind()));
+        match (&spec.effect, spec.effect.place()) {
+            (effect, Some(name)) if effect.takes_a_host() && name.contains('/') => {
+                problems.push(format!("a {} takes a whole host, not \"{name}\"", spec.kind()));
             }
-            Effect::Crash { host: place }
-            | Effect::Pause { host: place }
-            | Effect::QpError { place }
-            | Effect::AddressChange { place }
-            | Effect::DeviceFatal { place }
-            | Effect::LinkDown { place }
-            | Effect::DeviceRemove { place } => {
-                places.subject = find(place);
-            }
-            Effect::FailCall | Effect::Timing | Effect::Schedule => {
-                places.subject = spec.on.as_deref().map_or(0..u32::MAX, find);
-            }
-            Effect::Partition { groups } => {
-                places.sides = vec![None; self.ports.len()];
+            (Effect::Partition { groups, .. }, _) => {
+                places.sides = vec![None; topology.port_ids().len()];
                 let mut twice = None;
                 for (side, group) in groups.iter().enumerate() {
                     for name in group {
-                        for port in find(name) {
+                        for port in find(Some(name)) {
                             if *places.sides[port as usize].get_or_insert(side) != side {
                                 twice = Some(format!("\"{name}\" is in two groups"));
                             }
                         }
                     }
                 }
-                problem = problem.or(twice);
+                problems.extend(twice);
             }
-            _ => {}
+            (_, name) => places.subject = find(name),
         }
         let mut key = |Decision { host, peer, point }: &Decision| {
             let [host, peer] = [host, peer].map(|name| {
-                self.host_named(name).or_else(|| {
-                    problem.get_or_insert(format!("there is no host \"{name}\""));
-                    None
-                })
+                let id = topology.host_named(name);
+                id.ok_or_else(|| problems.push(format!("there is no host \"{name}\""))).ok()
             });
             Some(Key { host: host?, peer: peer?, point: *point })
         };
-        places.only = spec.decisions().into_iter().flatten().filter_map(&mut key).collect();
-        places.except = spec.except.iter().filter_map(&mut key).collect();
-        let mut listed = spec.decisions().into_iter().flatten().filter_map(Decision::packet);
-        places.lists_ip = listed.any(PacketKind::is_ip);
-        (places, problem)
+        let only = || spec.decisions().into_iter().flatten();
+        let except = spec.effect.choice().into_iter().flat_map(|choice| &choice.except);
+        places.only = only().filter_map(&mut key).collect();
+        places.except = except.filter_map(&mut key).collect();
+        places.lists_ip = only().filter_map(Decision::packet).any(PacketKind::is_ip);
+        let id = spec.name().unwrap_or_default();
+        let problem = problems.first().map(|first| format!("fault {id}: {first}"));
+        (places, problem.map(SimError::Config).map_or(Ok(()), Err))
     }
+}
 
-    pub(super) fn place(&self, name: &str) -> Result<Place, String> {
-        let (host, device) = name.split_once('/').map_or((name, None), |(h, d)| (h, Some(d)));
-        let id = self.host_named(host).ok_or_else(|| format!("there is no host \"{host}\""))?;
-        let Some(device) = device else { return Ok(self.hosts[id].ports.clone()) };
-        let (device, port) = device.split_once(':').map_or((device, None), |(d, p)| (d, Some(p)));
-        let found = self.device_named(id, device);
-        let ports =
-            &self.devices[found.ok_or_else(|| format!("{host} has no device \"{device}\""))?].ports;
-        let Some(port) = port else { return Ok(ports.clone()) };
-        let found = port.parse::<usize>().ok().and_then(|n| ports.clone().nth(n.checked_sub(1)?));
-        found.map(|id| id..id + 1).ok_or_else(|| format!("{host}/{device} has no port \"{port}\""))
-    }
+/// The ports of `host`, `host/device` or `host/device:port`.
+pub(crate) fn ports_of(topology: &Topology, name: &str) -> Result<Place, String> {
+    let (host, device) = name.split_once('/').map_or((name, None), |(h, d)| (h, Some(d)));
+    let id = topology.host_named(host).ok_or_else(|| format!("there is no host \"{host}\""))?;
+    let Some(device) = device else { return Ok(topology[id].ports.clone()) };
+    let (device, port) = device.split_once(':').map_or((device, None), |(d, p)| (d, Some(p)));
+    let found = topology.device_named(id, device);
+    let ports = &topology[found.ok_or_else(|| format!("{host} has no device \"{device}\""))?].ports;
+    let Some(port) = port else { return Ok(ports.clone()) };
+    let found = port.parse::<usize>().ok().and_then(|n| ports.clone().nth(n.checked_sub(1)?));
+    found.map(|id| id..id + 1).ok_or_else(|| format!("{host}/{device} has no port \"{port}\""))
 }

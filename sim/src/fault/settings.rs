@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use verbsim_verbs::Errno;
 
-use super::spec::{Choice, Start};
-use crate::call::Role;
-use crate::{Call, Decision, Fault, PacketFilter, Packets, Quirk};
+use super::spec::{Choice, Effect, Harm, Picks, Start, Strike};
+use super::{Fault, PacketFilter};
+use crate::{Call, Decision, Packets, Quirk};
 
 impl Fault {
     /// Names it. The default is its kind and its number among those of that kind, as in `loss1`,
@@ -38,61 +38,80 @@ impl Fault {
     }
 
     /// Limits a packet fault to what this place sends.
-    pub fn from(mut self, place: impl Into<String>) -> Self {
-        self.filter.from = Some(place.into());
-        self
+    pub fn from(self, place: impl Into<String>) -> Self {
+        self.narrow(|filter| filter.from(place))
     }
 
     /// Limits a packet fault to what goes to this place.
-    pub fn to(mut self, place: impl Into<String>) -> Self {
-        self.filter.to = Some(place.into());
-        self
+    pub fn to(self, place: impl Into<String>) -> Self {
+        self.narrow(|filter| filter.to(place))
     }
 
     /// Limits a packet fault to these packets.
-    pub fn packets(mut self, packets: Packets) -> Self {
-        self.filter.packets = packets;
-        self
+    pub fn packets(self, packets: Packets) -> Self {
+        self.narrow(|filter| filter.packets(packets))
     }
 
     /// In place of a rate, hits these of the matching packets or calls. They count from 1 at the fault's
     /// start, retransmissions included.
     pub fn nth(mut self, ordinals: impl IntoIterator<Item = u64>) -> Self {
-        self.choice = Choice::Nth(ordinals.into_iter().collect());
+        let ordinals = ordinals.into_iter().collect();
+        match &mut self.effect {
+            Effect::Packets { choice, .. } | Effect::FailCall { choice, .. } => {
+                choice.picks = Picks::Nth(ordinals)
+            }
+            Effect::Strike { strike: Strike::QpError { nth }, .. } => *nth = Some(ordinals),
+            _ => self.misuse = self.misuse.or(Some("nth")),
+        }
         self
     }
 
     /// In place of a rate, takes just these decisions, which an [observer](crate::Observer) saw
     /// offered in another run. With the same seed and id, they have the same effect.
     pub fn only(mut self, decisions: impl IntoIterator<Item = Decision>) -> Self {
-        self.choice = Choice::Keys(decisions.into_iter().collect());
-        self.burst = None;
-        self
+        if let Effect::Packets { harm: Harm::Loss { burst }, .. } = &mut self.effect {
+            *burst = None;
+        }
+        self.choose(|choice| choice.picks = Picks::Keys(decisions.into_iter().collect()))
     }
 
     /// Never takes these decisions.
-    pub fn except(mut self, decisions: impl IntoIterator<Item = Decision>) -> Self {
-        self.except.extend(decisions);
-        self
+    pub fn except(self, decisions: impl IntoIterator<Item = Decision>) -> Self {
+        let mut decisions = decisions.into_iter().peekable();
+        if decisions.peek().is_none() {
+            return self;
+        }
+        self.choose(|choice| choice.except.extend(decisions))
     }
 
     /// Makes losses come in runs of this mean length between two ports. The rate stays the share of
     /// packets that are lost.
     pub fn burst(mut self, mean_length: f64) -> Self {
-        self.burst = Some(mean_length);
+        match &mut self.effect {
+            Effect::Packets { harm: Harm::Loss { burst }, .. } => *burst = Some(mean_length),
+            _ => self.misuse = self.misuse.or(Some("burst")),
+        }
         self
     }
 
     /// Makes a partition of two groups drop only what the first sends to the second.
     pub fn one_way(mut self) -> Self {
-        self.one_way = true;
+        match &mut self.effect {
+            Effect::Partition { one_way, .. } => *one_way = true,
+            _ => self.misuse = self.misuse.or(Some("one_way")),
+        }
         self
     }
 
     /// Brings a crashed host back after this long, and runs its
     /// [restartable](crate::Sim::restartable_host) programs anew.
     pub fn restart_after(mut self, downtime: Duration) -> Self {
-        self.restart_after = Some(downtime);
+        match &mut self.effect {
+            Effect::Strike { strike: Strike::Crash { restart_after }, .. } => {
+                *restart_after = Some(downtime)
+            }
+            _ => self.misuse = self.misuse.or(Some("restart_after")),
+        }
         self
     }
 
@@ -100,49 +119,69 @@ impl Fault {
     /// A port stands for its device, and for a `preempt` either stands for its host.
     #[doc(alias = "host")]
     pub fn on(mut self, place: impl Into<String>) -> Self {
-        self.on = Some(place.into());
+        match &mut self.effect {
+            Effect::FailCall { on, .. }
+            | Effect::Timing { on, .. }
+            | Effect::Schedule { on, .. } => *on = Some(place.into()),
+            _ => self.misuse = self.misuse.or(Some("on")),
+        }
         self
     }
 
     /// Limits call failures to these calls.
     pub fn calls(mut self, calls: impl IntoIterator<Item = Call>) -> Self {
-        self.calls = Some(calls.into_iter().collect());
+        match &mut self.effect {
+            Effect::FailCall { calls: own, .. } => *own = Some(calls.into_iter().collect()),
+            _ => self.misuse = self.misuse.or(Some("calls")),
+        }
         self
     }
 
     /// Sets what failed calls give, rather than `ENOMEM`.
     pub fn errno(mut self, errno: Errno) -> Self {
-        self.errno = Some(errno);
+        match &mut self.effect {
+            Effect::FailCall { errno: own, .. } => *own = Some(errno),
+            _ => self.misuse = self.misuse.or(Some("errno")),
+        }
         self
     }
 
     /// Limits awkward timing to these kinds.
     pub fn quirks(mut self, quirks: impl IntoIterator<Item = Quirk>) -> Self {
-        self.quirks = Some(quirks.into_iter().collect());
+        match &mut self.effect {
+            Effect::Timing { quirks: own, .. } => *own = Some(quirks.into_iter().collect()),
+            _ => self.misuse = self.misuse.or(Some("quirks")),
+        }
         self
     }
 
     /// Sets the longest that awkward timing deschedules a thread, rather than 1 ms. No other quirk
     /// lasts longer than this, nor does a switch of [`schedule`](Self::schedule).
     pub fn by(mut self, longest: Duration) -> Self {
-        self.by = Some(longest);
+        match &mut self.effect {
+            Effect::Timing { by, .. } | Effect::Schedule { by, .. } => *by = Some(longest),
+            _ => self.misuse = self.misuse.or(Some("by")),
+        }
         self
     }
 
-    pub(super) fn has_call(&self, call: Call) -> bool {
-        self.calls.as_ref().map_or(call.role() == Role::Fallible, |calls| calls.contains(&call))
-    }
-
-    #[inline]
-    pub(super) fn has_quirk(&self, quirk: Quirk) -> bool {
-        self.effect.has_quirk(quirk)
-            && self.quirks.as_ref().is_none_or(|quirks| quirks.contains(&quirk))
-    }
-
-    pub(super) fn longest(&self, quirk: Quirk) -> Duration {
-        match self.by {
-            Some(by) if quirk == Quirk::Deschedule => by,
-            by => quirk.longest().min(by.unwrap_or(Duration::MAX)),
+    fn narrow(mut self, change: impl FnOnce(PacketFilter) -> PacketFilter) -> Self {
+        if let Effect::Packets { filter, .. } = &mut self.effect {
+            *filter = change(std::mem::take(filter));
+        } else if change(PacketFilter::default()) != PacketFilter::default() {
+            self.misuse = self.misuse.or(Some("a choice of packets"));
         }
+        self
+    }
+
+    fn choose(mut self, change: impl FnOnce(&mut Choice)) -> Self {
+        match &mut self.effect {
+            Effect::Packets { choice, .. }
+            | Effect::FailCall { choice, .. }
+            | Effect::Timing { choice, .. }
+            | Effect::Schedule { choice, .. } => change(choice),
+            _ => self.misuse = self.misuse.or(Some("a list of decisions")),
+        }
+        self
     }
 }

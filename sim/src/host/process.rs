@@ -1,44 +1,34 @@
-//! Processes: what owns objects, and what happens to those when it ends.
-
-use std::collections::VecDeque;
+//! Processes, from their start to their end.
 
 use smallvec::SmallVec;
 use verbsim_verbs::raw::ThreadHandle;
-use verbsim_verbs::{AsyncEvent, Result};
+use verbsim_verbs::{Error, Result};
 
-use super::{AddressSpace, DeviceId, HostId, Stir};
-use crate::arena::index_type;
-use crate::world::{Core, World};
+use super::Hosts;
+use super::tally::Tallies;
+use crate::decision::Series;
+use crate::env::Env;
+use crate::id::{Caller, HostId, ProcessId};
+use crate::outbox::Audience;
+use crate::topology::Topology;
 
-index_type!(ProcessId => Process);
-
-/// Who makes a call, and through which of its contexts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Caller {
-    pub process: ProcessId,
-    pub device: DeviceId,
-    /// Counts the process's openings of any device, from 0.
-    pub context: u32,
-}
-
+#[derive(Default)]
 pub(crate) struct Process {
     pub host: HostId,
     /// The name of the unmodified program that it runs, if it does.
     pub program: Option<String>,
     /// The id that unmodified programs know it by.
     pub pid: Option<u32>,
-    pub memory: AddressSpace,
     pub ended: Option<Ending>,
-    pub objects: u64,
-    /// Each context's device, and its asynchronous events.
-    pub async_events: SmallVec<[(DeviceId, VecDeque<AsyncEvent>); 1]>,
-    /// Where the next region starts, in the addresses that requests use.
-    pub next_iova: u64,
-    /// Counts what a poller could notice.
-    pub stirs: u64,
-    pub pollers: SmallVec<[ThreadHandle; 2]>,
-    pub waiters: SmallVec<[ThreadHandle; 2]>,
     pub threads: SmallVec<[ThreadHandle; 2]>,
+    /// Counts what a poller could notice.
+    pub(super) changes: u64,
+    pub(super) pollers: SmallVec<[ThreadHandle; 2]>,
+    pub(super) waiters: SmallVec<[ThreadHandle; 2]>,
+    /// In the keys of decisions: its host's incarnation, and its number within that.
+    pub(super) place: [u64; 2],
+    threads_numbered: u32,
+    pub(super) tallies: Tallies,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,82 +40,69 @@ pub(crate) enum Ending {
     Shutdown,
 }
 
-impl Core {
-    /// Starts a process with the host's first device open. On a crashed host it has already ended.
-    pub fn add_process(&mut self, host: HostId, memory: AddressSpace) -> Caller {
-        let process = ProcessId(self.processes.len() as u32);
-        let device = DeviceId(self.hosts[host].devices.start);
-        self.processes.push(Process {
-            host,
-            program: None,
-            pid: None,
-            memory,
-            ended: self.hosts[host].crashed.then_some(Ending::Crash),
-            objects: 0,
-            async_events: [(device, VecDeque::new())].into(),
-            // Hosts differ, so that an address of one's own never works at a peer by luck.
-            next_iova: u64::from(host.number()) << 48,
-            stirs: 0,
-            pollers: SmallVec::new(),
-            waiters: SmallVec::new(),
-            threads: SmallVec::new(),
-        });
-        self.hosts[host].processes.push(process);
-        Caller { process, device, context: 0 }
-    }
-
-    #[inline]
-    pub fn check_alive(&self, caller: Caller) -> Result<()> {
-        match self.processes[caller.process].ended {
-            None => Ok(()),
-            Some(ending) => Err(self.ended(caller, ending)),
-        }
-    }
-
-    #[cold]
-    fn ended(&self, caller: Caller, ending: Ending) -> verbsim_verbs::Error {
-        let host = self.host_name(caller);
-        match ending {
-            Ending::Exit => {
-                error!(ECANCELED, "the program on {host} that owned this device has ended")
-            }
-            Ending::Crash => error!(ECANCELED, "{host} has crashed since this device was opened"),
-            Ending::Shutdown => {
-                error!(ECANCELED, "the simulation that {host} was in has been dropped")
-            }
-        }
-    }
-
-    pub fn host_name(&self, caller: Caller) -> &str {
-        &self.hosts[self.processes[caller.process].host].name
+impl Process {
+    /// Gives a thread its place among the process's, from 0.
+    pub(super) fn number_thread(&mut self) -> u32 {
+        self.threads_numbered = self.threads_numbered.wrapping_add(1);
+        self.threads_numbered.wrapping_sub(1)
     }
 }
 
-impl World {
-    /// Destroys a process's objects, and dooms its threads. Its handles are void from here on.
-    pub fn end_process(&mut self, id: ProcessId, ending: Ending) {
-        let process = &mut self.core.processes[id];
+impl Hosts {
+    /// Starts a process. On a crashed host it has already ended.
+    pub fn add_process(
+        &mut self,
+        env: &mut Env,
+        host: HostId,
+        program: Option<String>,
+    ) -> ProcessId {
+        let (id, incarnation) =
+            (ProcessId(self.processes.len() as u32), self.hosts[host].incarnation);
+        let place = [incarnation, env.ordinals.next(host, Series::ProcessesOf(incarnation))];
+        let (ended, place) =
+            (env.topology[host].crashed.then_some(Ending::Crash), place.map(u64::from));
+        self.processes.push(Process { host, program, ended, place, ..Process::default() });
+        self.hosts[host].processes.extend(ended.is_none().then_some(id));
+        id
+    }
+
+    pub fn set_pid(&mut self, process: ProcessId, pid: u32) {
+        self.processes[process].pid = Some(pid);
+    }
+
+    /// Marks a process as ended, and dooms its threads. Says whether it was running.
+    pub fn end_process(&mut self, env: &mut Env, id: ProcessId, ending: Ending) -> bool {
+        let process = &mut self.processes[id];
         if process.ended.is_some() {
-            return;
+            return false;
         }
         process.ended = Some(ending);
-        let (host, objects) = (process.host, process.objects);
-        self.core.hosts[host].processes.retain(|running| *running != id);
-        self.core.doom_threads(id);
-        self.core.stir(id, Stir::Event);
-        // Most programs have dropped everything, and finding what is left means a search.
-        if objects == 0 || ending == Ending::Shutdown {
-            return;
+        self.hosts[process.host].processes.retain(|running| *running != id);
+        for &handle in process.threads.iter().rev() {
+            self.threads[handle].doomed = true;
+            self.doomed.push(handle);
         }
-        if ending == Ending::Exit {
-            self.core.leaked_objects += objects;
-            self.note_leaks(id);
+        env.wake(id, Audience::All);
+        true
+    }
+
+    #[inline]
+    pub fn check_alive(&self, topology: &Topology, caller: Caller) -> Result<()> {
+        let ended = self.processes[caller.process].ended;
+        ended.map_or(Ok(()), |ending| Err(void(topology.host_name(caller.device), ending)))
+    }
+}
+
+/// What a call of a process that has ended gives.
+#[cold]
+fn void(host: &str, ending: Ending) -> Error {
+    match ending {
+        Ending::Exit => {
+            error!(ECANCELED, "the program on {host} that owned this device has ended")
         }
-        self.close_cm_objects(id);
-        self.close_verbs_objects(id);
-        for set in self.core.wait_sets.owned_by(id) {
-            self.core.wait_sets.remove(set);
+        Ending::Crash => error!(ECANCELED, "{host} has crashed since this device was opened"),
+        Ending::Shutdown => {
+            error!(ECANCELED, "the simulation that {host} was in has been dropped")
         }
-        self.core.processes[id].objects = 0;
     }
 }

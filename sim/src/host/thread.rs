@@ -10,47 +10,33 @@ use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 use verbsim_verbs::raw::*;
 
-use super::{Ackable, Caller, ProcessId};
-use crate::arena::Arena;
-use crate::clock::{Alarm, Timer};
+use super::idle::{IdleLoop, Probe};
+use super::{Ackable, Hosts};
+use crate::clock::{Alarm, Clock, Ticket, Timer};
 use crate::decision::SyncPoint;
-use crate::world::Core;
+use crate::env::Env;
+use crate::id::Caller;
+use crate::outbox::{Audience, Event, Wakeup};
 
 /// How far a thread may run ahead of the fabric.
 const QUANTUM: Duration = Duration::from_micros(1);
 /// From a completion or event to the thread's waking, so that one wake-up serves a batch.
 const WAKE_LATENCY: Duration = Duration::from_nanos(200);
-/// How often a thread may find the same thing empty before it is parked.
-const FREE_LAPS: u32 = 2;
-/// A parked poller is woken by its next event, or after this share of the time that it has been
-/// idle. So a loop that watches the clock overshoots by 0.4%, and an idle hour is 4,000 laps.
-const BACK_OFF_DIVISOR: u32 = 256;
-const LEAST_BACK_OFF: Duration = Duration::from_micros(5);
-const LEAST_BACK_OFF_WATCHING_CLOCK: Duration = Duration::from_nanos(250);
 
 /// The thread of whoever owns the simulation. It runs the others while it blocks.
 pub(crate) const DRIVER: ThreadHandle = ThreadHandle(1 << 32);
 
-pub(crate) struct Threads {
-    pub all: Arena<ThreadHandle, Thread>,
-    pub current: ThreadHandle,
-    /// Threads whose process has ended, and whose stacks are not yet unwound.
-    pub doomed: Vec<ThreadHandle>,
-    /// How many faults pause a host.
-    pub(super) pauses: u32,
-}
-
 #[derive(Default)]
 pub(crate) struct Thread {
-    pub clock: Instant,
+    pub(super) clock: Instant,
     pub blocked: Option<Blocked>,
-    pub doomed: bool,
+    pub(super) doomed: bool,
     /// Its place among the threads of its process. The driver has none.
     pub ordinal: Option<u32>,
     /// A fault took the processor from it, and it has not given way yet.
-    pub descheduled: bool,
+    pub(super) descheduled: bool,
     /// How many synchronisation points of each kind it has passed while a fault could preempt it.
-    pub sync_points: Option<Box<[u64; SyncPoint::ALL.len()]>>,
+    pub(super) sync_points: Option<Box<[u64; SyncPoint::ALL.len()]>>,
     /// The time of its pending `Timer::Wake`. Any other that comes up is stale.
     wake_at: Option<Instant>,
     deadline: Alarm,
@@ -74,271 +60,221 @@ pub(crate) enum Blocked {
     Serving,
 }
 
-/// A call that changed nothing and found nothing new, by what it looked at.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Probe {
-    Cq(CqHandle),
-    Events(WaitSource),
-    FullQueue,
-    Memory(usize),
-    Clock,
-    Other,
-}
+impl Thread {
+    pub(super) fn wake(&mut self, clock: &mut Clock, handle: ThreadHandle, at: Instant) {
+        self.wake_at = Some(at);
+        clock.schedule(at, Timer::Wake(handle));
+    }
 
-/// Finds the loop in a run of probes, by Brent's method: it holds on to one probe until that comes
-/// round again, moving on to a newer one after twice as many each time. So a program that polls
-/// many queues in turn is parked once a lap, and not once a queue.
-struct IdleLoop {
-    since: Instant,
-    anchor: Probe,
-    steps: u32,
-    patience: u32,
-    laps: u32,
-    lap_ended: bool,
-    stirs_seen: u64,
-    watches_clock: bool,
-    /// The last probe that tells a reader what the thread is after.
-    telling: Probe,
-}
-
-/// What happened in a process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stir {
-    /// Something that only polling shows: a completion, or a change of memory.
-    Quiet,
-    /// Something that ends a wait too.
-    Event,
-}
-
-impl Threads {
-    pub fn new() -> Self {
-        let mut all = Arena::default();
-        let current = all.insert(Caller::default(), Thread::default());
-        debug_assert_eq!(current, DRIVER);
-        Self { all, current, doomed: Vec::new(), pauses: 0 }
+    /// Has it look again soon, if it is blocked and nothing else will wake it.
+    fn rouse(&mut self, clock: &mut Clock, handle: ThreadHandle, ticket: &mut Ticket) {
+        if self.blocked.is_some() && self.wake_at.is_none() {
+            let at = *self.wake_at.insert(self.clock.max(clock.now() + WAKE_LATENCY));
+            clock.schedule_with(ticket, at, Timer::Wake(handle));
+        }
     }
 
     #[inline(always)]
-    pub fn running(&mut self) -> &mut Thread {
-        &mut self.all[self.current]
-    }
-
-    /// The driver may poll the devices of many processes in one loop, so any of them wakes it.
-    #[inline(always)]
-    fn driver_polls(&self) -> bool {
-        matches!(self.all[DRIVER].blocked, Some(Blocked::Polling(_)))
+    fn is_spinning(&self) -> bool {
+        self.idle.as_ref().is_some_and(IdleLoop::is_spinning)
     }
 }
 
-impl Core {
-    pub fn add_thread(&mut self, caller: Caller) -> ThreadHandle {
-        let start = self.thread_time();
-        let ordinal = Some(self.number_thread(caller.process));
+impl Hosts {
+    /// Starts a thread at the running one's time.
+    pub fn add_thread(&mut self, clock: &mut Clock, caller: Caller) -> ThreadHandle {
+        let (start, process) = (self.thread_time(clock), &mut self.processes[caller.process]);
+        let ordinal = Some(process.number_thread());
         let thread = Thread { blocked: Some(Blocked::Busy), ordinal, ..Thread::default() };
-        let handle = self.threads.all.insert(caller, thread);
-        self.processes[caller.process].threads.push(handle);
-        self.wake(handle, start);
+        let handle = self.threads.insert(caller, None, thread);
+        process.threads.push(handle);
+        self.threads[handle].wake(clock, handle, start);
         handle
     }
 
-    pub fn remove_thread(&mut self, handle: ThreadHandle) {
-        let process = self.threads.all.owner(handle).process;
-        self.threads.all.remove(handle);
-        self.forget_calls(process, handle);
-        self.threads.doomed.retain(|doomed| *doomed != handle);
+    pub fn remove_thread(&mut self, env: &mut Env, handle: ThreadHandle) {
+        let process = self.threads.owner(handle).process;
+        self.threads.remove(handle);
+        self.doomed.retain(|doomed| *doomed != handle);
+        self.processes[process].tallies.forget(handle);
         self.processes[process].threads.retain(|thread| *thread != handle);
-        self.stir(process, Stir::Event);
+        env.wake(process, Audience::All);
     }
 
-    pub(super) fn doom_threads(&mut self, process: ProcessId) {
-        for handle in self.processes[process].threads.iter().rev() {
-            self.threads.all[*handle].doomed = true;
-            self.threads.doomed.push(*handle);
-        }
+    /// The thread that calls are charged to.
+    #[inline]
+    pub fn current(&self) -> ThreadHandle {
+        self.current
+    }
+
+    #[inline]
+    pub fn switch_to(&mut self, thread: ThreadHandle) {
+        self.current = thread;
+    }
+
+    #[inline(always)]
+    pub(super) fn running(&mut self) -> &mut Thread {
+        &mut self.threads[self.current]
+    }
+
+    /// Whether a thread has ended with its process, and its stack has yet to be unwound.
+    #[inline]
+    pub fn has_doomed(&self) -> bool {
+        !self.doomed.is_empty()
+    }
+
+    #[inline]
+    pub fn take_doomed(&mut self) -> Option<ThreadHandle> {
+        self.doomed.pop()
     }
 
     /// The running thread's own time.
     #[inline]
-    pub fn thread_time(&mut self) -> Instant {
-        self.spend(Duration::ZERO)
+    pub fn thread_time(&mut self, clock: &Clock) -> Instant {
+        self.spend(clock, Duration::ZERO)
     }
 
     /// Charges the running thread for a call, and gives its time after it.
     #[inline(always)]
-    pub fn spend(&mut self, cost: Duration) -> Instant {
-        let thread = self.threads.running();
-        thread.clock = thread.clock.max(self.clock.now()) + cost;
+    pub fn spend(&mut self, clock: &Clock, cost: Duration) -> Instant {
+        let thread = self.running();
+        thread.clock = thread.clock.max(clock.now()) + cost;
         thread.clock
     }
 
-    /// Notes that the running thread got something done.
-    #[inline]
-    pub fn progress(&mut self) {
-        self.threads.running().idle = None;
-    }
-
-    /// Notes that it did not.
-    pub fn probe(&mut self, caller: Caller, probe: Probe) {
-        let stirs = self.processes[caller.process].stirs;
-        let thread = self.threads.running();
-        let Some(idle) = &mut thread.idle else {
-            thread.idle = Some(IdleLoop {
-                since: thread.clock,
-                anchor: probe,
-                steps: 0,
-                patience: 1,
-                laps: 0,
-                lap_ended: false,
-                stirs_seen: stirs,
-                watches_clock: probe == Probe::Clock,
-                telling: probe,
-            });
-            return;
-        };
-        idle.watches_clock |= probe == Probe::Clock;
-        if !matches!(probe, Probe::Clock | Probe::Other) {
-            idle.telling = probe;
-        }
-        idle.steps += 1;
-        if probe == idle.anchor {
-            // A lap during which something happened may have missed it.
-            idle.laps = if stirs == idle.stirs_seen { idle.laps.saturating_add(1) } else { 0 };
-            (idle.steps, idle.stirs_seen, idle.lap_ended) = (0, stirs, true);
-        } else if idle.steps >= idle.patience {
-            (idle.anchor, idle.steps, idle.laps, idle.stirs_seen) = (probe, 0, 0, stirs);
-            idle.patience = idle.patience.saturating_mul(2);
+    /// Notes what the running thread looked at in vain, or else that it got something done.
+    #[inline(always)]
+    pub fn note_probe(&mut self, caller: Caller, probe: Option<Probe>) {
+        let thread = &mut self.threads[self.current];
+        match (probe, &mut thread.idle, || self.processes[caller.process].changes) {
+            (None, idle, _) => *idle = None,
+            (Some(probe), Some(idle), changes) => idle.step(probe, changes()),
+            (Some(probe), idle, changes) => {
+                *idle = Some(IdleLoop::new(thread.clock, probe, changes()))
+            }
         }
     }
 
     /// Whether the running thread has gone round its idle loop often enough to be parked.
-    #[inline(always)]
-    pub fn is_spinning(&mut self) -> bool {
-        self.threads
-            .running()
-            .idle
-            .as_ref()
-            .is_some_and(|idle| idle.lap_ended && idle.laps >= FREE_LAPS)
+    pub fn is_spinning(&self) -> bool {
+        self.threads[self.current].is_spinning()
     }
 
     #[inline(always)]
-    pub fn is_due_to_block(&mut self) -> bool {
-        let thread = self.threads.running();
-        thread.doomed || thread.clock > self.clock.now() + QUANTUM || self.is_spinning()
+    pub fn is_due_to_block(&self, clock: &Clock) -> bool {
+        let thread = &self.threads[self.current];
+        thread.doomed || thread.clock > clock.now() + QUANTUM || thread.is_spinning()
     }
 
     /// Parks the running thread if it is spinning, or else has it wait for the fabric. Says whether
     /// it blocked.
-    pub fn block_as_due(&mut self, caller: Caller) -> bool {
-        let spinning = self.is_spinning();
-        let thread = self.threads.running();
-        let Some(idle) = thread.idle.as_mut().filter(|_| spinning) else {
-            return self.block_until_caught_up();
+    pub fn block_as_due(&mut self, env: &mut Env, caller: Caller) -> bool {
+        let thread = self.running();
+        let Some(idle) = thread.idle.as_mut().filter(|idle| idle.is_spinning()) else {
+            return self.block_until_caught_up(env);
         };
-        idle.lap_ended = false;
-        let least = if idle.watches_clock { LEAST_BACK_OFF_WATCHING_CLOCK } else { LEAST_BACK_OFF };
-        let until = thread.clock + least.max((thread.clock - idle.since) / BACK_OFF_DIVISOR);
-        let why = Blocked::Polling(idle.telling);
-        self.block(caller, why, until);
+        let (probe, until) = idle.park(thread.clock);
+        self.block(env, caller, Blocked::Polling(probe), until);
         true
     }
 
     /// Blocks the running thread until the fabric reaches its time, unless the fabric has nothing
     /// to do before then. Says whether it blocked.
-    pub fn block_until_caught_up(&mut self) -> bool {
-        let (time, limit) = (self.thread_time(), self.time_limit());
-        self.threads.running().descheduled = false;
-        let may_skip = time <= limit
-            && self.threads.pauses == 0
-            && self.threads.doomed.is_empty()
-            && !self.threads.running().doomed;
-        if may_skip && self.clock.skip_to(time) {
+    pub fn block_until_caught_up(&mut self, env: &mut Env) -> bool {
+        let (time, handle) = (self.thread_time(&env.clock), self.current);
+        let may_skip = time <= env.time_limit() && self.pauses == 0 && self.doomed.is_empty();
+        let thread = self.running();
+        thread.descheduled = false;
+        if may_skip && !thread.doomed && env.clock.skip_to(time) {
             return false;
         }
-        self.threads.running().blocked = Some(Blocked::Busy);
-        self.wake(self.threads.current, time);
+        thread.blocked = Some(Blocked::Busy);
+        thread.wake(&mut env.clock, handle, time);
         true
     }
 
-    /// Blocks the running thread until the caller's process is stirred, or the deadline.
-    pub fn block(&mut self, caller: Caller, why: Blocked, deadline: Instant) {
-        self.note_block(&why, deadline);
-        let (handle, process) = (self.threads.current, &mut self.processes[caller.process]);
+    /// Blocks the running thread until a wake-up for the caller's process, or the deadline.
+    pub fn block(&mut self, env: &mut Env, caller: Caller, why: Blocked, deadline: Instant) {
+        let (handle, process) = (self.current, &mut self.processes[caller.process]);
         let polls = matches!(why, Blocked::Polling(_));
         let sleepers = if polls { &mut process.pollers } else { &mut process.waiters };
         // A process may have thousands of threads that nothing in the simulation concerns.
         if !matches!(why, Blocked::Locking | Blocked::Outside(_)) && !sleepers.contains(&handle) {
             sleepers.push(handle);
         }
-        let thread = self.threads.running();
+        let thread = self.running();
         thread.blocked = Some(why);
-        thread.deadline.set(&mut self.clock, deadline.max(thread.clock), Timer::Deadline(handle));
+        thread.deadline.set(&mut env.clock, deadline.max(thread.clock), Timer::Deadline(handle));
         if !polls {
             thread.idle = None;
+            env.emit(Event::Blocked { thread: handle, has_deadline: deadline < Instant::MAX });
         }
     }
 
     /// Wakes the threads that may be looking for what has happened in a process.
     #[inline(always)]
-    pub fn stir(&mut self, id: ProcessId, stir: Stir) {
-        let process = &mut self.processes[id];
-        process.stirs += 1;
-        if !process.pollers.is_empty() || self.threads.driver_polls() {
-            self.rouse_pollers(id);
+    pub fn on_wakeup(
+        &mut self,
+        clock: &mut Clock,
+        Wakeup { process, audience, mut ticket }: Wakeup,
+    ) {
+        let (process, threads) = (&mut self.processes[process], &mut self.threads);
+        let mut rouse = |threads: &mut crate::arena::Arena<_, Thread>, handle| {
+            threads.get_mut(handle).into_iter().for_each(|it| it.rouse(clock, handle, &mut ticket));
+        };
+        if audience != Audience::Waiters {
+            process.changes += 1;
+            while let Some(poller) = process.pollers.pop() {
+                rouse(threads, poller);
+            }
+            // The driver may poll the devices of many processes in one loop, so any of them wakes it.
+            if matches!(threads[DRIVER].blocked, Some(Blocked::Polling(_))) {
+                rouse(threads, DRIVER);
+            }
         }
-        if stir == Stir::Event {
-            self.rouse_waiters(id);
-        }
-    }
-
-    #[inline(never)]
-    fn rouse_pollers(&mut self, id: ProcessId) {
-        while let Some(poller) = self.processes[id].pollers.pop() {
-            self.rouse(poller);
-        }
-        if self.threads.driver_polls() {
-            self.rouse(DRIVER);
-        }
-    }
-
-    /// Has the threads that block on a process's sources look at them again.
-    pub fn rouse_waiters(&mut self, id: ProcessId) {
-        for handle in std::mem::take(&mut self.processes[id].waiters) {
-            self.rouse(handle);
+        if audience != Audience::Pollers {
+            process.waiters.drain(..).for_each(|waiter| rouse(threads, waiter));
         }
     }
 
-    pub fn rouse(&mut self, handle: ThreadHandle) {
-        if let Some(thread) = self.threads.all.get(handle)
-            && thread.blocked.is_some()
-            && thread.wake_at.is_none()
-        {
-            self.wake(handle, thread.clock.max(self.clock.now() + WAKE_LATENCY));
-        }
-    }
-
-    pub(super) fn wake(&mut self, handle: ThreadHandle, at: Instant) {
-        self.threads.all[handle].wake_at = Some(at);
-        self.clock.schedule(at, Timer::Wake(handle));
+    /// Ends one thread's wait soon.
+    pub fn rouse(&mut self, clock: &mut Clock, handle: ThreadHandle) {
+        let ticket = &mut clock.take_ticket();
+        self.threads.get_mut(handle).into_iter().for_each(|it| it.rouse(clock, handle, ticket));
     }
 
     /// Says whether the thread runs now.
-    pub fn on_wake(&mut self, handle: ThreadHandle) -> bool {
-        let now = self.clock.now();
-        let due = self.threads.all.get(handle).is_some_and(|thread| thread.wake_at == Some(now));
-        due && self.let_run(handle)
+    pub fn on_wake(&mut self, now: Instant, handle: ThreadHandle) -> bool {
+        self.threads.get(handle).is_some_and(|it| it.wake_at == Some(now)) && self.let_run(handle)
     }
 
     /// Says whether the thread runs now.
-    pub fn on_deadline(&mut self, handle: ThreadHandle) -> bool {
-        let thread = self.threads.all.get_mut(handle);
-        let due =
-            thread.is_some_and(|t| t.deadline.rings(&mut self.clock, Timer::Deadline(handle)));
-        due && self.let_run(handle)
+    pub fn on_deadline(&mut self, clock: &mut Clock, handle: ThreadHandle) -> bool {
+        let thread = self.threads.get_mut(handle);
+        thread.is_some_and(|it| it.deadline.rings(clock, Timer::Deadline(handle)))
+            && self.let_run(handle)
     }
 
     pub fn unblock(&mut self, handle: ThreadHandle) {
-        let thread = &mut self.threads.all[handle];
+        let thread = &mut self.threads[handle];
         (thread.blocked, thread.wake_at) = (None, None);
         thread.deadline.cancel();
+    }
+
+    /// Unblocks a thread that is due, and says whether it runs: not if its host is paused.
+    #[inline]
+    fn let_run(&mut self, thread: ThreadHandle) -> bool {
+        self.unblock(thread);
+        if self.pauses == 0 || thread == DRIVER {
+            return true;
+        }
+        let host = &mut self.hosts[self.processes[self.threads.owner(thread).process].host];
+        if host.pauses > 0 {
+            self.threads[thread].blocked = Some(Blocked::Outside("is paused by a fault".into()));
+            if !host.paused.contains(&thread) {
+                host.paused.push(thread);
+            }
+        }
+        host.pauses == 0
     }
 }

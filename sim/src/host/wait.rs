@@ -5,8 +5,13 @@ use std::net::IpAddr;
 use verbsim_verbs::raw::*;
 use verbsim_verbs::{Instant, Result};
 
-use super::{Caller, Stir};
-use crate::world::World;
+use super::Hosts;
+use crate::arena::Handle;
+use crate::cm::Cm;
+use crate::env::Env;
+use crate::id::{Caller, ProcessId};
+use crate::nic::Nic;
+use crate::outbox::Audience;
 
 pub(crate) struct WaitSet {
     pub members: Vec<WaitSource>,
@@ -23,87 +28,100 @@ pub(crate) enum Ackable {
     Join(CmIdHandle, IpAddr),
 }
 
-impl World {
+impl Ackable {
+    pub fn name(self, nic: &Nic) -> String {
+        match self {
+            Self::Cq(cq) => format!("CQ {}", cq.serial()),
+            Self::Qp(qp) => {
+                format!("QP {}", nic.qps().get(qp).map(|qp| qp.qpn).unwrap_or_default())
+            }
+            Self::Srq(srq) => format!("SRQ {}", srq.serial()),
+            Self::CmId(id) => format!("CM id {}", id.serial()),
+            Self::Join(_, group) => format!("group {group}"),
+        }
+    }
+
+    /// How many acknowledgements its destruction waits for. One that will be refused waits for none.
+    pub fn unacknowledged(self, nic: &Nic, cm: &Cm) -> u32 {
+        match self {
+            Self::Cq(cq) => {
+                nic.cqs().get(cq).filter(|it| it.users == 0).map(|it| it.unacknowledged())
+            }
+            Self::Qp(qp) => {
+                nic.qps().get(qp).filter(|it| it.groups.is_empty()).map(|it| it.unacked_events)
+            }
+            Self::Srq(srq) => {
+                nic.srqs().get(srq).filter(|it| it.users == 0).map(|it| it.unacked_events)
+            }
+            Self::CmId(id) => cm.ids().get(id).map(|id| id.unacknowledged(None)),
+            Self::Join(id, group) => cm.ids().get(id).map(|id| id.unacknowledged(Some(group))),
+        }
+        .unwrap_or(0)
+    }
+}
+
+impl Hosts {
     /// When a source is ready unless something happens first: at once, at an alarm, or never.
-    pub fn ready_at(&mut self, caller: Caller, source: WaitSource) -> Result<Instant> {
+    pub fn ready_at(
+        &self,
+        nic: &Nic,
+        cm: &Cm,
+        caller: Caller,
+        source: WaitSource,
+    ) -> Result<Instant> {
         let holds_event = match source {
-            WaitSource::Channel(handle) => {
-                !self.core.channels.check(caller, handle, "wait")?.events.is_empty()
-            }
-            WaitSource::CmChannel(handle) => {
-                !self.cm.channels.check(caller, handle, "wait")?.events.is_empty()
-            }
-            WaitSource::AsyncEvents(AsyncQueueHandle(context)) => {
-                let events = self.core.async_events(Caller { context: context as u32, ..caller });
-                !events
-                    .ok_or_else(|| error!(EINVAL, "wait: the context is another program's"))?
-                    .is_empty()
-            }
+            WaitSource::Channel(it) => !nic.channels().find(caller, it, "wait")?.events.is_empty(),
+            WaitSource::CmChannel(it) => !cm.channels().find(caller, it, "wait")?.events.is_empty(),
+            WaitSource::AsyncEvents(AsyncQueueHandle(context)) => nic
+                .has_async_event(Caller { context: context as u32, ..caller })
+                .ok_or_else(|| error!(EINVAL, "wait: the context is another program's"))?,
             WaitSource::WaitSet(handle) => {
-                let set = self.core.wait_sets.check(caller, handle, "wait")?;
-                let (alarm, members) = (set.alarm.unwrap_or(Instant::MAX), set.members.len());
+                let set = self.wait_sets.find(caller, handle, "wait")?;
                 // Members are older than their set, so this recursion ends.
-                let ready = (0..members).filter_map(|index| {
-                    self.ready_at(caller, self.core.wait_sets[handle].members[index]).ok()
-                });
-                return Ok(ready.fold(alarm, Instant::min));
+                let ready =
+                    set.members.iter().filter_map(|it| self.ready_at(nic, cm, caller, *it).ok());
+                return Ok(ready.fold(set.alarm.unwrap_or(Instant::MAX), Instant::min));
             }
             _ => return Err(error!(EOPNOTSUPP, "wait: the simulator has no {source:?}")),
         };
         Ok(if holds_event { Instant::ZERO } else { Instant::MAX })
     }
 
-    pub fn create_wait_set(
-        &mut self,
-        caller: Caller,
-        members: &[WaitSource],
-    ) -> Result<WaitSetHandle> {
-        members.iter().try_for_each(|member| self.ready_at(caller, *member).map(drop))?;
-        self.core.processes[caller.process].objects += 1;
-        Ok(self.core.wait_sets.insert(caller, WaitSet { members: members.to_vec(), alarm: None }))
+    pub fn create_wait_set(&mut self, caller: Caller, members: &[WaitSource]) -> WaitSetHandle {
+        self.wait_sets.insert(caller, None, WaitSet { members: members.to_vec(), alarm: None })
     }
 
     pub fn set_alarm(
         &mut self,
+        env: &mut Env,
         caller: Caller,
         set: WaitSetHandle,
         at: Option<Instant>,
     ) -> Result<()> {
-        let old =
-            std::mem::replace(&mut self.core.wait_sets.check(caller, set, "set_alarm")?.alarm, at);
+        let old = std::mem::replace(&mut self.wait_sets.check(caller, set, "set_alarm")?.alarm, at);
         // A waiter that was told of the old alarm wakes in time for any later one.
         if at.unwrap_or(Instant::MAX) < old.unwrap_or(Instant::MAX) {
-            self.core.rouse_waiters(caller.process);
+            env.wake(caller.process, Audience::Waiters);
         }
         Ok(())
     }
 
-    pub fn destroy_wait_set(&mut self, caller: Caller, set: WaitSetHandle) -> Result<()> {
-        self.core.wait_sets.check(caller, set, "destroy_wait_set")?;
-        self.core.wait_sets.remove(set);
-        self.core.processes[caller.process].objects -= 1;
-        self.core.stir(caller.process, Stir::Event);
+    pub fn destroy_wait_set(
+        &mut self,
+        env: &mut Env,
+        caller: Caller,
+        set: WaitSetHandle,
+    ) -> Result<()> {
+        self.wait_sets.check(caller, set, "destroy_wait_set")?;
+        self.wait_sets.remove(set);
+        env.wake(caller.process, Audience::All);
         Ok(())
     }
 
-    /// How many acknowledgements its destruction waits for. One that will be refused waits for none.
-    pub fn unacknowledged(&self, object: Ackable) -> u32 {
-        let core = &self.core;
-        match object {
-            Ackable::Cq(cq) => {
-                core.cqs.get(cq).filter(|cq| cq.users == 0).map(|cq| cq.unacknowledged())
-            }
-            Ackable::Qp(qp) => {
-                self.qps.get(qp).filter(|qp| qp.groups.is_empty()).map(|qp| qp.unacked_events)
-            }
-            Ackable::Srq(srq) => {
-                core.srqs.get(srq).filter(|srq| srq.users == 0).map(|srq| srq.unacked_events)
-            }
-            Ackable::CmId(id) => self.cm.ids.get(id).map(|id| id.unacknowledged(None)),
-            Ackable::Join(id, group) => {
-                self.cm.ids.get(id).map(|id| id.unacknowledged(Some(group)))
-            }
+    /// Destroys those that a process left.
+    pub fn close_wait_sets(&mut self, process: ProcessId) {
+        for set in self.wait_sets.owned_by(process) {
+            self.wait_sets.remove(set);
         }
-        .unwrap_or(0)
     }
 }

@@ -2,13 +2,15 @@
 
 mod packet;
 mod switch;
+mod trace;
 
 pub use packet::{CmHeaders, Headers, Nak, PacketView};
 pub use switch::Switch;
+pub(crate) use trace::Trace;
 use verbsim_verbs::{AsyncEvent, CmEvent, Instant, Qpn, WorkCompletion};
 
-use crate::host::{Caller, DeviceId, Host, HostId};
-use crate::world::Core;
+use crate::id::DeviceId;
+use crate::topology::Topology;
 use crate::{Decision, Finding, PacketKey};
 
 /// Is told what happens in a run. A closure of the same shape is one.
@@ -159,21 +161,8 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub(crate) fn of(hosts: &[Host], host: HostId, device: DeviceId) -> Self {
-        let first = hosts[host.0 as usize].devices.start;
-        Self { host: host.number(), device: (device.0 - first) as u8 }
-    }
-}
-
-impl Core {
-    #[cold]
-    pub fn show_timeout(&mut self, owner: Caller, qpn: Qpn) {
-        let (hosts, id) = (&self.hosts, self.processes[owner.process].host);
-        let adapter = Adapter::of(hosts, id, owner.device);
-        self.trace.emit(self.clock.now(), || Event::TimedOut {
-            host: &hosts[id].name,
-            adapter,
-            qpn,
-        });
+    pub(crate) fn of(topology: &Topology, device: DeviceId) -> Self {
+        let host = topology[device].host;
+        Self { host: host.number(), device: (device.0 - topology[host].devices.start) as u8 }
     }
 }

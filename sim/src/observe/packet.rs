@@ -2,24 +2,21 @@
 
 use std::fmt;
 
-use verbsim_verbs::{Gid, LinkLayer, PKey, Psn, QKey, QpType, Qpn, RKey, RemoteAddr, RnrTimer};
+use verbsim_verbs::{Gid, PKey, Psn, QKey, QpType, Qpn, RKey, RemoteAddr, RnrTimer};
 
-use super::{Adapter, Event};
+use super::Adapter;
 use crate::PacketKind;
-use crate::host::Host;
-use crate::net::{Port, PortId, Target};
+use crate::id::PortId;
+use crate::topology::{Target, Topology};
 use crate::wire::mad::{self, Mad};
 use crate::wire::{CmKind, Packet, Syndrome, Traits, Transport};
-use crate::world::Core;
 
 /// A packet on the wire.
 #[derive(Clone, Copy)]
 pub struct PacketView<'a> {
-    packet: &'a Packet,
-    target: Target,
-    link_layer: LinkLayer,
-    hosts: &'a [Host],
-    ports: &'a Vec<Port>,
+    pub(crate) packet: &'a Packet,
+    pub(crate) target: Target,
+    pub(crate) topology: &'a Topology,
 }
 
 /// A packet's transport headers. A field that its opcode does not have is `None`.
@@ -120,8 +117,8 @@ impl PacketView<'_> {
     }
 
     fn port(&self, id: PortId) -> (Adapter, u8) {
-        let port = &self.ports[id];
-        (Adapter::of(self.hosts, port.host, port.device), port.number)
+        let port = &self.topology[id];
+        (Adapter::of(self.topology, port.device), port.number)
     }
 
     /// Its transport headers.
@@ -163,7 +160,7 @@ impl PacketView<'_> {
     /// Appends its bytes to `out`: from the LRH to the VCRC on InfiniBand, and the Ethernet frame
     /// without its FCS on RoCE.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.packet.encode(self.link_layer, out);
+        self.packet.encode(self.topology.link_layer(), out);
     }
 }
 
@@ -189,21 +186,5 @@ impl CmHeaders {
             },
             reason: (mad.kind == CmKind::Rej).then(|| mad.get(mad::rej::REASON)),
         })
-    }
-}
-
-impl Core {
-    /// Tells the observers about a packet. With none, this costs one branch.
-    #[inline(always)]
-    pub fn show_packet<'a>(
-        &'a mut self,
-        packet: &'a Packet,
-        target: Target,
-        event: impl FnOnce(PacketView<'a>) -> Event<'a>,
-    ) {
-        let Self { trace, clock, config, hosts, ports, .. } = self;
-        let (hosts, ports) = (&**hosts, &*ports);
-        let view = || PacketView { packet, target, link_layer: config.link_layer, hosts, ports };
-        trace.emit(clock.now(), || event(view()));
     }
 }

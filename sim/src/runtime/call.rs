@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use verbsim_verbs::raw::{PostError, ThreadHandle, WaitSource};
+use verbsim_verbs::raw::{CmIdHandle, PostError, ThreadHandle, WaitSource};
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
-use super::entry::Outcome;
 use super::{Job, Runtime, Shared, SimDevice};
-use crate::host::{Ackable, Blocked, Caller, Ending, Probe, ProcessId};
-use crate::world::World;
+use crate::cm::{Id, Io};
+use crate::host::{Ackable, Blocked, Ending, Probe};
+use crate::id::{Caller, ProcessId};
+use crate::world::{Outcome, World};
 use crate::{Call, SimError};
 
 /// Posting a request, polling, or reading the clock.
@@ -33,7 +34,7 @@ impl Runtime {
 impl Shared {
     /// Gives way until the running thread, which the world has as blocked, is due again.
     #[inline]
-    pub(super) fn suspend(self: &Arc<Self>, runtime: &Runtime) -> Result<()> {
+    pub fn suspend(self: &Arc<Self>, runtime: &Runtime) -> Result<()> {
         if runtime.exit.is_open() {
             runtime.exit.suspend();
             return Ok(());
@@ -55,22 +56,22 @@ impl Shared {
             return;
         }
         let blocked = {
-            let core = &mut runtime.world().core;
-            core.progress();
-            core.spend(CONTROL_CALL);
-            core.block_until_caught_up()
+            let mut world = runtime.world();
+            world.hosts.note_probe(Caller::default(), None);
+            world.spend(CONTROL_CALL);
+            world.catch_up()
         };
         if blocked {
             let _ = self.suspend(runtime);
         }
     }
 
-    pub(super) fn exit_process(self: &Arc<Self>, process: ProcessId) {
+    pub fn exit_process(self: &Arc<Self>, process: ProcessId) {
         self.take_control_time(self.runtime());
         self.runtime().world().end_process(process, Ending::Exit);
     }
 
-    pub(super) fn defer(&self, job: Job) {
+    pub fn defer(&self, job: Job) {
         let mut deferred = self.deferred();
         let Some(jobs) = &mut *deferred else {
             drop(deferred);
@@ -89,34 +90,31 @@ fn wrong_thread() -> Error {
 
 impl SimDevice {
     #[inline]
-    pub(super) fn runtime(&self) -> Result<&Runtime> {
+    pub fn runtime(&self) -> Result<&Runtime> {
         self.shared.runtime.get().ok_or_else(wrong_thread)
     }
 
     /// A quick call, which never gives way. `body` says what it looked at, if it got nowhere.
     #[inline]
     #[track_caller]
-    pub(super) fn at_once<T>(
+    pub fn at_once<T>(
         &self,
         call: impl Into<Option<Call>>,
         body: impl FnOnce(&mut World, Caller) -> Outcome<T>,
     ) -> Result<T> {
         let mut world = self.runtime()?.world();
-        world.core.spend(DATA_CALL);
-        let (result, probe) = match world.core.check_alive(self.caller) {
+        world.spend(DATA_CALL);
+        let (result, probe) = match world.check_alive(self.caller) {
             Ok(()) => world.perform(self.caller, call.into(), body),
             Err(error) => (Err(error), Some(Probe::Other)),
         };
-        match probe {
-            Some(probe) => world.core.probe(self.caller, probe),
-            None => world.core.progress(),
-        }
+        world.hosts.note_probe(self.caller, probe);
         result
     }
 
     #[inline]
     #[track_caller]
-    pub(super) fn post(
+    pub fn post(
         &self,
         call: Call,
         body: impl FnOnce(&mut World, Caller) -> Result<(), PostError>,
@@ -131,9 +129,9 @@ impl SimDevice {
 
     /// Gives way if the running thread is idle or too far ahead.
     #[inline(always)]
-    pub(super) fn give_way(&self) -> Result<()> {
+    pub fn give_way(&self) -> Result<()> {
         let runtime = self.runtime()?;
-        let due = runtime.world().core.is_due_to_block();
+        let due = runtime.world().is_due_to_block();
         if due { self.block_as_due(runtime) } else { Ok(()) }
     }
 
@@ -141,15 +139,15 @@ impl SimDevice {
     fn block_as_due(&self, runtime: &Runtime) -> Result<()> {
         if !runtime.may_block() {
             // A loop that polls could never end, so it must fail.
-            ensure!(!runtime.world().core.is_spinning(), ECANCELED, "{CANNOT_WAIT}");
+            ensure!(!runtime.world().hosts.is_spinning(), ECANCELED, "{CANNOT_WAIT}");
             return Ok(());
         }
-        let blocked = runtime.world().core.block_as_due(self.caller);
+        let blocked = runtime.world().apply(|it| it.hosts.block_as_due(&mut it.env, self.caller));
         if blocked { self.shared.suspend(runtime) } else { Ok(()) }
     }
 
     /// A quick call that gets the program no further, so that a loop of them counts as waiting.
-    pub(super) fn light<T>(
+    pub fn light<T>(
         &self,
         call: impl Into<Option<Call>>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
@@ -163,7 +161,7 @@ impl SimDevice {
     /// # Panics
     ///
     /// If the caller spins on it after the run has ended, which would otherwise be a silent hang.
-    pub(super) fn glance(&self, probe: Probe) {
+    pub fn probe(&self, probe: Probe) {
         let Ok(runtime) = self.runtime() else { return };
         let _ = self.at_once(None, |_, _| (Ok(()), Some(probe)));
         if let Err(error) = self.give_way_lightly(runtime)
@@ -182,7 +180,7 @@ impl SimDevice {
     }
 
     /// Fetches an event.
-    pub(super) fn fetch<T>(
+    pub fn fetch<T>(
         &self,
         call: Call,
         source: WaitSource,
@@ -202,14 +200,14 @@ impl SimDevice {
 
     /// A call that goes through the kernel. It takes effect when its time has passed.
     #[track_caller]
-    pub(super) fn control<T>(
+    pub fn control<T>(
         &self,
         call: impl Into<Option<Call>>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
         let runtime = self.runtime()?;
         self.shared.take_control_time(runtime);
-        runtime.world().core.check_alive(self.caller)?;
+        runtime.world().check_alive(self.caller)?;
         self.take_effect(runtime, call.into(), body)
     }
 
@@ -227,17 +225,28 @@ impl SimDevice {
     }
 
     /// Gives way for as long as a fault has descheduled the running thread.
-    pub(super) fn sit_out(&self, runtime: &Runtime) {
-        let descheduled = runtime.world().core.threads.running().descheduled;
-        if descheduled && runtime.may_block() && runtime.world().core.block_until_caught_up() {
+    pub fn sit_out(&self, runtime: &Runtime) {
+        let descheduled = runtime.world().hosts.is_descheduled();
+        if descheduled && runtime.may_block() && runtime.world().catch_up() {
             // If the run is over, the next poll or wait says so.
             let _ = self.shared.suspend(runtime);
         }
     }
 
+    /// A control call on an id.
+    #[track_caller]
+    pub fn on_id<T>(
+        &self,
+        call: Call,
+        id: CmIdHandle,
+        body: impl FnOnce(&mut Id, &mut Io<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.control(call, |world, caller| world.manager().on_id(caller, id, call.name(), body))
+    }
+
     /// A control call that succeeds if the object went with its process, so that its memory is freed.
     #[track_caller]
-    pub(super) fn destroy(
+    pub fn destroy(
         &self,
         call: impl Into<Option<Call>>,
         object: Option<Ackable>,
@@ -247,13 +256,13 @@ impl SimDevice {
             Err(_) if self.shared.deferred().is_none() => return Ok(()),
             runtime => runtime?,
         };
-        let gone = || runtime.world().core.processes[self.caller.process].ended.is_some();
+        let gone = || runtime.world().hosts.process(self.caller.process).ended.is_some();
         if gone() {
             return Ok(());
         }
         self.shared.take_control_time(runtime);
         let acknowledged = self.block_until(|world| {
-            let waiting = object.filter(|object| world.unacknowledged(*object) > 0);
+            let waiting = object.filter(|object| object.unacknowledged(&world.nic, &world.cm) > 0);
             Ok(waiting.map_or(Ok(()), |object| Err((Blocked::Destroying(object), Instant::MAX))))
         });
         if gone() {
@@ -272,27 +281,23 @@ impl SimDevice {
         let runtime = self.runtime()?;
         loop {
             let mut world = runtime.world();
-            world.core.check_alive(self.caller)?;
+            world.check_alive(self.caller)?;
             let (why, deadline) = match attempt(&mut world)? {
                 Ok(value) => return Ok(value),
                 Err(blocked) => blocked,
             };
             ensure!(runtime.may_block(), ECANCELED, "{CANNOT_WAIT}");
-            world.core.checker.called_from(Location::caller());
-            world.core.block(self.caller, why, deadline);
+            world.env.site = Some(Location::caller());
+            world.block(self.caller, why, deadline);
             drop(world);
             self.shared.suspend(runtime)?;
         }
     }
 
     #[track_caller]
-    pub(super) fn wait_for(
-        &self,
-        sources: &[WaitSource],
-        deadline: Instant,
-    ) -> Result<Option<usize>> {
+    pub fn wait_for(&self, sources: &[WaitSource], deadline: Instant) -> Result<Option<usize>> {
         let ready = self.block_until(|world| {
-            let (now, mut wake_at) = (world.core.thread_time(), deadline);
+            let (now, mut wake_at) = (world.thread_time(), deadline);
             for (index, source) in sources.iter().enumerate() {
                 let ready_at = world.ready_at(self.caller, *source)?;
                 if ready_at <= now && ready_at < Instant::MAX {
@@ -312,14 +317,14 @@ impl SimDevice {
         ready.and_then(|ready| gave_way.map(|()| ready))
     }
 
-    pub(super) fn wait_for_thread(&self, thread: ThreadHandle) -> Result<()> {
+    pub fn wait_for_thread(&self, thread: ThreadHandle) -> Result<()> {
         self.block_until(|world| {
             ensure!(
-                thread != world.core.threads.current,
+                thread != world.hosts.current(),
                 EDEADLK,
                 "join: a thread cannot wait for itself"
             );
-            let running = world.core.threads.all.get(thread).is_some();
+            let running = world.hosts.threads().get(thread).is_some();
             Ok(if running { Err((Blocked::Joining(thread), Instant::MAX)) } else { Ok(()) })
         })
     }

@@ -1,27 +1,33 @@
 //! Runs Rust programs on the simulated hosts: gives each thread a stack, and switches among them.
 
+mod builder;
 mod call;
 mod confined;
 mod device;
-mod entry;
 mod fiber;
-pub mod guest;
+mod inject;
+mod sim;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use builder::SimBuilder;
 use confined::Confined;
-use device::SimDevice;
-use fiber::{Exit, Fiber, Outcome};
+pub(crate) use device::SimDevice;
+use fiber::{Fiber, Outcome};
+pub use inject::Injector;
+pub use sim::{Exit, Sim};
 use verbsim_verbs::Context;
 use verbsim_verbs::raw::ThreadHandle;
 
+use crate::SimError;
 use crate::arena::Handle;
-use crate::host::{AddressSpace, Caller, DRIVER, Ending, HostId, ProcessId};
+use crate::host::{DRIVER, Ending};
+use crate::id::{Caller, HostId};
+use crate::nic::{AddressSpace, Nic};
 use crate::world::{Step, World};
-use crate::{ProgramFailure, SimError};
 
 /// How a thread's function ended: well, or with this error.
 type Status = Result<(), String>;
@@ -41,7 +47,7 @@ pub(crate) struct Runtime {
     world: RefCell<World>,
     /// By the slots of their threads. The one that is running is taken out.
     fibers: RefCell<Vec<Option<Fiber<Status>>>>,
-    exit: Exit,
+    exit: fiber::Exit,
     /// Whether the driver is inside the scheduler, where it cannot block again.
     scheduling: Cell<bool>,
     threads: Cell<usize>,
@@ -58,7 +64,7 @@ impl Shared {
         let runtime = Confined::new(Runtime {
             world: RefCell::new(world),
             fibers: RefCell::default(),
-            exit: Exit::default(),
+            exit: fiber::Exit::default(),
             scheduling: Cell::new(false),
             threads: Cell::new(0),
             stalls: Cell::new(0),
@@ -81,15 +87,25 @@ impl Shared {
 
     /// Starts a process, and opens its host's first device.
     pub fn new_process(self: &Arc<Self>, host: HostId) -> (Caller, Context) {
-        let core = &mut self.runtime().world().core;
-        let caller = core.add_process(host, AddressSpace::Own);
-        let device = SimDevice::new(self, caller, core.device_info(caller.device, None));
-        (caller, Context::new(Box::new(device)))
+        let device = self.open(host, None, AddressSpace::Own);
+        (device.caller, Context::new(Box::new(device)))
+    }
+
+    /// The same, for a Rust program or an unmodified one of this name.
+    pub fn open(
+        self: &Arc<Self>,
+        host: HostId,
+        program: Option<String>,
+        memory: AddressSpace,
+    ) -> SimDevice {
+        let mut world = self.runtime().world();
+        let caller = world.add_process(host, program, memory);
+        SimDevice::new(self, caller, Nic::device_info(&world.env.topology, caller.device, None))
     }
 
     pub fn start(self: &Arc<Self>, host: HostId, program: Program) {
         let (runtime, shared) = (self.runtime(), Arc::clone(self));
-        if runtime.world().core.hosts[host].crashed {
+        if runtime.world().env.topology[host].crashed {
             return;
         }
         let (caller, context) = self.new_process(host);
@@ -130,7 +146,7 @@ impl Shared {
                 return runtime.check_failure();
             }
             // A crash is over only when all of its host's stacks have unwound.
-            let settled = runtime.world().core.threads.doomed.is_empty();
+            let settled = !runtime.world().hosts.has_doomed();
             if settled && done() {
                 return Ok(());
             }
@@ -161,13 +177,13 @@ impl Shared {
         let _scheduling = Scheduling::begin(runtime);
         // Void handles free their memory at once, so the fabric must never take another step.
         runtime.fail(SimError::Config("the simulation has been dropped".into()));
-        let processes = runtime.world().core.processes.len() as u32;
-        for process in (0..processes).map(ProcessId) {
+        let processes = runtime.world().hosts.process_ids();
+        for process in processes {
             runtime.world().end_process(process, Ending::Shutdown);
         }
-        let doomed = std::mem::take(&mut runtime.world().core.threads.doomed);
-        doomed.into_iter().for_each(|thread| runtime.kill(thread));
-        let observers = std::mem::take(&mut runtime.world().core.trace.observers);
+        let doomed: Vec<_> = std::iter::from_fn(|| runtime.world().hosts.take_doomed()).collect();
+        doomed.into_iter().rev().for_each(|thread| runtime.kill(thread));
+        let observers = runtime.world().env.trace.take_observers();
         let jobs = self.deferred().take();
         jobs.into_iter().flatten().for_each(|job| job());
         drop((observers, runtime.restartable.take()));
@@ -187,7 +203,7 @@ impl<'a> Scheduling<'a> {
 impl Drop for Scheduling<'_> {
     fn drop(&mut self) {
         self.0.scheduling.set(false);
-        self.0.world().core.unblock(DRIVER);
+        self.0.world().hosts.unblock(DRIVER);
     }
 }
 
@@ -202,8 +218,19 @@ impl Runtime {
 
     /// Whether no program is running, or waiting to be restarted.
     pub fn is_finished(&self) -> bool {
-        let awaits_restart = |(host, _): &(HostId, _)| self.world().core.hosts[*host].will_restart;
+        let awaits_restart = |(host, _): &(HostId, _)| self.world().hosts.host(*host).will_restart;
         self.threads.get() == 0 && !self.restartable.borrow().iter().any(awaits_restart)
+    }
+
+    /// Sets what the guests' alarm calls.
+    pub fn on_alarm(&self, ring: Rc<dyn Fn()>) {
+        self.on_alarm.replace(Some(ring));
+    }
+
+    /// Looks up the places that faults name, before a run.
+    pub fn place_faults(&self) -> Result<(), SimError> {
+        let env = &mut self.world().env;
+        env.faults.place(&env.topology)
     }
 
     fn ring_alarm(&self) {
@@ -217,18 +244,18 @@ impl Runtime {
 
     #[inline]
     fn has_failed(&self) -> bool {
-        self.world().core.faults.misplaced.is_some() || self.failure.borrow().is_some()
+        self.world().env.faults.misplaced().is_some() || self.failure.borrow().is_some()
     }
 
     #[cold]
     fn check_failure(&self) -> Result<(), SimError> {
-        if let Some(error) = self.world().core.faults.misplaced.take() {
+        if let Some(error) = self.world().env.faults.misplaced().cloned() {
             self.fail(error);
         }
         self.failure.borrow().clone().map_or(Ok(()), Err)
     }
 
-    fn spawn(
+    pub fn spawn(
         &self,
         caller: Caller,
         body: Box<dyn FnOnce() -> Status>,
@@ -236,7 +263,8 @@ impl Runtime {
         let fiber = Fiber::new(&self.exit, body).map_err(|cause| {
             error!(ENOMEM, "cannot map a stack for another simulated thread: {cause}")
         })?;
-        let thread = self.world().core.add_thread(caller);
+        let thread =
+            self.world().apply(|world| world.hosts.add_thread(&mut world.env.clock, caller));
         let mut fibers = self.fibers.borrow_mut();
         if fibers.len() <= thread.slot() {
             fibers.resize_with(thread.slot() + 1, || None);
@@ -254,9 +282,9 @@ impl Runtime {
         run: impl FnOnce(Fiber<Status>) -> T,
     ) -> Option<T> {
         let fiber = self.fibers.borrow_mut()[thread.slot()].take()?;
-        self.world().core.threads.current = thread;
+        self.world().hosts.switch_to(thread);
         let result = run(fiber);
-        self.world().core.threads.current = DRIVER;
+        self.world().hosts.switch_to(DRIVER);
         Some(result)
     }
 
@@ -269,10 +297,10 @@ impl Runtime {
             }
             Some(Outcome::Returned(Ok(()))) => {}
             Some(Outcome::Returned(Err(error))) => {
-                self.fail(SimError::Failed(self.blame(thread, error)))
+                self.fail(SimError::Failed(self.world().program_failure(thread, error)))
             }
             Some(Outcome::Panicked(message)) => {
-                self.fail(SimError::Panicked(self.blame(thread, message)))
+                self.fail(SimError::Panicked(self.world().program_failure(thread, message)))
             }
         }
         self.bury(thread);
@@ -285,12 +313,7 @@ impl Runtime {
     }
 
     fn bury(&self, thread: ThreadHandle) {
-        self.world().core.remove_thread(thread);
+        self.world().apply(|world| world.hosts.remove_thread(&mut world.env, thread));
         self.threads.set(self.threads.get() - 1);
-    }
-
-    fn blame(&self, thread: ThreadHandle, message: String) -> ProgramFailure {
-        let core = &self.world().core;
-        core.program_failure(core.threads.all.owner(thread), message)
     }
 }

@@ -4,8 +4,8 @@ use std::borrow::Borrow;
 use std::fmt;
 
 use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
-use super::source::Source;
 use super::{Probe, panics};
+use crate::fault::Source;
 use crate::{Exit, Fault, Sim, SimBuilder};
 
 /// The environment variable that replaces a test's seeds by one.

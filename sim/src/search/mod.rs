@@ -6,7 +6,6 @@ mod panics;
 mod probe;
 mod record;
 mod shrink;
-mod source;
 #[cfg(feature = "proptest")]
 pub mod strategy;
 #[cfg(test)]
@@ -16,7 +15,6 @@ pub use helper::{Counterexample, Search};
 pub use probe::Probe;
 
 /// What the search of scenarios shares with [`Search`].
-#[doc(hidden)]
 pub mod minimise {
     pub use super::gist::gist;
     pub use super::probe::{Flip, Probes};

@@ -125,16 +125,16 @@ fn a_failure_that_does_not_repeat_is_not_passed_off_as_shrunk() {
 #[test]
 #[should_panic(expected = "seed 3 failed: ")]
 fn run_panics_with_the_first_seed_that_fails() {
-    Search::seeds(1..=5).run(|builder| if builder.fabric.seed < 3 { Ok(()) } else { Err("no") });
+    Search::seeds(1..=5).run(|builder| if builder.0.seed < 3 { Ok(()) } else { Err("no") });
 }
 
 #[test]
 fn the_environment_can_name_the_seed() {
     let mut seeds = Vec::new();
-    Search::seeds(1..=3).run(|builder| seeds.push(builder.fabric.seed));
+    Search::seeds(1..=3).run(|builder| seeds.push(builder.0.seed));
     if std::env::var_os("VERBSIM_SEED").is_some() {
         let found = Search::seeds(1..=3).fault(Fault::loss(0.5)).find(|builder| {
-            seeds.push(builder.fabric.seed);
+            seeds.push(builder.0.seed);
             assert!(seeds.is_empty(), "for the usual hook");
         });
         assert_eq!(found.unwrap().faults(), None);

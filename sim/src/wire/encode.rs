@@ -53,7 +53,7 @@ impl Packet {
 
     /// Bytes that it occupies the link for.
     #[inline]
-    pub fn wire_len(&self, link_layer: LinkLayer) -> usize {
+    pub fn encoded_len(&self, link_layer: LinkLayer) -> usize {
         self.transport_len()
             + match link_layer {
                 LinkLayer::InfiniBand => LRH_LEN + self.network_len() + VCRC_LEN,
@@ -266,7 +266,7 @@ mod tests {
     fn hex_from_ip_header(packet: &Packet) -> String {
         let mut frame = Vec::new();
         packet.encode(LinkLayer::Roce, &mut frame);
-        assert_eq!(frame.len() + ETHERNET_FRAMING, packet.wire_len(LinkLayer::Roce));
+        assert_eq!(frame.len() + ETHERNET_FRAMING, packet.encoded_len(LinkLayer::Roce));
         frame[ETHERNET_LEN..].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 

@@ -1,18 +1,18 @@
 //! Packets. They travel as structs, and become bytes only for a capture or a fuzzer.
 
 mod decode;
+mod discard;
 mod encode;
 mod kind;
 pub(crate) mod mad;
 
+pub(crate) use discard::Discard;
 pub(crate) use kind::{CmKind, Kind, Operation, Traits, Transport};
 pub use kind::{PacketKind, Packets};
 
 use verbsim_verbs::{Gid, Lid, PKey, Psn, QKey, Qpn, RemoteAddr, RnrTimer};
 
-use crate::check::Site;
-use crate::decision::Label;
-use crate::net::PortId;
+use crate::id::{PortId, Site};
 
 /// The queue pair to which connection manager messages go.
 pub(crate) const GSI_QPN: Qpn = Qpn::new(1);
@@ -78,6 +78,24 @@ pub(crate) struct Extensions {
     pub compare: u64,
 }
 
+/// The part of a decision's key that a packet carries. An answer takes the label of what it answers.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Label {
+    pub connection: u32,
+    pub message: u64,
+    pub segment: u32,
+    pub attempt: u32,
+}
+
+impl Label {
+    /// The bit of an attempt that marks the answer to a duplicate.
+    pub const OF_DUPLICATE: u32 = 1 << 31;
+
+    pub fn resends(self) -> u32 {
+        self.attempt & !Self::OF_DUPLICATE
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Packet {
     pub route: Route,
@@ -99,6 +117,8 @@ pub(crate) struct Packet {
     pub label: Label,
     /// Its place among all that were transmitted, from 1; until then, 0.
     pub number: u64,
+    /// Its bytes on the link, once it is on one.
+    pub wire_len: u32,
     /// The line that posted its request.
     pub site: Site,
     pub corrupted: bool,
@@ -129,6 +149,7 @@ impl Packet {
             from: PortId(0),
             label: Label::default(),
             number: 0,
+            wire_len: 0,
             site: None,
             corrupted: false,
             forged: false,

@@ -92,6 +92,9 @@ pub unsafe trait Device: Send + Sync {
     /// As for [`reg_mr`](Self::reg_mr).
     #[track_caller]
     unsafe fn rereg_mr(&self, mr: MrHandle, change: MrChange) -> Result<MrInfo>;
+    /// Says that one request at a time will have each part of a region, and that nothing else will
+    /// write there meanwhile. A backend that checks for such mistakes may then spare itself the work.
+    fn mark_exclusive(&self, _mr: MrHandle) {}
     /// Deregisters memory. Work that still needs it fails.
     #[track_caller]
     fn dereg_mr(&self, mr: MrHandle) -> Result<()>;

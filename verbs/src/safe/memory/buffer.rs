@@ -29,7 +29,7 @@ impl ProtectionDomain {
     #[track_caller]
     pub fn alloc_buffer(&self, len: usize) -> Result<Buffer> {
         let capacity = checked_capacity(len)?;
-        let registration = Registration::new(self, len, Access::LOCAL_WRITE)?;
+        let registration = register(self, len)?;
         Ok(Buffer { registration, offset: 0, capacity, len: capacity })
     }
 
@@ -47,8 +47,7 @@ impl ProtectionDomain {
     pub fn alloc_buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         let capacity = checked_capacity(len)?;
         let stride = len.next_multiple_of(8).max(8);
-        let registration =
-            Registration::new(self, stride.saturating_mul(count), Access::LOCAL_WRITE)?;
+        let registration = register(self, stride.saturating_mul(count))?;
         let buffer = |index| Buffer {
             registration: registration.clone(),
             offset: index * stride,
@@ -57,6 +56,14 @@ impl ProtectionDomain {
         };
         Ok((0..count).map(buffer).collect())
     }
+}
+
+/// A buffer is moved into its request, so nothing else can reach it while it is in flight.
+#[track_caller]
+fn register(pd: &ProtectionDomain, len: usize) -> Result<SharedRegistration> {
+    let registration = Registration::new(pd, len, Access::LOCAL_WRITE)?;
+    pd.context().device().mark_exclusive(registration.info.handle);
+    Ok(registration)
 }
 
 fn checked_capacity(len: usize) -> Result<u32> {

@@ -1,0 +1,98 @@
+//! The memory of requests in flight: changed too soon, filled twice over, or unmapped.
+
+use std::collections::BTreeMap;
+
+use verbsim_verbs::raw::Sge;
+
+use super::ends::Ends;
+use super::failure::operation_name;
+use super::log::Findings;
+use super::view::Origin;
+use crate::id::ProcessId;
+use crate::outbox::{Request, WorkQueue};
+use crate::{Call, Rule};
+
+/// So many buffers may stay listed after their requests have ended.
+const MOST_IDLE: usize = 4096;
+
+/// The buffers that receives and READs fill, by lkey and start. None overlaps another. One stays
+/// when its request has ended, since programs post the same ones again, and then nothing is allocated.
+#[derive(Default)]
+pub(super) struct Destinations {
+    buffers: BTreeMap<(u32, u64), Claim>,
+    /// How many were in use when the idle ones were last dropped.
+    kept: usize,
+}
+
+/// A buffer's length, and the last request that was to fill it.
+#[derive(Clone, Copy)]
+struct Claim {
+    len: u32,
+    queue: WorkQueue,
+    serial: u64,
+}
+
+impl Destinations {
+    pub fn on_post(&mut self, to: &mut Findings<'_>, queue: WorkQueue, sge: Sge, serial: u64) {
+        let (view, lkey, claim) = (to.view, sge.lkey.0, Claim { len: sge.len, queue, serial });
+        let is_in_use = |claim: &Claim| view.nic.is_outstanding(claim.queue, claim.serial);
+        let same = self.buffers.get_mut(&(lkey, sge.addr));
+        if let Some(same) = same.filter(|same| same.len == sge.len && !is_in_use(same)) {
+            return *same = claim;
+        }
+        let before_its_end = (lkey, 0)..(lkey, sge.addr.saturating_add(sge.len.into()));
+        while let Some((&(_, addr), &other)) =
+            self.buffers.range(before_its_end.clone()).next_back()
+            && addr.saturating_add(other.len.into()) > sge.addr
+        {
+            if is_in_use(&other) {
+                return report_overlap(to, queue, sge, (addr, other.len));
+            }
+            self.buffers.remove(&(lkey, addr));
+        }
+        if self.buffers.len() > 2 * self.kept + MOST_IDLE {
+            self.buffers.retain(|_, claim| is_in_use(claim));
+            self.kept = self.buffers.len();
+        }
+        self.buffers.insert((lkey, sge.addr), claim);
+    }
+}
+
+fn report_overlap(to: &mut Findings<'_>, queue: WorkQueue, sge: Sge, (addr, len): (u64, u32)) {
+    let (nic, site) = (to.view.nic, to.view.env.site);
+    let origin = match queue {
+        WorkQueue::Send(qp) => Origin::new(nic.qps().owner(qp), Call::PostSend, site),
+        WorkQueue::Receive(qp) => Origin::new(nic.qps().owner(qp), Call::PostRecv, site),
+        WorkQueue::Shared(srq) => Origin::new(nic.srqs().owner(srq), Call::PostSrqRecv, site),
+    };
+    to.report(Rule::BuffersOverlap, origin, "", || {
+        format!(
+            "the {} bytes at {:#x} overlap the {len} at {addr:#x}, which a receive or READ in \
+             flight will fill",
+            sge.len, sge.addr
+        )
+    });
+}
+
+pub(super) fn on_change(to: &mut Findings<'_>, ends: &Ends, request: &Request, is_late: bool) {
+    // A program that has seen its queue pair fail may take the buffer back.
+    let Some(end) = ends.get(request.qp).filter(|end| !is_late || end.failure.is_none()) else {
+        return;
+    };
+    let (origin, what) =
+        (Origin::new(end.owner, Call::PostSend, request.site), operation_name(request.op));
+    to.report(Rule::BufferChanged, origin, what, || {
+        let (len, addr, qpn) =
+            (request.len, request.sges.first().map_or(0, |sge| sge.addr), end.qpn);
+        format!("the {len} bytes at {addr:#x} changed before their {what} on QP {qpn} completed")
+    });
+}
+
+pub(super) fn on_unmapped(to: &mut Findings<'_>, process: ProcessId, addr: u64, len: usize) {
+    to.report(Rule::MemoryUnmapped, Origin { process, call: "munmap", site: None }, "", || {
+        format!(
+            "the adapter needed {len} bytes at {addr:#x}, which are registered and no longer \
+             mapped, or no longer accessible"
+        )
+    });
+}

@@ -1,0 +1,112 @@
+//! The kinds of legal but awkward timing: how often each happens, and for how long.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::Draw;
+use crate::SimError;
+
+macro_rules! quirks {
+    ($($(#[$doc:meta])* $quirk:ident $name:literal, $first:literal, $least:literal, $micros:literal;)*) => {
+        /// A kind of timing that hardware may show, but seldom does. [`Fault::timing`](crate::Fault::timing)
+        /// brings them about. It parses from the name that it prints as.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Quirk {
+            $($(#[$doc])* $quirk,)*
+        }
+
+        impl Quirk {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$quirk),*];
+
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$quirk => $name,)*
+                }
+            }
+
+            /// Its chance at first, and the least that this falls to.
+            pub(crate) fn rates(self) -> (f64, f64) {
+                match self {
+                    $(Self::$quirk => ($first, $least),)*
+                }
+            }
+
+            pub(crate) fn longest(self) -> Duration {
+                match self {
+                    $(Self::$quirk => Duration::from_micros($micros),)*
+                }
+            }
+        }
+    };
+}
+
+// Draws depend on a quirk's place in this list, so a new one goes last.
+quirks! {
+    /// After a call, the thread loses the processor for up to 30 µs.
+    Stall "stall", 0.12, 0.002, 30;
+    /// After a call, the thread loses the processor for up to a millisecond.
+    Deschedule "deschedule", 0.03, 0.0001, 1000;
+    /// Arming a CQ takes effect up to 100 µs late, so a completion can land first.
+    LateArm "late_arm", 0.25, 0.01, 100;
+    /// Arming a CQ that holds entries raises an event at once, which leads to an empty CQ once
+    /// those are polled.
+    EmptyEvent "empty_event", 0.4, 0.05, 0;
+    /// A poll returns fewer completions than are there, and at least one.
+    ShortPoll "short_poll", 0.4, 0.05, 0;
+    /// The adapter fetches a send, and reads its buffer, up to 10 µs after the post.
+    LateRead "late_read", 0.25, 0.005, 10;
+    /// An ACK waits up to 8 µs for later ones to merge with.
+    LateAck "late_ack", 0.2, 0.01, 8;
+    /// A send's completion is up to 200 µs late. Those behind it then come in a burst.
+    LateSendCompletion "late_send_completion", 0.2, 0.002, 200;
+    /// A receive's completion is up to 10 µs late, or 200 µs if it is an error or a flush.
+    LateRecvCompletion "late_recv_completion", 0.2, 0.01, 200;
+    /// A CM event is up to 500 µs late, so data and other ids' events pass it.
+    LateCmEvent "late_cm_event", 0.25, 0.02, 500;
+    /// An asynchronous event is up to 500 µs late.
+    LateAsyncEvent "late_async_event", 0.3, 0.05, 500;
+    /// At a synchronisation point of an unmodified program, such as a lock, the thread loses the
+    /// processor for up to 200 µs.
+    Preempt "preempt", 0.5, 0.002, 200;
+}
+
+/// For so many occasions a quirk keeps its first rate. Races show early, and a long program must
+/// still meet its deadlines.
+const EARLY_OCCASIONS: f64 = 8.0;
+
+impl Quirk {
+    /// Its chance on its `nth` occasion. One quirk can hide the race that another would show, so
+    /// each seed leaves some out and doubles others.
+    #[inline]
+    pub(crate) fn chance(self, fault: Draw, nth: u64) -> f64 {
+        let weight = [0.0, 1.0, 1.0, 2.0][fault.and(self as u64).up_to(3) as usize];
+        weight * self.usual_chance(nth)
+    }
+
+    /// The same before a seed has weighted it.
+    #[inline]
+    pub(crate) fn usual_chance(self, nth: u64) -> f64 {
+        let (first, least) = self.rates();
+        (first * EARLY_OCCASIONS / nth as f64).clamp(least, first)
+    }
+}
+
+impl fmt::Display for Quirk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Quirk {
+    type Err = SimError;
+
+    fn from_str(name: &str) -> Result<Self, SimError> {
+        Self::ALL.iter().copied().find(|quirk| quirk.name() == name).ok_or_else(|| {
+            let known = Self::ALL.iter().map(|quirk| quirk.name()).collect::<Vec<_>>().join(", ");
+            SimError::Config(format!("no timing is called \"{name}\"; use one of {known}"))
+        })
+    }
+}

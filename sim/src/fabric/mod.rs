@@ -1,0 +1,193 @@
+//! The network: links, joined by one lossless switch. It asks the faults for each packet's fate.
+
+mod group;
+mod ip;
+mod transmit;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use group::Groups;
+use ip::IpQueues;
+pub use ip::{IpPacket, Passage};
+use verbsim_verbs::{Instant, LinkLayer};
+
+use crate::clock::{Alarm, Timer};
+use crate::env::Env;
+use crate::id::{FaultId, PortId};
+use crate::observe;
+use crate::outbox::{Event, Why};
+use crate::topology::{Target, Topology};
+use crate::wire::{Discard, Packet, PacketPool};
+
+#[derive(Default)]
+pub(crate) struct Fabric {
+    pool: PacketPool,
+    groups: Groups,
+    ip: IpQueues,
+    links: Vec<LinkState>,
+    /// For each pair of ports with a delayed packet, when the last one arrives.
+    delayed_until: BTreeMap<(PortId, PortId), Instant>,
+    /// The packets that faults hold, with their receivers and times of arrival.
+    held: Vec<(FaultId, PortId, Instant, Box<Packet>)>,
+    scratch_ports: Vec<PortId>,
+    has_traffic: bool,
+}
+
+/// Both directions of one port's link.
+#[derive(Default)]
+struct LinkState {
+    /// When the port can next transmit.
+    free_at: Instant,
+    /// When the switch will have passed on all that it holds for the port.
+    drained_at: Instant,
+    /// Packets on their way to it, by time of arrival. Only the first has a timer.
+    in_flight: VecDeque<(Instant, Box<Packet>)>,
+    arrival: Alarm,
+    counters: PortCounters,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PortCounters {
+    pub sent: u64,
+    pub received: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
+impl Fabric {
+    /// Links the ports that the topology has gained.
+    pub fn grow(&mut self, topology: &Topology) {
+        self.links.resize_with(topology.port_ids().len(), LinkState::default);
+    }
+
+    /// A blank packet, to be transmitted or recycled.
+    #[inline(always)]
+    pub fn new_packet(&mut self) -> Box<Packet> {
+        self.pool.take()
+    }
+
+    #[inline(always)]
+    pub fn recycle(&mut self, packet: Box<Packet>) {
+        self.pool.give(packet);
+    }
+
+    pub fn groups(&mut self) -> &mut Groups {
+        &mut self.groups
+    }
+
+    pub fn ip(&mut self) -> &mut IpQueues {
+        &mut self.ip
+    }
+
+    #[inline(always)]
+    pub fn free_at(&self, port: PortId) -> Instant {
+        self.links[port].free_at
+    }
+
+    pub fn counters(&self, port: PortId) -> PortCounters {
+        self.links[port].counters
+    }
+
+    /// Whether any host has sent to another, even in vain.
+    pub fn has_traffic(&self) -> bool {
+        self.has_traffic
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, env: &mut Env, to: PortId, arrival: Instant, packet: Box<Packet>) {
+        let link = &mut self.links[to];
+        let queue = &mut link.in_flight;
+        if queue.back().is_none_or(|(last, _)| *last <= arrival) {
+            queue.push_back((arrival, packet));
+        } else {
+            let place = queue.partition_point(|(other, _)| *other <= arrival);
+            crate::seldom(|| queue.insert(place, (arrival, packet)));
+        }
+        link.arrival.set(&mut env.clock, queue[0].0, Timer::Arrival(to));
+    }
+
+    /// Sends on the packets that a fault holds, and says how many.
+    pub fn release(&mut self, env: &mut Env, holder: FaultId) -> usize {
+        let held: Vec<_> = self.held.extract_if(.., |(fault, ..)| *fault == holder).collect();
+        let count = held.len();
+        for (_, to, arrival, packet) in held {
+            self.enqueue(env, to, arrival.max(env.now()), packet);
+        }
+        count
+    }
+
+    /// Has a fuzzer's bytes arrive now, past all faults. The error ends a sentence about them.
+    pub fn inject(&mut self, env: &mut Env, to: PortId, bytes: &[u8]) -> Result<(), &'static str> {
+        let topology = &env.topology;
+        let mut packet = Packet::decode(topology.link_layer(), bytes)?;
+        let from = match topology.link_layer() {
+            LinkLayer::InfiniBand => topology.port_by_lid(packet.route.slid),
+            LinkLayer::Roce => packet.route.grh.and_then(|grh| topology.port_by_gid(grh.sgid)),
+        };
+        (packet.from, packet.forged) = (from.ok_or("no port has its source address")?, true);
+        packet.wire_len = packet.encoded_len(topology.link_layer()) as u32;
+        env.record(packet.digest());
+        self.enqueue(env, to, env.now(), Box::new(packet));
+        Ok(())
+    }
+
+    /// Call when a port's timer comes up. Says whether packets are really due there.
+    #[inline(always)]
+    pub fn has_arrivals(&mut self, env: &mut Env, port: PortId) -> bool {
+        self.links[port].arrival.rings(&mut env.clock, Timer::Arrival(port))
+    }
+
+    /// Takes a packet that has reached the port, or else sets the timer for the next.
+    #[inline(always)]
+    pub fn next_arrival(&mut self, env: &mut Env, port: PortId) -> Option<Box<Packet>> {
+        let link = &mut self.links[port];
+        let (arrival, _) = link.in_flight.front()?;
+        if *arrival > env.now() {
+            link.arrival.set(&mut env.clock, *arrival, Timer::Arrival(port));
+            return None;
+        }
+        let (_, packet) = link.in_flight.pop_front()?;
+        env.show_packet(&packet, Target::Port(port), observe::Event::Arrived);
+        Some(packet)
+    }
+
+    /// Makes a port's own checks of a packet that has arrived, and says whether it is addressed to
+    /// the port itself or to a group.
+    #[inline(always)]
+    pub fn admit(&mut self, env: &Env, id: PortId, packet: &Packet) -> Result<Target, Discard> {
+        let (port, counters) = (&env.topology[id], &mut self.links[id].counters);
+        port.outage.map_or(Ok(()), Err)?;
+        if !packet.looped_back {
+            counters.received += 1;
+            counters.received_bytes += u64::from(packet.wire_len);
+        }
+        match &packet.route.grh {
+            _ if packet.corrupted => Err(Discard::BadIcrc),
+            _ if packet.payload.len() > port.link.mtu.bytes() => Err(Discard::AbovePortMtu),
+            Some(grh) if grh.dgid.is_multicast() => Ok(Target::Group),
+            Some(grh) if port.gid_index(grh.dgid).is_none() => Err(Discard::OtherGid),
+            _ => Ok(Target::Port(id)),
+        }
+    }
+}
+
+/// Records that a port, or a layer above it, refused a packet.
+#[cold]
+pub(crate) fn refuse(env: &mut Env, port: PortId, packet: &Packet, reason: Discard) {
+    // The fault that corrupted a packet has already been named.
+    if !packet.corrupted {
+        env.emit(Event::Dropped {
+            packet: packet.into(),
+            to: Some(port),
+            why: Why::Refused(reason),
+        });
+    }
+    discard(env, packet, Target::Port(port), reason);
+}
+
+fn discard(env: &mut Env, packet: &Packet, target: Target, reason: Discard) {
+    env.trace.counters.discarded += 1;
+    env.record(packet.digest());
+    let reason = reason.text();
+    env.show_packet(packet, target, |packet| observe::Event::Discarded { packet, reason });
+}

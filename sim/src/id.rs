@@ -1,0 +1,50 @@
+//! The numbers by which the layers name hosts, devices, ports and processes to each other.
+
+use std::ops::{Index, IndexMut};
+use std::panic::Location;
+
+macro_rules! ids {
+    ($($name:ident),*) => {$(
+        /// Indexes a `Vec` whose entries are never removed.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) struct $name(pub u32);
+
+        impl<T> Index<$name> for Vec<T> {
+            type Output = T;
+
+            #[inline]
+            fn index(&self, id: $name) -> &T {
+                &self[id.0 as usize]
+            }
+        }
+
+        impl<T> IndexMut<$name> for Vec<T> {
+            #[inline]
+            fn index_mut(&mut self, id: $name) -> &mut T {
+                &mut self[id.0 as usize]
+            }
+        }
+    )*};
+}
+
+ids!(HostId, DeviceId, PortId, ProcessId, FaultId);
+
+impl HostId {
+    /// The host's number, from 1.
+    #[inline]
+    pub fn number(self) -> u16 {
+        self.0 as u16 + 1
+    }
+}
+
+/// Who makes a call, and through which of its contexts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Caller {
+    pub process: ProcessId,
+    /// Counts the process's openings of any device, from 0.
+    pub context: u32,
+    pub device: DeviceId,
+}
+
+/// The line of Rust that made a call.
+pub(crate) type Site = Option<&'static Location<'static>>;

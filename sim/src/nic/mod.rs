@@ -1,0 +1,234 @@
+//! The adapters: verbs objects, and the transport protocols that move their work.
+//!
+//! Calls come in through [`Verbs`], and timers and packets through `dispatch`. Packets go down to
+//! the fabric, and all else goes into the outbox.
+
+mod cq;
+mod device;
+mod dispatch;
+mod dma;
+mod event;
+mod garbage;
+mod keys;
+mod memory;
+mod mirror;
+mod qp;
+mod query;
+mod requester;
+mod responder;
+mod ring;
+mod verbs;
+mod watch;
+mod window;
+
+pub(crate) use cq::{Channel, Cq};
+pub(crate) use keys::{Extent, Keys};
+pub(crate) use memory::AddressSpace;
+pub use memory::{Memory, Span};
+pub use mirror::{Room, Unpolled};
+pub(crate) use qp::Qp;
+pub(crate) use verbs::Verbs;
+use verbsim_verbs::Qpn;
+use verbsim_verbs::raw::*;
+pub use watch::Watched;
+
+use self::cq::Cqs;
+use self::device::{DeviceState, PortState};
+use self::event::AsyncEvents;
+use self::responder::{RecvQueue, RecvWqe};
+use self::watch::{Changes, Watch};
+use crate::arena::Arena;
+use crate::env::Env;
+use crate::fabric::Fabric;
+use crate::id::{Caller, DeviceId, HostId, ProcessId};
+use crate::outbox::WorkQueue;
+use crate::topology::{Path, Topology};
+
+/// Every adapter of the fabric. Their objects share one set of tables.
+#[derive(Default)]
+pub(crate) struct Nic {
+    devices: Vec<DeviceState>,
+    ports: Vec<PortState>,
+    pds: Arena<PdHandle, Pd>,
+    ahs: Arena<AhHandle, Ah>,
+    qps: Arena<QpHandle, Qp>,
+    tables: Tables,
+}
+
+/// What queue pairs share.
+#[derive(Default)]
+struct Tables {
+    keys: Keys,
+    cqs: Cqs,
+    srqs: Arena<SrqHandle, Srq>,
+    events: AsyncEvents,
+    changes: Changes,
+}
+
+/// All that a queue pair may touch besides itself.
+struct Io<'a> {
+    tables: &'a mut Tables,
+    fabric: &'a mut Fabric,
+    env: &'a mut Env,
+}
+
+pub(crate) struct Pd {
+    pub children: u32,
+}
+
+pub(crate) struct Ah {
+    pd: PdHandle,
+    path: Path,
+}
+
+pub(crate) struct Srq {
+    pub pd: PdHandle,
+    pub queue: RecvQueue,
+    /// The serial numbers of the receives that queue pairs have claimed, and are still filling.
+    claimed: Vec<u64>,
+    limit: u32,
+    pub users: u32,
+    pub unacked_events: u32,
+    watch: Watch,
+}
+
+impl Nic {
+    /// `watches_buffers` has it report what the checker needs of the memory of requests.
+    pub fn new(watches_buffers: bool) -> Self {
+        Self {
+            tables: Tables { keys: Keys::new(watches_buffers), ..Tables::default() },
+            ..Self::default()
+        }
+    }
+
+    /// Takes in the devices and ports of a new host.
+    pub fn add_host(&mut self, topology: &Topology, host: HostId) {
+        self.devices.extend(topology[host].device_ids().map(|_| DeviceState::new(host)));
+        self.ports.resize_with(topology.port_ids().len(), PortState::default);
+    }
+
+    /// Takes in a new process, with its first context open.
+    pub fn add_process(&mut self, caller: Caller, host: HostId, memory: AddressSpace) {
+        self.tables.keys.add_process(host, memory);
+        self.tables.events.open(caller.process, caller.device);
+    }
+
+    /// The calls of one context.
+    #[inline(always)]
+    pub fn verbs<'a>(
+        &'a mut self,
+        env: &'a mut Env,
+        fabric: &'a mut Fabric,
+        caller: Caller,
+    ) -> Verbs<'a> {
+        Verbs::new(self, env, fabric, caller)
+    }
+
+    /// How many objects a process has.
+    pub fn count(&self, process: ProcessId) -> u64 {
+        let own = self.pds.count(process) + self.ahs.count(process) + self.qps.count(process);
+        let keys = self.keys().regions().count(process) + self.keys().windows().count(process);
+        own + keys
+            + self.srqs().count(process)
+            + self.cqs().count(process)
+            + self.channels().count(process)
+    }
+
+    /// Destroys what a process left, children before parents, and closes its contexts.
+    pub fn close(&mut self, env: &mut Env, fabric: &mut Fabric, process: ProcessId) {
+        macro_rules! close {
+            ($($arena:expr => $($destroy:ident),+;)*) => {$($(
+                for handle in $arena.owned_by(process) {
+                    let destroyed = self.verbs(env, fabric, $arena.owner(handle)).$destroy(handle);
+                    debug_assert!(destroyed.is_ok(), "{destroyed:?}");
+                }
+            )+)*};
+        }
+        close! {
+            self.qps => detach_all, destroy_qp;
+            self.srqs() => destroy_srq;
+            self.cqs() => destroy_cq;
+            self.channels() => destroy_channel;
+            self.ahs => destroy_ah;
+            self.keys().windows() => dealloc_mw;
+            self.keys().regions() => dereg_mr;
+            self.pds => dealloc_pd;
+        }
+        for device in self.tables.events.close(process) {
+            self.devices[device].tracked.retain(|(owner, _)| owner.process != process);
+        }
+    }
+
+    /// A device's host has crashed, so it gives out its QP numbers anew.
+    pub fn restart_numbers(&mut self, device: DeviceId) {
+        self.devices[device].qpns.restart();
+    }
+
+    /// After a crash, a number that a peer remembers may be that of another queue pair.
+    pub fn reuses_numbers(&self, device: DeviceId) -> bool {
+        self.devices[device].qpns.restarted
+    }
+
+    /// The latest queue pair to have had this number. It may be gone.
+    #[inline]
+    pub fn qp_numbered(&self, device: DeviceId, qpn: Qpn) -> Option<QpHandle> {
+        self.devices[device].qpns.find(qpn)
+    }
+
+    /// The receive that a queue pair's next message would fill, if there is one.
+    pub fn next_receive(&self, qp: QpHandle) -> Option<&RecvWqe> {
+        let qp = self.qps.get(qp)?;
+        qp.receives().next(qp, self.srqs())
+    }
+
+    /// Whether the request with this serial number, which was posted to `queue`, has yet to end.
+    pub fn is_outstanding(&self, queue: WorkQueue, serial: u64) -> bool {
+        let oldest = match queue {
+            WorkQueue::Send(qp) => self.qps.get(qp).and_then(|qp| qp.requester().oldest_serial()),
+            WorkQueue::Receive(qp) => self.qps.get(qp).and_then(|qp| qp.receives().oldest_serial()),
+            WorkQueue::Shared(srq) => match self.srqs().get(srq) {
+                Some(srq) if srq.claimed.contains(&serial) => return true,
+                srq => srq.and_then(|srq| srq.queue.oldest_serial()),
+            },
+        };
+        oldest.is_some_and(|oldest| oldest <= serial)
+    }
+
+    pub fn tracked_contexts(&self, device: DeviceId) -> &[(Caller, u32)] {
+        &self.devices[device].tracked
+    }
+
+    pub fn pds(&self) -> &Arena<PdHandle, Pd> {
+        &self.pds
+    }
+
+    pub fn ahs(&self) -> &Arena<AhHandle, Ah> {
+        &self.ahs
+    }
+
+    pub fn qps(&self) -> &Arena<QpHandle, Qp> {
+        &self.qps
+    }
+
+    pub fn srqs(&self) -> &Arena<SrqHandle, Srq> {
+        &self.tables.srqs
+    }
+
+    #[inline]
+    pub fn cqs(&self) -> &Arena<CqHandle, Cq> {
+        &self.tables.cqs.queues
+    }
+
+    pub fn channels(&self) -> &Arena<ChannelHandle, Channel> {
+        &self.tables.cqs.channels
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.tables.keys
+    }
+
+    /// Whether a context holds an asynchronous event, if it is open.
+    pub fn has_async_event(&self, caller: Caller) -> Option<bool> {
+        self.tables.events.holds_any(caller)
+    }
+}

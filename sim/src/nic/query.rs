@@ -1,0 +1,91 @@
+//! What devices and ports say of themselves.
+
+use verbsim_verbs::{
+    DeviceAttr, DeviceCaps, DeviceInfo, GidEntry, GidType, Lid, LinkLayer, Mtu, PKey, PortAttr,
+    PortState, Result,
+};
+
+use super::Nic;
+use super::device::MAX_MESSAGE;
+use crate::id::{DeviceId, PortId};
+use crate::topology::{GID_TABLE_LEN, Topology};
+
+impl Nic {
+    /// The devices that are present on the host of `own`.
+    pub fn device_names(topology: &Topology, own: DeviceId) -> Vec<String> {
+        let all = topology[topology[own].host].device_ids().map(|id| &topology[id]);
+        all.filter(|device| !device.removed).map(|device| device.config.name.clone()).collect()
+    }
+
+    /// Unless told, the default port is the first that is up.
+    pub fn device_info(topology: &Topology, device: DeviceId, port: Option<u8>) -> DeviceInfo {
+        let device = &topology[device];
+        let mut ports = device.ports.clone().map(|port| &topology[PortId(port)]);
+        let mut info = DeviceInfo::default();
+        info.name = device.config.name.clone();
+        info.port =
+            port.or_else(|| Some(ports.find(|port| port.is_link_up())?.number)).unwrap_or(1);
+        info.gid_index =
+            topology[PortId(device.ports.start + u32::from(info.port) - 1)].ip_gid_index;
+        info
+    }
+
+    pub fn query_device(topology: &Topology, id: DeviceId) -> Result<DeviceAttr> {
+        topology.check_present(id, "query_device")?;
+        let device = &topology[id];
+        let mut attr = DeviceAttr::default();
+        attr.firmware = env!("CARGO_PKG_VERSION").into();
+        attr.guid = topology.node_guid(id);
+        // A locally administered OUI. Programs take 0 for a broken device.
+        attr.vendor_id = 0x02_5653;
+        attr.ports = device.config.ports;
+        attr.caps = DeviceCaps::BAD_PKEY_CNTR
+            | DeviceCaps::BAD_QKEY_CNTR
+            | DeviceCaps::PORT_ACTIVE_EVENT
+            | DeviceCaps::RC_RNR_NAK_GEN
+            | DeviceCaps::SRQ_RESIZE
+            | DeviceCaps::MEM_WINDOW
+            | DeviceCaps::MEM_MGT_EXTENSIONS
+            | DeviceCaps::MEM_WINDOW_TYPE_2B;
+        attr.atomics = true;
+        attr.limits = device.config.limits;
+        Ok(attr)
+    }
+
+    pub fn port_attr(&self, topology: &Topology, id: PortId) -> PortAttr {
+        let (port, mut attr) = (&topology[id], PortAttr::default());
+        attr.state = if port.is_link_up() { PortState::Active } else { PortState::Down };
+        attr.link_layer = port.link_layer;
+        (attr.max_mtu, attr.active_mtu) = (Mtu::Mtu4096, port.link.mtu);
+        (attr.lid, attr.sm_lid) = (port.lid, Lid(port.lid.0.min(1)));
+        attr.gid_table_len = GID_TABLE_LEN.into();
+        attr.pkey_table_len = topology[port.device].config.pkeys.len() as u16;
+        attr.max_message = MAX_MESSAGE as u32;
+        attr.bandwidth = port.link.bandwidth;
+        (attr.bad_pkeys, attr.bad_qkeys) = (self.ports[id].bad_pkeys, self.ports[id].bad_qkeys);
+        attr
+    }
+
+    pub fn query_gid(
+        topology: &Topology,
+        device: DeviceId,
+        port: u8,
+        index: u8,
+    ) -> Result<Option<GidEntry>> {
+        topology.check_present(device, "query_gid")?;
+        let port = &topology[topology.port(device, port, "query_gid")?];
+        ensure!(index < GID_TABLE_LEN, EINVAL, "query_gid: index {index} is beyond the table");
+        let gid_type = match port.link_layer {
+            LinkLayer::InfiniBand => GidType::InfiniBand,
+            LinkLayer::Roce => GidType::RoceV2,
+        };
+        Ok(port.gid(index).map(|gid| GidEntry::new(gid, gid_type)))
+    }
+
+    pub fn pkey(topology: &Topology, device: DeviceId, index: u16, call: &str) -> Result<PKey> {
+        let pkeys = &topology[device].config.pkeys;
+        pkeys.get(usize::from(index)).copied().ok_or_else(|| {
+            error!(EINVAL, "{call}: P_Key index {index} is beyond the table of {}", pkeys.len())
+        })
+    }
+}

@@ -1,0 +1,234 @@
+//! Checking and executing one packet of a connection, in the order that the protocol sets.
+
+use verbsim_verbs::{Access, RKey, RemoteAddr, WcFlags, WcOpcode, WcStatus, WorkCompletion};
+
+use super::{Message, Refusal, Reply, Responder};
+use crate::nic::qp::QpContext;
+use crate::nic::{Io, Span};
+use crate::outbox::{Audience, Event};
+use crate::wire::{Discard, Operation, Packet, Traits};
+
+/// The completion of a receive that `packet` ends.
+#[inline(always)]
+pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> WorkCompletion {
+    let mut wc = WorkCompletion::new(WcStatus::Success, opcode, byte_len);
+    wc.flags.set(WcFlags::WITH_IMM, packet.operation.has(Traits::IMM));
+    wc.flags.set(WcFlags::WITH_INV, packet.operation.has(Traits::IETH));
+    wc.imm_or_rkey = packet.ext.imm;
+    wc
+}
+
+impl Responder {
+    /// Gives the reply that a READ or atomic calls for.
+    #[inline(always)]
+    pub(super) fn execute(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<Option<Reply>, Refusal> {
+        let traits = packet.operation.traits();
+        self.check_opcode_order(traits)?;
+        check_length(qp, packet, traits)?;
+        if traits.contains(Traits::SEND) {
+            self.execute_send(qp, io, packet, traits).map(|()| None)
+        } else if traits.contains(Traits::WRITE) {
+            self.execute_write(qp, io, packet, traits).map(|()| None)
+        } else if packet.operation == Operation::ReadRequest {
+            self.admit_read(qp, io, packet).map(Some)
+        } else {
+            self.execute_atomic(qp, io, packet).map(Some)
+        }
+    }
+
+    #[inline(always)]
+    fn check_opcode_order(&self, traits: Traits) -> Result<(), Refusal> {
+        let starts = traits.contains(Traits::FIRST);
+        let in_order = match self.message {
+            Message::None => starts,
+            Message::Send { .. } => !starts && traits.contains(Traits::SEND),
+            Message::Write { .. } => !starts && traits.contains(Traits::WRITE),
+        };
+        if in_order { Ok(()) } else { Err(Refusal::Invalid(Discard::OpcodeOutOfOrder)) }
+    }
+
+    fn check_depth(&self, qp: &QpContext) -> Result<(), Refusal> {
+        if self.fetches_in_hand() < qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
+            return Ok(());
+        }
+        Err(Refusal::Excessive(Discard::TooDeep))
+    }
+
+    #[inline(always)]
+    fn execute_send(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+        traits: Traits,
+    ) -> Result<(), Refusal> {
+        let offset = match self.message {
+            Message::Send { received } => received,
+            _ => 0,
+        };
+        if !self.receives.claim(qp, io) {
+            return Err(Refusal::NotReady);
+        }
+        self.receives.fill(qp, io, offset, &packet.payload).map_err(Refusal::Receive)?;
+        let total = offset + packet.payload.len() as u64;
+        if !traits.contains(Traits::LAST) {
+            self.message = Message::Send { received: total };
+            return Ok(());
+        }
+        if traits.contains(Traits::IETH) {
+            let revoked = io.tables.keys.invalidate(qp.pd, RKey(packet.ext.imm), Some(qp.handle));
+            revoked.ok_or(Refusal::Receive(WcStatus::LocalAccessError))?;
+        }
+        self.message = Message::None;
+        self.receives.complete(
+            qp,
+            io,
+            received(packet, WcOpcode::Recv, total as u32),
+            packet.solicited,
+        );
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn execute_write(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+        traits: Traits,
+    ) -> Result<(), Refusal> {
+        let (remote, len, offset) = match self.message {
+            Message::Write { remote, len, received } => (remote, len, received),
+            _ => (packet.ext.remote, packet.ext.dma_len, 0),
+        };
+        check_permitted(qp, io, packet, Access::REMOTE_WRITE)?;
+        let (here, rest) = (packet.payload.len() as u32, len - offset);
+        if if traits.contains(Traits::LAST) { here != rest } else { here >= rest } {
+            return Err(Refusal::Invalid(Discard::WrongLength));
+        }
+        let notifies = traits.contains(Traits::IMM);
+        if notifies && !self.receives.claim(qp, io) {
+            return Err(Refusal::NotReady);
+        }
+        // All that is left is checked each time, so that a bad range writes nothing.
+        match admit(qp, io, packet, (remote.offset(offset.into()), rest), Access::REMOTE_WRITE) {
+            Ok(None) => {}
+            Ok(Some(span)) => {
+                io.tables
+                    .keys
+                    .memory(qp.owner)
+                    .scatter(&[Span { len: here as usize, ..span }], &packet.payload);
+            }
+            Err(_) if notifies => return Err(Refusal::Receive(WcStatus::LocalAccessError)),
+            Err(refusal) => return Err(refusal),
+        }
+        if !traits.contains(Traits::LAST) {
+            self.message = Message::Write { remote, len, received: offset + here };
+            return Ok(());
+        }
+        self.message = Message::None;
+        io.env.wake(qp.owner.process, Audience::Pollers);
+        if notifies {
+            self.receives.complete(
+                qp,
+                io,
+                received(packet, WcOpcode::RecvWriteWithImm, len),
+                packet.solicited,
+            );
+        }
+        Ok(())
+    }
+
+    /// The memory is read later, as each response leaves.
+    #[inline(never)]
+    fn admit_read(
+        &self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<Reply, Refusal> {
+        check_permitted(qp, io, packet, Access::REMOTE_READ)?;
+        self.check_depth(qp)?;
+        admit(qp, io, packet, (packet.ext.remote, packet.ext.dma_len), Access::REMOTE_READ)?;
+        Ok(Reply::read(packet))
+    }
+
+    #[inline(never)]
+    fn execute_atomic(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<Reply, Refusal> {
+        let ext = &packet.ext;
+        check_permitted(qp, io, packet, Access::REMOTE_ATOMIC)?;
+        self.check_depth(qp)?;
+        if !ext.remote.addr.is_multiple_of(8) {
+            return Err(Refusal::Excessive(Discard::Misaligned));
+        }
+        let word = admit(qp, io, packet, (ext.remote, 8), Access::REMOTE_ATOMIC)?;
+        let mut scratch = io.fabric.new_packet();
+        io.tables.keys.memory(qp.owner).gather(word.as_slice(), &mut scratch.payload);
+        let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));
+        io.fabric.recycle(scratch);
+        let new = match packet.operation {
+            Operation::FetchAdd => old.wrapping_add(ext.operand),
+            _ if old == ext.compare => ext.operand,
+            _ => old,
+        };
+        io.tables.keys.memory(qp.owner).scatter(word.as_slice(), &new.to_ne_bytes());
+        io.env.wake(qp.owner.process, Audience::Pollers);
+        Ok(Reply::Atomic(old))
+    }
+}
+
+#[inline(always)]
+fn check_length(qp: &QpContext, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
+    let (len, mtu) = (packet.payload.len(), qp.mtu as usize);
+    let fits = if traits.contains(Traits::LAST) { len <= mtu } else { len == mtu };
+    if fits { Ok(()) } else { Err(Refusal::Invalid(Discard::MtusDiffer)) }
+}
+
+fn check_permitted(
+    qp: &QpContext,
+    io: &mut Io<'_>,
+    packet: &Packet,
+    access: Access,
+) -> Result<(), Refusal> {
+    if qp.attr.access.is_some_and(|granted| granted.contains(access)) {
+        return Ok(());
+    }
+    io.env.emit(Event::NotPermitted { qp: qp.handle, packet: packet.into(), access });
+    Err(Refusal::Invalid(Discard::NotPermitted))
+}
+
+/// An access of no bytes needs no key.
+#[inline]
+pub(super) fn locate(
+    qp: &QpContext,
+    io: &Io<'_>,
+    (at, len): (RemoteAddr, u32),
+    access: Access,
+) -> Result<Option<Span>, Refusal> {
+    let find = || io.tables.keys.remote(qp.pd, qp.handle, at, len as usize, access);
+    (len > 0).then(|| find().ok_or(Refusal::BadRemoteKey)).transpose()
+}
+
+/// As `locate`, for the packet that has just arrived.
+#[inline]
+fn admit(
+    qp: &QpContext,
+    io: &mut Io<'_>,
+    packet: &Packet,
+    (at, len): (RemoteAddr, u32),
+    access: Access,
+) -> Result<Option<Span>, Refusal> {
+    locate(qp, io, (at, len), access).inspect_err(|_| {
+        io.env.emit(Event::BadRemoteKey { qp: qp.handle, packet: packet.into(), at, len, access });
+    })
+}

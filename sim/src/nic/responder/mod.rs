@@ -1,0 +1,254 @@
+//! The responder: what a queue pair does with the requests that reach it.
+
+mod datagram;
+mod execute;
+mod receive;
+mod reply;
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+pub(crate) use receive::{RecvQueue, RecvWqe};
+use reply::{Reply, Response};
+use verbsim_verbs::{AsyncEventKind, Psn, QpCaps, QpState, RemoteAddr, WcStatus};
+
+use super::Io;
+use super::qp::QpContext;
+use crate::outbox::Event;
+use crate::wire::{Discard, Operation, Packet, Syndrome, Traits, Transport};
+
+#[derive(Default)]
+pub(super) struct Responder {
+    pub receives: RecvQueue,
+    pub expected_psn: Psn,
+    /// Messages completed.
+    msn: u32,
+    message: Message,
+    /// A NAK has gone out for `expected_psn`, so later packets are discarded in silence.
+    nak_sent: bool,
+    heard_from_peer: bool,
+    /// It has met a fatal error, and the queue pair has yet to follow.
+    has_failed: bool,
+    /// What is to be sent, in the order of the requests.
+    responses: VecDeque<Response>,
+    /// The last `max_dest_rd_atomic` READs and atomics. Only their duplicates are answered.
+    fetches: VecDeque<Fetch>,
+}
+
+struct Fetch {
+    psn: Psn,
+    packets: u32,
+    reply: Reply,
+}
+
+/// The message that is arriving.
+#[derive(Debug, Clone, Copy, Default)]
+enum Message {
+    #[default]
+    None,
+    Send {
+        received: u64,
+    },
+    Write {
+        remote: RemoteAddr,
+        len: u32,
+        received: u32,
+    },
+}
+
+/// Why a request in sequence was not executed.
+#[derive(Debug, Clone, Copy)]
+enum Refusal {
+    NotReady,
+    /// An opcode out of order, a wrong length, or an operation that the queue pair does not permit.
+    Invalid(Discard),
+    /// A misaligned atomic, or one READ or atomic too many.
+    Excessive(Discard),
+    BadRemoteKey,
+    /// The claimed receive could not take it.
+    Receive(WcStatus),
+}
+
+impl Refusal {
+    fn reason(self) -> Discard {
+        match self {
+            Self::NotReady => Discard::NoReceive,
+            Self::Invalid(reason) | Self::Excessive(reason) => reason,
+            Self::BadRemoteKey => Discard::BadRemoteKey,
+            Self::Receive(WcStatus::LocalLengthError) => Discard::ReceiveTooShort,
+            Self::Receive(WcStatus::LocalProtectionError) => Discard::BadReceiveKey,
+            Self::Receive(_) => Discard::UnusableKey,
+        }
+    }
+}
+
+impl Responder {
+    pub fn new(caps: &QpCaps) -> Self {
+        Self { receives: RecvQueue::new(caps.max_recv_wr, caps.max_recv_sge), ..Self::default() }
+    }
+
+    /// Says whether the queue pair must now go to ERR.
+    #[inline(always)]
+    pub fn take_failure(&mut self) -> bool {
+        self.has_failed && std::mem::take(&mut self.has_failed)
+    }
+
+    #[inline(always)]
+    pub fn on_request(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        if qp.transport == Transport::Ud {
+            return self.on_datagram(qp, io, packet);
+        }
+        if !std::mem::replace(&mut self.heard_from_peer, true) && qp.state == QpState::Rtr {
+            qp.raise(io, AsyncEventKind::CommEstablished);
+        }
+        if qp.transport == Transport::Uc {
+            return self.on_unreliable_request(qp, io, packet);
+        }
+        match packet.psn.since(self.expected_psn).cmp(&0) {
+            Ordering::Equal => self.on_expected(qp, io, packet),
+            Ordering::Less => self.on_duplicate(qp, io, packet),
+            Ordering::Greater => {
+                if !std::mem::replace(&mut self.nak_sent, true) {
+                    self.reply(
+                        qp,
+                        io,
+                        packet,
+                        self.expected_psn,
+                        Reply::Ack(Syndrome::SequenceError),
+                    );
+                }
+                Err(Discard::PsnAhead)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn on_expected(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        self.nak_sent = false;
+        let reply =
+            self.execute(qp, io, packet).map_err(|refusal| self.refuse(qp, io, packet, refusal))?;
+        let packets = reply.map_or(1, |reply| self.remember(qp, packet.psn, reply));
+        self.expected_psn += packets;
+        if packet.operation.has(Traits::LAST) {
+            self.msn = (self.msn + 1) & 0xFF_FFFF;
+        }
+        match reply {
+            Some(reply) => self.reply(qp, io, packet, packet.psn, reply),
+            None if packet.ack_request => self.acknowledge_request(qp, io, packet),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Notes a READ or atomic for its duplicates, and gives the number of PSNs that it takes.
+    #[inline(never)]
+    fn remember(&mut self, qp: &QpContext, psn: Psn, reply: Reply) -> u32 {
+        let packets = reply.packets(qp.mtu);
+        let fetches = &mut self.fetches;
+        if fetches.len() >= qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
+            fetches.pop_front();
+        }
+        fetches.push_back(Fetch { psn, packets, reply });
+        packets
+    }
+
+    /// The one place where an RC refusal becomes a NAK, and an event or a completion.
+    #[cold]
+    fn refuse(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+        refusal: Refusal,
+    ) -> Discard {
+        let (syndrome, event) = match refusal {
+            Refusal::NotReady => {
+                (Syndrome::ReceiverNotReady(qp.attr.min_rnr_timer.unwrap_or_default()), None)
+            }
+            Refusal::Invalid(_) => (Syndrome::InvalidRequest, Some(AsyncEventKind::QpRequestError)),
+            Refusal::Excessive(_) => {
+                (Syndrome::InvalidRequest, Some(AsyncEventKind::QpAccessError))
+            }
+            Refusal::BadRemoteKey => (Syndrome::AccessError, Some(AsyncEventKind::QpAccessError)),
+            Refusal::Receive(WcStatus::LocalLengthError) => (Syndrome::InvalidRequest, None),
+            Refusal::Receive(WcStatus::LocalAccessError) => (Syndrome::AccessError, None),
+            Refusal::Receive(_) => (Syndrome::OperationalError, None),
+        };
+        self.nak_sent = true;
+        self.reply(qp, io, packet, packet.psn, Reply::Ack(syndrome));
+        if let Refusal::Receive(status) = refusal {
+            self.receives.fail(qp, io, status);
+        }
+        if let Some(kind) = event {
+            qp.raise(io, kind);
+        }
+        if matches!(refusal, Refusal::NotReady) {
+            io.env.emit(Event::NotReady(qp.handle));
+        } else {
+            let (packet, reason) = (packet.into(), refusal.reason());
+            io.env.emit(Event::RefusedForGood { qp: qp.handle, packet, reason });
+            self.has_failed = true;
+        }
+        refusal.reason()
+    }
+
+    /// Nothing is executed twice but a READ.
+    #[inline(never)]
+    fn on_duplicate(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        if packet.operation.traits().intersects(Traits::SEND | Traits::WRITE) {
+            if packet.ack_request {
+                let latest = self.expected_psn - 1;
+                self.reply(qp, io, packet, latest, Reply::Ack(Syndrome::Ack));
+            }
+            return Err(Discard::Duplicate);
+        }
+        let covers =
+            |fetch: &&Fetch| (0..fetch.packets as i32).contains(&packet.psn.since(fetch.psn));
+        let original = self.fetches.iter().rfind(covers).map(|fetch| fetch.reply);
+        let reply = match (original, packet.operation) {
+            (Some(Reply::Read { .. }), Operation::ReadRequest) => Reply::read(packet),
+            (Some(saved @ Reply::Atomic(_)), Operation::CompareSwap | Operation::FetchAdd) => saved,
+            _ => return Err(Discard::ForgottenFetch),
+        };
+        self.reply_again(qp, io, packet, reply);
+        Ok(())
+    }
+
+    /// UC drops a message that has a gap, and starts afresh at the next one, whatever its PSN. A
+    /// receive that was partly filled is used again.
+    #[inline(never)]
+    fn on_unreliable_request(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        let in_sequence = packet.psn == self.expected_psn;
+        if packet.operation.has(Traits::FIRST) || !in_sequence {
+            self.message = Message::None;
+        }
+        self.expected_psn = packet.psn + 1;
+        let Err(refusal) = self.execute(qp, io, packet) else { return Ok(()) };
+        self.message = Message::None;
+        if let Refusal::Receive(status @ WcStatus::LocalProtectionError) = refusal {
+            self.receives.fail(qp, io, status);
+            self.has_failed = true;
+        }
+        Err(refusal.reason())
+    }
+}

@@ -1,0 +1,141 @@
+//! The verbs of completion queues and their channels.
+
+use verbsim_verbs::raw::{ChannelHandle, CqHandle};
+use verbsim_verbs::{Element, Notify, Result, WorkCompletion};
+
+use super::Verbs;
+use crate::nic::cq::{Channel, Cq, Cqs, Slots};
+use crate::nic::device::{Resource, check_limit};
+use crate::nic::watch::{Watch, Watched};
+use crate::nic::{Nic, Tables};
+use crate::outbox::{Audience, Event};
+
+impl Verbs<'_> {
+    pub fn create_channel(&mut self) -> Result<ChannelHandle> {
+        self.check_present("create_comp_channel")?;
+        Ok(self.nic.tables.cqs.channels.insert(self.caller, self.env.site, Channel::default()))
+    }
+
+    pub fn destroy_channel(&mut self, channel: ChannelHandle) -> Result<()> {
+        let channels = &mut self.nic.tables.cqs.channels;
+        let users = channels.check(self.caller, channel, "destroy_comp_channel")?.users;
+        ensure!(users == 0, EBUSY, "destroy_comp_channel: {users} CQ(s) still use it");
+        channels.remove(channel);
+        Ok(())
+    }
+
+    fn check_cq_size(&self, entries: u32, call: &str) -> Result<()> {
+        ensure!(entries > 0, EINVAL, "{call}: a CQ needs at least one entry");
+        check_limit(call, "cqe", entries, self.limits().max_cqe)
+    }
+
+    /// The queue holds exactly what was asked for, which is all that a program may count on.
+    pub fn create_cq(
+        &mut self,
+        capacity: u32,
+        channel: Option<ChannelHandle>,
+    ) -> Result<(CqHandle, u32)> {
+        self.check_cq_size(capacity, "create_cq")?;
+        if let Some(channel) = channel {
+            self.nic.tables.cqs.channels.check(self.caller, channel, "create_cq")?;
+            let own = self.nic.channels().owner(channel) == self.caller;
+            ensure!(own, EINVAL, "create_cq: the channel belongs to another context");
+        }
+        self.claim(Resource::Cq, None, "create_cq")?;
+        let Cqs { queues, channels } = &mut self.nic.tables.cqs;
+        channel.into_iter().for_each(|channel| channels[channel].users += 1);
+        let cq = Cq { capacity, channel, ..Cq::default() };
+        Ok((queues.insert(self.caller, self.env.site, cq), capacity))
+    }
+
+    pub fn resize_cq(&mut self, handle: CqHandle, capacity: u32) -> Result<u32> {
+        self.check_present("resize_cq")?;
+        self.check_cq_size(capacity, "resize_cq")?;
+        let cq = self.nic.tables.cqs.queues.check(self.caller, handle, "resize_cq")?;
+        let held = cq.len() as u32;
+        ensure!(held <= capacity, EINVAL, "resize_cq to {capacity}: it holds {held} entries");
+        cq.capacity = capacity;
+        self.env.emit(Event::CqResized(handle));
+        Ok(capacity)
+    }
+
+    pub fn destroy_cq(&mut self, handle: CqHandle) -> Result<()> {
+        let users = self.nic.tables.cqs.queues.check(self.caller, handle, "destroy_cq")?.users;
+        ensure!(users == 0, EBUSY, "destroy_cq: {users} work queue(s) still complete on it");
+        if let Some(channel) = self.nic.tables.cqs.queues.remove(handle).channel {
+            let channel = &mut self.nic.tables.cqs.channels[channel];
+            channel.users -= 1;
+            channel.events.retain(|cq| *cq != handle);
+        }
+        self.nic.tables.events.forget(self.caller, Element::Cq(handle));
+        self.release(Resource::Cq, None);
+        Ok(())
+    }
+
+    /// Moves entries to the start of `into`, and frees the slots of their requests.
+    #[inline(always)]
+    pub fn poll_cq(&mut self, handle: CqHandle, into: &mut [WorkCompletion]) -> Result<usize> {
+        let Nic { qps, tables: Tables { cqs, srqs, changes, .. }, .. } = self.nic;
+        let (process, cq) =
+            (self.caller.process, cqs.queues.check(self.caller, handle, "poll_cq")?);
+        let (count, is_mirrored) = (cq.len().min(into.len()), cq.watch != Watch::Off);
+        if count > 0 && cq.channel.is_some() {
+            self.env.emit(Event::CqPolled(handle));
+        }
+        for wc in &mut into[..count] {
+            let Some(cqe) = cq.entries.pop() else { break };
+            *wc = cqe.wc;
+            let (watch, object) = match cqe.frees {
+                Slots::Shared(handle) => {
+                    let srq = &mut srqs[handle];
+                    srq.queue.free_slot();
+                    (&mut srq.watch, Watched::Srq(handle))
+                }
+                own => {
+                    let qp = &mut qps[cqe.qp];
+                    match own {
+                        Slots::Send(slots) => qp.requester.free_slots(slots),
+                        _ => qp.responder.receives.free_slot(),
+                    }
+                    (&mut qp.context.watch, Watched::Qp(cqe.qp))
+                }
+            };
+            if is_mirrored {
+                changes.note(watch, process, object);
+            }
+        }
+        Ok(count)
+    }
+
+    /// Arms a queue. Says whether it holds entries that an event could be raised for.
+    pub fn req_notify_cq(&mut self, handle: CqHandle, notify: Notify) -> Result<bool> {
+        let cq = self.nic.tables.cqs.queues.check(self.caller, handle, "req_notify_cq")?;
+        cq.armed = cq.armed.max(Some(notify));
+        self.env.emit(Event::CqArmed(handle));
+        Ok(cq.channel.is_some() && notify == Notify::Any && cq.len() > 0)
+    }
+
+    /// Raises a queue's event for the entries that it held when it was armed, as an adapter may
+    /// that knows how far the program has polled.
+    pub fn raise_cq_event(&mut self, handle: CqHandle) {
+        let Cqs { queues, channels } = &mut self.nic.tables.cqs;
+        queues[handle].armed = None;
+        queues[handle].channel.into_iter().for_each(|it| channels[it].events.push_back(handle));
+        self.env.wake(self.caller.process, Audience::All);
+    }
+
+    pub fn get_cq_event(&mut self, channel: ChannelHandle) -> Result<Option<CqHandle>> {
+        let Cqs { queues, channels } = &mut self.nic.tables.cqs;
+        let event = channels.check(self.caller, channel, "get_cq_event")?.events.pop_front();
+        Ok(event.inspect(|cq| queues[*cq].unacked_events += 1))
+    }
+
+    pub fn ack_cq_events(&mut self, cq: CqHandle, count: u32) -> Result<()> {
+        let unacked =
+            &mut self.nic.tables.cqs.queues.check(self.caller, cq, "ack_cq_events")?.unacked_events;
+        ensure!(count <= *unacked, EINVAL, "ack_cq_events of {count}: only {unacked} were fetched");
+        *unacked -= count;
+        self.env.wake(self.caller.process, Audience::Waiters);
+        Ok(())
+    }
+}

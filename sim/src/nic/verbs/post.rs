@@ -1,0 +1,124 @@
+//! Posting: a list of requests goes into a queue's ring, and one doorbell follows.
+
+use std::fmt;
+
+use verbsim_verbs::raw::{PostError, QpHandle, RecvWr, SendWr, SrqHandle};
+use verbsim_verbs::{Error, Instant, QpState, Qpn, Result};
+
+use super::Verbs;
+use crate::Call;
+use crate::nic::{Io, Nic, Watched};
+use crate::outbox::{Event, WorkQueue};
+
+impl Verbs<'_> {
+    /// The adapter learns of the requests at `rung_at`. A library in another process gives the
+    /// `checksums` of their memory.
+    #[inline]
+    pub fn post_send(
+        &mut self,
+        handle: QpHandle,
+        wrs: &[SendWr<'_>],
+        rung_at: Instant,
+        checksums: &[Option<u64>],
+    ) -> Result<(), PostError> {
+        let Nic { qps, ahs, tables, .. } = self.nic;
+        let io = &mut Io { tables, fabric: self.fabric, env: self.env };
+        let qp = qps.check(self.caller, handle, "post_send").map_err(refuse_all)?;
+        let (state, qpn) = (qp.state, qp.qpn);
+        if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) && !wrs.is_empty() {
+            io.env.emit(Event::PostedEarly(handle, Call::PostSend));
+            let error =
+                error!(EINVAL, "post_send on QP {qpn}: it is in {state}, and not yet in RTS");
+            return Err(refuse_all(error));
+        }
+        let result = post_each(io, WorkQueue::Send(handle), wrs, |io, index, wr| {
+            qp.requester.post(&qp.context, io, ahs, wr, rung_at, checksums.get(index).copied())
+        });
+        qp.context.note_change(io);
+        if matches!(state, QpState::Error | QpState::Sqe) {
+            qp.requester.flush(&mut qp.context, io);
+        }
+        self.arbiter().ring_doorbell(handle);
+        result
+    }
+
+    #[inline]
+    pub fn post_recv(&mut self, handle: QpHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
+        let Nic { qps, tables, .. } = self.nic;
+        let io = &mut Io { tables, fabric: self.fabric, env: self.env };
+        let qp = qps.check(self.caller, handle, "post_recv").map_err(refuse_all)?;
+        let (queue, call) = (WorkQueue::Receive(handle), PostRecvOn(qp.qpn));
+        if (qp.srq.is_some() || qp.state == QpState::Reset) && !wrs.is_empty() {
+            return Err(refuse_all(if qp.srq.is_some() {
+                error!(EINVAL, "{call}: it takes its receives from an SRQ")
+            } else {
+                io.env.emit(Event::PostedEarly(handle, Call::PostRecv));
+                error!(EINVAL, "{call}: it is still in RESET")
+            }));
+        }
+        let result = post_each(io, queue, wrs, |io, _, wr| {
+            let serial = io.tables.keys.stamp();
+            qp.responder.receives.post(wr, serial, io.env.site, call)?;
+            if io.tables.keys.is_watched(wr.sges) {
+                io.will_fill(queue, wr.sges, serial);
+            }
+            Ok(())
+        });
+        qp.context.note_change(io);
+        if qp.state == QpState::Error {
+            qp.responder.receives.flush(&mut qp.context, io);
+        }
+        result
+    }
+
+    pub fn post_srq_recv(
+        &mut self,
+        handle: SrqHandle,
+        wrs: &[RecvWr<'_>],
+    ) -> Result<(), PostError> {
+        let (call, queue, caller) = ("post_srq_recv", WorkQueue::Shared(handle), self.caller);
+        let io = &mut self.arbiter().io;
+        let srq = io.tables.srqs.check(caller, handle, call).map_err(refuse_all)?;
+        io.tables.changes.note(&mut srq.watch, caller.process, Watched::Srq(handle));
+        post_each(io, queue, wrs, |io, _, wr| {
+            let serial = io.tables.keys.stamp();
+            io.tables.srqs[handle].queue.post(wr, serial, io.env.site, call)?;
+            if io.tables.keys.is_watched(wr.sges) {
+                io.will_fill(queue, wr.sges, serial);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Posts requests in order, up to the first that is refused.
+#[inline(always)]
+fn post_each<'a, T>(
+    io: &mut Io<'a>,
+    queue: WorkQueue,
+    wrs: &[T],
+    mut post: impl FnMut(&mut Io<'a>, usize, &T) -> Result<()>,
+) -> Result<(), PostError> {
+    for (index, wr) in wrs.iter().enumerate() {
+        post(io, index, wr).map_err(|error| PostError { index, error })?;
+        if index == 0 {
+            io.env.emit(Event::Posted(queue));
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+fn refuse_all(error: Error) -> PostError {
+    PostError { index: 0, error }
+}
+
+/// Names the call in a refusal, at no cost to a post that succeeds.
+#[derive(Clone, Copy)]
+struct PostRecvOn(Qpn);
+
+impl fmt::Display for PostRecvOn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "post_recv on QP {}", self.0)
+    }
+}

@@ -1,0 +1,76 @@
+//! The verbs of shared receive queues.
+
+use verbsim_verbs::raw::{PdHandle, SrqHandle};
+use verbsim_verbs::{Element, Result, SrqAttr};
+
+use super::Verbs;
+use crate::nic::Srq;
+use crate::nic::device::{Resource, check_limit};
+use crate::nic::responder::RecvQueue;
+use crate::nic::watch::{Watch, Watched};
+
+impl Verbs<'_> {
+    fn check_srq_size(&self, max_wr: u32, call: &str) -> Result<()> {
+        ensure!(max_wr > 0, EINVAL, "{call}: max_wr is 0");
+        check_limit(call, "max_wr", max_wr, self.limits().max_srq_wr)
+    }
+
+    pub fn create_srq(
+        &mut self,
+        pd: PdHandle,
+        max_wr: u32,
+        max_sge: u32,
+    ) -> Result<(SrqHandle, SrqAttr)> {
+        self.check_srq_size(max_wr, "create_srq")?;
+        check_limit("create_srq", "max_sge", max_sge, self.limits().max_srq_sge)?;
+        self.claim(Resource::Srq, Some(pd), "create_srq")?;
+        let srq = Srq {
+            pd,
+            queue: RecvQueue::new(max_wr, max_sge),
+            claimed: Vec::new(),
+            limit: 0,
+            users: 0,
+            unacked_events: 0,
+            watch: Watch::Off,
+        };
+        let attr = SrqAttr { max_wr, max_sge, limit: 0 };
+        Ok((self.nic.tables.srqs.insert(self.caller, self.env.site, srq), attr))
+    }
+
+    pub fn modify_srq(
+        &mut self,
+        handle: SrqHandle,
+        max_wr: Option<u32>,
+        limit: Option<u32>,
+    ) -> Result<()> {
+        let call = "modify_srq";
+        self.check_present(call)?;
+        max_wr.map(|max_wr| self.check_srq_size(max_wr, call)).transpose()?;
+        let srq = self.nic.tables.srqs.check(self.caller, handle, call)?;
+        let (max_wr, limit) = (max_wr.unwrap_or(srq.queue.max_wr), limit.unwrap_or(srq.limit));
+        let used = srq.queue.used();
+        ensure!(
+            max_wr >= used,
+            EINVAL,
+            "{call}: max_wr {max_wr} is below the {used} receives in it"
+        );
+        ensure!(limit <= max_wr, EINVAL, "{call}: the limit {limit} is above max_wr {max_wr}");
+        (srq.queue.max_wr, srq.limit) = (max_wr, limit);
+        self.nic.tables.changes.note(&mut srq.watch, self.caller.process, Watched::Srq(handle));
+        Ok(())
+    }
+
+    pub fn query_srq(&mut self, srq: SrqHandle) -> Result<SrqAttr> {
+        let Srq { queue, limit, .. } = self.nic.tables.srqs.check(self.caller, srq, "query_srq")?;
+        Ok(SrqAttr { max_wr: queue.max_wr, max_sge: queue.max_sge, limit: *limit })
+    }
+
+    pub fn destroy_srq(&mut self, handle: SrqHandle) -> Result<()> {
+        let users = self.nic.tables.srqs.check(self.caller, handle, "destroy_srq")?.users;
+        ensure!(users == 0, EBUSY, "destroy_srq: {users} QP(s) still use it");
+        let pd = self.nic.tables.srqs.remove(handle).pd;
+        self.nic.tables.events.forget(self.caller, Element::Srq(handle));
+        self.release(Resource::Srq, Some(pd));
+        Ok(())
+    }
+}

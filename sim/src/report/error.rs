@@ -1,0 +1,98 @@
+//! Why a simulation could not be built, or did not finish.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use verbsim_verbs::Instant;
+
+use super::Diagnosis;
+
+/// Why a simulation could not be built, or did not finish.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SimError {
+    /// The description of the fabric or of a fault is wrong.
+    Config(String),
+    /// A program returned an error.
+    Failed(ProgramFailure),
+    /// A program panicked.
+    Panicked(ProgramFailure),
+    /// Every thread waits, and nothing is left that could wake one.
+    Deadlock(Hang),
+    /// The simulated time ran out.
+    Timeout(Hang),
+    /// The programs ended well, but the checker found an error, or a warning in a strict run.
+    #[non_exhaustive]
+    Found {
+        /// The seed that replays it.
+        seed: u64,
+        /// What it found.
+        diagnosis: Diagnosis,
+    },
+}
+
+/// How a program ended badly.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProgramFailure {
+    /// The seed that replays it.
+    pub seed: u64,
+    /// When.
+    pub at: Instant,
+    /// The program's host.
+    pub host: String,
+    /// Its error, or what it panicked with.
+    pub message: String,
+    /// What the checker found until then.
+    pub diagnosis: Diagnosis,
+}
+
+/// Who waits for what in a run that cannot go on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hang {
+    /// The seed that replays it.
+    pub seed: u64,
+    /// When the run was given up.
+    pub at: Instant,
+    /// A sentence for each unfinished thread, then one for each queue pair with stuck work. Four or
+    /// more that are alike share one, which begins with `each of`.
+    pub waits: Vec<String>,
+    /// The hosts where a thread waits for a lock or spins on memory, by name.
+    pub stuck_hosts: BTreeSet<String>,
+    /// What the checker found until then, and in the hang itself.
+    pub diagnosis: Diagnosis,
+}
+
+impl fmt::Display for SimError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (what, hang) = match self {
+            Self::Config(problem) => return f.write_str(problem),
+            Self::Failed(failure) | Self::Panicked(failure) => {
+                let ProgramFailure { seed, at, host, message, diagnosis } = failure;
+                let how = if matches!(self, Self::Failed(_)) { "failed" } else { "panicked" };
+                return write!(
+                    f,
+                    "the program on {host} {how} at {at} (seed {seed}): {message}{diagnosis}"
+                );
+            }
+            Self::Found { seed, diagnosis } => {
+                return write!(f, "the checker failed the run (seed {seed}):{diagnosis}");
+            }
+            Self::Deadlock(hang) => ("deadlock", hang),
+            Self::Timeout(hang) => ("timeout", hang),
+        };
+        write!(f, "{what} at {} (seed {}):", hang.at, hang.seed)?;
+        hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))?;
+        hang.diagnosis.fmt(f)
+    }
+}
+
+// `unwrap` and a test that returns `Err` print this form, so it is the explanation too.
+impl fmt::Debug for SimError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for SimError {}

@@ -1,0 +1,11 @@
+//! What a run tells its owner: errors, findings and counters. These are plain values.
+
+mod error;
+mod finding;
+mod rule;
+mod stats;
+
+pub use error::{Hang, ProgramFailure, SimError};
+pub use finding::{Cause, Diagnosis, Finding};
+pub use rule::{Rule, Severity};
+pub use stats::{FabricCounters, FaultStats, PortStats, Stats};

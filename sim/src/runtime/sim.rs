@@ -1,0 +1,159 @@
+//! The simulation, as its owner sees it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use verbsim_verbs::Context;
+
+use super::{Injector, Shared, SimBuilder};
+use crate::id::HostId;
+use crate::world::{Plan, World};
+use crate::{Cause, Finding, SimError, Stats};
+
+/// A fabric, its hosts, and the programs that run on them.
+///
+/// Programs are plain functions that block or poll as they would on hardware. They run as
+/// coroutines on the OS thread that built the simulation, which has three consequences: they share
+/// thread-locals; they must not block on `std` primitives, or hold a lock that another needs across
+/// a verbs call; and a call from any other OS thread fails.
+///
+/// Dropping the simulation unwinds the programs that still run. Handles that outlive it are void.
+pub struct Sim {
+    pub(crate) shared: Arc<Shared>,
+    stays_on_its_thread: PhantomData<Rc<()>>,
+}
+
+/// What a program returns: `()`, or a `Result` whose error fails the run.
+pub trait Exit {
+    /// The error's text, if it is one.
+    fn into_result(self) -> Result<(), String>;
+}
+
+impl Exit for () {
+    fn into_result(self) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+impl<E: fmt::Display> Exit for Result<(), E> {
+    fn into_result(self) -> Result<(), String> {
+        self.map_err(|error| error.to_string())
+    }
+}
+
+impl Sim {
+    /// Starts describing a simulation.
+    pub fn builder() -> SimBuilder {
+        SimBuilder::default()
+    }
+
+    pub(super) fn new(plan: Plan) -> Result<Self, SimError> {
+        Ok(Self { shared: Shared::new(World::new(plan)?), stays_on_its_thread: PhantomData })
+    }
+
+    fn find_or_add(&self, name: &str) -> Result<HostId, SimError> {
+        let mut world = self.shared.runtime().world();
+        world.env.topology.host_named(name).map_or_else(|| world.add_host(name.into()), Ok)
+    }
+
+    /// As `find_or_add`, but leaves a bad name for `run` to report.
+    fn host_for_program(&self, name: &str) -> Option<HostId> {
+        self.find_or_add(name).map_err(|error| self.shared.runtime().fail(error)).ok()
+    }
+
+    /// Starts a program on a host, which is added if it is new. A host may run many.
+    ///
+    /// Its return is a process's exit: its threads stop, what it left is destroyed, and its peers
+    /// hear of it. A crash of the host ends it for good.
+    pub fn host<R: Exit>(
+        &mut self,
+        name: &str,
+        program: impl FnOnce(Context) -> R + 'static,
+    ) -> &mut Self {
+        if let Some(host) = self.host_for_program(name) {
+            self.shared.start(host, Box::new(|context| program(context).into_result()));
+        }
+        self
+    }
+
+    /// As [`host`](Self::host), for a program that starts anew whenever its host
+    /// [restarts](crate::Fault::restart_after).
+    pub fn restartable_host<R: Exit>(
+        &mut self,
+        name: &str,
+        program: impl Fn(Context) -> R + 'static,
+    ) -> &mut Self {
+        if let Some(host) = self.host_for_program(name) {
+            self.shared
+                .start_restartable(host, Rc::new(move |context| program(context).into_result()));
+        }
+        self
+    }
+
+    /// Opens a host's first device for the caller's own use, so that one function can drive both
+    /// ends. The simulation runs while that function blocks or polls.
+    pub fn context(&self, host: &str) -> Result<Context, SimError> {
+        Ok(self.shared.new_process(self.find_or_add(host)?).1)
+    }
+
+    /// Runs until every program has ended. A failure, a panic, a deadlock or the timeout ends it
+    /// sooner. A finding does not, but it [fails](Self::verdict) the run afterwards.
+    pub fn run(&mut self) -> Result<(), SimError> {
+        self.run_until(|| false).and_then(|()| self.verdict())
+    }
+
+    /// As [`run`](Self::run), but also stops once `done` holds. That is asked whenever a thread gives
+    /// way or a fault strikes a host. The run can then be taken up again. It leaves findings to
+    /// [`verdict`](Self::verdict).
+    pub fn run_until(&mut self, mut done: impl FnMut() -> bool) -> Result<(), SimError> {
+        let runtime = self.shared.runtime();
+        runtime.place_faults()?;
+        self.shared.schedule(&mut || runtime.is_finished() || done())
+    }
+
+    /// Fails if the checker has found an error so far, or a warning in a strict run.
+    pub fn verdict(&self) -> Result<(), SimError> {
+        self.shared.runtime().world().verdict()
+    }
+
+    /// The findings so far that are not allowed, errors first.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.shared.runtime().world().diagnosis().findings
+    }
+
+    /// Why requests have failed and packets were dropped so far, oldest first.
+    pub fn causes(&self) -> Vec<Cause> {
+        self.shared.runtime().world().diagnosis().causes
+    }
+
+    /// A handle that changes this simulation's faults.
+    pub fn injector(&self) -> Injector {
+        Injector::new(&self.shared)
+    }
+
+    /// The counters so far.
+    pub fn stats(&self) -> Stats {
+        self.shared.runtime().world().stats()
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        self.shared.shut_down();
+    }
+}
+
+impl fmt::Debug for Sim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let env = &self.shared.runtime().world().env;
+        write!(
+            f,
+            "Sim({} hosts, seed {}, at {})",
+            env.topology.host_ids().len(),
+            env.seed(),
+            env.now()
+        )
+    }
+}

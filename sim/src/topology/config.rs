@@ -1,0 +1,163 @@
+//! What a fabric is made of.
+
+use std::time::Duration;
+
+use smallvec::{SmallVec, smallvec};
+use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
+
+use super::Network;
+
+/// The most hosts in a fabric.
+pub const MAX_HOSTS: usize = 16_384;
+/// The most ports of one host, over all its devices. Each is on an IP network of its own.
+pub const MAX_PORTS_PER_HOST: usize = 64;
+
+/// The bytes that the switch holds for one port before link-level flow control stalls the senders.
+pub const SWITCH_BUFFER: usize = 256 << 10;
+
+/// The settings that hold for every host that has none of its own.
+#[derive(Debug, Clone)]
+pub(crate) struct FabricConfig {
+    pub link_layer: LinkLayer,
+    pub mtu: Mtu,
+    pub latency: Duration,
+    pub bandwidth: u64,
+    pub device_name: String,
+    pub network: Network,
+    /// The management network's place after `network`, if there is one: past every port's.
+    pub management: Option<u8>,
+}
+
+impl Default for FabricConfig {
+    fn default() -> Self {
+        Self {
+            link_layer: LinkLayer::InfiniBand,
+            mtu: Mtu::Mtu4096,
+            latency: Duration::from_micros(1),
+            bandwidth: 100_000_000_000,
+            device_name: "verbsim0".into(),
+            network: Network::default(),
+            management: None,
+        }
+    }
+}
+
+/// A host, and how it differs from the fabric's defaults. A name alone converts to one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct HostConfig {
+    pub(crate) name: String,
+    pub(crate) mtu: Option<Mtu>,
+    pub(crate) latency: Option<Duration>,
+    pub(crate) bandwidth: Option<u64>,
+    pub(crate) devices: SmallVec<[DeviceConfig; 1]>,
+}
+
+impl HostConfig {
+    /// A host with one device of one port. Its name is not empty, and has no `/`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            mtu: None,
+            latency: None,
+            bandwidth: None,
+            devices: SmallVec::new(),
+        }
+    }
+
+    /// Sets its ports' MTU.
+    pub fn mtu(mut self, mtu: Mtu) -> Self {
+        self.mtu = Some(mtu);
+        self
+    }
+
+    /// Sets its links' latency. Between two ports, the latency is the mean of theirs.
+    pub fn latency(mut self, latency: Duration) -> Self {
+        self.latency = Some(latency);
+        self
+    }
+
+    /// Sets its links' rate in bits a second.
+    pub fn bandwidth(mut self, bits_per_second: u64) -> Self {
+        self.bandwidth = Some(bits_per_second);
+        self
+    }
+
+    /// Adds a device, in place of the default one.
+    pub fn device(mut self, device: DeviceConfig) -> Self {
+        self.devices.push(device);
+        self
+    }
+}
+
+impl From<&str> for HostConfig {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+/// An adapter.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct DeviceConfig {
+    pub(crate) name: String,
+    pub(crate) ports: u8,
+    pub(crate) limits: DeviceLimits,
+    pub(crate) max_inline: u32,
+    pub(crate) pkeys: SmallVec<[PKey; 4]>,
+}
+
+impl DeviceConfig {
+    /// An adapter with one port. Its name is not empty, and has no `/` or `:`.
+    pub fn new(name: impl Into<String>) -> Self {
+        let mut limits = DeviceLimits::default();
+        limits.max_mr_size = 1 << 47;
+        limits.max_pd = 1 << 23;
+        limits.max_mr = 1 << 22;
+        limits.max_mw = 1 << 22;
+        limits.max_cq = 1 << 24;
+        limits.max_cqe = (1 << 22) - 1;
+        limits.max_qp = 1 << 17;
+        limits.max_qp_wr = 1 << 15;
+        limits.max_sge = 30;
+        limits.max_qp_rd_atom = 16;
+        limits.max_qp_init_rd_atom = 16;
+        limits.max_ah = 1 << 24;
+        limits.max_srq = 1 << 23;
+        limits.max_srq_wr = (1 << 15) - 1;
+        limits.max_srq_sge = 30;
+        limits.max_mcast_grp = 8192;
+        limits.max_mcast_qp_attach = 240;
+        Self {
+            name: name.into(),
+            ports: 1,
+            limits,
+            max_inline: 512,
+            pkeys: smallvec![PKey::DEFAULT],
+        }
+    }
+
+    /// Sets its number of ports.
+    pub fn ports(mut self, ports: u8) -> Self {
+        self.ports = ports;
+        self
+    }
+
+    /// Changes the limits that it reports and enforces.
+    pub fn limits(mut self, change: impl FnOnce(&mut DeviceLimits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    /// Sets the most inline data that a queue pair may ask for. 512 bytes by default.
+    pub fn max_inline(mut self, bytes: u32) -> Self {
+        self.max_inline = bytes;
+        self
+    }
+
+    /// Sets its ports' P_Key table. By default that holds only [`PKey::DEFAULT`].
+    pub fn pkeys(mut self, pkeys: impl IntoIterator<Item = PKey>) -> Self {
+        self.pkeys = pkeys.into_iter().collect();
+        self
+    }
+}
