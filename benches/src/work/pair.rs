@@ -53,26 +53,29 @@ struct Part {
 /// Plays a part, and gives the messages that it received.
 fn exchange(mut end: End, part: Part) -> Result<u64> {
     let (mut posted, mut sent, mut received, mut batch) = (0, 0, 0, Vec::new());
+    let (mut sends, mut receives) = (Vec::new(), Vec::new());
     while sent < part.sends || received < part.receives {
         while posted < part.sends.min(received + part.lead)
             && let Some(mut buffer) = end.buffers.pop()
         {
             buffer.set(&message(posted));
-            end.qp.post_send(SendRequest::send(buffer))?;
+            sends.push(SendRequest::send(buffer));
             posted += 1;
         }
+        end.qp.post_sends(&mut sends)?;
         end.cq.poll(&mut batch)?;
         for done in batch.drain(..) {
             let mut done = done.ok()?;
             if done.is_recv() {
                 check(received, done.bytes());
-                end.qp.post_recv(done.buffers, 0)?;
+                receives.push((done.buffers, 0));
                 received += 1;
             } else {
                 end.buffers.extend(done.buffers.pop());
                 sent += 1;
             }
         }
+        end.qp.post_recvs(&mut receives)?;
     }
     Ok(received)
 }

@@ -101,16 +101,18 @@ impl Ledger {
         self.shared.push(Arc::clone(srq));
     }
 
-    /// The `wr_id` of the next request that is [pushed](Self::push).
+    /// The `wr_id`s of the next requests that are [added](Self::extend).
     #[inline]
-    pub fn next_id(&self, slot: Slot) -> u64 {
+    pub fn next_ids(&self, slot: Slot) -> impl Iterator<Item = u64> + use<> {
         let queue = &self.queues[slot.0];
-        (slot.0 as u64) << SERIAL_BITS | (queue.oldest + queue.posted.len() as u64) & SERIAL_MASK
+        let serials = queue.oldest + queue.posted.len() as u64..;
+        serials.map(move |serial| (slot.0 as u64) << SERIAL_BITS | serial & SERIAL_MASK)
     }
 
-    #[inline]
-    pub fn push(&mut self, slot: Slot, request: Posted) {
-        self.queues[slot.0].posted.push_back(request);
+    #[inline(always)]
+    pub fn extend(&mut self, slot: Slot, requests: impl IntoIterator<Item = Posted>) {
+        let posted = &mut self.queues[slot.0].posted;
+        requests.into_iter().for_each(|request| posted.push_back(request));
     }
 
     /// Whether a reset is under way. Nobody could tell whether it discarded a request posted
@@ -184,10 +186,10 @@ mod tests {
     use super::*;
 
     fn post(ledger: &mut Ledger, slot: Slot, tag: u64, signaled: bool) -> WorkCompletion {
-        let wr_id = ledger.next_id(slot);
+        let wr_id = ledger.next_ids(slot).next().unwrap();
         let send =
             Posted { opcode: WcOpcode::Send, signaled, ..Posted::receive(tag, Buffers::new()) };
-        ledger.push(slot, send);
+        ledger.extend(slot, [send]);
         WorkCompletion { wr_id, ..Default::default() }
     }
 

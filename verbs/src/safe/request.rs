@@ -32,7 +32,8 @@ impl<T: Into<Buffers>> From<T> for Payload<'_> {
 #[must_use = "a request does nothing until it is posted"]
 pub struct SendRequest<'a> {
     pub(super) op: SendOp,
-    pub(super) payload: Payload<'a>,
+    pub(super) buffers: Buffers,
+    pub(super) inline: Option<&'a [u8]>,
     pub(super) flags: SendFlags,
     pub(super) tag: u64,
     pub(super) dest: Option<(&'a AddressHandle, Qpn, QKey)>,
@@ -41,7 +42,11 @@ pub struct SendRequest<'a> {
 impl<'a> SendRequest<'a> {
     #[inline]
     fn new(op: SendOp, payload: impl Into<Payload<'a>>) -> Self {
-        Self { op, payload: payload.into(), flags: SendFlags::SIGNALED, tag: 0, dest: None }
+        let (buffers, inline) = match payload.into() {
+            Payload::Buffers(buffers) => (buffers, None),
+            Payload::Inline(bytes) => (Buffers::new(), Some(bytes)),
+        };
+        Self { op, buffers, inline, flags: SendFlags::SIGNALED, tag: 0, dest: None }
     }
 
     /// Fills a receive at the peer.
@@ -127,6 +132,11 @@ impl<'a> SendRequest<'a> {
     pub fn fence(mut self) -> Self {
         self.flags |= SendFlags::FENCE;
         self
+    }
+
+    /// Gives back the buffers of a request that was not posted.
+    pub fn into_buffers(self) -> Buffers {
+        self.buffers
     }
 }
 

@@ -106,13 +106,12 @@ impl Buffer {
     }
 
     /// The entry that a device takes: of the whole capacity for a receive, or else of the length.
-    /// There is none for no bytes, since to some adapters a length of 0 means 2 GiB.
     #[inline(always)]
-    pub(super) fn sge(&self, context: &Context, whole: bool) -> Result<Option<Sge>> {
+    pub(super) fn sge(&self, context: &Context, whole: bool) -> Result<Sge> {
         // Another device's key could happen to name some other memory on this one.
         context.check_owns(self.registration.context(), "post", "buffer")?;
         let (info, len) = (&self.registration.info, if whole { self.capacity } else { self.len });
-        Ok((len > 0).then_some(Sge { addr: info.iova + self.offset as u64, len, lkey: info.lkey }))
+        Ok(Sge { addr: info.iova + self.offset as u64, len, lkey: info.lkey })
     }
 
     /// Takes as its length as much of a message of `len` bytes as it holds, and gives the rest.

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::{fmt, option, slice, vec};
 
 use crate::raw::Sge;
-use crate::{Buffer, Context, Result};
+use crate::{Buffer, Context, Error, Result};
 
 /// The scatter/gather list of one request. A single buffer needs no allocation.
 pub struct Buffers(List);
@@ -40,22 +40,29 @@ impl Buffers {
         }
     }
 
-    /// Makes the list that a device takes: of whole capacities for a receive, or else of lengths.
+    /// Makes the list that a device takes, in the start of `room`: of whole capacities for a
+    /// receive, or else of lengths.
     #[inline(always)]
     pub(in crate::safe) fn list<'a>(
         &self,
         context: &Context,
         whole: bool,
-        room: &'a mut SgeRoom,
+        room: &mut &'a mut [Sge],
     ) -> Result<&'a [Sge]> {
+        let mut count = 0;
+        let mut add = |buffer: &Buffer| {
+            room[count] = buffer.sge(context, whole)?;
+            // To some adapters a length of 0 means 2 GiB.
+            count += usize::from(room[count].len > 0);
+            Ok::<_, Error>(())
+        };
         match &self.0 {
-            List::None => Ok(&[]),
-            List::One(buffer) => {
-                room.one = buffer.sge(context, whole)?;
-                Ok(room.one.as_slice())
-            }
-            List::Any(buffers) => room.list(buffers, context, whole),
+            List::One(buffer) => add(buffer)?,
+            _ => self.iter().try_for_each(add)?,
         }
+        let list;
+        (list, *room) = std::mem::take(room).split_at_mut(count);
+        Ok(list)
     }
 
     /// Sets the lengths to those of a received message of `len` bytes.
@@ -69,20 +76,17 @@ impl Buffers {
     }
 }
 
-/// Holds the list of the request being posted, so that posting allocates nothing.
+/// Holds the lists of the requests being posted, so that posting allocates nothing.
 #[derive(Debug, Default)]
-pub(in crate::safe) struct SgeRoom {
-    one: Option<Sge>,
-    any: Vec<Sge>,
-}
+pub(in crate::safe) struct SgeRoom(Vec<Sge>);
 
 impl SgeRoom {
-    fn list(&mut self, buffers: &[Buffer], context: &Context, whole: bool) -> Result<&[Sge]> {
-        self.any.clear();
-        for buffer in buffers {
-            self.any.extend(buffer.sge(context, whole)?);
+    #[inline(always)]
+    pub fn with_room_for(&mut self, buffers: usize) -> &mut [Sge] {
+        if self.0.len() < buffers {
+            self.0.resize(buffers, Sge::default());
         }
-        Ok(&self.any)
+        &mut self.0
     }
 }
 
