@@ -27,9 +27,9 @@
 //!
 //! # What is kept
 //!
-//! Later releases keep every item that is documented here. They may add to what is marked
-//! `#[non_exhaustive]`, and give a trait more methods that have defaults. The wording of messages
-//! may change, and so may the run that a seed gives.
+//! Later releases keep the names that the manual shows, as `docs/compatibility.md` sets out. Any other
+//! item may change, and [`raw`] may get fields and trait methods. The wording of messages may change,
+//! and so may the run that a seed gives.
 
 #[cfg(feature = "proptest")]
 #[doc(inline)]
