@@ -1,59 +1,57 @@
 //! Measures verbsim against its targets, and prints the table of `docs/performance.md`.
 
 mod programs;
-mod reading;
-mod rows;
 mod sample;
+
 mod work;
 
-use anyhow::{Context, Result, bail, ensure};
+mod reading;
 
+mod rows;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
 use programs::Programs;
 use rows::Row;
 
-const USAGE: &str = "\
-Usage: verbsim-benches [--rounds N] [--verbsim PATH] [ROW...]
-       verbsim-benches --work NAME COUNT
-
-  --rounds N         Measure each row N times, and print the median [default: 3]
-  --verbsim PATH     Measure this binary, and build none
-  --work NAME COUNT  Do one piece of work in this process, as for a profiler. Prints the units
-                     done, the nanoseconds and the peak bytes";
-
-fn usage() -> String {
-    let names: Vec<_> = rows::ALL.iter().map(|row| row.name).collect();
-    format!("{USAGE}\n\nRows: {}", names.join(" "))
+#[derive(Parser)]
+struct Args {
+    /// Measure each row N times, and print the median
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "PATH")]
+    verbsim: Option<PathBuf>,
+    /// Do one piece of work in this process, as for a profiler. Prints the units done, the
+    /// nanoseconds and the peak bytes
+    #[arg(long, value_names = ["NAME", "COUNT"])]
+    work: Option<Vec<String>>,
+    /// The rows to measure [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name)))]
+    rows: Vec<String>,
 }
 
 fn main() -> Result<()> {
-    let (mut programs, mut rounds, mut chosen) = (Programs::default(), 3, Vec::new());
-    let mut args = std::env::args().skip(1);
-    while let Some(arg) = args.next() {
-        let mut value = || args.next().with_context(|| format!("{arg} needs a value"));
-        match arg.as_str() {
-            "--work" => return sample::serve(work::ALL, &args.collect::<Vec<_>>()),
-            "--rounds" => rounds = value()?.parse().context("--rounds needs a number")?,
-            "--verbsim" => programs = Programs::with_verbsim(value()?.into()),
-            "-h" | "--help" => {
-                println!("{}", usage());
-                return Ok(());
-            }
-            name => match rows::ALL.iter().find(|row| row.name == name) {
-                Some(row) => chosen.push(row),
-                None => bail!("there is no row or option {name:?}\n\n{}", usage()),
-            },
-        }
+    let Args { rounds, verbsim, work, rows } = Args::parse();
+    if let Some(args) = work {
+        return sample::serve(work::ALL, &args);
     }
-    ensure!(rounds > 0, "--rounds must be at least 1");
     ensure!(!cfg!(debug_assertions), "a debug build measures nothing useful: add --release");
-    if chosen.is_empty() {
-        chosen.extend(rows::ALL);
-    }
-    print_table(&chosen, &programs, rounds)
+    let is_chosen = |row: &&Row| rows.is_empty() || rows.iter().any(|name| name == row.name);
+    let programs = verbsim.map(Programs::with_verbsim).unwrap_or_default();
+    print_table(rows::ALL.iter().filter(is_chosen), &programs, rounds.get())
 }
 
 /// A missed target is a figure like any other. Only a row that cannot be measured is an error.
-fn print_table(rows: &[&Row], programs: &Programs, rounds: usize) -> Result<()> {
+fn print_table(
+    rows: impl Iterator<Item = &'static Row>,
+    programs: &Programs,
+    rounds: usize,
+) -> Result<()> {
     println!("{}\n", machine());
     println!(
         "| Row | Work | verbsim | Against | Result | Target | Met |\n|---|---|---|---|---|---|---|"

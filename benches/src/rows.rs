@@ -11,7 +11,13 @@ pub struct Row {
     pub name: &'static str,
     pub work: &'static str,
     pub target: Target,
-    pub measure: fn(&Programs) -> Result<Reading>,
+    pub measure: Measure,
+}
+
+type Measure = fn(&Programs) -> Result<Reading>;
+
+const fn row(name: &'static str, work: &'static str, target: Target, measure: Measure) -> Row {
+    Row { name, work, target, measure }
 }
 
 const KIB: f64 = 1024.0;
@@ -23,178 +29,87 @@ const NO_GROWTH: Target = AtMost(256.0 * KIB);
 const LINEAR: Target = AtMost(5.0);
 
 pub const ALL: &[Row] = &[
-    Row {
-        name: "stream",
-        work: "64-byte RC SENDs, 64 in flight",
-        target: AtLeast(2.5),
-        measure: |programs| {
-            let peer = programs.turmoil("stream", 1_000_000)?.rate();
-            let own = programs.own("stream", 2_000_000)?.rate();
-            Ok(Reading::ratio(Unit::Rate("messages"), own, "turmoil", peer))
-        },
-    },
-    Row {
-        name: "ping-pong",
-        work: "64-byte RC ping-pong",
-        target: AtLeast(4.0),
-        measure: |programs| {
-            let peer = programs.madsim("ping-pong", 200_000)?.rate();
-            let own = programs.own("ping-pong", 500_000)?.rate();
-            Ok(Reading::ratio(Unit::Rate("round trips"), own, "madsim", peer))
-        },
-    },
-    Row {
-        name: "tiny",
-        work: "3 hosts, 2 round trips, from build to drop",
-        target: AtLeast(2.0),
-        measure: |programs| {
-            let peer = programs.madsim("tiny", 20_000)?.rate();
-            let own = programs.own("tiny", 40_000)?.rate();
-            Ok(Reading::ratio(Unit::Rate("seeds"), own, "madsim", peer))
-        },
-    },
-    Row {
-        name: "write",
-        work: "1 MiB RDMA WRITEs",
-        target: AtLeast(0.35),
-        measure: |programs| against_memcpy(programs, programs.own("write", 4000)?.rate()),
-    },
-    Row {
-        name: "exec-send",
-        work: "`ib_send_bw -s 64`",
-        target: AtLeast(2.0),
-        measure: |programs| {
-            let peer = programs.own("udp", 300_000)?.rate();
-            let own = perftest(programs, "ib_send_bw", 64, 2_000_000)?;
-            Ok(Reading::ratio(Unit::Rate("messages"), own, "kernel UDP", peer))
-        },
-    },
-    Row {
-        name: "exec-write",
-        work: "`ib_write_bw -s 1048576`",
-        target: AtLeast(0.2),
-        measure: |programs| against_memcpy(programs, perftest(programs, "ib_write_bw", MIB, 4000)?),
-    },
-    Row {
-        name: "exec-start",
-        work: "`verbsim exec -- ibv_devices`",
-        target: AtMost(0.05),
-        measure: |programs| {
-            Ok(Reading::plain(Unit::Seconds, programs.verbsim("exec", &["--", "ibv_devices"])?.1))
-        },
-    },
-    Row {
-        name: "exec-turn",
-        work: "One thread wakes another",
-        target: AtMost(20e-6),
-        measure: |programs| Ok(Reading::plain(Unit::Seconds, turn(programs, "turns")?)),
-    },
-    Row {
-        name: "exec-crowd",
-        work: "The same beside 1,000 idle threads",
-        target: AtMost(1.5),
-        measure: |programs| {
-            let (crowded, alone) = (turn(programs, "turns-in-a-crowd")?, turn(programs, "turns")?);
-            Ok(Reading::ratio(Unit::Seconds, crowded, "alone", alone))
-        },
-    },
-    Row {
-        name: "exec-pipe",
-        work: "One thread wakes another through a pipe",
-        target: AtMost(20e-6),
-        measure: |programs| Ok(Reading::plain(Unit::Seconds, turn(programs, "pipe-turns")?)),
-    },
-    Row {
-        name: "exec-threads",
-        work: "4,000 threads",
-        target: LINEAR,
-        measure: |programs| against_a_quarter(programs, "threads", 4000),
-    },
-    Row {
-        name: "exec-processes",
-        work: "1,000 processes",
-        target: LINEAR,
-        measure: |programs| against_a_quarter(programs, "processes", 1000),
-    },
-    Row {
-        name: "exec-qps",
-        work: "20,000 QPs",
-        target: LINEAR,
-        measure: |programs| against_a_quarter(programs, "queue-pairs", 20_000),
-    },
-    Row {
-        name: "idle",
-        work: "An hour of busy-polling",
-        target: AtMost(0.01),
-        measure: |programs| {
-            Ok(Reading::plain(Unit::Seconds, programs.own("idle", 100)?.rate().recip()))
-        },
-    },
-    Row {
-        name: "sweep",
-        work: "`sweep rc-lossy` on 2 cores",
-        target: AtLeast(1.8),
-        measure: |programs| {
-            let (two, one) = (sweep(programs, "2")?, sweep(programs, "1")?);
-            Ok(Reading::ratio(Unit::Rate("seeds"), two, "1 core", one))
-        },
-    },
-    Row {
-        name: "mesh",
-        work: "1,024 hosts with 64 RC peers each",
-        target: AtMost(GIB),
-        measure: |programs| Ok(Reading::plain(Unit::Bytes, programs.own("mesh", 1024)?.peak_bytes)),
-    },
-    Row {
-        name: "group",
-        work: "A multicast group of 1,024",
-        target: AtMost(GIB),
-        measure: |programs| {
-            Ok(Reading::plain(Unit::Bytes, programs.own("group", 1024)?.peak_bytes))
-        },
-    },
-    Row {
-        name: "qp",
-        work: "A QP with nothing posted",
-        target: AtMost(2.0 * KIB),
-        measure: |programs| {
-            let (many, few) = (programs.own("qps", 50_000)?, programs.own("qps", 1000)?);
-            let each = (many.peak_bytes - few.peak_bytes) / (many.count - few.count);
-            Ok(Reading::plain(Unit::Bytes, each))
-        },
-    },
-    Row {
-        name: "messages-time",
-        work: "5 million messages: time",
-        target: AtMost(11.0),
-        measure: |programs| {
-            let (many, few) =
-                (programs.own("stream", 5_000_000)?, programs.own("stream", 500_000)?);
-            Ok(Reading::ratio(Unit::Seconds, many.seconds, "a tenth", few.seconds))
-        },
-    },
-    Row {
-        name: "messages-memory",
-        work: "5 million messages: memory",
-        target: NO_GROWTH,
-        measure: |programs| growth(programs, "stream", 5_000_000),
-    },
-    Row {
-        name: "hosts",
-        work: "A mesh of 1,000 hosts: time per message",
-        target: AtMost(2.0),
-        measure: |programs| {
-            let [many, few] = [programs.own("mesh", 1000)?, programs.own("mesh", 100)?]
-                .map(|mesh| (mesh.rate() * MESH_MESSAGES_PER_HOST as f64).recip());
-            Ok(Reading::ratio(Unit::Seconds, many, "a tenth", few))
-        },
-    },
-    Row {
-        name: "seeds",
-        work: "A million tiny simulations: memory",
-        target: NO_GROWTH,
-        measure: |programs| growth(programs, "tiny", 1_000_000),
-    },
+    row("stream", "64-byte RC SENDs, 64 in flight", AtLeast(2.5), |programs| {
+        let peer = programs.turmoil("stream", 1_000_000)?.rate();
+        let own = programs.own("stream", 2_000_000)?.rate();
+        Ok(Reading::ratio(Unit::Rate("messages"), own, "turmoil", peer))
+    }),
+    row("ping-pong", "64-byte RC ping-pong", AtLeast(4.0), |programs| {
+        let peer = programs.madsim("ping-pong", 200_000)?.rate();
+        let own = programs.own("ping-pong", 500_000)?.rate();
+        Ok(Reading::ratio(Unit::Rate("round trips"), own, "madsim", peer))
+    }),
+    row("tiny", "3 hosts, 2 round trips, from build to drop", AtLeast(2.0), |programs| {
+        let peer = programs.madsim("tiny", 20_000)?.rate();
+        let own = programs.own("tiny", 40_000)?.rate();
+        Ok(Reading::ratio(Unit::Rate("seeds"), own, "madsim", peer))
+    }),
+    row("write", "1 MiB RDMA WRITEs", AtLeast(0.35), |programs| {
+        against_memcpy(programs, programs.own("write", 4000)?.rate())
+    }),
+    row("exec-send", "`ib_send_bw -s 64`", AtLeast(2.0), |programs| {
+        let peer = programs.own("udp", 300_000)?.rate();
+        let own = perftest(programs, "ib_send_bw", 64, 2_000_000)?;
+        Ok(Reading::ratio(Unit::Rate("messages"), own, "kernel UDP", peer))
+    }),
+    row("exec-write", "`ib_write_bw -s 1048576`", AtLeast(0.2), |programs| {
+        against_memcpy(programs, perftest(programs, "ib_write_bw", MIB, 4000)?)
+    }),
+    row("exec-start", "`verbsim exec -- ibv_devices`", AtMost(0.05), |programs| {
+        Ok(Reading::plain(Unit::Seconds, programs.verbsim("exec", &["--", "ibv_devices"])?.1))
+    }),
+    row("exec-turn", "One thread wakes another", AtMost(20e-6), |programs| {
+        Ok(Reading::plain(Unit::Seconds, turn(programs, "turns")?))
+    }),
+    row("exec-crowd", "The same beside 1,000 idle threads", AtMost(1.5), |programs| {
+        let (crowded, alone) = (turn(programs, "turns-in-a-crowd")?, turn(programs, "turns")?);
+        Ok(Reading::ratio(Unit::Seconds, crowded, "alone", alone))
+    }),
+    row("exec-pipe", "One thread wakes another through a pipe", AtMost(20e-6), |programs| {
+        Ok(Reading::plain(Unit::Seconds, turn(programs, "pipe-turns")?))
+    }),
+    row("exec-threads", "4,000 threads", LINEAR, |programs| {
+        against_a_quarter(programs, "threads", 4000)
+    }),
+    row("exec-processes", "1,000 processes", LINEAR, |programs| {
+        against_a_quarter(programs, "processes", 1000)
+    }),
+    row("exec-qps", "20,000 QPs", LINEAR, |programs| {
+        against_a_quarter(programs, "queue-pairs", 20_000)
+    }),
+    row("idle", "An hour of busy-polling", AtMost(0.01), |programs| {
+        Ok(Reading::plain(Unit::Seconds, programs.own("idle", 100)?.rate().recip()))
+    }),
+    row("sweep", "`sweep rc-lossy` on 2 cores", AtLeast(1.8), |programs| {
+        let (two, one) = (sweep(programs, "2")?, sweep(programs, "1")?);
+        Ok(Reading::ratio(Unit::Rate("seeds"), two, "1 core", one))
+    }),
+    row("mesh", "1,024 hosts with 64 RC peers each", AtMost(GIB), |programs| {
+        Ok(Reading::plain(Unit::Bytes, programs.own("mesh", 1024)?.peak_bytes))
+    }),
+    row("group", "A multicast group of 1,024", AtMost(GIB), |programs| {
+        Ok(Reading::plain(Unit::Bytes, programs.own("group", 1024)?.peak_bytes))
+    }),
+    row("qp", "A QP with nothing posted", AtMost(2.0 * KIB), |programs| {
+        let (many, few) = (programs.own("qps", 50_000)?, programs.own("qps", 1000)?);
+        let each = (many.peak_bytes - few.peak_bytes) / (many.count - few.count);
+        Ok(Reading::plain(Unit::Bytes, each))
+    }),
+    row("messages-time", "5 million messages: time", AtMost(11.0), |programs| {
+        let (many, few) = (programs.own("stream", 5_000_000)?, programs.own("stream", 500_000)?);
+        Ok(Reading::ratio(Unit::Seconds, many.seconds, "a tenth", few.seconds))
+    }),
+    row("messages-memory", "5 million messages: memory", NO_GROWTH, |programs| {
+        growth(programs, "stream", 5_000_000)
+    }),
+    row("hosts", "A mesh of 1,000 hosts: time per message", AtMost(2.0), |programs| {
+        let [many, few] = [programs.own("mesh", 1000)?, programs.own("mesh", 100)?]
+            .map(|mesh| (mesh.rate() * MESH_MESSAGES_PER_HOST as f64).recip());
+        Ok(Reading::ratio(Unit::Seconds, many, "a tenth", few))
+    }),
+    row("seeds", "A million tiny simulations: memory", NO_GROWTH, |programs| {
+        growth(programs, "tiny", 1_000_000)
+    }),
 ];
 
 /// `rate` is in MiB a second.
