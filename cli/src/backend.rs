@@ -24,7 +24,7 @@ pub struct BackendArgs {
     #[arg(long = "device", value_name = "NAME[:PORT]")]
     pub devices: Vec<DeviceArg>,
     /// The real port's GID [default: RoCEv2 and routable, if there is one]
-    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u8>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::whole::<u8>)]
     pub gid_index: Option<u8>,
 }
 
@@ -61,17 +61,12 @@ impl BackendArgs {
     /// Opens the real device of the `nth` end, from 0. Ends take the listed devices in turn.
     #[cfg(feature = "ibverbs")]
     pub fn open(&self, nth: usize) -> Result<Context, Stop> {
-        let mut options = verbsim_verbs::ibverbs::Options::new();
-        if let Some(device) = self.devices.iter().cycle().nth(nth) {
-            options = options.device(&device.name);
-            if let Some(port) = device.port {
-                options = options.port(port);
-            }
-        }
-        if let Some(index) = self.gid_index {
-            options = options.gid_index(index);
-        }
-        Ok(options.open()?)
+        use verbsim_verbs::ibverbs::Options;
+        let device = self.devices.iter().cycle().nth(nth);
+        let options = device.into_iter().fold(Options::new(), |options, it| {
+            it.port.into_iter().fold(options.device(&it.name), Options::port)
+        });
+        Ok(self.gid_index.into_iter().fold(options, Options::gid_index).open()?)
     }
 
     #[cfg(not(feature = "ibverbs"))]

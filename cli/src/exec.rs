@@ -25,10 +25,10 @@ pub struct Args {
     program: Vec<String>,
     /// Every random choice follows from it
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "seeds")]
-    #[arg(value_parser = crate::number::whole::<u64>)]
+    #[arg(value_parser = crate::values::whole::<u64>)]
     seed: u64,
     /// The first N commands are servers: they must outlast the rest, and then get SIGTERM
-    #[arg(long, value_name = "N", value_parser = crate::number::whole::<usize>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::whole::<usize>)]
     background: Option<usize>,
     /// Write the scenario that this command stands for, as well as running it
     #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
@@ -198,13 +198,13 @@ impl Simulation {
     /// The scenario's `hosts`, and the names of the first `needed` of them.
     fn hosts(&self, needed: usize) -> Result<(Value, Vec<String>), Stop> {
         let text = self.hosts.clone().unwrap_or_else(|| needed.to_string());
-        Ok(match crate::number::whole::<usize>(&text) {
+        Ok(match crate::values::whole::<usize>(&text) {
             Ok(n) => (json!(n), (1..=n.min(needed)).map(|n| format!("host{n}")).collect()),
             Err(why) if text.parse().is_ok_and(f64::is_finite) => {
                 return Err(Stop::Usage(format!("--hosts: {why}")));
             }
             Err(_) => {
-                let names = crate::number::list(&text).map_err(Stop::Usage)?;
+                let names = crate::values::list(&text).map_err(Stop::Usage)?;
                 (json!(names), names.into_iter().map(String::from).collect())
             }
         })

@@ -3,12 +3,12 @@
 use std::num::{NonZeroU8, NonZeroU64};
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use verbsim_scenarios::search::{Probe, Scope};
 
 use crate::exit::Verdict;
 use crate::options::Changes;
-use crate::sweep::{Destination, Searching, Session};
+use crate::sweep::{Destination, Searching, watch};
+use crate::values::one_of;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -17,16 +17,16 @@ pub struct Args {
     scenario: PathBuf,
     /// Flip up to this many decisions in one run: 2 tries each pair
     #[arg(long, value_name = "K", default_value = "1")]
-    #[arg(value_parser = crate::number::count::<NonZeroU8>)]
+    #[arg(value_parser = crate::values::count::<NonZeroU8>)]
     depth: NonZeroU8,
     /// What to flip: lose packets, fail calls, make timing awkward, or only switch threads [default: all]
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = probe())]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = one_of(Probe::ALL, Probe::name))]
     flip: Vec<Probe>,
     /// At each depth, try at most N of each kind of packet, call and timing, spread evenly
-    #[arg(long, value_name = "N", value_parser = crate::number::count::<NonZeroU64>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::count::<NonZeroU64>)]
     sample: Option<NonZeroU64>,
     /// Use this seed in place of the scenario's
-    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::whole::<u64>)]
     seed: Option<u64>,
     #[command(flatten)]
     searching: Searching,
@@ -40,12 +40,6 @@ pub struct Args {
     changes: Changes,
 }
 
-fn probe() -> impl TypedValueParser<Value = Probe> {
-    PossibleValuesParser::new(Probe::ALL.iter().map(|it| it.name())).try_map(|name| {
-        Probe::ALL.iter().copied().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
-    })
-}
-
 pub fn main(args: Args) -> Verdict {
     let scenario = args.changes.load(&args.scenario)?;
     let seed = args.seed.unwrap_or(scenario.seed());
@@ -57,9 +51,7 @@ pub fn main(args: Args) -> Verdict {
     Destination::spares(&args.scenario, junit)?;
     Destination::folder_spares(&args.scenario, args.searching.out.as_deref())?;
     let destination = Destination::new(args.json, args.searching.out.as_deref(), junit)?;
-    let session = Session::begin(&scenario)?;
-    let mut results = args.searching.apply(session.search()).explore(&scope)?;
-    drop(session);
+    let mut results = watch(&scenario, |search| args.searching.apply(search).explore(&scope))?;
     for failure in &mut results.failures {
         let mut line = args.changes.replay(&args.scenario, seed);
         line.options("fault", &failure.added_faults).flag("strict", failure.needs_strict);

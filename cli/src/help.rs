@@ -125,7 +125,7 @@ mod tests {
                 assert!(words[..2].contains(&name), "{line}");
                 crate::command().try_get_matches_from(&words).unwrap_or_else(|e| panic!("{e}"));
                 for pair in words.windows(2).filter(|pair| pair[0].ends_with("fault")) {
-                    scenario.clone().with_fault(pair[1]).unwrap();
+                    let _ = scenario.clone().with_fault(pair[1]).unwrap();
                 }
             }
         }

@@ -12,7 +12,7 @@ use verbsim_transports::discovery::{
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
-use crate::number::{size, whole};
+use crate::values::{size, whole};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@
 mod dash;
 mod heap;
 mod interrupt;
-mod number;
 mod replay;
+mod values;
 
 mod exit;
 

@@ -1,23 +1,22 @@
 //! `verbsim perf`.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
 use verbsim_perf::{DEFAULT_PORT, Error, Operation, Plan, Report, Server};
 use verbsim_sim::Sim;
 use verbsim_verbs::Context;
 
 use crate::backend::{Backend, BackendArgs};
 use crate::exit::{self, Stop, Verdict};
-use crate::number::{self, size, whole};
+use crate::values::{self, size, whole};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(value_parser = operation())]
+    #[arg(value_parser = values::one_of(Operation::VARIANTS, Into::into))]
     operation: Operation,
     /// Serve one client on another machine. The host may be left out, as in ":18515"
     #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = ["connect", "PlanArgs"])]
@@ -93,20 +92,14 @@ pub fn main(args: Args) -> Verdict {
 }
 
 /// A report, and whether it has every size of its plan.
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, derive_more::Display)]
+#[display("{report}{}", if *complete { "" } else { "\nINCOMPLETE: an error ended the run" })]
 struct Figures<'a> {
     #[serde(flatten)]
     report: Report,
     complete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
-}
-
-impl fmt::Display for Figures<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let warning = if self.complete { "" } else { "\nINCOMPLETE: an error ended the run" };
-        write!(f, "{}{warning}", self.report)
-    }
 }
 
 fn simulate(args: &Args, progress: impl FnMut(&Report)) -> Result<Report, Stop> {
@@ -147,22 +140,16 @@ impl From<Error> for Stop {
         match error {
             Error::Plan(message) => Self::Usage(message),
             Error::Environment(message) => Self::Environment(message),
-            other => Self::Failed(other.to_string()),
+            Error::Failed(message) => Self::Failed(message),
         }
     }
-}
-
-fn operation() -> impl TypedValueParser<Value = Operation> {
-    PossibleValuesParser::new(Operation::ALL.map(Operation::name)).try_map(|name| {
-        Operation::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name)).ok_or("unknown")
-    })
 }
 
 #[derive(Debug, Clone)]
 struct Sizes(Vec<u32>);
 
 fn sizes(text: &str) -> Result<Sizes, String> {
-    let ranges = number::list(text)?.into_iter().map(doubling);
+    let ranges = values::list(text)?.into_iter().map(doubling);
     Ok(Sizes(ranges.collect::<Result<Vec<_>, _>>()?.concat()))
 }
 

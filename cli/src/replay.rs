@@ -1,12 +1,12 @@
 //! The command that runs a failure again.
 
-use std::fmt;
 use std::path::Path;
 
 /// A `verbsim` command line. It prints so that a shell reads back exactly its words.
 ///
 /// It should have every option that bears on the result, and none that only chooses an output.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::Display)]
+#[display("{}", _0.join(" "))]
 pub struct Line(Vec<String>);
 
 impl Line {
@@ -45,12 +45,6 @@ impl Line {
     pub fn flag(&mut self, name: &str, is_set: bool) -> &mut Self {
         self.0.extend(is_set.then(|| format!("--{name}")));
         self
-    }
-}
-
-impl fmt::Display for Line {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join(" "))
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(required = true, value_name = "SCENARIO", value_parser = crate::dash::input())]
     scenarios: Vec<PathBuf>,
     /// Use this seed in place of the scenario's
-    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::whole::<u64>)]
     seed: Option<u64>,
     #[command(flatten)]
     outputs: Outputs,

@@ -8,7 +8,7 @@ use crate::exit::{self, Stop, Verdict};
 use crate::options::Changes;
 use crate::output::{self, Claims};
 use crate::replay::Line;
-use crate::sweep::{Destination, Session};
+use crate::sweep::{Destination, watch};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(value_parser = crate::dash::input())]
     scenario: PathBuf,
     /// The seed that fails [default: the scenario's]
-    #[arg(long, value_name = "N", value_parser = crate::number::whole::<u64>)]
+    #[arg(long, value_name = "N", value_parser = crate::values::whole::<u64>)]
     seed: Option<u64>,
     /// Write the shrunk scenario here
     #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
@@ -37,10 +37,8 @@ pub fn main(args: Args) -> Verdict {
     Destination::spares(&args.scenario, Some(&args.out))?;
     Claims::new(args.json, [("--out", Some(&*args.out))])?;
     output::check_writable(&args.out)?;
-    let session = Session::begin(&scenario)?;
-    let search = session.search().safety_only(args.safety);
-    let mut results = search.sweep(Seeds::only(seed), None)?;
-    drop(session);
+    let mut results =
+        watch(&scenario, |search| search.safety_only(args.safety).sweep(Seeds::only(seed), None))?;
 
     let Some(failure) = results.failures.first_mut() else {
         if args.json && results.interrupted {

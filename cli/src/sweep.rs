@@ -10,7 +10,7 @@ use verbsim_scenarios::Scenario;
 use verbsim_scenarios::search::{Seeds, Shard};
 
 pub use self::destination::Destination;
-pub use self::session::{Searching, Session};
+pub use self::session::{Searching, watch};
 use crate::exit::{Stop, Verdict};
 use crate::options::Changes;
 
@@ -77,9 +77,7 @@ pub fn run(
 ) -> Verdict {
     let seeds = seeds.ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
     let destination = Destination::new(json, searching.out.as_deref(), junit)?;
-    let session = Session::begin(scenario)?;
-    let mut results = searching.apply(session.search()).sweep(seeds, *shard)?;
-    drop(session);
+    let mut results = watch(scenario, |search| searching.apply(search).sweep(seeds, *shard))?;
     results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure.seed));
     destination.deliver(&results)
 }

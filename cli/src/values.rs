@@ -1,6 +1,18 @@
-//! Numbers and sizes in options, written as in scenarios.
+//! Numbers, sizes and keywords in options, written as in scenarios.
 
 use std::num::NonZero;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+/// One of these, by its name.
+pub fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(move |word| {
+        all.iter().copied().find(|it| name(*it).eq_ignore_ascii_case(&word)).ok_or("unknown")
+    })
+}
 
 pub fn size<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     narrow(text, verbsim_scenarios::parse_size(text)?)

@@ -13,7 +13,7 @@ use verbsim_transports::{Error, Result, Transport, multicast, rc, rendezvous, ri
 use verbsim_verbs::{AckTimeout, Context, Instant, WcStatus};
 
 use crate::input::Input;
-use crate::programs::{Chorus, GROUP, Outcome, Talk, payload};
+use crate::programs::{GROUP, Outcome, RingTraffic, Talk, payload};
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 /// Some losses cost seconds, so their number is bounded to keep a run short.
@@ -24,7 +24,7 @@ const RETRIES: u64 = 7;
 /// Takes the bytes as a transport, its settings, a fabric, and then decisions.
 pub fn run(bytes: &[u8]) {
     let mut input = Input::new(bytes);
-    input.pick(&[talk_rc, talk_rendezvous, sing, multicast, pass_tokens])(input);
+    input.pick(&[talk_rc, talk_rendezvous, order_on_ring, multicast, pass_tokens])(input);
 }
 
 fn address(host: usize) -> IpAddr {
@@ -152,15 +152,15 @@ fn talk_rendezvous(mut input: Input<'_>) {
 }
 
 /// However many faults strike, every member delivers every message, and all in one order.
-fn sing(mut input: Input<'_>) {
+fn order_on_ring(mut input: Input<'_>) {
     let (members, messages) = (input.pick(&[2, 3]), input.pick(&[4, 1, 12]));
     let config = ring::Config::default().max_message(200).window(input.pick(&[8, 1, 2]));
     let config = config.burst(input.pick(&[4, 1])).send_depth(input.pick(&[4, 1]));
     let config = config.token_hold(Duration::from_millis(20));
     let (interval, done) = (input.micros(&[0, 20, 400]), AtomicUsize::new(0));
-    let chorus =
-        Chorus { members: (0..members).map(address).collect(), config, messages, interval };
-    let (orders, _) = perform(input, members, false, move |_, context| chorus.sing(context, &done));
+    let traffic =
+        RingTraffic { members: (0..members).map(address).collect(), config, messages, interval };
+    let (orders, _) = perform(input, members, false, move |_, context| traffic.run(context, &done));
     assert_eq!(orders[0].as_ref().map(Vec::len), Ok(members * messages));
     assert!(orders.iter().all(|order| *order == orders[0]), "{orders:?}");
 }

@@ -1,13 +1,15 @@
 //! The bodies of the fuzz targets. Each module's `run` takes any bytes, and panics if verbsim breaks
 //! a promise on them. `cargo test` replays `corpus/` through them.
 
-mod bench;
-pub mod decisions;
 mod input;
-pub mod packets;
-pub mod peers;
 #[path = "../../transports/tests/programs/mod.rs"]
 mod programs;
+
+mod bench;
+
+pub mod decisions;
+pub mod packets;
+pub mod peers;
 pub mod ring;
 pub mod scenario;
 pub mod verbs;

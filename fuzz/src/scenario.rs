@@ -32,7 +32,7 @@ fn check(scenario: &Scenario) {
     let again = Scenario::parse(ORIGIN, json.to_string().as_bytes());
     let again = again.unwrap_or_else(|error| panic!("what was written cannot be read: {error}"));
     assert_eq!(again.to_json(), json);
-    assert_eq!((again.seed(), again.link_layer()), (scenario.seed(), scenario.link_layer()));
+    assert_eq!(format!("{:?}", again.setup()), format!("{:?}", scenario.setup()));
 
     // Shortening it can make it wrong, as when a workload is to start after the timeout.
     if let Some(short) = shortened(json)

@@ -7,7 +7,7 @@ use verbsim_verbs::{
 
 use crate::loan::Purpose;
 use crate::pool::Pool;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Message, Result};
 
 /// Where datagrams go: a group, or a service.
@@ -20,10 +20,10 @@ pub(crate) struct Destination {
 
 impl Destination {
     /// The destination that a join or a lookup found.
-    pub fn new(pump: &Pump, found: Option<UdParam>) -> Result<Self> {
+    pub fn new(res: &Resources, found: Option<UdParam>) -> Result<Self> {
         let UdParam { ah_attr, qpn, qkey } =
             found.ok_or(Error::Protocol("an answer without a UD address"))?;
-        Ok(Self { path: pump.pd.create_ah(&ah_attr)?, qpn, qkey })
+        Ok(Self { path: res.pd.create_ah(&ah_attr)?, qpn, qkey })
     }
 }
 
@@ -62,17 +62,17 @@ pub(crate) struct Socket {
 
 impl Socket {
     /// Gives `id`, which is bound, a queue pair whose work carries `tag`.
-    pub fn open(pump: &mut Pump, id: &CmId, tag: u64, shape: Shape) -> Result<Self> {
-        let mtu = shape.check_mtu(pump.context())?;
-        pump.reserve(shape.entries())?;
-        let init = QpInit::new(QpType::Ud, &pump.cq).depth(shape.send_depth, shape.recv_depth);
-        let qp = id.create_qp(&pump.pd, init)?;
+    pub fn open(res: &mut Resources, id: &CmId, tag: u64, shape: Shape) -> Result<Self> {
+        let mtu = shape.check_mtu(res.context())?;
+        res.reserve(shape.entries())?;
+        let init = QpInit::new(QpType::Ud, &res.cq).depth(shape.send_depth, shape.recv_depth);
+        let qp = id.create_qp(&res.pd, init)?;
         // Some adapters fail the queue pair over a datagram that overflows its receive, so there
         // is room for the largest that anyone could send.
-        for buffer in pump.pd.alloc_buffers(shape.recv_depth as usize, GRH_LEN + mtu.bytes())? {
+        for buffer in res.pd.alloc_buffers(shape.recv_depth as usize, GRH_LEN + mtu.bytes())? {
             qp.post_recv(buffer, tag)?;
         }
-        let pool = Pool::new(&pump.pd, shape.send_depth, shape.max_message)?;
+        let pool = Pool::new(&res.pd, shape.send_depth, shape.max_message)?;
         Ok(Self { qp, tag, max_message: shape.max_message, pool, malformed: 0 })
     }
 
@@ -93,7 +93,7 @@ impl Socket {
     }
 
     /// Takes one of its completions, and gives the message if that was a receive.
-    pub fn complete(&mut self, pump: &Pump, mut done: Completion) -> Result<Option<Message>> {
+    pub fn complete(&mut self, res: &Resources, mut done: Completion) -> Result<Option<Message>> {
         if done.status() != WcStatus::Success {
             return Err(Error::Completion(done.status()));
         }
@@ -106,7 +106,7 @@ impl Socket {
             self.malformed += 1;
             return self.repost(buffer).map(|()| None);
         }
-        Ok(Some(Message::lent(pump.desk.lend(self.tag, Purpose::Receive, buffer), GRH_LEN)))
+        Ok(Some(Message::lent(res.lender.lend(self.tag, Purpose::Receive, buffer), GRH_LEN)))
     }
 
     pub fn repost(&self, buffer: Buffer) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The loop that every transport runs: feed a state machine from its pump, and hand out its events.
+//! The loop that every transport runs: feed a state machine from the device, hand out its events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use verbsim_verbs::{
     WcStatus,
 };
 
-use crate::loan::{Desk, Returned};
-use crate::pump::Pump;
+use crate::loan::{Lender, Returned};
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// The rounds of one poll, and the notices of one round, so that a flood cannot keep the caller.
@@ -30,11 +30,11 @@ pub(crate) enum Input {
 pub(crate) trait Machine {
     type Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()>;
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()>;
 
     /// Acts on timers and on what `handle` noted, and gives the time at which it next must. The
     /// application has seen every earlier event.
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>>;
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>>;
 
     fn next_event(&mut self) -> Option<Self::Event>;
 
@@ -50,30 +50,30 @@ pub(crate) fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant
     a.into_iter().chain(b).min()
 }
 
-/// A machine and its pump, until they fail. Its tally, a `T`, outlasts them.
+/// A machine and its resources, until they fail. Its tally, a `T`, outlasts them.
 #[derive(Debug)]
 pub(crate) struct Driver<M, T = ()> {
     running: Option<Running<M>>,
     failure: Option<Error>,
-    desk: Arc<Desk>,
+    lender: Arc<Lender>,
     count: fn(&M) -> T,
     last_tally: T,
 }
 
 impl<M: Machine> Driver<M> {
-    pub fn new(pump: Pump, machine: M) -> Self {
-        Self::with_tally(pump, machine, |_| ())
+    pub fn new(res: Resources, machine: M) -> Self {
+        Self::with_tally(res, machine, |_| ())
     }
 }
 
 impl<M: Machine, T: Copy> Driver<M, T> {
-    pub fn with_tally(pump: Pump, machine: M, count: fn(&M) -> T) -> Self {
+    pub fn with_tally(res: Resources, machine: M, count: fn(&M) -> T) -> Self {
         let last_tally = count(&machine);
-        let desk = Arc::clone(&pump.desk);
-        desk.wake();
+        let lender = Arc::clone(&res.lender);
+        lender.wake();
         let (completions, returned) = (Vec::new(), Vec::new());
-        let running = Running { machine, pump, completions, returned, notices_due: Instant::ZERO };
-        Self { running: Some(running), failure: None, desk, count, last_tally }
+        let running = Running { machine, res, completions, returned, notices_due: Instant::ZERO };
+        Self { running: Some(running), failure: None, lender, count, last_tally }
     }
 
     pub fn tally(&self) -> T {
@@ -81,7 +81,7 @@ impl<M: Machine, T: Copy> Driver<M, T> {
     }
 
     pub fn set(&self) -> &WaitSet {
-        &self.desk.set
+        &self.lender.set
     }
 
     /// The machine, unless it has failed.
@@ -90,13 +90,13 @@ impl<M: Machine, T: Copy> Driver<M, T> {
     }
 
     /// Carries out one of the application's calls.
-    pub fn call<R>(&mut self, call: impl FnOnce(&mut M, &mut Pump) -> Result<R>) -> Result<R> {
+    pub fn call<R>(&mut self, call: impl FnOnce(&mut M, &mut Resources) -> Result<R>) -> Result<R> {
         let (Some(running), None) = (&mut self.running, &self.failure) else {
             return Err(self.failure.clone().unwrap_or(Error::Closed));
         };
-        let result = call(&mut running.machine, &mut running.pump);
+        let result = call(&mut running.machine, &mut running.res);
         if !matches!(result, Err(Error::WouldBlock | Error::NotConnected)) {
-            self.desk.wake();
+            self.lender.wake();
         }
         if let Err(Error::Call(_)) = result {
             // The call may have failed because the device did.
@@ -112,14 +112,14 @@ impl<M: Machine, T: Copy> Driver<M, T> {
                 Err(symptom) => self.failure = Some(running.diagnose(symptom)),
             }
         }
-        self.desk.wake();
+        self.lender.wake();
         let mut rest = std::iter::from_fn(|| self.running.as_mut()?.machine.next_event());
         if let Some(event) = rest.find(|event| !M::blames_a_call(event)) {
             return Ok(Some(event));
         }
         self.last_tally = self.tally();
         self.running = None;
-        self.desk.collect(&mut Vec::new());
+        self.lender.collect(&mut Vec::new());
         Err(self.failure.clone().unwrap_or(Error::Closed))
     }
 }
@@ -127,7 +127,7 @@ impl<M: Machine, T: Copy> Driver<M, T> {
 #[derive(Debug)]
 struct Running<M> {
     machine: M,
-    pump: Pump,
+    res: Resources,
     completions: Vec<Completion>,
     returned: Vec<Returned>,
     notices_due: Instant,
@@ -141,7 +141,7 @@ impl<M: Machine> Running<M> {
                 return Ok(Some(event));
             }
             self.take_returns()?;
-            let timer = self.machine.advance(&mut self.pump)?;
+            let timer = self.machine.advance(&mut self.res)?;
             if let Some(event) = self.next_event()? {
                 return Ok(Some(event));
             }
@@ -150,8 +150,8 @@ impl<M: Machine> Running<M> {
                 break;
             }
         }
-        if !self.pump.is_polled() {
-            self.pump.desk.sleep(deadline)?;
+        if !self.res.is_polled() {
+            self.res.lender.sleep(deadline)?;
         }
         Ok(None)
     }
@@ -162,23 +162,23 @@ impl<M: Machine> Running<M> {
             self.read_notices()?;
         }
         // More may follow, and the queue may not be armed.
-        self.pump.desk.wake();
+        self.res.lender.wake();
         Ok(Some(event))
     }
 
     fn take_returns(&mut self) -> Result<()> {
-        self.pump.desk.collect(&mut self.returned);
+        self.res.lender.collect(&mut self.returned);
         for returned in self.returned.drain(..) {
-            self.machine.handle(&mut self.pump, Input::Returned(returned))?;
+            self.machine.handle(&mut self.res, Input::Returned(returned))?;
         }
         Ok(())
     }
 
     /// Feeds the machine what the device has, and says whether there was anything.
     fn round(&mut self) -> Result<bool> {
-        let mut count = self.pump.poll(&mut self.completions)?;
-        if count == 0 && self.pump.rearm()? {
-            count = self.pump.poll(&mut self.completions)?;
+        let mut count = self.res.poll(&mut self.completions)?;
+        if count == 0 && self.res.rearm()? {
+            count = self.res.poll(&mut self.completions)?;
         }
         // A failure is understood only with the completions and notices that come with it.
         let failed = self.completions.iter().any(|done| done.status() != WcStatus::Success);
@@ -186,8 +186,8 @@ impl<M: Machine> Running<M> {
             self.drain()?;
         }
         self.feed_completions()?;
-        let about_to_sleep = count == 0 && !self.pump.is_polled();
-        let now = self.pump.context().now();
+        let about_to_sleep = count == 0 && !self.res.is_polled();
+        let now = self.res.context().now();
         if failed || about_to_sleep || now >= self.notices_due {
             self.notices_due = now + NOTICE_INTERVAL;
             count += self.read_notices()?;
@@ -197,14 +197,14 @@ impl<M: Machine> Running<M> {
 
     /// Feeds the machine every completion that the queue holds now.
     fn drain(&mut self) -> Result<()> {
-        let most = self.completions.len() + self.pump.cq.capacity() as usize;
-        while self.completions.len() < most && self.pump.poll(&mut self.completions)? > 0 {}
+        let most = self.completions.len() + self.res.cq.capacity() as usize;
+        while self.completions.len() < most && self.res.poll(&mut self.completions)? > 0 {}
         self.feed_completions()
     }
 
     fn feed_completions(&mut self) -> Result<()> {
         for completion in self.completions.drain(..) {
-            self.machine.handle(&mut self.pump, Input::Completion(completion))?;
+            self.machine.handle(&mut self.res, Input::Completion(completion))?;
         }
         Ok(())
     }
@@ -217,14 +217,14 @@ impl<M: Machine> Running<M> {
             if matches!(&notice, Input::Cm(cm) if cm.kind == CmEventKind::Disconnected) {
                 self.drain()?;
             }
-            self.machine.handle(&mut self.pump, notice)?;
+            self.machine.handle(&mut self.res, notice)?;
         }
         Ok(BUDGET)
     }
 
     /// Gives an error for a notice that no transport survives.
     fn next_notice(&mut self) -> Result<Option<Input>> {
-        if let Some(cm) = &self.pump.cm
+        if let Some(cm) = &self.res.cm
             && let Some(notice) = cm.poll_event()?
         {
             return match notice.kind {
@@ -232,9 +232,9 @@ impl<M: Machine> Running<M> {
                 _ => Ok(Some(Input::Cm(Box::new(notice)))),
             };
         }
-        let Some(event) = self.pump.context().poll_async_event()? else { return Ok(None) };
+        let Some(event) = self.res.context().poll_async_event()? else { return Ok(None) };
         if event.kind == AsyncEventKind::DeviceFatal
-            || event.element == Element::Cq(self.pump.cq.handle())
+            || event.element == Element::Cq(self.res.cq.handle())
         {
             return Err(Error::Async(event.kind));
         }

@@ -21,25 +21,30 @@
 
 #![forbid(unsafe_code)]
 
+mod backoff;
+mod error;
+mod wire;
+
 #[macro_use]
 mod config;
-
-mod backoff;
-mod datagram;
-pub mod discovery;
-mod driver;
-mod error;
-mod link;
 mod loan;
-pub mod multicast;
 mod pool;
-mod pump;
+mod transport;
+
+mod resources;
+
+mod datagram;
+mod driver;
+mod link;
+
+pub mod discovery;
+pub mod multicast;
 pub mod rc;
 pub mod rendezvous;
-pub mod ring;
+
 pub mod token;
-mod transport;
-mod wire;
+
+pub mod ring;
 
 pub use error::{Error, Result};
 pub use loan::{Message, SendBuffer};

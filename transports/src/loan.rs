@@ -103,14 +103,14 @@ pub(crate) struct Returned {
     pub buffer: Buffer,
 }
 
-/// A buffer that goes back to its [`Desk`] when dropped.
+/// A buffer that goes back to its [`Lender`] when dropped.
 #[derive(Debug)]
 pub(crate) struct Loan {
     owner: u64,
     purpose: Purpose,
     /// Present until the loan ends.
     buffer: Option<Buffer>,
-    desk: Arc<Desk>,
+    lender: Arc<Lender>,
 }
 
 impl Loan {
@@ -127,8 +127,8 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         if let Some(returned) = self.end() {
-            self.desk.returned().push(returned);
-            self.desk.wake();
+            self.lender.returned().push(returned);
+            self.lender.wake();
         }
     }
 }
@@ -136,25 +136,25 @@ impl Drop for Loan {
 /// What a transport shares with the buffers that it lends, on whichever thread they are: a place
 /// to return them, and the alarm that tells it so.
 #[derive(Debug)]
-pub(crate) struct Desk {
+pub(crate) struct Lender {
     pub set: WaitSet,
     returned: Mutex<Vec<Returned>>,
     /// The alarm may be set for later, or not at all.
     asleep: AtomicBool,
 }
 
-impl Desk {
+impl Lender {
     pub fn new(set: WaitSet) -> Arc<Self> {
         Arc::new(Self { set, returned: Mutex::default(), asleep: AtomicBool::new(true) })
     }
 
     pub fn lend(self: &Arc<Self>, owner: u64, purpose: Purpose, buffer: Buffer) -> Loan {
-        Loan { owner, purpose, buffer: Some(buffer), desk: Arc::clone(self) }
+        Loan { owner, purpose, buffer: Some(buffer), lender: Arc::clone(self) }
     }
 
     /// Takes back a buffer that the application has filled.
     pub fn redeem(self: &Arc<Self>, SendBuffer(mut loan): SendBuffer) -> Result<Returned> {
-        let returned = if Arc::ptr_eq(self, &loan.desk) { loan.end() } else { None };
+        let returned = if Arc::ptr_eq(self, &loan.lender) { loan.end() } else { None };
         returned.ok_or_else(|| Error::Invalid("the buffer belongs to another endpoint".into()))
     }
 

@@ -1,5 +1,4 @@
-//! The completion pump: one completion queue for all of a transport's queue pairs, and the
-//! channels beside it.
+//! One completion queue for all of a transport's queue pairs, and the channels beside it.
 
 use std::sync::Arc;
 
@@ -8,16 +7,16 @@ use verbsim_verbs::{
     Waitable,
 };
 
-use crate::loan::Desk;
+use crate::loan::Lender;
 use crate::{Error, Result};
 
 /// The device objects that a transport's queue pairs share.
 #[derive(Debug)]
-pub(crate) struct Pump {
+pub(crate) struct Resources {
     pub pd: ProtectionDomain,
     pub cq: CompletionQueue,
     pub cm: Option<CmChannel>,
-    pub desk: Arc<Desk>,
+    pub lender: Arc<Lender>,
     /// Absent when completions are polled.
     channel: Option<CompletionChannel>,
     armed: bool,
@@ -29,8 +28,8 @@ pub(crate) struct Pump {
     early: Vec<Completion>,
 }
 
-impl Pump {
-    /// A pump with a completion channel, for a transport that uses the connection manager.
+impl Resources {
+    /// Resources with a completion channel, for a transport that uses the connection manager.
     pub fn with_cm(context: &Context, entries: u32) -> Result<(Self, CmChannel)> {
         let cm = context.create_cm_channel()?;
         let channel = context.create_completion_channel()?;
@@ -50,19 +49,9 @@ impl Pump {
         let mut sources: Vec<&dyn Waitable> = vec![context];
         sources.extend(channel.iter().map(|channel| channel as &dyn Waitable));
         sources.extend(cm.iter().map(|cm| cm as &dyn Waitable));
-        let desk = Desk::new(context.create_wait_set(&sources)?);
-        let pd = context.alloc_pd()?;
-        Ok(Self {
-            pd,
-            cq,
-            cm,
-            desk,
-            channel,
-            armed: false,
-            reserved: 0,
-            retired: 0,
-            early: Vec::new(),
-        })
+        let lender = Lender::new(context.create_wait_set(&sources)?);
+        let (pd, early) = (context.alloc_pd()?, Vec::new());
+        Ok(Self { pd, cq, cm, lender, channel, armed: false, reserved: 0, retired: 0, early })
     }
 
     pub fn context(&self) -> &Context {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Barrier, mpsc};
 use std::time::Duration;
 
-use programs::{Chorus, GROUP, Talk, payload};
+use programs::{GROUP, RingTraffic, Talk, payload};
 use verbsim_transports::discovery::{self, EndpointKind, Hint, Hints};
 use verbsim_transports::rendezvous::Completions;
 use verbsim_transports::{Error, Transport, multicast, rc, rendezvous, ring};
@@ -172,14 +172,14 @@ fn multicast_carries_a_message_of_exactly_the_mtu() {
 #[ignore = "needs Soft-RoCE: run .ci/guest"]
 fn the_ring_keeps_one_order_under_loss() {
     let members = [0, 1].map(|end| device(end).ip().unwrap()).to_vec();
-    let chorus = Chorus {
+    let traffic = RingTraffic {
         members,
         config: ring::Config::default(),
         messages: 500,
         interval: Duration::ZERO,
     };
     let (_loss, done) = (lossy(), AtomicUsize::new(0));
-    let [first, second] = on_both(|_, context| chorus.sing(context, &done).unwrap());
+    let [first, second] = on_both(|_, context| traffic.run(context, &done).unwrap());
     assert_eq!(first.len(), 1000);
     assert_eq!(first, second);
 }

@@ -39,7 +39,8 @@ enum Severity {
 }
 
 /// Why requests failed or packets were dropped.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display("at {}, {message}{}", Instant::from_nanos(*at_ns), times(*count))]
 pub struct Cause {
     host: String,
     at_ns: u64,
@@ -80,9 +81,8 @@ impl From<verbsim_sim::Finding> for Finding {
 }
 
 impl From<verbsim_sim::Cause> for Cause {
-    fn from(
-        verbsim_sim::Cause { host, at, status, message, count, .. }: verbsim_sim::Cause,
-    ) -> Self {
+    fn from(cause: verbsim_sim::Cause) -> Self {
+        let verbsim_sim::Cause { host, at, status, message, count, .. } = cause;
         Self { host, at_ns: at.as_nanos(), status: status.map(WcStatus::to_raw), message, count }
     }
 }
@@ -93,12 +93,6 @@ impl fmt::Display for Finding {
         write!(f, "{severity} {}: {}{}", self.rule, self.message, times(self.count))?;
         self.on_hardware.iter().try_for_each(|text| write!(f, "\non hardware: {text}"))?;
         self.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at {}, {}{}", Instant::from_nanos(self.at_ns), self.message, times(self.count))
     }
 }
 

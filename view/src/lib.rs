@@ -40,7 +40,7 @@ pub use observers::Observers;
 pub use page::Page;
 pub use recorder::{Record, Recorder};
 pub use recording::Recording;
-pub use setup::{Host, Setup};
+pub use setup::Setup;
 pub use text::{printable, printable_lines, printable_output};
 pub use trace::Trace;
 pub use verdict::{Failure, Verdict};

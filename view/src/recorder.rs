@@ -9,13 +9,14 @@ use verbsim_sim::{Event, Observer, Sim, SimBuilder, SimError};
 use verbsim_verbs::LinkLayer;
 
 use crate::{
-    Capture, Cause, Failure, Finding, Host, Observers, Page, Recording, Setup, Trace, Verdict,
+    Capture, Cause, Failure, Finding, Observers, Page, Recording, Setup, Trace, Verdict,
     fabric_counts, ladder,
 };
 
 /// Watches one run of a [`Sim`], without changing it.
 ///
 /// [Build](Self::build) the simulation with it, run that, and then [finish](Self::finish) it.
+#[derive(Default)]
 #[must_use]
 pub struct Recorder {
     name: String,
@@ -35,15 +36,7 @@ pub struct Record {
 impl Recorder {
     /// `name` is the title of the page and of the trace.
     pub fn new(name: &str) -> Self {
-        let observers = Rc::default();
-        Self {
-            name: name.into(),
-            seed: None,
-            link_layer: None,
-            capture: None,
-            trace: None,
-            observers,
-        }
+        Self { name: name.into(), ..Self::default() }
     }
 
     /// Sets the simulation's seed. Set it here and not on the builder, so that the views state it.
@@ -73,8 +66,7 @@ impl Recorder {
         let shared = Rc::clone(&self.observers);
         let observer = move |at, event: &Event<'_>| shared.borrow_mut().observe(at, event);
         let sim = builder.observer(observer).build()?;
-        let link_layer = self.link_layer.unwrap_or(LinkLayer::InfiniBand);
-        let setup = Setup::new(&self.name, self.seed.unwrap_or(0), link_layer, hosts(&sim));
+        let setup = setup(self, &sim);
         self.observers.replace(Observers {
             capture: self.capture.take().map(|out| Capture::new(out, &setup)),
             trace: self.trace.take().map(|out| Trace::new(out, &setup)),
@@ -89,8 +81,8 @@ impl Recorder {
     pub fn finish(self, sim: &Sim, result: &Result<(), SimError>) -> io::Result<Record> {
         let Observers { capture, trace, recording } = self.observers.take();
         let recording = recording.ok_or_else(|| io::Error::other("it built no simulation"))?;
-        if let Some(Host { name, .. }) = hosts(sim).get(recording.setup.hosts.len()) {
-            return Err(io::Error::other(format!("name the host {name} on the builder")));
+        if let Some(late) = setup(&self, sim).hosts.get(recording.setup.hosts.len()) {
+            return Err(io::Error::other(format!("name the host {} on the builder", late.name)));
         }
         let verdict = verdict(&recording.setup, sim, result.as_ref().err());
         capture.map_or(Ok(()), Capture::finish)?;
@@ -115,46 +107,33 @@ impl Record {
     }
 }
 
-/// The hosts, from the names of their ports, which are `host/device:port`.
-fn hosts(sim: &Sim) -> Vec<Host> {
-    let stats = sim.stats();
-    let ports =
-        stats.ports.iter().filter_map(|port| port.name.rsplit_once(':')?.0.rsplit_once('/'));
-    let ports: Vec<_> = ports.collect();
-    let host = |ports: &[(&str, &str)]| {
-        let devices = ports.chunk_by(PartialEq::eq).map(|same| same[0].1.into()).collect();
-        Host { name: ports[0].0.into(), devices, ports: ports.len() }
-    };
-    ports.chunk_by(|one, next| one.0 == next.0).map(host).collect()
+fn setup(recorder: &Recorder, sim: &Sim) -> Setup {
+    let ports = sim.stats().ports.into_iter().map(|port| port.name);
+    let Recorder { name, seed, link_layer, .. } = recorder;
+    Setup::new(name, seed.unwrap_or(0), link_layer.unwrap_or_default(), &Vec::from_iter(ports))
 }
 
 fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {
-    let (stats, mut seed) = (sim.stats(), setup.seed);
+    let stats = sim.stats();
     let findings: Vec<_> = sim.findings().into_iter().map(Finding::from).collect();
     // Warnings fail only a strict run, which shows in there being no error to blame.
     let is_strict =
         matches!(error, Some(SimError::Found { .. })) && !findings.iter().any(Finding::is_error);
     let fails = |finding: &Finding| error.is_some() && (finding.is_error() || is_strict);
-    let failure = error.map(|error| {
-        let (at, sentence) = (Some(stats.now), error.to_string());
-        let headline = Some("the run fails".into());
-        let failure = Failure { at, headline, sentence, ..Failure::default() };
-        match error {
-            SimError::Failed(it) | SimError::Panicked(it) => {
-                seed = it.seed;
-                Failure { at: Some(it.at), hosts: vec![it.host.clone()], ..failure }
-            }
-            SimError::Deadlock(it) | SimError::Timeout(it) => {
-                seed = it.seed;
-                failure
-            }
-            SimError::Found { seed: own, .. } => {
-                seed = *own;
-                findings.first().map_or(failure, Failure::of_finding)
-            }
-            _ => failure,
+    let blame = |error: &SimError, hosts| {
+        let (headline, sentence) = (Some("the run fails".into()), error.to_string());
+        Failure { at: Some(stats.now), hosts, headline, sentence, reaches_any_host: false }
+    };
+    let (seed, failure) = match error {
+        Some(error @ (SimError::Failed(it) | SimError::Panicked(it))) => {
+            (it.seed, Some(Failure { at: Some(it.at), ..blame(error, vec![it.host.clone()]) }))
         }
-    });
+        Some(error @ (SimError::Deadlock(it) | SimError::Timeout(it))) => {
+            (it.seed, Some(blame(error, Vec::new())))
+        }
+        Some(SimError::Found { seed, .. }) => (*seed, findings.first().map(Failure::of_finding)),
+        _ => (setup.seed, error.map(|error| blame(error, Vec::new()))),
+    };
     let report = json!({
         "name": setup.name,
         "seed": seed,

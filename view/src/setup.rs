@@ -6,7 +6,7 @@ use verbsim_sim::Adapter;
 use verbsim_verbs::LinkLayer;
 
 /// What is known of a run before it starts.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Setup {
     pub(crate) name: String,
     pub(crate) seed: u64,
@@ -15,23 +15,26 @@ pub struct Setup {
     numbers: BTreeMap<String, u16>,
 }
 
-/// A host's names.
 #[derive(Debug, Clone)]
-pub struct Host {
-    /// Its own.
+pub(crate) struct Host {
     pub name: String,
-    /// Its devices', in order.
-    pub devices: Vec<String>,
-    /// How many ports they have together.
-    pub ports: usize,
+    devices: Vec<String>,
+    ports: usize,
 }
 
 /// Stands for a host that joined the simulation after it was built, and for that host's devices.
 const UNKNOWN: &str = "?";
 
 impl Setup {
-    /// The hosts are in the simulation's order.
-    pub fn new(name: &str, seed: u64, link_layer: LinkLayer, hosts: Vec<Host>) -> Self {
+    /// `ports` has every port as `host/device:port`, in the simulation's order.
+    pub fn new(name: &str, seed: u64, link_layer: LinkLayer, ports: &[String]) -> Self {
+        let ports =
+            Vec::from_iter(ports.iter().filter_map(|it| it.rsplit_once(':')?.0.rsplit_once('/')));
+        let host = |ports: &[(&str, &str)]| {
+            let devices = ports.chunk_by(PartialEq::eq).map(|same| same[0].1.into()).collect();
+            Host { name: ports[0].0.into(), devices, ports: ports.len() }
+        };
+        let hosts = Vec::from_iter(ports.chunk_by(|one, next| one.0 == next.0).map(host));
         let numbers = hosts.iter().map(|host| host.name.clone()).zip(1..=u16::MAX).collect();
         Self { name: name.into(), seed, link_layer, hosts, numbers }
     }

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use verbsim_scenarios::Scenario;
-use verbsim_scenarios::search::{Progress, Search};
+use verbsim_scenarios::search::{Results, Search};
+use verbsim_scenarios::{RunError, Scenario};
 
 use super::progress::Meter;
 use crate::exit::Stop;
@@ -38,23 +38,15 @@ impl Searching {
 
 fn parse_jobs(text: &str) -> Result<NonZeroUsize, String> {
     const MOST: usize = 4096;
-    let jobs = crate::number::count(text).ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST);
+    let jobs = crate::values::count(text).ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MOST);
     jobs.ok_or_else(|| format!("use 1 to {MOST}"))
 }
 
-/// The progress bar stays until it is dropped.
-pub struct Session {
-    scenario: Scenario,
-    watcher: Box<dyn Fn(Progress) + Sync>,
-}
-
-impl Session {
-    pub fn begin(scenario: &Scenario) -> Result<Self, Stop> {
-        let (scenario, meter) = (scenario.clone().until(&interrupt::catch()?), Meter::new());
-        Ok(Self { scenario, watcher: Box::new(move |progress| meter.show(progress)) })
-    }
-
-    pub fn search(&self) -> Search<'_> {
-        Search::new(&self.scenario).watched_by(&*self.watcher)
-    }
+/// Shows the progress of a search of the scenario, for as long as `work` runs it.
+pub fn watch(
+    scenario: &Scenario,
+    work: impl FnOnce(Search<'_>) -> Result<Results, RunError>,
+) -> Result<Results, Stop> {
+    let (scenario, meter) = (scenario.clone().until(&interrupt::catch()?), Meter::new());
+    Ok(work(Search::new(&scenario).watched_by(&|progress| meter.show(progress)))?)
 }

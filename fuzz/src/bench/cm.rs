@@ -72,7 +72,9 @@ impl Bench {
         let host = self.host(side);
         for _ in 0..4 {
             let event = host.raw().cm_get_event(self.objects.handle(channel));
-            let Some(event) = self.objects.vet(side, &[channel], event).flatten() else { return };
+            let Some(event) = self.objects.check_call(side, &[channel], event).flatten() else {
+                return;
+            };
             let id = self.cm_event_id(side, channel, &event);
             host.raw().cm_ack_event(&event).unwrap();
             if let (Some(UdParam { ah_attr, .. }), CmEventKind::MulticastJoin) =
@@ -160,13 +162,13 @@ impl Bench {
             Call::Migrate => {
                 let to = self.objects.pick(side, Kind::CmChannel, input).expect("a first channel");
                 let moved = device.cm_migrate_id(handle, self.objects.handle(to));
-                if self.objects.vet(side, &[id, to], moved).is_some() {
+                if self.objects.check_call(side, &[id, to], moved).is_some() {
                     self.objects[id].parents = vec![to];
                 }
                 return;
             }
         };
-        self.objects.vet(side, &[id], result);
+        self.objects.check_call(side, &[id], result);
     }
 }
 

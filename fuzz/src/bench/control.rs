@@ -59,7 +59,7 @@ impl Bench {
             }
             Kind::Mr | Kind::Qp => return self.reg_mr(side, parent?, input),
         };
-        let number = objects.vet(side, parent.as_slice(), number)?;
+        let number = objects.check_call(side, parent.as_slice(), number)?;
         let id = self.objects.add(side, kind, number, parent.as_slice());
         self.window_keys.extend(window_key.map(|rkey| (id, rkey)));
         Some(id)
@@ -123,7 +123,7 @@ impl Bench {
             3 => device.attach_mcast(objects.handle(id), gid, lid),
             _ => device.detach_mcast(objects.handle(id), gid, lid),
         };
-        objects.vet(side, &[id], result);
+        objects.check_call(side, &[id], result);
     }
 
     pub fn destroy(&mut self, side: Side, input: &mut Input<'_>) {

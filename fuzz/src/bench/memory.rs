@@ -82,7 +82,7 @@ impl Bench {
         let host = self.host(side);
         // SAFETY: the memory outlives the simulation's use of it, and is made of cells.
         let info = unsafe { host.raw().reg_mr(self.objects.handle(pd), at, bytes.len(), access) };
-        let info = self.objects.vet(side, &[pd], info)?;
+        let info = self.objects.check_call(side, &[pd], info)?;
         let id = self.objects.add(side, Kind::Mr, info.handle.0, &[pd]);
         self.memory.set(id, Region { info, bytes, access });
         Some(id)
@@ -102,7 +102,7 @@ impl Bench {
         change.pd = pd.map(|pd| self.objects.handle(pd));
         // SAFETY: as in `reg_mr`.
         let info = unsafe { self.host(side).raw().rereg_mr(region.info.handle, change) };
-        region.info = self.objects.vet(side, &[mr, pd.unwrap_or(mr)], info)?;
+        region.info = self.objects.check_call(side, &[mr, pd.unwrap_or(mr)], info)?;
         if let Some(pd) = pd {
             self.objects[mr].parents = vec![pd];
         }

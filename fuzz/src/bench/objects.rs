@@ -109,7 +109,7 @@ impl Objects {
 
     /// The value of a call that named these objects. It may succeed only if all are usable.
     #[track_caller]
-    pub fn vet<T: Debug>(&self, side: Side, named: &[Id], result: Result<T>) -> Option<T> {
+    pub fn check_call<T: Debug>(&self, side: Side, named: &[Id], result: Result<T>) -> Option<T> {
         match (named.iter().find(|id| !self.is_usable(side, **id)), result) {
             (Some(id), Ok(value)) => panic!("{side:?} used {:?}, and got {value:?}", self[*id]),
             (_, result) => result.ok(),

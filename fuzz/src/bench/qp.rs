@@ -44,7 +44,7 @@ impl Bench {
         };
         let parents: Vec<_> = [pd, send_cq, recv_cq].into_iter().chain(srq).collect();
         let info = self.host(side).raw().create_qp(objects.handle(pd), &init);
-        let info = objects.vet(side, &[&parents, cm_id.as_slice()].concat(), info)?;
+        let info = objects.check_call(side, &[&parents, cm_id.as_slice()].concat(), info)?;
         let taken = objects.live(side, Kind::Qp).iter().any(|qp| self.qps[qp].info.qpn == info.qpn);
         assert!(!taken, "two queue pairs have one number");
 
@@ -96,7 +96,8 @@ impl Bench {
             Mask::STATE | Mask::CUR_STATE | Mask::EN_SQD_ASYNC_NOTIFY | Mask::SQ_PSN | Mask::RQ_PSN;
         let query = || host.raw().query_qp(qp).ok().map(|attr| attr.without(fleeting));
         let before = query();
-        let changed = self.objects.vet(side, &[id], host.raw().modify_qp(qp, &attr)).is_some();
+        let changed =
+            self.objects.check_call(side, &[id], host.raw().modify_qp(qp, &attr)).is_some();
         let expected = match (changed, attr.state) {
             (false, _) => before,
             (true, Some(QpState::Reset)) => {

@@ -151,7 +151,7 @@ impl Bench {
     pub(super) fn poll_one(&mut self, side: Side, cq: Id, most: usize) -> usize {
         let mut entries = vec![WorkCompletion::default(); most];
         let count = self.host(side).raw().poll_cq(self.objects.handle(cq), &mut entries);
-        let count = self.objects.vet(side, &[cq], count).unwrap_or(0);
+        let count = self.objects.check_call(side, &[cq], count).unwrap_or(0);
         entries[..count].iter().for_each(|wc| self.ledger.completed(cq, wc));
         count
     }

@@ -52,10 +52,10 @@ pub fn against_token(own: &Context, other: &Context, input: &mut Input<'_>) {
 }
 
 /// The other member of a ring of two. It answers what it last heard, nearly as it should.
-struct Impostor {
+struct HostileMember {
     node: token::Node,
     ring: [u8; 4],
-    seat: u16,
+    rank: u16,
     /// The epoch, hop, sequence number, low and stable of the last token.
     token: [u64; 5],
     nonce: u64,
@@ -63,7 +63,7 @@ struct Impostor {
     sent: Vec<Vec<u8>>,
 }
 
-impl Impostor {
+impl HostileMember {
     fn datagram(&self, kind: u8, field: u16, fields: &[u64], input: &mut Input<'_>) -> Vec<u8> {
         let fields: Vec<_> = fields.iter().flat_map(|it| input.nearly(*it).to_be_bytes()).collect();
         garble([&[kind, 1], &field.to_be_bytes(), &self.ring[..], &fields].concat(), input)
@@ -84,10 +84,10 @@ impl Impostor {
                 self.node.send_token(&token)
             }
             2 => self.node.send_token(&self.datagram(b'W', 0, &[epoch, self.nonce], input)),
-            3 => self.node.send(&self.datagram(b'K', self.seat, &[1], input)),
+            3 => self.node.send(&self.datagram(b'K', self.rank, &[1], input)),
             _ => {
                 self.token[2] = seq.wrapping_add(input.pick(&[1, 1, 2, 0]));
-                let mut message = self.datagram(b'M', self.seat, &[epoch, self.token[2]], input);
+                let mut message = self.datagram(b'M', self.rank, &[epoch, self.token[2]], input);
                 message.extend(vec![self.sent.len() as u8; input.pick(&[4, 0, 40, 41])]);
                 self.sent.extend(message.get(ring::HEADER_LEN..).map(Vec::from));
                 self.node.send(&message)
@@ -101,10 +101,10 @@ impl Impostor {
                 token::Event::Token(token) if token[0] == b'T' => {
                     self.token = std::array::from_fn(|field| number(&token[8 + 8 * field..][..8]));
                 }
-                token::Event::Group(multicast::Event::Message(knock))
-                    if knock.len() == 16 && knock[3] != self.seat as u8 =>
+                token::Event::Group(multicast::Event::Message(request))
+                    if request.len() == 16 && request[3] != self.rank as u8 =>
                 {
-                    self.nonce = number(&knock[8..]);
+                    self.nonce = number(&request[8..]);
                 }
                 _ => {}
             }
@@ -123,13 +123,13 @@ fn ring_id(members: &[IpAddr]) -> [u8; 4] {
 /// A member delivers nothing before `Ready`, nothing that was not sent, and its own messages in
 /// order. What it keeps is bounded, and nothing is stable that it has not delivered.
 pub fn against_ring(own: &Context, other: &Context, input: &mut Input<'_>) {
-    let (seat, mut members) = (input.below(2), [own, other].map(|it| it.ip().unwrap()));
-    members.rotate_left(seat);
+    let (rank, mut members) = (input.below(2), [own, other].map(|it| it.ip().unwrap()));
+    members.rotate_left(rank);
     let config = ring::Config::default().max_message(MAX_MESSAGE).window(WINDOW).burst(2);
     let mut victim = ring::Member::join(other, GROUP, &members, &config.send_depth(4)).unwrap();
     let (node, ring) = (outsider(own, &mut victim), ring_id(&members));
     let (token, sent) = ([7, 0, 0, 0, 0], Vec::new());
-    let mut impostor = Impostor { node, ring, seat: seat as u16, token, nonce: 0, sent };
+    let mut hostile = HostileMember { node, ring, rank: rank as u16, token, nonce: 0, sent };
     let (mut ready, mut delivered, mut own_sent, mut own_delivered) = (false, 0, 0u8, None);
     for _ in 0..MOST_STEPS {
         if input.is_empty() {
@@ -138,14 +138,14 @@ pub fn against_ring(own: &Context, other: &Context, input: &mut Input<'_>) {
         let choice = input.below(8);
         match choice {
             6 => own_sent += u8::from(victim.send(&[own_sent]).is_ok()),
-            _ => impostor.speak(input),
+            _ => hostile.speak(input),
         }
         for event in events(&mut victim, if choice == 7 { 40 * MOMENT } else { MOMENT }) {
             match event {
                 ring::Event::Ready => assert!(!std::mem::replace(&mut ready, true)),
                 ring::Event::Message { sender, message, .. } => {
-                    if sender == seat {
-                        assert!(impostor.sent.contains(&message.to_vec()), "{message:?}");
+                    if sender == rank {
+                        assert!(hostile.sent.contains(&message.to_vec()), "{message:?}");
                     } else {
                         assert!(sender < 2 && message.len() == 1 && message[0] < own_sent);
                         assert!(own_delivered.replace(message[0]) < own_delivered);
@@ -157,6 +157,6 @@ pub fn against_ring(own: &Context, other: &Context, input: &mut Input<'_>) {
             }
         }
         assert!(victim.counters().retained <= 2 * WINDOW as usize && victim.stable() <= delivered);
-        impostor.listen();
+        hostile.listen();
     }
 }

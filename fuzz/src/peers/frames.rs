@@ -10,7 +10,7 @@ use verbsim_transports::rendezvous::Address;
 use verbsim_transports::{Error, Message};
 use verbsim_verbs::*;
 
-use super::victim::{MAX_EAGER, News, RECV_DEPTH, ROOM, Rc, Rendezvous, Victim};
+use super::victim::{MAX_EAGER, PeerEvent, RECV_DEPTH, ROOM, Rc, Rendezvous, Victim};
 use super::{MOMENT, MOST_STEPS, garble, number};
 use crate::input::Input;
 
@@ -21,7 +21,7 @@ const REFUSE: u32 = 6;
 const WRITTEN: u32 = 7;
 const LENS: &[u32] = &[8, 0, 1000, 64, 65, 2000, 3001];
 
-struct Rogue {
+struct HostilePeer {
     qp: QueuePair,
     pd: ProtectionDomain,
     cq: CompletionQueue,
@@ -36,7 +36,7 @@ struct Rogue {
     offers: u64,
 }
 
-impl Rogue {
+impl HostilePeer {
     fn new(context: &Context, id: Option<&CmId>) -> Self {
         let (pd, cq) = (context.alloc_pd().unwrap(), context.create_cq(256).unwrap());
         let init = QpInit::new(QpType::Rc, &cq);
@@ -114,18 +114,18 @@ impl Rogue {
 
 /// What the victim's application has seen.
 #[derive(Default)]
-struct Witness {
+struct Received {
     /// Each message, a copy of it, and whether it came in a frame.
     held: VecDeque<(Message, Vec<u8>, bool)>,
     closed: bool,
 }
 
-impl Witness {
-    fn take(&mut self, news: Vec<News>, sent: &mut VecDeque<(usize, Option<Vec<u8>>)>) {
-        for news in news {
+impl Received {
+    fn take(&mut self, events: Vec<PeerEvent>, sent: &mut VecDeque<(usize, Option<Vec<u8>>)>) {
+        for event in events {
             assert!(!self.closed, "an event came after Closed");
-            self.closed = matches!(news, News::Closed);
-            let News::Message(message, eager) = news else { continue };
+            self.closed = matches!(event, PeerEvent::Closed);
+            let PeerEvent::Message(message, eager) = event else { continue };
             let (copy, len) = (message.to_vec(), message.len());
             let next = (len, eager.then(|| copy.clone()));
             // An offer may have been refused, but no frame may be passed over.
@@ -142,38 +142,40 @@ impl Witness {
     }
 }
 
-fn duel(mut rogue: Rogue, victim: &mut dyn Victim, input: &mut Input<'_>) {
-    let mut witness = Witness::default();
-    rogue.post_receives(input.pick(&[32, 2, 1]));
+fn attack(mut peer: HostilePeer, victim: &mut dyn Victim, input: &mut Input<'_>) {
+    let mut received = Received::default();
+    peer.post_receives(input.pick(&[32, 2, 1]));
     for _ in 0..MOST_STEPS {
-        if input.is_empty() || witness.closed {
+        if input.is_empty() || received.closed {
             break;
         }
         let choice = input.byte();
         match choice % 8 {
-            0..4 => rogue.send_frame(input),
-            4 => drop(witness.held.pop_front()),
+            0..4 => peer.send_frame(input),
+            4 => drop(received.held.pop_front()),
             5 | 6 => drop(victim.send(input.pick(LENS) as usize)),
             _ if input.flag() => drop(victim.disconnect()),
-            _ => rogue.post_receives(2),
+            _ => peer.post_receives(2),
         }
         if choice < 0xC0 {
-            witness.take(victim.news(MOMENT), &mut rogue.sent);
-            rogue.listen();
+            received.take(victim.events(MOMENT), &mut peer.sent);
+            peer.listen();
         }
     }
-    witness.take(victim.news(MOMENT), &mut rogue.sent);
+    received.take(victim.events(MOMENT), &mut peer.sent);
     // It vanishes without a word.
-    let (context, mut sent) = (rogue.qp.context().clone(), std::mem::take(&mut rogue.sent));
-    rogue.qp.reset().unwrap();
+    let (context, mut sent) = (peer.qp.context().clone(), std::mem::take(&mut peer.sent));
+    peer.qp.reset().unwrap();
     let was_open = victim.disconnect() != Err(Error::Closed);
-    witness.take(victim.news(Duration::from_secs(300)), &mut sent);
-    assert!(witness.closed || !was_open, "the connection outlived its peer");
-    drop(rogue);
+    received.take(victim.events(Duration::from_secs(300)), &mut sent);
+    assert!(received.closed || !was_open, "the connection outlived its peer");
+    drop(peer);
 
-    let mut news = victim.hear_from(&context, b"honest").into_iter();
-    assert!(news.any(|it| matches!(it, News::Message(message, _) if *message == *b"honest")));
-    witness.take(Vec::new(), &mut sent);
+    let mut events = victim.hear_from(&context, b"honest").into_iter();
+    assert!(
+        events.any(|it| matches!(it, PeerEvent::Message(message, _) if *message == *b"honest"))
+    );
+    received.take(Vec::new(), &mut sent);
 }
 
 /// Takes messages of up to 64 bytes, grants 3 credits, and carries no message.
@@ -193,11 +195,11 @@ pub fn dial_rc(own: &Context, other: &Context, input: &mut Input<'_>) {
     id.resolve_addr((other.ip().unwrap(), Rc::PORT), 100 * MOMENT).unwrap();
     cm.expect(CmEventKind::AddrResolved).and(id.resolve_route(100 * MOMENT)).unwrap();
     cm.expect(CmEventKind::RouteResolved).unwrap();
-    let rogue = Rogue::new(own, Some(&id));
+    let peer = HostilePeer::new(own, Some(&id));
     id.connect(&param(input), &hello(input)).unwrap();
-    victim.news(10 * MOMENT);
+    victim.events(10 * MOMENT);
     cm.wait_event().unwrap();
-    duel(rogue, &mut victim, input);
+    attack(peer, &mut victim, input);
 }
 
 pub fn answer_rc(own: &Context, other: &Context, input: &mut Input<'_>) {
@@ -205,21 +207,21 @@ pub fn answer_rc(own: &Context, other: &Context, input: &mut Input<'_>) {
     let (listener, address) = (cm.create_id(PortSpace::Tcp).unwrap(), (own.ip().unwrap(), 9));
     listener.bind(address).and(listener.listen(0)).unwrap();
     victim.conn = Some(victim.endpoint.connect(address).unwrap());
-    victim.news(20 * MOMENT);
+    victim.events(20 * MOMENT);
     let id = cm.wait_event().unwrap().request.unwrap();
-    let (mut rogue, hello) = (Rogue::new(own, Some(&id)), hello(input));
+    let (mut peer, hello) = (HostilePeer::new(own, Some(&id)), hello(input));
     id.accept(&param(input), &hello).unwrap();
     let padded = [hello, vec![0; 300]].concat();
     if padded[10] == 1 {
         let first = padded[12..][..padded[11].into()].to_vec();
-        rogue.sent.push_back((first.len(), Some(first)));
+        peer.sent.push_back((first.len(), Some(first)));
     }
-    duel(rogue, &mut victim, input);
+    attack(peer, &mut victim, input);
 }
 
 pub fn meet_rendezvous(own: &Context, other: &Context, input: &mut Input<'_>) {
-    let (rogue, mut victim) = (Rogue::new(own, None), Rendezvous::new(other));
-    let at = rogue.qp.address().unwrap();
+    let (peer, mut victim) = (HostilePeer::new(own, None), Rendezvous::new(other));
+    let at = peer.qp.address().unwrap();
     let (qpn, lid) = (at.qpn.get().to_be_bytes(), at.lid.0.to_be_bytes());
     // It claims 2 transfers, 3 credits and an eager limit of 50.
     let claim = [&[b'V', 1, 3, 2][..], &qpn, &[0; 4], &lid, &[0, 3, 0, 0, 0, 50], &at.gid.0];
@@ -235,6 +237,6 @@ pub fn meet_rendezvous(own: &Context, other: &Context, input: &mut Input<'_>) {
     // Frames before the PSN that it claimed would pass for duplicates, and rightly never arrive.
     let sq_psn = Psn::new(number(&claim.to_bytes()[8..12]) as u32);
     let options = ConnectOptions::default().rq_psn(rq_psn).sq_psn(sq_psn);
-    rogue.qp.connect_with(&remote, &options).unwrap();
-    duel(rogue, &mut victim, input);
+    peer.qp.connect_with(&remote, &options).unwrap();
+    attack(peer, &mut victim, input);
 }

@@ -19,15 +19,15 @@ const MOMENT: Duration = Duration::from_micros(100);
 pub fn run(bytes: &[u8]) {
     let input = &mut Input::new(bytes);
     let sim = input.fabric().mtu(Mtu::Mtu1024).build().unwrap();
-    let [rogue, victim] = ["a", "b"].map(|host| sim.context(host).unwrap());
-    let duels: [fn(&Context, &Context, &mut Input<'_>); 5] = [
+    let [peer, victim] = ["a", "b"].map(|host| sim.context(host).unwrap());
+    let attacks: [fn(&Context, &Context, &mut Input<'_>); 5] = [
         frames::dial_rc,
         frames::answer_rc,
         frames::meet_rendezvous,
         datagrams::against_ring,
         datagrams::against_token,
     ];
-    input.pick(&duels)(&rogue, &victim, input);
+    input.pick(&attacks)(&peer, &victim, input);
     assert_eq!(sim.stats().live_objects, 0);
 }
 

@@ -11,7 +11,7 @@ pub const RECV_DEPTH: u32 = 4;
 pub const MAX_EAGER: usize = 64;
 pub const ROOM: usize = 3000;
 
-pub enum News {
+pub enum PeerEvent {
     /// And whether it came in a frame.
     Message(Message, bool),
     Closed,
@@ -21,9 +21,9 @@ pub enum News {
 pub trait Victim {
     fn send(&mut self, len: usize) -> Result<()>;
     fn disconnect(&mut self) -> Result<()>;
-    fn news(&mut self, duration: Duration) -> Vec<News>;
+    fn events(&mut self, duration: Duration) -> Vec<PeerEvent>;
     /// Has an honest peer connect, and gives what arrives of its message.
-    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<News>;
+    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<PeerEvent>;
 }
 
 pub struct Rc {
@@ -52,22 +52,22 @@ impl Victim for Rc {
         self.endpoint.disconnect(self.conn.ok_or(Error::Closed)?)
     }
 
-    fn news(&mut self, duration: Duration) -> Vec<News> {
-        let events = events(&mut self.endpoint, duration);
-        let news = |event| match event {
+    fn events(&mut self, duration: Duration) -> Vec<PeerEvent> {
+        let seen = events(&mut self.endpoint, duration);
+        let convert = |event| match event {
             rc::Event::Request { conn, .. } => {
                 let _ = self.endpoint.accept(*self.conn.insert(conn));
-                News::Other
+                PeerEvent::Other
             }
-            rc::Event::Message { message, .. } => News::Message(message, true),
-            rc::Event::Closed { .. } => News::Closed,
-            _ => News::Other,
+            rc::Event::Message { message, .. } => PeerEvent::Message(message, true),
+            rc::Event::Closed { .. } => PeerEvent::Closed,
+            _ => PeerEvent::Other,
         };
-        events.into_iter().map(news).collect()
+        seen.into_iter().map(convert).collect()
     }
 
-    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<News> {
-        let (mut peer, mut news) = (Self::new(honest), Vec::new());
+    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<PeerEvent> {
+        let (mut peer, mut seen) = (Self::new(honest), Vec::new());
         let ip = verbsim_verbs::Waitable::context(&self.endpoint).ip().unwrap();
         let conn = peer.endpoint.connect((ip, Self::PORT)).unwrap();
         for _ in 0..4 {
@@ -76,9 +76,9 @@ impl Victim for Rc {
                     peer.endpoint.send(conn, message).unwrap();
                 }
             }
-            news.extend(self.news(10 * MOMENT));
+            seen.extend(self.events(10 * MOMENT));
         }
-        news
+        seen
     }
 }
 
@@ -107,21 +107,21 @@ impl Victim for Rendezvous {
         self.endpoint.disconnect(self.peer)
     }
 
-    fn news(&mut self, duration: Duration) -> Vec<News> {
-        let news = |event| match event {
-            rendezvous::Event::Message { message, eager, .. } => News::Message(message, eager),
-            rendezvous::Event::Closed { .. } => News::Closed,
-            _ => News::Other,
+    fn events(&mut self, duration: Duration) -> Vec<PeerEvent> {
+        let convert = |event| match event {
+            rendezvous::Event::Message { message, eager, .. } => PeerEvent::Message(message, eager),
+            rendezvous::Event::Closed { .. } => PeerEvent::Closed,
+            _ => PeerEvent::Other,
         };
-        events(&mut self.endpoint, duration).into_iter().map(news).collect()
+        events(&mut self.endpoint, duration).into_iter().map(convert).collect()
     }
 
-    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<News> {
+    fn hear_from(&mut self, honest: &Context, message: &[u8]) -> Vec<PeerEvent> {
         let (mut other, (peer, address)) = (Self::new(honest), self.endpoint.open().unwrap());
         self.endpoint.connect(peer, &other.address).unwrap();
         other.endpoint.connect(other.peer, &address).unwrap();
         other.endpoint.send(other.peer, message).unwrap();
         other.endpoint.poll().unwrap();
-        self.news(MOMENT)
+        self.events(MOMENT)
     }
 }

@@ -46,6 +46,7 @@ pub(super) const BIT_RATES: Units = &[
 ];
 
 /// `digits` × 10^`exponent`, and the unit after it.
+#[derive(Default)]
 struct Quantity<'a> {
     digits: u128,
     exponent: i32,
@@ -69,12 +70,7 @@ impl<'a> Quantity<'a> {
 
     fn split(text: &'a str) -> Option<Self> {
         if let Some(hex) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-            return Some(Self {
-                digits: u128::from_str_radix(hex, 16).ok()?,
-                exponent: 0,
-                unit: "",
-                group: None,
-            });
+            return Some(Self { digits: u128::from_str_radix(hex, 16).ok()?, ..Self::default() });
         }
         let (whole, rest) = leading_digits(text);
         let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
@@ -133,8 +129,7 @@ fn unitless<'a>(text: &'a str, expected: &str) -> Result<Quantity<'a>, String> {
 
 /// Whether a word is the unit of a time or of a share.
 pub(super) fn is_unit(word: &str) -> bool {
-    word == "%"
-        || Quantity { digits: 0, exponent: 0, unit: word, group: None }.scale(TIMES).is_some()
+    word == "%" || Quantity { unit: word, ..Quantity::default() }.scale(TIMES).is_some()
 }
 
 pub(super) fn integer(text: &str) -> Result<u128, String> {

@@ -1,6 +1,7 @@
 //! Splitting a command into words, as a shell would, but expanding nothing.
 
-/// The words of a command. What only a shell could carry out is refused.
+/// The words of a command. What only a shell could carry out is refused. shlex would pass `|` on as
+/// a word, and drop all that follows a `#`.
 pub(super) fn split(command: &str) -> Result<Vec<String>, String> {
     let (mut words, mut word) = (Vec::new(), None::<String>);
     let mut rest = command.chars().peekable();

@@ -27,13 +27,13 @@ pub(super) fn check(
     hosts: &Hosts,
     timeout: Duration,
 ) -> Result<Vec<Workload>> {
-    let mut maker = Maker { hosts, timeout, ids: Ids::default(), groups: Groups::default() };
+    let mut checker = Checker { hosts, timeout, ids: Ids::default(), groups: Groups::default() };
     let places: Vec<_> = written.iter().map(|keys| (keys.node, keys.after)).collect();
     let mut workloads = Vec::new();
     let (mut participants, mut bytes) = (0, 0);
     for keys in written {
         let node = keys.node;
-        let workload = maker.workload(keys)?;
+        let workload = checker.workload(keys)?;
         participants += workload.hosts.len();
         bytes += workload.buffer_bytes();
         check_totals(node, participants, bytes)?;
@@ -110,7 +110,7 @@ impl Groups {
     }
 }
 
-struct Maker<'a> {
+struct Checker<'a> {
     hosts: &'a Hosts,
     timeout: Duration,
     ids: Ids,
@@ -118,9 +118,9 @@ struct Maker<'a> {
 }
 
 /// What a workload sends, its participants' hosts, and its settings.
-type Made = (Traffic, Vec<usize>, Kind);
+type Checked = (Traffic, Vec<usize>, Kind);
 
-impl Maker<'_> {
+impl Checker<'_> {
     fn workload(&mut self, keys: keys::Workload<'_>) -> Result<Workload> {
         let id = self.ids.claim(keys.node, keys.id, keys.kind.name())?;
         let (traffic, hosts, kind) = match keys.kind {
@@ -141,7 +141,7 @@ impl Maker<'_> {
         Ok(Workload { id, at, after: None, outcomes: keys.outcome.concat(), traffic, hosts, kind })
     }
 
-    fn multicast(&mut self, keys: keys::Multicast<'_>) -> Result<Made> {
+    fn multicast(&mut self, keys: keys::Multicast<'_>) -> Result<Checked> {
         let members = self.members(keys.group.members)?;
         let senders = match keys.senders {
             Some(listed) => Vec::from_iter(self.set(listed, |host| members.get_index_of(&host))?),
@@ -154,7 +154,7 @@ impl Maker<'_> {
         Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Multicast(settings)))
     }
 
-    fn ring(&mut self, keys: keys::Ring<'_>) -> Result<Made> {
+    fn ring(&mut self, keys: keys::Ring<'_>) -> Result<Checked> {
         let members = self.members(keys.group.members)?;
         let mut config = transports::ring::Config::default().max_message(keys.traffic.size);
         // A port for each group lets a host be in several rings.
@@ -163,7 +163,7 @@ impl Maker<'_> {
         Ok((traffic(keys.traffic), Vec::from_iter(members), Kind::Ring(settings)))
     }
 
-    fn rc(&self, keys: keys::Rc<'_>) -> Result<Made> {
+    fn rc(&self, keys: keys::Rc<'_>) -> Result<Checked> {
         let keys::Rc { echo, window, connect, failover, .. } = keys;
         if failover && (echo || connect == Connect::Gid) {
             return Err(keys
@@ -180,7 +180,7 @@ impl Maker<'_> {
         Ok((traffic(keys.traffic), self.ends(keys.ends)?, Kind::Rc(settings)))
     }
 
-    fn rendezvous(&self, keys: keys::Rendezvous<'_>) -> Result<Made> {
+    fn rendezvous(&self, keys: keys::Rendezvous<'_>) -> Result<Checked> {
         let size = keys.traffic.size;
         let mut config = transports::rendezvous::Config::default();
         config.completions = keys.completions;
@@ -200,16 +200,16 @@ impl Maker<'_> {
         listed.map_or_else(|| Ok((0..self.hosts.list.len()).collect()), |it| self.set(it, Some))
     }
 
-    /// A list of hosts, each of them once, and each as `seat` numbers it.
+    /// A list of hosts, each of them once, and each as `rank` numbers it.
     fn set(
         &self,
         listed: Vec<Node<'_>>,
-        seat: impl Fn(usize) -> Option<usize>,
+        rank: impl Fn(usize) -> Option<usize>,
     ) -> Result<IndexSet<usize>> {
         let mut set = IndexSet::new();
         for item in listed {
-            let seat = seat(self.hosts.find(item)?);
-            if !set.insert(seat.ok_or_else(|| item.invalid("is not among the \"members\""))?) {
+            let rank = rank(self.hosts.find(item)?);
+            if !set.insert(rank.ok_or_else(|| item.invalid("is not among the \"members\""))?) {
                 return Err(item.invalid("is listed twice; keep one"));
             }
         }

@@ -79,10 +79,7 @@ impl Report {
     fn workload_row(&self, id: &str, workload: &WorkloadReport) -> String {
         let time = workload.finished_ns.map(|nanos| format!(" at {}", Instant::from_nanos(nanos)));
         let shown = (workload.counts.iter())
-            .filter(|(counter, count)| **count > 0 || **counter <= Counter::Delivered)
-            .map(|(counter, count)| {
-                (serde_json::json!(counter).to_string().replace('"', ""), count)
-            });
+            .filter(|(counter, count)| **count > 0 || **counter <= Counter::Delivered);
         let figures = match workload.exit {
             None => format!("; {}", counts(shown)),
             Some(Exit { status: Some(status), .. }) => format!("; status {status}"),

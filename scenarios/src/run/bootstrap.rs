@@ -1,7 +1,6 @@
 //! Which host a process plays, and where the others are.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,7 +12,8 @@ use crate::input::suggest::quote;
 pub(super) const DEFAULT_PORT: u16 = 18_530;
 
 /// A host, and where its process listens. It parses from `HOST=ADDR` or `HOST=ADDR:PORT`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{host}={addr}")]
 pub struct Peer {
     host: String,
     addr: SocketAddr,
@@ -34,12 +34,6 @@ impl FromStr for Peer {
             Some(addr) if addr.port() != 0 => Ok(Self { host: host.into(), addr }),
             _ => Err(format!("{} needs an address, and a port from 1 to 65535", quote(addr))),
         }
-    }
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.host, self.addr)
     }
 }
 

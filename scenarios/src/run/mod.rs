@@ -12,25 +12,16 @@ mod supervisor;
 mod tests;
 mod transcript;
 
-use std::fmt;
-
 pub use bootstrap::{Bootstrap, Peer};
 pub use transcript::Print;
 
 /// Why a scenario could not be run. One that ran and failed gives a [`Report`](crate::Report).
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
 pub enum RunError {
     /// What was asked for cannot be done anywhere.
     Usage(String),
     /// It cannot be done on this machine, or the other machines did not come.
     Environment(String),
-}
-
-impl fmt::Display for RunError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Usage(message) | Self::Environment(message)) = self;
-        f.write_str(message)
-    }
 }
 
 impl std::error::Error for RunError {}

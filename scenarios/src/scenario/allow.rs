@@ -1,7 +1,5 @@
 //! The rules by which users allow findings.
 
-use std::fmt;
-
 use verbsim_sim::Rule;
 
 /// The one rule that is not the checker's.
@@ -9,7 +7,7 @@ pub(crate) const NEVER_FIRED: &str = "fault_never_fired";
 const ALL: &str = "all";
 
 /// A rule whose findings to leave out of a report, or `all`. It parses from that name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
 pub struct Allow(pub(crate) &'static str);
 
 impl Allow {
@@ -24,11 +22,5 @@ impl Allow {
     /// The checker's rules that it covers.
     pub(crate) fn rules(self) -> Vec<Rule> {
         Rule::ALL.iter().copied().filter(|rule| self.covers(rule.name())).collect()
-    }
-}
-
-impl fmt::Display for Allow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0)
     }
 }

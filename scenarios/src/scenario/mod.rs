@@ -24,6 +24,7 @@ pub(crate) use workload::*;
 ///
 /// It is plain data: threads can share one, and run it with different seeds.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Scenario {
     pub(crate) name: String,
     pub(crate) seed: u64,
@@ -57,12 +58,8 @@ impl Scenario {
 
     /// What the views of its runs start from.
     pub fn setup(&self) -> Setup {
-        let hosts = self.hosts.iter().map(|host| verbsim_view::Host {
-            name: host.name.clone(),
-            devices: host.devices.iter().map(|device| device.name.clone()).collect(),
-            ports: host.port_count(),
-        });
-        Setup::new(&self.name, self.seed, self.link_layer, hosts.collect())
+        let ports = self.hosts.iter().flat_map(Host::port_names);
+        Setup::new(&self.name, self.seed, self.link_layer, &Vec::from_iter(ports))
     }
 
     /// Whether it has faults, which only the simulator can inject.
@@ -123,14 +120,12 @@ impl Scenario {
     }
 
     /// Replaces the seed.
-    #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
     /// Ends its runs and searches once `stop` is set. They then give what they have, marked as
     /// interrupted.
-    #[must_use]
     pub fn until(self, stop: &Arc<AtomicBool>) -> Self {
         Self { stop: Arc::clone(stop), ..self }
     }
@@ -141,26 +136,22 @@ impl Scenario {
     }
 
     /// Makes warnings fail the run.
-    #[must_use]
     pub fn strict(self) -> Self {
         Self { strict: true, ..self }
     }
 
     /// Switches the checker off.
-    #[must_use]
     pub fn unchecked(self) -> Self {
         Self { checked: false, ..self }
     }
 
     /// Leaves these findings out of the report.
-    #[must_use]
     pub fn allowing(mut self, allow: Allow) -> Self {
         self.allow.push(allow);
         self
     }
 
     /// Removes the faults and the expectations that name them, as real devices require.
-    #[must_use]
     pub fn without_faults(mut self) -> Self {
         if let Some(keys) = Arc::make_mut(&mut self.source).as_object_mut() {
             keys.shift_remove("faults");

@@ -1,9 +1,8 @@
 //! Finding the variables that a failure needs, so that its file has those and no other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, fs, io, process};
+use std::env;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 use verbsim_sim::search::minimise::Trial;
@@ -130,10 +129,11 @@ impl<F: FnMut(&Scenario) -> Result<Trial, RunError>> Shrinker<'_, F> {
             return Ok(false);
         }
         self.left.runs += 1;
-        let empty = EmptyFolder::new().map_err(|why| {
+        // It goes with all that the run leaves in it.
+        let empty = tempfile::TempDir::with_prefix("verbsim-").map_err(|why| {
             RunError::Environment(format!("cannot make a folder in {:?}: {why}", env::temp_dir()))
         })?;
-        let scenario = self.with_only(&candidate, &empty.0);
+        let scenario = self.with_only(&candidate, empty.path());
         match (self.run)(&scenario)? {
             Trial::Same => self.left.kept = candidate,
             Trial::Other => return Ok(false),
@@ -239,28 +239,4 @@ impl Environment {
 fn assigns(text: &Value, variables: &BTreeMap<String, String>) -> bool {
     text.as_str()
         .is_some_and(|text| variables.keys().any(|name| text.contains(&format!("{name}="))))
-}
-
-/// A new folder, which goes with all that a run leaves in it.
-struct EmptyFolder(PathBuf);
-
-impl EmptyFolder {
-    fn new() -> io::Result<Self> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        loop {
-            let name =
-                format!("verbsim-{}-{}", process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-            let path = std::path::absolute(env::temp_dir().join(name))?;
-            match fs::create_dir(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                made => return made.map(|()| Self(path)),
-            }
-        }
-    }
-}
-
-impl Drop for EmptyFolder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }

@@ -24,7 +24,6 @@ mod summary;
 mod sweep;
 mod tally;
 
-use std::fmt;
 use std::num::NonZeroUsize;
 
 pub use explore::Scope;
@@ -35,12 +34,14 @@ pub use verbsim_sim::search::Probe;
 use crate::Scenario;
 
 /// How to search one scenario. What is found does not depend on the number of jobs.
+#[derive(derive_more::Debug)]
 #[must_use]
 pub struct Search<'a> {
     scenario: &'a Scenario,
     jobs: NonZeroUsize,
     safety_only: bool,
     shrinks: bool,
+    #[debug(skip)]
     watcher: &'a (dyn Fn(Progress) + Sync),
 }
 
@@ -99,11 +100,5 @@ impl<'a> Search<'a> {
 
     fn is_stopped(&self) -> bool {
         self.scenario.is_stopped()
-    }
-}
-
-impl fmt::Debug for Search<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Search({:?}, {} jobs)", self.scenario.name, self.jobs)
     }
 }

@@ -1,7 +1,6 @@
 //! Ranges of seeds, and their shards.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -10,16 +9,18 @@ use serde::{Deserialize, Serialize};
 use crate::input::suggest::quote;
 
 /// One or more seeds in a row. It parses from `A..B`, which has both ends, or from `N` for `1..N`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(into = "String", try_from = "String")]
+#[display("{first}..{last}")]
 pub struct Seeds {
     first: u64,
     last: u64,
 }
 
 /// One of several equal parts of a sweep. It parses from `I/N`, and counts from 1.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(into = "String", try_from = "String")]
+#[display("{number}/{of}")]
 pub struct Shard {
     pub(super) number: u32,
     pub(super) of: u32,
@@ -66,12 +67,6 @@ impl FromStr for Seeds {
     }
 }
 
-impl fmt::Display for Seeds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}..{}", self.first, self.last)
-    }
-}
-
 impl FromStr for Shard {
     type Err = String;
 
@@ -81,12 +76,6 @@ impl FromStr for Shard {
             Some((Ok(_), Ok(_))) => Err("in I/N, shards count from 1 to N".into()),
             _ => Err(format!("{} should be I/N, as in 2/8", quote(text))),
         }
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.number, self.of)
     }
 }
 

@@ -11,8 +11,7 @@ use super::environment;
 use super::tally::Tally;
 use super::{Failure, Progress, Search, Shrunk, Stage};
 use crate::report::Ground;
-use crate::scenario::NEVER_FIRED;
-use crate::scenario::Workload;
+use crate::scenario::{NEVER_FIRED, Workload};
 use crate::{Outcome, RunError, Scenario};
 
 /// How often the shrunk form of a run that may not replay must fail before it is believed.

@@ -28,8 +28,7 @@ impl Search<'_> {
             (self.watcher)(Progress { stage: Stage::Sweeping, done, total, failed });
         })?;
         self.shrink_all(&mut tally, |failure| (seeded(failure.seed), standard.clone()))?;
-        let mut allowed = self.scenario.allow.iter().map(ToString::to_string);
-        let allows_unfired = allowed.any(|rule| rule == NEVER_FIRED || rule == "all");
+        let allows_unfired = self.scenario.allow.iter().any(|allow| allow.covers(NEVER_FIRED));
         let sweep = Some(Swept { seeds, shard, not_run: pending.ranges(), allows_unfired });
         Ok(Results { sweep, ..Results::new(self) }.with(tally))
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
+use strum::EnumCount;
 use verbsim_verbs::{Instant, WaitSet};
 
 use crate::report::WorkloadReport;

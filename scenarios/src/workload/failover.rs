@@ -51,6 +51,8 @@ impl Ports {
 
 /// A port's index, and a connection through it.
 type Link = (usize, ConnId);
+/// A port's index, and its next event or why it has stopped.
+type PortEvent = (usize, Result<Event, Error>);
 
 impl Waitable for Ports {
     fn context(&self) -> &Context {
@@ -63,8 +65,7 @@ impl Waitable for Ports {
 }
 
 impl Transport for Ports {
-    /// A port's index, and its next event or why it has stopped.
-    type Event = (usize, Result<Event, Error>);
+    type Event = PortEvent;
 
     /// It stops when the last port does.
     fn poll(&mut self) -> Result<Option<Self::Event>, Error> {
@@ -147,7 +148,7 @@ impl Behaviour for Client<'_> {
     fn handle(
         &mut self,
         me: &mut Participant<'_>,
-        (port, event): (usize, Result<Event, Error>),
+        (port, event): PortEvent,
     ) -> Result<(), Failure> {
         match event {
             _ if self.link.is_none_or(|(used, _)| used != port) => Ok(()),
@@ -220,7 +221,7 @@ impl Behaviour for Server {
     fn handle(
         &mut self,
         me: &mut Participant<'_>,
-        (port, event): (usize, Result<Event, Error>),
+        (port, event): PortEvent,
     ) -> Result<(), Failure> {
         match event {
             Ok(Event::Request { conn, .. }) => self.accept(port, conn),

@@ -3,6 +3,9 @@
 //! A workload's messages are numbered. Each starts with its number, masked so that none is all
 //! zeros, and goes on with a cycle of random bytes from a place that follows from the number.
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+
 use crate::Counter;
 
 const TAG_LEN: usize = 8;
@@ -10,12 +13,9 @@ const TAG_LEN: usize = 8;
 const CYCLE_LEN: usize = 4093;
 const STRIDE: u64 = 1571;
 
-/// Folds a word into a running digest, with SplitMix64's step.
+/// Folds a word into a running digest.
 pub(crate) fn digest(state: u64, word: u64) -> u64 {
-    let mut z = (state ^ word).wrapping_add(0x9E37_79B9_7F4A_7C15);
-    z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    z ^ (z >> 31)
+    SplitMix64::seed_from_u64(state ^ word).next_u64()
 }
 
 /// Messages 0 to `count`, of one size.

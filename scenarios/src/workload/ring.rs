@@ -31,15 +31,10 @@ impl Member {
         let members = (0..count).map(|member| me.parse_address_of(member));
         let members = members.collect::<Result<Vec<IpAddr>, _>>()?;
         let payloads = me.payloads(count as u64);
-        Ok(Self {
-            member: ring::Member::join(me.ctx, settings.group.into(), &members, &settings.config)?,
-            outbox: Outbox::new(me, payloads.clone(), me.role.rank as u64),
-            payloads,
-            received: vec![0; count],
-            total: 0,
-            order: 0,
-            ready: false,
-        })
+        let member = ring::Member::join(me.ctx, settings.group.into(), &members, &settings.config)?;
+        let outbox = Outbox::new(me, payloads.clone(), me.role.rank as u64);
+        let received = vec![0; count];
+        Ok(Self { member, outbox, payloads, received, total: 0, order: 0, ready: false })
     }
 
     fn receive(

@@ -127,7 +127,7 @@ fn many_seeds_give_each_failure_a_command_that_replays_it() {
     let sandbox = Sandbox::new();
     let program = "sh -c 'echo out; echo it broke >&2; exit 3'";
     let output = sandbox.verbsim(&["exec", "--seeds=4..9", "--mtu=512", program]).exits(1);
-    let replay = "verbsim exec --seed 4 --mtu 512 'sh -c '\\''echo out";
+    let replay = r#"verbsim exec --seed 4 --mtu 512 "sh -c 'echo out"#;
     assert!(output.stdout.contains(replay) && output.stdout.contains("it broke"), "{output:?}");
     assert!(!output.stderr.contains("it broke"), "{}", output.stderr);
     sandbox.verbsim(&["exec", "--seeds=3", "true"]).exits(0);

@@ -1,13 +1,9 @@
 //! A case, and how it can end.
 
-use std::fmt;
-
 use serde::Serialize;
-use verbsim_sim::Fault;
-use verbsim_verbs::DeviceLimits;
 
-use crate::Target;
-use crate::fixture::{Bench, Checked, Stop};
+use crate::fixture::{Bench, Checked, Difference, Stop};
+use crate::target::{Needs, Target};
 
 /// One fact about RDMA hardware, and the calls that check it.
 #[derive(Debug)]
@@ -19,24 +15,13 @@ pub struct Case {
     pub(crate) body: fn(&Bench) -> Checked,
 }
 
-/// What a case needs beyond two working devices.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Needs {
-    /// A minute or two, for the connection manager to give up.
-    Time,
-    /// A fault in the fabric. The hosts are named `a` and `b`.
-    Fault(fn() -> Fault),
-    /// Limits low enough to reach.
-    Limits(fn(&mut DeviceLimits)),
-}
-
 /// Declares a module's cases. A case is named `module.function`, and its doc comment is its
-/// statement. The body may use `?`.
+/// statement. A second parameter, such as `(a, b): Rc`, is a connected pair. The body may use `?`.
 macro_rules! cases {
     ($(
         $(#[doc = $doc:literal])+
         $(#[needs($needs:expr)])?
-        fn $function:ident($bench:ident: &Bench) $body:block
+        fn $function:ident($bench:ident: &Bench $(, $pair:tt: $qp_type:ident)?) $body:block
     )*) => {
         pub const CASES: &[crate::Case] = &[$(crate::Case {
             module: module_path!(),
@@ -44,6 +29,7 @@ macro_rules! cases {
             doc: concat!($($doc),+),
             needs: cases!(@optional $($needs)?),
             body: |$bench| {
+                $(let $pair = $bench.pair($qp_type)?;)?
                 $body
                 Ok(())
             },
@@ -114,29 +100,5 @@ impl Outcome {
             Self::Differs { differences } => differences,
             Self::Pass | Self::NotApplicable { .. } => &[],
         }
-    }
-}
-
-/// One thing that a target did differently. The two ends are called `a` and `b`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Difference {
-    /// What was looked at.
-    pub what: String,
-    /// What hardware gives.
-    pub expected: String,
-    /// What the target gave.
-    pub seen: String,
-}
-
-impl Difference {
-    pub(crate) fn new(what: &str, expected: impl fmt::Display, seen: impl fmt::Display) -> Self {
-        Self { what: what.into(), expected: expected.to_string(), seen: seen.to_string() }
-    }
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: expected {}, saw {}", self.what, self.expected, self.seen)
     }
 }

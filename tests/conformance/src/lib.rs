@@ -16,14 +16,19 @@
 //! }
 //! ```
 
-#[macro_use]
-mod case;
-mod cases;
-pub mod differential;
 mod fixture;
-pub mod softroce;
+
 mod target;
 
-pub use case::{Case, Difference, Outcome};
+#[macro_use]
+mod case;
+
+mod cases;
+pub mod softroce;
+
+pub mod differential;
+
+pub use case::{Case, Outcome};
 pub use cases::cases;
+pub use fixture::Difference;
 pub use target::Target;

@@ -1,19 +1,28 @@
 //! What cases run on.
 
-use std::fmt;
+use verbsim_sim::{DeviceConfig, Fault, HostConfig, Sim, SimBuilder, SimError};
+use verbsim_verbs::{Context, DeviceLimits, PKey};
 
-use verbsim_sim::{DeviceConfig, HostConfig, Sim, SimBuilder, SimError};
-use verbsim_verbs::{Context, PKey};
+use crate::fixture::{Bench, Checked, Difference, Stop};
 
-use crate::Difference;
-use crate::case::Needs;
-use crate::fixture::{Bench, Checked, Stop};
+/// What a case needs beyond two working devices.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Needs {
+    /// A minute or two, for the connection manager to give up.
+    Time,
+    /// A fault in the fabric. The hosts are named `a` and `b`.
+    Fault(fn() -> Fault),
+    /// Limits low enough to reach.
+    Limits(fn(&mut DeviceLimits)),
+}
 
 /// Two ends to run cases between.
+#[derive(Debug)]
 pub struct Target(Kind);
 
+#[derive(derive_more::Debug)]
 enum Kind {
-    Simulator(Box<dyn Fn() -> SimBuilder>),
+    Simulator(#[debug(skip)] Box<dyn Fn() -> SimBuilder>),
     Devices([Context; 2]),
 }
 
@@ -67,14 +76,5 @@ fn simulate(mut fabric: SimBuilder, needs: Option<Needs>) -> Result<Sim, SimErro
 impl From<SimError> for Stop {
     fn from(error: SimError) -> Self {
         Self::Differs(Difference::new("the simulation", "a start", error))
-    }
-}
-
-impl fmt::Debug for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Kind::Simulator(fabric) => fabric().fmt(f),
-            Kind::Devices(contexts) => contexts.fmt(f),
-        }
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use verbsim_verbs::{CmAddr, Context, Instant, Mtu};
 
-use crate::control::{Control, Message, path_mtu, port_name};
+use crate::control::{Control, Message, path_mtu};
+use crate::dial::port_name;
 use crate::lane::{Lane, Side, check_inline};
 use crate::plan::Step;
 use crate::{Error, Latency, Operation, PATIENCE, Plan, Report, Result, Row, Server};

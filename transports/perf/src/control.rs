@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
-use crate::dial::Handshake;
+use crate::dial::{Handshake, port_name};
 use crate::lane::Address;
 use crate::plan::Step;
 use crate::{Error, Operation, PATIENCE, RETRY_COUNT, Result, Row};
@@ -19,7 +19,7 @@ const DEPTH: u32 = 8;
 /// How often a waiting end makes sure that its peer is still there.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an end whose step has failed waits to learn whether its peer is the cause.
-const INQUEST: Duration = Duration::from_secs(2);
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Each travels as JSON, in one SEND.
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,10 +51,6 @@ impl Message {
     pub fn unexpected(&self) -> Error {
         Error::Failed(format!("the peer sent {self:?} out of turn"))
     }
-}
-
-pub fn port_name(context: &Context) -> String {
-    format!("{}:{}", context.name(), context.port())
 }
 
 /// The smaller of our MTU and the one that the peer states.
@@ -175,7 +171,7 @@ impl Control {
         }
         let start = self.pd.context().now();
         self.next_probe = start;
-        let cause = match self.receive_by(start + INQUEST) {
+        let cause = match self.receive_by(start + DIAGNOSIS_TIMEOUT) {
             Err(cause) => cause,
             Ok(None) if self.answered < start => self.lost("it does not answer"),
             Ok(_) => return error,

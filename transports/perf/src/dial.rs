@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use verbsim_verbs::{CmAddr, CmChannel, CmEventKind, CmId, Errno, Instant, PortSpace, Waitable};
+use verbsim_verbs::{
+    CmAddr, CmChannel, CmEventKind, CmId, Context, Errno, Instant, PortSpace, Waitable,
+};
 
-use crate::control::port_name;
 use crate::{Error, Result};
 
 /// How long connecting may take in all. The connection manager alone would try for over a minute.
@@ -12,6 +13,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout of each try at resolving. They start short because Linux may sit one out in full,
 /// although the neighbour has long since answered.
 const RESOLVE_MILLIS: [u64; 5] = [250, 500, 1000, 2000, 3000];
+
+pub fn port_name(context: &Context) -> String {
+    format!("{}:{}", context.name(), context.port())
+}
 
 pub struct Handshake {
     events: CmChannel,

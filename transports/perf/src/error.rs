@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Who is at fault, and a sentence that says how.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 pub enum Error {
     /// What was asked for is impossible, here or anywhere.
     Plan(String),
@@ -32,13 +31,6 @@ impl Error {
         let (Self::Plan(text) | Self::Environment(text) | Self::Failed(text)) = &mut self;
         *text = format!("{text}; {more}");
         self
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Plan(text) | Self::Environment(text) | Self::Failed(text)) = self;
-        f.write_str(text)
     }
 }
 

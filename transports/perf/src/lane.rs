@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
-use crate::control::port_name;
+use crate::dial::port_name;
 use crate::plan::Step;
 use crate::{Error, Operation, RETRY_COUNT, Result};
 

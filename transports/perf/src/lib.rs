@@ -7,14 +7,19 @@
 //! size then gets a fresh pair of queue pairs, on which the client times single operations and then
 //! a stream of them.
 
-mod client;
-mod control;
-mod dial;
 mod error;
-mod lane;
 mod plan;
+
+mod dial;
 mod report;
+
+mod lane;
+
+mod control;
+
 mod server;
+
+mod client;
 
 pub use client::{between, measure};
 pub use error::{Error, Result};

@@ -1,6 +1,5 @@
 //! What to measure.
 
-use std::fmt;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
@@ -16,9 +15,20 @@ const MAX_SAMPLES: u32 = 100_000_000;
 const QUEUE_BYTES: u32 = 2 << 20;
 
 /// The kinds of request that can be measured.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
+#[strum(serialize_all = "snake_case")]
 pub enum Operation {
     /// SEND on RC.
     Send,
@@ -33,20 +43,6 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Every operation.
-    pub const ALL: [Self; 5] = [Self::Send, Self::Write, Self::Read, Self::Atomic, Self::Multicast];
-
-    /// Its name in commands and reports.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Send => "send",
-            Self::Write => "write",
-            Self::Read => "read",
-            Self::Atomic => "atomic",
-            Self::Multicast => "multicast",
-        }
-    }
-
     /// Whether its latency is half of a ping-pong. The others' is the time from posting to
     /// completion: a round trip, in which the server's program has no part.
     pub const fn is_one_way(self) -> bool {
@@ -67,15 +63,8 @@ impl Operation {
     }
 }
 
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 /// One operation, over a list of message sizes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Plan {
     /// What to measure.
     pub operation: Operation,
@@ -97,16 +86,8 @@ pub struct Plan {
 impl Plan {
     /// The default plan for an operation.
     pub fn new(operation: Operation) -> Self {
-        let group = Ipv4Addr::new(239, 192, 86, 0);
-        Self {
-            operation,
-            sizes: Vec::new(),
-            messages: None,
-            samples: None,
-            depth: 128,
-            inline: 0,
-            group,
-        }
+        let (sizes, group) = (Vec::new(), Ipv4Addr::new(239, 192, 86, 0));
+        Self { operation, sizes, messages: None, samples: None, depth: 128, inline: 0, group }
     }
 
     /// One checked step for each size, on a path of this MTU.

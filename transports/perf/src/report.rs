@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Operation;
+use crate::plan::{Operation, Step};
 
 /// The figures of one plan. It displays as a table.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// The version of this format: 1.
     pub version: u32,
@@ -31,23 +30,13 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn new(operation: Operation, client: String, server: String, mtu: usize) -> Self {
-        let (latency_is_one_way, rows) = (operation.is_one_way(), Vec::new());
-        Self {
-            version: 1,
-            operation,
-            simulated: false,
-            client,
-            server,
-            mtu,
-            latency_is_one_way,
-            rows,
-        }
+        let (version, latency_is_one_way, rows) = (1, operation.is_one_way(), Vec::new());
+        Self { version, operation, simulated: false, client, server, mtu, latency_is_one_way, rows }
     }
 }
 
 /// The figures of one message size.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Row {
     /// Payload bytes in a message.
     pub size: u32,
@@ -68,12 +57,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(
-        step: &crate::plan::Step,
-        arrived: u32,
-        elapsed: Duration,
-        latency: Latency,
-    ) -> Self {
+    pub(crate) fn new(step: &Step, arrived: u32, elapsed: Duration, latency: Latency) -> Self {
         let nanos = elapsed.as_nanos().max(1);
         let per_second = |count: u128| ((count * 1_000_000_000 + nanos / 2) / nanos) as u64;
         Self {
@@ -91,7 +75,6 @@ impl Row {
 
 /// Percentiles by nearest rank, in nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Latency {
     /// How many operations were timed.
     pub samples: usize,

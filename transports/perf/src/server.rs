@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use verbsim_verbs::{CmAddr, CmChannel, CmId, Context, Instant, Mtu, PortSpace, WaitSet, Waitable};
 
-use crate::control::{Control, GREETING, Message, path_mtu, port_name};
+use crate::control::{Control, GREETING, Message, path_mtu};
+use crate::dial::port_name;
 use crate::lane::{Address, Lane, Side};
 use crate::plan::Step;
 use crate::{Error, Operation, Report, Result};

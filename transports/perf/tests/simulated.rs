@@ -66,7 +66,7 @@ fn full_packets_fill_the_link_but_for_their_headers() {
 
 #[test]
 fn latency_is_the_links_own_once_or_twice() {
-    for operation in Operation::ALL {
+    for &operation in <Operation as strum::VariantArray>::VARIANTS {
         let fabric = Sim::builder().latency(Duration::from_micros(50));
         let report = measure(fabric, &plan(operation, &[8], 1)).unwrap();
         let round_trip = matches!(operation, Operation::Read | Operation::Atomic);

@@ -19,15 +19,15 @@ pub(crate) use self::receive::Report;
 pub(crate) use self::table::Table;
 use crate::config::check;
 use crate::pool::Pool;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// The largest message that RC carries.
 pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 
 /// The body of a `Ready`, `Clear` or `Refuse` frame.
-pub(crate) type Note = [u8; NOTE_LEN];
-pub(crate) const NOTE_LEN: usize = 24;
+pub(crate) type Control = [u8; CONTROL_LEN];
+pub(crate) const CONTROL_LEN: usize = 24;
 
 /// The sizes of a link.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +35,7 @@ pub(crate) struct Shape {
     pub send_depth: u32,
     /// Receives for paid frames, and one for updates.
     pub recv_depth: u32,
-    /// Further receives, for `Clear`, `Refuse` and `Written`. Without any, notes are not sent.
+    /// Further receives, for `Clear`, `Refuse` and `Written`. Without any, none is sent.
     pub spare: u32,
     pub buffer_size: usize,
 }
@@ -66,7 +66,7 @@ impl Shape {
 pub(crate) enum Frame {
     Data(Buffer),
     Empty(Kind),
-    Note(Kind, Note),
+    Control(Kind, Control),
     Written(Buffer, RemoteAddr),
 }
 
@@ -74,7 +74,7 @@ impl Frame {
     fn kind(&self) -> Kind {
         match self {
             Self::Data(_) => Kind::Data,
-            Self::Empty(kind) | Self::Note(kind, _) => *kind,
+            Self::Empty(kind) | Self::Control(kind, _) => *kind,
             Self::Written(..) => Kind::Written,
         }
     }
@@ -113,26 +113,26 @@ pub(crate) struct Link {
 impl Link {
     /// Makes a link around the queue pair that `create` makes and leaves in INIT.
     pub fn open(
-        pump: &mut Pump,
+        res: &mut Resources,
         tag: u64,
         shape: Shape,
-        create: impl FnOnce(&Pump, QpInit<'_>) -> Result<QueuePair>,
+        create: impl FnOnce(&Resources, QpInit<'_>) -> Result<QueuePair>,
     ) -> Result<Self> {
-        pump.reserve(shape.entries())?;
-        let inline = if shape.spare > 0 { NOTE_LEN as u32 } else { 0 };
-        let init = QpInit::new(QpType::Rc, &pump.cq).depth(shape.send_depth, shape.receives());
-        let qp = create(pump, init.max_inline(inline));
-        let link = qp.and_then(|qp| Self::new(pump, qp, tag, shape));
-        link.inspect_err(|_| pump.release(shape.entries()))
+        res.reserve(shape.entries())?;
+        let inline = if shape.spare > 0 { CONTROL_LEN as u32 } else { 0 };
+        let init = QpInit::new(QpType::Rc, &res.cq).depth(shape.send_depth, shape.receives());
+        let qp = create(res, init.max_inline(inline));
+        let link = qp.and_then(|qp| Self::new(res, qp, tag, shape));
+        link.inspect_err(|_| res.release(shape.entries()))
     }
 
-    fn new(pump: &Pump, qp: QueuePair, tag: u64, shape: Shape) -> Result<Self> {
-        for buffer in pump.pd.alloc_buffers(shape.receives() as usize, shape.buffer_size)? {
+    fn new(res: &Resources, qp: QueuePair, tag: u64, shape: Shape) -> Result<Self> {
+        for buffer in res.pd.alloc_buffers(shape.receives() as usize, shape.buffer_size)? {
             qp.post_recv(buffer, tag)?;
         }
         Ok(Self {
             qp,
-            pool: Pool::new(&pump.pd, shape.send_depth, shape.buffer_size)?,
+            pool: Pool::new(&res.pd, shape.send_depth, shape.buffer_size)?,
             tag,
             shape,
             credits: Credits::new(shape.window().into()),
@@ -147,8 +147,8 @@ impl Link {
     }
 
     /// Destroys the queue pair.
-    pub fn release(self, pump: &mut Pump) {
-        pump.release(self.shape.entries());
+    pub fn release(self, res: &mut Resources) {
+        res.release(self.shape.entries());
     }
 
     /// Takes the credits that the peer's handshake grants.
@@ -271,8 +271,8 @@ impl Link {
             let request = match frame {
                 Frame::Data(buffer) => SendRequest::send_with_imm(buffer, header),
                 Frame::Empty(_) => SendRequest::send_with_imm(Buffers::new(), header),
-                Frame::Note(_, ref note) => {
-                    SendRequest::send_with_imm(Payload::Inline(note), header)
+                Frame::Control(_, ref body) => {
+                    SendRequest::send_with_imm(Payload::Inline(body), header)
                 }
                 Frame::Written(buffer, to) => SendRequest::write_with_imm(buffer, to, header),
             };

@@ -2,9 +2,9 @@
 
 use verbsim_verbs::{Buffer, Completion, WcOpcode, WcStatus, WorkCompletion};
 
-use super::{Close, Kind, Link, NOTE_LEN, Note};
+use super::{CONTROL_LEN, Close, Control, Kind, Link};
 use crate::loan::{Loan, Purpose, Returned};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// What a completion means to the layer above.
@@ -15,16 +15,16 @@ pub(crate) enum Report {
     /// A message, which holds its credit until it is dropped.
     Data(Loan),
     /// A `Ready` frame, likewise.
-    Ready(Note, Loan),
+    Ready(Control, Loan),
     /// A `Clear` or `Refuse` frame.
-    Answer(Kind, Note),
+    Answer(Kind, Control),
     /// A `Written` frame of this many bytes.
     Written(usize),
 }
 
 impl Link {
     /// Takes one of its completions.
-    pub fn complete(&mut self, pump: &Pump, mut done: Completion) -> Option<Report> {
+    pub fn complete(&mut self, res: &Resources, mut done: Completion) -> Option<Report> {
         self.silence = 0;
         let sent = if done.is_recv() { None } else { self.posted.pop_front().flatten() };
         if done.status() != WcStatus::Success {
@@ -37,7 +37,7 @@ impl Link {
         if matches!(self.failure, Some(Error::Protocol(_))) {
             return None;
         }
-        self.arrived(pump, &done.wc, done.buffers.pop()?).unwrap_or_else(|error| {
+        self.arrived(res, &done.wc, done.buffers.pop()?).unwrap_or_else(|error| {
             self.fail(error);
             None
         })
@@ -71,19 +71,19 @@ impl Link {
 
     fn arrived(
         &mut self,
-        pump: &Pump,
+        res: &Resources,
         wc: &WorkCompletion,
         buffer: Buffer,
     ) -> Result<Option<Report>> {
         let header = wc.imm().ok_or(Error::Protocol("a frame without a header"))?;
         let kind = self.credits.receive(header).map_err(Error::Protocol)?;
         Self::check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
-        let note = buffer.first_chunk().copied().unwrap_or_default();
-        let lend = |buffer| pump.desk.lend(self.tag, Purpose::Receive, buffer);
+        let body = buffer.first_chunk().copied().unwrap_or_default();
+        let lend = |buffer| res.lender.lend(self.tag, Purpose::Receive, buffer);
         let report = match kind {
             Kind::Data => return Ok(Some(Report::Data(lend(buffer)))),
-            Kind::Ready => return Ok(Some(Report::Ready(note, lend(buffer)))),
-            Kind::Clear | Kind::Refuse => Some(Report::Answer(kind, note)),
+            Kind::Ready => return Ok(Some(Report::Ready(body, lend(buffer)))),
+            Kind::Clear | Kind::Refuse => Some(Report::Answer(kind, body)),
             Kind::Written => Some(Report::Written(wc.byte_len as usize)),
             Kind::Nudge => {
                 self.credits.reposted();
@@ -102,7 +102,7 @@ impl Link {
         let expected = match kind {
             Kind::Data => len,
             Kind::Update | Kind::Finish | Kind::UnpaidFinish | Kind::Nudge | Kind::Written => 0,
-            Kind::Ready | Kind::Clear | Kind::Refuse => NOTE_LEN,
+            Kind::Ready | Kind::Clear | Kind::Refuse => CONTROL_LEN,
         };
         if len == expected { Ok(()) } else { Err("a control frame of the wrong length") }
     }

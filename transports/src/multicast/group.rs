@@ -12,7 +12,7 @@ use super::Event;
 use crate::backoff::Backoff;
 use crate::datagram::{Destination, Shape, Socket};
 use crate::driver::{Input, Machine};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// The tag of its queue pair's work.
@@ -36,16 +36,21 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub fn join(pump: &mut Pump, cm: &CmChannel, address: IpAddr, shape: Shape) -> Result<Self> {
+    pub fn join(
+        res: &mut Resources,
+        cm: &CmChannel,
+        address: IpAddr,
+        shape: Shape,
+    ) -> Result<Self> {
         if !address.is_multicast() {
             return Err(Error::Invalid(format!("{address} is not a multicast address")));
         }
         let id = cm.create_id(PortSpace::Udp)?;
-        id.bind((pump.context().ip()?, 0))?;
-        let socket = Socket::open(pump, &id, TAG, shape)?;
+        id.bind((res.context().ip()?, 0))?;
+        let socket = Socket::open(res, &id, TAG, shape)?;
         let (state, backoff) = (State::Out { retry_at: Instant::ZERO }, Backoff::default());
         let mut group = Self { address, id, socket, state, backoff, events: VecDeque::new() };
-        group.try_join(pump)?;
+        group.try_join(res)?;
         Ok(group)
     }
 
@@ -66,10 +71,10 @@ impl Group {
         self.socket.malformed
     }
 
-    fn try_join(&mut self, pump: &Pump) -> Result<()> {
-        let context = pump.context();
+    fn try_join(&mut self, res: &Resources) -> Result<()> {
+        let context = res.context();
         if context.query_port(context.port())?.state != PortState::Active {
-            self.interrupt(pump, Error::Async(AsyncEventKind::PortError));
+            self.interrupt(res, Error::Async(AsyncEventKind::PortError));
             return Ok(());
         }
         self.id.join_multicast(self.address, JoinMode::Full)?;
@@ -78,7 +83,7 @@ impl Group {
     }
 
     /// Gives up the join, and plans the next.
-    fn interrupt(&mut self, pump: &Pump, reason: Error) {
+    fn interrupt(&mut self, res: &Resources, reason: Error) {
         if !matches!(self.state, State::Out { .. }) {
             // Even a join that failed must be left. If leaving fails, the next join says what ails
             // the id.
@@ -87,37 +92,35 @@ impl Group {
         if !self.backoff.is_failing() {
             self.events.push_back(Event::Interrupted(reason));
         }
-        self.state = State::Out { retry_at: pump.context().now() + self.backoff.fail() };
+        self.state = State::Out { retry_at: res.context().now() + self.backoff.fail() };
     }
 
-    fn on_cm(&mut self, pump: &Pump, event: &CmEvent) {
+    fn on_cm(&mut self, res: &Resources, event: &CmEvent) {
         match (event.kind, &self.state) {
-            (CmEventKind::MulticastJoin, State::Joining) => {
-                match Destination::new(pump, event.ud) {
-                    Ok(destination) => {
-                        self.state = State::Joined(destination);
-                        self.backoff.succeed();
-                        self.events.push_back(Event::Joined);
-                    }
-                    Err(error) => self.interrupt(pump, error),
+            (CmEventKind::MulticastJoin, State::Joining) => match Destination::new(res, event.ud) {
+                Ok(destination) => {
+                    self.state = State::Joined(destination);
+                    self.backoff.succeed();
+                    self.events.push_back(Event::Joined);
                 }
-            }
+                Err(error) => self.interrupt(res, error),
+            },
             (CmEventKind::MulticastError, State::Joining | State::Joined(_)) => {
-                self.interrupt(pump, Error::from_cm(event));
+                self.interrupt(res, Error::from_cm(event));
             }
             _ => {}
         }
     }
 
     /// RoCE has no subnet manager to void a join, so the port's own events count too.
-    fn on_port(&mut self, pump: &Pump, event: AsyncEvent) {
-        if event.element != Element::Port(pump.context().port()) {
+    fn on_port(&mut self, res: &Resources, event: AsyncEvent) {
+        if event.element != Element::Port(res.context().port()) {
             return;
         }
         match (event.kind, &mut self.state) {
             (AsyncEventKind::PortActive, State::Out { retry_at }) => *retry_at = Instant::ZERO,
             (AsyncEventKind::PortError | AsyncEventKind::GidChange, State::Joined(_)) => {
-                self.interrupt(pump, Error::Async(event.kind));
+                self.interrupt(res, Error::Async(event.kind));
             }
             _ => {}
         }
@@ -127,27 +130,27 @@ impl Group {
 impl Machine for Group {
     type Event = Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()> {
         match input {
             Input::Completion(done) => {
-                self.events.extend(self.socket.complete(pump, done)?.map(Event::Message));
+                self.events.extend(self.socket.complete(res, done)?.map(Event::Message));
             }
             Input::Returned(returned) => self.socket.repost(returned.buffer)?,
-            Input::Cm(notice) if notice.id == self.id.handle() => self.on_cm(pump, &notice),
+            Input::Cm(notice) if notice.id == self.id.handle() => self.on_cm(res, &notice),
             Input::Cm(_) => {}
             Input::Async(event) => {
                 self.socket.check(event)?;
-                self.on_port(pump, event);
+                self.on_port(res, event);
             }
         }
         Ok(())
     }
 
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
-        if matches!(self.state, State::Out { retry_at } if retry_at <= pump.context().now())
-            && let Err(error) = self.try_join(pump)
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>> {
+        if matches!(self.state, State::Out { retry_at } if retry_at <= res.context().now())
+            && let Err(error) = self.try_join(res)
         {
-            self.interrupt(pump, error);
+            self.interrupt(res, error);
         }
         if self.socket.pool.became_writable() {
             self.events.push_back(Event::Writable);

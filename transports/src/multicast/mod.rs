@@ -14,7 +14,7 @@ use self::group::Group;
 use crate::config::check;
 use crate::datagram::Shape;
 use crate::driver::Driver;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::transport::transport;
 use crate::{Error, Message, Result};
 
@@ -65,9 +65,9 @@ impl Member {
     /// [`Error::MtuTooSmall`] if that port cannot carry `max_message` bytes.
     pub fn join(context: &Context, group: IpAddr, config: &Config) -> Result<Self> {
         let shape = config.shape()?;
-        let (mut pump, cm) = Pump::with_cm(context, shape.entries())?;
-        let group = Group::join(&mut pump, &cm, group, shape)?;
-        Ok(Self(Driver::with_tally(pump, group, Group::malformed)))
+        let (mut res, cm) = Resources::with_cm(context, shape.entries())?;
+        let group = Group::join(&mut res, &cm, group, shape)?;
+        Ok(Self(Driver::with_tally(res, group, Group::malformed)))
     }
 
     /// Sends a copy of `message` to the group. Gives [`Error::NotConnected`] while it is not

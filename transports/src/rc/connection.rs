@@ -11,7 +11,7 @@ use verbsim_verbs::{
 use super::hello::Hello;
 use super::{Config, ConnId, Event, MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
 use crate::link::{Frame, Link, Report, Shape};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Message, RESOLVE_TIMEOUT, Result};
 
 /// What all of an endpoint's connections are made from.
@@ -70,13 +70,13 @@ impl Connection {
     }
 
     /// Starts the handshake of a connection that [is lazy](Self::is_lazy).
-    pub fn dial(&mut self, pump: &Pump, first: Option<&[u8]>) -> Result<()> {
+    pub fn dial(&mut self, res: &Resources, first: Option<&[u8]>) -> Result<()> {
         let State::Lazy(peer) = self.state else { return Ok(()) };
         let room = if peer.ip().is_some() { MAX_FIRST_MESSAGE_IP } else { MAX_FIRST_MESSAGE_GID };
         Error::check_size(first.map_or(0, <[u8]>::len), room.min(self.limit))?;
         self.state = State::Resolving(first.map(<[u8]>::to_vec));
         // Unbound, the id would take whichever device the routing table prefers.
-        let context = pump.context();
+        let context = res.context();
         let own = match peer {
             CmAddr::Ip(_) => context.ip().map(|ip| (ip, 0).into()),
             _ => {
@@ -100,11 +100,16 @@ impl Connection {
     }
 
     /// A lack of resources ends this connection alone, so it comes as its `Closed` event.
-    pub fn accept(&mut self, pump: &mut Pump, conn: ConnId, answer: Option<&[u8]>) -> Result<()> {
+    pub fn accept(
+        &mut self,
+        res: &mut Resources,
+        conn: ConnId,
+        answer: Option<&[u8]>,
+    ) -> Result<()> {
         let hello = self.check_requested()?;
         let limit = MAX_FIRST_ANSWER.min(self.limit).min(hello.max_message as usize);
         Error::check_size(answer.map_or(0, <[u8]>::len), limit)?;
-        let accepted = self.open_link(pump, conn).and_then(|()| {
+        let accepted = self.open_link(res, conn).and_then(|()| {
             self.meet(hello);
             Ok(self.id.accept(&self.param(), &self.hello().encode(answer))?)
         });
@@ -115,12 +120,12 @@ impl Connection {
         Ok(())
     }
 
-    fn open_link(&mut self, pump: &mut Pump, conn: ConnId) -> Result<()> {
+    fn open_link(&mut self, res: &mut Resources, conn: ConnId) -> Result<()> {
         if let Some(timeout) = self.settings.config.ack_timeout {
             self.id.set_option(CmOption::AckTimeout(timeout))?;
         }
-        self.link = Some(Link::open(pump, conn.0, self.settings.shape, |pump, init| {
-            Ok(self.id.create_qp(&pump.pd, init)?)
+        self.link = Some(Link::open(res, conn.0, self.settings.shape, |res, init| {
+            Ok(self.id.create_qp(&res.pd, init)?)
         })?);
         Ok(())
     }
@@ -187,7 +192,7 @@ impl Connection {
 
     pub fn on_cm(
         &mut self,
-        pump: &mut Pump,
+        res: &mut Resources,
         conn: ConnId,
         event: &CmEvent,
         events: &mut VecDeque<Event>,
@@ -199,7 +204,7 @@ impl Connection {
             }
             (RouteResolved, State::Resolving(first)) => {
                 let first = first.take();
-                self.request(pump, conn, first.as_deref())
+                self.request(res, conn, first.as_deref())
             }
             (Established, State::Connecting) => self.on_reply(conn, &event.private_data, events),
             (Established, State::Accepting) => {
@@ -215,8 +220,8 @@ impl Connection {
         step.unwrap_or_else(|error| self.fail(error));
     }
 
-    fn request(&mut self, pump: &mut Pump, conn: ConnId, first: Option<&[u8]>) -> Result<()> {
-        self.open_link(pump, conn)?;
+    fn request(&mut self, res: &mut Resources, conn: ConnId, first: Option<&[u8]>) -> Result<()> {
+        self.open_link(res, conn)?;
         self.id.connect(&self.param(), &self.hello().encode(first))?;
         self.state = State::Connecting;
         Ok(())
@@ -239,7 +244,12 @@ impl Connection {
         events.push_back(Event::Connected { conn });
     }
 
-    pub fn on_completion(&mut self, pump: &Pump, done: Completion, events: &mut VecDeque<Event>) {
+    pub fn on_completion(
+        &mut self,
+        res: &Resources,
+        done: Completion,
+        events: &mut VecDeque<Event>,
+    ) {
         let conn = ConnId(done.tag);
         if self.state == State::Accepting && done.status() == WcStatus::Success {
             // Data has overtaken the handshake's last message, which may be lost. If this call
@@ -250,7 +260,7 @@ impl Connection {
         let (State::Connected, Some(link)) = (&self.state, &mut self.link) else {
             return self.fail(Error::Completion(done.status()));
         };
-        match link.complete(pump, done) {
+        match link.complete(res, done) {
             Some(Report::Data(loan)) => {
                 events.push_back(Event::Message { conn, message: Message::lent(loan, 0) });
             }
@@ -286,12 +296,12 @@ impl Connection {
     }
 
     /// Ends it, and gives its id if that must live on to see the disconnection through.
-    pub fn release(self, pump: &mut Pump) -> Option<CmId> {
+    pub fn release(self, res: &mut Resources) -> Option<CmId> {
         // Dropping the id answers a request or a disconnection, and abandons a handshake.
         let up = matches!(self.state, State::Connected | State::Accepting);
         let linger = up && self.id.disconnect().is_ok() && !self.settled;
         if let Some(link) = self.link {
-            link.release(pump);
+            link.release(res);
         }
         linger.then_some(self.id)
     }

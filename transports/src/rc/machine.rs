@@ -10,7 +10,7 @@ use super::hello::Hello;
 use super::{Config, ConnId, Event};
 use crate::driver::{Input, Machine};
 use crate::link::{Shape, Table};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Message, Result};
 
 #[derive(Debug)]
@@ -50,45 +50,49 @@ impl Connections {
         Ok(bound)
     }
 
-    pub fn connect(&mut self, pump: &Pump, peer: CmAddr, lazily: bool) -> Result<ConnId> {
+    pub fn connect(&mut self, res: &Resources, peer: CmAddr, lazily: bool) -> Result<ConnId> {
         let most = self.settings.config.max_connections;
         if self.table.len() >= most {
             return Err(Error::Invalid(format!("the endpoint has its max_connections, {most}")));
         }
         let mut connection = Connection::outgoing(&self.settings, self.create_id(peer)?, peer);
         if !lazily {
-            connection.dial(pump, None)?;
+            connection.dial(res, None)?;
         }
         Ok(ConnId(self.table.insert(connection)))
     }
 
-    pub fn send(&mut self, pump: &Pump, conn: ConnId, message: &[u8]) -> Result<()> {
+    pub fn send(&mut self, res: &Resources, conn: ConnId, message: &[u8]) -> Result<()> {
         let connection = self.table.touch(conn.0)?;
         if connection.is_lazy() {
-            return connection.dial(pump, Some(message));
+            return connection.dial(res, Some(message));
         }
         let mut buffer = connection.alloc(message.len())?;
         buffer.copy_from_slice(message);
         connection.send(buffer)
     }
 
-    pub fn close(&mut self, pump: &mut Pump, conn: ConnId) {
+    pub fn close(&mut self, res: &mut Resources, conn: ConnId) {
         self.events.retain(|event| event.conn() != conn);
-        self.remove(pump, conn);
+        self.remove(res, conn);
     }
 
-    fn remove(&mut self, pump: &mut Pump, conn: ConnId) {
-        self.lingering.extend(self.table.remove(conn.0).and_then(|gone| gone.release(pump)));
+    fn remove(&mut self, res: &mut Resources, conn: ConnId) {
+        self.lingering.extend(self.table.remove(conn.0).and_then(|gone| gone.release(res)));
         if self.lingering.len() > self.settings.config.max_connections {
             self.lingering.pop_front();
         }
     }
 
-    fn on_cm(&mut self, pump: &mut Pump, CmNotice { event, request, .. }: CmNotice) -> Result<()> {
+    fn on_cm(
+        &mut self,
+        res: &mut Resources,
+        CmNotice { event, request, .. }: CmNotice,
+    ) -> Result<()> {
         if let Some(id) = request {
             self.on_request(id, &event.private_data);
         } else if let Some(key) = self.table.find(|one| one.id.handle() == event.id) {
-            self.table.touch(key)?.on_cm(pump, ConnId(key), &event, &mut self.events);
+            self.table.touch(key)?.on_cm(res, ConnId(key), &event, &mut self.events);
         } else if event.kind != CmEventKind::Established {
             self.lingering.retain(|id| id.handle() != event.id);
         }
@@ -111,11 +115,11 @@ impl Connections {
 impl Machine for Connections {
     type Event = Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()> {
         match input {
             Input::Completion(done) => {
                 if let Ok(connection) = self.table.touch(done.tag) {
-                    connection.on_completion(pump, done, &mut self.events);
+                    connection.on_completion(res, done, &mut self.events);
                 }
             }
             Input::Returned(returned) => {
@@ -123,7 +127,7 @@ impl Machine for Connections {
                     link.take_back(returned);
                 }
             }
-            Input::Cm(notice) => self.on_cm(pump, *notice)?,
+            Input::Cm(notice) => self.on_cm(res, *notice)?,
             Input::Async(event) => {
                 let failed = |one: &Connection| one.link.iter().any(|l| l.is_failed_by(event));
                 if let Some(key) = self.table.find(failed) {
@@ -134,15 +138,15 @@ impl Machine for Connections {
         Ok(())
     }
 
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
-        self.table.tick(pump.context(), Connection::tick);
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>> {
+        self.table.tick(res.context(), Connection::tick);
         while let Some((key, connection)) = self.table.next_touched() {
             let conn = ConnId(key);
             if let Some(reason) = connection.advance(conn, &mut self.events) {
-                self.remove(pump, conn);
+                self.remove(res, conn);
                 self.events.push_back(Event::Closed { conn, reason });
             } else if connection.wants_tick() {
-                self.table.want_tick(pump.context());
+                self.table.want_tick(res.context());
             }
         }
         Ok(self.table.tick_at())

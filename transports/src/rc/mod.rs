@@ -27,7 +27,7 @@ use crate::config::check;
 use crate::driver::Driver;
 use crate::link::{Link, MAX_MESSAGE, Shape};
 use crate::loan::Purpose;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::transport::transport;
 use crate::{Error, Message, Result, SendBuffer};
 
@@ -156,8 +156,8 @@ impl Endpoint {
     /// An endpoint with no connections.
     pub fn new(context: &Context, config: &Config) -> Result<Self> {
         let shape = config.shape()?;
-        let (pump, cm) = Pump::with_cm(context, shape.entries())?;
-        Ok(Self(Driver::new(pump, Connections::new(cm, config.clone(), shape))))
+        let (res, cm) = Resources::with_cm(context, shape.entries())?;
+        Ok(Self(Driver::new(res, Connections::new(cm, config.clone(), shape))))
     }
 
     /// Listens on an address of the context's port, beside any earlier ones. Gives the address,
@@ -169,7 +169,7 @@ impl Endpoint {
 
     /// Starts a connection. [`Event::Connected`] or [`Event::Closed`] follows.
     pub fn connect(&mut self, address: impl Into<CmAddr>) -> Result<ConnId> {
-        self.0.call(|all, pump| all.connect(pump, address.into(), false))
+        self.0.call(|all, res| all.connect(res, address.into(), false))
     }
 
     /// Makes a connection that stays silent until its first [`send`](Self::send), whose message
@@ -179,17 +179,17 @@ impl Endpoint {
     /// rejected, or whose connection has ended. So if the rejection is lost, or a copy of the
     /// request is very late, the listener gets a second [`Event::Request`] with the same message.
     pub fn connect_lazily(&mut self, address: impl Into<CmAddr>) -> Result<ConnId> {
-        self.0.call(|all, pump| all.connect(pump, address.into(), true))
+        self.0.call(|all, res| all.connect(res, address.into(), true))
     }
 
     /// Accepts a request. [`Event::Connected`] or [`Event::Closed`] follows.
     pub fn accept(&mut self, conn: ConnId) -> Result<()> {
-        self.0.call(|all, pump| all.table.touch(conn.0)?.accept(pump, conn, None))
+        self.0.call(|all, res| all.table.touch(conn.0)?.accept(res, conn, None))
     }
 
     /// Accepts a request, with a first message of at most [`MAX_FIRST_ANSWER`] bytes in the reply.
     pub fn accept_with(&mut self, conn: ConnId, answer: &[u8]) -> Result<()> {
-        self.0.call(|all, pump| all.table.touch(conn.0)?.accept(pump, conn, Some(answer)))
+        self.0.call(|all, res| all.table.touch(conn.0)?.accept(res, conn, Some(answer)))
     }
 
     /// Refuses a request. It has no further events.
@@ -221,22 +221,22 @@ impl Endpoint {
     /// Gives [`Error::NotConnected`] before [`Event::Connected`], [`Error::WouldBlock`] while the
     /// window is full, and [`Error::Closed`] once the connection is ending.
     pub fn send(&mut self, conn: ConnId, message: &[u8]) -> Result<()> {
-        self.0.call(|all, pump| all.send(pump, conn, message))
+        self.0.call(|all, res| all.send(res, conn, message))
     }
 
     /// Lends a buffer of `len` bytes to build a message in. It fails as [`send`](Self::send) does,
     /// and cannot give a lazy connection its first message.
     pub fn alloc(&mut self, conn: ConnId, len: usize) -> Result<SendBuffer> {
-        self.0.call(|all, pump| {
+        self.0.call(|all, res| {
             let buffer = all.table.touch(conn.0)?.alloc(len)?;
-            Ok(SendBuffer(pump.desk.lend(conn.0, Purpose::Send, buffer)))
+            Ok(SendBuffer(res.lender.lend(conn.0, Purpose::Send, buffer)))
         })
     }
 
     /// Sends a buffer on the connection that lent it. This never gives [`Error::WouldBlock`].
     pub fn send_buffer(&mut self, buffer: SendBuffer) -> Result<()> {
-        self.0.call(|all, pump| {
-            let returned = pump.desk.redeem(buffer)?;
+        self.0.call(|all, res| {
+            let returned = res.lender.redeem(buffer)?;
             all.table.touch(returned.owner)?.send(returned.buffer)
         })
     }
@@ -255,8 +255,8 @@ impl Endpoint {
     /// it has no further events, not even those that were already waiting.
     pub fn close(&mut self, conn: ConnId) {
         // An endpoint that has stopped has closed everything already.
-        let _: Result<(), Error> = self.0.call(|all, pump| {
-            all.close(pump, conn);
+        let _: Result<(), Error> = self.0.call(|all, res| {
+            all.close(res, conn);
             Ok(())
         });
     }

@@ -9,7 +9,7 @@ use verbsim_verbs::{Access, Deregistered, MemoryRegion};
 use super::terms::Terms;
 use crate::link::{Frame, Kind, Link, MAX_MESSAGE};
 use crate::loan::Loan;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Message, Result};
 
 /// Every entry holds one of the peer's credits, which bounds their number.
@@ -108,7 +108,7 @@ impl Inbox {
     ///
     /// An offer that does not fit waits until it is first in line: by then the application has had
     /// its chance to drop what took the room.
-    pub fn answer(&mut self, pump: &Pump, link: &mut Link) -> Option<(Kind, usize)> {
+    pub fn answer(&mut self, res: &Resources, link: &mut Link) -> Option<(Kind, usize)> {
         // A peer that waits for its answers never lets this many frames pile up.
         if self.transfers == 0 || link.backlog() >= 2 * self.max_transfers {
             return None;
@@ -118,7 +118,7 @@ impl Inbox {
             _ => None,
         };
         let (at, mut terms) = self.entries.iter().enumerate().find_map(offer)?;
-        let region = self.register(pump, terms.len());
+        let region = self.register(res, terms.len());
         if region.is_none() && at > 0 {
             return None;
         }
@@ -134,14 +134,14 @@ impl Inbox {
                 Kind::Refuse
             }
         };
-        link.send(Frame::Note(kind, terms.encode()));
+        link.send(Frame::Control(kind, terms.encode()));
         Some((kind, terms.len()))
     }
 
     /// Memory that cannot be registered is as much a lack of room as the setting is.
-    fn register(&self, pump: &Pump, len: usize) -> Option<MemoryRegion> {
+    fn register(&self, res: &Resources, len: usize) -> Option<MemoryRegion> {
         let fits = len <= self.room - self.used.load(Ordering::Relaxed);
-        fits.then(|| pump.pd.alloc_region(len, Access::REMOTE_WRITE).ok()).flatten()
+        fits.then(|| res.pd.alloc_region(len, Access::REMOTE_WRITE).ok()).flatten()
     }
 
     fn claim(&self, len: usize, credit: Loan) -> Claim {

@@ -8,7 +8,7 @@ use super::peer::Peer;
 use super::{Address, Config, Event, PeerId};
 use crate::driver::{Input, Machine};
 use crate::link::{Shape, Table};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -24,21 +24,21 @@ impl Peers {
         Self { table: Table::new(config.probe_interval), config, shape, events: VecDeque::new() }
     }
 
-    pub fn open(&mut self, pump: &mut Pump) -> Result<(PeerId, Address)> {
-        let peer = Peer::open(pump, PeerId(self.table.next_key()), &self.config, self.shape)?;
+    pub fn open(&mut self, res: &mut Resources) -> Result<(PeerId, Address)> {
+        let peer = Peer::open(res, PeerId(self.table.next_key()), &self.config, self.shape)?;
         let address = peer.address;
         Ok((PeerId(self.table.insert(peer)), address))
     }
 
-    pub fn close(&mut self, pump: &mut Pump, peer: PeerId) {
+    pub fn close(&mut self, res: &mut Resources, peer: PeerId) {
         self.events.retain(|event| event.peer() != Some(peer));
         if let Some(gone) = self.table.remove(peer.0) {
-            gone.link.release(pump);
+            gone.link.release(res);
         }
     }
 
-    fn on_async(&mut self, pump: &Pump, event: AsyncEvent) -> Result<()> {
-        if event.element == Element::Port(pump.context().port()) {
+    fn on_async(&mut self, res: &Resources, event: AsyncEvent) -> Result<()> {
+        if event.element == Element::Port(res.context().port()) {
             self.events.push_back(Event::Port(event.kind));
         } else if let Some(key) = self.table.find(|peer| peer.link.is_failed_by(event)) {
             self.table.touch(key)?.link.fail(Error::Async(event.kind));
@@ -50,11 +50,11 @@ impl Peers {
 impl Machine for Peers {
     type Event = Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()> {
         match input {
             Input::Completion(done) => {
                 if let Ok(peer) = self.table.touch(done.tag) {
-                    peer.on_completion(pump, done, &mut self.events);
+                    peer.on_completion(res, done, &mut self.events);
                 }
             }
             Input::Returned(returned) => {
@@ -62,20 +62,20 @@ impl Machine for Peers {
                     peer.take_back(returned);
                 }
             }
-            Input::Async(event) => self.on_async(pump, event)?,
+            Input::Async(event) => self.on_async(res, event)?,
             Input::Cm(_) => {}
         }
         Ok(())
     }
 
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
-        self.table.tick(pump.context(), |peer| peer.tick(&self.config));
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>> {
+        self.table.tick(res.context(), |peer| peer.tick(&self.config));
         while let Some((key, peer)) = self.table.next_touched() {
-            if let Some(reason) = peer.advance(pump, &mut self.events) {
-                self.table.remove(key).into_iter().for_each(|gone| gone.link.release(pump));
+            if let Some(reason) = peer.advance(res, &mut self.events) {
+                self.table.remove(key).into_iter().for_each(|gone| gone.link.release(res));
                 self.events.push_back(Event::Closed { peer: PeerId(key), reason });
             } else if peer.wants_tick(&self.config) {
-                self.table.want_tick(pump.context());
+                self.table.want_tick(res.context());
             }
         }
         Ok(self.table.tick_at())

@@ -22,8 +22,8 @@ pub use self::address::Address;
 use self::machine::Peers;
 use crate::config::{INTERVALS, check};
 use crate::driver::Driver;
-use crate::link::{MAX_MESSAGE, NOTE_LEN, Shape};
-use crate::pump::Pump;
+use crate::link::{CONTROL_LEN, MAX_MESSAGE, Shape};
+use crate::resources::Resources;
 use crate::transport::transport;
 use crate::{Message, Result, SendBuffer};
 
@@ -78,7 +78,8 @@ impl Config {
         let Self { send_depth, recv_depth, .. } = *self;
         // An answer for each transfer out, and a WRITE for each transfer in.
         let spare = 2 * u32::from(self.max_transfers);
-        Shape { send_depth, recv_depth, spare, buffer_size: self.eager_limit.max(NOTE_LEN) }.check()
+        Shape { send_depth, recv_depth, spare, buffer_size: self.eager_limit.max(CONTROL_LEN) }
+            .check()
     }
 }
 
@@ -185,8 +186,8 @@ impl Endpoint {
             Completions::Poll => None,
             Completions::Events => Some(context.create_completion_channel()?),
         };
-        let pump = Pump::new(context, shape.entries(), channel, None)?;
-        Ok(Self(Driver::new(pump, Peers::new(config.clone(), shape))))
+        let res = Resources::new(context, shape.entries(), channel, None)?;
+        Ok(Self(Driver::new(res, Peers::new(config.clone(), shape))))
     }
 
     /// Makes a queue pair for one more peer, and gives the address which that peer connects to.
@@ -211,16 +212,16 @@ impl Endpoint {
 
     /// Lends a buffer of `len` bytes to build a message in. `len` decides whether it goes eagerly.
     pub fn alloc(&mut self, peer: PeerId, len: usize) -> Result<SendBuffer> {
-        self.0.call(|all, pump| {
-            let (purpose, buffer) = all.table.touch(peer.0)?.alloc(pump, len)?;
-            Ok(SendBuffer(pump.desk.lend(peer.0, purpose, buffer)))
+        self.0.call(|all, res| {
+            let (purpose, buffer) = all.table.touch(peer.0)?.alloc(res, len)?;
+            Ok(SendBuffer(res.lender.lend(peer.0, purpose, buffer)))
         })
     }
 
     /// Sends a buffer to the peer that it was lent for. This never finds the window full.
     pub fn send_buffer(&mut self, buffer: SendBuffer) -> Result<SendId> {
-        self.0.call(|all, pump| {
-            let returned = pump.desk.redeem(buffer)?;
+        self.0.call(|all, res| {
+            let returned = res.lender.redeem(buffer)?;
             all.table.touch(returned.owner)?.send(returned)
         })
     }
@@ -240,8 +241,8 @@ impl Endpoint {
     /// out when it next sends or probes.
     pub fn close(&mut self, peer: PeerId) {
         // An endpoint that has stopped has closed everything already.
-        let _ = self.0.call(|all, pump| {
-            all.close(pump, peer);
+        let _ = self.0.call(|all, res| {
+            all.close(res, peer);
             Ok(())
         });
     }

@@ -7,7 +7,7 @@ use verbsim_verbs::Buffer;
 use super::SendId;
 use super::terms::Terms;
 use crate::link::{Frame, Kind, Link, MAX_MESSAGE};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// The link keeps each kind of frame in order, and so does the peer's answering.
@@ -29,13 +29,13 @@ impl Outbox {
     }
 
     /// Registers memory for a large message, which takes a slot.
-    pub fn alloc(&mut self, pump: &Pump, len: usize) -> Result<Buffer> {
+    pub fn alloc(&mut self, res: &Resources, len: usize) -> Result<Buffer> {
         Error::check_size(len, MAX_MESSAGE)?;
         if self.slots == 0 {
             self.wanted = true;
             return Err(Error::WouldBlock);
         }
-        let buffer = pump.pd.alloc_buffer(len)?;
+        let buffer = res.pd.alloc_buffer(len)?;
         self.slots -= 1;
         Ok(buffer)
     }
@@ -55,7 +55,7 @@ impl Outbox {
             self.eager.push_back(id);
             link.send(Frame::Data(buffer));
         } else {
-            link.send(Frame::Note(Kind::Ready, Terms::new(id, buffer.len()).encode()));
+            link.send(Frame::Control(Kind::Ready, Terms::new(id, buffer.len()).encode()));
             self.offered.push_back((id, buffer));
         }
         id

@@ -10,7 +10,7 @@ use super::terms::Terms;
 use super::{Address, Config, Event, PeerId, SendId};
 use crate::link::{Kind, Link, Report, Shape};
 use crate::loan::{Purpose, Returned};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, Result};
 
 /// Credits rule out RNR NAKs, so a peer that keeps sending them is broken, and must not be waited
@@ -34,11 +34,11 @@ struct Session {
 }
 
 impl Peer {
-    pub fn open(pump: &mut Pump, id: PeerId, config: &Config, shape: Shape) -> Result<Self> {
+    pub fn open(res: &mut Resources, id: PeerId, config: &Config, shape: Shape) -> Result<Self> {
         let mut own = Default::default();
-        let link = Link::open(pump, id.0, shape, |pump, init| {
-            let qp = pump.pd.create_qp(init)?;
-            let attr = QpAttr::new().state(QpState::Init).port(pump.context().port());
+        let link = Link::open(res, id.0, shape, |res, init| {
+            let qp = res.pd.create_qp(init)?;
+            let attr = QpAttr::new().state(QpState::Init).port(res.context().port());
             qp.modify(&attr.pkey_index(0).access(Access::REMOTE_WRITE))?;
             own = qp.address()?;
             Ok(qp)
@@ -46,7 +46,7 @@ impl Peer {
         let address = Address {
             qp: own,
             // Packets of an earlier queue pair with this number are unlikely to fit such a PSN.
-            psn: Psn::new(pump.context().now().as_nanos() as u32),
+            psn: Psn::new(res.context().now().as_nanos() as u32),
             window: shape.window(),
             eager_limit: config.eager_limit as u32,
             max_transfers: config.max_transfers,
@@ -77,13 +77,13 @@ impl Peer {
         Ok(())
     }
 
-    pub fn alloc(&mut self, pump: &Pump, len: usize) -> Result<(Purpose, Buffer)> {
+    pub fn alloc(&mut self, res: &Resources, len: usize) -> Result<(Purpose, Buffer)> {
         self.link.check_open()?;
         let session = self.session.as_mut().ok_or(Error::NotConnected)?;
         if len <= session.eager_limit {
             return Ok((Purpose::Send, self.link.pool.take(len)?));
         }
-        Ok((Purpose::Transfer, session.outbox.alloc(pump, len)?))
+        Ok((Purpose::Transfer, session.outbox.alloc(res, len)?))
     }
 
     pub fn send(&mut self, Returned { purpose, buffer, .. }: Returned) -> Result<SendId> {
@@ -103,8 +103,13 @@ impl Peer {
         self.link.take_back(returned);
     }
 
-    pub fn on_completion(&mut self, pump: &Pump, done: Completion, events: &mut VecDeque<Event>) {
-        let Some(report) = self.link.complete(pump, done) else { return };
+    pub fn on_completion(
+        &mut self,
+        res: &Resources,
+        done: Completion,
+        events: &mut VecDeque<Event>,
+    ) {
+        let Some(report) = self.link.complete(res, done) else { return };
         match self.on_report(report) {
             Ok(event) => {
                 events.extend(event);
@@ -123,15 +128,15 @@ impl Peer {
             Report::Sent(kind) => {
                 return Ok(outbox.on_sent(kind).map(|id| Event::Sent { peer, id }));
             }
-            Report::Answer(kind, note) => {
-                let refused = outbox.on_answer(&mut self.link, kind, Terms::decode(&note))?;
+            Report::Answer(kind, body) => {
+                let refused = outbox.on_answer(&mut self.link, kind, Terms::decode(&body))?;
                 return Ok(refused.map(|id| Event::Refused { peer, id }));
             }
             Report::Data(loan) if loan.bytes().len() > *eager_limit => {
                 return Err(Error::Protocol("an eager message above the limit"));
             }
             Report::Data(loan) => inbox.on_eager(loan),
-            Report::Ready(note, credit) => inbox.on_ready(Terms::decode(&note), credit)?,
+            Report::Ready(body, credit) => inbox.on_ready(Terms::decode(&body), credit)?,
             Report::Written(len) => inbox.on_written(len)?,
         }
         Ok(None)
@@ -157,13 +162,13 @@ impl Peer {
     }
 
     /// Does what is due, and gives its outcome if it has ended.
-    pub fn advance(&mut self, pump: &Pump, events: &mut VecDeque<Event>) -> Option<Result<()>> {
+    pub fn advance(&mut self, res: &Resources, events: &mut VecDeque<Event>) -> Option<Result<()>> {
         if self.link.peer_finished() && self.session.iter().any(|s| s.inbox.awaits_peer()) {
             self.link.fail(Error::Protocol("a close in the middle of a transfer"));
         }
         while !self.link.has_failed()
             && let Some(session) = &mut self.session
-            && let Some((answer, len)) = session.inbox.answer(pump, &mut self.link)
+            && let Some((answer, len)) = session.inbox.answer(res, &mut self.link)
         {
             if answer == Kind::Refuse {
                 events.push_back(Event::Skipped { peer: self.id, len });

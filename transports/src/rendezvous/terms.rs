@@ -3,7 +3,7 @@
 use verbsim_verbs::{RKey, RemoteAddr};
 
 use super::SendId;
-use crate::link::Note;
+use crate::link::Control;
 use crate::wire::{Reader, join};
 
 /// Which message, how long, and in a `Clear` frame where it goes.
@@ -28,18 +28,18 @@ impl Terms {
         self.len as usize
     }
 
-    pub fn encode(&self) -> Note {
+    pub fn encode(&self) -> Control {
         let RemoteAddr { addr, rkey } = self.target;
         let (id, len) = (self.id.to_be_bytes(), self.len.to_be_bytes());
         join(&[&id, &len, &rkey.0.to_be_bytes(), &addr.to_be_bytes()])
     }
 
-    pub fn decode(note: &Note) -> Self {
+    pub fn decode(body: &Control) -> Self {
         let read = |mut reader: Reader<'_>| {
             let (id, len, rkey) = (reader.u64()?, reader.u32()?, RKey(reader.u32()?));
             Some(Self { id, len, target: RemoteAddr { addr: reader.u64()?, rkey } })
         };
-        // The fields fill a note exactly, so none can be missing.
-        read(Reader(note)).unwrap_or_default()
+        // The fields fill a body exactly, so none can be missing.
+        read(Reader(body)).unwrap_or_default()
     }
 }

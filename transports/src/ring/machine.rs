@@ -1,17 +1,17 @@
-//! Runs the ordering protocol on a token station, and keeps the token's timers.
+//! Runs the ordering protocol on a token node, and keeps the token's timers.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 
 use verbsim_verbs::{Context, Gid, Instant};
 
-use super::order::{Order, Seat};
+use super::order::{Membership, Order};
 use super::packet::{HEADER_LEN, MAX_MISSING, MAX_TOKEN_LEN, RingId, Token};
 use super::{Config, Counters, Event};
 use crate::config::check;
 use crate::driver::{Input, Machine, earliest};
-use crate::pump::Pump;
-use crate::token::station::Station;
+use crate::resources::Resources;
+use crate::token::machine::NodeMachine;
 use crate::{Error, Message, Result, multicast, token};
 
 /// The wait for the token doubles this many times, and then stays.
@@ -20,7 +20,7 @@ const DOUBLINGS: u32 = 4;
 const RESENDS_PER_LOOKUP: u32 = 8;
 
 #[derive(Debug)]
-enum Custody {
+enum TokenState {
     /// The token has yet to come for the first time.
     Awaited,
     Held {
@@ -36,9 +36,9 @@ enum Custody {
 
 #[derive(Debug)]
 pub(super) struct Ring {
-    station: Station,
+    node: NodeMachine,
     order: Order,
-    custody: Custody,
+    token: TokenState,
     config: Config,
     members: u32,
     ready: bool,
@@ -46,7 +46,12 @@ pub(super) struct Ring {
     events: VecDeque<Event>,
 }
 
-fn seat(own: IpAddr, group: IpAddr, members: &[IpAddr], config: &Config) -> Result<Seat> {
+fn membership(
+    own: IpAddr,
+    group: IpAddr,
+    members: &[IpAddr],
+    config: &Config,
+) -> Result<Membership> {
     check("the number of members", members.len(), 1..=u16::MAX.into())?;
     let mut seen = BTreeSet::new();
     if let Some(twice) = members.iter().find(|member| !seen.insert(*member)) {
@@ -59,7 +64,7 @@ fn seat(own: IpAddr, group: IpAddr, members: &[IpAddr], config: &Config) -> Resu
     settings
         .extend([config.window, config.max_message as u32].into_iter().flat_map(u32::to_be_bytes));
     settings.extend([&group].into_iter().chain(members).flat_map(|ip| Gid::from(*ip).0));
-    Ok(Seat {
+    Ok(Membership {
         ring: RingId::new(&settings),
         index: index as u16,
         members: members.len() as u16,
@@ -79,27 +84,27 @@ impl Ring {
         group: IpAddr,
         members: &[IpAddr],
         config: &Config,
-    ) -> Result<(Pump, Self)> {
-        let seat = seat(context.ip()?, group, members, config)?;
+    ) -> Result<(Resources, Self)> {
+        let place = membership(context.ip()?, group, members, config)?;
         let multicast = multicast::Config {
             max_message: config.max_message.saturating_add(HEADER_LEN),
             send_depth: config.burst + MAX_MISSING as u32,
             recv_depth: 2 * config.window,
         };
         let below = token::Config { multicast, port: config.port, max_token: MAX_TOKEN_LEN };
-        let (pump, mut station) = Station::open(context, group, &below)?;
-        let successor = members[(usize::from(seat.index) + 1) % members.len()];
-        station.set_successor((successor, config.port).into());
+        let (res, mut node) = NodeMachine::open(context, group, &below)?;
+        let successor = members[(usize::from(place.index) + 1) % members.len()];
+        node.set_successor((successor, config.port).into());
 
-        // The clock tells apart the members that have had this seat since the host started.
-        let nonce = context.now().as_nanos() ^ u64::from(station.qpn().get()) << 40;
-        let mut order = Order::new(seat, nonce);
-        let held = |token| Custody::Held { token, since: Instant::ZERO };
-        let custody = order.found().map_or(Custody::Awaited, held);
-        let (config, members, events) = (config.clone(), seat.members.into(), VecDeque::new());
+        // The clock tells apart the members that have had this rank since the host started.
+        let nonce = context.now().as_nanos() ^ u64::from(node.qpn().get()) << 40;
+        let mut order = Order::new(place, nonce);
+        let held = |token| TokenState::Held { token, since: Instant::ZERO };
+        let token = order.found().map_or(TokenState::Awaited, held);
+        let (config, members, events) = (config.clone(), place.members.into(), VecDeque::new());
         let ring =
-            Self { station, order, custody, config, members, ready: false, blocked: false, events };
-        Ok((pump, ring))
+            Self { node, order, token, config, members, ready: false, blocked: false, events };
+        Ok((res, ring))
     }
 
     pub fn send(&mut self, message: &[u8]) -> Result<()> {
@@ -118,19 +123,19 @@ impl Ring {
 
     /// How many messages are stable, and its counters.
     pub fn tally(&self) -> (u64, Counters) {
-        let malformed = self.order.counters.malformed + self.station.malformed();
+        let malformed = self.order.counters.malformed + self.node.malformed();
         let Order { log, counters, .. } = &self.order;
         (log.released(), Counters { malformed, retained: log.retained(), ..*counters })
     }
 
-    fn take_station_events(&mut self, now: Instant) -> Result<()> {
+    fn take_node_events(&mut self, now: Instant) -> Result<()> {
         use multicast::Event::{Interrupted, Joined, Message};
         use token::Event::{Group, SuccessorUnreachable};
-        while let Some(event) = self.station.next_event() {
+        while let Some(event) = self.node.next_event() {
             match event {
                 Group(Message(datagram)) => {
-                    if let Some(welcome) = self.order.on_multicast(&datagram) {
-                        sent_or_lost(self.station.send_token(&welcome))?;
+                    if let Some(reply) = self.order.on_multicast(&datagram) {
+                        sent_or_lost(self.node.send_token(&reply))?;
                     }
                 }
                 token::Event::Token(datagram) => self.on_token(&datagram, now),
@@ -141,17 +146,17 @@ impl Ring {
                 _ => {}
             }
         }
-        if self.station.group.is_joined()
-            && let Some(knock) = self.order.take_knock()
+        if self.node.group.is_joined()
+            && let Some(request) = self.order.take_join_request()
         {
-            sent_or_lost(self.station.group.send(&knock))?;
+            sent_or_lost(self.node.group.send(&request))?;
         }
         Ok(())
     }
 
     fn on_token(&mut self, datagram: &[u8], now: Instant) {
         if let Some(token) = self.order.on_unicast(datagram) {
-            self.custody = Custody::Held { token, since: now };
+            self.token = TokenState::Held { token, since: now };
         }
     }
 
@@ -168,40 +173,40 @@ impl Ring {
         }
     }
 
-    /// When the token next needs attention. One that cannot be used waits for the station.
+    /// When the token next needs attention. One that cannot be used waits for the node.
     fn token_due(&self) -> Option<Instant> {
-        match &self.custody {
-            Custody::Held { token, since } if self.station.is_ready() => {
+        match &self.token {
+            TokenState::Held { token, since } if self.node.is_ready() => {
                 Some(if self.order.may_hold(token) {
                     *since + self.config.token_hold
                 } else {
                     *since
                 })
             }
-            Custody::Passed { resend_at, .. } => Some(*resend_at),
-            Custody::Awaited | Custody::Held { .. } => None,
+            TokenState::Passed { resend_at, .. } => Some(*resend_at),
+            TokenState::Awaited | TokenState::Held { .. } => None,
         }
     }
 
     /// Passes the token on, for the first time or again.
     fn pass_token(&mut self, now: Instant) -> Result<()> {
-        let (datagram, resends) = match std::mem::replace(&mut self.custody, Custody::Awaited) {
-            Custody::Awaited => return Ok(()),
-            Custody::Held { token, .. } => {
-                (self.order.visit(token, |datagram| self.station.group.send(datagram))?, 0)
+        let (datagram, resends) = match std::mem::replace(&mut self.token, TokenState::Awaited) {
+            TokenState::Awaited => return Ok(()),
+            TokenState::Held { token, .. } => {
+                (self.order.visit(token, |datagram| self.node.group.send(datagram))?, 0)
             }
-            Custody::Passed { datagram, resends, .. } => {
+            TokenState::Passed { datagram, resends, .. } => {
                 self.order.counters.tokens_resent += 1;
                 (datagram, resends.saturating_add(1))
             }
         };
         if resends > 0 && resends % RESENDS_PER_LOOKUP == 0 {
-            self.station.refresh_successor();
+            self.node.refresh_successor();
         }
-        sent_or_lost(self.station.send_token(&datagram))?;
+        sent_or_lost(self.node.send_token(&datagram))?;
         let patience = self.config.token_timeout + self.config.token_hold * self.members;
         let resend_at = now + patience * (1 << resends.min(DOUBLINGS));
-        self.custody = Custody::Passed { datagram, resend_at, resends };
+        self.token = TokenState::Passed { datagram, resend_at, resends };
         Ok(())
     }
 }
@@ -209,24 +214,24 @@ impl Ring {
 impl Machine for Ring {
     type Event = Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
-        self.station.handle(pump, input)
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()> {
+        self.node.handle(res, input)
     }
 
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
-        let now = pump.context().now();
-        self.take_station_events(now)?;
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>> {
+        let now = res.context().now();
+        self.take_node_events(now)?;
         self.deliver();
         if self.token_due().is_some_and(|due| due <= now) {
             self.pass_token(now)?;
         }
-        let station_due = self.station.advance(pump)?;
-        self.take_station_events(now)?;
+        let node_due = self.node.advance(res)?;
+        self.take_node_events(now)?;
         self.deliver();
         if !self.is_full() && std::mem::take(&mut self.blocked) {
             self.events.push_back(Event::Writable);
         }
-        Ok(earliest(station_due, self.token_due()))
+        Ok(earliest(node_due, self.token_due()))
     }
 
     fn next_event(&mut self) -> Option<Event> {

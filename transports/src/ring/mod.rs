@@ -118,8 +118,8 @@ impl Member {
         config: &Config,
     ) -> Result<Self> {
         config.check()?;
-        let (pump, ring) = Ring::open(context, group, members, config)?;
-        Ok(Self(Driver::with_tally(pump, ring, Ring::tally)))
+        let (res, ring) = Ring::open(context, group, members, config)?;
+        Ok(Self(Driver::with_tally(res, ring, Ring::tally)))
     }
 
     /// Queues a copy of `message`, even before [`Event::Ready`]. Gives [`Error::WouldBlock`] while

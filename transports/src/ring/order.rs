@@ -1,8 +1,8 @@
 //! The ordering protocol, with no clock and no I/O.
 //!
 //! Only datagrams of the member's own epoch count. It cannot take the epoch from a token, which
-//! may be a late one of an earlier ring. So the token's first visit makes it *knock* with a nonce,
-//! and its predecessor, unless the ring has formed, *welcomes* that nonce to its own epoch.
+//! may be a late one of an earlier ring. So on the token's first visit it sends a join request with
+//! a nonce. Its predecessor, unless the ring has formed, replies with that nonce and its own epoch.
 //!
 //! The ring has formed for a member when the token comes back to it. Until then it has sent,
 //! delivered and acknowledged nothing, and neither has its successor. So it may still move to a
@@ -12,15 +12,15 @@ use std::collections::VecDeque;
 
 use super::Counters;
 use super::log::Log;
-use super::packet::{Epoch, Knock, MAX_MISSING, Numbered, RingId, Token, Welcome};
+use super::packet::{Epoch, JoinReply, JoinRequest, MAX_MISSING, Numbered, RingId, Token};
 use crate::{Error, Result};
 
 /// A message takes up to this many rotations to become stable, with nothing else changing.
 const SETTLING_ROTATIONS: u8 = 3;
 
 /// A member's place in its ring, and the ring's limits.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Seat {
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Membership {
     pub ring: RingId,
     pub index: u16,
     pub members: u16,
@@ -28,14 +28,14 @@ pub(super) struct Seat {
     pub burst: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Order {
-    seat: Seat,
-    /// Absent until it is welcomed.
+    place: Membership,
+    /// Absent until it is admitted.
     epoch: Option<Epoch>,
-    /// What a welcome must repeat.
+    /// What a join reply must repeat.
     nonce: u64,
-    knock_due: bool,
+    request_due: bool,
     formed: bool,
     pub log: Log,
     /// The member's own messages, which wait for the token.
@@ -52,57 +52,44 @@ pub(super) struct Order {
 }
 
 impl Order {
-    /// No earlier member in this seat has had `nonce`.
-    pub fn new(seat: Seat, nonce: u64) -> Self {
-        Self {
-            seat,
-            epoch: None,
-            nonce,
-            knock_due: false,
-            formed: false,
-            log: Log::default(),
-            pending: VecDeque::new(),
-            counters: Counters::default(),
-            next_hop: seat.index.into(),
-            last_seq: 0,
-            reported: 0,
-            quiet_visits: 0,
-        }
+    /// No earlier member of this rank has had `nonce`.
+    pub fn new(place: Membership, nonce: u64) -> Self {
+        Self { place, nonce, next_hop: place.index.into(), ..Self::default() }
     }
 
     /// Gives the first member the token of a new epoch.
     pub fn found(&mut self) -> Option<Token> {
-        (self.seat.index == 0).then(|| self.enter(Epoch(self.nonce)))
+        (self.place.index == 0).then(|| self.enter(Epoch(self.nonce)))
     }
 
     fn enter(&mut self, epoch: Epoch) -> Token {
-        // A new nonce keeps a late welcome from taking it back to an older epoch.
-        let fresh = Self::new(self.seat, self.nonce.wrapping_add(1));
+        // A new nonce keeps a late reply from taking it back to an older epoch.
+        let fresh = Self::new(self.place, self.nonce.wrapping_add(1));
         let pending = std::mem::take(&mut self.pending);
         *self = Self { epoch: Some(epoch), pending, counters: self.counters, ..fresh };
-        self.accept(Token::first(epoch, self.seat.index))
+        self.accept(Token::first(epoch, self.place.index))
     }
 
-    /// Gives the knock to multicast, if one is due.
-    pub fn take_knock(&mut self) -> Option<Vec<u8>> {
-        let knock = Knock { seat: self.seat.index, nonce: self.nonce };
-        std::mem::take(&mut self.knock_due).then(|| knock.encode(self.seat.ring))
+    /// Gives the join request to multicast, if one is due.
+    pub fn take_join_request(&mut self) -> Option<Vec<u8>> {
+        let request = JoinRequest { rank: self.place.index, nonce: self.nonce };
+        std::mem::take(&mut self.request_due).then(|| request.encode(self.place.ring))
     }
 
-    /// Takes a datagram from the group, and gives the welcome for the successor if it earns one.
+    /// Takes a datagram from the group, and gives the join reply for the successor if it earns one.
     pub fn on_multicast(&mut self, datagram: &[u8]) -> Option<Vec<u8>> {
-        let Seat { ring, index, members, .. } = self.seat;
-        let knock = Knock::decode(ring, datagram).filter(|knock| knock.seat < members);
-        let Some(Knock { seat, nonce }) = knock else {
+        let Membership { ring, index, members, .. } = self.place;
+        let request = JoinRequest::decode(ring, datagram).filter(|request| request.rank < members);
+        let Some(JoinRequest { rank, nonce }) = request else {
             self.on_message(datagram);
             return None;
         };
-        let epoch = self.epoch.filter(|_| !self.formed && seat == index + 1)?;
-        Some(Welcome { epoch, nonce }.encode(ring))
+        let epoch = self.epoch.filter(|_| !self.formed && rank == index + 1)?;
+        Some(JoinReply { epoch, nonce }.encode(ring))
     }
 
     fn on_message(&mut self, datagram: &[u8]) {
-        let Seat { ring, index, members, window, .. } = self.seat;
+        let Membership { ring, index, members, window, .. } = self.place;
         let possible = 1..=self.reported + window;
         match Numbered::decode(ring, datagram).filter(|message| message.sender < members) {
             Some(message) if Some(message.epoch) != self.epoch => self.counters.foreign += 1,
@@ -117,16 +104,16 @@ impl Order {
 
     /// Takes a datagram from the predecessor, and gives the token if this is its next visit.
     pub fn on_unicast(&mut self, datagram: &[u8]) -> Option<Token> {
-        let Seat { ring, index, .. } = self.seat;
+        let Membership { ring, index, .. } = self.place;
         let may_move = !self.formed && index != 0;
-        if let Some(Welcome { epoch, nonce }) = Welcome::decode(ring, datagram) {
+        if let Some(JoinReply { epoch, nonce }) = JoinReply::decode(ring, datagram) {
             let news = may_move && nonce == self.nonce && Some(epoch) != self.epoch;
             return news.then(|| self.enter(epoch));
         }
         match Token::decode(ring, datagram) {
             Some(token) if Some(token.epoch) != self.epoch => {
                 if may_move && token == Token::first(token.epoch, index) {
-                    self.knock_due = true;
+                    self.request_due = true;
                 } else {
                     self.counters.foreign += 1;
                 }
@@ -141,14 +128,14 @@ impl Order {
     fn is_possible(&self, token: &Token) -> bool {
         token.hop == self.next_hop
             && (self.log.released()..=self.reported).contains(&token.stable)
-            && (self.last_seq..=token.stable + self.seat.window).contains(&token.seq)
-            && (self.seat.index != 0 || token.low <= self.reported)
+            && (self.last_seq..=token.stable + self.place.window).contains(&token.seq)
+            && (self.place.index != 0 || token.low <= self.reported)
     }
 
     fn accept(&mut self, mut token: Token) -> Token {
-        self.formed = token.hop >= self.seat.members.into();
-        self.next_hop += u64::from(self.seat.members);
-        if self.seat.index == 0 {
+        self.formed = token.hop >= self.place.members.into();
+        self.next_hop += u64::from(self.place.members);
+        if self.place.index == 0 {
             (token.stable, token.low) = (token.low, u64::MAX);
         }
         let unchanged = (token.seq, token.stable) == (self.last_seq, self.log.released());
@@ -169,7 +156,7 @@ impl Order {
 
     /// Nothing goes out before every member is there to hear it.
     fn next_to_send(&self, token: &Token) -> Option<&Vec<u8>> {
-        let open = self.formed && token.seq < token.stable + self.seat.window;
+        let open = self.formed && token.seq < token.stable + self.place.window;
         self.pending.front().filter(|_| open)
     }
 
@@ -188,7 +175,7 @@ impl Order {
         self.last_seq = token.seq;
         token.low = token.low.min(self.reported);
         token.hop += 1;
-        Ok(token.encode(self.seat.ring))
+        Ok(token.encode(self.place.ring))
     }
 
     fn transmit(
@@ -204,9 +191,9 @@ impl Order {
                 self.counters.retransmitted += 1;
             }
         }
-        for _ in 0..self.seat.burst {
+        for _ in 0..self.place.burst {
             let Some(next) = self.next_to_send(token) else { break };
-            let Seat { ring, index, .. } = self.seat;
+            let Membership { ring, index, .. } = self.place;
             let message = Numbered::new(ring, token.epoch, index, token.seq + 1, next);
             multicast(&message.datagram)?;
             token.seq += 1;

@@ -6,8 +6,8 @@ use crate::wire::Reader;
 
 const MESSAGE: [u8; 2] = [b'M', 1];
 const TOKEN: [u8; 2] = [b'T', 1];
-const KNOCK: [u8; 2] = [b'K', 1];
-const WELCOME: [u8; 2] = [b'W', 1];
+const JOIN_REQUEST: [u8; 2] = [b'K', 1];
+const JOIN_REPLY: [u8; 2] = [b'W', 1];
 
 /// The bytes that the ring puts before each message.
 pub const HEADER_LEN: usize = 24;
@@ -16,7 +16,7 @@ pub(super) const MAX_MISSING: usize = 26;
 pub(super) const MAX_TOKEN_LEN: usize = 48 + 8 * MAX_MISSING;
 
 /// Tells one ring's datagrams from those of a ring with another group, members or settings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(super) struct RingId([u8; 4]);
 
 impl RingId {
@@ -33,38 +33,38 @@ pub(super) struct Epoch(pub u64);
 
 /// A member's request that its predecessor admit it.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Knock {
-    pub seat: u16,
+pub(super) struct JoinRequest {
+    pub rank: u16,
     pub nonce: u64,
 }
 
-impl Knock {
+impl JoinRequest {
     pub fn encode(self, ring: RingId) -> Vec<u8> {
-        [&KNOCK[..], &self.seat.to_be_bytes(), &ring.0, &self.nonce.to_be_bytes()].concat()
+        [&JOIN_REQUEST[..], &self.rank.to_be_bytes(), &ring.0, &self.nonce.to_be_bytes()].concat()
     }
 
     pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
-        let (seat, mut reader) = open(KNOCK, ring, datagram)?;
+        let (rank, mut reader) = open(JOIN_REQUEST, ring, datagram)?;
         let nonce = reader.u64()?;
-        reader.0.is_empty().then_some(Self { seat, nonce })
+        reader.0.is_empty().then_some(Self { rank, nonce })
     }
 }
 
-/// The answer to the knock with this nonce.
+/// The answer to the join request with this nonce.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Welcome {
+pub(super) struct JoinReply {
     pub epoch: Epoch,
     pub nonce: u64,
 }
 
-impl Welcome {
+impl JoinReply {
     pub fn encode(self, ring: RingId) -> Vec<u8> {
         let (epoch, nonce) = (self.epoch.0.to_be_bytes(), self.nonce.to_be_bytes());
-        [&WELCOME[..], &[0; 2], &ring.0, &epoch, &nonce].concat()
+        [&JOIN_REPLY[..], &[0; 2], &ring.0, &epoch, &nonce].concat()
     }
 
     pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
-        let (zero, mut reader) = open(WELCOME, ring, datagram)?;
+        let (zero, mut reader) = open(JOIN_REPLY, ring, datagram)?;
         let (epoch, nonce) = (Epoch(reader.u64()?), reader.u64()?);
         (zero == 0 && reader.0.is_empty()).then_some(Self { epoch, nonce })
     }
@@ -125,9 +125,9 @@ pub(super) struct Token {
 }
 
 impl Token {
-    /// The token as it comes to `seat` for the first time.
-    pub fn first(epoch: Epoch, seat: u16) -> Self {
-        Self { epoch, hop: seat.into(), seq: 0, low: 0, stable: 0, missing: Vec::new() }
+    /// The token as it comes to `rank` for the first time.
+    pub fn first(epoch: Epoch, rank: u16) -> Self {
+        Self { epoch, hop: rank.into(), seq: 0, low: 0, stable: 0, missing: Vec::new() }
     }
 
     pub fn encode(&self, ring: RingId) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! A node's group, its token service and its successor, on one pump.
+//! A node's group, its token service and its successor, on one set of resources.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -10,7 +10,7 @@ use super::{Config, Event};
 use crate::datagram::{Shape, Socket};
 use crate::driver::{Input, Machine, earliest};
 use crate::multicast::group::{self, Group};
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Result, multicast};
 
 const TAG: u64 = group::TAG + 1;
@@ -18,7 +18,7 @@ const TAG: u64 = group::TAG + 1;
 const TOKEN_DEPTH: u32 = 32;
 
 #[derive(Debug)]
-pub(crate) struct Station {
+pub(crate) struct NodeMachine {
     pub group: Group,
     pub address: SocketAddr,
     /// It keeps the listening id alive.
@@ -29,26 +29,26 @@ pub(crate) struct Station {
     events: VecDeque<Event>,
 }
 
-impl Station {
-    pub fn open(context: &Context, group: IpAddr, config: &Config) -> Result<(Pump, Self)> {
+impl NodeMachine {
+    pub fn open(context: &Context, group: IpAddr, config: &Config) -> Result<(Resources, Self)> {
         let messages = config.multicast.shape()?;
         let tokens = Shape {
             send_depth: TOKEN_DEPTH,
             recv_depth: TOKEN_DEPTH,
             max_message: config.max_token,
         };
-        let (mut pump, cm) = Pump::with_cm(context, messages.entries() + tokens.entries())?;
-        let group = Group::join(&mut pump, &cm, group, messages)?;
+        let (mut res, cm) = Resources::with_cm(context, messages.entries() + tokens.entries())?;
+        let group = Group::join(&mut res, &cm, group, messages)?;
 
         let mut address = SocketAddr::new(context.ip()?, config.port);
         let listener = cm.create_id(PortSpace::Udp)?;
         listener.bind(address)?;
-        let tokens = Socket::open(&mut pump, &listener, TAG, tokens)?;
+        let tokens = Socket::open(&mut res, &listener, TAG, tokens)?;
         listener.listen(0)?;
         address.set_port(listener.query()?.local.map_or(config.port, |local| local.port()));
 
         let events = VecDeque::new();
-        Ok((pump, Self { group, address, tokens, successor: None, has_joined: false, cm, events }))
+        Ok((res, Self { group, address, tokens, successor: None, has_joined: false, cm, events }))
     }
 
     pub fn set_successor(&mut self, address: SocketAddr) {
@@ -87,13 +87,13 @@ impl Station {
         let _ = request.accept(&ConnParam { qpn: self.qpn(), ..ConnParam::default() }, &[]);
     }
 
-    fn on_cm(&mut self, pump: &mut Pump, notice: Box<CmNotice>) -> Result<()> {
+    fn on_cm(&mut self, res: &mut Resources, notice: Box<CmNotice>) -> Result<()> {
         if let Some(request) = &notice.request {
             self.answer_lookup(request);
             return Ok(());
         }
-        self.events.extend(self.successor.as_mut().and_then(|s| s.on_cm(pump, &notice)));
-        self.group.handle(pump, Input::Cm(notice))
+        self.events.extend(self.successor.as_mut().and_then(|s| s.on_cm(res, &notice)));
+        self.group.handle(res, Input::Cm(notice))
     }
 
     fn take_group_events(&mut self) {
@@ -109,32 +109,32 @@ impl Station {
     }
 }
 
-impl Machine for Station {
+impl Machine for NodeMachine {
     type Event = Event;
 
-    fn handle(&mut self, pump: &mut Pump, input: Input) -> Result<()> {
+    fn handle(&mut self, res: &mut Resources, input: Input) -> Result<()> {
         match input {
             Input::Completion(done) if done.tag == TAG => {
-                self.events.extend(self.tokens.complete(pump, done)?.map(Event::Token));
+                self.events.extend(self.tokens.complete(res, done)?.map(Event::Token));
             }
             Input::Returned(returned) if returned.owner == TAG => {
                 self.tokens.repost(returned.buffer)?;
             }
-            Input::Cm(notice) => self.on_cm(pump, notice)?,
+            Input::Cm(notice) => self.on_cm(res, notice)?,
             Input::Async(event) => {
                 self.tokens.check(event)?;
-                self.group.handle(pump, input)?;
+                self.group.handle(res, input)?;
             }
-            _ => self.group.handle(pump, input)?,
+            _ => self.group.handle(res, input)?,
         }
         self.take_group_events();
         Ok(())
     }
 
-    fn advance(&mut self, pump: &mut Pump) -> Result<Option<Instant>> {
-        let rejoin = self.group.advance(pump)?;
+    fn advance(&mut self, res: &mut Resources) -> Result<Option<Instant>> {
+        let rejoin = self.group.advance(res)?;
         self.take_group_events();
-        self.events.extend(self.successor.as_mut().and_then(|s| s.advance(pump, &self.cm)));
+        self.events.extend(self.successor.as_mut().and_then(|s| s.advance(res, &self.cm)));
         if self.tokens.pool.became_writable() {
             self.events.push_back(Event::TokenWritable);
         }

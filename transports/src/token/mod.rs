@@ -5,14 +5,14 @@
 //! connection manager. Tokens have a queue pair to themselves, so a flood of messages cannot crowd
 //! them out.
 
-pub(crate) mod station;
+pub(crate) mod machine;
 mod successor;
 
 use std::net::{IpAddr, SocketAddr};
 
 use verbsim_verbs::Context;
 
-use self::station::Station;
+use self::machine::NodeMachine;
 use crate::driver::Driver;
 use crate::transport::transport;
 use crate::{Error, Message, Result, multicast};
@@ -48,25 +48,25 @@ pub enum Event {
 
 /// A member of a multicast group that also passes tokens.
 #[derive(Debug)]
-pub struct Node(Driver<Station, u64>);
+pub struct Node(Driver<NodeMachine, u64>);
 
 transport!(Node, Event);
 
 impl Node {
     /// Starts joining `group`, and takes tokens at once. It has no successor yet.
     pub fn join(context: &Context, group: IpAddr, config: &Config) -> Result<Self> {
-        let (pump, station) = Station::open(context, group, config)?;
-        Ok(Self(Driver::with_tally(pump, station, Station::malformed)))
+        let (res, node) = NodeMachine::open(context, group, config)?;
+        Ok(Self(Driver::with_tally(res, node, NodeMachine::malformed)))
     }
 
     /// Where it takes tokens, unless it has stopped.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.0.machine().map(|station| station.address)
+        self.0.machine().map(|node| node.address)
     }
 
     /// As [`multicast::Member::send`].
     pub fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.0.call(|station, _| station.group.send(message))
+        self.0.call(|node, _| node.group.send(message))
     }
 
     /// Forgets the old successor at once, and starts looking for this one.
@@ -75,15 +75,15 @@ impl Node {
     /// Call it again when the successor restarts. It then has a new queue pair, and tokens for the
     /// old one are lost with no error.
     pub fn set_successor(&mut self, successor: impl Into<SocketAddr>) -> Result<()> {
-        self.0.call(|station, _| {
-            station.set_successor(successor.into());
+        self.0.call(|node, _| {
+            node.set_successor(successor.into());
             Ok(())
         })
     }
 
     /// Sends a copy of `token` to the successor. Gives [`Error::NotConnected`] until that is ready.
     pub fn send_token(&mut self, token: &[u8]) -> Result<()> {
-        self.0.call(|station, _| station.send_token(token))
+        self.0.call(|node, _| node.send_token(token))
     }
 
     /// How many messages and tokens it has dropped for their size.

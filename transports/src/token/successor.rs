@@ -7,7 +7,7 @@ use verbsim_verbs::{CmChannel, CmEvent, CmEventKind, CmId, ConnParam, Instant, P
 use super::Event;
 use crate::backoff::Backoff;
 use crate::datagram::Destination;
-use crate::pump::Pump;
+use crate::resources::Resources;
 use crate::{Error, RESOLVE_TIMEOUT, Result};
 
 #[derive(Debug)]
@@ -44,31 +44,31 @@ impl Successor {
     }
 
     /// Starts a lookup if one is due.
-    pub fn advance(&mut self, pump: &Pump, cm: &CmChannel) -> Option<Event> {
-        self.due().filter(|at| *at <= pump.context().now())?;
-        self.start(pump, cm).err().and_then(|error| self.fail(pump, error))
+    pub fn advance(&mut self, res: &Resources, cm: &CmChannel) -> Option<Event> {
+        self.due().filter(|at| *at <= res.context().now())?;
+        self.start(res, cm).err().and_then(|error| self.fail(res, error))
     }
 
-    fn start(&mut self, pump: &Pump, cm: &CmChannel) -> Result<()> {
+    fn start(&mut self, res: &Resources, cm: &CmChannel) -> Result<()> {
         let id = cm.create_id(PortSpace::Udp)?;
-        id.bind((pump.context().ip()?, 0))?;
+        id.bind((res.context().ip()?, 0))?;
         id.resolve_addr(self.address, RESOLVE_TIMEOUT)?;
         self.lookup = Lookup::Running(id);
         Ok(())
     }
 
-    pub fn on_cm(&mut self, pump: &Pump, event: &CmEvent) -> Option<Event> {
-        self.step(pump, event).unwrap_or_else(|error| self.fail(pump, error))
+    pub fn on_cm(&mut self, res: &Resources, event: &CmEvent) -> Option<Event> {
+        self.step(res, event).unwrap_or_else(|error| self.fail(res, error))
     }
 
-    fn step(&mut self, pump: &Pump, event: &CmEvent) -> Result<Option<Event>> {
+    fn step(&mut self, res: &Resources, event: &CmEvent) -> Result<Option<Event>> {
         let Lookup::Running(id) = &self.lookup else { return Ok(None) };
         match event.kind {
             _ if event.id != id.handle() => {}
             CmEventKind::AddrResolved => id.resolve_route(RESOLVE_TIMEOUT)?,
             CmEventKind::RouteResolved => id.connect(&ConnParam::default(), &[])?,
             CmEventKind::Established => {
-                self.destination = Some(Destination::new(pump, event.ud)?);
+                self.destination = Some(Destination::new(res, event.ud)?);
                 self.lookup = Lookup::Done;
                 self.backoff.succeed();
                 return Ok(Some(Event::SuccessorReady(self.address)));
@@ -79,9 +79,9 @@ impl Successor {
     }
 
     /// Plans the next lookup. Only the first failure in a row is news.
-    fn fail(&mut self, pump: &Pump, error: Error) -> Option<Event> {
+    fn fail(&mut self, res: &Resources, error: Error) -> Option<Event> {
         let news = !self.backoff.is_failing();
-        self.lookup = Lookup::Due(pump.context().now() + self.backoff.fail());
+        self.lookup = Lookup::Due(res.context().now() + self.backoff.fail());
         news.then_some(Event::SuccessorUnreachable(self.address, error))
     }
 }

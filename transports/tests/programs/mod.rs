@@ -164,7 +164,7 @@ impl Talk {
 
 /// What every member of a ring does.
 #[derive(Debug, Clone)]
-pub struct Chorus {
+pub struct RingTraffic {
     pub members: Vec<IpAddr>,
     pub config: ring::Config,
     /// Each member's messages.
@@ -172,13 +172,13 @@ pub struct Chorus {
     pub interval: Duration,
 }
 
-impl Chorus {
+impl RingTraffic {
     fn message(&self, sender: usize, index: usize) -> Vec<u8> {
         payload(sender, index, (index * 37 + sender) % (self.config.max_message + 1))
     }
 
     /// Takes part until `done` has counted every member, and gives the senders in delivery order.
-    pub fn sing(&self, context: &Context, done: &AtomicUsize) -> Result<Vec<usize>> {
+    pub fn run(&self, context: &Context, done: &AtomicUsize) -> Result<Vec<usize>> {
         let own = self.members.iter().position(|ip| Ok(*ip) == context.ip()).expect("a member");
         let mut member = ring::Member::join(context, GROUP, &self.members, &self.config)?;
         let (mut order, mut heard) = (Vec::new(), vec![0; self.members.len()]);

@@ -13,7 +13,7 @@ use verbsim_transports::{Error, Result, Transport, multicast, rc, rendezvous, ri
 use verbsim_verbs::{AckTimeout, Context, Instant};
 
 use crate::bench::{LINK_LAYERS, ms};
-use crate::programs::{Chorus, GROUP, Talk};
+use crate::programs::{GROUP, RingTraffic, Talk};
 
 /// Runs `program` on the hosts a and b, with a fresh `Shared`. Gives the errors, and the leaks.
 fn run<Shared: Default + 'static>(
@@ -107,9 +107,9 @@ fn rendezvous() {
 fn ring() {
     let config = ring::Config::default().max_message(64).window(2).send_depth(2);
     let members = vec![[127, 1, 0, 1].into(), [127, 1, 0, 2].into()];
-    let chorus = Chorus { members, config, messages: 2, interval: ms(0) };
+    let traffic = RingTraffic { members, config, messages: 2, interval: ms(0) };
     survives(move |_, context, done: &AtomicUsize| {
-        chorus.sing(context, done).map(drop).inspect_err(|_| done.store(2, Ordering::SeqCst))
+        traffic.run(context, done).map(drop).inspect_err(|_| done.store(2, Ordering::SeqCst))
     });
 }
 

@@ -67,22 +67,22 @@ impl Duet {
         self.run();
     }
 
-    /// Passes the first token, and gives the nonce of the knock that answers it.
+    /// Passes the first token, and gives the nonce of the join request that answers it.
     fn invite(&mut self, epoch: u64) -> u64 {
         self.outsider.take();
         self.pass(epoch, 1, 0);
-        let knock = self.outsider.take().into_iter().find_map(|event| match event {
-            token::Event::Group(multicast::Event::Message(knock)) if knock[0] == b'K' => {
-                Some(knock.to_vec())
+        let request = self.outsider.take().into_iter().find_map(|event| match event {
+            token::Event::Group(multicast::Event::Message(request)) if request[0] == b'K' => {
+                Some(request.to_vec())
             }
             _ => None,
         });
-        let knock = knock.expect("a knock");
-        assert_eq!(knock[..8], datagram(b'K', 1, &self.id, &[]));
-        u64::from_be_bytes(knock[8..].try_into().unwrap())
+        let request = request.expect("a join request");
+        assert_eq!(request[..8], datagram(b'K', 1, &self.id, &[]));
+        u64::from_be_bytes(request[8..].try_into().unwrap())
     }
 
-    fn welcome(&mut self, epoch: u64, nonce: u64) {
+    fn admit(&mut self, epoch: u64, nonce: u64) {
         self.outsider.send_token(&datagram(b'W', 0, &self.id, &[epoch, nonce])).unwrap();
         self.run();
     }
@@ -99,7 +99,7 @@ impl Duet {
 fn bad_messages_and_tokens_are_counted_and_change_nothing() {
     let mut duet = Duet::new();
     let (id, nonce) = (duet.id, duet.invite(EPOCH));
-    duet.welcome(EPOCH, nonce);
+    duet.admit(EPOCH, nonce);
     let messages = [
         vec![],
         message(&id, 0, 1)[..23].to_vec(),
@@ -143,18 +143,18 @@ fn bad_messages_and_tokens_are_counted_and_change_nothing() {
 }
 
 #[test]
-fn only_a_welcome_of_its_latest_nonce_moves_a_member_and_only_until_the_ring_forms() {
+fn only_a_reply_to_its_latest_nonce_moves_a_member_and_only_until_the_ring_forms() {
     let mut duet = Duet::new();
     let first = duet.invite(EPOCH);
-    duet.welcome(EPOCH, first ^ 1);
+    duet.admit(EPOCH, first ^ 1);
     assert!(!duet.delivers());
 
-    duet.welcome(5, first);
+    duet.admit(5, first);
     duet.outsider.send(&datagram(b'M', 0, &duet.id, &[5, 1])).unwrap();
     let second = duet.invite(EPOCH);
-    duet.welcome(EPOCH, second);
-    duet.welcome(5, first);
-    duet.welcome(5, second);
+    duet.admit(EPOCH, second);
+    duet.admit(5, first);
+    duet.admit(5, second);
     assert!(duet.delivers());
 
     let foreign = duet.member.counters().foreign;

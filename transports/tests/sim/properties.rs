@@ -17,7 +17,7 @@ use verbsim_transports::{Error, Result, Transport, multicast, rc, rendezvous, ri
 use verbsim_verbs::{AckTimeout, CmAddr, Context, Instant, LinkLayer, Mtu, PortSpace, WcStatus};
 
 use crate::bench::{LINK_LAYERS, ms};
-use crate::programs::{Chorus, GROUP, Outcome, Talk, payload};
+use crate::programs::{GROUP, Outcome, RingTraffic, Talk, payload};
 
 pub fn config() -> ProptestConfig {
     let cases = std::env::var("PROPTEST_CASES").map_or(48, |cases| cases.parse().unwrap());
@@ -237,8 +237,8 @@ proptest! {
     ) {
         let config = ring::Config::default().max_message(256 - ring::HEADER_LEN).window(window).burst(burst).send_depth(send_depth);
         let addresses = (1..=members).map(|host| [127, 1, 0, host].into()).collect();
-        let (chorus, done) = (Chorus { members: addresses, config, messages, interval }, AtomicUsize::new(0));
-        let (orders, _) = weather.run(members.into(), move |_, context| chorus.sing(context, &done));
+        let (traffic, done) = (RingTraffic { members: addresses, config, messages, interval }, AtomicUsize::new(0));
+        let (orders, _) = weather.run(members.into(), move |_, context| traffic.run(context, &done));
         prop_assert_eq!(orders[0].len(), messages * usize::from(members));
         prop_assert!(orders.iter().all(|order| *order == orders[0]));
     }

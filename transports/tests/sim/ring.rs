@@ -75,7 +75,7 @@ fn a_lost_message_is_sent_again_and_a_duplicate_is_dropped() {
 
 #[test]
 fn a_lost_token_is_sent_again() {
-    // The first that c gets from b is its knock.
+    // The first that c gets from b is its join request.
     let (_sim, contexts) =
         start(fabric().fault(Fault::loss(1.0).from("b").to("c").packets(Packets::Data).nth([2])));
     let mut members = ring(&contexts, &Config::default());

@@ -70,6 +70,7 @@ pub(crate) struct Packet {
 
 /// The packets just after one that was lost or discarded, which ended the same way. A whole window
 /// does at each retry, and one entry for each would push out the retries before.
+#[derive(Default)]
 pub(crate) struct Followers {
     pub count: u64,
     pub last_psn: Psn,
@@ -147,16 +148,8 @@ impl Packet {
         if !is_over || !is_alike || !self.is_data() || self.headers.group.is_some() {
             return false;
         }
-        let followers = self.followers.get_or_insert_with(|| {
-            let other_faults = Vec::new();
-            Box::new(Followers {
-                count: 0,
-                last_psn,
-                last_at: at,
-                are_of_its_kind: true,
-                other_faults,
-            })
-        });
+        let first = || Box::new(Followers { are_of_its_kind: true, ..Followers::default() });
+        let followers = self.followers.get_or_insert_with(first);
         (followers.last_psn, followers.last_at) = (next.headers.psn, at);
         followers.count += 1;
         followers.are_of_its_kind &= self.kind == next.kind;

@@ -15,6 +15,7 @@ const BEGINNING: u64 = 64;
 const MOST_TROUBLES: usize = 6;
 const MOST_FAILURES: u8 = 3;
 
+#[derive(Default)]
 pub(crate) enum Subject {
     /// Two queue pairs, or two ids that have not come so far. The one that connects is first.
     Pair {
@@ -27,6 +28,7 @@ pub(crate) enum Subject {
     /// A host's awkward timing, which is apart because there can be so much of it.
     Timing(u16),
     /// All that came once there were too many lanes.
+    #[default]
     Rest,
 }
 
@@ -71,6 +73,7 @@ impl Interest {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Lane {
     pub subject: Subject,
     pub hosts: BTreeSet<u16>,
@@ -98,21 +101,8 @@ impl Lane {
             Subject::Host(host) | Subject::Timing(host) => [*host].into(),
             Subject::Group(_) | Subject::Rest => BTreeSet::new(),
         };
-        Self {
-            subject,
-            hosts,
-            counts: Counts::default(),
-            span: at..at,
-            first_trouble: None,
-            first_failure: None,
-            has_preemptions: false,
-            len: 0,
-            kept: Vec::new(),
-            recent: VecDeque::new(),
-            windows: vec![(0..BEGINNING, Interest::Trouble)],
-            troubles: Vec::new(),
-            failures: 0,
-        }
+        let windows = vec![(0..BEGINNING, Interest::Trouble)];
+        Self { subject, hosts, span: at..at, windows, ..Self::default() }
     }
 
     /// Whether packets travel in it.

@@ -35,6 +35,7 @@ const MOST_VERDICTS: u8 = 6;
 
 /// The events of one run that are worth showing, for a [ladder](crate::ladder()) or a
 /// [`Page`](crate::Page).
+#[derive(Default)]
 pub struct Recording {
     pub(crate) setup: Setup,
     pub(crate) lanes: Lanes,
@@ -55,19 +56,8 @@ pub struct Recording {
 impl Recording {
     /// An empty one.
     pub fn new(setup: Setup) -> Self {
-        Self {
-            setup,
-            lanes: Lanes::default(),
-            throughput: Throughput::default(),
-            entries: 0,
-            packets: 0,
-            place_of_packet: vec![(0, 0); MOST_IN_FLIGHT],
-            chooser: String::new(),
-            latest: LATEST,
-            kept: 0,
-            findings: 0,
-            endings: 0,
-        }
+        let place_of_packet = vec![(0, 0); MOST_IN_FLIGHT];
+        Self { setup, place_of_packet, latest: LATEST, ..Self::default() }
     }
 
     /// Keeps what has just happened, since a participant has failed.

@@ -13,7 +13,7 @@ const MOST_SERIES: usize = 32;
 const MOST_BREAKS: usize = 32;
 const SHORTEST_BREAK: u64 = 64;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, derive_more::AddAssign)]
 #[serde(into = "[u64; 3]")]
 pub(crate) struct Bin {
     /// Bytes sent for the first time, and bytes sent again.
@@ -99,7 +99,7 @@ impl Throughput {
 impl Series {
     fn add(&mut self, index: u64, amount: Bin) {
         match self.0.last_mut() {
-            Some((last, bin)) if *last >= index => *bin = bin.plus(&amount),
+            Some((last, bin)) if *last >= index => *bin += amount,
             _ => self.0.push((index, amount)),
         }
     }
@@ -139,17 +139,6 @@ impl Chart {
         kept.peek()?;
         let bin = |index| kept.next_if(|it| it.0 == index).map_or(Bin::default(), |it| it.1);
         Some(self.spells.iter().cloned().flatten().map(bin).collect())
-    }
-}
-
-impl Bin {
-    fn plus(self, other: &Self) -> Self {
-        Self {
-            fresh: self.fresh + other.fresh,
-            resent: self.resent + other.resent,
-            lost: self.lost + other.lost,
-            packets: self.packets + other.packets,
-        }
     }
 }
 

@@ -71,8 +71,7 @@ fn complete_writes(a: &End<'_>, b: &End<'_>, count: u32) -> Checked {
 
 cases!(
     /// A poll takes as many completions as there is room for, oldest first, and none when empty.
-    fn polling_in_batches(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn polling_in_batches(t: &Bench, (a, b): Rc) {
         complete_writes(&a, &b, 3)?;
         let mut batch = [WorkCompletion::default(); 2];
         for expected in [&[1, 2][..], &[3], &[]] {
@@ -83,8 +82,7 @@ cases!(
     }
 
     /// A completion carries all 64 bits of its request's id.
-    fn wide_ids(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn wide_ids(t: &Bench, (a, _b): Rc) {
         let wr_id = 0xFEDC_BA98_7654_3210;
         t.a.post_recvs(a.qp, &[RecvWr { wr_id, sges: &[] }])?;
         a.enter(ERR)?;
@@ -92,8 +90,7 @@ cases!(
     }
 
     /// Queue pairs may share a completion queue, and each completion names its own.
-    fn shared_by_queue_pairs(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn shared_by_queue_pairs(t: &Bench, (a, b): Rc) {
         let share = |init: &mut QpInitAttr| init.send_cq = a.init.send_cq;
         let (other, peer) = (t.a.end_with(Rc, share)?, t.b.end(Rc)?);
         connect(&other, &peer)?;
@@ -134,8 +131,7 @@ cases!(
     }
 
     /// Resizing to fewer entries than a queue holds is refused, and loses nothing.
-    fn resize_below_contents(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn resize_below_contents(t: &Bench, (a, b): Rc) {
         complete_writes(&a, &b, 20)?;
         t.refused("resize_cq", t.a.device().resize_cq(a.init.send_cq, 2), ANY_ERRNO);
         a.sent_all(&[Success; 20])?;

@@ -37,23 +37,20 @@ cases!(
     }
 
     /// A region can be used from its first byte to its last.
-    fn whole_region(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn whole_region(t: &Bench, (a, b): Rc) {
         a.run(write(a.mem.sge(0, Region::LEN), b.mem.at(0)), Success)?;
         b.mem.holds(0, a.mem.original(0, Region::LEN));
     }
 
     /// A deregistered region's rkey gives REM_ACCESS_ERR.
-    fn deregistered_target(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn deregistered_target(t: &Bench, (a, b): Rc) {
         t.b.destroy(b.mem.info)?;
         a.run(write(a.mem.sge(0, 8), b.mem.at(0)), RemoteAccessError)?;
         b.mem.is_untouched();
     }
 
     /// Deregistering the buffer of a posted receive succeeds, and the receive then fails.
-    fn deregistered_receive(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn deregistered_receive(t: &Bench, (a, b): Rc) {
         b.recv(64)?;
         t.b.destroy(b.mem.info)?;
         a.run(a.message(8), RemoteOperationError)?;
@@ -62,8 +59,7 @@ cases!(
     }
 
     /// Deregistering the source of an unfinished SEND makes its retransmission fail.
-    fn deregistered_source(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn deregistered_source(t: &Bench, (a, _b): Rc) {
         a.post(a.message(8))?;
         t.a.destroy(a.mem.info)?;
         a.sent(LocalProtectionError)?;

@@ -47,8 +47,8 @@ mod prelude {
     pub use verbsim_verbs::raw::*;
     pub use verbsim_verbs::*;
 
-    pub(crate) use crate::case::Needs;
     pub use crate::fixture::*;
+    pub(crate) use crate::target::Needs;
 
     pub const ERR: QpState = QpState::Error;
     pub const EINVAL: &[Errno] = &[Errno::EINVAL];

@@ -41,30 +41,26 @@ cases!(
     }
 
     /// A send with more gather entries than were granted gives ENOMEM.
-    fn excess_send_sges(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn excess_send_sges(t: &Bench, (a, _b): Rc) {
         let sges = vec![a.mem.sge(0, 1); a.caps.max_send_sge as usize + 1];
         t.refused("post_send", a.post(a.message(0).sges(&sges)), ENOMEM);
         a.is_in(Rts)?;
     }
 
     /// A receive with more scatter entries than were granted gives EINVAL.
-    fn excess_receive_sges(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn excess_receive_sges(t: &Bench, (a, _b): Rc) {
         let sges = vec![a.mem.sge(0, 1); a.caps.max_recv_sge as usize + 1];
         t.refused("post_recv", a.recv_into(&sges), EINVAL);
     }
 
     /// More inline data than was granted gives ENOMEM.
-    fn excess_inline_data(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn excess_inline_data(t: &Bench, (a, _b): Rc) {
         let bytes = vec![7; a.caps.max_inline_data as usize + 1];
         t.refused("post_send", a.post(a.message(0).inline(&bytes)), ENOMEM);
     }
 
     /// A refusal names the first bad send of a list: earlier ones run, and later ones do not.
-    fn bad_send_in_list(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn bad_send_in_list(t: &Bench, (a, b): Rc) {
         let to = |at| write(a.mem.sge(0, 8), b.mem.at(at));
         let bad = to(64).sges(&vec![a.mem.sge(0, 1); a.caps.max_send_sge as usize + 1]);
         t.equal("bad_wr", a.post_list(&[to(0), bad, to(128)]).map_err(|e| e.index), Err(1));
@@ -75,8 +71,7 @@ cases!(
     }
 
     /// A refusal names the first bad receive of a list: earlier ones are queued, later ones not.
-    fn bad_receive_in_list(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn bad_receive_in_list(t: &Bench, (a, _b): Rc) {
         let many = vec![a.mem.sge(0, 1); a.caps.max_recv_sge as usize + 1];
         let wrs =
             [(7, 1), (8, many.len()), (9, 1)].map(|(wr_id, n)| RecvWr { wr_id, sges: &many[..n] });
@@ -87,8 +82,7 @@ cases!(
     }
 
     /// Posting does not check keys or bounds: a bad receive that nothing uses does no harm.
-    fn keys_are_checked_late(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn keys_are_checked_late(t: &Bench, (a, b): Rc) {
         a.recv_into(&[bad_lkey(a.mem.sge(Region::LEN, 8))])?;
         a.reaches(&b)?;
         a.noticed_nothing()?;
@@ -131,8 +125,7 @@ cases!(
     }
 
     /// An unsignaled send that succeeds is carried out, and makes no completion.
-    fn unsignaled_success(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn unsignaled_success(t: &Bench, (a, b): Rc) {
         b.recv(8)?;
         a.post(a.message(8).unsignaled())?;
         b.received(Success)?;
@@ -159,15 +152,13 @@ cases!(
     }
 
     /// An inline WRITE needs no registered memory.
-    fn inline_write(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn inline_write(t: &Bench, (a, b): Rc) {
         a.run(write(Sge::default(), b.mem.at(5)).inline(b"inline"), Success)?;
         b.mem.holds_only(5, b"inline");
     }
 
     /// Inline data is copied while posting, so a retransmission outlives the caller's buffer.
-    fn inline_data_is_copied(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn inline_data_is_copied(t: &Bench, (a, b): Rc) {
         a.post(a.message(0).inline(b"as it was posted"))?;
         a.post(a.message(0).inline(b"something else.."))?;
         t.a.pause()?;
@@ -177,8 +168,7 @@ cases!(
     }
 
     /// Other buffers are read at each transmission, so a retransmission carries later changes.
-    fn buffer_is_read_at_transmission(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn buffer_is_read_at_transmission(t: &Bench, (a, b): Rc) {
         a.post(a.message(7))?;
         t.a.pause()?;
         a.mem.write(0, b"changed");

@@ -11,8 +11,7 @@ fn starting_at(psn: Psn) -> QpAttr {
 
 cases!(
     /// A SEND of any length arrives whole, with its exact length and none of its padding.
-    fn send_lengths(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn send_lengths(t: &Bench, (a, b): Rc) {
         for len in LENGTHS {
             b.recv(Region::LEN)?;
             a.run(a.message(len), Success)?;
@@ -24,8 +23,7 @@ cases!(
     }
 
     /// A WRITE of any length lands exactly where it was aimed.
-    fn write_lengths(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_lengths(t: &Bench, (a, b): Rc) {
         for len in LENGTHS {
             a.run(write(a.mem.sge(1, len), b.mem.at(7)), Success)?;
             b.mem.holds_only(7, a.mem.original(1, len));
@@ -33,8 +31,7 @@ cases!(
     }
 
     /// A READ of any length fetches exactly those bytes, and its completion gives their number.
-    fn read_lengths(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_lengths(t: &Bench, (a, b): Rc) {
         for len in LENGTHS {
             let wc = a.run(read(a.mem.sge(1, len), b.mem.at(7)), Success)?;
             t.equal("byte_len", wc.byte_len as usize, len);
@@ -53,8 +50,7 @@ cases!(
     }
 
     /// A SEND's immediate data appears in the receive's completion, and not in its buffer.
-    fn send_with_immediate(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn send_with_immediate(t: &Bench, (a, b): Rc) {
         for len in [8, 3000] {
             b.recv(len)?;
             a.run(a.message(len).imm(0x0102_0304), Success)?;
@@ -65,8 +61,7 @@ cases!(
 
     /// A WRITE with immediate consumes a receive without touching its buffer, and reports
     /// RECV_RDMA_WITH_IMM with the length written.
-    fn write_with_immediate(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_with_immediate(t: &Bench, (a, b): Rc) {
         b.recv(16)?;
         a.run(write(a.mem.sge(0, 3000), b.mem.at(512)).imm(9), Success)?;
         let wc = b.received(Success)?;
@@ -76,16 +71,14 @@ cases!(
     }
 
     /// A WRITE with immediate ignores the keys of the receive that it consumes.
-    fn write_with_immediate_ignores_buffer(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_with_immediate_ignores_buffer(t: &Bench, (a, b): Rc) {
         b.recv_into(&[bad_lkey(b.mem.sge(0, 8))])?;
         a.run(write(a.mem.sge(0, 8), b.mem.at(0)).imm(9), Success)?;
         b.received(Success)?;
     }
 
     /// A plain WRITE or a READ consumes no receive, and the responder sees no completion.
-    fn one_sided_is_invisible(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn one_sided_is_invisible(t: &Bench, (a, b): Rc) {
         b.recv(64)?;
         a.run(write(a.mem.sge(0, 8), b.mem.at(512)), Success)?;
         a.run(read(a.mem.sge(0, 8), b.mem.at(512)), Success)?;
@@ -93,30 +86,26 @@ cases!(
     }
 
     /// A SEND of no bytes still consumes a receive.
-    fn empty_send(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn empty_send(t: &Bench, (a, b): Rc) {
         b.recv_into(&[])?;
         a.run(a.message(0).sges(&[]), Success)?;
         t.equal("byte_len", b.received(Success)?.byte_len, 0);
     }
 
     /// A WRITE of no bytes ignores its key and address.
-    fn empty_write(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn empty_write(t: &Bench, (a, b): Rc) {
         a.run(write(Sge::default(), bad_rkey(b.mem.at(1 << 30))).sges(&[]), Success)?;
         b.noticed_nothing()?;
     }
 
     /// A READ of no bytes ignores its key and address.
-    fn empty_read(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn empty_read(t: &Bench, (a, b): Rc) {
         let wc = a.run(read(Sge::default(), bad_rkey(b.mem.at(1 << 30))).sges(&[]), Success)?;
         t.equal("byte_len", wc.byte_len, 0);
     }
 
     /// A SEND gathers its entries in order, and a receive scatters in order, across packets.
-    fn gather_and_scatter(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn gather_and_scatter(t: &Bench, (a, b): Rc) {
         b.recv_into(&[b.mem.sge(4000, 1500), b.mem.sge(0, 2000)])?;
         a.run(a.message(0).sges(&[a.mem.sge(3000, 700), a.mem.sge(0, 1800)]), Success)?;
         t.equal("byte_len", b.received(Success)?.byte_len, 2500);
@@ -125,8 +114,7 @@ cases!(
     }
 
     /// A READ scatters into its entries in order.
-    fn read_scatters(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_scatters(t: &Bench, (a, b): Rc) {
         let sges = [a.mem.sge(4000, 1500), a.mem.sge(0, 700)];
         a.run(read(sges[0], b.mem.at(0)).sges(&sges), Success)?;
         a.mem.holds(4000, b.mem.original(0, 1500));
@@ -134,8 +122,7 @@ cases!(
     }
 
     /// Messages fill receives in the order of posting.
-    fn messages_keep_order(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn messages_keep_order(t: &Bench, (a, b): Rc) {
         (0..20).try_for_each(|i| b.recv_into(&[b.mem.sge(i * 100, 100)]))?;
         a.post_list(&(0..20).map(|i| send(a.mem.sge(i * 100, 100))).collect::<Vec<_>>())?;
         a.sent_all(&[Success; 20])?;
@@ -144,8 +131,7 @@ cases!(
     }
 
     /// Requests of different kinds complete in the order of posting.
-    fn completions_keep_order(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn completions_keep_order(t: &Bench, (a, b): Rc) {
         b.recv(8)?;
         let long_read = read(a.mem.sge(4096, 4096), b.mem.at(4096));
         a.post_list(&[long_read, write(a.mem.sge(0, 8), b.mem.at(64)), a.message(8)])?;
@@ -153,8 +139,7 @@ cases!(
     }
 
     /// When a SEND's receive completes, an earlier WRITE has landed.
-    fn send_follows_write(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn send_follows_write(t: &Bench, (a, b): Rc) {
         b.recv(8)?;
         a.post_list(&[write(a.mem.sge(0, 5000), b.mem.at(512)), a.message(8)])?;
         b.received(Success)?;
@@ -162,8 +147,7 @@ cases!(
     }
 
     /// A READ sees an earlier WRITE without any fence.
-    fn read_follows_write(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_follows_write(t: &Bench, (a, b): Rc) {
         let remote = b.mem.at(0);
         a.post_list(&[write(a.mem.sge(0, 3000), remote), read(a.mem.sge(4096, 3000), remote)])?;
         a.sent_all(&[Success; 2])?;
@@ -171,8 +155,7 @@ cases!(
     }
 
     /// A fenced WRITE cannot change what an earlier READ returns.
-    fn fence_protects_read(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn fence_protects_read(t: &Bench, (a, b): Rc) {
         let overwrite = write(a.mem.sge(0, 8), b.mem.at(8000 - 8)).fenced();
         a.post_list(&[read(a.mem.sge(64, 8000), b.mem.at(0)), overwrite])?;
         a.sent_all(&[Success; 2])?;
@@ -180,8 +163,7 @@ cases!(
     }
 
     /// A fenced request can forward what an earlier READ fetched.
-    fn fence_forwards_read(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn fence_forwards_read(t: &Bench, (a, b): Rc) {
         let buffer = a.mem.sge(0, 2000);
         a.post_list(&[read(buffer, b.mem.at(0)), write(buffer, b.mem.at(4096)).fenced()])?;
         a.sent_all(&[Success; 2])?;

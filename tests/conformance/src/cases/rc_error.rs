@@ -84,26 +84,22 @@ fn exceeds_depth(t: &Bench, excess: fn(&End<'_>, &End<'_>) -> Request) -> Checke
 
 cases!(
     /// A SEND from a bad lkey gives LOC_PROT_ERR and ERR, and the responder sees nothing.
-    fn source_with_bad_lkey(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn source_with_bad_lkey(t: &Bench, (a, b): Rc) {
         fails_locally(&a, &b, send(bad_lkey(a.mem.sge(0, 8))))?;
     }
 
     /// A WRITE from one byte past its region gives LOC_PROT_ERR.
-    fn source_out_of_range(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn source_out_of_range(t: &Bench, (a, b): Rc) {
         fails_locally(&a, &b, write(a.mem.sge(Region::LEN - 7, 8), b.mem.at(0)))?;
     }
 
     /// A SEND from a region of another protection domain gives LOC_PROT_ERR.
-    fn source_in_other_domain(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn source_in_other_domain(t: &Bench, (a, b): Rc) {
         fails_locally(&a, &b, send(t.a.region_in(t.a.new_pd()?, Region::OPEN)?.sge(0, 8)))?;
     }
 
     /// A READ into a bad lkey gives LOC_PROT_ERR, and the responder stays in RTS.
-    fn read_into_bad_lkey(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_into_bad_lkey(t: &Bench, (a, b): Rc) {
         fails_locally(&a, &b, read(bad_lkey(a.mem.sge(0, 8)), b.mem.at(0)))?;
         a.mem.is_untouched();
     }
@@ -146,27 +142,23 @@ cases!(
     }
 
     /// A WRITE with a bad rkey gives REM_ACCESS_ERR, and QP_ACCESS_ERR at the responder.
-    fn write_with_bad_rkey(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_with_bad_rkey(t: &Bench, (a, b): Rc) {
         is_denied(&a, &b, write(a.mem.sge(0, 8), bad_rkey(b.mem.at(0))))?;
     }
 
     /// A READ with a bad rkey gives REM_ACCESS_ERR, and fetches nothing.
-    fn read_with_bad_rkey(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_with_bad_rkey(t: &Bench, (a, b): Rc) {
         is_denied(&a, &b, read(a.mem.sge(0, 8), bad_rkey(b.mem.at(0))))?;
         a.mem.is_untouched();
     }
 
     /// A WRITE whose last byte is past the region gives REM_ACCESS_ERR, and none of it lands.
-    fn write_out_of_range(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_out_of_range(t: &Bench, (a, b): Rc) {
         is_denied(&a, &b, write(a.mem.sge(0, 3000), b.mem.at(Region::LEN - 2999)))?;
     }
 
     /// A READ that starts one byte before the region gives REM_ACCESS_ERR.
-    fn read_out_of_range(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_out_of_range(t: &Bench, (a, b): Rc) {
         is_denied(&a, &b, read(a.mem.sge(0, 8), b.mem.at(0).offset(u64::MAX)))?;
     }
 
@@ -193,8 +185,7 @@ cases!(
     }
 
     /// A WRITE with immediate and a bad rkey also fails the receive that it would consume.
-    fn write_with_immediate_and_bad_rkey(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_with_immediate_and_bad_rkey(t: &Bench, (a, b): Rc) {
         b.recv(64)?;
         a.run(write(a.mem.sge(0, 8), bad_rkey(b.mem.at(0))).imm(1), RemoteAccessError)?;
         b.received_one_of(&[LocalAccessError, LocalProtectionError])?;
@@ -252,20 +243,17 @@ cases!(
     }
 
     /// With both keys bad, a WRITE reports the local error.
-    fn write_with_both_keys_bad(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn write_with_both_keys_bad(t: &Bench, (a, b): Rc) {
         fails_locally(&a, &b, write(bad_lkey(a.mem.sge(0, 8)), bad_rkey(b.mem.at(0))))?;
     }
 
     /// With both keys bad, a READ reports the remote error.
-    fn read_with_both_keys_bad(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn read_with_both_keys_bad(t: &Bench, (a, b): Rc) {
         a.run(read(bad_lkey(a.mem.sge(0, 8)), bad_rkey(b.mem.at(0))), RemoteAccessError)?;
     }
 
     /// A remote error completes earlier requests, then the culprit, then flushes the rest unsent.
-    fn order_around_remote_error(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn order_around_remote_error(t: &Bench, (a, b): Rc) {
         let to = |remote| write(a.mem.sge(0, 8), remote);
         a.post_list(&[to(b.mem.at(0)), to(bad_rkey(b.mem.at(64))), to(b.mem.at(128))])?;
         a.sent_all(&[Success, RemoteAccessError, Flushed])?;
@@ -273,8 +261,7 @@ cases!(
     }
 
     /// A local error waits for earlier requests to succeed, and flushes later ones.
-    fn order_around_local_error(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn order_around_local_error(t: &Bench, (a, b): Rc) {
         let from = |local| write(local, b.mem.at(0));
         let good = a.mem.sge(0, 8);
         a.post_list(&[from(good), from(bad_lkey(good)), from(good)])?;
@@ -282,16 +269,14 @@ cases!(
     }
 
     /// Failed and flushed requests complete even when unsignaled.
-    fn unsignaled_failures_complete(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn unsignaled_failures_complete(t: &Bench, (a, b): Rc) {
         let to = |remote| write(a.mem.sge(0, 8), remote).unsignaled();
         a.post_list(&[to(b.mem.at(0)), to(bad_rkey(b.mem.at(0))), to(b.mem.at(0))])?;
         a.sent_all(&[RemoteAccessError, Flushed])?;
     }
 
     /// A failed send flushes the requester's own receives.
-    fn failure_flushes_own_receives(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn failure_flushes_own_receives(t: &Bench, (a, b): Rc) {
         a.recv(8)?;
         a.run(write(a.mem.sge(0, 8), bad_rkey(b.mem.at(0))), RemoteAccessError)?;
         a.received(Flushed)?;

@@ -60,8 +60,7 @@ cases!(
     }
 
     /// Requests behind a SEND that got an RNR NAK are not executed before it.
-    fn rnr_holds_later_requests(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn rnr_holds_later_requests(t: &Bench, (a, b): Rc) {
         a.post_list(&[a.message(8), write(a.mem.sge(8, 8), b.mem.at(8))])?;
         b.noticed_nothing()?;
         b.recv(8)?;
@@ -77,8 +76,7 @@ cases!(
     }
 
     /// A WRITE with immediate waits for a receive, as a SEND does.
-    fn rnr_for_write_with_immediate(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn rnr_for_write_with_immediate(t: &Bench, (a, b): Rc) {
         waits_for_receive(&a, &b, write(a.mem.sge(0, 3000), b.mem.at(0)).imm(1), Duration::ZERO)?;
         b.mem.holds_only(0, a.mem.original(0, 3000));
     }

@@ -114,8 +114,7 @@ cases!(
     }
 
     /// SQD holds new sends until the queue pair returns to RTS.
-    fn sqd_holds_sends(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn sqd_holds_sends(t: &Bench, (a, b): Rc) {
         a.drain()?;
         b.recv(64)?;
         a.post(a.message(64))?;
@@ -133,8 +132,7 @@ cases!(
     }
 
     /// SQD finishes a message that had started, and only then raises SQ_DRAINED.
-    fn sqd_finishes_started_message(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn sqd_finishes_started_message(t: &Bench, (a, b): Rc) {
         a.post_list(&[write(a.mem.sge(0, 8), b.mem.at(512)), a.message(64)])?;
         a.sent(Success)?;
         t.a.pause()?;
@@ -146,8 +144,7 @@ cases!(
     }
 
     /// SQ_DRAINED comes only if the transition asked for it.
-    fn sqd_without_notification(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn sqd_without_notification(t: &Bench, (a, _b): Rc) {
         a.modify(attr().state(Sqd).sqd_notify(false))?;
         a.raises(&[])?;
         a.is_in(Sqd)?;
@@ -178,8 +175,7 @@ cases!(
     }
 
     /// Entering ERR flushes posted receives, in order.
-    fn error_flushes_queued_receives(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn error_flushes_queued_receives(t: &Bench, (a, _b): Rc) {
         (0..3).try_for_each(|_| a.recv(8))?;
         a.enter(ERR)?;
         (0..3).try_for_each(|_| a.received(Flushed).map(drop))?;
@@ -187,8 +183,7 @@ cases!(
     }
 
     /// Entering ERR flushes unfinished sends, in order, signaled or not.
-    fn error_flushes_queued_sends(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn error_flushes_queued_sends(t: &Bench, (a, _b): Rc) {
         a.post_list(&[a.message(8), a.message(8).unsignaled(), a.message(8)])?;
         a.enter(ERR)?;
         a.sent_all(&[Flushed; 3])?;
@@ -216,8 +211,7 @@ cases!(
     }
 
     /// After ERR and RESET, a queue pair can be connected again.
-    fn reuse_after_error(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn reuse_after_error(t: &Bench, (a, b): Rc) {
         a.run(write(a.mem.sge(0, 8), bad_rkey(b.mem.at(0))), RemoteAccessError)?;
         b.is_in(ERR)?;
         a.reset()?;

@@ -76,8 +76,7 @@ cases!(
     }
 
     /// Receives that RESET discarded do not come back with the next connection.
-    fn reset_forgets_receives(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn reset_forgets_receives(t: &Bench, (a, b): Rc) {
         b.recv_into(&[b.mem.sge(512, 64)])?;
         b.reset()?;
         b.start()?;
@@ -104,15 +103,13 @@ cases!(
     }
 
     /// Destroying a queue pair blocks until its fetched events are acknowledged.
-    fn destroy_awaits_acknowledgement(t: &Bench) {
-        let (a, _b) = t.pair(Rc)?;
+    fn destroy_awaits_acknowledgement(t: &Bench, (a, _b): Rc) {
         a.modify(attr().state(Sqd).sqd_notify(true))?;
         t.a.destroy_awaits_event(Object::Qp(a.qp))?;
     }
 
     /// An idle queue pair never notices that its peer is gone.
-    fn idle_peer_notices_nothing(t: &Bench) {
-        let (a, b) = t.pair(Rc)?;
+    fn idle_peer_notices_nothing(t: &Bench, (a, b): Rc) {
         a.reaches(&b)?;
         a.recv(8)?;
         b.destroy()?;

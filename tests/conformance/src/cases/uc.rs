@@ -13,8 +13,7 @@ fn is_dropped(a: &End<'_>, b: &End<'_>, request: Request) -> Checked {
 
 cases!(
     /// A SEND of several packets arrives whole, with its immediate data.
-    fn send_arrives(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn send_arrives(t: &Bench, (a, b): Uc) {
         b.recv(4096)?;
         a.run(a.message(3001).imm(5), Success)?;
         let wc = b.received(Success)?;
@@ -23,8 +22,7 @@ cases!(
     }
 
     /// A WRITE lands, and with immediate data it consumes a receive.
-    fn write_lands(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn write_lands(t: &Bench, (a, b): Uc) {
         b.recv_into(&[])?;
         a.run(write(a.mem.sge(0, 3000), b.mem.at(0)), Success)?;
         a.run(write(a.mem.sge(3000, 3000), b.mem.at(3000)).imm(5), Success)?;
@@ -33,23 +31,20 @@ cases!(
     }
 
     /// A send succeeds on transmission, even when its peer does not exist.
-    fn absent_peer(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn absent_peer(t: &Bench, (a, b): Uc) {
         b.destroy()?;
         a.run(a.message(3000), Success)?;
         a.noticed_nothing()?;
     }
 
     /// A message that finds no receive is dropped silently.
-    fn no_receive(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn no_receive(t: &Bench, (a, b): Uc) {
         is_dropped(&a, &b, a.message(3000))?;
     }
 
     /// A WRITE with immediate that finds no receive loses its last packet, and the next message
     /// is not harmed.
-    fn write_without_receive(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn write_without_receive(t: &Bench, (a, b): Uc) {
         a.run(write(a.mem.sge(0, 1025), b.mem.at(0)).imm(1), Success)?;
         a.run(write(a.mem.sge(1024, 8), b.mem.at(1024)), Success)?;
         let landed = || Ok((b.mem.read(1024, 8) == a.mem.original(1024, 8)).then_some(()));
@@ -58,8 +53,7 @@ cases!(
     }
 
     /// A WRITE with a bad rkey is dropped silently.
-    fn bad_rkey_is_dropped(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn bad_rkey_is_dropped(t: &Bench, (a, b): Uc) {
         is_dropped(&a, &b, write(a.mem.sge(0, 3000), bad_rkey(b.mem.at(0))))?;
     }
 
@@ -70,15 +64,13 @@ cases!(
     }
 
     /// A message longer than its receive is dropped silently, and the receive is kept.
-    fn short_receive(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn short_receive(t: &Bench, (a, b): Uc) {
         b.recv(64)?;
         is_dropped(&a, &b, a.message(65))?;
     }
 
     /// A receive with a bad lkey gives LOC_PROT_ERR and ERR, and the sender sees SUCCESS.
-    fn bad_receive(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn bad_receive(t: &Bench, (a, b): Uc) {
         b.recv_into(&[bad_lkey(b.mem.sge(0, 64))])?;
         a.run(a.message(8), Success)?;
         b.received(LocalProtectionError)?;
@@ -87,8 +79,7 @@ cases!(
     }
 
     /// A bad lkey gives LOC_PROT_ERR and SQE, and nothing is sent.
-    fn bad_source(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn bad_source(t: &Bench, (a, b): Uc) {
         b.recv(64)?;
         a.run(send(bad_lkey(a.mem.sge(0, 8))), LocalProtectionError)?;
         a.is_in(Sqe)?;
@@ -115,8 +106,7 @@ cases!(
 
     /// A gap abandons a SEND. The next reuses its receive, where the bytes already written remain.
     #[needs(Needs::Fault(|| lose("uc_send_middle")))]
-    fn gap_abandons_send(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn gap_abandons_send(t: &Bench, (a, b): Uc) {
         b.recv(4096)?;
         a.post_list(&[a.message(3000), send(a.mem.sge(4096, 100))])?;
         t.equal("byte_len", b.received(Success)?.byte_len, 100);
@@ -125,8 +115,7 @@ cases!(
 
     /// A gap abandons a WRITE: what came before it stays, and what follows is dropped.
     #[needs(Needs::Fault(|| lose("uc_write_middle")))]
-    fn gap_abandons_write(t: &Bench) {
-        let (a, b) = t.pair(Uc)?;
+    fn gap_abandons_write(t: &Bench, (a, b): Uc) {
         b.recv_into(&[])?;
         a.run(write(a.mem.sge(0, 3000), b.mem.at(0)).imm(1), Success)?;
         b.is_idle()?;

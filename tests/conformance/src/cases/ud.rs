@@ -25,16 +25,14 @@ fn fails(a: &End<'_>, b: &End<'_>, request: Request, status: WcStatus) -> Checke
 
 cases!(
     /// The payload starts at offset 40, and byte_len counts those 40 bytes.
-    fn payload_follows_header(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn payload_follows_header(t: &Bench, (a, b): Ud) {
         let wc = a.reaches(&b)?;
         t.equal("the receive", (wc.opcode, wc.byte_len), (WcOpcode::Recv, 104));
         b.mem.holds(GRH_LEN, &[a.mem.original(0, 64), b.mem.original(104, 64)].concat());
     }
 
     /// The completion names the sending queue pair, and carries immediate data.
-    fn source_and_immediate(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn source_and_immediate(t: &Bench, (a, b): Ud) {
         b.recv(256)?;
         a.run(a.message(8).imm(0xCAFE_F00D), Success)?;
         let wc = b.received(Success)?;
@@ -42,16 +40,14 @@ cases!(
     }
 
     /// An empty datagram arrives as 40 bytes.
-    fn empty(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn empty(t: &Bench, (a, b): Ud) {
         b.recv(GRH_LEN)?;
         a.run(a.message(0).sges(&[]), Success)?;
         t.equal("byte_len", b.received(Success)?.byte_len, 40);
     }
 
     /// The header can go to a scatter entry of its own.
-    fn header_in_own_entry(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn header_in_own_entry(t: &Bench, (a, b): Ud) {
         b.recv_into(&[b.mem.sge(4096, GRH_LEN), b.mem.sge(0, 64)])?;
         a.run(a.message(64), Success)?;
         b.received(Success)?;
@@ -68,33 +64,28 @@ cases!(
     }
 
     /// A datagram above the port's MTU gives LOC_LEN_ERR and SQE.
-    fn above_mtu(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn above_mtu(t: &Bench, (a, b): Ud) {
         fails(&a, &b, a.message(t.a.port.active_mtu.bytes() + 1), LocalLengthError)?;
     }
 
     /// A bad lkey gives LOC_PROT_ERR and SQE.
-    fn bad_source(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn bad_source(t: &Bench, (a, b): Ud) {
         fails(&a, &b, send(bad_lkey(a.mem.sge(0, 8))), LocalProtectionError)?;
     }
 
     /// A WRITE gives LOC_QP_OP_ERR and SQE.
-    fn unsupported_opcode(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn unsupported_opcode(t: &Bench, (a, b): Ud) {
         fails(&a, &b, write(a.mem.sge(0, 8), b.mem.at(0)), LocalQpOperationError)?;
     }
 
     /// An address handle of another protection domain gives LOC_QP_OP_ERR and SQE.
-    fn address_in_other_domain(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn address_in_other_domain(t: &Bench, (a, b): Ud) {
         let ah = t.a.new_ah(t.a.new_pd()?, &t.a.path_to(&t.b)?)?;
         fails(&a, &b, a.message(8).to(UdDest { ah, ..dest(&a)? }), LocalQpOperationError)?;
     }
 
     /// A datagram that finds no receive is dropped, and not kept for a later one.
-    fn no_receive(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn no_receive(t: &Bench, (a, b): Ud) {
         a.run(a.message(8), Success)?;
         // A datagram to another queue pair, behind it on the wire, shows that it has arrived.
         let (other, peer) = t.pair(Ud)?;
@@ -105,14 +96,12 @@ cases!(
     }
 
     /// A receive shorter than the payload plus 40 drops the datagram, and is kept.
-    fn short_receive(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn short_receive(t: &Bench, (a, b): Ud) {
         is_dropped(&a, &b, a.message(65))?;
     }
 
     /// A UD receive with a bad lkey gives LOC_PROT_ERR and ERR, and the sender sees SUCCESS.
-    fn bad_receive(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn bad_receive(t: &Bench, (a, b): Ud) {
         b.recv_into(&[bad_lkey(b.mem.sge(0, 256))])?;
         a.run(a.message(8), Success)?;
         b.received(LocalProtectionError)?;
@@ -127,8 +116,7 @@ cases!(
     }
 
     /// A datagram with another Q_Key than the receiver's is dropped silently, and counted.
-    fn wrong_qkey(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn wrong_qkey(t: &Bench, (a, b): Ud) {
         is_dropped(&a, &b, a.message(8).to(UdDest { qkey: QKey(1), ..dest(&a)? }))?;
         if t.b.attr.caps.contains(DeviceCaps::BAD_QKEY_CNTR) {
             let count = t.b.context.query_port(t.b.context.port())?.bad_qkeys;
@@ -143,8 +131,7 @@ cases!(
     }
 
     /// A request's Q_Key with bit 31 set stands for the sending queue pair's own.
-    fn controlled_qkey(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn controlled_qkey(t: &Bench, (a, b): Ud) {
         b.recv(256)?;
         a.run(a.message(8).to(UdDest { qkey: QKey(1 << 31), ..dest(&a)? }), Success)?;
         let status = t.b.poll(b.init.recv_cq, AFTERMATH)?.map(|wc| wc.status);
@@ -177,8 +164,7 @@ cases!(
 
     /// A duplicated datagram is delivered twice.
     #[needs(Needs::Fault(|| Fault::duplicate(1.0)))]
-    fn duplicates_are_delivered(t: &Bench) {
-        let (a, b) = t.pair(Ud)?;
+    fn duplicates_are_delivered(t: &Bench, (a, b): Ud) {
         b.recv(256)?;
         a.reaches(&b)?;
         b.received(Success)?;

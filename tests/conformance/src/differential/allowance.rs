@@ -5,8 +5,8 @@ use std::time::Duration;
 use verbsim_verbs::raw::SendFlags;
 use verbsim_verbs::{Errno, QpState, QpType, Result, WcStatus};
 
+use super::executor::Executor;
 use super::observation::Observation;
-use super::player::Player;
 use super::sequence::{Flaw, Op, Side, Step, Work};
 use crate::softroce::Quirk;
 
@@ -23,21 +23,21 @@ impl Allowances<'_> {
     pub fn trim(
         &self,
         step: &Step,
-        player: &Player<'_>,
+        executor: &Executor<'_>,
         left_out: &mut Vec<Quirk>,
     ) -> Option<Step> {
         let avoided = match step {
             Step::Post(side, list) => {
                 let mut list = list.clone();
                 // Whether a request is suspect depends on the others, so each cut starts afresh.
-                while let Some((at, quirk)) = self.first_suspect(*side, &list, player) {
+                while let Some((at, quirk)) = self.first_suspect(*side, &list, executor) {
                     list.remove(at);
                     left_out.push(quirk);
                 }
                 return (!list.is_empty()).then_some(Step::Post(*side, list));
             }
             Step::Receive(side, _) => {
-                self.has(Quirk::NoFlushOfNewReceives) && player[*side].state == QpState::Error
+                self.has(Quirk::NoFlushOfNewReceives) && executor[*side].state == QpState::Error
             }
             Step::Modify(_, None, _) => self.has(Quirk::UncheckedWithoutState),
             _ => false,
@@ -49,10 +49,10 @@ impl Allowances<'_> {
         &self,
         side: Side,
         list: &[Work],
-        player: &Player<'_>,
+        executor: &Executor<'_>,
     ) -> Option<(usize, Quirk)> {
         (0..list.len()).find_map(|at| {
-            let quirk = self.0.iter().find(|quirk| provokes(**quirk, at, side, list, player))?;
+            let quirk = self.0.iter().find(|quirk| provokes(**quirk, at, side, list, executor))?;
             Some((at, *quirk))
         })
     }
@@ -61,13 +61,13 @@ impl Allowances<'_> {
     pub fn imitate(
         &self,
         step: &Step,
-        player: &mut Player<'_>,
+        executor: &mut Executor<'_>,
         seen: &mut Observation,
     ) -> Result<()> {
         for side in [Side::A, Side::B] {
-            if self.has(Quirk::NoSqe) && player[side].state == QpState::Sqe {
-                player[side].end.enter(QpState::Error)?;
-                player.observe_after(Duration::from_millis(1), seen)?;
+            if self.has(Quirk::NoSqe) && executor[side].state == QpState::Sqe {
+                executor[side].end.enter(QpState::Error)?;
+                executor.observe_after(Duration::from_millis(1), seen)?;
             }
         }
         if let (Step::Post(..), Some((_, errno @ Errno::ENOMEM))) = (step, &mut seen.refusal)
@@ -75,18 +75,18 @@ impl Allowances<'_> {
         {
             *errno = Errno::EINVAL;
         }
-        self.imitate_sends(Side::A, player, seen);
-        self.imitate_sends(Side::B, player, seen);
+        self.imitate_sends(Side::A, executor, seen);
+        self.imitate_sends(Side::B, executor, seen);
         self.imitate_receives(seen);
         Ok(())
     }
 
-    fn imitate_sends(&self, side: Side, player: &Player<'_>, seen: &mut Observation) {
+    fn imitate_sends(&self, side: Side, executor: &Executor<'_>, seen: &mut Observation) {
         let peers_receives = &seen.ends[side.peer() as usize].receives;
         let overflowed =
             peers_receives.iter().any(|done| done.status == WcStatus::LocalLengthError);
         for done in &mut seen.ends[side as usize].sends {
-            let fetches = player[side].posted[done.id as usize - 1].op.fetches();
+            let fetches = executor[side].posted[done.id as usize - 1].op.fetches();
             let (quirk, status) = match done.status {
                 WcStatus::LocalProtectionError if fetches => continue,
                 WcStatus::LocalProtectionError
@@ -126,9 +126,9 @@ impl Allowances<'_> {
 }
 
 /// Whether a request of `list` may run into a quirk in a way that cannot be imitated.
-fn provokes(quirk: Quirk, at: usize, side: Side, list: &[Work], player: &Player<'_>) -> bool {
-    let (own, peer, qp_type) = (&player[side], &player[side.peer()], player.setup.qp_type);
-    let (alone, mtu) = (player.runs_alone(side, list), player.setup.mtu.bytes());
+fn provokes(quirk: Quirk, at: usize, side: Side, list: &[Work], executor: &Executor<'_>) -> bool {
+    let (own, peer, qp_type) = (&executor[side], &executor[side.peer()], executor.setup.qp_type);
+    let (alone, mtu) = (executor.runs_alone(side, list), executor.setup.mtu.bytes());
     let work = &list[at];
     match quirk {
         Quirk::HeldSendsStall => own.state == QpState::Sqd,

@@ -12,13 +12,13 @@ use super::sequence::{Buffer, Flaw, Op, Place, Setup, Side, Step, Work};
 use crate::Difference;
 use crate::fixture::*;
 
-pub struct Player<'t> {
+pub struct Executor<'t> {
     pub setup: Setup,
-    parties: [Party<'t>; 2],
+    peers: [Peer<'t>; 2],
 }
 
 /// One end and its memory. Sources are never written, so that no result hangs on a race.
-pub struct Party<'t> {
+pub struct Peer<'t> {
     /// Its own region is what the peer's requests aim at.
     pub end: End<'t>,
     pub state: QpState,
@@ -45,43 +45,43 @@ pub struct Window {
 /// Each region's name and contents.
 pub struct Memories(Vec<(String, Vec<u8>)>);
 
-impl<'t> Index<Side> for Player<'t> {
-    type Output = Party<'t>;
+impl<'t> Index<Side> for Executor<'t> {
+    type Output = Peer<'t>;
 
-    fn index(&self, side: Side) -> &Party<'t> {
-        &self.parties[side as usize]
+    fn index(&self, side: Side) -> &Peer<'t> {
+        &self.peers[side as usize]
     }
 }
 
-impl<'t> Player<'t> {
+impl<'t> Executor<'t> {
     pub fn new(bench: &'t Bench, setup: &Setup, timeout: AckTimeout) -> Checked<Self> {
         let plan = QpAttr::new().path_mtu(setup.mtu).sq_psn(setup.psn).rq_psn(setup.psn);
         let plan = plan.timeout(timeout).retry_count(1).rnr_retry(1).min_rnr_timer(RnrTimer(1));
         let plan = plan.access(setup.access).sqd_notify(false);
-        let parties = [Party::new(&bench.a, setup, plan)?, Party::new(&bench.b, setup, plan)?];
-        connect(&parties[0].end, &parties[1].end)?;
-        Ok(Self { setup: *setup, parties })
+        let peers = [Peer::new(&bench.a, setup, plan)?, Peer::new(&bench.b, setup, plan)?];
+        connect(&peers[0].end, &peers[1].end)?;
+        Ok(Self { setup: *setup, peers })
     }
 
-    /// Whether a step has anything to do. No other may be played.
+    /// Whether a step has anything to do. No other may be executed.
     pub fn makes_a_call(&self, step: &Step) -> bool {
         match step {
-            Step::Recover => self.parties.iter().any(|party| party.state != QpState::Rts),
+            Step::Recover => self.peers.iter().any(|it| it.state != QpState::Rts),
             Step::Deregister(side) => !self[*side].deregistered,
             _ => true,
         }
     }
 
     /// Makes the step's call, and gives an observation that holds only its return code.
-    pub fn play(&mut self, step: &Step) -> Checked<Observation> {
+    pub fn execute(&mut self, step: &Step) -> Checked<Observation> {
         let whole = |error| PostError { index: 0, error };
         let result = match step {
             Step::Post(side, list) => self.post(*side, list),
-            Step::Receive(side, buffer) => self.parties[*side as usize].receive(*buffer),
+            Step::Receive(side, buffer) => self.peers[*side as usize].receive(*buffer),
             Step::Modify(side, state, toggled) => {
                 self[*side].modify(*state, *toggled).map_err(whole)
             }
-            Step::Deregister(side) => self.parties[*side as usize].deregister().map_err(whole),
+            Step::Deregister(side) => self.peers[*side as usize].deregister().map_err(whole),
             Step::Recover => self.recover().map_err(whole),
         };
         let refusal = result.err().map(|refusal| (refusal.index, refusal.error.errno()));
@@ -101,16 +101,16 @@ impl<'t> Player<'t> {
             list.iter().map(|work| self[side].request(work, &self[side.peer()], fence)).collect();
         let result = self[side].end.post_list(&requests);
         let taken = result.as_ref().map_or_else(|refusal| refusal.index, |()| list.len());
-        self.parties[side as usize].posted.extend(&list[..taken]);
+        self.peers[side as usize].posted.extend(&list[..taken]);
         result
     }
 
     fn recover(&mut self) -> Result<()> {
-        for party in &mut self.parties {
-            party.end.reset()?;
-            party.receives.clear();
+        for it in &mut self.peers {
+            it.end.reset()?;
+            it.receives.clear();
         }
-        self.parties.iter().try_for_each(|party| party.end.start())
+        self.peers.iter().try_for_each(|it| it.end.start())
     }
 
     pub fn observe_after(&mut self, time: Duration, seen: &mut Observation) -> Result<()> {
@@ -120,20 +120,20 @@ impl<'t> Player<'t> {
 
     /// Adds the new completions to `seen`, and brings its states up to date.
     pub fn observe(&mut self, seen: &mut Observation) -> Result<()> {
-        for (party, seen) in self.parties.iter_mut().zip(&mut seen.ends) {
-            let (host, init) = (party.end.host, party.end.init);
+        for (it, seen) in self.peers.iter_mut().zip(&mut seen.ends) {
+            let (host, init) = (it.end.host, it.end.init);
             while let Some(wc) = host.poll(init.send_cq, Duration::ZERO)? {
                 seen.sends.push(Done::new(&wc));
             }
             while let Some(wc) = host.poll(init.recv_cq, Duration::ZERO)? {
-                party.receives.pop_front();
+                it.receives.pop_front();
                 seen.receives.push(Done::new(&wc));
             }
-            party.state = party.end.state()?;
-            if party.state == QpState::Reset {
-                party.receives.clear();
+            it.state = it.end.state()?;
+            if it.state == QpState::Reset {
+                it.receives.clear();
             }
-            seen.state = Some(party.state);
+            seen.state = Some(it.state);
         }
         self.follow_windows(seen);
         Ok(())
@@ -144,10 +144,10 @@ impl<'t> Player<'t> {
         for side in [Side::A, Side::B] {
             for done in seen.ends[side as usize].sends.iter().filter(|done| done.opcode.is_some()) {
                 match self[side].posted.get(done.id as usize - 1).map(|work| work.op) {
-                    Some(Op::Bind) => self.parties[side as usize].window.bound = true,
-                    Some(Op::Invalidate) => self.parties[side as usize].window.bound = false,
+                    Some(Op::Bind) => self.peers[side as usize].window.bound = true,
+                    Some(Op::Invalidate) => self.peers[side as usize].window.bound = false,
                     Some(Op::SendInvalidate) => {
-                        self.parties[side.peer() as usize].window.bound = false
+                        self.peers[side.peer() as usize].window.bound = false
                     }
                     _ => {}
                 }
@@ -156,12 +156,12 @@ impl<'t> Player<'t> {
     }
 
     pub fn memories(&self) -> Memories {
-        let regions = self.parties.iter().flat_map(|party| {
-            let regions = [&party.end.mem, &party.source, &party.sink, &party.foreign];
+        let regions = self.peers.iter().flat_map(|it| {
+            let regions = [&it.end.mem, &it.source, &it.sink, &it.foreign];
             ["target", "source", "sink", "foreign"].into_iter().zip(regions).map(
                 |(name, region)| {
                     let bytes = region.read(GRH_LEN, Region::LEN - GRH_LEN);
-                    (format!("{}'s {name} region", party.end.host.name), bytes)
+                    (format!("{}'s {name} region", it.end.host.name), bytes)
                 },
             )
         });
@@ -169,7 +169,7 @@ impl<'t> Player<'t> {
     }
 }
 
-impl<'t> Party<'t> {
+impl<'t> Peer<'t> {
     fn new(host: &'t Host, setup: &Setup, plan: QpAttr) -> Checked<Self> {
         let end = host.end_with(setup.qp_type, |init| init.signal_all = setup.signal_all)?;
         end.plan(plan);

@@ -7,8 +7,8 @@
 //! that disagrees is therefore run again at leisure, and counts only if it disagrees again.
 
 mod allowance;
+mod executor;
 mod observation;
-mod player;
 mod sequence;
 
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ use verbsim_sim::Sim;
 use verbsim_verbs::{AckTimeout, LinkLayer};
 
 use self::allowance::Allowances;
+use self::executor::{Executor, Memories};
 use self::observation::Observation;
-use self::player::{Memories, Player};
 use self::sequence::{Sequence, Step};
 use crate::fixture::{Checked, Stop};
 use crate::softroce::Quirk;
@@ -36,7 +36,6 @@ pub struct Differential<'a> {
 
 /// How much the sequences that agreed have covered.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Coverage {
     /// Sequences.
     pub sequences: u64,
@@ -131,33 +130,33 @@ impl<'a> Differential<'a> {
 
     fn record(&self, sequence: &Sequence) -> Checked<Script> {
         self.reference.with_bench(None, |bench| {
-            let mut player = Player::new(bench, &sequence.setup, HURRIED.ack_timeout)?;
+            let mut executor = Executor::new(bench, &sequence.setup, HURRIED.ack_timeout)?;
             let (mut steps, mut left_out) = (Vec::new(), Vec::new());
             for step in &sequence.steps {
-                let step = self.allowances.trim(step, &player, &mut left_out);
-                let Some(step) = step.filter(|step| player.makes_a_call(step)) else { continue };
-                let mut seen = player.play(&step)?;
-                player.observe_after(LEISURELY.patience, &mut seen)?;
-                self.allowances.imitate(&step, &mut player, &mut seen)?;
+                let step = self.allowances.trim(step, &executor, &mut left_out);
+                let Some(step) = step.filter(|step| executor.makes_a_call(step)) else { continue };
+                let mut seen = executor.execute(&step)?;
+                executor.observe_after(LEISURELY.patience, &mut seen)?;
+                self.allowances.imitate(&step, &mut executor, &mut seen)?;
                 steps.push((step, seen));
             }
-            Ok(Script { steps, left_out, memories: player.memories() })
+            Ok(Script { steps, left_out, memories: executor.memories() })
         })
     }
 
     fn replay(&self, sequence: &Sequence, script: &Script, pace: Pace) -> Checked {
         self.target.with_bench(None, |bench| {
-            let mut player = Player::new(bench, &sequence.setup, pace.ack_timeout)?;
+            let mut executor = Executor::new(bench, &sequence.setup, pace.ack_timeout)?;
             for (step, expected) in &script.steps {
-                let mut seen = player.play(step)?;
+                let mut seen = executor.execute(step)?;
                 bench.a.until(pace.patience, || {
-                    player.observe(&mut seen)?;
+                    executor.observe(&mut seen)?;
                     Ok(seen.has_caught_up_with(expected).then_some(()))
                 })?;
-                player.observe_after(pace.settling, &mut seen)?;
+                executor.observe_after(pace.settling, &mut seen)?;
                 seen.compare(expected, step)?;
             }
-            player.memories().compare(&script.memories)
+            executor.memories().compare(&script.memories)
         })
     }
 

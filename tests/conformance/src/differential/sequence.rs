@@ -1,6 +1,7 @@
 //! What a sequence is made of, and how a seed chooses one.
 
-use fastrand::Rng;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use verbsim_verbs::raw::SendFlags;
 use verbsim_verbs::{Access, Mtu, Psn, QpAttrMask, QpState, QpType};
 
@@ -120,11 +121,11 @@ impl Op {
 
 impl Sequence {
     pub fn generate(seed: u64) -> Self {
-        let mut dice = Dice(Rng::with_seed(seed));
-        let setup = dice.setup();
+        let mut generator = Generator(Xoshiro256PlusPlus::seed_from_u64(seed));
+        let setup = generator.setup();
         let mut steps = Vec::new();
         while steps.len() < 20 {
-            dice.extend(&mut steps, setup);
+            generator.extend(&mut steps, setup);
         }
         Self { setup, steps }
     }
@@ -153,12 +154,12 @@ impl Sequence {
     }
 }
 
-struct Dice(Rng);
+struct Generator(Xoshiro256PlusPlus);
 
-impl Dice {
+impl Generator {
     /// Draws are 32 bits wide, so that a seed means the same on every machine.
     fn below(&mut self, bound: usize) -> usize {
-        self.0.u32(..bound as u32) as usize
+        self.0.next_u32() as usize % bound
     }
 
     fn percent(&mut self, chance: usize) -> bool {
@@ -272,7 +273,8 @@ impl Dice {
 
     fn op(&mut self, qp_type: QpType) -> Op {
         loop {
-            let (imm, word) = (Some(self.0.u32(..)).filter(|_| self.percent(40)), self.0.u64(..));
+            let (imm, word) =
+                (Some(self.0.next_u32()).filter(|_| self.percent(40)), self.0.next_u64());
             let op = match self.below(16) {
                 0..4 => Op::Send(imm),
                 4..7 => Op::Write(imm),

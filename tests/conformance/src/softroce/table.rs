@@ -11,7 +11,6 @@ macro_rules! quirks {
     ($($(#[doc = $doc:literal])+ $name:ident { $($seen:literal => $cases:expr,)* })*) => {
         /// A known difference between Soft-RoCE and hardware.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-        #[non_exhaustive]
         pub enum Quirk {
             $($(#[doc = $doc])+ $name,)*
         }

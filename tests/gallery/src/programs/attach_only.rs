@@ -5,11 +5,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let group: UdParam = host.hear()?;
     let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
     let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
@@ -25,7 +21,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let member = host.join_group()?;
     host.tell(member.group)?;
     host.barrier()?;

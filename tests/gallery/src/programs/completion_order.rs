@@ -5,11 +5,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 1)?;
     link.send(b"ping")?;
@@ -21,7 +17,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     ensure(reply.bytes() == b"pong", format!("the reply is a {} completion", reply.wc.opcode))
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 1)?;
     cq.wait()?.ok()?;

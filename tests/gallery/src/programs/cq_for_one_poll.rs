@@ -7,11 +7,7 @@ use crate::setup::*;
 const BATCH: u32 = 4;
 const RECEIVES: u32 = 16;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     // BUG: the CQ must hold all that its queues can complete.
     let cq = host.create_cq(if fixed { RECEIVES + 1 } else { BATCH })?;
 
@@ -26,7 +22,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
     for _ in 0..RECEIVES {

@@ -6,11 +6,7 @@ use crate::setup::*;
 
 const WINDOW: u32 = 16;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     // BUG: each request completes twice, as a send and as a receive.
     let cq = host.create_cq(if fixed { 2 * WINDOW } else { WINDOW })?;
 
@@ -22,7 +18,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 1)?;
     cq.wait()?.ok()?;

@@ -5,11 +5,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let session = host.accept(1)?;
     let login = session.cq.wait()?.ok()?;
     let event = session.events.poll_event()?;
@@ -26,7 +22,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(host.barrier()?)
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let session = host.dial(0)?;
     session.link.send(b"login")?;
     session.cq.wait()?.ok()?;

@@ -6,11 +6,7 @@ use crate::setup::*;
 
 const REQUESTS: usize = 2;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let channel = host.create_completion_channel()?;
     let cq = channel.create_cq(CQ_SIZE)?;
     let _link = host.connect(&cq, REQUESTS)?;
@@ -30,7 +26,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     }
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
     for _ in 0..REQUESTS {

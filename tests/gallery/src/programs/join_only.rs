@@ -5,11 +5,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let events = host.create_cm_channel()?;
     let id = events.create_id(PortSpace::Udp)?;
     id.bind((host.ip()?, 0))?;
@@ -31,7 +27,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let member = host.join_group()?;
     host.barrier()?;
     member.publish(b"news")

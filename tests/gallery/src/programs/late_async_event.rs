@@ -5,12 +5,11 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    let fabric = fabric.fault(Fault::qp_error("server").at(Duration::from_millis(50)));
-    two_hosts(fabric, move |host| server(host, fixed), client)
+pub fn fabric(fabric: SimBuilder) -> SimBuilder {
+    fabric.fault(Fault::qp_error("server").at(Duration::from_millis(50)))
 }
 
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let _link = host.connect(&cq, 1)?;
     ensure(cq.wait()?.status() == WcStatus::Flushed, "an idle client has sent something")?;
@@ -25,7 +24,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(host.barrier()?)
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let _link = host.connect(&host.create_cq(CQ_SIZE)?, 0)?;
     Ok(host.barrier()?)
 }

@@ -7,11 +7,7 @@ use crate::setup::*;
 
 const RECEIVES: usize = 4;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let session = host.dial(RECEIVES)?;
     host.barrier()?;
     session.id.disconnect()?;
@@ -33,7 +29,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     ensure(missing == 0, format!("{missing} receives were not yet flushed at DISCONNECTED"))
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let session = host.accept(0)?;
     session.events.expect(CmEventKind::Established)?;
     host.barrier()?;

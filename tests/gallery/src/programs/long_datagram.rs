@@ -7,12 +7,11 @@ use crate::setup::*;
 const QKEY: QKey = QKey(0x1111);
 const PAGE: usize = 4096;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    let fabric = fabric.link_layer(LinkLayer::Roce).mtu(Mtu::Mtu1024);
-    two_hosts(fabric, server, move |host| client(host, fixed))
+pub fn fabric(fabric: SimBuilder) -> SimBuilder {
+    fabric.link_layer(LinkLayer::Roce).mtu(Mtu::Mtu1024)
 }
 
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
     let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
     qp.activate(QKEY)?;
@@ -29,7 +28,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
     let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
     qp.activate(QKEY)?;

@@ -1,6 +1,6 @@
 //! Each file has a server and a client. The mistake is marked `BUG`, beside an `if fixed`.
 
-use verbsim::{SimBuilder, SimError};
+use crate::setup::{SimBuilder, SimError, two_hosts};
 
 /// A server and a client with one mistake between them.
 #[derive(Debug, Clone, Copy)]
@@ -19,8 +19,14 @@ impl Program {
 }
 
 macro_rules! programs {
-    ($($name:ident),* $(,)?) => {
-        &[$(Program { name: stringify!($name), run: $name::run }),*]
+    ($($name:ident $(on $fabric:ident)?),*) => {
+        &[$(Program {
+            name: stringify!($name),
+            run: |fabric, fixed| {
+                $(let fabric = $name::$fabric(fabric);)?
+                two_hosts(fabric, $name::server, $name::client, fixed)
+            },
+        }),*]
     };
 }
 
@@ -45,22 +51,7 @@ mod wrong_pd;
 
 /// Every program in Rust.
 pub const PROGRAMS: &[Program] = programs![
-    attach_only,
-    completion_order,
-    cq_for_one_poll,
-    cq_for_sends,
-    early_message,
-    empty_event,
-    join_only,
-    late_async_event,
-    late_flush,
-    long_datagram,
-    no_rejoin,
-    one_per_event,
-    paced_sender,
-    sleep_for_peer,
-    stale_lid,
-    stale_rkey,
-    unsignaled,
-    wrong_pd,
+    attach_only, completion_order, cq_for_one_poll, cq_for_sends, early_message, empty_event,
+    join_only, late_async_event on fabric, late_flush, long_datagram on fabric, no_rejoin on fabric,
+    one_per_event, paced_sender, sleep_for_peer, stale_lid on fabric, stale_rkey, unsignaled, wrong_pd
 ];

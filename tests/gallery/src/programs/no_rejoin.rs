@@ -4,12 +4,11 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    let fabric = fabric.fault(Fault::sm_restart().at(Duration::from_millis(20)));
-    two_hosts(fabric, move |host| server(host, fixed), client)
+pub fn fabric(fabric: SimBuilder) -> SimBuilder {
+    fabric.fault(Fault::sm_restart().at(Duration::from_millis(20)))
 }
 
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let member = host.join_group()?;
     loop {
         if let Some(news) = member.cq.poll_one()? {
@@ -28,7 +27,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     }
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     host.sleep(Duration::from_millis(50))?;
     host.join_group()?.publish(b"news")
 }

@@ -8,11 +8,7 @@ use crate::setup::*;
 const REQUESTS: usize = 4;
 const TICK: Duration = Duration::from_millis(10);
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, move |host| server(host, fixed), client)
-}
-
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let channel = host.create_completion_channel()?;
     let cq = channel.create_cq(CQ_SIZE)?;
     cq.arm(Notify::Any)?;
@@ -34,7 +30,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
     host.sleep(Duration::from_micros(100))?; // Prepares its requests.

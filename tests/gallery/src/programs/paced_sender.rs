@@ -7,11 +7,7 @@ use crate::setup::*;
 const SAMPLES: usize = 8;
 const SLOTS: u32 = 1;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let init = QpInit::new(QpType::Rc, &cq).depth(SLOTS, 1);
     let link = host.connect_with(init, &ConnectOptions::default(), 0)?;
@@ -35,7 +31,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(host.barrier()?)
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let _link = host.connect(&cq, SAMPLES)?;
     for _ in 0..SAMPLES {

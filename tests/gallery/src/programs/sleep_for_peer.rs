@@ -4,11 +4,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let fail_fast = ConnectOptions::default().rnr_retry(0);
     let link = host.connect_with(QpInit::new(QpType::Rc, &cq), &fail_fast, 0)?;
@@ -24,7 +20,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
     link.post_receives(1)?;

@@ -6,12 +6,11 @@ use crate::setup::*;
 
 const QKEY: QKey = QKey(0x1111);
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    let fabric = fabric.fault(Fault::address_change("server").at(Duration::from_millis(20)));
-    two_hosts(fabric, move |host| server(host, fixed), client)
+pub fn fabric(fabric: SimBuilder) -> SimBuilder {
+    fabric.fault(Fault::address_change("server").at(Duration::from_millis(20)))
 }
 
-fn server(host: &Host, fixed: bool) -> Outcome {
+pub fn server(host: &Host, fixed: bool) -> Outcome {
     let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
     let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
     qp.activate(QKEY)?;
@@ -30,7 +29,7 @@ fn server(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn client(host: &Host) -> Outcome {
+pub fn client(host: &Host, _: bool) -> Outcome {
     host.sleep(Duration::from_millis(50))?;
     let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
     let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;

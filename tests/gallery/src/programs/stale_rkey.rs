@@ -4,11 +4,7 @@
 
 use crate::setup::*;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let link = host.connect(&cq, 0)?;
     let mut table: RemoteAddr = host.hear()?;
@@ -25,7 +21,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(host.barrier()?)
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let link = host.connect(&host.create_cq(CQ_SIZE)?, 0)?;
     let table = link.pd.alloc_region(1024, Access::REMOTE_READ)?;
     host.tell(table.remote())?;

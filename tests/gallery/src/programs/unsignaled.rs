@@ -8,11 +8,7 @@ use crate::setup::*;
 const SLOTS: u32 = 8;
 const LINES: u32 = 3 * SLOTS;
 
-pub fn run(fabric: SimBuilder, fixed: bool) -> Result<(), SimError> {
-    two_hosts(fabric, server, move |host| client(host, fixed))
-}
-
-fn client(host: &Host, fixed: bool) -> Outcome {
+pub fn client(host: &Host, fixed: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let init = QpInit::new(QpType::Rc, &cq).depth(SLOTS, 1);
     let link = host.connect_with(init, &ConnectOptions::default(), 0)?;
@@ -28,7 +24,7 @@ fn client(host: &Host, fixed: bool) -> Outcome {
     Ok(())
 }
 
-fn server(host: &Host) -> Outcome {
+pub fn server(host: &Host, _: bool) -> Outcome {
     let cq = host.create_cq(CQ_SIZE)?;
     let _link = host.connect(&cq, LINES as usize)?;
     for _ in 0..LINES {

@@ -3,13 +3,14 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ops::Deref;
 use std::rc::Rc;
 
 use super::*;
 
 /// A program's device, to which it dereferences, and its line to the other program.
+#[derive(derive_more::Deref)]
 pub struct Host {
+    #[deref]
     context: Context,
     inbox: Rc<RefCell<Mailbox>>,
     outbox: Rc<RefCell<Mailbox>>,
@@ -17,42 +18,44 @@ pub struct Host {
 
 #[derive(Default)]
 struct Mailbox {
-    letters: VecDeque<Box<dyn Any>>,
-    /// What its owner sleeps on, while it waits for a letter.
-    bell: Option<WaitSet>,
+    messages: VecDeque<Box<dyn Any>>,
+    /// What its owner sleeps on, while it waits for a message.
+    waker: Option<WaitSet>,
 }
 
 /// Runs a program on each of the hosts `server` and `client`.
 pub fn two_hosts(
     fabric: SimBuilder,
-    server: impl FnOnce(&Host) -> Outcome + 'static,
-    client: impl FnOnce(&Host) -> Outcome + 'static,
+    server: fn(&Host, bool) -> Outcome,
+    client: fn(&Host, bool) -> Outcome,
+    fixed: bool,
 ) -> Result<(), SimError> {
     let mut sim = fabric.timeout(Duration::from_millis(200)).build()?;
-    let (inbox, outbox) = (Rc::default(), Rc::default());
-    let (to_server, to_client) = (Rc::clone(&inbox), Rc::clone(&outbox));
-    sim.host("server", |context| server(&Host { context, inbox, outbox }));
-    sim.host("client", |context| client(&Host { context, inbox: to_client, outbox: to_server }));
+    let [one, other]: [Rc<RefCell<Mailbox>>; 2] = Default::default();
+    let ends = [("server", server, one.clone(), other.clone()), ("client", client, other, one)];
+    for (name, program, inbox, outbox) in ends {
+        sim.host(name, move |context| program(&Host { context, inbox, outbox }, fixed));
+    }
     sim.run()
 }
 
 impl Host {
     /// Gives the other program a value.
     pub fn tell(&self, value: impl Any) -> Result<()> {
-        self.outbox.borrow_mut().letters.push_back(Box::new(value));
-        let bell = self.outbox.borrow_mut().bell.take();
-        bell.map_or(Ok(()), |bell| bell.set_alarm(Some(Instant::ZERO)))
+        self.outbox.borrow_mut().messages.push_back(Box::new(value));
+        let waker = self.outbox.borrow_mut().waker.take();
+        waker.map_or(Ok(()), |waker| waker.set_alarm(Some(Instant::ZERO)))
     }
 
     /// Waits for the other program's next value.
     pub fn hear<T: Any>(&self) -> Result<T> {
-        let bell = self.create_wait_set(&[])?;
+        let waker = self.create_wait_set(&[])?;
         loop {
-            if let Some(letter) = self.inbox.borrow_mut().letters.pop_front() {
-                return Ok(*letter.downcast().expect("the programs agree on what they exchange"));
+            if let Some(message) = self.inbox.borrow_mut().messages.pop_front() {
+                return Ok(*message.downcast().expect("the programs agree on what they exchange"));
             }
-            self.inbox.borrow_mut().bell = Some(bell.clone());
-            self.wait(&[&bell], None)?;
+            self.inbox.borrow_mut().waker = Some(waker.clone());
+            self.wait(&[&waker], None)?;
         }
     }
 
@@ -65,13 +68,5 @@ impl Host {
     /// Waits until the other program has called this too.
     pub fn barrier(&self) -> Result<()> {
         self.swap(())
-    }
-}
-
-impl Deref for Host {
-    type Target = Context;
-
-    fn deref(&self) -> &Context {
-        &self.context
     }
 }

@@ -1,14 +1,14 @@
 //! Connections, made by hand or by the connection manager.
 
-use std::ops::Deref;
-
 use super::*;
 
 const PORT: u16 = 7471;
 const LONGEST_MESSAGE: u32 = 64;
 
 /// One end of an RC connection. It dereferences to its queue pair.
+#[derive(derive_more::Deref)]
 pub struct Link {
+    #[deref]
     qp: QueuePair,
     pub pd: ProtectionDomain,
 }
@@ -101,13 +101,5 @@ impl Link {
             }
         }
         Ok(())
-    }
-}
-
-impl Deref for Link {
-    type Target = QueuePair;
-
-    fn deref(&self) -> &QueuePair {
-        &self.qp
     }
 }

@@ -66,7 +66,7 @@ impl Kind {
 }
 
 /// One end's account.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub(super) struct Credits {
     /// What this end may spend.
     own: u32,
@@ -87,16 +87,7 @@ pub(super) struct Credits {
 impl Credits {
     /// An account that grants the peer `granted`, and has nothing to spend yet.
     pub fn new(granted: u32) -> Self {
-        Self {
-            own: 0,
-            window: 0,
-            granted,
-            owed: 0,
-            unacknowledged: None,
-            to_acknowledge: None,
-            finished: false,
-            peer_finished: false,
-        }
+        Self { granted, ..Self::default() }
     }
 
     /// Takes the credits that the peer's handshake grants.
