@@ -39,7 +39,7 @@ mod manual;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Test RDMA software on a deterministic InfiniBand and RoCE simulator, or on real devices.
 #[derive(Debug, Parser)]
@@ -92,11 +92,25 @@ fn junit_file(matches: &ArgMatches) -> Option<&PathBuf> {
 
 /// The command line, whose keywords may be in any letter case, as a scenario's may.
 fn command() -> clap::Command {
-    let any_case = |arg: Arg| {
+    help::add_to(Cli::command()).mut_subcommands(in_any_case)
+}
+
+fn in_any_case(command: clap::Command) -> clap::Command {
+    command.mut_args(|arg: Arg| {
         let takes_values = arg.get_action().takes_values();
         arg.ignore_case(takes_values)
+    })
+}
+
+/// Reads the command line. Test suites start `exec` thousands of times, and building every other
+/// subcommand's parser is a tenth of its start. So only help and errors pay for that.
+fn parse() -> ArgMatches {
+    let exec_alone = || {
+        let exec = in_any_case(exec::Args::augment_args(clap::Command::new("exec")));
+        clap::Command::new("verbsim").subcommand(exec).try_get_matches().ok()
     };
-    help::add_to(Cli::command()).mut_subcommands(|command| command.mut_args(any_case))
+    let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec");
+    is_exec.then(exec_alone).flatten().unwrap_or_else(|| command().get_matches())
 }
 
 fn main() -> ExitCode {
@@ -106,7 +120,7 @@ fn main() -> ExitCode {
     if let Some(args) = rsh::Args::of_link() {
         return exit::code(rsh::main(args));
     }
-    let matches = command().get_matches();
+    let matches = parse();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Some(path) = junit_file(&matches) {
         junit::retire(path);

@@ -44,7 +44,9 @@ fn main() {
     run(cc(&out, LIBRARY, "library.map")
         .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
         .args(["-Wl,--gc-sections,--no-undefined,--no-undefined-version,-Bsymbolic,-z,now"])
-        .args(["-Wl,--strip-debug,--discard-all,--as-needed", "-lgcc_s", "-lpthread", "-ldl"]));
+        .args(["-Wl,--strip-debug,--discard-all,--as-needed", "-lpthread", "-ldl"])
+        // Nothing here unwinds, so no program need load the shared unwinder for `std`'s sake.
+        .arg("-static-libgcc"));
     for alias in ALIASES {
         // With no code, fewer segments are enough, and are quicker to load.
         let options = "-Wl,--no-as-needed,-z,noseparate-code,-z,norelro";

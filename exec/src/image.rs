@@ -67,13 +67,17 @@ impl Arguments {
     }
 }
 
-/// Inspects the libraries that this process has itself, since nearly every program loads them too.
+/// In the background, makes the drop-in's files and inspects this process's own C library, since nearly
+/// every program loads that too.
 pub(crate) fn read_ahead() {
     static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        procfs::own_libraries().iter().flat_map(File::open).for_each(|it| drop(elf::inspect(&it)));
+    let inspect = || {
+        let _ = crate::library::Library::get();
+        procfs::own_c_library().iter().flat_map(File::open).for_each(|it| drop(elf::inspect(&it)));
         crate::imports::prepare();
-    });
+    };
+    // Without the thread, each is done when it is first needed.
+    ONCE.call_once(|| drop(std::thread::Builder::new().spawn(inspect)));
 }
 
 /// Takes a thread that is held after its `execve` into the run, as the first of a new process.

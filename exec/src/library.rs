@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use verbsim_dropin::IMAGES;
 
@@ -21,7 +22,15 @@ const FOLDER: &str = "/dev/verbsim/";
 pub(crate) struct Library(Vec<(&'static str, File)>);
 
 impl Library {
-    pub fn new() -> io::Result<Self> {
+    /// Every run of this process shares one. A call waits for another thread that is making it.
+    pub fn get() -> io::Result<Arc<Self>> {
+        static SHARED: Mutex<Option<Arc<Library>>> = Mutex::new(None);
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let library = shared.clone().map_or_else(|| Self::new().map(Arc::new), Ok)?;
+        Ok(Arc::clone(shared.insert(library)))
+    }
+
+    fn new() -> io::Result<Self> {
         let load = |&(name, image): &(&'static str, &[u8])| {
             let mut file = os::memory_file(c"verbsim-library")?;
             file.write_all(image).map(|()| (name, file))

@@ -148,12 +148,10 @@ fn spawn(
         arguments: command.argv.iter().map(|word| text(word)).collect::<Result<_, _>>()?,
         environment: environment(command).map(|it| text(&it)).collect::<Result<_, _>>()?,
         folder: text(folder.as_os_str())?,
-        streams,
-        filter: &run.filter,
-        namespace: run.namespace.as_ref(),
+        filter: run.filter.clone(),
         fixes_addresses: run.is_virtual(),
     };
-    launch.spawn(image::read_ahead).map(|spawned| (captured, spawned))
+    launch.spawn(streams, run.namespace.as_ref()).map(|spawned| (captured, spawned))
 }
 
 /// This process's variables, with the command's.

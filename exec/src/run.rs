@@ -32,7 +32,7 @@ const REAL_IDS: &str = "this machine does not let a run have process ids of its 
 pub(crate) struct Run {
     pub machine: Machine,
     pub options: Options,
-    pub library: Library,
+    pub library: std::sync::Arc<Library>,
     pub agent: Agent,
     pub filter: Vec<libc::sock_filter>,
     pub hosts: Hosts,
@@ -86,6 +86,7 @@ impl Run {
                 "unmodified programs need Linux {oldest_major}.{oldest_minor} or later, and this is {major}.{minor}"
             )));
         }
+        crate::image::read_ahead();
         os::sharpen_timers();
         os::allow_many_files();
         // Different runs then seldom name their files alike.
@@ -93,7 +94,7 @@ impl Run {
         let is_virtual = options.clock == Clock::Virtual;
         let cannot = |what| move |error| ExecError::cannot(what, &error);
         let namespace = is_virtual.then(|| Namespace::begin(last_id));
-        let library = Library::new().map_err(cannot("load the drop-in library"))?;
+
         let namespace = namespace.and_then(|begun| begun.and_then(Namespace::settle).ok());
         let not_replayable_because = match &namespace {
             Some(_) => None,
@@ -101,7 +102,6 @@ impl Run {
             None => Some("it ran on the real clock".into()),
         };
         Ok(Rc::new(Self {
-            library,
             agent: Agent::new().map_err(cannot("share memory with programs"))?,
             readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
             ip: Ip::new(&machine).map_err(cannot("watch programs' sockets"))?,
@@ -118,6 +118,7 @@ impl Run {
             futexes: Futexes::default(),
             file_times: FileTimes::new(),
             terminals: Terminals::default(),
+            library: Library::get().map_err(cannot("load the drop-in library"))?,
             lull: Lull::default(),
             sleepers: Sleepers::default(),
             lock_waiters: Waiters::default(),

@@ -1,38 +1,40 @@
-//! Starts a program under the filter, and under a small process that adopts its orphans. That
-//! kills them all when told to, or when verbsim dies by any cause.
-//!
-//! These processes are forks of this one, which may have threads, so they make only system calls.
+//! Starts a program under the filter, and under a small [child](super::child) that adopts its
+//! orphans. That kills them all when told to, or when verbsim dies by any cause.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read, Write};
-use std::mem::{self, MaybeUninit};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::{stdio, thread};
 use verbsim_dropin::protocol::doorbell::UNFILTERED;
 
-use super::{Listener, Namespace, Pid, check};
+use super::child::{self, Stack, address, syscall};
+use super::{Listener, Namespace};
 
 /// Linux's usual limit. Where mappings lie follows from it.
 const STACK_LIMIT: u64 = 8 << 20;
 
 /// How to start a program.
-pub(crate) struct Launch<'a> {
+pub(crate) struct Launch {
     pub path: CString,
     pub arguments: Vec<CString>,
     pub environment: Vec<CString>,
     /// An absolute path.
     pub folder: CString,
-    /// Standard input, output and error, where they are not this process's.
-    pub streams: [Option<File>; 3],
-    pub filter: &'a [libc::sock_filter],
-    pub namespace: Option<&'a Namespace>,
+    pub filter: Vec<libc::sock_filter>,
     pub fixes_addresses: bool,
 }
 
@@ -42,48 +44,67 @@ pub(crate) struct Reaper {
     lifeline: io::PipeWriter,
     /// Brings the program's status.
     news: io::PipeReader,
+    /// The reaper runs on it.
+    _plan: Rc<Plan>,
 }
 
-/// What the new processes need, none of which they could allocate.
-struct Plan<'a> {
-    launch: &'a Launch<'a>,
+/// What the new processes need, none of which they could allocate. The descriptors are their copies.
+struct Plan {
+    launch: Launch,
     lists: [Vec<*const c_char>; 2],
-    files: libc::rlimit,
-    orders: c_int,
-    reports: c_int,
+    streams: [Option<RawFd>; 3],
+    /// Its pidfd and its kinds.
+    namespace: Option<(RawFd, c_int)>,
+    files: Rlimit,
+    orders: RawFd,
+    reports: RawFd,
     /// Takes the listener, or an errno, to the scheduler.
-    socket: c_int,
+    socket: RawFd,
     /// The signals that this thread blocks.
-    mask: libc::sigset_t,
+    mask: u64,
     /// The reaper's id, or an errno's negative.
     reaper: AtomicI32,
+    /// The go-between's, the reaper's and the program's.
+    stacks: [Stack; 3],
 }
 
-impl Launch<'_> {
-    /// Once this returns, the listener's first call is the program's `execve`. The new processes take a
-    /// while to get there, and `meanwhile` is called in that time.
-    pub fn spawn(&self, meanwhile: impl FnOnce()) -> io::Result<(Reaper, Listener)> {
+impl Launch {
+    /// `streams` are its standard input, output and error, where they are not this process's. Once
+    /// this returns, the listener's first call is the program's `execve`.
+    pub fn spawn(
+        self,
+        streams: [Option<File>; 3],
+        namespace: Option<&Namespace>,
+    ) -> io::Result<(Reaper, Listener)> {
         let ((orders, lifeline), (news, reports)) = (io::pipe()?, io::pipe()?);
         let (ours, theirs) = UnixStream::pair()?;
         let list =
             |all: &[CString]| all.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
-        let plan = Plan {
-            launch: self,
+        let mask = child::set_signal_mask(u64::MAX);
+        child::set_signal_mask(mask);
+        let plan = Rc::new(Plan {
             lists: [list(&self.arguments), list(&self.environment)],
+            launch: self,
+            streams: streams.each_ref().map(|file| file.as_ref().map(File::as_raw_fd)),
+            namespace: namespace.map(|it| (it.pidfd.as_raw_fd(), it.kinds)),
             files: super::allow_many_files(),
             orders: orders.as_raw_fd(),
             reports: reports.as_raw_fd(),
             socket: theirs.as_raw_fd(),
-            mask: block_signals(),
+            mask,
             reaper: AtomicI32::new(-libc::EIO),
-        };
-        let child = plan.start_reaper();
-        // SAFETY: the mask is valid.
-        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &plan.mask, ptr::null_mut()) };
-        let child = child?;
-        drop((orders, reports, theirs));
-        let reaper = Reaper { child: Some((child, super::pidfd_of(child)?)), lifeline, news };
-        meanwhile();
+            stacks: Default::default(),
+        });
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK;
+        // SAFETY: this thread is suspended until it ends.
+        child::await_child(unsafe { child::start(flags, &plan.stacks[0], go_between, &*plan) }?);
+        let id = plan.reaper.load(Relaxed);
+        let child = Pid::from_raw(id.max(0)).ok_or_else(|| io::Error::from_raw_os_error(-id))?;
+        drop((orders, reports, theirs, streams));
+        // Without its reaper's end to wait for, the plan could never be freed.
+        let pidfd = super::pidfd_of(id).inspect_err(|_| std::mem::forget(Rc::clone(&plan)))?;
+        let reaper = Reaper { child: Some((child, pidfd)), lifeline, news, _plan: plan };
+
         Ok((reaper, receive_listener(&ours)?))
     }
 }
@@ -106,195 +127,159 @@ fn receive_listener(socket: &UnixStream) -> io::Result<Listener> {
     fd.map(Listener::new).ok_or_else(|| io::Error::from_raw_os_error(errno))
 }
 
-/// Gives the mask before.
-pub(super) fn block_signals() -> libc::sigset_t {
-    // SAFETY: both sets are locals.
-    unsafe {
-        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &all, &mut before);
-        before
+/// One of a child's own descriptors.
+fn borrow(fd: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: a child closes none that it goes on to use.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+/// Only the children of a process that enters a namespace get ids there. So this one starts the reaper
+/// as its own sibling.
+extern "C" fn go_between(plan: &Plan) {
+    let enter = |(fd, kinds): (RawFd, c_int)| {
+        let kinds = thread::ThreadNameSpaceType::from_bits_retain(kinds as u32);
+        // A kill for want of memory takes all who share it. The namespace's end then sweeps up.
+        thread::move_into_thread_name_spaces(borrow(fd), kinds).map(|()| libc::CLONE_VM)
+    };
+    // SAFETY: the `Reaper` keeps the plan until this has ended.
+    let start =
+        |flags| unsafe { child::start(flags | libc::CLONE_PARENT, &plan.stacks[1], reaper, plan) };
+    let started = plan.namespace.map_or(Ok(0), enter).and_then(start);
+    plan.reaper.store(started.map_or_else(|it| -it.raw_os_error(), Pid::as_raw_pid), Relaxed);
+}
+
+extern "C" fn reaper(plan: &Plan) {
+    child::set_disposition(libc::SIGCHLD, Some(libc::SIG_DFL));
+    // SAFETY: the plan outlasts the reaper, whose end kills this.
+    let start = |()| unsafe { child::start(libc::CLONE_VM, &plan.stacks[2], program, plan) };
+    match process::set_child_subreaper(Some(Pid::INIT)).and_then(start) {
+        Ok(program) => reap(program, plan),
+        Err(errno) => plan.send(Err(errno)),
     }
 }
 
-pub(super) fn close_all_from(first: c_int) {
-    // SAFETY: only a process that will use none of them calls this.
-    unsafe { libc::syscall(libc::SYS_close_range, first, c_int::MAX, 0) };
+extern "C" fn program(plan: &Plan) {
+    plan.send(plan.prepare_program().and_then(|()| plan.install_filter()));
 }
 
-pub(super) fn await_child(child: Pid) {
-    // SAFETY: it touches no memory.
-    let wait = || check(unsafe { libc::waitpid(child, ptr::null_mut(), 0) });
-    while wait().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
-}
-
-/// A fork that takes none of libc's locks, which another thread may have held at an earlier one.
-pub(super) fn fork(flags: c_int) -> io::Result<Pid> {
-    // SAFETY: each child makes only system calls, and never returns.
-    check(unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0) } as c_int)
-}
-
-impl Plan<'_> {
-    /// Only the children of a process that enters a namespace get ids there. So a go-between, which
-    /// borrows this one's memory for a moment, starts the reaper as its own sibling.
-    fn start_reaper(&self) -> io::Result<Pid> {
-        extern "C" fn go_between(plan: *mut c_void) -> c_int {
-            // SAFETY: its owner is suspended until this ends.
-            let plan = unsafe { &*plan.cast::<Plan<'_>>() };
-            // SAFETY: it touches no memory.
-            let enter =
-                |it: &Namespace| check(unsafe { libc::setns(it.pidfd.as_raw_fd(), it.kinds) });
-            let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO);
-            match plan.launch.namespace.map_or(Ok(0), enter).and_then(|_| fork(libc::CLONE_PARENT))
-            {
-                Ok(0) => {
-                    let Err(error) = plan.carry_out();
-                    plan.send(errno(error), None);
-                }
-                forked => plan.reaper.store(forked.unwrap_or_else(|error| -errno(error)), Relaxed),
-            }
-            0
-        }
-        let mut stack = Vec::<u128>::with_capacity(4096);
-        let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: the stack and the plan outlast it, and it changes nothing else but errno.
-        await_child(check(unsafe {
-            libc::clone(go_between, top, flags, ptr::from_ref(self).cast_mut().cast())
-        })?);
-        match self.reaper.load(Relaxed) {
-            reaper @ 0.. => Ok(reaper),
-            errno => Err(io::Error::from_raw_os_error(-errno)),
-        }
-    }
-
-    fn carry_out(&self) -> io::Result<std::convert::Infallible> {
-        // SAFETY: every pointer is to a local of the right type, or a C string.
-        unsafe {
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            check(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
-            if let program @ 1.. = fork(0)? {
-                reap(program, self.orders, self.reports);
-            }
-            self.prepare_program()?;
-            libc::sigprocmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
-            self.send(0, Some(self.install_filter()?));
-            libc::execve(self.launch.path.as_ptr(), self.lists[0].as_ptr(), self.lists[1].as_ptr());
-            // The scheduler has seen why that failed.
-            libc::_exit(127)
-        }
-    }
-
-    fn prepare_program(&self) -> io::Result<()> {
-        // SAFETY: every pointer is to a local of the right type, or a C string.
-        unsafe {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-            check(libc::chdir(self.launch.folder.as_ptr()))?;
-            for (file, fd) in self.launch.streams.iter().zip(0..) {
-                file.as_ref().map_or(Ok(0), |file| check(libc::dup2(file.as_raw_fd(), fd)))?;
-            }
-            if self.launch.fixes_addresses {
-                // If this is refused, the program's first stack shows it.
-                libc::personality(libc::ADDR_NO_RANDOMIZE as u64);
-                let mut stack = mem::zeroed();
-                libc::getrlimit(libc::RLIMIT_STACK, &mut stack);
-                stack.rlim_cur = STACK_LIMIT.min(stack.rlim_max);
-                libc::setrlimit(libc::RLIMIT_STACK, &stack);
+impl Plan {
+    fn prepare_program(&self) -> Result<()> {
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // A handler would act on verbsim's own memory.
+        for signal in 1..=64 {
+            if signal == libc::SIGPIPE || child::set_disposition(signal, None) > libc::SIG_IGN {
+                child::set_disposition(signal, Some(libc::SIG_DFL));
             }
         }
+        process::chdir(self.launch.folder.as_c_str())?;
+        let places = [stdio::dup2_stdin, stdio::dup2_stdout, stdio::dup2_stderr];
+        for (fd, place) in self.streams.into_iter().zip(places) {
+            fd.map(borrow).map_or(Ok(()), place)?;
+        }
+        if self.launch.fixes_addresses {
+            let fixed = libc::ADDR_NO_RANDOMIZE as usize;
+            // SAFETY: it touches no memory. If it is refused, the program's first stack shows that.
+            let _ = unsafe { syscall(libc::SYS_personality, [fixed, 0, 0, 0]) };
+            let maximum = process::getrlimit(Resource::Stack).maximum;
+            let current = Some(STACK_LIMIT.min(maximum.unwrap_or(u64::MAX)));
+            let _ = process::setrlimit(Resource::Stack, Rlimit { current, maximum });
+        }
+        child::set_signal_mask(self.mask);
         Ok(())
     }
 
-    fn install_filter(&self) -> io::Result<c_int> {
-        let filter = self.launch.filter;
+    /// Gives the listener.
+    fn install_filter(&self) -> Result<RawFd> {
+        let filter = &self.launch.filter;
         let program =
             libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
         // The last keeps an older kernel from slowing the program against speculation.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
             | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
             | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        thread::set_no_new_privs(true)?;
+        let args = [libc::SECCOMP_SET_MODE_FILTER as usize, flags as usize, address(&program), 0];
         // SAFETY: the filter has the length that is given.
-        unsafe {
-            check(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
-            let mode = libc::SECCOMP_SET_MODE_FILTER;
-            let listener = check(libc::syscall(libc::SYS_seccomp, mode, flags, &program) as c_int)?;
-            // This comes last, since this process holds more files than the program may.
-            libc::setrlimit(libc::RLIMIT_NOFILE, &self.files);
-            Ok(listener)
-        }
+        let listener = unsafe { syscall(libc::SYS_seccomp, args) }?;
+        // This comes last, since this process holds more files than the program may.
+        let _ = process::setrlimit(Resource::Nofile, self.files);
+        Ok(listener)
     }
 
-    fn send(&self, errno: c_int, fd: Option<c_int>) {
+    /// Tells the scheduler why there is no listener; or sends it, and becomes the program.
+    fn send(&self, listener: Result<RawFd>) {
         #[repr(C)]
-        struct Rights(libc::cmsghdr, c_int);
+        struct Rights(libc::cmsghdr, RawFd);
         let header = libc::cmsghdr {
-            cmsg_len: size_of::<libc::cmsghdr>() + size_of::<c_int>(),
+            cmsg_len: size_of::<libc::cmsghdr>() + size_of::<RawFd>(),
             cmsg_level: libc::SOL_SOCKET,
             cmsg_type: libc::SCM_RIGHTS,
         };
-        let mut rights = Rights(header, fd.unwrap_or(-1));
-        let mut data = libc::iovec { iov_base: (&raw const errno).cast_mut().cast(), iov_len: 4 };
-        // SAFETY: the message points to these locals, and has their lengths.
+        let errno = listener.err().map_or(0, Errno::raw_os_error);
+        let (rights, data) = (Rights(header, listener.unwrap_or(-1)), [address(&errno), 4]);
+        let control = if listener.is_ok() { size_of::<Rights>() } else { 0 };
+        // A `msghdr`.
+        let message = [0, 0, address(&data), 1, address(&rights), control, 0];
+        let socket = self.socket as usize | UNFILTERED as usize;
+        let [arguments, environment] = self.lists.each_ref().map(|list| address(list.as_ptr()));
+        let path = address(self.launch.path.as_ptr());
+        // SAFETY: the message points to these locals, and the lists end in nulls.
         unsafe {
-            let mut message: libc::msghdr = mem::zeroed();
-            (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
-            if fd.is_some() {
-                (message.msg_control, message.msg_controllen) =
-                    ((&raw mut rights).cast(), size_of::<Rights>());
-            }
-            libc::syscall(libc::SYS_sendmsg, self.socket as u64 | UNFILTERED, &message, 0);
+            let _ = syscall(libc::SYS_sendmsg, [socket, address(&message), 0, 0]);
+            // The scheduler sees why, if it fails.
+            let _ =
+                listener.and_then(|_| syscall(libc::SYS_execve, [path, arguments, environment, 0]));
         }
     }
 }
 
-fn reap(program: Pid, orders: c_int, reports: c_int) -> ! {
-    // SAFETY: every pointer is to a local of the right type.
-    unsafe {
-        // Out of reach of whatever is aimed at verbsim's name or group.
-        libc::prctl(libc::PR_SET_NAME, c"reaper".as_ptr());
-        libc::setpgid(0, 0);
-        libc::dup2(orders, 0);
-        libc::dup2(reports, 1);
-        close_all_from(2);
-        let mut deaths = mem::zeroed();
-        libc::sigaddset(&mut deaths, libc::SIGCHLD);
-        let deaths = libc::signalfd(-1, &deaths, libc::SFD_NONBLOCK);
-        let mut fds = [0, deaths].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        let mut status: c_int = 0;
-        loop {
-            let killing = fds[0].revents != 0;
-            if killing {
-                kill_children();
+/// Returns when it has no child left.
+fn reap(program: Pid, plan: &Plan) {
+    // Out of reach of whatever is aimed at verbsim's name or group.
+    let _ = (thread::set_name(c"reaper"), process::setpgid(None, None));
+    let _ = (stdio::dup2_stdin(borrow(plan.orders)), stdio::dup2_stdout(borrow(plan.reports)));
+    child::close_all_from(2);
+    let sigchld: u64 = 1 << (libc::SIGCHLD - 1);
+    let args = [usize::MAX, address(&sigchld), 8, libc::SFD_NONBLOCK as usize];
+    // SAFETY: the set has the size that is given.
+    let deaths = unsafe { syscall(libc::SYS_signalfd4, args) }.map_or(stdio::stdin(), borrow);
+    let mut fds = [stdio::stdin(), deaths].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let any = WaitOptions::NOHANG | WaitOptions::from_bits_retain(libc::__WALL as u32);
+    loop {
+        let killing = !fds[0].revents().is_empty();
+        if killing {
+            let _ = kill_children();
+        }
+        let _ = match process::wait(any) {
+            Err(_) => return,
+            // A child's death hands its own children over, who are then killed in turn.
+            Ok(None) if killing => {
+                poll(&mut fds[1..], Some(&Timespec { tv_sec: 0, tv_nsec: 10_000_000 }))
             }
-            match libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) {
-                -1 => libc::_exit(0),
-                // A child's death hands its own children over, who are then killed in turn.
-                0 if killing => _ = libc::poll(&mut fds[1], 1, 10),
-                0 => _ = libc::poll(fds.as_mut_ptr(), 2, -1),
-                dead if dead == program => _ = libc::write(1, (&raw const status).cast(), 4),
-                _ => {}
+            Ok(None) => poll(&mut fds, None),
+            Ok(Some((dead, status))) if dead == program => {
+                rustix::io::write(stdio::stdout(), &status.as_raw().to_ne_bytes())
             }
-            libc::read(deaths, [0u8; 128].as_mut_ptr().cast(), 128);
+            Ok(Some(_)) => continue,
+        };
+        if fds[1].revents().contains(PollFlags::IN) {
+            let _ = rustix::io::read(deaths, &mut [0; 128]);
         }
     }
 }
 
-fn kill_children() {
+fn kill_children() -> Result<()> {
     let mut list = [0u8; 4096];
-    // SAFETY: the path is a C string, and the buffer has the length that is given.
-    let len = unsafe {
-        let fd = libc::open(c"/proc/thread-self/children".as_ptr(), libc::O_RDONLY);
-        let len = libc::read(fd, list.as_mut_ptr().cast(), list.len());
-        libc::close(fd);
-        len.max(0) as usize
-    };
+    let file = rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY, Mode::empty())?;
+    let len = rustix::io::read(&file, &mut list);
+    child::close(file);
     // Each id ends in a space, unless the buffer cut it short.
     let ids =
-        list[..len].split_inclusive(|byte| *byte == b' ').filter_map(|id| id.strip_suffix(b" "));
+        list[..len?].split_inclusive(|byte| *byte == b' ').filter_map(|id| id.strip_suffix(b" "));
     for child in ids.filter_map(|id| str::from_utf8(id).ok()?.parse().ok()) {
         super::signal_process(child, libc::SIGKILL);
     }
+    Ok(())
 }
 
 impl Reaper {
@@ -318,7 +303,7 @@ impl Reaper {
                 let _ = self.lifeline.write(&[0]);
             }
             super::await_end(&pidfd);
-            await_child(child);
+            child::await_child(child);
         }
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod agent;
+mod child;
 pub(crate) mod filter;
 mod launch;
 mod listener;
@@ -14,10 +15,10 @@ pub(crate) mod ptrace;
 pub(crate) mod socket;
 mod window;
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
@@ -31,7 +32,8 @@ pub(crate) use memory::{SharedMemory, Touched};
 pub(crate) use namespace::Namespace;
 pub(crate) use peek::{Errno, Memory};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use rustix::fs::{Access, MemfdFlags, OFlags};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 
 /// The id of a process or a thread, as this process sees it.
@@ -43,21 +45,16 @@ fn check(result: c_int) -> io::Result<c_int> {
 
 /// A file that has no name, and may be mapped as code.
 pub(crate) fn memory_file(name: &CStr) -> io::Result<File> {
-    // SAFETY: the name is a C string.
-    let create = |flags| check(unsafe { libc::memfd_create(name.as_ptr(), flags) });
-    // Kernels before 6.3 do not know the second flag.
-    let fd = create(libc::MFD_CLOEXEC | libc::MFD_EXEC).or_else(|_| create(libc::MFD_CLOEXEC))?;
-    // SAFETY: nothing else owns the new descriptor.
-    Ok(unsafe { File::from_raw_fd(fd) })
+    let create = |flags| rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | flags);
+    // Kernels before 6.3 do not know the flag.
+    Ok(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?.into())
 }
 
 /// A pipe's reading end, which never blocks, and its writing end.
 pub(crate) fn pipe() -> io::Result<(File, File)> {
-    let (reader, writer) = io::pipe()?;
-    // SAFETY: it touches no memory.
-    check(unsafe { libc::fcntl(reader.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) })?;
-    let file = |fd: std::os::fd::OwnedFd| File::from(fd);
-    Ok((file(reader.into()), file(writer.into())))
+    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+    rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
+    Ok((reader.into(), writer.into()))
 }
 
 /// A writing end, which never blocks, of a pipe that a thread has open.
@@ -71,9 +68,8 @@ pub(crate) fn open_pipe_of(tid: Pid, fd: c_int) -> io::Result<File> {
 
 /// Takes all that a pipe holds, given its writing end.
 pub(crate) fn drain_pipe(writer: &File) -> Vec<u8> {
-    let (mut held, mut bytes): (c_int, _) = (0, Vec::new());
-    // SAFETY: there is room for the count.
-    if unsafe { libc::ioctl(writer.as_raw_fd(), libc::FIONREAD, &mut held) } == 0 && held > 0 {
+    let mut bytes = Vec::new();
+    if rustix::io::ioctl_fionread(writer).is_ok_and(|held| held > 0) {
         let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
         let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         let _ = reader.and_then(|mut reader| io::Read::read_to_end(&mut reader, &mut bytes));
@@ -126,8 +122,8 @@ pub(crate) struct Notice {
 
 /// A process that has gone is no error: the next look at it will tell.
 pub(crate) fn signal_process(pid: Pid, signal: c_int) {
-    // SAFETY: it touches no memory.
-    unsafe { libc::kill(pid, signal) };
+    let known = rustix::process::Pid::from_raw(pid).zip(Signal::from_named_raw(signal));
+    let _ = known.map(|(pid, signal)| rustix::process::kill_process(pid, signal));
 }
 
 /// Sends a signal as a timer would. It can reach no thread outside the process.
@@ -145,14 +141,11 @@ pub(crate) fn signal_expiry(pid: Pid, Notice { signal, value, tid }: Notice) {
 }
 
 pub(crate) fn user() -> u32 {
-    // SAFETY: it takes no argument.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 pub(crate) fn may_execute(path: &Path) -> bool {
-    // SAFETY: the path is a C string.
-    let access = |path: CString| unsafe { libc::access(path.as_ptr(), libc::X_OK) };
-    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| access(path) == 0)
+    rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Whether this process is itself part of a run.
@@ -175,24 +168,19 @@ pub(crate) fn kernel_version() -> (u32, u32) {
 
 /// Has this thread's short waits end on time, rather than up to 50 µs late.
 pub(crate) fn sharpen_timers() {
-    // SAFETY: it touches no memory.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000) };
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000));
 }
 
 /// Lifts this process's limit on open files, of which each process of a run takes one, and gives the
 /// limit that programs should start with.
-pub(crate) fn allow_many_files() -> libc::rlimit {
-    static BEFORE: OnceLock<libc::rlimit> = OnceLock::new();
+pub(crate) fn allow_many_files() -> Rlimit {
+    static BEFORE: OnceLock<Rlimit> = OnceLock::new();
     *BEFORE.get_or_init(|| {
-        let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
-        // SAFETY: both limits are valid.
-        unsafe {
-            libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-            libc::setrlimit(
-                libc::RLIMIT_NOFILE,
-                &libc::rlimit { rlim_cur: limit.rlim_max, ..limit },
-            );
-        }
+        let limit = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: limit.maximum, ..limit },
+        );
         limit
     })
 }

@@ -1,19 +1,32 @@
 //! A run's own ids of processes and of System V's objects, which then follow from its seed.
 //!
-//! The namespace's first process only keeps it alive. That is a fork of this one, which may have
-//! threads, so it makes only system calls.
+//! The namespace's first process is a [child](super::child) that only keeps it alive.
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::launch::{block_signals, close_all_from, fork};
-use super::{Pid, check};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{self, MountFlags, MountPropagationFlags};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::stdio;
+
+use super::child::{self, Stack};
+
+/// What the keeper needs. The descriptors are its copies.
+struct Plan {
+    /// Those of users and of groups, if it has users of its own.
+    maps: Option<[String; 2]>,
+    last_id: String,
+    orders: RawFd,
+    reports: RawFd,
+    stack: Stack,
+}
 
 pub(crate) struct Namespace {
-    keeper: Pid,
+    keeper: (Pid, Arc<Plan>),
     pub(super) pidfd: OwnedFd,
     /// The kinds of namespace that it has.
     pub(super) kinds: c_int,
@@ -32,15 +45,21 @@ impl Namespace {
 
     fn with(kinds: c_int, last_id: u32) -> io::Result<Self> {
         let ((orders, lifeline), (news, reports)) = (io::pipe()?, io::pipe()?);
-        let (user, group) = (super::user(), rustix::process::getegid().as_raw());
-        let maps = [user, group].map(|id| format!("{id} {id} 1"));
-        let (last_id, keeper) = (last_id.to_string(), fork(kinds)?);
-        if keeper == 0 {
-            let maps = (kinds & libc::CLONE_NEWUSER != 0).then_some(&maps);
-            keep(set_up(maps, &last_id), orders.as_raw_fd(), reports.as_raw_fd());
-        }
-        let pidfd = super::pidfd_of(keeper).inspect_err(|_| end(keeper))?;
-        Ok(Self { keeper, pidfd, kinds, news, _lifeline: lifeline })
+        let maps = own_ids().map(|id| format!("{id} {id} 1"));
+        let plan = Arc::new(Plan {
+            maps: (kinds & libc::CLONE_NEWUSER != 0).then_some(maps),
+            last_id: last_id.to_string(),
+            orders: orders.as_raw_fd(),
+            reports: reports.as_raw_fd(),
+            stack: Stack::default(),
+        });
+        // SAFETY: the plan is kept until the keeper has been reaped.
+        let keeper = unsafe { child::start(kinds | libc::CLONE_VM, &plan.stack, keep, &*plan) }?;
+        let pidfd = super::pidfd_of(keeper.as_raw_pid()).inspect_err(|_| {
+            let _ = process::kill_process(keeper, Signal::KILL);
+            child::await_child(keeper);
+        })?;
+        Ok(Self { keeper: (keeper, plan), pidfd, kinds, news, _lifeline: lifeline })
     }
 
     pub fn has_own_users(&self) -> bool {
@@ -50,8 +69,7 @@ impl Namespace {
     /// A file's user and group, as its programs see them.
     pub fn show_owners(&self, owners: [u32; 2]) -> [u32; 2] {
         const NOBODY: u32 = 65_534;
-        let own = || [super::user(), rustix::process::getegid().as_raw()];
-        let own = if self.has_own_users() { own() } else { owners };
+        let own = if self.has_own_users() { own_ids() } else { owners };
         [0, 1].map(|index| if owners[index] == own[index] { own[index] } else { NOBODY })
     }
 
@@ -66,62 +84,56 @@ impl Namespace {
     }
 }
 
-fn write_file(path: &CStr, text: &str) -> io::Result<()> {
-    use rustix::fs::{Mode, OFlags};
-    rustix::io::write(rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?, text.as_bytes())?;
-    Ok(())
+fn own_ids() -> [u32; 2] {
+    [super::user(), process::getegid().as_raw()]
 }
 
-fn set_up(maps: Option<&[String; 2]>, last_id: &str) -> io::Result<()> {
-    block_signals();
-    if let Some([users, groups]) = maps {
+fn write_file(path: &CStr, text: &str) -> Result<()> {
+    let file = rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?;
+    let written = rustix::io::write(&file, text.as_bytes());
+    child::close(file);
+    written.map(drop)
+}
+
+fn set_up(plan: &Plan) -> Result<()> {
+    if let Some([users, groups]) = &plan.maps {
         write_file(c"/proc/self/setgroups", "deny")?;
         write_file(c"/proc/self/uid_map", users)?;
         write_file(c"/proc/self/gid_map", groups)?;
     }
-    let (proc, safe) = (c"proc".as_ptr(), libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC);
-    // SAFETY: the names are C strings.
-    unsafe {
-        let unseen = libc::MS_REC | libc::MS_SLAVE;
-        check(libc::mount(ptr::null(), c"/".as_ptr(), ptr::null(), unseen, ptr::null()))?;
-        check(libc::mount(proc, c"/proc".as_ptr(), proc, safe, ptr::null()))?;
-    }
+    mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?;
+    let safe = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::mount(c"proc", c"/proc", c"proc", safe, None)?;
     // Without this file the ids start at 2, which is as steady.
-    let _ = write_file(c"/proc/sys/kernel/ns_last_pid", last_id);
+    let _ = write_file(c"/proc/sys/kernel/ns_last_pid", &plan.last_id);
     Ok(())
 }
 
-fn keep(outcome: io::Result<()>, orders: c_int, reports: c_int) -> ! {
-    let errno = outcome.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0);
-    // SAFETY: every pointer is to a local of the right type, or a C string.
-    unsafe {
-        libc::prctl(libc::PR_SET_NAME, c"init".as_ptr());
-        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
-        libc::write(reports, (&raw const errno).cast(), 4);
-        libc::dup2(orders, 0);
-        close_all_from(1);
-        libc::read(0, [0u8].as_mut_ptr().cast(), 1);
-        libc::_exit(0)
-    }
-}
-
-fn end(keeper: Pid) {
-    super::signal_process(keeper, libc::SIGKILL);
-    super::launch::await_child(keeper);
+extern "C" fn keep(plan: &Plan) {
+    let errno = set_up(plan).err().map_or(0, Errno::raw_os_error);
+    // SAFETY: both are open until the keeper has done with them.
+    let [orders, reports] =
+        [plan.orders, plan.reports].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    let _ = rustix::thread::set_name(c"init");
+    child::set_disposition(libc::SIGCHLD, Some(libc::SIG_IGN));
+    let _ = (rustix::io::write(reports, &errno.to_ne_bytes()), stdio::dup2_stdin(orders));
+    child::close_all_from(1);
+    // Its slow end then does not preempt the thread that has killed it.
+    let args = [0, libc::SCHED_BATCH as usize, child::address(&0), 0];
+    // SAFETY: the parameter is a priority.
+    let _ = unsafe { child::syscall(libc::SYS_sched_setscheduler, args) };
+    let _ = rustix::io::read(stdio::stdin(), &mut [0]);
 }
 
 impl Drop for Namespace {
     fn drop(&mut self) {
         /// Taking namespaces apart is slow, so each keeper is reaped after a later run.
-        static DYING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-        super::signal_process(self.keeper, libc::SIGKILL);
+        static DYING: Mutex<Vec<(Pid, Arc<Plan>)>> = Mutex::new(Vec::new());
+        let _ = process::kill_process(self.keeper.0, Signal::KILL);
         // What this thread still traces there must be reaped, or the keeper could not end.
         super::ptrace::reap();
         let mut dying = DYING.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: it touches no memory.
-        dying.retain(
-            |keeper| unsafe { libc::waitpid(*keeper, ptr::null_mut(), libc::WNOHANG) } == 0,
-        );
-        dying.push(self.keeper);
+        dying.retain(|it| matches!(process::waitpid(Some(it.0), WaitOptions::NOHANG), Ok(None)));
+        dying.push(self.keeper.clone());
     }
 }

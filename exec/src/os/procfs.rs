@@ -131,13 +131,9 @@ pub(crate) fn shared_place(tid: Pid, address: u64) -> Option<(u64, u64, u64)> {
     })
 }
 
-/// The paths of the C library and the unwinder that this process has loaded.
-pub(crate) fn own_libraries() -> Vec<String> {
-    let maps = read("/proc/self/maps").unwrap_or_default();
-    let code = maps.lines().filter(|line| line.contains(" r-xp "));
-    let paths = code.filter_map(|line| line.find('/').map(|start| &line[start..]));
-    paths
-        .filter(|path| path.contains("/libc.so") || path.contains("/libgcc_s.so"))
-        .map(Into::into)
-        .collect()
+/// The path of the C library that this process has loaded.
+pub(crate) fn own_c_library() -> Option<String> {
+    let maps = read("/proc/self/maps")?;
+    let line = maps.lines().find(|line| line.contains("/libc.so"))?;
+    Some(line[line.find('/')?..].into())
 }
