@@ -1,23 +1,45 @@
 //! Starts programs in a simulation, and runs it with them.
 
+use std::cell::RefCell;
 use std::os::fd::AsFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use verbsim_sim::guest::Machine;
 use verbsim_sim::{Sim, SimError};
 
 use crate::run::Run;
-use crate::{Command, ExecError, Options, Output, Program, Summary, os, real_clock};
+use crate::tree::ProcessTree;
+use crate::{Command, ExecError, Options, Output, Program, Summary, image, os, real_clock};
+
+/// The first whose seccomp notifications a signal cannot cut short.
+const OLDEST_KERNEL: (u32, u32) = (5, 19);
 
 /// Joins real programs to one simulation.
 #[derive(Clone)]
-pub struct Coordinator(Rc<Run>);
+pub struct Coordinator {
+    run: Rc<Run>,
+    /// One for each command that has been started.
+    trees: Rc<RefCell<Vec<Weak<ProcessTree>>>>,
+}
 
 impl Coordinator {
     /// Prepares to start programs in `sim`, whose hosts must all exist.
     pub fn new(sim: &Sim, options: Options) -> Result<Self, ExecError> {
-        Run::new(Machine::of(sim), options).map(Self)
+        if os::is_inside_a_run() {
+            let advice = "use `verbsim on` to start a program on another host";
+            return Err(ExecError::Usage(format!("this is already inside a run; {advice}")));
+        }
+        let ((major, minor), (oldest_major, oldest_minor)) = (os::kernel_version(), OLDEST_KERNEL);
+        if (major, minor) < OLDEST_KERNEL {
+            return Err(ExecError::Environment(format!(
+                "unmodified programs need Linux {oldest_major}.{oldest_minor} or later, and this is {major}.{minor}"
+            )));
+        }
+        os::allow_many_files();
+        image::read_ahead();
+        os::sharpen_timers();
+        Ok(Self { run: Run::new(Machine::of(sim), options)?.into(), trees: Rc::default() })
     }
 
     /// Starts a program. Call it from a host program, which a crash of the host then unwinds.
@@ -32,15 +54,21 @@ impl Coordinator {
         output: Output,
         on_exit: impl FnOnce() + 'static,
     ) -> Result<Program, ExecError> {
-        Program::start(&self.0, host, command, output, Box::new(on_exit))
+        let place = (self.trees.borrow().len() as u64, host);
+        let started = Program::start(&self.run, place, command, output, Box::new(on_exit));
+        self.trees
+            .borrow_mut()
+            .push(started.as_ref().map_or(Weak::new(), |it| Rc::downgrade(&it.tree)));
+        started
     }
 
     /// Takes the place of [`Sim::run_until`].
     pub fn run_until(&self, sim: &mut Sim, mut done: impl FnMut() -> bool) -> Result<(), SimError> {
-        let run = &self.0;
-        let mut done = || done() || run.summary.borrow().failure.is_some();
+        let run = &self.run;
+        let mut done = || done() || run.report.failure().is_some();
         if !run.is_virtual() {
-            return real_clock::keep_pace(run, &mut done);
+            let trees = || self.trees.borrow().iter().filter_map(Weak::upgrade).collect();
+            return real_clock::keep_pace(run, trees, &mut done);
         }
         let mut hung_since = None;
         loop {
@@ -55,28 +83,27 @@ impl Coordinator {
     /// whether to go on. `hung_since` has when that began, and the count of switches then.
     fn await_outside(&self, hung_since: &mut Option<(Instant, u64)>) -> bool {
         const TICK: Duration = Duration::from_millis(20);
-        let run = &self.0;
-        hung_since.take_if(|(_, turns)| *turns != run.turns());
-        let (began, _) = hung_since.get_or_insert((Instant::now(), run.turns()));
+        let run = &self.run;
+        let turns = run.scheduler.turns();
+        hung_since.take_if(|(_, then)| *then != turns);
+        let (began, _) = hung_since.get_or_insert((Instant::now(), turns));
         let signalled =
-            run.processes().iter().fold(false, |any, it| it.route_signals(run, None) | any);
-        if signalled || run.readiness.wake_ready(run) {
-            run.cannot_replay(|| "a program was woken from outside the run".into());
+            run.processes.all().iter().fold(false, |any, it| run.route_signals(it, None) | any);
+        if signalled || run.readiness.wake_ready(&run.report) {
+            run.report.cannot_replay("a program", crate::readiness::WOKEN_FROM_OUTSIDE);
             return true;
         }
-        if began.elapsed() >= run.readiness.patience() {
+        if began.elapsed() >= run.outside.grace_period() {
             return false;
         }
         os::await_readable([run.readiness.as_fd()], TICK);
-        if run.readiness.wake_unwatched() {
-            run.readiness.is_hoping.set(true);
-        }
+        run.scheduler.retry_while_stalled();
         true
     }
 
     /// What there is to report so far.
     pub fn summary(&self) -> Summary {
-        self.0.synchronise_memory();
-        self.0.summary.borrow().clone()
+        self.run.synchronise_memory();
+        self.run.report.summary()
     }
 }

@@ -1,26 +1,25 @@
-//! The serving side with no real process behind it, for a fuzzer. It makes no system call.
+//! Serves the drop-in's requests with no real process behind them, for fuzzers. It makes no system call.
 
 use verbsim_dropin::protocol::{self, Request};
 use verbsim_sim::Sim;
 use verbsim_sim::guest::{Guest, Machine, Memory};
 use verbsim_verbs::Result;
 
-use crate::log;
-use crate::serve::{cm, verbs};
+use crate::serve::{cm, log, verbs};
 
 /// A process that exists only in the simulation.
 #[allow(missing_debug_implementations)]
-pub struct Phantom {
+pub struct SimulatedProcess {
     machine: Machine,
     guest: Guest,
     verbs: verbs::State,
 }
 
-impl Phantom {
+impl SimulatedProcess {
     /// Starts it on a host, with no thread.
     pub fn start(sim: &Sim, host: &str, memory: Box<dyn Memory>) -> Result<Self> {
         let machine = Machine::of(sim);
-        let guest = machine.start(host, "phantom", memory)?;
+        let guest = machine.start(host, "fuzzed", memory)?;
         Ok(Self { machine, guest, verbs: verbs::State::default() })
     }
 
@@ -38,7 +37,7 @@ impl Phantom {
             reply.clear();
             match code.to_be_bytes() {
                 [protocol::verbs::FAMILY, _] => self.verbs.serve(&self.guest, code, body, reply),
-                [protocol::cm::FAMILY, _] => cm::answer(&self.guest, code, body, reply),
+                [protocol::cm::FAMILY, _] => cm::serve(&self.guest, code, body, reply),
                 _ => {
                     (code == protocol::system::Yield::CODE).then(|| self.machine.catch_up()).map(Ok)
                 }

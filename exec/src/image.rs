@@ -2,18 +2,17 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::rc::Rc;
+
 use std::sync::Once;
 
+use crate::ExecError;
+use crate::elf::{self, imports};
+use crate::library::Library;
 use crate::os::{self, Memory, agent, procfs, ptrace};
-use crate::process::{Process, Space, Task};
-use crate::program::Tree;
+use crate::process::ThreadGroup;
 use crate::run::Run;
-use crate::signals::bit;
-use crate::syscall::{Sigaction, trap_rdrands};
-use crate::thread::{Birth, Thread};
-use crate::tracee::{Abort, Borrowed, Tracee};
-use crate::{ExecError, elf};
+use crate::signals::{Sigaction, bit};
+use crate::tracee::{Abort, Injector, Tracee};
 
 /// Where the first stack ends when addresses are not random.
 const STACK_TOP: u64 = 0x7FFF_FFFF_F000;
@@ -25,8 +24,14 @@ const STACK_SPREAD: u64 = 64 << 10;
 const LEAST_STACK: u64 = 4 << 20;
 const PAGE: u64 = 4096;
 
-const RANDOM_ADDRESSES: &str =
-    "has random addresses; in Docker add `--security-opt seccomp=unconfined`";
+/// It faults, and takes the place of the first byte of each `rdrand`'s opcode.
+pub(crate) const HLT: u8 = 0xF4;
+
+pub(crate) struct Image {
+    /// Where the [agent] is, or 0 on the real clock.
+    pub agent: u64,
+    pub has_fixed_addresses: bool,
+}
 
 /// What the kernel has left on a new program's stack.
 struct Arguments {
@@ -72,66 +77,59 @@ impl Arguments {
 pub(crate) fn read_ahead() {
     static ONCE: Once = Once::new();
     let inspect = || {
-        let _ = crate::library::Library::get();
+        let _ = Library::get();
         procfs::own_c_library().iter().flat_map(File::open).for_each(|it| drop(elf::inspect(&it)));
-        crate::imports::prepare();
+        imports::prepare();
     };
     // Without the thread, each is done when it is first needed.
     ONCE.call_once(|| drop(std::thread::Builder::new().spawn(inspect)));
 }
 
-/// Takes a thread that is held after its `execve` into the run, as the first of a new process.
-pub(crate) fn start(
-    run: &Rc<Run>,
-    tracee: &Tracee,
-    task: &Rc<Task>,
-    tree: &Rc<Tree>,
-) -> Result<(), Abort> {
+/// Prepares the program of a thread that is held after its `execve`.
+pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result<Image, Abort> {
     const CODE_SEGMENT_64: u64 = 0x33;
-    let file = File::open(format!("/proc/{}/exe", task.pid));
-    file.iter().for_each(|file| crate::imports::check(run, file));
+    let file = File::open(format!("/proc/{}/exe", group.pid));
+    file.iter().filter_map(imports::missing).for_each(|it| run.report.name_unsupported(&it));
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     let is_foreign = tracee.registers()?.cs != CODE_SEGMENT_64;
     if let Some(obstacle) = findings.obstacle.or(is_foreign.then_some(elf::FOREIGN)) {
-        run.fail(ExecError::Usage(format!("{} {obstacle}", procfs::name_of(task.pid))));
+        run.report.fail(ExecError::Usage(format!("{} {obstacle}", procfs::name_of(group.pid))));
         return Err(Abort::Gone);
     }
-    let (agent, has_fixed_addresses) = match run.is_virtual() {
-        true => prepare(run, tracee, task, &findings)?,
-        false => add_preload(run, tracee).map(|()| (0, true))?,
-    };
-    let process = &join(run, tracee, task, tree, agent)?.process;
-    if !has_fixed_addresses {
-        process.cannot_replay(run, RANDOM_ADDRESSES);
+    match run.is_virtual() {
+        true => virtualise(run, tracee, group, &findings),
+        false => add_preload(&run.library, tracee)
+            .map(|()| Image { agent: 0, has_fixed_addresses: true }),
+    }
+}
+
+/// No processor lets `rdrand` trap, so a held thread's copy of each is changed.
+pub(crate) fn trap_rdrands(
+    tracee: &Tracee,
+    opcodes: impl Iterator<Item = u64>,
+) -> Result<(), Abort> {
+    for opcode in opcodes {
+        let (start, index) = (opcode & !7, (opcode & 7) as usize);
+        let mut word: [u8; 8] = tracee.memory().read(start)?;
+        word[index] = HLT;
+        ptrace::poke(tracee.tid(), start, u64::from_le_bytes(word))
+            .map_err(|_| Abort::Untraceable)?;
     }
     Ok(())
 }
 
-/// Makes it the first thread of a new simulated process, whose agent is at this address.
-pub(crate) fn join(
-    run: &Rc<Run>,
-    tracee: &Tracee,
-    task: &Rc<Task>,
-    tree: &Rc<Tree>,
-    agent: u64,
-) -> Result<Rc<Thread>, Abort> {
-    let parts = (Rc::clone(task), Space::new(run, agent), Rc::clone(tree));
-    Process::start(run, parts, None, tracee.succeed(task.pid, &task.pidfd), Birth::Exec)
-        .ok_or(Abort::Gone)
-}
-
-/// Gives the agent's address, and whether the program's addresses are the same in every run.
-fn prepare(
+/// Takes away its real clocks and randomness.
+fn virtualise(
     run: &Run,
     tracee: &Tracee,
-    task: &Task,
+    group: &ThreadGroup,
     findings: &elf::Findings,
-) -> Result<(u64, bool), Abort> {
+) -> Result<Image, Abort> {
     const SYSCALL: u64 = 0x050F;
     let (memory, mut registers) = (tracee.memory(), tracee.registers()?);
     let mut arguments = Arguments::read(memory, registers.rsp)?;
     let mut random = [0; 16];
-    task.fill_random(&mut random);
+    group.fill_random(&mut random);
     memory.write(arguments.value(libc::AT_RANDOM), &random)?;
     // Without the vDSO, reading a clock is a system call.
     arguments.auxv.retain(|entry| entry[0] != libc::AT_SYSINFO_EHDR);
@@ -141,7 +139,7 @@ fn prepare(
 
     let words = arguments.words();
     let is_fixed = STACK_TOP - arguments.value(libc::AT_EXECFN) <= 2 * PAGE;
-    if is_fixed && os::stack_limit(task.pid) >= LEAST_STACK {
+    if is_fixed && os::stack_limit(group.pid) >= LEAST_STACK {
         let below = (STACK_TOP - registers.rsp).next_multiple_of(STRING_ROOM);
         registers.rsp = (STACK_TOP - below - run.machine.draw("stack", 0) % STACK_SPREAD) & !15;
     }
@@ -151,18 +149,18 @@ fn prepare(
     ptrace::poke(tid, entry, SYSCALL).map_err(|_| Abort::Untraceable)?;
     let is_static = arguments.value(libc::AT_BASE) == 0;
     let agent =
-        tracee.borrow(entry, |thread| install_agent(run, thread, registers.rsp, is_static))?;
+        tracee.inject(entry, |thread| install_agent(run, thread, registers.rsp, is_static))?;
     ptrace::poke(tid, entry, code).map_err(|_| Abort::Gone)?;
     memory.write_bytes(registers.rsp, bytemuck::cast_slice(&words))?;
     tracee.set_registers(&registers)?;
     tracee.set_signal_mask(tracee.signal_mask()? & !bit(libc::SIGSEGV))?;
-    Ok((agent, is_fixed))
+    Ok(Image { agent, has_fixed_addresses: is_fixed })
 }
 
 /// Gives its address. The stack is grown to `stack`, which only the thread itself can do.
 fn install_agent(
     run: &Run,
-    thread: &Borrowed<'_>,
+    thread: &Injector<'_>,
     stack: u64,
     is_static: bool,
 ) -> Result<u64, Abort> {
@@ -189,9 +187,9 @@ fn install_agent(
 }
 
 /// Puts the library in front of the program's own `LD_PRELOAD`, unless it is there.
-fn add_preload(run: &Run, tracee: &Tracee) -> Result<(), Abort> {
+fn add_preload(library: &Library, tracee: &Tracee) -> Result<(), Abort> {
     const KEY: &[u8] = b"LD_PRELOAD=";
-    let (memory, mut registers, ours) = (tracee.memory(), tracee.registers()?, run.library.paths());
+    let (memory, mut registers, ours) = (tracee.memory(), tracee.registers()?, library.paths());
     let mut arguments = Arguments::read(memory, registers.rsp)?;
     let is_preload =
         |address: &u64| memory.read::<[u8; KEY.len()]>(*address).is_ok_and(|it| it == KEY);

@@ -2,72 +2,143 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! Each program gets the library of `verbsim-dropin` in place of libibverbs and librdmacm, and a
-//! seccomp filter hands its waits, clocks and randomness to a scheduler. A simulated thread stands
-//! in for each real one, and serves that thread's calls. On virtual time one real thread runs at
-//! once, and the fabric moves only while none does, so a run replays from its seed.
+//! ```text
+//! program -> drop-in library -> mailbox  -> simulated thread -> request -> serve -> Device
+//! program -> seccomp filter  -> listener -> simulated thread -> syscall -> an answer, or the kernel
+//! ```
+//!
+//! The modules are listed from the lowest layer to the highest. Those below `run` each own one kind
+//! of state, and return what happened. `run` holds them, and carries that from one to another.
+//! `thread` is the only layer that gives way, `request`, `syscall` and `spin` say what a call means,
+//! and `driver` is the loop that asks them.
+//!
+//! - **One simulator.** A simulated thread stands in for each real one, and calls the ordinary
+//!   `Device`, so faults and the checker treat both kinds of program alike. The library holds no
+//!   protocol, and makes up no error. `verbsim_sim::guest` is the simulator's side of this seam.
+//! - **One turn.** One real thread runs at once, until its next caught system call. All others wait
+//!   for the answer to theirs, so the scheduler knows why each waits, and a run replays from its seed.
+//! - **The scheduler owns the waits.** Futexes, sleeps, timers and clocks are emulated. A new program
+//!   loses its vDSO, and gets a handler for `rdtsc`, `cpuid` and `rdrand` (`image`, `os::agent`).
+//! - **Descriptors and signals stay real.** A call that may block is made with an interruption
+//!   pending, so the kernel judges whether it would (`tracee`). Its thread then sleeps until a copy
+//!   of the descriptor is ready (`readiness`). Where `pidfd_getfd` is refused only pipes can be
+//!   copied, and other waits try again after any other thread has run.
+//! - **`ptrace` is brief.** A thread is held only while its registers are needed, or once it has
+//!   slept long: the kernel walks all pending notifications for each new one.
+//! - **Hosts' own files need no namespace.** A call whose path leads into one of a few folders is
+//!   made with a path into that host's tree instead (`host`, `syscall::host`).
+//! - **Spins.** A turn that lasts is single-stepped for a while (`spin`). A loop that comes back to
+//!   the same state is parked until its memory changes, which is the same whenever it is found. Any
+//!   other preemption depends on the wall clock, and gives up the claim to replay.
+//! - **The log.** A hand-off costs microseconds, so posts within credits and polls of a mirrored CQ
+//!   are only logged with their time, and replayed at the next one. A call that could fail, or that
+//!   a fault may touch, hands off at once. Both ways give one trace hash. A mailbox is untrusted.
+//! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`).
+//! - **Nothing to clean up.** The library and the mailboxes have no names. The scheduler answers the
+//!   loader's look at `/etc/ld.so.preload`. A reaper adopts each command's orphans, and kills them
+//!   all when its pipe from verbsim closes. A shell then removes the hosts' trees.
+//! - **One binary.** The drop-in's `build.rs` compiles its own crate again with bare `rustc`, so that
+//!   depends on `verbsim-abi` alone. Three empty objects give the library its other names.
 
 mod error;
+
 mod types;
 
-pub use error::ExecError;
-pub use types::{Clock, Command, Options, Output, Status, Stream, Summary};
+#[cfg(supported)]
+mod os;
 
-#[cfg(supported)]
-mod channels;
-#[cfg(supported)]
-mod command;
-#[cfg(supported)]
-mod coordinator;
 #[cfg(supported)]
 mod elf;
 #[cfg(supported)]
-#[doc(hidden)]
-pub mod fuzzing;
+mod library;
 #[cfg(supported)]
-mod host;
+mod report;
 #[cfg(supported)]
-mod image;
+mod signals;
 #[cfg(supported)]
-mod imports;
+mod timekeeper;
 #[cfg(supported)]
-pub mod inside;
+mod tracee;
+#[cfg(supported)]
+mod wait;
+
+#[cfg(supported)]
+mod command;
 #[cfg(supported)]
 mod ip;
 #[cfg(supported)]
-mod library;
-#[cfg(supported)]
-mod log;
-#[cfg(supported)]
-mod os;
-#[cfg(supported)]
-mod process;
-#[cfg(supported)]
-mod program;
+mod outside;
 #[cfg(supported)]
 mod readiness;
 #[cfg(supported)]
-mod real_clock;
-#[cfg(supported)]
-mod run;
-#[cfg(supported)]
 mod serve;
 #[cfg(supported)]
-mod signals;
+mod timers;
+#[cfg(supported)]
+mod tree;
+
+#[cfg(supported)]
+mod host;
+#[cfg(supported)]
+mod task;
+
+#[cfg(supported)]
+mod futex;
+#[cfg(supported)]
+mod process;
+#[cfg(supported)]
+mod scheduler;
+
+#[cfg(supported)]
+mod terminals;
+
+#[cfg(supported)]
+mod run;
+
+#[cfg(supported)]
+mod thread;
+
+#[cfg(supported)]
+mod image;
+#[cfg(supported)]
+mod request;
+
 #[cfg(supported)]
 mod spin;
 #[cfg(supported)]
 mod syscall;
+
 #[cfg(supported)]
-mod thread;
+mod driver;
+
 #[cfg(supported)]
-mod timers;
+mod program;
 #[cfg(supported)]
-mod tracee;
+mod real_clock;
+
+#[cfg(supported)]
+mod coordinator;
+#[cfg(supported)]
+pub mod fuzzing;
+#[cfg(supported)]
+pub mod inside;
 #[cfg(not(supported))]
 mod unsupported;
 
+pub use error::ExecError;
+pub use types::{Clock, Command, Options, Output, Status, Stream, Summary};
 #[cfg(not(supported))]
 pub use unsupported::{Coordinator, Program, inside};
 #[cfg(supported)]
 pub use {coordinator::Coordinator, program::Program};
+
+macro_rules! opaque {
+    ($($type:ident),*) => {$(
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+opaque!(Coordinator, Program, Options, Output);

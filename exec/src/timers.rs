@@ -2,16 +2,13 @@
 
 use std::ffi::c_int;
 use std::fs::File;
-use std::io::Write;
+
 use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_verbs::Instant;
 
-use crate::os::{self, Notice, procfs};
-use crate::process::Process;
-use crate::run::Run;
-use crate::signals::bit;
+use crate::os::{self, Notice};
 
 /// One of a process's timers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,12 +29,19 @@ pub(crate) enum Base {
     Processor,
 }
 
+/// What a process's timers count, at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Clocks {
+    pub now: Instant,
+    pub processor: Duration,
+}
+
 impl Base {
     /// In nanoseconds, from the start of the run or the process.
-    pub fn read(self, now: Instant, process: &Process) -> u64 {
+    pub fn read(self, clocks: Clocks) -> u64 {
         match self {
-            Self::Elapsed { .. } => now.as_nanos(),
-            Self::Processor => process.task.processor_time.get().as_nanos() as u64,
+            Self::Elapsed { .. } => clocks.now.as_nanos(),
+            Self::Processor => clocks.processor.as_nanos() as u64,
         }
     }
 }
@@ -87,8 +91,8 @@ pub(crate) struct Timers {
 
 pub(crate) struct Expiry {
     id: TimerId,
-    effect: Effect,
-    count: u64,
+    pub effect: Effect,
+    pub count: u64,
 }
 
 impl Timers {
@@ -115,32 +119,38 @@ impl Timers {
         self.all.retain(|timer| !matches!(timer.id, TimerId::Posix(_)));
     }
 
-    /// Hands a dead process's timerfds on, if they are still open in another.
-    pub fn bequeath(mut self, run: &Run) {
-        self.all.retain(|timer| matches!(timer.id, TimerId::Fd(_)) && !timer.is_closed());
-        if let Some(heir) = (!self.all.is_empty()).then(|| run.processes().pop()).flatten() {
-            heir.task.timers.borrow_mut().all.append(&mut self.all);
-            heir.reschedule(run);
+    /// Deletes all, and gives the timerfds that are still open in some process.
+    pub fn take_timerfds(&mut self) -> Vec<Timer> {
+        self.all.drain(..).filter(|it| matches!(it.id, TimerId::Fd(_)) && !it.is_closed()).collect()
+    }
+
+    /// Says whether an expiry sends its signal, given whether that `is_pending`. A timer has one
+    /// pending at most, and the rest are overruns.
+    pub fn note_signal(&mut self, expiry: &Expiry, mut is_pending: bool) -> bool {
+        if let Some(timer) = self.get(expiry.id) {
+            // The signal may be another timer's.
+            is_pending &= timer.schedule.is_some() && timer.has_signalled;
+            timer.has_signalled = true;
+            timer.overrun =
+                if is_pending { timer.overrun + expiry.count } else { expiry.count - 1 };
         }
+        !is_pending
     }
 
     /// When to look again. Processor time is taken to pass no faster than the run's.
-    pub fn next(&self, now: Instant, process: &Process) -> Instant {
+    pub fn next(&self, clocks: Clocks) -> Instant {
         const PROCESSOR_TICK: u64 = 1_000_000;
         let left = |timer: &Timer| {
-            let left = timer.schedule?.first.saturating_sub(timer.base.read(now, process));
+            let left = timer.schedule?.first.saturating_sub(timer.base.read(clocks));
             Some(if timer.base == Base::Processor { left.max(PROCESSOR_TICK) } else { left })
         };
-        self.all
-            .iter()
-            .filter_map(left)
-            .min()
-            .map_or(Instant::MAX, |it| now + Duration::from_nanos(it))
+        let soonest = self.all.iter().filter_map(left).min();
+        soonest.map_or(Instant::MAX, |it| clocks.now + Duration::from_nanos(it))
     }
 
-    pub fn take_due(&mut self, now: Instant, process: &Process) -> Vec<Expiry> {
+    pub fn take_due(&mut self, clocks: Clocks) -> Vec<Expiry> {
         let expire = |timer: &mut Timer| {
-            let now = timer.base.read(now, process);
+            let now = timer.base.read(clocks);
             let Schedule { first, interval } = timer.schedule.take_if(|it| it.first <= now)?;
             let count = (now - first).checked_div(interval).unwrap_or(0) + 1;
             if interval > 0 && !timer.is_closed() {
@@ -150,38 +160,5 @@ impl Timers {
             Some(Expiry { id: timer.id, effect: timer.effect.clone(), count })
         };
         self.all.iter_mut().filter_map(expire).collect()
-    }
-}
-
-impl Expiry {
-    pub fn deliver(self, run: &Rc<Run>, process: &Process) {
-        run.lull.note_timeout(&run.machine);
-        match self.effect {
-            Effect::Nothing => return,
-            Effect::Signal(notice) => self.signal(run, process, notice),
-            Effect::Count(pipe) => {
-                let unread = os::drain_pipe(&pipe).try_into().map_or(0, u64::from_ne_bytes);
-                let _ = (&*pipe).write(&unread.saturating_add(self.count).to_ne_bytes());
-            }
-        }
-        run.notice_own_changes();
-    }
-
-    /// A timer has one signal pending at most.
-    fn signal(&self, run: &Rc<Run>, process: &Process, notice: Notice) {
-        let status = procfs::status(notice.tid.unwrap_or(process.task.pid));
-        let pending = status.map_or(0, |status| status.pending | status.shared_pending);
-        let timers = &process.task.timers;
-        let mut is_pending = pending & bit(notice.signal) != 0;
-        if let Some(timer) = timers.borrow_mut().get(self.id) {
-            // The signal may be another timer's.
-            is_pending &= timer.schedule.is_some() && timer.has_signalled;
-            timer.has_signalled = true;
-            timer.overrun = if is_pending { timer.overrun + self.count } else { self.count - 1 };
-        }
-        if !is_pending && !process.guest.has_ended() {
-            os::signal_expiry(process.task.pid, notice);
-            process.route_signals(run, notice.tid.and_then(|tid| run.thread(tid)));
-        }
     }
 }

@@ -45,6 +45,12 @@ impl From<os::Errno> for Abort {
     }
 }
 
+impl From<io::Error> for Abort {
+    fn from(error: io::Error) -> Self {
+        Self::Errno(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
 /// Only ptrace and the listener give these, and then the thread is not where it was left.
 fn lost(error: io::Error) -> Abort {
     match error.raw_os_error() {
@@ -76,15 +82,15 @@ pub(crate) struct Tracee {
 impl Tracee {
     /// Of a thread that is running.
     pub fn new(tid: Pid, listener: Rc<Listener>, pidfd: Rc<OwnedFd>) -> Self {
-        let (place, call, signal) = (Cell::new(Place::Running), Cell::default(), Cell::new(0));
+        let (call, signal, has_new_call) = Default::default();
         Self {
-            tid: Cell::new(tid),
+            tid: tid.into(),
             listener,
             pidfd,
-            place,
+            place: Place::Running.into(),
             call,
             signal,
-            has_new_call: false.into(),
+            has_new_call,
         }
     }
 
@@ -185,6 +191,12 @@ impl Tracee {
         self.set_result(result).and_then(|()| self.resume())
     }
 
+    /// Lets it go on, with the result of its call if that is to be set.
+    #[inline]
+    pub fn release(&self, result: Option<i64>) -> Result<(), Abort> {
+        result.map_or_else(|| self.resume(), |result| self.finish(result))
+    }
+
     pub fn set_result(&self, result: i64) -> Result<(), Abort> {
         self.set_registers(&Registers { rax: result as u64, ..self.registers()? })
     }
@@ -211,17 +223,11 @@ impl Tracee {
 
     fn await_stop(&self) -> Result<Stop, Abort> {
         self.place.set(Place::Held);
-        let may_end_others = matches!(
-            self.call().number,
-            libc::SYS_execve
-                | libc::SYS_execveat
-                | libc::SYS_kill
-                | libc::SYS_tkill
-                | libc::SYS_tgkill
-                | libc::SYS_rt_sigqueueinfo
-                | libc::SYS_rt_tgsigqueueinfo
-                | libc::SYS_pidfd_send_signal
-        );
+        use libc::*;
+        let (execs, kills) = ([SYS_execve, SYS_execveat], [SYS_kill, SYS_tkill, SYS_tgkill]);
+        let sends = [SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_pidfd_send_signal];
+        let may_end_others =
+            execs.iter().chain(&kills).chain(&sends).any(|it| *it == self.call().number);
         match ptrace::wait(self.tid(), may_end_others) {
             Stop::Ended => Err(Abort::Gone),
             Stop::Signal(signal) => {
@@ -317,10 +323,8 @@ impl Tracee {
     /// Puts another call in the place of a held thread's.
     pub fn replace_call(&self, number: c_long, args: [u64; 6]) -> Result<(), Abort> {
         self.call.set(Syscall { number, args, ..self.call() });
-        self.set_registers(&Registers {
-            orig_rax: number as u64,
-            ..with_args(self.registers()?, args)
-        })
+        let registers = Registers { orig_rax: number as u64, ..self.registers()? };
+        self.set_registers(&with_args(registers, args))
     }
 
     /// Makes its call with a signal pending, holds it, and gives the result. So a call that would
@@ -330,7 +334,14 @@ impl Tracee {
         Ok(self.registers()?.rax as i64)
     }
 
-    /// The same with other arguments. It gets its own back.
+    /// The same for a call that should not block. One that heeds signals all the same, as some file
+    /// systems do, gives `None`, and will be made as it is when the thread goes on.
+    pub fn attempt_quick(&self) -> Result<Option<i64>, Abort> {
+        let result = self.attempt()?;
+        if was_interrupted(result) { self.reissue().map(|_| None) } else { Ok(Some(result)) }
+    }
+
+    /// Attempts its call with other arguments. It gets its own back.
     pub fn attempt_with(&self, args: [u64; 6]) -> Result<i64, Abort> {
         let call = self.call();
         self.hold()?;
@@ -368,15 +379,14 @@ impl Tracee {
         ptrace::child(self.tid()).map(Some).map_err(lost)
     }
 
-    /// The handle of a child that [`clone_task`](Self::clone_task) gave.
-    pub fn child(&self, tid: Pid, pidfd: Rc<OwnedFd>) -> Self {
+    /// Call it on the handle of a child that [`clone_task`](Self::clone_task) gave.
+    pub fn into_held_child(self) -> Self {
         // Its first stop may have been reported while its parent's was awaited.
-        if ptrace::signal_mask(tid).is_err() {
-            ptrace::wait(tid, false);
+        if self.signal_mask().is_err() {
+            ptrace::wait(self.tid(), false);
         }
-        let child = Self::new(tid, Rc::clone(&self.listener), pidfd);
-        child.place.set(Place::Held);
-        child
+        self.place.set(Place::Held);
+        self
     }
 
     /// Makes its `exit`, which is not its process's last, and waits until that is over.
@@ -397,44 +407,43 @@ impl Tracee {
         Ok(())
     }
 
-    /// Gives its process a copy of a descriptor. The result is as `open` would give it.
+    /// Gives its process a copy of a descriptor, and says its number there.
     pub fn give(&self, fd: BorrowedFd<'_>, closes_on_exec: bool) -> Result<i64, Abort> {
-        match self.listener.give(self.reissue()?, fd, closes_on_exec) {
-            Ok(number) => Ok(number.into()),
-            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-                Err(Abort::Errno(libc::EMFILE))
-            }
-            Err(error) => Err(lost(error)),
-        }
+        self.give_as(fd, None, closes_on_exec)
     }
 
-    /// Puts a copy of a descriptor in the place of its process's `number`.
+    /// The same, in the place of its descriptor `number` if there is one.
     pub fn give_as(
         &self,
         fd: BorrowedFd<'_>,
-        number: c_int,
+        number: Option<c_int>,
         closes_on_exec: bool,
-    ) -> Result<(), Abort> {
-        match self.listener.give_as(self.reissue()?, fd, number, closes_on_exec) {
-            // The number is above the process's limit.
-            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
-                Err(Abort::Errno(libc::EMFILE))
-            }
-            given => given.map(drop).map_err(lost),
-        }
+    ) -> Result<i64, Abort> {
+        let given = self.listener.give(self.reissue()?, fd, number, closes_on_exec);
+        given.map(i64::from).map_err(|error| match error.raw_os_error() {
+            // The second means that the number is above the process's limit.
+            Some(libc::EMFILE | libc::EBADF) => Abort::Errno(libc::EMFILE),
+            _ => lost(error),
+        })
+    }
+
+    /// Has it make another call on a descriptor, which must not block. It is held after that.
+    pub fn inject_call(&self, number: c_long, fd: u64, rest: &[u64]) -> Result<i64, Abort> {
+        self.hold()?;
+        self.inject(self.call().ip - 2, |it| it.call_unfiltered(number, fd as c_int, rest))
     }
 
     /// Has a held thread make other calls, with the `syscall` instruction at `site`, and then puts
     /// it back as it was.
-    pub fn borrow<T>(
+    pub fn inject<T>(
         &self,
         site: u64,
-        work: impl FnOnce(&Borrowed<'_>) -> Result<T, Abort>,
+        work: impl FnOnce(&Injector<'_>) -> Result<T, Abort>,
     ) -> Result<T, Abort> {
         let (registers, mask) = (self.registers()?, self.signal_mask()?);
         self.set_signal_mask(u64::MAX)?;
         let result =
-            work(&Borrowed { tracee: self, registers: Registers { rip: site, ..registers } });
+            work(&Injector { tracee: self, registers: Registers { rip: site, ..registers } });
         self.run_to_exit_from_kernel()?;
         self.set_registers(&registers)?;
         self.set_signal_mask(mask).and(result)
@@ -446,12 +455,12 @@ fn with_args(registers: Registers, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> Re
 }
 
 /// A thread that makes calls for the scheduler.
-pub(crate) struct Borrowed<'a> {
+pub(crate) struct Injector<'a> {
     tracee: &'a Tracee,
     registers: Registers,
 }
 
-impl Borrowed<'_> {
+impl Injector<'_> {
     fn enter(&self, number: c_long, given: &[u64]) -> Result<(), Abort> {
         let mut args = [0; 6];
         args[..given.len()].copy_from_slice(given);
@@ -487,7 +496,7 @@ impl Borrowed<'_> {
         self.enter(libc::SYS_ioctl, &[u64::MAX, doorbell::REQUEST.into(), Ring::Ping as u64])?;
         let id = tracee.expect_call()?;
         tracee.has_new_call.set(false);
-        let number = tracee.listener.give(id, fd, true).unwrap_or(-libc::EMFILE);
+        let number = tracee.listener.give(id, fd, None, true).unwrap_or(-libc::EMFILE);
         tracee.listener.answer(id, Some(number.into())).map_err(lost)?;
         self.leave()
     }

@@ -1,7 +1,7 @@
 //! What a coordinator takes and gives.
 
 use std::ffi::OsString;
-use std::fmt;
+
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 use verbsim_sim::Fault;
 
-use crate::{Coordinator, ExecError, Program};
+use crate::ExecError;
 
 /// A program and how to start it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub enum Clock {
 /// Reads a fault that is written as `TYPE KEY=VALUE...`.
 type FaultParser = Box<dyn Fn(&str) -> Result<Fault, String>>;
 
-/// How a [`Coordinator`] works.
+/// How a [`Coordinator`](crate::Coordinator) works.
 pub struct Options {
     /// What programs' time follows.
     pub clock: Clock,
@@ -90,15 +90,3 @@ pub struct Summary {
     /// What this machine would not let verbsim do. The run's result then means nothing.
     pub failure: Option<ExecError>,
 }
-
-macro_rules! opaque {
-    ($($type:ident),*) => {$(
-        impl fmt::Debug for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($type)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-
-opaque!(Coordinator, Program, Options, Output);

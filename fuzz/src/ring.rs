@@ -14,7 +14,7 @@ use verbsim_abi as c;
 use verbsim_dropin::protocol::mailbox::Entry;
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_dropin::protocol::{Put, Reader, Request, cm, system};
-use verbsim_exec::fuzzing::Phantom;
+use verbsim_exec::fuzzing::SimulatedProcess;
 use verbsim_sim::SimError;
 use verbsim_sim::guest::{Machine, Memory, Span};
 use verbsim_verbs::{QpInit, QpState, QpType};
@@ -36,7 +36,7 @@ pub fn run(bytes: &[u8]) {
     let before = sim.stats().live_objects;
 
     let (machine, offered) = (Machine::of(&sim), Offered::default());
-    let process = Rc::new(Phantom::start(&sim, "a", Box::new(offered.clone())).unwrap());
+    let process = Rc::new(SimulatedProcess::start(&sim, "a", Box::new(offered.clone())).unwrap());
     let (made, words) = Default::default();
     let mut program = Program { process: Rc::clone(&process), machine, offered, made, words };
     let rest = input.rest().to_vec();
@@ -98,7 +98,7 @@ impl Memory for Offered {
 }
 
 struct Program {
-    process: Rc<Phantom>,
+    process: Rc<SimulatedProcess>,
     machine: Machine,
     offered: Offered,
     /// The honest requests' codes and bodies.

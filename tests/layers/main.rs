@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use rules::Crate;
 
-const NOT_YET_CHECKED: &[&str] = &["exec", "exec/dropin", "sim", "verbs"];
+const NOT_YET_CHECKED: &[&str] = &["sim", "verbs"];
 
 /// The files below a folder, less what is hidden or built.
 fn files(folder: &Path) -> Vec<PathBuf> {

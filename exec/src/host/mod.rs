@@ -1,9 +1,11 @@
 //! What each host has to itself, as a machine would, from one boot to the next.
 
+mod abstract_names;
+mod file_times;
 mod folder;
+mod id_lock;
 mod ipc;
 mod sysfs;
-mod twin;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -15,9 +17,11 @@ use std::{fs, io};
 
 use verbsim_sim::guest::Machine;
 
+pub(crate) use self::abstract_names::AbstractNames;
+pub(crate) use self::file_times::FileTimes;
 use self::folder::{Folder, Mirror, Node};
+pub(crate) use self::id_lock::IdLock;
 pub(crate) use self::ipc::Keys;
-pub(crate) use self::twin::Twins;
 
 /// The one place of a host's own that its programs may change.
 const SHARED_MEMORY: &str = "dev/shm";
@@ -138,7 +142,7 @@ impl Hosts {
     }
 
     /// The path by which programs know a real one, if that is in a host's tree.
-    pub fn disguise(&self, real: &Path) -> Option<PathBuf> {
+    pub fn shown_path(&self, real: &Path) -> Option<PathBuf> {
         let mut below = real.strip_prefix(self.folder.get()?.path()).ok()?.components();
         below.next().map(|_| Path::new("/").join(below))
     }

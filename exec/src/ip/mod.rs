@@ -6,15 +6,15 @@
 
 mod hosts;
 mod links;
-mod mailbox;
 mod netlink;
 mod options;
 mod pair;
 mod ports;
+mod queue;
 mod socket;
 mod stack;
 mod stream;
-pub(crate) mod tables;
+mod tables;
 mod wire;
 
 use std::cell::{Cell, RefCell, RefMut};
@@ -26,13 +26,13 @@ use verbsim_sim::guest::Machine;
 
 use self::hosts::Host;
 pub(crate) use self::links::Link;
-pub(crate) use self::mailbox::Envelope;
 pub(crate) use self::netlink::asks_for_device_file;
 pub(crate) use self::options::Options;
+pub(crate) use self::queue::Envelope;
 pub(crate) use self::socket::{Family, Kind, Socket, Status, Transport};
 pub(crate) use self::stack::Stack;
-use crate::run::Run;
-use crate::thread::Waiters;
+pub(crate) use self::tables::proc_net;
+use crate::wait::WaitQueue;
 
 /// Numbers sockets in the order that they are made. Inodes differ from run to run.
 pub(crate) type Id = u64;
@@ -40,7 +40,7 @@ pub(crate) type Id = u64;
 pub(crate) struct Ip {
     stack: RefCell<Stack>,
     /// The threads that wait for a connection or a datagram.
-    pub waiters: Waiters,
+    pub waiters: WaitQueue,
     /// Whether any program has made a socket.
     is_used: Cell<bool>,
     epoll: Rc<OwnedFd>,
@@ -51,7 +51,7 @@ impl Ip {
         let epoll =
             Rc::new(rustix::event::epoll::create(rustix::event::epoll::CreateFlags::CLOEXEC)?);
         let stack = Stack::new(machine.clone(), Rc::clone(&epoll)).into();
-        Ok(Self { stack, waiters: Waiters::default(), is_used: Cell::new(false), epoll })
+        Ok(Self { stack, waiters: WaitQueue::default(), is_used: Cell::new(false), epoll })
     }
 
     #[inline]
@@ -59,17 +59,9 @@ impl Ip {
         self.is_used.get()
     }
 
-    /// Has the run's clock drive the network, from the first socket on.
-    pub fn start(run: &Rc<Run>) {
-        if !run.ip.is_used.replace(true) {
-            let weak = Rc::downgrade(run);
-            run.machine.on_alarm(move || {
-                if let Some(run) = weak.upgrade() {
-                    run.ip.stack().note_alarm();
-                    run.notice_changes();
-                }
-            });
-        }
+    /// Notes that a program makes a socket, and says whether that is the run's first.
+    pub fn begin_use(&self) -> bool {
+        !self.is_used.replace(true)
     }
 
     /// No thread may give way while it has this.
@@ -84,7 +76,7 @@ impl Ip {
         self.is_used() && {
             let news = self.stack().pump();
             if news.ends_waits {
-                self.waiters.for_each(|waiter| waiter.wake());
+                self.waiters.wake_all();
             }
             news.is_any
         }

@@ -169,7 +169,7 @@ impl Options {
         (millis > 0).then(|| Duration::from_millis(millis as u64))
     }
 
-    pub(super) fn call_retries(&self) -> u32 {
+    pub(super) fn syn_retries(&self) -> u32 {
         self.number((IPPROTO_TCP, TCP_SYNCNT)) as u32
     }
 }

@@ -7,10 +7,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use libc::*;
 use verbsim_verbs::Instant;
 
-use super::mailbox::{Envelope, Mailbox};
 use super::options::{Name, Options};
 use super::pair::Pair;
 use super::ports::Claim;
+use super::queue::{Envelope, ReceiveQueue};
 use super::stream::Stream;
 use super::{Host, Id};
 
@@ -45,7 +45,7 @@ pub(crate) struct Socket {
     /// The error that its next call gives.
     pub error: Option<c_int>,
     /// Whether the program has yet to learn from `connect` how its attempt ended.
-    pub is_dialling: bool,
+    pub is_connect_pending: bool,
     /// Whether a thread waits in `connect`, so that no poll needs to be told of a failure.
     pub is_awaited: bool,
     /// Whether a hang-up may be less than a close.
@@ -73,7 +73,7 @@ pub(super) enum State {
     Idle,
     Listening(Backlog),
     Stream(Box<Stream>),
-    Datagrams(Mailbox),
+    Datagrams(ReceiveQueue),
     /// A real socket has taken its place.
     Outside,
     /// It has no pair any more. If it `was_open`, it can never connect again.
@@ -154,7 +154,7 @@ impl Kind {
     pub(super) fn first_state(self) -> State {
         match self.transport {
             Transport::Stream => State::Idle,
-            Transport::Datagram => State::Datagrams(Mailbox::default()),
+            Transport::Datagram => State::Datagrams(ReceiveQueue::default()),
         }
     }
 }
@@ -165,7 +165,7 @@ impl Socket {
             kind,
             options,
             error: None,
-            is_dialling: false,
+            is_connect_pending: false,
             is_awaited: false,
             was_shut_down: false,
             has_stopped_reading: false,
@@ -222,7 +222,7 @@ impl Socket {
     }
 
     /// Whether `accept` has a connection to give.
-    pub fn has_caller(&self) -> bool {
+    pub fn has_connection(&self) -> bool {
         matches!(&self.state, State::Listening(backlog) if !backlog.ready.is_empty())
     }
 
@@ -232,15 +232,15 @@ impl Socket {
     }
 
     pub fn next_datagram(&mut self) -> Option<Envelope> {
-        let State::Datagrams(mailbox) = &mut self.state else { return None };
-        mailbox.first(self.pair.as_ref()?)
+        let State::Datagrams(queue) = &mut self.state else { return None };
+        queue.first(self.pair.as_ref()?)
     }
 
-    pub(super) fn hear_from_kernel(&mut self, datagrams: &[Vec<u8>]) {
-        if let (State::Datagrams(mailbox), Some(pair)) = (&mut self.state, &self.pair) {
+    pub(super) fn receive_netlink(&mut self, datagrams: &[Vec<u8>]) {
+        if let (State::Datagrams(queue), Some(pair)) = (&mut self.state, &self.pair) {
             let (from, to) = (self.local, self.local.ip());
             for bytes in datagrams {
-                mailbox.post(pair, Envelope::Datagram { from, to, len: bytes.len() }, bytes);
+                queue.post(pair, Envelope::Datagram { from, to, len: bytes.len() }, bytes);
             }
         }
     }

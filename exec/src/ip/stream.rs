@@ -19,14 +19,14 @@ use super::wire::{Body, Flow, Wire};
 const PIECE: usize = 64 << 10;
 /// How much may have been sent that the receiver's half of the pair has had no room for.
 const WINDOW: usize = 2 << 20;
-const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const FIRST_SYN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an answer waits to be confirmed.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(63);
+const SYN_ACK_TIMEOUT: Duration = Duration::from_secs(63);
 /// A loss with more behind it is noticed from the acknowledgements of that.
 const FAST_RETRANSMISSION: Duration = Duration::from_micros(100);
 const TIMEOUTS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(120)];
 /// What Linux's 15 retransmissions take.
-const PATIENCE: Duration = Duration::from_millis(924_600);
+const RETRANSMISSION_LIMIT: Duration = Duration::from_millis(924_600);
 
 pub(super) struct Stream {
     pub flow: Flow,
@@ -34,7 +34,7 @@ pub(super) struct Stream {
     outbox: VecDeque<Body>,
     /// How many pieces have left the outbox, and when the last of them arrives.
     sent: (u64, Instant),
-    stall: Option<Stall>,
+    backoff: Option<Backoff>,
     credit: usize,
     /// What has arrived and does not fit into the pair yet.
     inbox: VecDeque<u8>,
@@ -50,14 +50,14 @@ pub(super) struct Stream {
 
 #[derive(Debug, Clone, Copy)]
 enum Phase {
-    Calling(Stall),
-    Answering { until: Instant },
+    SynSent(Backoff),
+    SynReceived { until: Instant },
     Open,
 }
 
 /// Attempts that have come to nothing.
 #[derive(Debug, Clone, Copy)]
-struct Stall {
+struct Backoff {
     since: Instant,
     attempts: u32,
     timeout: Duration,
@@ -82,7 +82,7 @@ pub(super) enum Change {
     Failed(c_int),
 }
 
-impl Stall {
+impl Backoff {
     fn new(now: Instant, timeout: Duration) -> Self {
         Self { since: now, attempts: 0, timeout, retry_at: now }
     }
@@ -101,7 +101,7 @@ impl Stream {
             phase,
             outbox: VecDeque::new(),
             sent: (0, now),
-            stall: None,
+            backoff: None,
             credit: WINDOW,
             inbox: VecDeque::new(),
             owed: 0,
@@ -113,14 +113,14 @@ impl Stream {
         }
     }
 
-    /// It calls when it is first [advanced](Self::advance).
-    pub fn call(flow: Flow, now: Instant) -> Self {
-        Self::new(flow, Phase::Calling(Stall::new(now, FIRST_CALL_TIMEOUT)), now)
+    /// It sends its SYN when it is first [advanced](Self::advance).
+    pub fn connect(flow: Flow, now: Instant) -> Self {
+        Self::new(flow, Phase::SynSent(Backoff::new(now, FIRST_SYN_TIMEOUT)), now)
     }
 
     pub fn answer(flow: Flow, wire: &mut Wire) -> Self {
-        wire.send(flow, Body::Answer);
-        Self::new(flow, Phase::Answering { until: wire.now() + ANSWER_PATIENCE }, wire.now())
+        wire.send(flow, Body::SynAck);
+        Self::new(flow, Phase::SynReceived { until: wire.now() + SYN_ACK_TIMEOUT }, wire.now())
     }
 
     pub fn is_open(&self) -> bool {
@@ -143,14 +143,14 @@ impl Stream {
     pub fn receive(&mut self, body: Body, wire: &mut Wire) -> Option<Change> {
         (self.heard_at, self.unanswered_probes) = (wire.now(), 0);
         match (self.phase, body) {
-            (Phase::Calling(_), Body::Reset) => return Some(Change::Failed(libc::ECONNREFUSED)),
-            (Phase::Calling(_), Body::Answer) => {
-                self.outbox.push_back(Body::Confirm);
+            (Phase::SynSent(_), Body::Reset) => return Some(Change::Failed(libc::ECONNREFUSED)),
+            (Phase::SynSent(_), Body::SynAck) => {
+                self.outbox.push_back(Body::Ack);
                 self.phase = Phase::Open;
                 return Some(Change::Opened);
             }
-            (Phase::Answering { .. }, Body::Call) => _ = wire.send(self.flow, Body::Answer),
-            (Phase::Answering { .. }, Body::Confirm) => {
+            (Phase::SynReceived { .. }, Body::Syn) => _ = wire.send(self.flow, Body::SynAck),
+            (Phase::SynReceived { .. }, Body::Ack) => {
                 self.phase = Phase::Open;
                 return Some(Change::Opened);
             }
@@ -165,7 +165,7 @@ impl Stream {
             }
             (Phase::Open, Body::Data(bytes)) => self.inbox.extend(&bytes),
             (Phase::Open, Body::Credit(bytes)) => self.credit += bytes,
-            (Phase::Open, Body::Finish) => self.peer = Peer::Finished,
+            (Phase::Open, Body::Fin) => self.peer = Peer::Finished,
             (Phase::Open, Body::Probe) => _ = wire.send(self.flow, Body::Alive),
             _ => {}
         }
@@ -174,16 +174,16 @@ impl Stream {
 
     /// For when a piece that was on its way met a crash, or its reset was lost. TCP would go on
     /// sending it.
-    pub fn ask_again(&mut self, now: Instant) {
+    pub fn retransmit(&mut self, now: Instant) {
         if self.is_open() && self.outbox.is_empty() {
-            self.outbox.push_back(Body::Confirm);
-            self.stall.insert(Stall::new(now, TIMEOUTS[0])).back_off(now);
+            self.outbox.push_back(Body::Ack);
+            self.backoff.insert(Backoff::new(now, TIMEOUTS[0])).back_off(now);
         }
     }
 
     /// Tells the peer that this end is no more.
     pub fn reset(&self, wire: &mut Wire) {
-        if !matches!(self.phase, Phase::Calling(_)) {
+        if !matches!(self.phase, Phase::SynSent(_)) {
             wire.send_after(self.flow, Body::Reset, self.sent.1);
         }
     }
@@ -200,10 +200,10 @@ impl Stream {
             return Some(Change::Failed(libc::ETIMEDOUT));
         }
         match &mut self.phase {
-            Phase::Calling(_) if is_gone => return Some(Change::Closed { waits: false }),
-            Phase::Calling(stall) if stall.retry_at <= now => {
-                stall.back_off(now);
-                wire.send(self.flow, Body::Call);
+            Phase::SynSent(_) if is_gone => return Some(Change::Closed { waits: false }),
+            Phase::SynSent(backoff) if backoff.retry_at <= now => {
+                backoff.back_off(now);
+                wire.send(self.flow, Body::Syn);
             }
             _ => {}
         }
@@ -271,23 +271,23 @@ impl Stream {
         }
         if may_finish && !self.has_finished && pair.is_exhausted() {
             (self.has_finished, self.closes_first) = (true, self.peer == Peer::Sending);
-            self.outbox.push_back(Body::Finish);
+            self.outbox.push_back(Body::Fin);
         }
     }
 
     fn flush(&mut self, wire: &mut Wire) {
         let now = wire.now();
-        while self.stall.is_none_or(|stall| stall.retry_at <= now)
+        while self.backoff.is_none_or(|backoff| backoff.retry_at <= now)
             && let Some(body) = self.outbox.pop_front()
         {
             let (count, last) = self.sent;
-            let attempt = self.stall.map_or(0, |stall| stall.attempts);
+            let attempt = self.backoff.map_or(0, |backoff| backoff.attempts);
             match wire.send_in_order(self.flow, body, (count, attempt), last) {
-                Ok(arrival) => (self.sent, self.stall) = ((count + 1, arrival), None),
+                Ok(arrival) => (self.sent, self.backoff) = ((count + 1, arrival), None),
                 Err(body) => {
                     let has_more = self.outbox.iter().any(|it| matches!(it, Body::Data(_)));
                     let timeout = if has_more { FAST_RETRANSMISSION } else { TIMEOUTS[0] };
-                    self.stall.get_or_insert(Stall::new(now, timeout)).back_off(now);
+                    self.backoff.get_or_insert(Backoff::new(now, timeout)).back_off(now);
                     self.outbox.push_front(body);
                 }
             }
@@ -304,13 +304,15 @@ impl Stream {
     /// When it gives up, unless it hears from the peer or gets through to it.
     fn deadline(&self, options: &Options) -> Option<Instant> {
         let limit = options.user_timeout();
-        match (self.phase, self.stall) {
-            (Phase::Calling(stall), _) => {
-                let spent = (stall.attempts > options.call_retries()).then_some(stall.retry_at);
-                spent.into_iter().chain(limit.map(|limit| stall.since + limit)).min()
+        match (self.phase, self.backoff) {
+            (Phase::SynSent(backoff), _) => {
+                let spent = (backoff.attempts > options.syn_retries()).then_some(backoff.retry_at);
+                spent.into_iter().chain(limit.map(|limit| backoff.since + limit)).min()
             }
-            (Phase::Answering { until }, _) => Some(until),
-            (Phase::Open, Some(stall)) => Some(stall.since + limit.unwrap_or(PATIENCE)),
+            (Phase::SynReceived { until }, _) => Some(until),
+            (Phase::Open, Some(backoff)) => {
+                Some(backoff.since + limit.unwrap_or(RETRANSMISSION_LIMIT))
+            }
             (Phase::Open, None) => {
                 let (due, probes) = (self.next_probe(options)?, self.unanswered_probes);
                 let is_spent = match limit {
@@ -324,8 +326,10 @@ impl Stream {
 
     /// When it is next to be [advanced](Self::advance), though nothing else happens.
     pub fn next_timer(&self, options: &Options) -> Option<Instant> {
-        let stall = if let Phase::Calling(stall) = self.phase { Some(stall) } else { self.stall };
-        let times = [stall.map(|it| it.retry_at), self.next_probe(options), self.deadline(options)];
+        let backoff =
+            if let Phase::SynSent(backoff) = self.phase { Some(backoff) } else { self.backoff };
+        let times =
+            [backoff.map(|it| it.retry_at), self.next_probe(options), self.deadline(options)];
         times.into_iter().flatten().min()
     }
 }

@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{Family, Link, Socket, Transport};
+use verbsim_sim::guest::Machine;
+
+use super::{Family, Ip, Link, Socket, Transport};
 use crate::os;
-use crate::run::Run;
 
 const DEVICES: &str = "Inter-|   Receive                                                |  Transmit\n \
     face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed\n";
@@ -13,13 +14,12 @@ const ROUTES: &str =
 const SOCKETS: &str = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
 
 /// The text of the file with this name, if it describes interfaces, routes or IP sockets.
-pub(crate) fn text(run: &Run, host: &str, name: &str) -> Option<String> {
-    let links = || Link::all(&run.machine, host).into_iter();
+pub(crate) fn proc_net(ip: &Ip, machine: &Machine, host: &str, name: &str) -> Option<String> {
+    let links = || Link::all(machine, host).into_iter();
     let sockets = |transport, family| {
-        let mut stack = run.ip.stack();
-        let listed = stack
-            .bound_on(host)
-            .filter(|it| (it.kind.transport, it.kind.family) == (transport, family));
+        let mut stack = ip.stack();
+        let is_listed = |it: &&Socket| (it.kind.transport, it.kind.family) == (transport, family);
+        let listed = stack.bound_on(host).filter(is_listed);
         SOCKETS.to_owned() + &listed.enumerate().map(socket).collect::<String>()
     };
     Some(match name {

@@ -26,14 +26,14 @@ pub(super) struct Flow {
 #[derive(Debug, Clone)]
 pub(super) enum Body {
     /// Asks for a connection.
-    Call,
-    Answer,
+    Syn,
+    SynAck,
     /// Completes the handshake. Later, it only finds out whether the peer has forgotten it.
-    Confirm,
+    Ack,
     Data(Vec<u8>),
     /// So many more bytes may be sent.
     Credit(usize),
-    Finish,
+    Fin,
     Reset,
     /// A keepalive, and its answer.
     Probe,
@@ -76,12 +76,12 @@ impl Body {
 
     fn code(&self) -> u64 {
         match self {
-            Self::Call => 0,
-            Self::Answer => 1,
-            Self::Confirm => 2,
+            Self::Syn => 0,
+            Self::SynAck => 1,
+            Self::Ack => 2,
             Self::Data(_) => 3,
             Self::Credit(_) => 4,
-            Self::Finish => 5,
+            Self::Fin => 5,
             Self::Reset => 6,
             Self::Probe => 7,
             Self::Alive => 8,

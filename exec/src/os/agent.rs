@@ -7,11 +7,12 @@ use std::arch::global_asm;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::ptr::{self, NonNull};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 use verbsim_dropin::protocol::pace::{Pace, QUICK_CALL, UPTIME, Word};
+
+use super::mapping::Mapping;
 
 pub(crate) const SIZE: u64 = PATHS + 2 * libc::PATH_MAX as u64;
 /// Offsets in the code. `FATAL` is an instruction that faults.
@@ -142,7 +143,7 @@ unsafe extern "C" {
 
 pub(crate) struct Agent {
     file: File,
-    data: NonNull<Data>,
+    data: Mapping,
 }
 
 impl Agent {
@@ -150,39 +151,19 @@ impl Agent {
         let mut file = super::memory_file(c"verbsim-agent")?;
         file.write_all(&CODE)?;
         file.set_len(SIZE)?;
-        let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
-        // SAFETY: the kernel picks the address.
-        let start = unsafe {
-            libc::mmap(
-                ptr::null_mut(),
-                size_of::<Data>(),
-                access,
-                libc::MAP_SHARED,
-                fd,
-                DATA as i64,
-            )
-        };
-        let data = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        Ok(Self { data: data.ok_or_else(io::Error::last_os_error)?, file })
+        Ok(Self { data: Mapping::new(&file, DATA, size_of::<Data>())?, file })
     }
 
     #[inline]
     pub fn data(&self) -> &Data {
         // SAFETY: the mapping holds one, and all its fields are atomic.
-        unsafe { self.data.as_ref() }
+        unsafe { &*self.data.start().cast() }
     }
 }
 
 impl AsFd for Agent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and nothing refers to it any more.
-        unsafe { libc::munmap(self.data.as_ptr().cast(), size_of::<Data>()) };
     }
 }
 

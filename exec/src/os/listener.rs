@@ -74,27 +74,19 @@ impl Listener {
         self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id).is_ok()
     }
 
-    /// Gives a caller a copy of a descriptor, and says its number there.
-    pub fn give(&self, id: u64, fd: BorrowedFd<'_>, closes_on_exec: bool) -> io::Result<c_int> {
-        let (srcfd, newfd_flags) =
-            (fd.as_raw_fd() as u32, closes_on_exec as u32 * libc::O_CLOEXEC as u32);
-        let mut raw = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw)
-    }
-
-    /// The same, in the place of the caller's descriptor with this number.
-    pub fn give_as(
+    /// Gives a caller a copy of a descriptor, as `number` if there is one, and says its number there.
+    pub fn give(
         &self,
         id: u64,
         fd: BorrowedFd<'_>,
-        number: c_int,
+        number: Option<c_int>,
         closes_on_exec: bool,
     ) -> io::Result<c_int> {
         let mut raw = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            flags: number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: fd.as_raw_fd() as u32,
-            newfd: number as u32,
+            newfd: number.unwrap_or(0) as u32,
             newfd_flags: closes_on_exec as u32 * libc::O_CLOEXEC as u32,
         };
         self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw)

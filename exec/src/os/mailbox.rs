@@ -5,16 +5,17 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rustix::fs::SealFlags;
 use verbsim_dropin::protocol::mailbox::{ANSWER, Header, LOG, MAGIC, SIZE};
 
-use super::{Pid, check};
+use super::Pid;
+use super::mapping::Mapping;
 
 pub(crate) struct Mailbox {
-    header: NonNull<Header>,
+    memory: Mapping,
     /// How much of the log has been taken.
     taken: Cell<usize>,
 }
@@ -27,26 +28,18 @@ impl Mailbox {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let file = File::options().read(true).write(true).open(path)?;
-        // SAFETY: it touches no memory.
-        let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
+        let seals = rustix::fs::fcntl_get_seals(&file)?;
         // A file that shrank would fault this process.
-        if seals & libc::F_SEAL_SHRINK == 0 || file.metadata()?.len() < SIZE as u64 {
+        if !seals.contains(SealFlags::SHRINK) || file.metadata()?.len() < SIZE as u64 {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the kernel picks the address.
-        let start = unsafe {
-            libc::mmap(ptr::null_mut(), SIZE, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        let header = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        let header = header.ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { header, taken: Cell::new(0) })
+        Ok(Self { memory: Mapping::new(&file, 0, SIZE)?, taken: Cell::new(0) })
     }
 
     #[inline]
     fn header(&self) -> &Header {
         // SAFETY: the mapping begins with a header, all of whose fields are atomic.
-        unsafe { self.header.as_ref() }
+        unsafe { &*self.memory.start().cast() }
     }
 
     /// Replaces `into` with what is new in the log, unless the header has been overwritten.
@@ -62,8 +55,8 @@ impl Mailbox {
         // SAFETY: the bytes lie in the mapping, and there is room for them. If the program changes
         // them meanwhile, the copy is merely garbage.
         unsafe {
-            let from = self.header.cast::<u8>().add(LOG.start + start);
-            ptr::copy_nonoverlapping(from.as_ptr(), into.as_mut_ptr(), end - start);
+            let from = self.memory.start().add(LOG.start + start);
+            ptr::copy_nonoverlapping(from, into.as_mut_ptr(), end - start);
             into.set_len(end - start);
         }
         self.taken.set(end);
@@ -80,20 +73,10 @@ impl Mailbox {
         assert!(bytes.len() <= ANSWER.len(), "an answer fits its area");
         let header = self.header();
         // SAFETY: the bytes fit the area.
-        unsafe {
-            let to = self.header.cast::<u8>().add(ANSWER.start);
-            ptr::copy_nonoverlapping(bytes.as_ptr(), to.as_ptr(), bytes.len());
-        }
+        unsafe { self.memory.start().add(ANSWER.start).copy_from(bytes.as_ptr(), bytes.len()) };
         header.answer_len.store(bytes.len() as u32, Relaxed);
         header.log_len.store(0, Relaxed);
         header.is_current.store(1, Release);
         self.taken.set(0);
-    }
-}
-
-impl Drop for Mailbox {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `open` made, and nothing refers to it any more.
-        unsafe { libc::munmap(self.header.as_ptr().cast(), SIZE) };
     }
 }

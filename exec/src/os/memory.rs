@@ -4,15 +4,16 @@
 //! reads look ahead and are kept, and writes are held back, until a program is about to run.
 
 use std::cell::{RefCell, RefMut};
-use std::fs::File;
+
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
-use std::{io, ptr};
 
 use verbsim_sim::guest::{Memory, Span};
 
 use super::Pid;
+use super::peek::{self, piece};
 use super::window::{BATCH, PAGE, Window};
 
 const WINDOWS: usize = 8;
@@ -27,7 +28,7 @@ pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
 #[derive(Default)]
 pub(crate) struct RemoteMemory {
     /// Any live thread of the process.
-    pub thread: Pid,
+    thread: Pid,
     windows: [Window; WINDOWS],
     next_window: usize,
     held: Vec<u8>,
@@ -41,9 +42,9 @@ pub(crate) struct RemoteMemory {
     pid: Pid,
     is_listed: bool,
     /// The first memory that turned out not to be mapped.
-    pub unmapped: Option<Span>,
+    unmapped: Option<Span>,
     /// Why the process cannot be reached at all, though it is there.
-    pub refusal: Option<io::Error>,
+    refusal: Option<io::Error>,
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -52,10 +53,6 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 
 fn range_of(span: Span) -> Range<u64> {
     span.addr..span.addr.saturating_add(span.len as u64)
-}
-
-fn piece(addr: u64, len: usize) -> libc::iovec {
-    libc::iovec { iov_base: ptr::without_provenance_mut(addr as usize), iov_len: len }
 }
 
 impl SharedMemory {
@@ -70,12 +67,18 @@ impl SharedMemory {
 }
 
 impl RemoteMemory {
-    /// Writes what was held back, and forgets what was read.
+    /// Writes what was held back, and forgets what was read. Gives the refusal and the unmapped memory
+    /// that there has been since the last time.
     #[inline]
-    pub fn synchronise(&mut self) {
+    pub fn synchronise(&mut self) -> (Option<io::Error>, Option<Span>) {
         self.flush();
         self.windows.iter_mut().for_each(Window::end_turn);
         self.is_listed = false;
+        (self.refusal.take(), self.unmapped.take())
+    }
+
+    pub fn reach_through(&mut self, live_thread: Pid) {
+        self.thread = live_thread;
     }
 
     #[inline]
@@ -99,10 +102,8 @@ impl RemoteMemory {
     }
 
     /// Gives the number of bytes moved; or `None` if the process is out of reach.
-    fn outcome(&mut self, result: isize) -> Option<usize> {
-        let Err(error) = usize::try_from(result).map_err(|_| io::Error::last_os_error()) else {
-            return Some(result as usize);
-        };
+    fn outcome(&mut self, result: io::Result<usize>) -> Option<usize> {
+        let Err(error) = result else { return result.ok() };
         match error.raw_os_error() {
             Some(libc::EFAULT) => return Some(0),
             Some(libc::ESRCH) => {}
@@ -111,21 +112,10 @@ impl RemoteMemory {
         None
     }
 
-    /// The slow way in, which ignores `mprotect` as an adapter does once pages are pinned.
-    fn by_force(&self) -> io::Result<File> {
-        File::options().read(true).write(true).open(format!("/proc/{}/mem", self.thread))
-    }
-
     fn flush(&mut self) {
         let (mut first, mut offset) = (0, 0);
         while let rest @ [_, ..] = &self.pieces[first..] {
-            let bytes = &self.held[offset..];
-            let local =
-                libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-            // SAFETY: it only reads `bytes` here. The other addresses are the program's.
-            let result = unsafe {
-                libc::process_vm_writev(self.thread, &local, 1, rest.as_ptr(), rest.len() as u64, 0)
-            };
+            let result = peek::Memory(self.thread).writev(rest, &self.held[offset..]);
             let Some(mut written) = self.outcome(result) else { break };
             // It stops at a fault, and the pieces after that one are still due.
             for piece in &self.pieces[first..] {
@@ -133,7 +123,12 @@ impl RemoteMemory {
                 let Some(more) = written.checked_sub(piece.iov_len) else {
                     let addr = (piece.iov_base.addr() + written) as u64;
                     let missed = &self.held[offset - (piece.iov_len - written)..offset];
-                    if self.by_force().and_then(|all| all.write_all_at(missed, addr)).is_err() {
+                    // An adapter ignores `mprotect` once pages are pinned.
+                    if peek::Memory(self.thread)
+                        .by_force()
+                        .and_then(|all| all.write_all_at(missed, addr))
+                        .is_err()
+                    {
                         self.unmapped.get_or_insert(Span { addr, len: missed.len() });
                     }
                     break;
@@ -207,15 +202,11 @@ impl RemoteMemory {
         }
         let (bytes, len) = (&mut self.windows[index].bytes, (range.end - range.start) as usize);
         bytes.resize(len.max(bytes.len()), 0);
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: len };
-        // SAFETY: it writes only `len` of the window's bytes.
-        let result = unsafe {
-            libc::process_vm_readv(self.thread, &local, 1, &piece(range.start, len), 1, 0)
-        };
+        let result = peek::Memory(self.thread).readv(&[piece(range.start, len)], &mut bytes[..len]);
         let mut read = self.outcome(result)?;
         let needed = (wanted.end - wanted.start) as usize;
         if read < needed
-            && let Ok(all) = self.by_force()
+            && let Ok(all) = peek::Memory(self.thread).by_force()
             && all.read_exact_at(&mut self.windows[index].bytes[..needed], range.start).is_ok()
         {
             read = needed;
@@ -250,6 +241,8 @@ impl Memory for SharedMemory {
 
 #[cfg(test)]
 mod tests {
+    use std::ptr;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -300,7 +293,7 @@ mod tests {
         let page = unsafe { libc::mmap(ptr::null_mut(), 4096, libc::PROT_NONE, flags, -1, 0) };
         let (span, memory) = (Span { addr: page.addr() as u64 + 5, len: 3 }, own_memory());
         memory.scatter(&[span], &[1, 2, 3]);
-        memory.get().synchronise();
+        assert!(memory.get().synchronise().1.is_none());
         let mut read = Vec::new();
         memory.gather(&[span], &mut read);
         assert_eq!(read, [1, 2, 3]);
@@ -313,8 +306,8 @@ mod tests {
         let base = real.as_mut_ptr().expose_provenance() as u64;
         let spans = [base, 8, base + 1].map(|addr| Span { addr, len: 1 });
         memory.scatter(&spans, &[1, 2, 3]);
-        memory.get().synchronise();
+        let (_, unmapped) = memory.get().synchronise();
         assert_eq!(*std::hint::black_box(&mut real), [1, 3]);
-        assert_eq!(memory.get().unmapped.map(|span| span.addr), Some(8));
+        assert_eq!(unmapped.map(|span| span.addr), Some(8));
     }
 }

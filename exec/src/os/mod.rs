@@ -7,12 +7,14 @@ pub(crate) mod filter;
 mod launch;
 mod listener;
 mod mailbox;
+mod mapping;
 mod memory;
 mod namespace;
 mod peek;
 pub(crate) mod procfs;
 pub(crate) mod ptrace;
 pub(crate) mod socket;
+mod watchpoint;
 mod window;
 
 use std::ffi::{CStr, c_int};
@@ -31,10 +33,11 @@ pub(crate) use mailbox::Mailbox;
 pub(crate) use memory::{SharedMemory, Touched};
 pub(crate) use namespace::Namespace;
 pub(crate) use peek::{Errno, Memory};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, epoll};
 use rustix::fs::{Access, MemfdFlags, OFlags};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
+pub(crate) use watchpoint::Watchpoint;
 
 /// The id of a process or a thread, as this process sees it.
 pub(crate) type Pid = libc::pid_t;
@@ -89,6 +92,20 @@ pub(crate) fn await_readable<const N: usize>(
 
 pub(crate) fn is_readable(fd: impl AsFd) -> bool {
     await_readable([fd.as_fd()], Duration::ZERO)[0]
+}
+
+/// All that an epoll set has to report now, in the order of its tokens: the kernel's is not the run's.
+pub(crate) fn epoll_events(set: &OwnedFd) -> Vec<(u64, epoll::EventFlags)> {
+    const BATCH: usize = 64;
+    let (mut room, mut all) = ([std::mem::MaybeUninit::uninit(); BATCH], Vec::new());
+    while let Ok((events, _)) = epoll::wait(set, &mut room, Some(&Default::default())) {
+        all.extend(events.iter().map(|event| ({ event.data }.u64(), event.flags)));
+        if events.len() < BATCH {
+            break;
+        }
+    }
+    all.sort_by_key(|(token, _)| *token);
+    all
 }
 
 /// What becomes readable when a process has ended.

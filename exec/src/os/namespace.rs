@@ -30,21 +30,21 @@ pub(crate) struct Namespace {
     pub(super) pidfd: OwnedFd,
     /// The kinds of namespace that it has.
     pub(super) kinds: c_int,
-    news: io::PipeReader,
+
     /// When this closes, the keeper ends, and the kernel kills all that is left.
     _lifeline: io::PipeWriter,
 }
 
 impl Namespace {
-    /// Processes in it are numbered on from `last_id`. It is ready once it is [settled](Self::settle).
-    pub fn begin(last_id: u32) -> io::Result<Self> {
+    /// Processes in it are numbered on from `last_id`. A container may forbid it.
+    pub fn new(last_id: u32) -> io::Result<Self> {
         // With the privilege, users and groups can stay as they are.
         let kinds = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC;
         Self::with(kinds, last_id).or_else(|_| Self::with(kinds | libc::CLONE_NEWUSER, last_id))
     }
 
     fn with(kinds: c_int, last_id: u32) -> io::Result<Self> {
-        let ((orders, lifeline), (news, reports)) = (io::pipe()?, io::pipe()?);
+        let ((orders, lifeline), (mut news, reports)) = (io::pipe()?, io::pipe()?);
         let maps = own_ids().map(|id| format!("{id} {id} 1"));
         let plan = Arc::new(Plan {
             maps: (kinds & libc::CLONE_NEWUSER != 0).then_some(maps),
@@ -59,7 +59,14 @@ impl Namespace {
             let _ = process::kill_process(keeper, Signal::KILL);
             child::await_child(keeper);
         })?;
-        Ok(Self { keeper: (keeper, plan), pidfd, kinds, news, _lifeline: lifeline })
+        let (namespace, mut errno) =
+            (Self { keeper: (keeper, plan), pidfd, kinds, _lifeline: lifeline }, [0; 4]);
+        drop(reports);
+        news.read_exact(&mut errno)?;
+        match c_int::from_ne_bytes(errno) {
+            0 => Ok(namespace),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
     }
 
     pub fn has_own_users(&self) -> bool {
@@ -71,16 +78,6 @@ impl Namespace {
         const NOBODY: u32 = 65_534;
         let own = if self.has_own_users() { own_ids() } else { owners };
         [0, 1].map(|index| if owners[index] == own[index] { own[index] } else { NOBODY })
-    }
-
-    /// Waits until its keeper has set it up, which a container may forbid.
-    pub fn settle(mut self) -> io::Result<Self> {
-        let mut errno = [0; 4];
-        self.news.read_exact(&mut errno)?;
-        match c_int::from_ne_bytes(errno) {
-            0 => Ok(self),
-            errno => Err(io::Error::from_raw_os_error(errno)),
-        }
     }
 }
 

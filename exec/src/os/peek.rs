@@ -1,6 +1,7 @@
 //! Reads and writes a thread's memory, as the kernel does a system call's arguments.
 
-use std::ptr;
+use std::fs::File;
+use std::{io, ptr};
 
 use bytemuck::Pod;
 
@@ -17,24 +18,44 @@ pub(crate) struct Errno(pub i32);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Memory(pub Pid);
 
-fn piece(address: u64, len: usize) -> libc::iovec {
+pub(super) fn piece(address: u64, len: usize) -> libc::iovec {
     libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: len }
 }
 
 impl Memory {
+    /// Fills `into` from these pieces, up to the first fault. Gives the number of bytes.
+    pub(super) fn readv(self, pieces: &[libc::iovec], into: &mut [u8]) -> io::Result<usize> {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        // SAFETY: it writes only `into`. The other addresses are the program's.
+        let read = unsafe {
+            libc::process_vm_readv(self.0, &local, 1, pieces.as_ptr(), pieces.len() as u64, 0)
+        };
+        usize::try_from(read).map_err(|_| io::Error::last_os_error())
+    }
+
+    /// The same in the other direction.
+    pub(super) fn writev(self, pieces: &[libc::iovec], bytes: &[u8]) -> io::Result<usize> {
+        let local =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        // SAFETY: it only reads `bytes` here. The other addresses are the program's.
+        let written = unsafe {
+            libc::process_vm_writev(self.0, &local, 1, pieces.as_ptr(), pieces.len() as u64, 0)
+        };
+        usize::try_from(written).map_err(|_| io::Error::last_os_error())
+    }
+
+    /// The slow way in, which ignores `mprotect`.
+    pub fn by_force(self) -> io::Result<File> {
+        File::options().read(true).write(true).open(format!("/proc/{}/mem", self.0))
+    }
+
     /// Fills `into` from these addresses and lengths, and says how much it could.
     pub fn gather(self, pieces: &[(u64, usize)], into: &mut [u8]) -> usize {
         let mut done = 0;
         for batch in pieces.chunks(libc::UIO_MAXIOV as usize) {
             let remote: smallvec::SmallVec<[_; 4]> =
                 batch.iter().map(|it| piece(it.0, it.1)).collect();
-            let rest = &mut into[done..];
-            let local = libc::iovec { iov_base: rest.as_mut_ptr().cast(), iov_len: rest.len() };
-            // SAFETY: it writes only the rest of `into`. The other addresses are the program's.
-            let read = unsafe {
-                libc::process_vm_readv(self.0, &local, 1, remote.as_ptr(), remote.len() as u64, 0)
-            };
-            done += read.max(0) as usize;
+            done += self.readv(&remote, &mut into[done..]).unwrap_or(0);
         }
         done
     }
@@ -81,13 +102,11 @@ impl Memory {
     }
 
     pub fn write_bytes(self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
-        let local =
-            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        // SAFETY: it only reads `bytes` here. The other address is the program's.
-        let written = unsafe {
-            libc::process_vm_writev(self.0, &local, 1, &piece(address, bytes.len()), 1, 0)
-        };
-        if written == bytes.len() as isize { Ok(()) } else { Err(FAULT) }
+        if self.writev(&[piece(address, bytes.len())], bytes).ok() == Some(bytes.len()) {
+            Ok(())
+        } else {
+            Err(FAULT)
+        }
     }
 
     pub fn write<T: Pod>(self, address: u64, value: &T) -> Result<(), Errno> {

@@ -54,11 +54,15 @@ pub(crate) fn status(tid: Pid) -> Option<Status> {
     })
 }
 
+/// The fields of a thread's `stat` from its state on. The name before them may hold anything.
+fn stat(tid: Pid) -> String {
+    let text = read(&format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
+    text.rsplit_once(") ").map_or("", |(_, rest)| rest).into()
+}
+
 /// The letter that `ps` shows. `X` if it is gone.
 pub(crate) fn state(tid: Pid) -> char {
-    let stat = read(&format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
-    // The name before it may hold anything.
-    stat.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()).unwrap_or('X')
+    stat(tid).chars().next().unwrap_or('X')
 }
 
 pub(crate) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
@@ -75,9 +79,7 @@ pub(crate) fn name_of(pid: Pid) -> String {
 
 /// How long a thread has really run.
 pub(crate) fn processor_time(tid: Pid) -> Duration {
-    let stat = read(&format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
-    let fields = stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ');
-    let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
+    let ticks: u64 = stat(tid).split(' ').skip(11).take(2).flat_map(str::parse::<u64>).sum();
     Duration::from_millis(ticks * 10)
 }
 

@@ -4,6 +4,8 @@
 use std::ffi::{c_int, c_uint};
 use std::io;
 
+use rustix::process::{self, WaitOptions};
+
 use super::Pid;
 
 pub(crate) type Registers = libc::user_regs_struct;
@@ -108,20 +110,16 @@ pub(crate) fn poke(tid: Pid, address: u64, word: u64) -> io::Result<()> {
     plain(libc::PTRACE_POKETEXT, tid, address, word)
 }
 
-const ANY: Pid = -1;
-
-/// The next report from a thread that this one traces. Ordinary children are left alone.
-fn report(from: Pid, flags: c_int) -> Option<(Pid, Stop)> {
-    let mut status = 0;
-    let tid = loop {
-        // SAFETY: there is room for the status.
-        let tid =
-            unsafe { libc::waitpid(from, &mut status, flags | libc::__WCLONE | libc::__WNOTHREAD) };
-        match super::check(tid) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => break result.ok().filter(|tid| *tid > 0)?,
-        }
+/// The next report from a thread that this one traces, or from any. Ordinary children are left alone.
+fn report(from: Option<Pid>, options: WaitOptions) -> Option<(Pid, Stop)> {
+    let options =
+        options | WaitOptions::from_bits_retain((libc::__WCLONE | libc::__WNOTHREAD) as u32);
+    let wait = || match from.and_then(process::Pid::from_raw) {
+        None => process::wait(options),
+        tid => process::waitpid(tid, options),
     };
+    let (tid, status) = rustix::io::retry_on_intr(wait).ok()??;
+    let (tid, status) = (tid.as_raw_pid(), status.as_raw());
     let stop = match (status >> 16, libc::WSTOPSIG(status)) {
         _ if !libc::WIFSTOPPED(status) => Stop::Ended,
         (0, signal) if signal & 0x80 != 0 => Stop::Syscall,
@@ -139,7 +137,7 @@ fn report(from: Pid, flags: c_int) -> Option<(Pid, Stop)> {
 /// with their number.
 pub(crate) fn wait(tid: Pid, may_end_others: bool) -> Stop {
     loop {
-        match report(if may_end_others { ANY } else { tid }, 0) {
+        match report((!may_end_others).then_some(tid), WaitOptions::empty()) {
             Some((from, stop)) if from == tid || stop == Stop::Executed => return stop,
             Some(_) => {}
             None => return Stop::Ended,
@@ -150,5 +148,5 @@ pub(crate) fn wait(tid: Pid, may_end_others: bool) -> Stop {
 /// Reaps the traced threads that have ended. It takes the kernel's list of tasks, so a process that
 /// was seen to have ended before this has signalled its parent after it.
 pub(crate) fn reap() {
-    while report(ANY, libc::WNOHANG).is_some() {}
+    while report(None, WaitOptions::NOHANG).is_some() {}
 }

@@ -6,16 +6,18 @@
 mod lap;
 mod trace;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_sim::guest::Pause;
 use verbsim_verbs::Instant;
 
-use self::trace::{Tracer, Watch};
-use crate::os::procfs;
+use self::trace::Tracer;
 use crate::os::ptrace::Stop;
+use crate::os::{Watchpoint, procfs};
+use crate::request::end_turn;
+use crate::scheduler::Spinner;
 use crate::thread::Thread;
 use crate::tracee::Abort;
 
@@ -50,62 +52,54 @@ const SLICE: Duration = Duration::from_millis(10);
 
 /// What is known of a thread's spinning.
 #[derive(Default)]
-pub(crate) struct Spinner {
+pub(crate) struct SpinDetector {
     /// The steps that it took to find its last spin, and how many turns ago that was.
-    last_spin: Cell<Option<(usize, u32)>>,
-    /// While it is parked: the memory that it reads, and how many pauses others have made since.
-    watch: RefCell<Watch>,
-    pauses_of_others: Cell<u64>,
-    /// It has just made a pause of its own.
-    has_paused: Cell<bool>,
+    last_spin: Option<(usize, u32)>,
     /// It has waited for all the laps of the loop that it is in.
-    is_served: Cell<bool>,
-    is_sliced: Cell<bool>,
+    is_served: bool,
+    is_sliced: bool,
 }
 
-impl Spinner {
-    pub fn note_pause(&self) {
-        self.has_paused.set(true);
-    }
-
+impl SpinDetector {
     fn is_recent(&self) -> Option<usize> {
         const RECENT_TURNS: u32 = 16;
-        self.last_spin.get().filter(|(_, turns)| *turns < RECENT_TURNS).map(|(steps, _)| steps)
+        self.last_spin.filter(|(_, turns)| *turns < RECENT_TURNS).map(|(steps, _)| steps)
     }
-}
 
-/// Lets a thread go, with this result of its call. Returns when it has made another, or else has been
-/// preempted and is to go on.
-pub(crate) fn run(thread: &Rc<Thread>, mut result: Option<i64>) -> Result<(), Abort> {
-    let (tracee, spinner) = (&thread.tracee, &thread.spinner);
-    if spinner.has_paused.take() && escort(thread, &mut result)? {
-        return Ok(());
+    /// Lets a thread go, with this result of its call. Returns when it has made another, or else has
+    /// been preempted and is to go on.
+    pub fn run(&mut self, thread: &Thread, mut result: Option<i64>) -> Result<(), Abort> {
+        if thread.take_pause() && step_lock_holder(thread, &mut result)? {
+            return Ok(());
+        }
+        thread.tracee.release(result)?;
+        self.last_spin = self.last_spin.map(|(steps, turns)| (steps, turns.saturating_add(1)));
+        let first = if self.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
+        if thread.tracee.await_call(first)? || watch_long_turn(thread, self, first)? {
+            self.is_served = false;
+        }
+        Ok(())
     }
-    thread.release(result)?;
-    spinner
-        .last_spin
-        .set(spinner.last_spin.get().map(|(steps, turns)| (steps, turns.saturating_add(1))));
-    let first = if spinner.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
-    if tracee.await_call(first)? || watch_long_turn(thread, first)? {
-        spinner.is_served.set(false);
-    }
-    Ok(())
 }
 
 /// Says whether the turn ended in a call.
 #[cold]
-fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> {
+fn watch_long_turn(
+    thread: &Thread,
+    spins: &mut SpinDetector,
+    first: Duration,
+) -> Result<bool, Abort> {
     let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
     let (mut next_look, mut next_long_look, mut used_before) =
         (Duration::ZERO, Duration::ZERO, None);
     loop {
         if run.is_interrupted() {
-            thread.process.kill(run);
+            run.kill(&thread.process);
             return Err(Abort::Gone);
         }
         let lasted = began.elapsed();
         if lasted >= next_look {
-            thread.process.tree.pass_on_new_output(true);
+            thread.process.group.tree.pass_on_new_output(true);
             let used = (lasted > FIRST_LOOK).then(|| procfs::processor_time(thread.tid()));
             let used = used.map_or(Duration::ZERO, |used| used - *used_before.get_or_insert(used));
             let mut steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
@@ -114,7 +108,7 @@ fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> 
             } else {
                 steps = steps.min(FEW_STEPS);
             }
-            if look(thread, lasted, used, steps)? {
+            if sample(thread, spins, [lasted, used], steps)? {
                 return Ok(false);
             }
             let lasted = began.elapsed();
@@ -127,33 +121,30 @@ fn watch_long_turn(thread: &Rc<Thread>, first: Duration) -> Result<bool, Abort> 
 }
 
 /// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
-fn look(
-    thread: &Rc<Thread>,
-    lasted: Duration,
-    used: Duration,
+fn sample(
+    thread: &Thread,
+    spins: &mut SpinDetector,
+    [lasted, used]: [Duration; 2],
     steps: usize,
 ) -> Result<bool, Abort> {
-    let (run, tracee, spinner) = (&thread.run, &thread.tracee, &thread.spinner);
-    let is_overdue = |used, limit| used >= if spinner.is_sliced.get() { SLICE } else { limit };
+    let (run, tracee, is_sliced) = (&thread.run, &thread.tracee, spins.is_sliced);
+    let is_overdue = |used, limit| used >= if is_sliced { SLICE } else { limit };
     match procfs::state(thread.tid()) {
         'R' | 'T' => {}
         'S' if is_overdue(lasted - used.min(lasted), LONG_KERNEL_WAIT) => {
-            return preempt(thread, "waited in the kernel for something outside the run");
+            return preempt(thread, spins, "waited in the kernel for something outside the run");
         }
         _ => return Ok(false),
     }
     match tracee.hold()? {
         // A terminal has stopped it.
         Stop::Group => {
-            return thread
-                .process
-                .complete_stop(run, thread)
-                .and_then(|()| thread.take_stock())
-                .map(|_| true);
+            run.complete_stop(&thread.process, &thread.task)?;
+            return end_turn(thread).map(|_| true);
         }
         Stop::Interrupted if tracee.registers()?.orig_rax == u64::MAX => {
-            let steps = steps.max(spinner.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
-            if find_spin(thread, steps, used)? {
+            let steps = steps.max(spins.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
+            if find_spin(thread, spins, steps, used)? {
                 return Ok(true);
             }
         }
@@ -164,12 +155,12 @@ fn look(
     if run.machine.next_due().is_some() {
         const COMPUTES: &str = "computed for so long without a call that time had to go on";
         let has_ticker =
-            used >= LONG_BESIDE_TICKER[0] && (run.has_preempted.get() || has_ticker(thread));
+            used >= LONG_BESIDE_TICKER[0] && (run.scheduler.has_preempted() || has_ticker(thread));
         let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
         if is_overdue(used, long) {
-            return preempt(thread, COMPUTES);
+            return preempt(thread, spins, COMPUTES);
         } else if used >= doubtful {
-            thread.process.cannot_replay(run, COMPUTES);
+            thread.cannot_replay(COMPUTES);
         }
     }
     tracee.resume().map(|()| false)
@@ -179,24 +170,28 @@ fn has_ticker(thread: &Thread) -> bool {
     let (call, soon) = (thread.tracee.call(), thread.run.machine.now() + SLICE);
     let has_just_woken = call.number == libc::SYS_futex
         && call.args[1] as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE;
-    let mut others = thread.process.threads().filter(|other| other.ordinal != thread.ordinal);
-    others.any(|other| other.deadline.get().map_or(has_just_woken, |due| due <= soon))
+    let mut others = thread.process.tasks().filter(|other| !Rc::ptr_eq(other, &thread.task));
+    others.any(|other| other.waker.deadline().map_or(has_just_woken, |due| due <= soon))
 }
 
-fn preempt(thread: &Rc<Thread>, because: &str) -> Result<bool, Abort> {
+fn preempt(thread: &Thread, spins: &mut SpinDetector, because: &str) -> Result<bool, Abort> {
     thread.tracee.hold()?;
-    thread.process.cannot_replay(&thread.run, because);
-    thread.spinner.is_sliced.set(true);
-    thread.run.has_preempted.set(true);
-    let _ = thread.take_stock()?;
-    thread.stir_siblings();
+    thread.cannot_replay(because);
+    spins.is_sliced = true;
+    thread.run.scheduler.note_preemption();
+    let _ = end_turn(thread)?;
+    thread.unpark_pollers();
     thread.yield_for(SLICE);
     Ok(true)
 }
 
 /// Steps a held thread. If it spins, parks it, and says so.
-fn find_spin(thread: &Rc<Thread>, most_steps: usize, used: Duration) -> Result<bool, Abort> {
-    let spinner = &thread.spinner;
+fn find_spin(
+    thread: &Thread,
+    spins: &mut SpinDetector,
+    most_steps: usize,
+    used: Duration,
+) -> Result<bool, Abort> {
     let trace = |most_steps| -> Result<_, Abort> {
         let mut tracer = Tracer::begin(thread)?;
         Ok((tracer.find_cycle(most_steps)?, tracer.end()?))
@@ -206,76 +201,74 @@ fn find_spin(thread: &Rc<Thread>, most_steps: usize, used: Duration) -> Result<b
     if cycle.is_none() && lap::counted_spin(&steps).is_some_and(|laps| laps.is_none()) {
         (cycle, steps) = trace(4 * most_steps)?;
     }
-    let (watch, patience) = match cycle {
+    let (watch, longest) = match cycle {
         Some(watch) => (watch, Duration::MAX),
         None => {
             let laps = match lap::counted_spin(&steps) {
-                _ if spinner.is_served.get() || trace::has_library_calls(thread, &steps) => {
+                _ if spins.is_served || trace::has_library_calls(thread, &steps) => {
                     return Ok(false);
                 }
                 Some(laps) if laps.is_none_or(|laps| laps > SHORT_LOOP) => laps,
                 _ if used >= LONG_PAUSING && lap::pauses(&steps) => None,
                 _ => return Ok(false),
             };
-            thread
-                .process
-                .cannot_replay(&thread.run, "spun on memory in a loop that counts its laps");
-            let patience = laps.and_then(|laps| LAP_TIME.checked_mul(laps.try_into().ok()?));
+            thread.cannot_replay("spun on memory in a loop that counts its laps");
+            let longest = laps.and_then(|laps| LAP_TIME.checked_mul(laps.try_into().ok()?));
             // One that was not followed round may wait for more than was seen.
             let unsure = if lap::counted_spin(&steps).is_some() { Duration::MAX } else { SLICE };
-            (Watch::of_constants(thread, &steps), patience.unwrap_or(unsure))
+            (trace::watch_constants(thread, &steps), longest.unwrap_or(unsure))
         }
     };
-    spinner.last_spin.set(Some((steps.len(), 0)));
-    let _ = thread.take_stock()?;
-    let has_changed = park(thread, watch, thread.run.machine.now() + patience);
-    spinner.is_served.set(!has_changed && patience != SLICE);
+    spins.last_spin = Some((steps.len(), 0));
+    let _ = end_turn(thread)?;
+    let has_changed = park(thread, watch, thread.run.machine.now() + longest);
+    spins.is_served = !has_changed && longest != SLICE;
     Ok(true)
 }
 
 /// Waits until the memory changes, a signal comes or the deadline does. Says whether it was not that.
-fn park(thread: &Rc<Thread>, watch: Watch, deadline: Instant) -> bool {
+fn park(thread: &Thread, memory: Watchpoint, deadline: Instant) -> bool {
     const LEAST_BACK_OFF: Duration = Duration::from_micros(5);
-    let (run, spinner, began) = (&thread.run, &thread.spinner, thread.run.machine.now());
-    spinner.watch.replace(watch);
-    spinner.pauses_of_others.set(0);
-    thread.stir_siblings();
+    let (run, waker, began) =
+        (&thread.run, Rc::clone(&thread.task.waker), thread.run.machine.now());
+    let (key, space) = (waker.ordinal, thread.process.space.ordinal);
+    let spinner = Rc::new(Spinner { waker, space, memory, pauses_of_others: Cell::new(0) });
+    thread.unpark_pollers();
     run.notice_changes();
-    let joined = (run.spinners.join(thread), thread.process.rest(run));
-    let has_changed = loop {
+    let _joined = run.scheduler.spinners.insert(key, Rc::clone(&spinner));
+    let _waiting = run.processes.note_wait(&thread.process);
+    loop {
         // An adapter may write the memory for another process, of which this one is not told.
         let now = run.machine.now();
         let next_look = now + LEAST_BACK_OFF.max((now - began) / 32);
         thread.process.guest.pause(Pause::PollsMemory, next_look.min(deadline));
-        thread.come_back();
-        let has_changed = thread.is_signalled() || spinner.watch.borrow().has_changed(thread);
+        thread.after_pause();
+        let has_changed = thread.is_signalled() || spinner.memory.has_changed();
         if has_changed || run.machine.now() >= deadline {
             break has_changed;
         }
-    };
-    drop(joined);
-    has_changed
+    }
 }
 
 /// A thread that holds a lock of its own making through each of its pauses would starve those that
 /// spin on it. So now and then it is stepped after one, and preempted once their memory changes.
 /// Says whether it was. Otherwise it is to go on, with whatever is left of `result`.
-fn escort(thread: &Rc<Thread>, result: &mut Option<i64>) -> Result<bool, Abort> {
+fn step_lock_holder(thread: &Thread, result: &mut Option<i64>) -> Result<bool, Abort> {
     const MOST_STEPS: usize = 3000;
     let mut starving = Vec::new();
-    thread.run.spinners.for_each(|other| {
-        let pauses = &other.spinner.pauses_of_others;
+    thread.run.scheduler.spinners.for_each(|other| {
+        let pauses = &other.pauses_of_others;
         pauses.set(pauses.get() + 1);
         let is_due =
             pauses.get() > 1 && pauses.get().is_power_of_two() && pauses.get().ilog2() % 2 == 0;
-        if is_due && other.spinner.watch.borrow().may_be_lock_for(other, thread) {
+        if is_due && other.memory.may_be_lock(other.space == thread.process.space.ordinal) {
             starving.push(Rc::clone(other));
         }
     });
     if starving.is_empty() {
         return Ok(false);
     }
-    let is_free = || starving.iter().any(|other| other.spinner.watch.borrow().has_changed(other));
+    let is_free = || starving.iter().any(|other| other.memory.has_changed());
     thread.tracee.hold()?;
     result.take().map_or(Ok(()), |result| thread.tracee.set_result(result))?;
     // With a result that has its call made again, it is not yet at its own next instruction.
@@ -286,7 +279,7 @@ fn escort(thread: &Rc<Thread>, result: &mut Option<i64>) -> Result<bool, Abort> 
     let is_preempted = tracer.run_until(MOST_STEPS, is_free)?;
     tracer.end()?;
     if is_preempted {
-        let _ = thread.take_stock()?;
+        let _ = end_turn(thread)?;
         thread.hand_over();
     }
     Ok(is_preempted)

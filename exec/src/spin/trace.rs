@@ -1,8 +1,7 @@
 //! Steps a thread, and records what each instruction reads and writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::rc::Rc;
 
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
@@ -10,8 +9,8 @@ use iced_x86::{
 use smallvec::SmallVec;
 use verbsim_dropin::protocol::doorbell::UNFILTERED;
 
+use crate::os::Watchpoint;
 use crate::os::ptrace::{self, Registers};
-use crate::os::{agent, procfs};
 use crate::signals::bit;
 use crate::thread::Thread;
 use crate::tracee::Abort;
@@ -41,26 +40,10 @@ impl Access {
 
 fn state_of(it: &Registers) -> State {
     const STATUS_FLAGS: u64 = 0xCD5;
-    [
-        it.rax,
-        it.rcx,
-        it.rdx,
-        it.rbx,
-        it.rsp,
-        it.rbp,
-        it.rsi,
-        it.rdi,
-        it.r8,
-        it.r9,
-        it.r10,
-        it.r11,
-        it.r12,
-        it.r13,
-        it.r14,
-        it.r15,
-        it.rip,
-        it.eflags & STATUS_FLAGS,
-    ]
+    let Registers { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, rip, eflags, .. } = *it;
+    let Registers { r8, r9, r10, r11, r12, r13, r14, r15, .. } = *it;
+    let flags = eflags & STATUS_FLAGS;
+    [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, rip, flags]
 }
 
 /// The whole of the general register that this is a part of.
@@ -68,70 +51,29 @@ pub(super) fn register_in(state: &State, register: Register) -> Option<u64> {
     register.is_gpr().then(|| state[register.full_register().number()])
 }
 
-/// Bytes of memory, as a spinning thread last saw them.
-#[derive(Default)]
-pub(super) struct Watch {
-    pieces: Vec<(u64, usize)>,
-    bytes: Vec<u8>,
+/// Watches the bytes at these addresses, which are in order, but for those that the scheduler changes.
+fn watch(thread: &Thread, addresses: impl Iterator<Item = u64>) -> Watchpoint {
+    Watchpoint::new(thread.memory(), addresses.filter(|it| !thread.process.space.is_in_pace(*it)))
 }
 
-impl Watch {
-    /// Of the bytes at these addresses, which are in order.
-    fn of(thread: &Thread, addresses: impl Iterator<Item = u64>) -> Self {
-        let mut watch = Self::default();
-        // The scheduler itself changes the run's pace.
-        for address in addresses.filter(|address| !is_in_pace(thread, *address)) {
-            match watch.pieces.last_mut() {
-                Some((start, len)) if *start + *len as u64 == address => *len += 1,
-                _ => watch.pieces.push((address, 1)),
-            }
-        }
-        watch.bytes = watch.read(thread);
-        watch
-    }
-
-    /// Of what these steps read, and never found changed.
-    pub fn of_constants(thread: &Thread, steps: &[Step]) -> Self {
-        let mut seen = BTreeMap::new();
-        for (address, byte) in
-            steps.iter().flat_map(|step| &step.accesses).flat_map(Access::each_byte)
-        {
-            seen.entry(address).or_insert(Some(byte)).take_if(|before| *before != byte);
-        }
-        Self::of(thread, seen.into_iter().filter_map(|(address, byte)| byte.and(Some(address))))
-    }
-
-    fn read(&self, thread: &Thread) -> Vec<u8> {
-        let mut bytes = vec![0; self.pieces.iter().map(|(_, len)| len).sum()];
-        thread.memory().gather(&self.pieces, &mut bytes);
-        bytes
-    }
-
-    pub fn has_changed(&self, thread: &Thread) -> bool {
-        self.read(thread) != self.bytes
-    }
-
-    /// Whether it is as small as a lock, and `other` may reach it as `owner` does.
-    pub fn may_be_lock_for(&self, owner: &Thread, other: &Thread) -> bool {
-        const MOST_PIECES: usize = 8;
-        let is_shared =
-            |(address, _): &(u64, usize)| procfs::shared_place(owner.tid(), *address).is_some();
-        self.pieces.len() <= MOST_PIECES
-            && (Rc::ptr_eq(&owner.process.space, &other.process.space)
-                || self.pieces.iter().any(is_shared))
-    }
+/// Each byte that these steps reached, with its address.
+fn bytes_of(steps: &[Step]) -> impl Iterator<Item = (u64, u8)> {
+    steps.iter().flat_map(|step| &step.accesses).flat_map(Access::each_byte)
 }
 
-fn is_in_pace(thread: &Thread, address: u64) -> bool {
-    let space = &thread.process.space;
-    let starts = [space.agent + agent::DATA, space.library_pace.get()];
-    starts.iter().any(|start| address.wrapping_sub(*start) < size_of::<agent::Data>() as u64)
+/// Watches what these steps read, and never found changed.
+pub(super) fn watch_constants(thread: &Thread, steps: &[Step]) -> Watchpoint {
+    let mut seen = BTreeMap::new();
+    for (address, byte) in bytes_of(steps) {
+        seen.entry(address).or_insert(Some(byte)).take_if(|before| *before != byte);
+    }
+    watch(thread, seen.into_iter().filter_map(|(address, byte)| byte.and(Some(address))))
 }
 
 /// Whether a thread's loop counts its polls in the library, and so will hand off by itself.
 pub(super) fn has_library_calls(thread: &Thread, steps: &[Step]) -> bool {
     let mut accesses = steps.iter().flat_map(|step| &step.accesses);
-    accesses.any(|access| access.writes && is_in_pace(thread, access.address))
+    accesses.any(|access| access.writes && thread.process.space.is_in_pace(access.address))
 }
 
 /// A held thread that is being stepped.
@@ -148,14 +90,8 @@ pub(super) struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     pub fn begin(thread: &'a Thread) -> Result<Self, Abort> {
         let (registers, factory) = (thread.tracee.registers()?, InstructionInfoFactory::new());
-        let mut tracer = Self {
-            thread,
-            registers,
-            steps: Vec::new(),
-            code: BTreeMap::new(),
-            factory,
-            blocked_traps: false,
-        };
+        let (steps, code) = Default::default();
+        let mut tracer = Self { thread, registers, steps, code, factory, blocked_traps: false };
         tracer.allow_traps().map(|()| tracer)
     }
 
@@ -191,22 +127,9 @@ impl<'a> Tracer<'a> {
     /// Runs the next instruction, unless it enters the kernel or shows the stepping.
     fn step(&mut self, instruction: &Instruction) -> Result<bool, Abort> {
         use Mnemonic::*;
-        let is_barred = matches!(
-            instruction.mnemonic(),
-            INVALID
-                | Syscall
-                | Sysenter
-                | Int
-                | Int1
-                | Int3
-                | Pushf
-                | Pushfq
-                | Popf
-                | Popfq
-                | Rdtsc
-                | Rdtscp
-                | Cpuid
-        );
+        let name = instruction.mnemonic();
+        let is_barred = matches!(name, INVALID | Syscall | Sysenter | Int | Int1 | Int3)
+            || matches!(name, Pushf | Pushfq | Popf | Popfq | Rdtsc | Rdtscp | Cpuid);
         let stepped = !is_barred && self.thread.tracee.step()?;
         self.registers = self.thread.tracee.registers()?;
         Ok(stepped)
@@ -226,11 +149,8 @@ impl<'a> Tracer<'a> {
             let len = Some(it.memory_size().size()).filter(|len| *len > 0)?;
             let (address, mut bytes) = (it.virtual_address(0, value)?, SmallVec::from_elem(0, len));
             self.thread.memory().gather(&[(address, len)], &mut bytes);
-            Some(Access {
-                address,
-                bytes,
-                writes: !matches!(it.access(), OpAccess::Read | OpAccess::CondRead),
-            })
+            let writes = !matches!(it.access(), OpAccess::Read | OpAccess::CondRead);
+            Some(Access { address, bytes, writes })
         });
         let Some(accesses) = accesses.collect() else { return Ok(false) };
         let stepped = self.step(&instruction)?;
@@ -266,7 +186,7 @@ impl<'a> Tracer<'a> {
     /// Steps until the thread's whole state comes round again, by Brent's method. Only a change in the
     /// memory that it gives can then end the loop. It leaves the thread at a point that depends on
     /// the loop alone, and not on where it was found.
-    pub fn find_cycle(&mut self, most_steps: usize) -> Result<Option<Watch>, Abort> {
+    pub fn find_cycle(&mut self, most_steps: usize) -> Result<Option<Watchpoint>, Abort> {
         let vectors = |tid| ptrace::vectors(tid).map_err(|_| Abort::Gone);
         let (tid, mut patience) = (self.thread.tid(), 8);
         let (mut anchor, mut anchor_vectors) = (0, vectors(tid)?);
@@ -276,17 +196,12 @@ impl<'a> Tracer<'a> {
                 && self.is_undone(lap)
                 && vectors(tid)? == anchor_vectors
             {
-                let read: std::collections::BTreeSet<_> = lap
-                    .iter()
-                    .flat_map(|step| &step.accesses)
-                    .flat_map(Access::each_byte)
-                    .map(|it| it.0)
-                    .collect();
+                let read: BTreeSet<_> = bytes_of(lap).map(|it| it.0).collect();
                 for _ in 0..resting_point(lap) {
                     let instruction = self.decode();
                     self.step(&instruction)?;
                 }
-                return Ok(Some(Watch::of(self.thread, read.into_iter())));
+                return Ok(Some(watch(self.thread, read.into_iter())));
             }
             if lap.len() >= patience {
                 (anchor, anchor_vectors, patience) =
@@ -301,8 +216,8 @@ impl<'a> Tracer<'a> {
         let writes =
             lap.iter().rev().flat_map(|step| &step.accesses).filter(|access| access.writes);
         let before: BTreeMap<u64, u8> = writes.flat_map(Access::each_byte).collect();
-        let now = Watch::of(self.thread, before.keys().copied());
-        !has_library_calls(self.thread, lap) && now.bytes.iter().eq(before.values())
+        let now = watch(self.thread, before.keys().copied());
+        !has_library_calls(self.thread, lap) && now.bytes().iter().eq(before.values())
     }
 }
 
@@ -316,10 +231,8 @@ fn resting_point(lap: &[Step]) -> usize {
     let lock_value = |index: usize| {
         let Step { instruction, accesses, .. } = &lap[index];
         let is_atomic = instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg;
-        let value = accesses
-            .first()
-            .filter(|_| is_atomic)
-            .map(|it| it.bytes.iter().rev().collect::<Vec<_>>());
+        let word = accesses.first().filter(|_| is_atomic);
+        let value = word.map(|it| it.bytes.iter().rev().collect::<Vec<_>>());
         (value.is_none(), value)
     };
     (0..lap.len())

@@ -3,43 +3,18 @@
 //! While the kernel makes a call, the name in the program's memory is swapped for an alias of the
 //! same length. No other thread runs meanwhile.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
 use libc::*;
 
-use crate::thread::Thread;
-use crate::tracee::Abort;
+use super::{Abort, Thread};
 
 /// A family, and the zero that marks a name as abstract.
 const PREFIX: [u8; 3] = [AF_UNIX as u8, 0, 0];
 
 /// A name's address, after its prefix, and its bytes.
 type Found = (u64, Vec<u8>);
-
-#[derive(Default)]
-pub(crate) struct AbstractNames {
-    /// No program sees an alias, so they differ from run to run and keep runs apart.
-    secret: RandomState,
-    /// What each alias that has been bound stands for.
-    bound: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
-}
-
-impl AbstractNames {
-    fn alias(&self, host: &str, name: &[u8]) -> Vec<u8> {
-        let blocks =
-            (0..).flat_map(|block: u8| self.secret.hash_one((host, name, block)).to_ne_bytes());
-        blocks.take(name.len()).collect()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.bound.borrow().is_empty()
-    }
-}
 
 fn read(thread: &Thread, at: u64, len: u32) -> Option<Found> {
     let fits = at != 0 && (PREFIX.len() + 1..=size_of::<sockaddr_un>()).contains(&(len as usize));
@@ -50,36 +25,31 @@ fn read(thread: &Thread, at: u64, len: u32) -> Option<Found> {
 /// It may be a constant of the program's, which only this way can write.
 fn write(thread: &Thread, at: u64, name: &[u8]) {
     if thread.memory().write_bytes(at, name).is_err() {
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", thread.tid()));
-        let _ = memory.and_then(|memory| memory.write_all_at(name, at));
+        let _ = thread.memory().by_force().and_then(|memory| memory.write_all_at(name, at));
     }
 }
 
 /// The name that the thread's call gives to the kernel, if it is an abstract one.
-#[allow(non_upper_case_globals)]
 pub(super) fn given(thread: &Thread) -> Option<Found> {
-    let (memory, call) = (thread.memory(), thread.tracee.call());
-    let [at, len] = match call.number {
-        SYS_bind | SYS_connect => [call.args[1], call.args[2]],
-        SYS_sendto => [call.args[4], call.args[5]],
-        SYS_sendmsg | SYS_sendmmsg => memory.read(call.args[1]).ok()?,
+    let (memory, args) = (thread.memory(), thread.tracee.call().args);
+    let [at, len] = match thread.number() {
+        SYS_bind | SYS_connect => [args[1], args[2]],
+        SYS_sendto => [args[4], args[5]],
+        SYS_sendmsg | SYS_sendmmsg => memory.read(args[1]).ok()?,
         _ => return None,
     };
     read(thread, at, len as u32)
 }
 
 /// Where the thread's call leaves a name and its length, and the room that it has.
-#[allow(non_upper_case_globals)]
 fn room(thread: &Thread) -> Option<(u64, u64, u32)> {
-    let (memory, call) = (thread.memory(), thread.tracee.call());
-    let (at, len_at) = match call.number {
-        SYS_accept | SYS_accept4 | SYS_getsockname | SYS_getpeername => {
-            (call.args[1], call.args[2])
-        }
-        SYS_recvfrom => (call.args[4], call.args[5]),
+    let (memory, args) = (thread.memory(), thread.tracee.call().args);
+    let (at, len_at) = match thread.number() {
+        SYS_accept | SYS_accept4 | SYS_getsockname | SYS_getpeername => (args[1], args[2]),
+        SYS_recvfrom => (args[4], args[5]),
         SYS_recvmsg | SYS_recvmmsg => {
-            let len_at = call.args[1].wrapping_add(offset_of!(msghdr, msg_namelen) as u64);
-            (memory.read(call.args[1]).ok()?, len_at)
+            let len_at = args[1].wrapping_add(offset_of!(msghdr, msg_namelen) as u64);
+            (memory.read(args[1]).ok()?, len_at)
         }
         _ => return None,
     };
@@ -102,7 +72,7 @@ pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
         let result = tracee.attempt();
         write(thread, at, &name);
         if result == Ok(0) && tracee.call().number == SYS_bind {
-            names.bound.borrow_mut().insert(alias, name);
+            names.note_bound(alias, name);
         }
         return result;
     }
@@ -110,10 +80,9 @@ pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
     let result = tracee.attempt()?;
     if let Some((at, len_at, room)) = room.filter(|_| result >= 0)
         && let Some((at, alias)) = read(thread, at, thread.memory().read::<u32>(len_at)?.min(room))
-        && let Some((_, name)) =
-            names.bound.borrow().range(alias.clone()..).next().filter(|it| it.0.starts_with(&alias))
+        && let Some(name) = names.name_of(&alias)
     {
-        write(thread, at, &name[..alias.len()]);
+        write(thread, at, &name);
     }
     Ok(result)
 }

@@ -5,7 +5,6 @@
 
 use std::ffi::c_int;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::pace::EPOCH;
@@ -14,21 +13,21 @@ use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
-use super::orphan::Orphan;
-use super::{Args, Outcome, ip, label, name};
-use crate::channels::wait_source;
+use super::closed_file::ClosedFile;
+use super::{Abort, Args, Outcome, RESUME, Reply, Thread, ip, name};
 use crate::os::procfs;
 use crate::readiness::{Copies, Interest};
+use crate::serve::wait_source;
 use crate::signals::Accepts;
-use crate::thread::{Reply, Thread, Wake};
-use crate::tracee::{Abort, ERESTART_RESTARTBLOCK, ERESTARTNOHAND, was_interrupted};
+use crate::tracee::{ERESTART_RESTARTBLOCK, ERESTARTNOHAND, was_interrupted};
+use crate::wait::Wake;
 
 /// By the wall clock: how long time stands still for an answer from outside the run; and how long
 /// the outside is waited for when nothing else could end any wait.
 const OUTSIDE_ANSWER: Duration = Duration::from_secs(1);
-const OUTSIDE_PATIENCE: Duration = Duration::from_secs(20);
+const OUTSIDE_GRACE: Duration = Duration::from_secs(20);
 /// The same for a lock or a named pipe, which only may be held from outside.
-pub(super) const SHARED_PATIENCE: Duration = Duration::from_secs(1);
+const SHARED_GRACE: Duration = Duration::from_secs(1);
 
 /// What could end a wait.
 pub(super) enum Cause {
@@ -61,22 +60,6 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// Sets which signals a thread accepts, for as long as this lasts.
-pub(super) struct Accepting<'a>(&'a Thread);
-
-impl<'a> Accepting<'a> {
-    pub fn new(thread: &'a Thread, accepts: Accepts) -> Self {
-        thread.accepts.set(accepts);
-        Self(thread)
-    }
-}
-
-impl Drop for Accepting<'_> {
-    fn drop(&mut self) {
-        self.0.accepts.take();
-    }
-}
-
 /// Lets the call take effect at its time, unless a fault switches threads first.
 pub(super) fn begin(thread: &Thread) {
     thread.catch_up();
@@ -86,73 +69,68 @@ pub(super) fn begin(thread: &Thread) {
 }
 
 /// Makes the thread's call, and gives its result. The thread is then held, with that result set.
-pub(super) fn call(thread: &Rc<Thread>, wait: &Wait<'_>) -> Result<i64, Abort> {
+pub(super) fn call(thread: &Thread, wait: &Wait<'_>) -> Result<i64, Abort> {
     let first = ip::attempt(thread)?;
     finish(thread, first, wait)
 }
 
 /// The same, after a first attempt.
-pub(super) fn finish(thread: &Rc<Thread>, mut result: i64, wait: &Wait<'_>) -> Result<i64, Abort> {
-    let (tracee, mut so_far, mut has_slept) = (&thread.tracee, SoFar::default(), false);
-    let _accepting = Accepting::new(thread, wait.accepts);
+pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Result<i64, Abort> {
+    let (tracee, mut retries, mut has_slept) = (&thread.tracee, Retries::default(), false);
+    let _accepting = thread.task.accept(wait.accepts);
     while wait.would_block(result) {
         if has_signal(thread) {
             // The kernel would go on with some of these calls in a way that no filter sees.
             let is_kept = was_interrupted(result) && result != -ERESTART_RESTARTBLOCK;
-            return give(thread, if is_kept { result } else { -ERESTARTNOHAND });
+            let result = if is_kept { result } else { -ERESTARTNOHAND };
+            return tracee.set_result(result).map(|()| result);
         }
         if let Some(timed_out) = wait.on_timeout.filter(|_| wait.deadline <= thread.time()) {
             tracee.set_result(timed_out)?;
             if !has_slept {
-                poll_in_vain(thread, wait);
+                note_empty_poll(thread, wait);
             }
             return Ok(timed_out);
         }
         tracee.reissue()?;
-        if !thread.process.tree.pass_on_new_output(true) {
-            has_slept |= sleep(thread, wait, &mut so_far)?;
+        if !thread.process.group.tree.pass_on_new_output(true) {
+            has_slept |= sleep(thread, wait, &mut retries)?;
         }
-        result = match &so_far.orphan {
-            Some((orphan, events)) => orphan.attempt(thread, *events)?,
+        result = match &retries.closed {
+            Some((closed, events)) => closed.attempt(thread, *events)?,
             None => ip::attempt(thread)?,
         };
     }
     match -result as c_int {
-        libc::EAGAIN | libc::ENOMSG => poll_in_vain(thread, wait),
+        libc::EAGAIN | libc::ENOMSG => note_empty_poll(thread, wait),
         _ => {
             // It may sleep again, for the rest of a long write, before it has another turn.
-            thread.run.note_change();
+            thread.run.scheduler.note_change();
             thread.pace.progress();
         }
     }
     Ok(result)
 }
 
-fn give(thread: &Thread, result: i64) -> Result<i64, Abort> {
-    thread.tracee.set_result(result).map(|()| result)
-}
-
 /// A call that changes the mask may let through a signal that has long been pending.
 fn has_signal(thread: &Thread) -> bool {
-    let accepts @ Accepts::Mask(_) = thread.accepts.get() else { return thread.is_signalled() };
-    let status = procfs::status(thread.tid());
-    thread.is_signalled()
-        || status.is_some_and(|it| accepts.sort(it.pending | it.shared_pending, &it).0 != 0)
+    let accepts @ Accepts::Mask(_) = thread.task.accepts() else { return thread.is_signalled() };
+    thread.is_signalled() || procfs::status(thread.tid()).is_some_and(|it| accepts.takes_any(&it))
 }
 
-fn poll_in_vain(thread: &Rc<Thread>, wait: &Wait<'_>) {
+fn note_empty_poll(thread: &Thread, wait: &Wait<'_>) {
     let source = || match (wait.cause)() {
         Ok(Cause::Ready(fds)) => {
-            Survey::of(thread, &fds).sources.first().copied().map(What::Events)
+            Descriptors::of(thread, &fds).sources.first().copied().map(What::Events)
         }
         _ => None,
     };
-    thread.poll_in_vain(label(thread, thread.tracee.call().args[0]), source);
+    thread.note_empty_poll(thread.poll_key(thread.tracee.call().args[0]), source);
 }
 
 /// What is behind a wait's descriptors.
 #[derive(Default)]
-struct Survey {
+struct Descriptors {
     interests: Vec<Interest>,
     /// The simulator's channels among them.
     sources: Vec<Source>,
@@ -163,49 +141,48 @@ struct Survey {
     last_inode: Option<u64>,
 }
 
-impl Survey {
+impl Descriptors {
     fn of(thread: &Thread, fds: &[(c_int, i16)]) -> Self {
-        let (readiness, channels) = (&thread.run.readiness, thread.process.channels.borrow());
-        let (outside, mut survey) = (readiness.outside.borrow(), Self::default());
-        let is_epoll = name(thread.tracee.call().number).starts_with("epoll");
+        let (outside, channels, mut found) =
+            (&thread.run.outside, &thread.process.channels, Self::default());
+        let is_epoll = name(thread.number()).starts_with("epoll");
         for &(fd, events) in fds {
             let Ok(file) = procfs::descriptor(thread.tid(), fd) else { continue };
             let has_members =
-                file.mode() & libc::S_IFMT == 0 && !(channels.is_empty() && outside.is_empty());
+                file.mode() & libc::S_IFMT == 0 && (!channels.is_empty() || outside.has_sockets());
             let members =
                 if has_members { procfs::epoll_members(thread.tid(), fd) } else { Vec::new() };
             let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
-            let is_remote = inodes().any(|inode| outside.contains_key(&inode));
-            let is_input = readiness.input.get() == Some((file.dev(), file.ino()));
-            survey.last_inode = Some(file.ino());
-            survey.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
-            survey.expects_outside |= is_remote || is_input && fds.len() == 1;
-            survey.has_terminal |= file.file_type().is_char_device() && !is_input;
-            survey.interests.push(Interest { fd, events, is_outside: is_remote || is_input });
+            let is_remote = inodes().any(|inode| outside.peer(inode).is_some());
+            let is_input = outside.is_standard_input(&file);
+            found.last_inode = Some(file.ino());
+            found.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
+            found.expects_outside |= is_remote || is_input && fds.len() == 1;
+            found.has_terminal |= file.file_type().is_char_device() && !is_input;
+            found.interests.push(Interest { fd, events, is_outside: is_remote || is_input });
         }
-        survey
+        found
     }
 }
 
 /// What a wait's earlier sleeps have shown.
 #[derive(Default)]
-struct SoFar {
+struct Retries {
     /// Its descriptors looked ready the last time, when it blocked all the same.
     was_ready: bool,
     /// Its file and its events, if its descriptor has been closed.
-    orphan: Option<(Orphan, i16)>,
+    closed: Option<(ClosedFile, i16)>,
 }
 
 /// Waits until the call may no longer block, and says whether that took a sleep.
-fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, so_far: &mut SoFar) -> Result<bool, Abort> {
-    let SoFar { was_ready, orphan } = so_far;
-    let (readiness, process) = (&thread.run.readiness, &thread.process);
-    let waits_in =
-        || Pause::Outside(format!("waits in {}", name(thread.tracee.call().number)).into());
+fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool, Abort> {
+    let Retries { was_ready, closed } = retries;
+    let (run, process, waker) = (&thread.run, &thread.process, &thread.task.waker);
+
     let fds = match (wait.cause)()? {
-        Cause::Ready(fds) if orphan.is_none() => fds,
+        Cause::Ready(fds) if closed.is_none() => fds,
         Cause::Child => {
-            let _joined = process.child_waiters.join(thread);
+            let _joined = process.child_waiters.join(waker);
             thread.sleep(Pause::Outside("waits for a child".into()), wait.deadline);
             return Ok(true);
         }
@@ -214,61 +191,65 @@ fn sleep(thread: &Rc<Thread>, wait: &Wait<'_>, so_far: &mut SoFar) -> Result<boo
             return Ok(true);
         }
         Cause::Ready(_) | Cause::Anything => {
-            sleep_unwatched(thread, waits_in(), wait.deadline);
+            sleep_unwatched(thread, waits_in(thread), wait.deadline);
             return Ok(true);
         }
     };
-    let survey = Survey::of(thread, &fds);
-    let why = match &survey.sources[..] {
-        [] => waits_in(),
+    let found = Descriptors::of(thread, &fds);
+    let why = match &found.sources[..] {
+        [] => waits_in(thread),
         sources => Pause::Waits(sources.iter().copied().map(wait_source).collect()),
     };
-    let standstill = match survey.expects_outside {
+    let standstill = match found.expects_outside {
         true => OUTSIDE_ANSWER.min(wait.deadline - thread.time()),
         false => Duration::ZERO,
     };
-    let copies = readiness.copy(thread, &survey.interests);
+    let copies = Copies::of(thread.tid(), &process.group.pidfd, &found.interests);
     let is_ready = copies.as_ref().is_some_and(|copies: &Copies| copies.are_ready(standstill));
     if is_ready && !std::mem::replace(was_ready, true) {
         return Ok(false);
     }
     *was_ready = is_ready;
     let watch =
-        copies.as_ref().filter(|_| !is_ready).and_then(|copies| readiness.watch(thread, copies));
+        copies.as_ref().filter(|_| !is_ready).and_then(|copies| run.readiness.watch(waker, copies));
     let _unwatched =
-        (watch.is_none() || survey.has_terminal).then(|| readiness.unwatched.join(thread));
-    let patience = match survey.interests.iter().any(|interest| interest.is_outside) {
-        _ if survey.expects_outside => OUTSIDE_PATIENCE,
-        _ if survey.has_terminal => SHARED_PATIENCE,
-        true => SHARED_PATIENCE,
-        false => Duration::ZERO,
+        (watch.is_none() || found.has_terminal).then(|| run.scheduler.unwatched.join(waker));
+    let grace = match found.interests.iter().any(|interest| interest.is_outside) {
+        _ if found.expects_outside => OUTSIDE_GRACE,
+        is_outside if is_outside || found.has_terminal => SHARED_GRACE,
+        _ => Duration::ZERO,
     };
-    let _patience = readiness.be_patient(thread, patience);
+    let _grace = run.outside.allow(waker, grace);
     thread.sleep(why, wait.deadline);
     drop(watch);
     if let [(fd, events)] = fds[..]
         && thread.tracee.call().args[0] == fd as u64
-        && !matches!(thread.tracee.call().number, libc::SYS_select | libc::SYS_pselect6)
-        && procfs::descriptor(thread.tid(), fd).ok().map(|file| file.ino()) != survey.last_inode
+        && !matches!(thread.number(), libc::SYS_select | libc::SYS_pselect6)
+        && procfs::descriptor(thread.tid(), fd).ok().map(|file| file.ino()) != found.last_inode
     {
-        *orphan = Some((Orphan(copies.and_then(Copies::into_last)), events));
+        *closed = Some((ClosedFile(copies.and_then(Copies::into_last)), events));
     }
     Ok(true)
 }
 
+/// The reason for a sleep in the thread's call.
+pub(super) fn waits_in(thread: &Thread) -> Pause {
+    Pause::Outside(format!("waits in {}", name(thread.number())).into())
+}
+
 /// Sleeps until any other thread has run.
-pub(super) fn sleep_unwatched(thread: &Rc<Thread>, why: Pause, deadline: Instant) -> Wake {
-    let readiness = &thread.run.readiness;
+pub(super) fn sleep_unwatched(thread: &Thread, why: Pause, deadline: Instant) -> Wake {
+    let (run, waker) = (&thread.run, &thread.task.waker);
     // What it has done itself is for the others to see.
     thread.run.notice_changes();
-    let _joined = (readiness.unwatched.join(thread), readiness.be_patient(thread, SHARED_PATIENCE));
+    let _joined = (run.scheduler.unwatched.join(waker), run.outside.allow(waker, SHARED_GRACE));
     thread.sleep(why, deadline)
 }
 
 /// Locks on files, and System V's semaphores and queues.
-pub(super) fn lock(thread: &Rc<Thread>, args: Args) -> Outcome {
+pub(super) fn lock(thread: &Thread, args: Args) -> Outcome {
     let mut wait = Wait::for_ever(&|| Ok(Cause::Anything));
-    if thread.tracee.call().number == libc::SYS_semtimedop
+    if thread.number() == libc::SYS_semtimedop
         && let Some(timeout) = thread.memory().read_optional::<Timespec>(args[3])?
     {
         wait.deadline = thread.time() + timeout.duration()?;
@@ -276,16 +257,16 @@ pub(super) fn lock(thread: &Rc<Thread>, args: Args) -> Outcome {
         wait.on_timeout = Some(-i64::from(libc::EAGAIN));
     }
     begin(thread);
-    let had_waiters = !thread.run.readiness.unwatched.is_empty();
+    let had_waiters = !thread.run.scheduler.unwatched.is_empty();
     // It may have released what another waits for, and would otherwise take it again first.
     if call(thread, &wait)? >= 0 && had_waiters {
         thread.hand_over();
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
-pub(super) fn message_queue(thread: &Rc<Thread>, [fd, _, _, _, timeout, _]: Args) -> Outcome {
-    let sends = thread.tracee.call().number == libc::SYS_mq_timedsend;
+pub(super) fn message_queue(thread: &Thread, [fd, _, _, _, timeout, _]: Args) -> Outcome {
+    let sends = thread.number() == libc::SYS_mq_timedsend;
     let cause =
         || Ok(Cause::Ready(vec![(fd as c_int, if sends { libc::POLLOUT } else { libc::POLLIN })]));
     let timeout = thread.memory().read_optional::<Timespec>(timeout)?;

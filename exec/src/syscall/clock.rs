@@ -8,10 +8,10 @@ use verbsim_dropin::protocol::pace::{self, EPOCH, SECOND};
 use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
-use super::{Args, DONE, INVALID, Outcome};
-use crate::thread::{Reply, Thread, Wake};
+use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread};
 use crate::timers::Base;
-use crate::tracee::{Abort, ERESTARTNOHAND};
+use crate::tracee::ERESTARTNOHAND;
+use crate::wait::Wake;
 
 /// A `timespec`, or with a thousand nanoseconds to its unit, a `timeval`.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -68,19 +68,17 @@ fn processor_clock(clock: i32) -> Option<(bool, i32)> {
     }
 }
 
-pub(super) fn clock_gettime(thread: &Rc<Thread>, [clock, into, ..]: Args) -> Outcome {
+pub(super) fn clock_gettime(thread: &Thread, [clock, into, ..]: Args) -> Outcome {
     let now = thread.read_clock();
     let nanos = match (pace::origin(clock as i32), processor_clock(clock as i32)) {
         (Some(origin), _) => origin + now,
         (None, Some((is_thread, id))) => {
             thread.account_processor_time();
-            let of = if id == 0 {
-                Rc::clone(thread)
-            } else {
-                thread.run.thread_called(id).ok_or(INVALID)?
-            };
-            let used = if is_thread { &of.processor_time } else { &of.process.task.processor_time };
-            used.get().as_nanos() as u64
+            let own = (Rc::clone(&thread.process), Rc::clone(&thread.task));
+            let (process, task) =
+                if id == 0 { own } else { thread.run.processes.find(id).ok_or(INVALID)? };
+            let used = if is_thread { task.processor_time() } else { process.group.times().own };
+            used.as_nanos() as u64
         }
         (None, None) => return Err(INVALID),
     };
@@ -88,20 +86,20 @@ pub(super) fn clock_gettime(thread: &Rc<Thread>, [clock, into, ..]: Args) -> Out
     DONE
 }
 
-pub(super) fn gettimeofday(thread: &Rc<Thread>, [time, zone, ..]: Args) -> Outcome {
+pub(super) fn gettimeofday(thread: &Thread, [time, zone, ..]: Args) -> Outcome {
     thread.memory().write_optional(time, &Timeval::new(EPOCH + thread.read_clock()))?;
     thread.memory().write_optional(zone, &[0i32; 2])?;
     DONE
 }
 
-pub(super) fn time(thread: &Rc<Thread>, [copy, ..]: Args) -> Outcome {
+pub(super) fn time(thread: &Thread, [copy, ..]: Args) -> Outcome {
     let seconds = (EPOCH + thread.read_clock()) / SECOND;
     thread.memory().write_optional(copy, &seconds)?;
     Ok(Reply::Value(seconds as i64))
 }
 
-pub(super) fn sleep(thread: &Rc<Thread>, args: Args) -> Outcome {
-    let [clock, flags, time, left] = match thread.tracee.call().number {
+pub(super) fn sleep(thread: &Thread, args: Args) -> Outcome {
+    let [clock, flags, time, left] = match thread.number() {
         libc::SYS_nanosleep => [libc::CLOCK_MONOTONIC as u64, 0, args[0], args[1]],
         _ => [args[0], args[1], args[2], args[3]],
     };
@@ -124,11 +122,11 @@ pub(super) fn sleep(thread: &Rc<Thread>, args: Args) -> Outcome {
     Ok(Reply::Value(-ERESTARTNOHAND))
 }
 
-pub(super) fn sched_yield(thread: &Rc<Thread>, _: Args) -> Outcome {
+pub(super) fn sched_yield(thread: &Thread, _: Args) -> Outcome {
     if thread.pace.credit.get() == 0 {
         thread.sync_point(SyncPoint::Yield);
     }
-    thread.poll_in_vain(0, || None);
+    thread.note_empty_poll(0, || None);
     thread.yield_for(Duration::ZERO);
     DONE
 }

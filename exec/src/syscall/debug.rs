@@ -5,44 +5,37 @@ use std::rc::Rc;
 
 use libc::*;
 
-use super::{Args, DONE, Outcome};
+use super::{Abort, Args, DONE, Outcome, Reply, Thread};
 use crate::os::ptrace::register_set;
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
 
-pub(super) fn ptrace(thread: &Rc<Thread>, [request, id, address, data, ..]: Args) -> Outcome {
+pub(super) fn ptrace(thread: &Thread, [request, id, address, data, ..]: Args) -> Outcome {
     let (memory, request) = (thread.memory(), request as c_uint);
     if !matches!(request, PTRACE_ATTACH | PTRACE_DETACH | PTRACE_GETREGS | PTRACE_GETREGSET) {
-        thread.run.name_unsupported("ptrace (debuggers need `--clock real`)");
+        thread.run.report.name_unsupported("ptrace (debuggers need `--clock real`)");
         return Err(Abort::Errno(EOPNOTSUPP));
     }
-    let target = thread.run.thread_called(id as c_int).ok_or(Abort::Errno(ESRCH))?;
-    let refusal = |_| Abort::Errno(ESRCH);
+    let (process, target) = thread.run.processes.find(id as c_int).ok_or(Abort::Errno(ESRCH))?;
+    let (tid, refusal) = (target.tracee.tid(), Abort::Errno(ESRCH));
     match request {
-        PTRACE_ATTACH
-            if target.is_attached.get() || Rc::ptr_eq(&target.process, &thread.process) =>
-        {
+        PTRACE_ATTACH if target.is_attached() || Rc::ptr_eq(&process, &thread.process) => {
             return Err(Abort::Errno(EPERM));
         }
         PTRACE_ATTACH => {
-            target.tracee.hold().map_err(refusal)?;
-            target.is_attached.set(true);
+            target.tracee.hold().or(Err(refusal))?;
+            target.set_attached(true);
         }
-        _ if !target.is_attached.get() => return Err(Abort::Errno(ESRCH)),
+        _ if !target.is_attached() => return Err(refusal),
         PTRACE_DETACH => {
-            target.is_attached.set(false);
-            target.unpark();
+            target.set_attached(false);
+            target.waker.unpark();
         }
         PTRACE_GETREGS => {
-            let registers =
-                register_set(target.tid(), NT_PRSTATUS as usize, size_of::<user_regs_struct>());
-            memory.write_bytes(data, &registers.map_err(|_| Abort::Errno(ESRCH))?)?;
+            let registers = register_set(tid, NT_PRSTATUS as usize, size_of::<user_regs_struct>());
+            memory.write_bytes(data, &registers.or(Err(refusal))?)?;
         }
         _ => {
             let [into, room]: [u64; 2] = memory.read(data)?;
-            let registers = register_set(target.tid(), address as usize, room as usize);
-            let registers =
-                registers.map_err(|error| Abort::Errno(error.raw_os_error().unwrap_or(EINVAL)))?;
+            let registers = register_set(tid, address as usize, room as usize)?;
             memory.write_bytes(into, &registers)?;
             memory.write(data, &[into, registers.len() as u64])?;
         }
@@ -52,7 +45,7 @@ pub(super) fn ptrace(thread: &Rc<Thread>, [request, id, address, data, ..]: Args
 
 /// Serves a `wait4` for a thread that has been attached to, which has stopped by now.
 pub(super) fn wait_for_attached(thread: &Thread, [id, status, ..]: Args) -> Option<Outcome> {
-    thread.run.thread_called(id as c_int).filter(|target| target.is_attached.get())?;
+    thread.run.processes.find(id as c_int).filter(|(_, target)| target.is_attached())?;
     let written = thread.memory().write_optional(status, &W_STOPCODE(SIGSTOP));
     Some(written.map(|()| Reply::Value((id as c_int).into())).map_err(Abort::from))
 }

@@ -1,18 +1,15 @@
 //! Calls from the library and the agent.
 
 use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::doorbell::{REQUEST, Ring};
 use verbsim_dropin::protocol::system::What;
 use verbsim_sim::guest::SyncPoint;
 
-use super::{Args, DONE, INVALID, Outcome, fault};
-use crate::ExecError;
+use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread, fault};
+
 use crate::os::{Mailbox, Syscall};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
 
 #[inline]
 pub(super) fn is_rung(call: &Syscall) -> bool {
@@ -24,7 +21,7 @@ pub(super) fn is_hand_off(call: &Syscall) -> bool {
     is_rung(call) && call.args[2] == Ring::HandOff as u64
 }
 
-pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> Outcome {
+pub(super) fn ioctl(thread: &Thread, args @ [_, _, ring, a, b, _]: Args) -> Outcome {
     if !is_rung(&thread.tracee.call()) {
         return super::ip::ioctl(thread, args);
     }
@@ -32,16 +29,16 @@ pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> 
     match Ring::from_raw(ring).ok_or(INVALID)? {
         Ring::Ping | Ring::HandOff => {}
         Ring::Join if run.is_virtual() => {
-            process.space.copy_site.set(a);
+            process.space.set_copy_site(a);
             return thread.tracee.give(run.agent.as_fd(), true).map(Reply::Value);
         }
         Ring::Join => return Err(INVALID),
-        Ring::Joined => process.space.library_pace.set(a),
+        Ring::Joined => process.space.set_library_pace(a),
         Ring::OpenMailbox => open_mailbox(thread, a as i32)?,
         Ring::CloseMailbox => {
-            thread.requests.set_mailbox(None);
+            thread.task.requests.set_mailbox(None);
             // On the real clock nothing else tells of a thread's end.
-            if !run.is_virtual() && process.thread_count() > 1 {
+            if !run.is_virtual() && process.task_count() > 1 {
                 return thread.tracee.finish(0).map(|()| Reply::Ended);
             }
         }
@@ -53,8 +50,8 @@ pub(super) fn ioctl(thread: &Rc<Thread>, args @ [_, _, ring, a, b, _]: Args) -> 
         }
         Ring::Unlock => {
             thread.count_call();
-            if !run.lock_waiters.is_empty() {
-                run.lock_waiters.for_each(|waiter| waiter.unpark());
+            if !run.scheduler.lock_waiters.is_empty() {
+                run.scheduler.lock_waiters.unpark_all();
                 thread.hand_over();
             }
             thread.sync_point(SyncPoint::Unlock);
@@ -68,10 +65,10 @@ fn open_mailbox(thread: &Thread, fd: i32) -> Result<(), Abort> {
     let mailbox = Mailbox::open(thread.tid(), fd).map_err(|error| {
         if error.raw_os_error().is_some_and(|errno| !matches!(errno, libc::ENOENT | libc::ESRCH)) {
             let what = format!("share memory with {}", thread.process.name);
-            thread.run.fail(ExecError::cannot(&what, &error));
+            thread.run.report.cannot(&what, &error);
         }
         INVALID
     })?;
-    thread.requests.set_mailbox(Some(mailbox));
+    thread.task.requests.set_mailbox(Some(mailbox));
     Ok(())
 }

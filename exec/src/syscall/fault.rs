@@ -2,26 +2,21 @@
 //! the library's look at a buffer, or for the program itself.
 
 use std::fs::Metadata;
-use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 use libc::*;
 use verbsim_dropin::protocol::pace::UPTIME;
 
-use super::{Args, DONE, Outcome, Sigaction, machine};
-use crate::elf;
-use crate::os::{agent, ptrace};
-use crate::signals::bit;
-use crate::thread::{Reply, Thread};
-use crate::tracee::{Abort, Tracee, was_interrupted};
+use super::{Args, DONE, Outcome, RESUME, Reply, Thread, machine};
+use crate::elf::{self, imports};
+use crate::image::{HLT, trap_rdrands};
+use crate::os::agent;
+use crate::signals::{Sigaction, bit};
 
 const RDTSC: &[u8] = &[0x0F, 0x31];
 const RDTSCP: &[u8] = &[0x0F, 0x01, 0xF9];
 const CPUID: &[u8] = &[0x0F, 0xA2];
 const REP_MOVSB: &[u8] = &[0xF3, 0xA4];
-
-/// It faults, and takes the place of the first byte of each `rdrand`'s opcode.
-const HLT: u8 = 0xF4;
 
 type Registers = [u64; 23];
 
@@ -30,21 +25,6 @@ const CONTEXT_ORDER: [c_int; 16] = [
     REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
     REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
 ];
-
-/// No processor lets `rdrand` trap, so a held thread's copy of each is changed.
-pub(crate) fn trap_rdrands(
-    tracee: &Tracee,
-    opcodes: impl Iterator<Item = u64>,
-) -> Result<(), Abort> {
-    for opcode in opcodes {
-        let (start, index) = (opcode & !7, (opcode & 7) as usize);
-        let mut word: [u8; 8] = tracee.memory().read(start)?;
-        word[index] = HLT;
-        ptrace::poke(tracee.tid(), start, u64::from_le_bytes(word))
-            .map_err(|_| Abort::Untraceable)?;
-    }
-    Ok(())
-}
 
 /// The register and the length of the instruction that `text` was before that change.
 fn trapped_rdrand(mut text: [u8; 5]) -> Option<(Register, usize)> {
@@ -55,33 +35,27 @@ fn trapped_rdrand(mut text: [u8; 5]) -> Option<(Register, usize)> {
 }
 
 /// An `mmap` of code, as the loader makes for each library.
-pub(super) fn map_code(thread: &Rc<Thread>, [_, len, _, flags, fd, offset]: Args) -> Outcome {
+pub(super) fn map_code(thread: &Thread, [_, len, _, flags, fd, offset]: Args) -> Outcome {
     let is_of_file = flags as c_int & (MAP_ANONYMOUS | MAP_TYPE) == MAP_PRIVATE;
     let path = format!("/proc/{}/fd/{}", thread.tid(), fd as c_int);
     let is_theirs = |file: Metadata| file.is_file() && !thread.run.library.has(&file);
     let is_plain = is_of_file && std::fs::metadata(&path).is_ok_and(is_theirs);
     let file = is_plain.then(|| std::fs::File::open(&path).ok()).flatten();
-    file.iter().for_each(|file| crate::imports::check(&thread.run, file));
+    file.iter().filter_map(imports::missing).for_each(|it| thread.run.report.name_unsupported(&it));
     let file = file.filter(|_| thread.run.is_virtual());
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     if findings.rdrands.is_empty() {
-        return Ok(Reply::Resume);
+        return RESUME;
     }
-    match thread.tracee.attempt()? {
-        start @ 0.. => {
-            let into = findings.rdrands.iter().filter_map(|site| site.offset.checked_sub(offset));
-            trap_rdrands(
-                &thread.tracee,
-                into.filter(|into| *into < len).map(|into| start as u64 + into),
-            )?;
-        }
-        result if was_interrupted(result) => drop(thread.tracee.reissue()?),
-        _ => {}
+    if let Some(start @ 0..) = thread.tracee.attempt_quick()? {
+        let into = findings.rdrands.iter().filter_map(|site| site.offset.checked_sub(offset));
+        let opcodes = into.filter(|into| *into < len).map(|into| start as u64 + into);
+        trap_rdrands(&thread.tracee, opcodes)?;
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
-pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
+pub(super) fn fault(thread: &Thread, info: u64, context: u64) -> Outcome {
     let (memory, space) = (thread.memory(), &thread.process.space);
     let [_, _, code]: [i32; 3] = memory.read(info)?;
     let was: Registers = memory.read(context + agent::REGISTERS)?;
@@ -97,12 +71,10 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
     if text.starts_with(RDTSC) || text.starts_with(RDTSCP) {
         // The counter runs at 1 GHz.
         let count = UPTIME + thread.read_clock();
-        let halves = [(REG_RAX, count & 0xFFFF_FFFF), (REG_RDX, count >> 32)];
+        let [low, high] = [(REG_RAX, count & 0xFFFF_FFFF), (REG_RDX, count >> 32)];
         match text.starts_with(RDTSCP) {
-            true => {
-                set(&[halves[0], halves[1], (REG_RCX, machine::processor(thread).into())], RDTSCP)?
-            }
-            false => set(&halves, RDTSC)?,
+            true => set(&[low, high, (REG_RCX, machine::processor(thread).into())], RDTSCP)?,
+            false => set(&[low, high], RDTSC)?,
         }
     } else if text.starts_with(CPUID) {
         let [a, b, c, d] =
@@ -116,10 +88,10 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
         if register.size() == 2 {
             random = was[index as usize].to_le_bytes();
         }
-        thread.process.task.fill_random(&mut random[..register.size()]);
+        thread.process.group.fill_random(&mut random[..register.size()]);
         let flags = was[REG_EFL as usize] & !STATUS_FLAGS | CARRY;
         set(&[(index, u64::from_le_bytes(random)), (REG_EFL, flags)], &text[..bytes])?;
-    } else if code > 0 && ip != 0 && ip == space.copy_site.get() {
+    } else if code > 0 && space.is_copy_site(ip) {
         set(&[], REP_MOVSB)?;
     } else {
         return pass_on(thread, context, code <= 0);
@@ -130,7 +102,7 @@ pub(super) fn fault(thread: &Rc<Thread>, info: u64, context: u64) -> Outcome {
 /// Does with the program's own signal what it asked for.
 fn pass_on(thread: &Thread, context: u64, was_sent: bool) -> Outcome {
     let (memory, process) = (thread.memory(), &thread.process);
-    let action = process.fault_action.get();
+    let action = process.exchange_fault_action(None);
     match action.handler as usize {
         SIG_IGN if was_sent => {}
         SIG_DFL | SIG_IGN => {
@@ -143,7 +115,7 @@ fn pass_on(thread: &Thread, context: u64, was_sent: bool) -> Outcome {
         }
         handler => {
             if action.flags & libc::SA_RESETHAND as u32 as u64 != 0 {
-                process.fault_action.set(Sigaction::default());
+                process.exchange_fault_action(Some(Sigaction::default()));
             }
             thread.run.agent.data().handler_mask.set(action.mask & !bit(SIGSEGV));
             return Ok(Reply::Value(handler as i64));

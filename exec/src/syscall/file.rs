@@ -7,7 +7,6 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use libc::*;
 use rustix::fs::OFlags;
@@ -15,11 +14,11 @@ use rustix::pipe::SpliceFlags;
 use verbsim_sim::guest::Pause;
 use verbsim_verbs::Instant;
 
-use super::{Args, DONE, Outcome, block, label, machine, terminal};
+use super::{Abort, Args, DONE, Outcome, RESUME, Reply, Thread, block, machine, terminal};
 use crate::library::PRELOAD_LIST;
-use crate::os::{self, procfs};
-use crate::thread::{Reply, Thread, Wake};
-use crate::tracee::{Abort, ERESTARTSYS, was_interrupted};
+use crate::os;
+use crate::tracee::ERESTARTSYS;
+use crate::wait::Wake;
 
 /// For calls that take no folder.
 pub(super) const HERE: u64 = AT_FDCWD as u64;
@@ -32,10 +31,8 @@ pub(super) struct Name {
 
 impl Name {
     pub fn read(thread: &Thread, folder: u64, address: u64) -> Result<Self, Abort> {
-        Ok(Self {
-            folder: folder as c_int,
-            text: thread.memory().read_text(address, PATH_MAX as usize)?,
-        })
+        let text = thread.memory().read_text(address, PATH_MAX as usize)?;
+        Ok(Self { folder: folder as c_int, text })
     }
 
     /// One that starts from the working folder.
@@ -65,10 +62,6 @@ impl Name {
     }
 }
 
-fn failure(error: io::Error) -> Abort {
-    Abort::Errno(error.raw_os_error().unwrap_or(EIO))
-}
-
 fn give(thread: &Thread, file: &File, flags: c_int) -> Outcome {
     thread.tracee.give(file.as_fd(), flags & O_CLOEXEC != 0).map(Reply::Value)
 }
@@ -81,20 +74,20 @@ fn file_of(bytes: &[u8]) -> io::Result<File> {
 /// What stands in for a file that is opened for reading, if anything does.
 fn stand_in(thread: &Thread, name: &Name) -> Option<io::Result<File>> {
     let (run, process) = (&thread.run, &thread.process);
-    if name.text == PRELOAD_LIST.as_bytes() && process.awaits_library.take() {
+    if name.text == PRELOAD_LIST.as_bytes() && process.awaits_library() {
+        process.note_library_given();
         return Some(file_of(&run.library.preload_list()));
     }
     if name.text == b"/etc/hosts" {
         // Static programs and Go look names up for themselves.
         let ports = run.machine.interfaces().into_iter();
         let own: String = ports.map(|port| format!("{}\t{}\n", port.ip, port.known_as)).collect();
-        return Some(file_of(
-            &[own.into_bytes(), fs::read("/etc/hosts").unwrap_or_default()].concat(),
-        ));
+        let real = fs::read("/etc/hosts").unwrap_or_default();
+        return Some(file_of(&[own.into_bytes(), real].concat()));
     }
     let real = || {
         let (pid, tid, path) =
-            (process.task.own_pid, thread.own_tid, String::from_utf8_lossy(&name.text));
+            (process.group.own_pid, thread.task.own_tid, String::from_utf8_lossy(&name.text));
         let path = path.replacen("/thread-self/", &format!("/{pid}/task/{tid}/"), 1);
         let path = path.replacen("/self/", &format!("/{pid}/"), 1);
         fs::read_to_string(format!("/proc/{}/root{path}", thread.tid())).ok()
@@ -104,9 +97,8 @@ fn stand_in(thread: &Thread, name: &Name) -> Option<io::Result<File>> {
     text.map(|text| file_of(text.as_bytes())).or_else(|| run.library.open(&name.text))
 }
 
-#[allow(non_upper_case_globals)]
-pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
-    let (folder, address, flags) = match thread.tracee.call().number {
+pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
+    let (folder, address, flags) = match thread.number() {
         SYS_open => (HERE, a, b as c_int),
         SYS_creat => (HERE, a, O_CREAT | O_WRONLY | O_TRUNC),
         _ => (a, b, c as c_int),
@@ -115,15 +107,15 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
     if flags & O_ACCMODE == O_RDONLY
         && let Some(file) = stand_in(thread, &name)
     {
-        return give(thread, &file.map_err(failure)?, flags);
+        return give(thread, &file?, flags);
     }
-    thread.look(label(thread, &name.text), || None);
+    thread.note_poll(&name.text);
     if name.is_the_kernels() {
         if name.text.ends_with(b"/ptmx") {
             return terminal::open_master(thread);
         }
         machine::note_unsteady(thread, &name.text);
-        return Ok(Reply::Resume);
+        return RESUME;
     }
     if flags & O_CREAT != 0 {
         thread.run.prepare_to_name_file();
@@ -131,23 +123,18 @@ pub(super) fn open(thread: &Rc<Thread>, [a, b, c, ..]: Args) -> Outcome {
     let path = name.path(thread);
     match fs::metadata(&path) {
         Ok(file) if waits_for_other_end(&file, flags) => return open_pipe(thread, &path, flags),
-        Ok(file) if flags & O_TRUNC != 0 => times.touch(&file, thread),
+        Ok(file) if flags & O_TRUNC != 0 => times.touch(&file),
         Ok(_) if flags & O_TMPFILE != O_TMPFILE => {}
         Err(_) if flags & O_CREAT == 0 => {}
-        _ => match thread.tracee.attempt()? {
-            fd @ 0.. => {
-                procfs::descriptor(thread.tid(), fd as c_int)
-                    .iter()
-                    .for_each(|it| times.touch(it, thread));
-                times.touch_folder_of(&path, thread);
+        _ => {
+            if let Some(fd @ 0..) = thread.tracee.attempt_quick()? {
+                thread.descriptor(fd as u64).iter().for_each(|it| times.touch(it));
+                times.touch_folder_of(&path);
                 thread.pace.progress();
             }
-            // A file system that heeds signals gets the call as it is.
-            result if was_interrupted(result) => drop(thread.tracee.reissue()?),
-            _ => {}
-        },
+        }
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 pub(super) fn waits_for_other_end(file: &Metadata, flags: c_int) -> bool {
@@ -157,10 +144,10 @@ pub(super) fn waits_for_other_end(file: &Metadata, flags: c_int) -> bool {
 }
 
 /// Opens a named pipe for the thread, once its other end is open. Two attempts would never meet.
-pub(super) fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outcome {
+pub(super) fn open_pipe(thread: &Thread, path: &Path, flags: c_int) -> Outcome {
     let reads = flags & O_ACCMODE == O_RDONLY;
     let open = || File::options().read(reads).write(!reads).custom_flags(O_NONBLOCK).open(path);
-    let (_reader, scratch) = io::pipe().map_err(failure)?;
+    let (_reader, scratch) = io::pipe()?;
     // Copying from an empty pipe would wait only if it has a writer.
     let has_had_writer = |pipe: &File| {
         os::is_readable(pipe)
@@ -172,13 +159,13 @@ pub(super) fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outco
         match opened {
             Ok(pipe) if !reads || has_had_writer(&pipe) => {
                 rustix::fs::fcntl_setfl(&pipe, OFlags::from_bits_retain((flags & O_APPEND) as u32))
-                    .map_err(|errno| failure(errno.into()))?;
+                    .map_err(io::Error::from)?;
                 // The other end must see this one before it can close again.
                 let given = give(thread, &pipe, flags);
                 thread.hand_over();
                 return given;
             }
-            Err(error) if error.raw_os_error() != Some(ENXIO) => return Err(failure(error)),
+            Err(error) if error.raw_os_error() != Some(ENXIO) => return Err(error.into()),
             _ => {}
         }
         let why = Pause::Outside("waits for the other end of a named pipe".into());
@@ -189,12 +176,12 @@ pub(super) fn open_pipe(thread: &Rc<Thread>, path: &Path, flags: c_int) -> Outco
     }
 }
 
-pub(super) fn access(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
-    let is_plain = thread.tracee.call().number == SYS_access;
+pub(super) fn access(thread: &Thread, [a, b, ..]: Args) -> Outcome {
+    let is_plain = thread.number() == SYS_access;
     let name = if is_plain { Name::read(thread, HERE, a) } else { Name::read(thread, a, b) }?;
-    if name.text == PRELOAD_LIST.as_bytes() && thread.process.awaits_library.get() {
+    if name.text == PRELOAD_LIST.as_bytes() && thread.process.awaits_library() {
         return DONE;
     }
-    thread.look(label(thread, &name.text), || None);
-    Ok(Reply::Resume)
+    thread.note_poll(&name.text);
+    RESUME
 }

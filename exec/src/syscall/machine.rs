@@ -1,21 +1,19 @@
 //! What a machine would tell of itself and of a program's use of it, in a form that the seed fixes.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use libc::*;
 use verbsim_dropin::protocol::pace::{EPOCH, SECOND, UPTIME};
 
 use super::clock::Timeval;
-use super::{Args, DONE, INVALID, Outcome, transfer};
+use super::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread, transfer};
 use crate::host::uuid;
 use crate::ip;
-use crate::thread::{Reply, Thread};
 
 /// The unit of `times` and of `/proc`.
 const TICK: u64 = SECOND / 100;
 
-pub(super) fn getrandom(thread: &Rc<Thread>, [into, len, flags, ..]: Args) -> Outcome {
+pub(super) fn getrandom(thread: &Thread, [into, len, flags, ..]: Args) -> Outcome {
     if flags as c_uint & !(GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE) != 0 {
         return Err(INVALID);
     }
@@ -31,7 +29,7 @@ pub(super) fn processor(thread: &Thread) -> u32 {
     first.unwrap_or(0) as u32
 }
 
-pub(super) fn getcpu(thread: &Rc<Thread>, [cpu, node, ..]: Args) -> Outcome {
+pub(super) fn getcpu(thread: &Thread, [cpu, node, ..]: Args) -> Outcome {
     thread.memory().write_optional(cpu, &processor(thread))?;
     thread.memory().write_optional(node, &0u32)?;
     DONE
@@ -42,24 +40,24 @@ pub(super) fn usage(time: Duration) -> [Timeval; 9] {
     std::array::from_fn(|index| if index == 0 { Timeval::of(time) } else { Timeval::default() })
 }
 
-pub(super) fn getrusage(thread: &Rc<Thread>, [who, into, ..]: Args) -> Outcome {
+pub(super) fn getrusage(thread: &Thread, [who, into, ..]: Args) -> Outcome {
     thread.read_clock();
     thread.account_processor_time();
     let used = match who as c_int {
-        RUSAGE_SELF => &thread.process.task.processor_time,
-        RUSAGE_CHILDREN => &thread.process.task.children_time,
-        RUSAGE_THREAD => &thread.processor_time,
+        RUSAGE_SELF => thread.process.group.times().own,
+        RUSAGE_CHILDREN => thread.process.group.times().children,
+        RUSAGE_THREAD => thread.task.processor_time(),
         _ => return Err(INVALID),
     };
-    thread.memory().write(into, &usage(used.get()))?;
+    thread.memory().write(into, &usage(used))?;
     DONE
 }
 
-pub(super) fn times(thread: &Rc<Thread>, [into, ..]: Args) -> Outcome {
-    let (now, task) = (thread.read_clock(), &thread.process.task);
+pub(super) fn times(thread: &Thread, [into, ..]: Args) -> Outcome {
+    let now = thread.read_clock();
     thread.account_processor_time();
-    let [own, children] = [&task.processor_time, &task.children_time].map(|it| ticks(it.get()));
-    thread.memory().write_optional(into, &[own, 0, children, 0])?;
+    let times = thread.process.group.times();
+    thread.memory().write_optional(into, &[ticks(times.own), 0, ticks(times.children), 0])?;
     Ok(Reply::Value(((UPTIME + now) / TICK) as i64))
 }
 
@@ -68,28 +66,25 @@ fn ticks(time: Duration) -> u64 {
 }
 
 /// The machine is idle, and all its memory is free.
-pub(super) fn sysinfo(thread: &Rc<Thread>, [into, ..]: Args) -> Outcome {
+pub(super) fn sysinfo(thread: &Thread, [into, ..]: Args) -> Outcome {
     let (real, uptime) = (rustix::system::sysinfo(), (UPTIME + thread.read_clock()) / SECOND);
     let (memory, swap, unit) = (real.totalram, real.totalswap, u64::from(real.mem_unit));
-    thread
-        .memory()
-        .write(into, &[uptime, 0, 0, 0, memory, memory, 0, 0, swap, swap, 1, 0, 0, unit])?;
+    let info = [uptime, 0, 0, 0, memory, memory, 0, 0, swap, swap, 1, 0, 0, unit];
+    thread.memory().write(into, &info)?;
     DONE
 }
 
-pub(super) fn io_setup(thread: &Rc<Thread>, _: Args) -> Outcome {
-    thread
-        .process
-        .cannot_replay(&thread.run, "uses the kernel's asynchronous I/O, which takes real time");
-    Ok(Reply::Resume)
+pub(super) fn io_setup(thread: &Thread, _: Args) -> Outcome {
+    thread.cannot_replay("uses the kernel's asynchronous I/O, which takes real time");
+    RESUME
 }
 
 /// `adjtimex` and `clock_adjtime` also tell the time.
-pub(super) fn adjtimex(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
+pub(super) fn adjtimex(thread: &Thread, [a, b, ..]: Args) -> Outcome {
     const TIME: u64 = std::mem::offset_of!(timex, time) as u64;
-    let at = if thread.tracee.call().number == SYS_adjtimex { a } else { b };
+    let at = if thread.number() == SYS_adjtimex { a } else { b };
     if thread.memory().read::<u32>(at)? != 0 {
-        return Err(crate::tracee::Abort::Errno(EPERM));
+        return Err(Abort::Errno(EPERM));
     }
     thread.memory().write_bytes(at, &[0; size_of::<timex>()])?;
     thread.memory().write(at + TIME, &Timeval::new(EPOCH + thread.read_clock()))?;
@@ -98,26 +93,13 @@ pub(super) fn adjtimex(thread: &Rc<Thread>, [a, b, ..]: Args) -> Outcome {
 
 /// Notes the opening of one of the kernel's files, if it shows what no seed fixes.
 pub(super) fn note_unsteady(thread: &Thread, path: &[u8]) {
-    const COUNTERS: [&str; 14] = [
-        "vmstat",
-        "schedstat",
-        "sched",
-        "io",
-        "diskstats",
-        "interrupts",
-        "softirqs",
-        "zoneinfo",
-        "slabinfo",
-        "buddyinfo",
-        "timer_list",
-        "snmp",
-        "netstat",
-        "sockstat",
-    ];
+    const COUNTERS: &str = "vmstat schedstat sched io diskstats interrupts softirqs zoneinfo slabinfo \
+        buddyinfo timer_list snmp netstat sockstat";
     let path = String::from_utf8_lossy(path);
     let name = path.rsplit('/').next().unwrap_or_default();
-    if path.starts_with("/proc/") && (COUNTERS.contains(&name) || path.contains("/pressure/")) {
-        thread.process.cannot_replay(&thread.run, &format!("read the real machine's {path}"));
+    let is_counter = COUNTERS.split(' ').any(|counter| counter == name);
+    if path.starts_with("/proc/") && (is_counter || path.contains("/pressure/")) {
+        thread.cannot_replay(&format!("read the real machine's {path}"));
     }
 }
 
@@ -134,14 +116,14 @@ pub(super) fn steady_text(
     Some(match path.strip_prefix("/proc/")?.split('/').collect::<Vec<_>>()[..] {
         ["sys", "kernel", "random", "uuid"] => {
             let mut halves = [0; 2];
-            thread.process.task.fill_random(bytemuck::bytes_of_mut(&mut halves));
+            thread.process.group.fill_random(bytemuck::bytes_of_mut(&mut halves));
             uuid(halves)
         }
         ["net", name] | [_, "net", name] => {
-            ip::tables::text(&thread.run, &thread.process.host, name)?
+            ip::proc_net(&thread.run.ip, &thread.run.machine, &thread.process.host, name)?
         }
         ["uptime"] => format!("{0}.{1:02} {0}.{1:02}\n", uptime / SECOND, uptime % SECOND / TICK),
-        ["loadavg"] => format!("0.00 0.00 0.00 1/1 {}\n", thread.process.task.own_pid),
+        ["loadavg"] => format!("0.00 0.00 0.00 1/1 {}\n", thread.process.group.own_pid),
         // That is the rate of the time-stamp counter.
         ["cpuinfo"] => each_line(real()?, &|it| {
             it.starts_with("cpu MHz").then(|| "cpu MHz\t\t: 1000.000".into())
@@ -178,9 +160,9 @@ pub(super) fn steady_text(
 /// A process's `stat`, without its real times, its faults and its processor.
 fn steady_stat(thread: &Thread, text: &str) -> Option<String> {
     let (start, rest) = text.rsplit_once(") ")?;
-    let of = thread.run.thread_called(start.split(' ').next()?.parse().ok()?);
+    let of = thread.run.processes.find(start.split(' ').next()?.parse().ok()?);
     let field = |(text, number): (&str, u32)| match number {
-        14 => of.as_ref().map_or(0, |of| ticks(of.process.task.processor_time.get())).to_string(),
+        14 => of.as_ref().map_or(0, |of| ticks(of.0.group.times().own)).to_string(),
         22 => (UPTIME / TICK).to_string(),
         10..=17 | 39 | 42 => "0".into(),
         _ => text.into(),

@@ -1,48 +1,59 @@
 //! The system calls that come to the scheduler: those that wait, tell the time, start or end a
 //! thread, or give what would differ from run to run. Their arguments are untrusted.
+// The calls' numbers are libc's.
+#![allow(non_upper_case_globals)]
 
 mod abstract_name;
 mod block;
 mod clock;
+mod closed_file;
 mod debug;
 mod doorbell;
 mod fault;
 mod file;
-mod file_times;
 mod futex;
 mod host;
 mod ip;
 mod machine;
-mod orphan;
 mod poll;
 mod signal;
 mod socket;
+mod stat;
 mod task;
 mod terminal;
 mod timer;
 mod transfer;
 
 use std::ffi::c_long;
-use std::rc::Rc;
 
 use libc::*;
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
-pub(crate) use self::abstract_name::AbstractNames;
-pub(crate) use self::fault::trap_rdrands;
-pub(crate) use self::file_times::FileTimes;
-pub(crate) use self::futex::{FutexPlace, Futexes};
-pub(crate) use self::signal::Sigaction;
-pub(crate) use self::terminal::Terminals;
-use crate::Clock;
 use crate::os::filter::Rule;
-use crate::thread::{Reply, Thread};
+use crate::thread::Thread;
 use crate::tracee::Abort;
+use crate::{Clock, request};
+
+/// How a call ends.
+pub(crate) enum Reply {
+    /// With this result.
+    Value(i64),
+    /// As the kernel has it: the thread makes the call, or has made it.
+    Resume,
+    /// With the answer to the last request in its mailbox.
+    Answer(verbsim_verbs::Result<()>),
+    /// It starts a thread or a process, or else a program, which the caller is to take into the run.
+    Clone,
+    Exec,
+    /// It does not: the thread is no more.
+    Ended,
+}
 
 type Args = [u64; 6];
 type Outcome = Result<Reply, Abort>;
 
 const DONE: Outcome = Ok(Reply::Value(0));
+const RESUME: Outcome = Ok(Reply::Resume);
 const INVALID: Abort = Abort::Errno(EINVAL);
 
 const SYS_FUTEX_WAKE: c_long = 454;
@@ -50,18 +61,18 @@ const SYS_FUTEX_WAIT: c_long = 455;
 const SYS_FUTEX_REQUEUE: c_long = 456;
 
 /// Calls that programs do without on older kernels, and whose effects no scheduler could see.
-const REFUSED: &[(c_long, c_int)] = &[
-    (SYS_io_uring_setup, ENOSYS),
-    (SYS_userfaultfd, ENOSYS),
-    (SYS_perf_event_open, ENOSYS),
+const REFUSED: [c_long; 10] = [
+    SYS_io_uring_setup,
+    SYS_userfaultfd,
+    SYS_perf_event_open,
     // It shows the real processor's number.
-    (SYS_rseq, ENOSYS),
-    (SYS_clone3, ENOSYS),
-    (SYS_openat2, ENOSYS),
-    (SYS_futex_waitv, ENOSYS),
-    (SYS_FUTEX_WAKE, ENOSYS),
-    (SYS_FUTEX_WAIT, ENOSYS),
-    (SYS_FUTEX_REQUEUE, ENOSYS),
+    SYS_rseq,
+    SYS_clone3,
+    SYS_openat2,
+    SYS_futex_waitv,
+    SYS_FUTEX_WAKE,
+    SYS_FUTEX_WAIT,
+    SYS_FUTEX_REQUEUE,
 ];
 
 /// They would change the real machine.
@@ -90,46 +101,24 @@ const IOCTLS: [u32; 18] = [
 ];
 const FAMILIES: [u32; 3] = [AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
 
-/// What is caught on the real clock too, for the sake of IP sockets.
-const SOCKET_CALLS: &[c_long] = &[
-    SYS_socket,
-    SYS_accept,
-    SYS_accept4,
-    SYS_bind,
-    SYS_listen,
-    SYS_connect,
-    SYS_shutdown,
-    SYS_getsockname,
-    SYS_getpeername,
-    SYS_setsockopt,
-    SYS_getsockopt,
-    SYS_recvfrom,
-    SYS_recvmsg,
-    SYS_recvmmsg,
-    SYS_sendto,
-    SYS_sendmsg,
-    SYS_sendmmsg,
-    SYS_ioctl,
-];
-
-/// Declares which calls are caught, by which arguments if not all, and what serves each.
+/// Declares which calls are caught, by which arguments if not all, and what serves each. Those under
+/// `Real` are caught on both clocks.
 macro_rules! calls {
-    ($($($number:ident $(if $index:literal in $values:expr)?),+ => $serve:expr;)*) => {
-        const CAUGHT: &[Rule] = &[$($(calls!(@rule $number $($index $values)?),)+)*];
+    ($($clock:ident { $($($number:ident $(if $index:literal in $values:expr)?),+ => $serve:expr;)* })*) => {
+        const CAUGHT: &[(Clock, Rule)] =
+            &[$($($((Clock::$clock, calls!(@rule $number $($index $values)?)),)+)*)*];
 
-        #[allow(non_upper_case_globals)]
-        fn dispatch(thread: &Rc<Thread>, number: c_long, args: Args) -> Outcome {
+        fn dispatch(thread: &Thread, number: c_long, args: Args) -> Outcome {
             match number {
-                $($($number)|+ => $serve(thread, args),)*
-                _ => Ok(Reply::Resume),
+                $($($($number)|+ => ($serve as fn(&Thread, Args) -> Outcome)(thread, args),)*)*
+                _ => RESUME,
             }
         }
 
         /// A caught call's name.
-        #[allow(non_upper_case_globals)]
         fn name(number: c_long) -> &'static str {
             match number {
-                $($($number => &stringify!($number)[4..],)+)*
+                $($($($number => &stringify!($number)[4..],)+)*)*
                 _ => "a system call",
             }
         }
@@ -139,118 +128,114 @@ macro_rules! calls {
 }
 
 calls! {
-    SYS_ioctl if 1 in IOCTLS => doorbell::ioctl;
-    SYS_futex => futex::futex;
+    // What tells of a program's start, libraries, verbs, sockets and end.
+    Real {
+        SYS_ioctl if 1 in IOCTLS => doorbell::ioctl;
+        SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg => ip::receive;
+        SYS_sendto, SYS_sendmsg, SYS_sendmmsg => ip::send;
+        SYS_socket if 0 in FAMILIES => ip::socket;
+        SYS_accept, SYS_accept4 => ip::accept;
+        SYS_bind => ip::bind;
+        SYS_listen => ip::listen;
+        SYS_connect => ip::connect;
+        SYS_shutdown => ip::shutdown;
+        SYS_getsockname, SYS_getpeername => ip::name;
+        SYS_setsockopt => ip::set_option;
+        SYS_getsockopt => ip::get_option;
+        SYS_execve, SYS_execveat => |_, _| Ok(Reply::Exec);
+        SYS_exit_group => task::exit_group;
+        SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
+    }
+    Virtual {
+        SYS_futex => futex::futex;
 
-    SYS_read, SYS_pread64, SYS_readv, SYS_preadv2 => transfer::read;
-    SYS_write, SYS_writev, SYS_pwritev2 => transfer::write;
-    SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg => ip::receive;
-    SYS_sendto, SYS_sendmsg, SYS_sendmmsg => ip::send;
-    SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice, SYS_copy_file_range => transfer::splice;
-    SYS_poll, SYS_ppoll => poll::poll;
-    SYS_select, SYS_pselect6 => poll::select;
-    SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2 => poll::epoll_wait;
-    SYS_socket if 0 in FAMILIES => ip::socket;
-    SYS_accept, SYS_accept4 => ip::accept;
-    SYS_bind => ip::bind;
-    SYS_listen => ip::listen;
-    SYS_connect => ip::connect;
-    SYS_shutdown => ip::shutdown;
-    SYS_getsockname, SYS_getpeername => ip::name;
-    SYS_setsockopt => ip::set_option;
-    SYS_getsockopt => ip::get_option;
-    SYS_mq_timedsend, SYS_mq_timedreceive => block::message_queue;
-    SYS_flock, SYS_semop, SYS_semtimedop, SYS_msgsnd, SYS_msgrcv,
-    SYS_fcntl if 1 in [
-        F_GETLK as u32, F_SETLK as u32, F_SETLKW as u32,
-        F_OFD_GETLK as u32, F_OFD_SETLK as u32, F_OFD_SETLKW as u32,
-    ] => block::lock;
+        SYS_read, SYS_pread64, SYS_readv, SYS_preadv2 => transfer::read;
+        SYS_write, SYS_writev, SYS_pwritev2 => transfer::write;
+        SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice, SYS_copy_file_range => transfer::splice;
+        SYS_poll, SYS_ppoll => poll::poll;
+        SYS_select, SYS_pselect6 => poll::select;
+        SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2 => poll::epoll_wait;
+        SYS_mq_timedsend, SYS_mq_timedreceive => block::message_queue;
+        SYS_flock, SYS_semop, SYS_semtimedop, SYS_msgsnd, SYS_msgrcv,
+        SYS_fcntl if 1 in [
+            F_GETLK as u32, F_SETLK as u32, F_SETLKW as u32,
+            F_OFD_GETLK as u32, F_OFD_SETLK as u32, F_OFD_SETLKW as u32,
+        ] => block::lock;
 
-    SYS_clock_gettime => clock::clock_gettime;
-    SYS_gettimeofday => clock::gettimeofday;
-    SYS_time => clock::time;
-    SYS_nanosleep, SYS_clock_nanosleep => clock::sleep;
-    SYS_sched_yield => clock::sched_yield;
-    SYS_alarm => timer::alarm;
-    SYS_getitimer, SYS_setitimer => timer::interval_timer;
-    SYS_timer_create => timer::timer_create;
-    SYS_timer_delete => timer::timer_delete;
-    SYS_timer_getoverrun => timer::timer_getoverrun;
-    SYS_timerfd_create => timer::timerfd_create;
-    SYS_timer_gettime, SYS_timerfd_gettime => timer::get_time;
-    SYS_timer_settime, SYS_timerfd_settime => timer::set_time;
+        SYS_clock_gettime => clock::clock_gettime;
+        SYS_gettimeofday => clock::gettimeofday;
+        SYS_time => clock::time;
+        SYS_nanosleep, SYS_clock_nanosleep => clock::sleep;
+        SYS_sched_yield => clock::sched_yield;
+        SYS_alarm => timer::alarm;
+        SYS_getitimer, SYS_setitimer => timer::interval_timer;
+        SYS_timer_create => timer::timer_create;
+        SYS_timer_delete => timer::timer_delete;
+        SYS_timer_getoverrun => timer::timer_getoverrun;
+        SYS_timerfd_create => timer::timerfd_create;
+        SYS_timer_gettime, SYS_timerfd_gettime => timer::get_time;
+        SYS_timer_settime, SYS_timerfd_settime => timer::set_time;
 
-    SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
-    SYS_pidfd_send_signal => signal::send;
-    SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait => signal::wait;
-    SYS_rt_sigaction => signal::sigaction;
-    SYS_rt_sigprocmask if 0 in [SIG_BLOCK as u32, SIG_SETMASK as u32] => signal::sigprocmask;
+        SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
+        SYS_pidfd_send_signal => signal::send;
+        SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait => signal::wait;
+        SYS_rt_sigaction => signal::sigaction;
+        SYS_rt_sigprocmask if 0 in [SIG_BLOCK as u32, SIG_SETMASK as u32] => signal::sigprocmask;
 
-    SYS_clone, SYS_fork, SYS_vfork => task::clone;
-    SYS_execve, SYS_execveat => task::execve;
-    SYS_exit => task::exit;
-    SYS_exit_group => task::exit_group;
-    SYS_wait4, SYS_waitid => task::wait;
-    SYS_set_tid_address => task::set_tid_address;
-    SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => task::prctl;
-    SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid,
-    SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat => task::change_owner;
-    SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
-    SYS_ptrace => debug::ptrace;
+        SYS_clone, SYS_fork, SYS_vfork => |_, _| Ok(Reply::Clone);
+        SYS_exit => task::exit;
+        SYS_wait4, SYS_waitid => task::wait;
+        SYS_set_tid_address => task::set_tid_address;
+        // A program may neither see the real time-stamp counter nor hide its memory, and is not told.
+        SYS_prctl if 0 in [PR_SET_TSC as u32, PR_SET_DUMPABLE as u32] => |_, _| DONE;
+        SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid,
+        SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat => task::change_owner;
+        SYS_ptrace => debug::ptrace;
 
-    SYS_open, SYS_openat, SYS_creat => file::open;
-    SYS_access, SYS_faccessat, SYS_faccessat2 => file::access;
-    SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx => file_times::stat;
-    SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename,
-    SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat
-        => file_times::change_folder;
-    SYS_pwrite64, SYS_pwritev, SYS_ftruncate, SYS_fallocate, SYS_truncate => file_times::change_file;
-    SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat => file_times::set_times;
+        SYS_open, SYS_openat, SYS_creat => file::open;
+        SYS_access, SYS_faccessat, SYS_faccessat2 => file::access;
+        SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx => stat::stat;
+        SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename,
+        SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat
+            => stat::change_folder;
+        SYS_pwrite64, SYS_pwritev, SYS_ftruncate, SYS_fallocate, SYS_truncate => stat::change_file;
+        SYS_utime, SYS_utimes, SYS_futimesat, SYS_utimensat => stat::set_times;
 
-    SYS_getcwd, SYS_readlink, SYS_readlinkat => host::give_path;
-    SYS_chdir, SYS_statfs, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
-    SYS_lgetxattr, SYS_listxattr, SYS_llistxattr, SYS_setxattr, SYS_lsetxattr, SYS_removexattr,
-    SYS_lremovexattr => host::pass;
-    SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
-    SYS_uname => host::uname;
+        SYS_getcwd, SYS_readlink, SYS_readlinkat => host::give_path;
+        // These matter only if they are redirected.
+        SYS_chdir, SYS_statfs, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
+        SYS_lgetxattr, SYS_listxattr, SYS_llistxattr, SYS_setxattr, SYS_lsetxattr, SYS_removexattr,
+        SYS_lremovexattr => |_, _| RESUME;
+        SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
+        SYS_uname => host::uname;
 
-    SYS_getrandom => machine::getrandom;
-    SYS_getcpu => machine::getcpu;
-    SYS_getrusage => machine::getrusage;
-    SYS_times => machine::times;
-    SYS_sysinfo => machine::sysinfo;
-    SYS_adjtimex, SYS_clock_adjtime => machine::adjtimex;
-    SYS_io_setup => machine::io_setup;
-    // Programs poll with these.
-    SYS_getppid, SYS_rt_sigpending => look;
+        SYS_getrandom => machine::getrandom;
+        SYS_getcpu => machine::getcpu;
+        SYS_getrusage => machine::getrusage;
+        SYS_times => machine::times;
+        SYS_sysinfo => machine::sysinfo;
+        SYS_adjtimex, SYS_clock_adjtime => machine::adjtimex;
+        SYS_io_setup => machine::io_setup;
+        // Programs poll with these.
+        SYS_getppid, SYS_rt_sigpending => poll_only;
+    }
 }
 
-/// On the real clock, only what tells of a program's start, libraries, verbs, sockets and end.
-pub(crate) fn rules(clock: Clock) -> Vec<Rule> {
-    let refused = REFUSED.iter().map(|(number, errno)| Rule::Refuse(*number, *errno));
-    let forbidden = FORBIDDEN.map(|number| Rule::Refuse(number, EPERM));
-    let lifetime = [SYS_execve, SYS_execveat, SYS_exit_group].map(Rule::Catch);
-    match clock {
-        Clock::Virtual => CAUGHT.iter().copied().chain(refused).chain(forbidden).collect(),
-        Clock::Real => {
-            let code = Rule::CatchIf(SYS_mmap, 2, &[(PROT_READ | PROT_EXEC) as u32]);
-            let sockets = CAUGHT.iter().copied().filter(|rule| match rule {
-                Rule::Catch(number) | Rule::CatchIf(number, ..) => SOCKET_CALLS.contains(number),
-                Rule::Refuse(..) => false,
-            });
-            sockets.chain([code]).chain(lifetime).chain(forbidden).collect()
-        }
-    }
+pub(crate) fn rules(clock: Clock) -> impl Iterator<Item = Rule> {
+    let refused = REFUSED.map(|number| (Clock::Virtual, Rule::Refuse(number, ENOSYS)));
+    let forbidden = FORBIDDEN.map(|number| (Clock::Real, Rule::Refuse(number, EPERM)));
+    let all = CAUGHT.iter().copied().chain(refused).chain(forbidden);
+    all.filter(move |it| clock == Clock::Virtual || it.0 == Clock::Real).map(|it| it.1)
 }
 
 /// Serves the call that a thread has just made.
-pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
+pub(crate) fn serve(thread: &Thread) -> Outcome {
     let call = thread.tracee.call();
-    let outcome = thread.take_stock()?;
+    let outcome = request::end_turn(thread)?;
     if doorbell::is_hand_off(&call) {
         return Ok(Reply::Answer(outcome));
     }
-    thread.come_back();
+    thread.after_pause();
     if !doorbell::is_rung(&call) && thread.run.is_virtual() {
         thread.count_call();
         if let Some(reply) = host::redirect(thread, call.number, call.args)? {
@@ -260,14 +245,8 @@ pub(crate) fn serve(thread: &Rc<Thread>) -> Outcome {
     dispatch(thread, call.number, call.args)
 }
 
-/// A number that tells a call on some object from others in a loop.
-fn label(thread: &Thread, object: impl std::hash::Hash) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((thread.tracee.call().number, object))
-}
-
 /// Serves a call that changes nothing.
-fn look(thread: &Rc<Thread>, args: Args) -> Outcome {
-    thread.look(label(thread, args[0]), || None);
-    Ok(Reply::Resume)
+fn poll_only(thread: &Thread, args: Args) -> Outcome {
+    thread.note_poll(args[0]);
+    RESUME
 }

@@ -1,6 +1,5 @@
 //! `poll`, `select` and `epoll_wait`.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
@@ -9,9 +8,7 @@ use verbsim_verbs::Instant;
 
 use super::block::{self, Cause, Wait};
 use super::clock::Time;
-use super::{Args, INVALID, Outcome, signal};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use super::{Abort, Args, INVALID, Outcome, RESUME, Reply, Thread, signal};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -38,7 +35,7 @@ fn write_time_left<const UNIT: u64>(thread: &Thread, timeout: u64, deadline: Ins
 
 /// `mask` is the address of the one that the call puts in place, if any.
 fn wait(
-    thread: &Rc<Thread>,
+    thread: &Thread,
     cause: &dyn Fn() -> Result<Cause, Abort>,
     deadline: Instant,
     mask: u64,
@@ -49,23 +46,23 @@ fn wait(
     })
 }
 
-pub(super) fn poll(thread: &Rc<Thread>, [list, count, timeout, mask, ..]: Args) -> Outcome {
+pub(super) fn poll(thread: &Thread, [list, count, timeout, mask, ..]: Args) -> Outcome {
     let cause = || {
         let fds: Vec<PollFd> = thread.memory().read_list(list, u64::from(count as u32))?;
         Ok(Cause::Ready(fds.iter().filter(|it| it.fd >= 0).map(|it| (it.fd, it.events)).collect()))
     };
-    if thread.tracee.call().number == SYS_poll {
+    if thread.number() == SYS_poll {
         wait(thread, &cause, after_millis(thread, timeout), 0)?;
     } else {
         let deadline = after::<1>(thread, timeout)?;
         wait(thread, &cause, deadline, mask)?;
         write_time_left::<1>(thread, timeout, deadline);
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 pub(super) fn select(
-    thread: &Rc<Thread>,
+    thread: &Thread,
     [count, read, write, except, timeout, mask]: Args,
 ) -> Outcome {
     let (memory, count) = (thread.memory(), u64::try_from(count as c_int).map_err(|_| INVALID)?);
@@ -88,7 +85,7 @@ pub(super) fn select(
         };
         Ok(Cause::Ready(sets().flat_map(members).collect()))
     };
-    let is_plain = thread.tracee.call().number == SYS_select;
+    let is_plain = thread.number() == SYS_select;
     let deadline =
         if is_plain { after::<1000>(thread, timeout) } else { after::<1>(thread, timeout) }?;
     let mask = if is_plain { None } else { memory.read_optional::<u64>(mask)? };
@@ -99,7 +96,7 @@ pub(super) fn select(
         true => write_time_left::<1000>(thread, timeout, deadline),
         false => write_time_left::<1>(thread, timeout, deadline),
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// How many descriptors the process has room for, if that can be fewer than `count`.
@@ -109,8 +106,8 @@ fn table_size(thread: &Thread, count: u64) -> usize {
     status.map_or(usize::MAX, |status| status.descriptors)
 }
 
-pub(super) fn epoll_wait(thread: &Rc<Thread>, [epoll, _, _, timeout, mask, _]: Args) -> Outcome {
-    let number = thread.tracee.call().number;
+pub(super) fn epoll_wait(thread: &Thread, [epoll, _, _, timeout, mask, _]: Args) -> Outcome {
+    let number = thread.number();
     let deadline = match number == SYS_epoll_pwait2 {
         true => after::<1>(thread, timeout)?,
         false => after_millis(thread, timeout),

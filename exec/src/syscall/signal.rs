@@ -2,82 +2,56 @@
 
 use std::rc::Rc;
 
-use bytemuck::{Pod, Zeroable};
 use libc::*;
 use verbsim_sim::guest::SyncPoint;
 use verbsim_verbs::Instant;
 
 use super::block::{self, Cause, Wait};
 use super::clock::Timespec;
-use super::{Args, DONE, INVALID, Outcome, label};
-use crate::os::{agent, procfs};
+use super::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread};
+use crate::os::procfs;
 use crate::process::Process;
-use crate::signals::{Accepts, bit};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
-
-/// As the kernel has it.
-#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Sigaction {
-    pub handler: u64,
-    pub flags: u64,
-    restorer: u64,
-    pub mask: u64,
-}
-
-impl Sigaction {
-    /// That of the agent at this address.
-    pub fn of_agent(start: u64) -> Self {
-        const SA_RESTORER: c_int = 0x0400_0000;
-        let flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART | SA_RESTORER;
-        Self {
-            handler: start + agent::HANDLER,
-            flags: flags as u64,
-            restorer: start + agent::RESTORER,
-            mask: 0,
-        }
-    }
-}
+use crate::signals::{Accepts, Sigaction, bit};
+use crate::task::Task;
 
 /// The processes that a call signals, and the thread if it names one.
-#[allow(non_upper_case_globals)]
-fn targets(thread: &Thread, args: Args) -> (Vec<Rc<Process>>, Option<Rc<Thread>>) {
+fn targets(thread: &Thread, args: Args) -> (Vec<Rc<Process>>, Option<Rc<Task>>) {
     let run = &thread.run;
-    let one = |id: u64| run.thread_called(id as c_int);
+    let one = |id: u64| run.processes.find(id as c_int);
     let group_of =
-        |process: &Process| procfs::status(process.task.pid).map(|status| status.own_group);
+        |process: &Process| procfs::status(process.group.pid).map(|status| status.own_group);
     let all = |is_meant: &dyn Fn(&Process) -> bool| {
-        (run.processes().into_iter().filter(|process| is_meant(process)).collect(), None)
+        (run.processes.all().into_iter().filter(|process| is_meant(process)).collect(), None)
     };
-    let target = match (thread.tracee.call().number, args[0] as c_int) {
+    let target = match (thread.number(), args[0] as c_int) {
         (SYS_tkill, _) => one(args[0]),
         (SYS_tgkill | SYS_rt_tgsigqueueinfo, _) => one(args[1]),
         (SYS_pidfd_send_signal, fd) => {
             // A process's folder in `/proc` serves too, and does not say whose it is.
             let pid = procfs::pidfd_target(thread.tid(), fd);
-            return all(&|process| pid.is_none_or(|pid| pid == process.task.pid));
+            return all(&|process| pid.is_none_or(|pid| pid == process.group.pid));
         }
-        (_, -1) => return all(&|process| process.task.pid != thread.process.task.pid),
+        (_, -1) => return all(&|process| process.group.pid != thread.process.group.pid),
         (_, 0) => return all(&|process| group_of(process) == group_of(&thread.process)),
         (_, group @ ..0) => return all(&|process| group_of(process) == group.checked_neg()),
         // A process outlives its first thread.
         (_, id) => match one(args[0]) {
-            Some(target) => return (vec![Rc::clone(&target.process)], None),
-            None => return all(&|process| process.task.own_pid == id),
+            Some((process, _)) => return (vec![process], None),
+            None => return all(&|process| process.group.own_pid == id),
         },
     };
-    (target.iter().map(|target| Rc::clone(&target.process)).collect(), target)
+    let (process, task) = target.unzip();
+    (Vec::from_iter(process), task)
 }
 
 /// The kernel sends it. Whoever is to take it then runs before the sender goes on.
-pub(super) fn send(thread: &Rc<Thread>, args: Args) -> Outcome {
-    let (run, number) = (&thread.run, thread.tracee.call().number);
+pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
+    let (run, number) = (&thread.run, thread.number());
     let names_thread = number == SYS_tgkill || number == SYS_rt_tgsigqueueinfo;
     let signal = if names_thread { args[2] } else { args[1] } as c_int;
     if signal == 0 {
-        thread.look(label(thread, args[0]), || None);
-        return Ok(Reply::Resume);
+        thread.note_poll(args[0]);
+        return RESUME;
     }
     thread.catch_up();
     thread.sync_point(SyncPoint::Signal);
@@ -87,9 +61,9 @@ pub(super) fn send(thread: &Rc<Thread>, args: Args) -> Outcome {
     let (sent, mut any) = (thread.tracee.attempt(), false);
     for process in processes.iter().filter(|_| sent.is_err() || sent == Ok(0)) {
         if signal == SIGCONT {
-            process.carry_on(run);
+            run.continue_process(process);
         }
-        any |= process.route_signals(run, target.clone());
+        any |= run.route_signals(process, target.clone());
     }
     if thread.process.guest.has_ended() {
         return Ok(Reply::Ended);
@@ -99,7 +73,7 @@ pub(super) fn send(thread: &Rc<Thread>, args: Args) -> Outcome {
     if any {
         thread.hand_over();
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// Makes a call that may block with the mask at `address` in place, if that is not null.
@@ -128,11 +102,10 @@ fn sparing_fault<T>(thread: &Thread, address: u64, set: u64, call: impl FnOnce()
     result
 }
 
-#[allow(non_upper_case_globals)]
-pub(super) fn wait(thread: &Rc<Thread>, [set, _, timeout, ..]: Args) -> Outcome {
+pub(super) fn wait(thread: &Thread, [set, _, timeout, ..]: Args) -> Outcome {
     let (wait, memory) = (Wait::for_ever(&|| Ok(Cause::Signal)), thread.memory());
     thread.catch_up();
-    match thread.tracee.call().number {
+    match thread.number() {
         SYS_pause => block::call(thread, &wait),
         SYS_rt_sigsuspend => {
             with_mask(thread, set, |accepts| block::call(thread, &Wait { accepts, ..wait }))
@@ -150,33 +123,33 @@ pub(super) fn wait(thread: &Rc<Thread>, [set, _, timeout, ..]: Args) -> Outcome 
 }
 
 /// The program's action for `SIGSEGV` is only kept, for the agent to go on to.
-pub(super) fn sigaction(thread: &Rc<Thread>, [signal, new_at, old_at, size, ..]: Args) -> Outcome {
-    let (memory, kept) = (thread.memory(), &thread.process.fault_action);
+pub(super) fn sigaction(thread: &Thread, [signal, new_at, old_at, size, ..]: Args) -> Outcome {
+    let memory = thread.memory();
     let new = memory.read_optional::<Sigaction>(new_at)?;
     if signal as c_int == SIGSEGV {
         if size != 8 {
             return Err(INVALID);
         }
-        memory.write_optional(old_at, &kept.replace(new.unwrap_or(kept.get())))?;
+        memory.write_optional(old_at, &thread.process.exchange_fault_action(new))?;
         return DONE;
     }
     if let Some(Sigaction { mask, .. }) = new.filter(|new| new.mask & bit(SIGSEGV) != 0) {
         let at = new_at + std::mem::offset_of!(Sigaction, mask) as u64;
         sparing_fault(thread, at, mask, || thread.tracee.attempt())?;
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// A trap while `SIGSEGV` is blocked would be fatal, so it never is.
-pub(super) fn sigprocmask(thread: &Rc<Thread>, [how, new, old_at, size, ..]: Args) -> Outcome {
+pub(super) fn sigprocmask(thread: &Thread, [how, new, old_at, size, ..]: Args) -> Outcome {
     let (tracee, memory) = (&thread.tracee, thread.memory());
     let set = memory.read_optional::<u64>(new)?.filter(|set| set & bit(SIGSEGV) != 0 && size == 8);
     // A signal that the thread has been chosen for comes first.
-    let Some(set) = set.filter(|_| !thread.is_signalled()) else { return Ok(Reply::Resume) };
+    let Some(set) = set.filter(|_| !thread.is_signalled()) else { return RESUME };
     tracee.hold()?;
     let old = tracee.signal_mask()?;
-    tracee
-        .set_signal_mask(if how as c_int == SIG_BLOCK { old | set } else { set } & !bit(SIGSEGV))?;
+    let mask = if how as c_int == SIG_BLOCK { old | set } else { set };
+    tracee.set_signal_mask(mask & !bit(SIGSEGV))?;
     memory.write_optional(old_at, &old)?;
     DONE
 }

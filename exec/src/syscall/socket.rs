@@ -1,29 +1,23 @@
 //! Real sockets, and which of them lead outside the run.
 
 use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
 use std::time::Duration;
 
 use libc::*;
 
 use super::block::{self, Cause, Wait};
 use super::clock::Timeval;
-use super::{Args, Outcome, abstract_name, transfer};
-use crate::os::{agent, procfs};
-use crate::readiness::Outside;
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use super::{Abort, Args, Outcome, RESUME, Reply, Thread, abstract_name, transfer};
+use crate::os::agent;
+use crate::outside::Peer;
 
 /// Has the thread read one of a socket's options. It is held after that.
 fn option(thread: &Thread, fd: u64, name: c_int) -> Result<Option<[u64; 2]>, Abort> {
     let (tracee, scratch) = (&thread.tracee, &thread.run.agent.data().scratch);
     let at = thread.process.space.agent + agent::SCRATCH;
     scratch.iter().zip([0, 0, 16]).for_each(|(word, value)| word.set(value));
-    tracee.hold()?;
-    let args = [SOL_SOCKET as u64, name as u64, at, at + 16];
-    let read =
-        |it: &crate::tracee::Borrowed<'_>| it.call_unfiltered(SYS_getsockopt, fd as c_int, &args);
-    let result = tracee.borrow(tracee.call().ip - 2, read)?;
+    let result =
+        tracee.inject_call(SYS_getsockopt, fd, &[SOL_SOCKET as u64, name as u64, at, at + 16])?;
     Ok((result == 0).then(|| [scratch[0].get(), scratch[1].get()]))
 }
 
@@ -63,49 +57,46 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
 
 /// Notes a socket that is given an address, if that is not one of the run's.
 pub(super) fn note_address(thread: &Thread, fd: u64, at: u64, len: u64) {
-    let readiness = &thread.run.readiness;
-    let outside = match address(thread, at, len) {
-        Some(Address::Internet) => Outside::Internet,
-        Some(Address::Unix(name)) if !readiness.unix_names.borrow().contains(&name) => {
-            Outside::Service
-        }
+    let outside = &thread.run.outside;
+    let peer = match address(thread, at, len) {
+        Some(Address::Internet) => Peer::Internet,
+        Some(Address::Unix(name)) if !outside.is_own_name(&name) => Peer::Service,
         _ => return,
     };
-    let socket = procfs::descriptor(thread.tid(), fd as c_int);
-    readiness.outside.borrow_mut().extend(socket.map(|socket| (socket.ino(), outside)));
+    thread.descriptor(fd).iter().for_each(|socket| outside.note_socket(socket.ino(), peer));
 }
 
 /// Notes that something passes through a descriptor, which may be such a socket. A mere address does
 /// no harm: libc connects datagram sockets only to sort addresses.
 pub(super) fn note_use(thread: &Thread, fd: u64) {
-    let outside = thread.run.readiness.outside.borrow();
-    let socket = (!outside.is_empty()).then(|| procfs::descriptor(thread.tid(), fd as c_int));
-    if socket.and_then(|socket| outside.get(&socket.ok()?.ino())) == Some(&Outside::Internet) {
-        thread.process.cannot_replay(&thread.run, "addressed a socket outside the run");
+    let outside = &thread.run.outside;
+    let socket = outside.has_sockets().then(|| thread.descriptor(fd));
+    if socket.and_then(|socket| outside.peer(socket.ok()?.ino())) == Some(Peer::Internet) {
+        thread.cannot_replay("addressed a socket outside the run");
     }
 }
 
-pub(super) fn bind(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
+pub(super) fn bind(thread: &Thread, [fd, at, len, ..]: Args) -> Outcome {
     thread.catch_up();
     if let Some(Address::Unix(name)) = address(thread, at, len) {
-        thread.run.readiness.unix_names.borrow_mut().insert(name);
+        thread.run.outside.note_own_name(name);
     }
     note_address(thread, fd, at, len);
     if abstract_name::given(thread).is_some() {
         abstract_name::attempt(thread)?;
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// `getsockname` and `getpeername`.
-pub(super) fn name(thread: &Rc<Thread>, _: Args) -> Outcome {
+pub(super) fn name(thread: &Thread, _: Args) -> Outcome {
     if !thread.run.abstract_names.is_empty() {
         abstract_name::attempt(thread)?;
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
-pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
+pub(super) fn connect(thread: &Thread, [fd, at, len, ..]: Args) -> Outcome {
     block::begin(thread);
     let (first, began) = (abstract_name::attempt(thread)?, thread.time());
     let is_unix = matches!(address(thread, at, len), Some(Address::Unix(_) | Address::Abstract));
@@ -127,6 +118,6 @@ pub(super) fn connect(thread: &Rc<Thread>, [fd, at, len, ..]: Args) -> Outcome {
     block::finish(thread, first, &wait).map(|_| Reply::Resume)
 }
 
-pub(super) fn accept(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
+pub(super) fn accept(thread: &Thread, [fd, ..]: Args) -> Outcome {
     transfer::transfer(thread, fd, POLLIN, |_| None)
 }

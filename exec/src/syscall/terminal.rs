@@ -1,75 +1,30 @@
-//! Pseudo-terminals, through which launchers read their children's output.
-//!
-//! The kernel passes what is written on in the background. It catches up whenever a poll or a read
-//! finds nothing, so each write is followed by a poll, and each read goes on until it finds nothing.
+//! Calls on [pseudo-terminals](crate::terminals).
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fs::Metadata;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::rc::{Rc, Weak};
 
 use libc::*;
 
-use super::{Args, Outcome, transfer};
-use crate::os::{self, procfs};
-use crate::process::Task;
-use crate::thread::{Reply, Thread};
+use super::{Args, Outcome, RESUME, Reply, Thread, transfer};
+use crate::os::procfs;
 
-const MASTER: u64 = makedev(5, 2);
-const SLAVE_MAJOR: u32 = 136;
-/// A write may find no room beyond this much, or may not, as the kernel keeps up.
-const SURE_ROOM: u64 = 4096;
-
-/// By their numbers.
-#[derive(Default)]
-pub(crate) struct Terminals(RefCell<BTreeMap<u32, Terminal>>);
-
-struct Terminal {
-    /// Who opened its master, and as which descriptor.
-    opener: (Weak<Task>, c_int),
-    unread: u64,
-}
-
-pub(super) fn is_master(file: &Metadata) -> bool {
-    file.file_type().is_char_device() && file.rdev() == MASTER
-}
-
-fn takes_real_time(thread: &Thread) {
-    thread.process.cannot_replay(&thread.run, "used a terminal in a way that takes real time");
-}
-
-pub(super) fn open_master(thread: &Rc<Thread>) -> Outcome {
+pub(super) fn open_master(thread: &Thread) -> Outcome {
     let fd = thread.tracee.attempt()? as c_int;
     if let Some(number) = procfs::terminal_number(thread.tid(), fd) {
-        let terminal = Terminal { opener: (Rc::downgrade(&thread.process.task), fd), unread: 0 };
-        thread.run.terminals.0.borrow_mut().insert(number, terminal);
+        thread.run.terminals.note_open(number, &thread.process.group, fd);
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// Follows a write of `len` bytes to a device.
-pub(super) fn after_write(thread: &Rc<Thread>, file: &Metadata, len: u64) {
-    let mut terminals = thread.run.terminals.0.borrow_mut();
-    let number = (major(file.rdev()) == SLAVE_MAJOR).then(|| minor(file.rdev()));
-    let settle = |(number, terminal): (u32, &mut Terminal)| {
-        let (task, fd) = (terminal.opener.0.upgrade()?, terminal.opener.1);
-        procfs::terminal_number(task.pid, fd).filter(|found| *found == number)?;
-        os::is_readable(os::copy_descriptor(&task.pidfd, fd).ok()?);
-        terminal.unread = terminal.unread.saturating_add(len);
-        (terminal.unread <= SURE_ROOM).then_some(())
-    };
-    let known = number.and_then(|number| Some((number, terminals.get_mut(&number)?)));
-    // What is typed into one is echoed, edited and turned into signals in the background too.
-    if known.map_or(is_master(file), |known| settle(known).is_none()) {
-        takes_real_time(thread);
+pub(super) fn after_write(thread: &Thread, file: &Metadata, len: u64) {
+    if thread.run.terminals.note_write(file, len) {
+        thread.cannot_replay("used a terminal in a way that takes real time");
     }
-    drop(terminals);
-    thread.run.note_change();
+    thread.run.scheduler.note_change();
     thread.hand_over();
 }
 
-pub(super) fn read_master(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
+pub(super) fn read_master(thread: &Thread, [fd, ..]: Args) -> Outcome {
     let (tracee, buffers) = (&thread.tracee, transfer::buffers(thread)?);
     transfer::transfer(thread, fd, POLLIN, |_| None)?;
     let mut registers = tracee.registers()?;
@@ -80,10 +35,8 @@ pub(super) fn read_master(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
         let Ok(more @ 1..) = u64::try_from(tracee.attempt()?) else { break };
         registers.rax += more;
     }
-    let number = procfs::terminal_number(thread.tid(), fd as c_int);
-    let mut terminals = thread.run.terminals.0.borrow_mut();
-    if let Some(terminal) = number.and_then(|number| terminals.get_mut(&number)) {
-        terminal.unread = terminal.unread.saturating_sub((registers.rax as i64).max(0) as u64);
+    if let Some(number) = procfs::terminal_number(thread.tid(), fd as c_int) {
+        thread.run.terminals.note_read(number, (registers.rax as i64).max(0) as u64);
     }
     tracee.set_registers(&registers).map(|()| Reply::Resume)
 }

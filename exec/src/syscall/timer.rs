@@ -10,11 +10,9 @@ use rustix::pipe::PipeFlags;
 use verbsim_dropin::protocol::pace::SECOND;
 
 use super::clock::{Time, base_of};
-use super::{Args, DONE, INVALID, Outcome};
-use crate::os::{self, Notice, procfs};
-use crate::thread::{Reply, Thread};
+use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread};
+use crate::os::{self, Notice};
 use crate::timers::{Base, Effect, Schedule, Timer, TimerId};
-use crate::tracee::Abort;
 
 /// An `itimerspec` or an `itimerval`: the interval, then the first expiry.
 type Setting<const UNIT: u64> = [Time<UNIT>; 2];
@@ -39,9 +37,9 @@ fn exchange(
 ) -> Result<[u64; 2], Abort> {
     thread.catch_up();
     let process = &thread.process;
-    let mut timers = process.task.timers.borrow_mut();
+    let mut timers = process.group.timers();
     let timer = timers.get(id).ok_or(INVALID)?;
-    let now = timer.base.read(thread.time(), process);
+    let now = timer.base.read(process.group.clocks(thread.time()));
     // An armed timer never shows that nothing is left.
     let old =
         timer.schedule.map_or([0; 2], |it| [it.interval, it.first.saturating_sub(now).max(1000)]);
@@ -55,7 +53,7 @@ fn exchange(
     if let Effect::Count(pipe) = &timer.effect {
         os::drain_pipe(pipe);
     }
-    process.reschedule(&thread.run);
+    process.timer_thread.unpark();
     Ok(old)
 }
 
@@ -67,12 +65,10 @@ fn exchange_at<const UNIT: u64>(
     is_absolute: bool,
 ) -> Outcome {
     let new = thread.memory().read_optional::<Setting<UNIT>>(new)?;
-    let new = new
-        .map(|[interval, value]| Ok::<_, Abort>([interval.nanos()?, value.nanos()?]))
-        .transpose()?;
-    thread
-        .memory()
-        .write_optional(old, &exchange(thread, id, new, is_absolute)?.map(Time::<UNIT>::new))?;
+    let nanos =
+        |[interval, value]: Setting<UNIT>| Ok::<_, Abort>([interval.nanos()?, value.nanos()?]);
+    let was = exchange(thread, id, new.map(nanos).transpose()?, is_absolute)?;
+    thread.memory().write_optional(old, &was.map(Time::<UNIT>::new))?;
     DONE
 }
 
@@ -84,37 +80,41 @@ fn interval_id(thread: &Thread, which: c_int) -> Result<TimerId, Abort> {
         ITIMER_PROF => (Base::Processor, SIGPROF),
         _ => return Err(INVALID),
     };
-    let (id, mut timers) = (TimerId::Interval(which), thread.process.task.timers.borrow_mut());
+    let (id, mut timers) = (TimerId::Interval(which), thread.process.group.timers());
     if timers.get(id).is_none() {
         timers.add(Timer::new(id, base, Effect::Signal(Notice { signal, value: 0, tid: None })));
     }
     Ok(id)
 }
 
-pub(super) fn alarm(thread: &Rc<Thread>, [seconds, ..]: Args) -> Outcome {
+pub(super) fn alarm(thread: &Thread, [seconds, ..]: Args) -> Outcome {
     let new = [0, u64::from(seconds as u32) * SECOND];
     let [_, left] = exchange(thread, interval_id(thread, ITIMER_REAL)?, Some(new), false)?;
     let seconds = left.saturating_add(SECOND / 2) / SECOND;
     Ok(Reply::Value(seconds.max(left.min(1)) as i64))
 }
 
-pub(super) fn interval_timer(thread: &Rc<Thread>, [which, first, second, ..]: Args) -> Outcome {
-    let is_set = thread.tracee.call().number == SYS_setitimer;
+pub(super) fn interval_timer(thread: &Thread, [which, first, second, ..]: Args) -> Outcome {
+    let is_set = thread.number() == SYS_setitimer;
     let settings = if is_set { [first, second] } else { [0, first] };
     exchange_at::<1000>(thread, interval_id(thread, which as c_int)?, settings, false)
 }
 
-pub(super) fn timer_create(thread: &Rc<Thread>, [clock, event, into, ..]: Args) -> Outcome {
-    let (base, timers) = (base_of(clock as i32)?, &thread.process.task.timers);
-    let id = timers.borrow_mut().next_posix_id();
+pub(super) fn timer_create(thread: &Thread, [clock, event, into, ..]: Args) -> Outcome {
+    let (base, group) = (base_of(clock as i32)?, &thread.process.group);
+    let id = group.timers().next_posix_id();
     let effect = match thread.memory().read_optional::<Event>(event)? {
         None => Effect::Signal(Notice { signal: SIGALRM, value: id as u64, tid: None }),
         Some(Event { how: SIGEV_NONE, .. }) => Effect::Nothing,
         Some(Event { signal: ..1 | 65.., .. }) => return Err(INVALID),
         Some(Event { value, signal, how: SIGEV_THREAD_ID, tid, .. }) => {
             let target =
-                thread.run.thread_called(tid).filter(|it| Rc::ptr_eq(&it.process, &thread.process));
-            Effect::Signal(Notice { signal, value, tid: Some(target.ok_or(INVALID)?.tid()) })
+                thread.run.processes.find(tid).filter(|it| Rc::ptr_eq(&it.0, &thread.process));
+            Effect::Signal(Notice {
+                signal,
+                value,
+                tid: Some(target.ok_or(INVALID)?.1.tracee.tid()),
+            })
         }
         Some(Event { value, signal, how: SIGEV_SIGNAL | SIGEV_THREAD, .. }) => {
             Effect::Signal(Notice { signal, value, tid: None })
@@ -122,30 +122,23 @@ pub(super) fn timer_create(thread: &Rc<Thread>, [clock, event, into, ..]: Args) 
         Some(_) => return Err(INVALID),
     };
     thread.memory().write(into, &id)?;
-    timers.borrow_mut().add(Timer::new(TimerId::Posix(id), base, effect));
+    group.timers().add(Timer::new(TimerId::Posix(id), base, effect));
     DONE
 }
 
-pub(super) fn timer_delete(thread: &Rc<Thread>, [id, ..]: Args) -> Outcome {
+pub(super) fn timer_delete(thread: &Thread, [id, ..]: Args) -> Outcome {
     thread.catch_up();
-    thread
-        .process
-        .task
-        .timers
-        .borrow_mut()
-        .remove(TimerId::Posix(id as c_int))
-        .ok_or(INVALID)
-        .and(DONE)
+    thread.process.group.timers().remove(TimerId::Posix(id as c_int)).ok_or(INVALID).and(DONE)
 }
 
-pub(super) fn timer_getoverrun(thread: &Rc<Thread>, [id, ..]: Args) -> Outcome {
-    let mut timers = thread.process.task.timers.borrow_mut();
+pub(super) fn timer_getoverrun(thread: &Thread, [id, ..]: Args) -> Outcome {
+    let mut timers = thread.process.group.timers();
     let overrun = timers.get(TimerId::Posix(id as c_int)).ok_or(INVALID)?.overrun;
     Ok(Reply::Value(overrun.min(c_int::MAX as u64) as i64))
 }
 
 /// It is a pipe, into which the count of expiries is written.
-pub(super) fn timerfd_create(thread: &Rc<Thread>, [clock, flags, ..]: Args) -> Outcome {
+pub(super) fn timerfd_create(thread: &Thread, [clock, flags, ..]: Args) -> Outcome {
     let (base, flags) = (base_of(clock as i32)?, flags as c_int);
     if base == Base::Processor || flags & !(TFD_CLOEXEC | TFD_NONBLOCK) != 0 {
         return Err(INVALID);
@@ -155,40 +148,30 @@ pub(super) fn timerfd_create(thread: &Rc<Thread>, [clock, flags, ..]: Args) -> O
     let writer = std::fs::File::from(writer);
     let id = TimerId::Fd(writer.metadata().map_err(|_| Abort::Errno(ENFILE))?.ino());
     let fd = thread.tracee.give(reader.as_fd(), flags & TFD_CLOEXEC != 0)?;
-    thread.process.task.timers.borrow_mut().add(Timer::new(
-        id,
-        base,
-        Effect::Count(Rc::new(writer)),
-    ));
+    thread.process.group.timers().add(Timer::new(id, base, Effect::Count(Rc::new(writer))));
     Ok(Reply::Value(fd))
 }
 
 /// The timer that a call's first argument names. A timerfd passes to the process that uses it.
 fn named(thread: &Thread, handle: u64) -> Result<TimerId, Abort> {
-    if matches!(thread.tracee.call().number, libc::SYS_timer_gettime | libc::SYS_timer_settime) {
+    if matches!(thread.number(), libc::SYS_timer_gettime | libc::SYS_timer_settime) {
         return Ok(TimerId::Posix(handle as c_int));
     }
-    let file =
-        procfs::descriptor(thread.tid(), handle as c_int).map_err(|_| Abort::Errno(EBADF))?;
-    let (id, timers) = (TimerId::Fd(file.ino()), &thread.process.task.timers);
-    if timers.borrow_mut().get(id).is_none() {
-        let timer =
-            thread.run.processes().iter().find_map(|it| it.task.timers.borrow_mut().remove(id));
-        timers.borrow_mut().add(timer.ok_or(INVALID)?);
-        thread.process.reschedule(&thread.run);
+    let file = thread.descriptor(handle).map_err(|_| Abort::Errno(EBADF))?;
+    let (id, group) = (TimerId::Fd(file.ino()), &thread.process.group);
+    if group.timers().get(id).is_none() {
+        let timer = thread.run.processes.all().iter().find_map(|it| it.group.timers().remove(id));
+        group.timers().add(timer.ok_or(INVALID)?);
+        thread.process.timer_thread.unpark();
     }
     Ok(id)
 }
 
-pub(super) fn get_time(thread: &Rc<Thread>, [handle, old, ..]: Args) -> Outcome {
+pub(super) fn get_time(thread: &Thread, [handle, old, ..]: Args) -> Outcome {
     exchange_at::<1>(thread, named(thread, handle)?, [0, old], false)
 }
 
-pub(super) fn set_time(thread: &Rc<Thread>, [handle, flags, new, old, ..]: Args) -> Outcome {
-    exchange_at::<1>(
-        thread,
-        named(thread, handle)?,
-        [new, old],
-        flags as c_int & TIMER_ABSTIME != 0,
-    )
+pub(super) fn set_time(thread: &Thread, [handle, flags, new, old, ..]: Args) -> Outcome {
+    let is_absolute = flags as c_int & TIMER_ABSTIME != 0;
+    exchange_at::<1>(thread, named(thread, handle)?, [new, old], is_absolute)
 }

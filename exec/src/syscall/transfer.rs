@@ -2,16 +2,17 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 use libc::*;
 
 use super::block::{self, Cause, Wait};
-use super::{Args, Outcome, abstract_name, ip, socket, terminal};
+use super::{
+    Abort, Args, INVALID, Outcome, RESUME, Reply, Thread, abstract_name, ip, socket, terminal,
+};
 use crate::os::{self, procfs};
-use crate::thread::{Reply, Thread};
-use crate::tracee::{Abort, Borrowed, ERESTARTSYS};
+use crate::terminals;
+use crate::tracee::ERESTARTSYS;
 
 /// The major number of `/dev/null` and its kin, and the minor ones that give endless bytes.
 const MEMORY_DEVICES: u32 = 1;
@@ -34,7 +35,6 @@ pub(super) struct Message {
 }
 
 /// The buffers of the thread's call.
-#[allow(non_upper_case_globals)]
 pub(super) fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
     let (call, memory) = (thread.tracee.call(), thread.memory());
     let [_, address, len, ..] = call.args;
@@ -58,11 +58,6 @@ pub(super) fn rest_of(buffers: &[Buffer], mut done: u64) -> Option<Buffer> {
     })
 }
 
-/// What is open as `fd`, unless nothing is.
-fn file_of(thread: &Thread, fd: u64) -> Option<Metadata> {
-    procfs::descriptor(thread.tid(), fd as c_int).ok()
-}
-
 /// Whether calls on it wait for a disk at most.
 fn is_storage(file: &Metadata) -> bool {
     file.is_file() || file.is_dir() || file.file_type().is_block_device()
@@ -80,7 +75,7 @@ pub(super) fn fill(thread: &Thread, buffers: &[Buffer], is_random: bool) -> Outc
     while let Some([address, len]) = rest_of(buffers, done) {
         bytes.resize(len.min(1 << 20) as usize, 0);
         if is_random {
-            thread.process.task.fill_random(&mut bytes);
+            thread.process.group.fill_random(&mut bytes);
         }
         match thread.memory().write_bytes(address, &bytes) {
             Ok(()) => done += bytes.len() as u64,
@@ -91,19 +86,19 @@ pub(super) fn fill(thread: &Thread, buffers: &[Buffer], is_random: bool) -> Outc
     Ok(Reply::Value(done as i64))
 }
 
-pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
-    let Some(file) = file_of(thread, fd) else { return Ok(Reply::Resume) };
+pub(super) fn read(thread: &Thread, [fd, ..]: Args) -> Outcome {
+    let Ok(file) = thread.descriptor(fd) else { return RESUME };
     match memory_device(&file) {
         Some(minor) if minor == ZERO || RANDOM.contains(&minor) => {
             fill(thread, &buffers(thread)?, minor != ZERO)
         }
-        Some(_) => Ok(Reply::Resume),
-        None if terminal::is_master(&file) => {
+        Some(_) => RESUME,
+        None if terminals::is_master(&file) => {
             terminal::read_master(thread, thread.tracee.call().args)
         }
         None if is_storage(&file) => {
             thread.pace.progress();
-            Ok(Reply::Resume)
+            RESUME
         }
         None => {
             ip::read(thread, fd, &file)?.map_or_else(|| transfer(thread, fd, POLLIN, |_| None), Ok)
@@ -111,22 +106,19 @@ pub(super) fn read(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
     }
 }
 
-pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
-    let Some(file) = file_of(thread, fd) else { return Ok(Reply::Resume) };
-    let tree = &thread.process.tree;
+pub(super) fn write(thread: &Thread, [fd, ..]: Args) -> Outcome {
+    let Ok(file) = thread.descriptor(fd) else { return RESUME };
+    let tree = &thread.process.group.tree;
     if os::is_own_terminal(&file) {
         // It is for the user to empty, and nothing may cut the write short.
-        let (tracee, call) = (&thread.tracee, thread.tracee.call());
-        tracee.hold()?;
+        let call = thread.tracee.call();
         thread.pace.progress();
-        let make =
-            |it: &Borrowed<'_>| it.call_unfiltered(call.number, fd as c_int, &call.args[1..]);
-        return tracee.borrow(call.ip - 2, make).map(Reply::Value);
+        return thread.tracee.inject_call(call.number, fd, &call.args[1..]).map(Reply::Value);
     }
     if is_storage(&file) || memory_device(&file).is_some() {
-        thread.run.file_times.touch(&file, thread);
+        thread.run.file_times.touch(&file);
         thread.pace.progress();
-        return Ok(Reply::Resume);
+        return RESUME;
     }
     if let Some(reply) = ip::write(thread, fd, &file)? {
         return Ok(reply);
@@ -137,7 +129,7 @@ pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
         // The pipe is emptied after every call.
         if rest_of(&buffers, PIPE_BUF as u64).is_none() {
             thread.pace.progress();
-            return Ok(Reply::Resume);
+            return RESUME;
         }
     }
     let reply = transfer(thread, fd, POLLOUT, |done| {
@@ -150,9 +142,8 @@ pub(super) fn write(thread: &Rc<Thread>, [fd, ..]: Args) -> Outcome {
     Ok(reply)
 }
 
-#[allow(non_upper_case_globals)]
-pub(super) fn receive(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
-    let number = thread.tracee.call().number;
+pub(super) fn receive(thread: &Thread, args @ [fd, ..]: Args) -> Outcome {
+    let number = thread.number();
     let flags = if number == SYS_recvmsg { args[2] } else { args[3] };
     let has = |flag: c_int| flags as c_int & flag != 0;
     if number == SYS_recvmmsg {
@@ -169,8 +160,8 @@ pub(super) fn receive(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
     })
 }
 
-pub(super) fn send(thread: &Rc<Thread>, args @ [fd, ..]: Args) -> Outcome {
-    let number = thread.tracee.call().number;
+pub(super) fn send(thread: &Thread, args @ [fd, ..]: Args) -> Outcome {
+    let number = thread.number();
     let flags = if number == SYS_sendmsg { args[2] } else { args[3] };
     let (to, len) = match number == SYS_sendto {
         true => (args[4], args[5]),
@@ -193,17 +184,15 @@ fn rest_of_messages(
     [fd, list, count, flags, ..]: Args,
     done: u64,
 ) -> Option<(c_long, Args)> {
-    let left = u64::from(count as u32)
-        .min(UIO_MAXIOV as u64)
-        .checked_sub(done)
-        .filter(|left| *left > 0)?;
+    let count = u64::from(count as u32).min(UIO_MAXIOV as u64);
+    let left = count.checked_sub(done).filter(|left| *left > 0)?;
     Some((number, [fd, list + done * size_of::<mmsghdr>() as u64, left, flags, 0, 0]))
 }
 
 /// Makes a call that moves data through `fd`. An attempt stops at the first wait, so `rest` gives the
 /// call that moves what remains after some count, if the kernel would have gone on.
 pub(super) fn transfer(
-    thread: &Rc<Thread>,
+    thread: &Thread,
     fd: u64,
     events: i16,
     rest: impl Fn(u64) -> Option<(c_long, Args)>,
@@ -222,7 +211,7 @@ pub(super) fn transfer(
     };
     block::begin(thread);
     socket::note_use(thread, fd);
-    let Ok(mut done @ 1..) = u64::try_from(step()?) else { return Ok(Reply::Resume) };
+    let Ok(mut done @ 1..) = u64::try_from(step()?) else { return RESUME };
     if rest(done).is_some() {
         let mut registers = tracee.registers()?;
         while let Some((number, args)) = rest(done) {
@@ -237,13 +226,12 @@ pub(super) fn transfer(
         registers.rax = done;
         tracee.set_registers(&registers)?;
     }
-    Ok(Reply::Resume)
+    RESUME
 }
 
 /// [Attempts](crate::tracee::Tracee::attempt) the thread's call. `sendfile`, `splice` and writes to a
 /// terminal move nothing while a signal is pending, so those are made with their descriptors set not
 /// to block.
-#[allow(non_upper_case_globals)]
 pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
     let (tracee, call) = (&thread.tracee, thread.tracee.call());
     let is_device = |file: Metadata| file.file_type().is_char_device();
@@ -252,24 +240,20 @@ pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
         (SYS_splice, [from, _, to, _, _, flags]) => {
             ([from, to], flags as u32 & SPLICE_F_NONBLOCK != 0)
         }
-        (SYS_write | SYS_writev, [to, ..]) if file_of(thread, to).is_some_and(is_device) => {
+        (SYS_write | SYS_writev, [to, ..]) if thread.descriptor(to).is_ok_and(is_device) => {
             ([to, to], false)
         }
         _ => return abstract_name::attempt(thread),
     };
-    let may_wait = |fd: &u64| file_of(thread, *fd).is_some_and(|file| !is_storage(&file));
+    let may_wait = |fd: &u64| thread.descriptor(*fd).is_ok_and(|file| !is_storage(&file));
     let with_flags = |fd| Some((fd, procfs::descriptor_flags(thread.tid(), fd as c_int)?));
     let ends: Vec<_> = fds.into_iter().filter(may_wait).filter_map(with_flags).collect();
     tracee.hold()?;
-    let result = tracee.borrow(call.ip - 2, |it| {
+    let result = tracee.inject(call.ip - 2, |it| {
         let set_flags = |added: c_int| {
             ends.iter().try_for_each(|&(fd, flags)| {
-                it.call_unfiltered(
-                    SYS_fcntl,
-                    fd as c_int,
-                    &[F_SETFL as u64, (flags | added) as u64],
-                )
-                .map(drop)
+                let args = [F_SETFL as u64, (flags | added) as u64];
+                it.call_unfiltered(SYS_fcntl, fd as c_int, &args).map(drop)
             })
         };
         set_flags(O_NONBLOCK)?;
@@ -282,35 +266,31 @@ pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
 }
 
 /// Calls that move data from one descriptor to another.
-#[allow(non_upper_case_globals)]
-pub(super) fn splice(thread: &Rc<Thread>, args: Args) -> Outcome {
-    let number = thread.tracee.call().number;
+pub(super) fn splice(thread: &Thread, args: Args) -> Outcome {
+    let number = thread.number();
     let (from, to) = match number {
         SYS_sendfile => (args[1], args[0]),
         SYS_tee => (args[0], args[1]),
         SYS_vmsplice => (args[0], args[0]),
         _ => (args[0], args[2]),
     };
-    let (Some(source), Some(target)) = (file_of(thread, from), file_of(thread, to)) else {
-        return Ok(Reply::Resume);
+    let (Ok(source), Ok(target)) = (thread.descriptor(from), thread.descriptor(to)) else {
+        return RESUME;
     };
     // Programs then fall back on reading and writing.
     if source.file_type().is_char_device() || os::is_own_terminal(&target) {
-        return Err(super::INVALID);
+        return Err(INVALID);
     }
-    thread.run.file_times.touch(&target, thread);
-    thread.process.tree.expect_output();
+    thread.run.file_times.touch(&target);
+    thread.process.group.tree.expect_output();
     match (is_storage(&source), is_storage(&target)) {
         (true, true) => {
             thread.pace.progress();
-            Ok(Reply::Resume)
+            RESUME
         }
         (true, false) => transfer(thread, to, POLLOUT, |done| {
-            let left = args[3]
-                .min(LONGEST)
-                .checked_sub(done)
-                .filter(|left| *left > 0 && number == SYS_sendfile)?;
-            Some((number, [to, from, args[2], left, 0, 0]))
+            let left = args[3].min(LONGEST).checked_sub(done).filter(|left| *left > 0)?;
+            (number == SYS_sendfile).then_some((number, [to, from, args[2], left, 0, 0]))
         }),
         // With one of the two ready, the wait is tried again after any thread has run.
         (false, _) => {

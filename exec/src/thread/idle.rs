@@ -4,7 +4,7 @@
 //! time that it has been idle. It then gets credit for the polls that a real core would have made
 //! meanwhile, so a loop that counts its polls ends at about the right time.
 
-use std::rc::Rc;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 use verbsim_dropin::protocol::pace::Due;
@@ -14,8 +14,8 @@ use verbsim_verbs::Instant;
 use verbsim_verbs::raw::CqHandle;
 
 use super::Thread;
-use crate::channels::wait_source;
 use crate::os::agent::CALL_WEIGHT;
+use crate::serve::wait_source;
 
 /// The share of its idle time for which a thread is parked. It is smaller for one that waits for
 /// something of which no event tells, such as a time.
@@ -37,39 +37,48 @@ const EMPTY_CALL: Duration = Duration::from_nanos(250);
 impl Thread {
     /// Has the other threads in its address space that poll look again: it may have changed their
     /// memory.
-    pub fn stir_siblings(&self) {
-        self.process.space.pollers.for_each(|poller| poller.unpark());
+    pub fn unpark_pollers(&self) {
+        self.process.space.pollers.unpark_all();
     }
 
-    /// Notes a system call that found nothing. `name` tells it from others in the same loop.
-    pub fn poll_in_vain(self: &Rc<Self>, name: u64, what: impl FnOnce() -> Option<What>) {
+    /// A number that tells its call on some object from others in a loop.
+    pub fn poll_key(&self, object: impl Hash) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.number(), object))
+    }
+
+    /// Notes a system call that found nothing. `what` is the simulator's object, if it looked at one.
+    pub fn note_empty_poll(&self, key: u64, what: impl FnOnce() -> Option<What>) {
         if self.pace.credit.get() == 0 {
             self.run.machine.spend_until(self.run.machine.now() + EMPTY_CALL);
         }
-        self.look(name, what);
+        self.count_poll(key, what);
     }
 
     /// Notes a system call that changes nothing, so that a loop of them is one of polls.
-    pub fn look(self: &Rc<Self>, name: u64, what: impl FnOnce() -> Option<What>) {
+    pub fn note_poll(&self, object: impl Hash) {
+        self.count_poll(self.poll_key(object), || None);
+    }
+
+    fn count_poll(&self, key: u64, what: impl FnOnce() -> Option<What>) {
         self.pace.now.set(self.run.machine.now().as_nanos());
-        let due = self.pace.note(What::Other(name), CALL_WEIGHT);
-        self.obey(due, || what().unwrap_or(What::Other(name)));
+        let due = self.pace.note(What::Other(key), CALL_WEIGHT);
+        self.give_way(due, || what().unwrap_or(What::Other(key)));
     }
 
     /// Reads the run's clock, in nanoseconds.
-    pub fn read_clock(self: &Rc<Self>) -> u64 {
+    pub fn read_clock(&self) -> u64 {
         let run = &self.run;
         self.pace.now.set(run.machine.now().as_nanos());
-        self.pace.latest.set(run.latest_reading.get().as_nanos());
+        self.pace.latest.set(run.clock.latest_reading().as_nanos());
         let (reading, due) = self.pace.read_clock(CALL_WEIGHT);
-        run.latest_reading.set(Instant::from_nanos(reading));
+        run.clock.note_reading(Instant::from_nanos(reading));
         run.machine.spend_until(Instant::from_nanos(self.pace.now.get()));
-        self.obey(due, || What::Clock);
-        run.latest_reading.set(self.time());
+        self.give_way(due, || What::Clock);
+        run.clock.note_reading(self.time());
         self.time().as_nanos()
     }
 
-    fn obey(self: &Rc<Self>, due: Due, what: impl FnOnce() -> What) {
+    fn give_way(&self, due: Due, what: impl FnOnce() -> What) {
         match due {
             Due::Nothing => {}
             Due::Yield => self.yield_for(Duration::ZERO),
@@ -77,11 +86,11 @@ impl Thread {
         }
     }
 
-    pub fn park(self: &Rc<Self>, what: What) {
+    pub fn park(&self, what: What) {
         let (run, process, machine) = (&self.run, &self.process, &self.run.machine);
         let since = self.pace.idle_since.get();
         if self.idle_since.replace(Some(since)) != Some(since) {
-            self.stir_siblings();
+            self.unpark_pollers();
         }
         run.notice_changes();
         let why = match what {
@@ -97,14 +106,15 @@ impl Thread {
         let began = machine.now();
         let idle = began - Instant::from_nanos(since);
         if !self.is_signalled() {
-            let waits = what != What::Clock;
-            let _polling = waits.then(|| (process.space.pollers.join(self), process.rest(run)));
-            let _locking = (what == What::Lock).then(|| run.lock_waiters.join(self));
+            let (waits, waker) = (what != What::Clock, &self.task.waker);
+            let _polling = waits
+                .then(|| (process.space.pollers.join(waker), run.processes.note_wait(process)));
+            let _locking = (what == What::Lock).then(|| run.scheduler.lock_waiters.join(waker));
             process.guest.pause(why, began + self.back_off(what, idle));
         }
         self.pace.credit.set(self.credit(idle, machine.now() - began));
-        self.spinner.note_pause();
-        self.come_back();
+        self.has_paused.set(true);
+        self.after_pause();
     }
 
     fn back_off(&self, what: What, idle: Duration) -> Duration {

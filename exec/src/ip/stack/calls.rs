@@ -148,7 +148,7 @@ impl Stack {
             let (flow, now) = (self.wire.open(from, to), self.wire.now());
             self.connections.insert(flow, id);
             let socket = self.socket(id)?;
-            (socket.state, socket.error) = (State::Stream(Stream::call(flow, now).into()), None);
+            (socket.state, socket.error) = (State::Stream(Stream::connect(flow, now).into()), None);
             self.advance(id);
         }
         Ok(())
@@ -186,7 +186,7 @@ impl Stack {
             let host = socket.host;
             let answer =
                 netlink::answer(protocol, (&self.machine, self.hosts.name(host)), port, &bytes);
-            self.socket(id)?.hear_from_kernel(&answer);
+            self.socket(id)?.receive_netlink(&answer);
             (self.news.is_any, self.news.ends_waits) = (true, true);
             return Ok(());
         }

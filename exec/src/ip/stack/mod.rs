@@ -6,11 +6,10 @@ mod traffic;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::c_int;
 use std::io;
-use std::mem::MaybeUninit;
+
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use verbsim_sim::guest::Machine;
 use verbsim_verbs::Instant;
@@ -219,13 +218,13 @@ impl Stack {
         self.timers.extend(due.map(|due| (due, id)));
     }
 
-    pub(super) fn note_alarm(&mut self) {
+    pub fn note_alarm(&mut self) {
         self.alarm = None;
     }
 
     pub(super) fn pump(&mut self) -> News {
         // What a program did comes before what arrives for it, and may itself arrive at once.
-        self.hear_programs();
+        self.poll_pairs();
         let now = self.wire.now();
         loop {
             if let Some((flow, body)) = self.wire.receive() {
@@ -245,19 +244,8 @@ impl Stack {
         std::mem::take(&mut self.news)
     }
 
-    fn hear_programs(&mut self) {
-        const BATCH: usize = 64;
-        let (mut room, mut heard) = ([MaybeUninit::uninit(); BATCH], Vec::new());
-        while let Ok((events, _)) = epoll::wait(&*self.epoll, &mut room, Some(&Timespec::default()))
-        {
-            heard.extend(events.iter().map(|event| ({ event.data }.u64(), event.flags)));
-            if events.len() < BATCH {
-                break;
-            }
-        }
-        // The kernel's order is not the run's.
-        heard.sort_by_key(|(id, _)| *id);
-        for (id, events) in heard {
+    fn poll_pairs(&mut self) {
+        for (id, events) in crate::os::epoll_events(&self.epoll) {
             if let Some(pair) = self.sockets.get_mut(&id).and_then(|socket| socket.pair.as_mut()) {
                 pair.note(events);
                 self.advance(id);

@@ -169,10 +169,10 @@ impl Stack {
 
     pub(super) fn arrive(&mut self, flow: Flow, body: Body) {
         let back = flow.reversed();
-        let is_ordered = matches!(body, Body::Confirm | Body::Data(_) | Body::Finish);
+        let is_ordered = matches!(body, Body::Ack | Body::Data(_) | Body::Fin);
         if !self.is_up(flow.to.host) {
             if is_ordered {
-                self.have_ask_again(flow);
+                self.have_retransmit(flow);
             }
             return;
         }
@@ -190,19 +190,19 @@ impl Stack {
             };
         }
         let is_refused = match body {
-            Body::Call => !self.answer(flow),
+            Body::Syn => !self.answer(flow),
             Body::Reset | Body::Credit(_) | Body::Alive => false,
             _ => true,
         };
         if is_refused && !self.wire.send(back, Body::Reset) && is_ordered {
-            self.have_ask_again(flow);
+            self.have_retransmit(flow);
         }
     }
 
-    fn have_ask_again(&mut self, flow: Flow) {
+    fn have_retransmit(&mut self, flow: Flow) {
         let (now, Some(&id)) = (self.wire.now(), self.connections.get(&flow)) else { return };
         if let Some(State::Stream(stream)) = self.state(id) {
-            stream.ask_again(now);
+            stream.retransmit(now);
             self.advance(id);
         }
     }
@@ -247,9 +247,8 @@ impl Stack {
         let (place, hash) = ((to.ip(), to.port(), Role::Bound), usize::from(from.port()));
         let ports = &self.kernels[flow.to.host].ports[Transport::Datagram as usize];
         let id = ports.receiver(place, flow.from.host + hash, is_its_peer);
-        let Some(Socket {
-            state: State::Datagrams(mailbox), pair: Some(pair), peer, error, ..
-        }) = id.and_then(|id| self.sockets.get_mut(&id))
+        let Some(Socket { state: State::Datagrams(queue), pair: Some(pair), peer, error, .. }) =
+            id.and_then(|id| self.sockets.get_mut(&id))
         else {
             if matches!(body, Body::Datagram(_)) {
                 self.wire.send(flow.reversed(), Body::Unreachable);
@@ -258,7 +257,7 @@ impl Stack {
         };
         match body {
             Body::Datagram(bytes) => {
-                mailbox.post(
+                queue.post(
                     pair,
                     Envelope::Datagram { from, to: to.ip(), len: bytes.len() },
                     &bytes,
@@ -267,8 +266,8 @@ impl Stack {
             _ if peer.is_none() => return,
             _ => {
                 *error = Some(ECONNREFUSED);
-                if mailbox.first(pair).is_none() {
-                    mailbox.post(pair, Envelope::Nudge, &[]);
+                if queue.first(pair).is_none() {
+                    queue.post(pair, Envelope::Wakeup, &[]);
                 }
             }
         }

@@ -6,102 +6,73 @@ mod tests;
 
 use verbsim_abi as c;
 use verbsim_dropin::protocol::cm::*;
-use verbsim_dropin::protocol::{Put, Reader, Request};
+
 use verbsim_sim::guest::Guest;
 use verbsim_verbs::convert::qp_attr_to_c;
 use verbsim_verbs::raw::{CmChannelHandle as Channel, CmIdHandle as Id};
 use verbsim_verbs::{CmEvent, CmEventKind, Errno, Error, PortSpace, QpState, Result};
 
 use self::convert::{addr, conn_param, qp_state, route, timeout};
-use super::Call;
-
-pub(super) fn dispatch(
-    call: &Call<'_>,
-    code: u16,
-    body: &[u8],
-    reply: &mut Vec<u8>,
-) -> Option<Result<()>> {
-    answer(call.guest(), code, body, reply)
-}
 
 /// A value of the program's that stands for nothing.
 fn known<T>(value: Option<T>, what: &str) -> Result<T> {
     value.ok_or_else(|| Error::new(Errno::EINVAL, format!("there is no such {what}")))
 }
 
-/// Gives `None` if the request is malformed.
-pub(crate) fn answer(
-    guest: &Guest,
-    code: u16,
-    body: &[u8],
-    reply: &mut Vec<u8>,
-) -> Option<Result<()>> {
-    let device = guest.device();
-    macro_rules! answers {
-        ($($request:ident { $($field:ident),* } => $answer:expr,)*) => {
-            $(if code == $request::CODE {
-                let $request { $($field),* } = Reader(body).get()?;
-                let answer = || -> Result<<$request as Request>::Reply> { $answer };
-                return Some(answer().map(|value| value.put(reply)));
-            })*
-        };
-    }
-    answers! {
-        CreateChannel {} => Ok(device.cm_create_channel()?.0),
-        DestroyChannel { channel } => device.cm_destroy_channel(Channel(channel)),
-        GetEvent { channel } => {
-            Ok(device.cm_get_event(Channel(channel))?.map(|event| convert::event(guest, event)))
-        },
-        AckEvent { receipt } => device.cm_ack_event(&known(convert::acknowledged(receipt), "event")?),
-        WriteEvent { id, kind, status, private_data } => {
-            let mut event = CmEvent::new(Id(id), known(CmEventKind::from_raw(kind), "event")?);
-            (event.status, event.private_data) = (status, private_data.into());
-            guest.cm_write_event(event)
-        },
-        CreateId { channel, space } => {
-            let space = known(PortSpace::from_raw(space), "port space")?;
-            Ok(device.cm_create_id(Channel(channel), space)?.0)
-        },
-        DestroyId { id } => device.cm_destroy_id(Id(id)),
-        MigrateId { id, channel } => device.cm_migrate_id(Id(id), Channel(channel)),
-        SetOption { id, option } => device.cm_set_option(Id(id), convert::option(option)),
-        BindAddr { id, addr } => {
-            device.cm_bind_addr(Id(id), convert::addr(addr))?;
-            route(guest, Id(id))
-        },
-        Listen { id, backlog } => {
-            device.cm_listen(Id(id), backlog.try_into().unwrap_or(0))?;
-            route(guest, Id(id))
-        },
-        ResolveAddr { id, src, dst, timeout_ms } => {
-            device.cm_resolve_addr(Id(id), src.map(addr), addr(dst), timeout(timeout_ms))
-        },
-        ResolveRoute { id, timeout_ms } => device.cm_resolve_route(Id(id), timeout(timeout_ms)),
-        Connect { id, param, private_data } => {
-            device.cm_connect(Id(id), &conn_param(param), private_data)
-        },
-        Accept { id, param, private_data } => {
-            device.cm_accept(Id(id), &conn_param(param), private_data)?;
-            Ok(qp_state(guest, Id(id)))
-        },
-        Reject { id, private_data } => device.cm_reject(Id(id), private_data),
-        InitQpAttr { id, state } => {
-            let attr = device.cm_init_qp_attr(Id(id), known(QpState::from_raw(state), "state")?)?;
-            Ok((qp_attr_to_c(&attr), attr.mask().bits()))
-        },
-        Establish { id } => device.cm_establish(Id(id)),
-        Notify { id, event } => {
-            known((event == c::IBV_EVENT_COMM_EST).then_some(()), "notification")?;
-            device.cm_notify_established(Id(id))
-        },
-        Disconnect { id } => {
-            device.cm_disconnect(Id(id))?;
-            Ok(qp_state(guest, Id(id)))
-        },
-        Join { id, group, flags } => {
-            device.cm_join_multicast(Id(id), group, known(convert::join_mode(flags), "join")?)
-        },
-        Leave { id, group } => device.cm_leave_multicast(Id(id), group),
-    }
-    None
+handlers! { |(guest): &Guest|
+    CreateChannel {} => Ok(guest.device().cm_create_channel()?.0),
+    DestroyChannel { channel } => guest.device().cm_destroy_channel(Channel(channel)),
+    GetEvent { channel } => {
+        Ok(guest.device().cm_get_event(Channel(channel))?.map(|event| convert::event(guest, event)))
+    },
+    AckEvent { receipt } => guest.device().cm_ack_event(&known(convert::acknowledged(receipt), "event")?),
+    WriteEvent { id, kind, status, private_data } => {
+        let mut event = CmEvent::new(Id(id), known(CmEventKind::from_raw(kind), "event")?);
+        (event.status, event.private_data) = (status, private_data.into());
+        guest.cm_write_event(event)
+    },
+    CreateId { channel, space } => {
+        let space = known(PortSpace::from_raw(space), "port space")?;
+        Ok(guest.device().cm_create_id(Channel(channel), space)?.0)
+    },
+    DestroyId { id } => guest.device().cm_destroy_id(Id(id)),
+    MigrateId { id, channel } => guest.device().cm_migrate_id(Id(id), Channel(channel)),
+    SetOption { id, option } => guest.device().cm_set_option(Id(id), convert::option(option)),
+    BindAddr { id, addr } => {
+        guest.device().cm_bind_addr(Id(id), convert::addr(addr))?;
+        route(guest, Id(id))
+    },
+    Listen { id, backlog } => {
+        guest.device().cm_listen(Id(id), backlog.try_into().unwrap_or(0))?;
+        route(guest, Id(id))
+    },
+    ResolveAddr { id, src, dst, timeout_ms } => {
+        guest.device().cm_resolve_addr(Id(id), src.map(addr), addr(dst), timeout(timeout_ms))
+    },
+    ResolveRoute { id, timeout_ms } => guest.device().cm_resolve_route(Id(id), timeout(timeout_ms)),
+    Connect { id, param, private_data } => {
+        guest.device().cm_connect(Id(id), &conn_param(param), private_data)
+    },
+    Accept { id, param, private_data } => {
+        guest.device().cm_accept(Id(id), &conn_param(param), private_data)?;
+        Ok(qp_state(guest, Id(id)))
+    },
+    Reject { id, private_data } => guest.device().cm_reject(Id(id), private_data),
+    InitQpAttr { id, state } => {
+        let attr = guest.device().cm_init_qp_attr(Id(id), known(QpState::from_raw(state), "state")?)?;
+        Ok((qp_attr_to_c(&attr), attr.mask().bits()))
+    },
+    Establish { id } => guest.device().cm_establish(Id(id)),
+    Notify { id, event } => {
+        known((event == c::IBV_EVENT_COMM_EST).then_some(()), "notification")?;
+        guest.device().cm_notify_established(Id(id))
+    },
+    Disconnect { id } => {
+        guest.device().cm_disconnect(Id(id))?;
+        Ok(qp_state(guest, Id(id)))
+    },
+    Join { id, group, flags } => {
+        guest.device().cm_join_multicast(Id(id), group, known(convert::join_mode(flags), "join")?)
+    },
+    Leave { id, group } => guest.device().cm_leave_multicast(Id(id), group),
 }

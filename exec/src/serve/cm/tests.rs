@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use verbsim_dropin::protocol::{Put, Reader, Request};
 use verbsim_sim::guest::{Machine, Memory, Span};
 use verbsim_sim::{Sim, SimError};
 
@@ -40,7 +41,7 @@ impl Program {
             bytes[at % len] = *byte;
         }
         let code = u16::from_be_bytes([FAMILY, bytes.pop()?]);
-        answer(&self.guest, code, &bytes, &mut reply)?.ok()?;
+        serve(&self.guest, code, &bytes, &mut reply)?.ok()?;
         Reader(&reply).get()
     }
 

@@ -1,27 +1,5 @@
 //! The requests of libibverbs, as calls on the simulator.
 
-/// Declares `serve`, which answers these requests and gives `None` for any other.
-macro_rules! handlers {
-    (|$verbs:ident| $($name:ident $fields:tt => $reply:expr,)*) => {
-        #[inline]
-        pub(super) fn serve(
-            $verbs: Verbs<'_>,
-            code: u16,
-            body: &[u8],
-            reply: &mut Vec<u8>,
-        ) -> Option<Result<()>> {
-            use verbsim_dropin::protocol::{Put, Reader, Request};
-            match code {
-                $($name::CODE => {
-                    let answer = |$name $fields| -> Result<<$name as Request>::Reply> { $reply };
-                    Some(answer(Reader(body).get()?).map(|value| value.put(reply)))
-                })*
-                _ => None,
-            }
-        }
-    };
-}
-
 pub(crate) mod convert;
 mod device;
 mod mirror;
@@ -35,16 +13,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::pace::QUICK_CALL;
-use verbsim_dropin::protocol::system::Unsupported;
+
 use verbsim_dropin::protocol::verbs::Id;
-use verbsim_sim::guest::Guest;
 use verbsim_sim::guest::verbs::WorkQueue;
+use verbsim_sim::guest::{Guest, Machine};
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
 pub(crate) use self::convert::port_attr_to_c;
 use self::mirror::Mirror;
-use super::{Call, Serve};
+use crate::report::Report;
 
 /// What the coordinator keeps of one process's verbs.
 #[derive(Default)]
@@ -59,40 +37,19 @@ pub(crate) struct State {
 
 /// A process, with its state.
 #[derive(Clone, Copy)]
-struct Verbs<'a> {
+pub(crate) struct Verbs<'a> {
     process: &'a Guest,
     state: &'a State,
 }
 
-#[inline]
-pub(super) fn dispatch(
-    call: &Call<'_>,
-    code: u16,
-    body: &[u8],
-    reply: &mut Vec<u8>,
-) -> Option<Result<()>> {
-    let verbs = Verbs { process: call.guest(), state: &call.process.verbs };
-    let due = (!call.may_log()).then(|| call.machine().now() + Duration::from_nanos(QUICK_CALL));
-    let Some(posted_or_polled) = post::serve(verbs, code, body, reply) else {
-        let served = verbs.serve_slow(code, body, reply)?;
-        return Some(served.inspect_err(|error| name_if_unsupported(call, error)));
-    };
-    // A fault may have descheduled the thread, which must then sit that out. To give way after any
-    // other post or poll would make the run differ from one whose calls are logged.
-    if due.is_some_and(|due| call.machine().now() > due) {
-        call.machine().catch_up();
-    }
-    Some(posted_or_polled)
-}
-
 /// The report gets the call and the cause, without the particulars between them.
 #[cold]
-fn name_if_unsupported(call: &Call<'_>, error: &Error) {
+fn name_if_unsupported(report: &Report, error: &Error) {
     if let (Errno::EOPNOTSUPP, Some((start, cause))) =
         (error.errno(), error.message().split_once(": "))
     {
         let name = start.split(' ').next().unwrap_or_default();
-        let _ = Unsupported { call: &format!("ibv_{name} ({cause})") }.serve(call);
+        report.name_unsupported(&format!("ibv_{name} ({cause})"));
     }
 }
 
@@ -130,7 +87,31 @@ impl State {
         self.mirror.borrow_mut().news(process, news, limit)
     }
 
-    /// Serves a request of a process that is part of no run.
+    /// Serves a request, unless it is malformed. `may_log` is whether the library may log its calls.
+    #[inline]
+    pub fn serve_in_run(
+        &self,
+        (machine, report, may_log): (&Machine, &Report, bool),
+        process: &Guest,
+        code: u16,
+        body: &[u8],
+        reply: &mut Vec<u8>,
+    ) -> Option<Result<()>> {
+        let verbs = Verbs { process, state: self };
+        let due = (!may_log).then(|| machine.now() + Duration::from_nanos(QUICK_CALL));
+        let Some(posted_or_polled) = post::serve(verbs, code, body, reply) else {
+            let served = verbs.serve_slow(code, body, reply)?;
+            return Some(served.inspect_err(|error| name_if_unsupported(report, error)));
+        };
+        // A fault may have descheduled the thread, which must then sit that out. To give way after any
+        // other post or poll would make the run differ from one whose calls are logged.
+        if due.is_some_and(|due| machine.now() > due) {
+            machine.catch_up();
+        }
+        Some(posted_or_polled)
+    }
+
+    /// The same for a process that is part of no run.
     pub fn serve(
         &self,
         process: &Guest,

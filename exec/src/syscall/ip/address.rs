@@ -7,16 +7,15 @@ use libc::*;
 
 use crate::ip::{Kind, Transport};
 use crate::os::Memory;
-use crate::syscall::INVALID;
-use crate::tracee::Abort;
+use crate::syscall::{Abort, INVALID};
 
 /// An IPv6 address may leave out its scope.
 const SHORTEST_V6: usize = 24;
 
 /// An address that a program gave.
-pub(super) struct Given(Vec<u8>);
+pub(super) struct RawAddress(Vec<u8>);
 
-impl Given {
+impl RawAddress {
     pub fn read(memory: Memory, at: u64, len: u64) -> Result<Self, Abort> {
         let len = u64::from(len as u32);
         if !(size_of::<sa_family_t>()..=size_of::<sockaddr_storage>()).contains(&(len as usize)) {
@@ -93,13 +92,13 @@ pub(super) fn encode(address: SocketAddr, kind: Kind) -> Vec<u8> {
 
 /// The room that a program has for a result, with the place for that result's length.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct ValueResult {
     at: u64,
     len: usize,
     len_at: u64,
 }
 
-impl Room {
+impl ValueResult {
     pub fn read(memory: Memory, at: u64, len_at: u64) -> Result<Self, Abort> {
         let len = usize::try_from(memory.read::<c_int>(len_at)?).map_err(|_| INVALID)?;
         Ok(Self { at, len, len_at })

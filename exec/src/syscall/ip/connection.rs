@@ -1,20 +1,16 @@
 //! Binding, listening, connecting and shutting down.
 
-use std::rc::Rc;
-
 use libc::*;
 
-use super::address::{self, Given, Room};
-use super::{Handle, begin, descriptor, look, pass_on};
+use super::address::{self, RawAddress, ValueResult};
+use super::{Handle, begin, descriptor, note_poll, pass_on};
 use crate::ip::{Family, Socket, Status};
-use crate::syscall::{Args, DONE, INVALID, Outcome, socket};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use crate::syscall::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread, socket};
 
-pub(in crate::syscall) fn bind(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Args) -> Outcome {
+pub(crate) fn bind(thread: &Thread, args @ [fd, at, len, ..]: Args) -> Outcome {
     let Some(handle) = Handle::of(thread, fd) else { return pass_on(thread, args, socket::bind) };
     begin(thread);
-    let given = Given::read(thread.memory(), at, len)?;
+    let given = RawAddress::read(thread.memory(), at, len)?;
     if let Family::Netlink { port, .. } = &mut handle.socket()?.kind.family {
         *port = Some(given.netlink_port()?).filter(|asked| *asked != 0).unwrap_or(*port);
         return DONE;
@@ -24,21 +20,18 @@ pub(in crate::syscall) fn bind(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Ar
     handle.act(|stack, id| stack.bind(id, address)).and(DONE)
 }
 
-pub(in crate::syscall) fn listen(thread: &Rc<Thread>, [fd, backlog, ..]: Args) -> Outcome {
-    let Some(handle) = Handle::of(thread, fd) else { return Ok(Reply::Resume) };
+pub(crate) fn listen(thread: &Thread, [fd, backlog, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::of(thread, fd) else { return RESUME };
     begin(thread);
     handle.renew()?;
     handle.act(|stack, id| stack.listen(id, backlog as c_int)).and(DONE)
 }
 
-pub(in crate::syscall) fn accept(
-    thread: &Rc<Thread>,
-    args @ [fd, at, len_at, ..]: Args,
-) -> Outcome {
+pub(crate) fn accept(thread: &Thread, args @ [fd, at, len_at, ..]: Args) -> Outcome {
     let Some(handle) = Handle::inside(thread, fd) else {
         return pass_on(thread, args, socket::accept);
     };
-    let flags = if thread.tracee.call().number == SYS_accept4 { args[3] as c_int } else { 0 };
+    let flags = if thread.number() == SYS_accept4 { args[3] as c_int } else { 0 };
     if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
         return Err(INVALID);
     }
@@ -47,8 +40,8 @@ pub(in crate::syscall) fn accept(
     }
     let _kept = handle.keep();
     begin(thread);
-    handle.wait((0, SO_RCVTIMEO), |it| it.has_caller() || it.status() != Status::Listening)?;
-    let room = Room::optional(thread.memory(), at, len_at)?;
+    handle.wait((0, SO_RCVTIMEO), |it| it.has_connection() || it.status() != Status::Listening)?;
+    let room = ValueResult::optional(thread.memory(), at, len_at)?;
     let (kind, accepted, half) = handle.act(|stack, id| {
         let (socket, accepted, half) = stack.prepare_accept(id)?;
         descriptor::inherit(&half, &socket.options);
@@ -75,11 +68,11 @@ fn read_token(handle: Handle<'_>) -> Result<(), Abort> {
     Ok(memory.write(top, &kept)?)
 }
 
-pub(in crate::syscall) fn connect(thread: &Rc<Thread>, args @ [fd, at, len, ..]: Args) -> Outcome {
+pub(crate) fn connect(thread: &Thread, args @ [fd, at, len, ..]: Args) -> Outcome {
     let really = || pass_on(thread, args, socket::connect);
     let Some(handle) = Handle::of(thread, fd) else { return really() };
     begin(thread);
-    let given = Given::read(thread.memory(), at, len)?;
+    let given = RawAddress::read(thread.memory(), at, len)?;
     let (status, kind) = handle.socket().map(|socket| (socket.status(), socket.kind))?;
     match status {
         _ if kind.is_netlink() => return given.netlink_port().and(DONE),
@@ -88,7 +81,7 @@ pub(in crate::syscall) fn connect(thread: &Rc<Thread>, args @ [fd, at, len, ..]:
             return handle.act(|stack, id| stack.disconnect(id)).and(DONE);
         }
         _ if given.family() == AF_UNSPEC => return abort(handle),
-        _ if handle.socket()?.is_dialling => return await_connection(handle, EALREADY),
+        _ if handle.socket()?.is_connect_pending => return await_connection(handle, EALREADY),
         Status::Listening | Status::Connecting | Status::Connected | Status::Closed => {
             return Err(Abort::Errno(EISCONN));
         }
@@ -105,7 +98,7 @@ pub(in crate::syscall) fn connect(thread: &Rc<Thread>, args @ [fd, at, len, ..]:
     handle.act(|stack, id| {
         stack.connect(id, to)?;
         let socket = stack.socket(id)?;
-        (socket.is_dialling, socket.is_awaited) = (true, blocks);
+        (socket.is_connect_pending, socket.is_awaited) = (true, blocks);
         Ok(())
     })?;
     thread.pace.progress();
@@ -119,7 +112,7 @@ fn await_connection(handle: Handle<'_>, unfinished: c_int) -> Outcome {
     let socket: &mut Socket = &mut *handle.socket()?;
     socket.is_awaited = false;
     waited.map_err(|it| if it == Abort::Errno(EAGAIN) { Abort::Errno(unfinished) } else { it })?;
-    socket.is_dialling = false;
+    socket.is_connect_pending = false;
     match socket.status() {
         Status::Connected | Status::Closed => DONE,
         _ => Err(Abort::Errno(socket.error.take().unwrap_or(ECONNABORTED))),
@@ -133,8 +126,8 @@ fn abort(handle: Handle<'_>) -> Outcome {
     })
 }
 
-pub(in crate::syscall) fn shutdown(thread: &Rc<Thread>, [fd, how, ..]: Args) -> Outcome {
-    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+pub(crate) fn shutdown(thread: &Thread, [fd, how, ..]: Args) -> Outcome {
+    let Some(handle) = Handle::inside(thread, fd) else { return RESUME };
     if !(SHUT_RD..=SHUT_RDWR).contains(&(how as c_int)) {
         return Err(INVALID);
     }
@@ -148,30 +141,30 @@ pub(in crate::syscall) fn shutdown(thread: &Rc<Thread>, [fd, how, ..]: Args) -> 
             handle.socket()?.was_shut_down = true;
             handle.call(SYS_shutdown, &[how])?;
             handle.socket()?.has_stopped_reading |= how as c_int != SHUT_WR;
-            thread.run.ip.waiters.for_each(|waiter| waiter.wake());
+            thread.run.ip.waiters.wake_all();
             if has_peer { DONE } else { Err(Abort::Errno(ENOTCONN)) }
         }
         _ if has_peer => {
             handle.socket()?.was_shut_down = true;
-            Ok(Reply::Resume)
+            RESUME
         }
         _ => Err(Abort::Errno(ENOTCONN)),
     }
 }
 
 /// `getsockname` and `getpeername`.
-pub(in crate::syscall) fn name(thread: &Rc<Thread>, args @ [fd, at, len_at, ..]: Args) -> Outcome {
-    look(thread, fd);
+pub(crate) fn name(thread: &Thread, args @ [fd, at, len_at, ..]: Args) -> Outcome {
+    note_poll(thread, fd);
     let Some(handle) = Handle::inside(thread, fd) else {
         return pass_on(thread, args, socket::name);
     };
     let socket = handle.socket()?;
-    let name = match (thread.tracee.call().number == SYS_getsockname, socket.kind.family) {
+    let name = match (thread.number() == SYS_getsockname, socket.kind.family) {
         (is_own, Family::Netlink { port, .. }) => {
             address::encode_netlink(if is_own { port } else { 0 })
         }
         (true, _) => address::encode(socket.local(), socket.kind),
         (false, _) => address::encode(socket.peer().ok_or(Abort::Errno(ENOTCONN))?, socket.kind),
     };
-    Room::read(thread.memory(), at, len_at)?.fill(thread.memory(), &name).and(DONE)
+    ValueResult::read(thread.memory(), at, len_at)?.fill(thread.memory(), &name).and(DONE)
 }

@@ -5,13 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use libc::*;
 
-use super::address::{self, Given, Room};
+use super::address::{self, RawAddress, ValueResult};
 use super::{Handle, begin, message_flags};
 use crate::ip::{self, Envelope, Link, Status};
-use crate::syscall::Outcome;
 use crate::syscall::transfer::{self, Buffer, Message};
-use crate::thread::Reply;
-use crate::tracee::Abort;
+use crate::syscall::{Abort, Outcome, Reply};
 
 /// No datagram is longer.
 const LONGEST: u64 = u16::MAX as u64;
@@ -35,14 +33,13 @@ fn each_message(handle: Handle<'_>, serve: impl Fn(u64, bool) -> Result<i64, Abo
 }
 
 /// Gives no reply if the call is for the world outside.
-#[allow(non_upper_case_globals)]
 pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
     let (thread, memory, call) =
         (handle.thread, handle.thread.memory(), handle.thread.tracee.call());
     let kind = handle.socket()?.kind;
     let destination = |at: u64, len: u64| {
         (at != 0 && len as u32 != 0 && !kind.is_netlink())
-            .then(|| Given::read(memory, at, len)?.remote(kind))
+            .then(|| RawAddress::read(memory, at, len)?.remote(kind))
             .transpose()
     };
     let destination_of = |at| {
@@ -87,7 +84,7 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
     if ip::asks_for_device_file(handle.socket()?.kind.protocol(), &bytes) {
         let call =
             "the kernel's RDMA devices (is libibverbs linked statically? Link it dynamically)";
-        handle.thread.run.name_unsupported(call);
+        handle.thread.run.report.name_unsupported(call);
     }
     let thread = handle.thread;
     let room_at = || thread.run.machine.room_at(&thread.process.host, SEND_BUFFER);
@@ -100,7 +97,6 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
     Ok(len as i64)
 }
 
-#[allow(non_upper_case_globals)]
 pub(super) fn receive(handle: Handle<'_>) -> Outcome {
     let (memory, call) = (handle.thread.memory(), handle.thread.tracee.call());
     let ([_, data, len, _, from, from_len], flags) = (call.args, message_flags(handle.thread));
@@ -117,7 +113,7 @@ pub(super) fn receive(handle: Handle<'_>) -> Outcome {
             });
         }
         SYS_recvfrom => {
-            let room = Room::optional(memory, from, from_len)?;
+            let room = ValueResult::optional(memory, from, from_len)?;
             let args = [data, len, (flags | MSG_DONTWAIT) as u64];
             receive_one(handle, flags, room, (SYS_recvfrom, &args))?.0
         }
@@ -131,7 +127,7 @@ pub(super) fn receive(handle: Handle<'_>) -> Outcome {
 fn receive_one(
     handle: Handle<'_>,
     flags: c_int,
-    room: Option<Room>,
+    room: Option<ValueResult>,
     (number, args): (c_long, &[u64]),
 ) -> Result<(i64, Option<IpAddr>), Abort> {
     loop {
@@ -141,13 +137,13 @@ fn receive_one(
         })?;
         let (envelope, error, kind) =
             handle.socket().map(|mut it| (it.next_datagram(), it.error.take(), it.kind))?;
-        if let Some(Envelope::Nudge) = envelope {
+        if let Some(Envelope::Wakeup) = envelope {
             handle.call(SYS_recvfrom, &[0, 0, MSG_DONTWAIT as u64])?;
         }
         match (error, envelope) {
             (Some(errno), _) => return Err(Abort::Errno(errno)),
             (None, None) => return Ok((0, None)),
-            (None, Some(Envelope::Nudge)) => {}
+            (None, Some(Envelope::Wakeup)) => {}
             (None, Some(Envelope::Datagram { from, to, .. })) => {
                 let len = handle.call(number, args)?;
                 if len < 0 {
@@ -164,7 +160,8 @@ fn receive_one(
 /// Fills the `msghdr` at this address.
 fn receive_message(handle: Handle<'_>, at: u64, flags: c_int) -> Result<i64, Abort> {
     let (memory, field) = (handle.thread.memory(), |offset: usize| at.wrapping_add(offset as u64));
-    let room = Room::optional(memory, memory.read(at)?, field(offset_of!(msghdr, msg_namelen)))?;
+    let room =
+        ValueResult::optional(memory, memory.read(at)?, field(offset_of!(msghdr, msg_namelen)))?;
     let [control, control_room]: [u64; 2] = memory.read(field(offset_of!(msghdr, msg_control)))?;
     let args = [at, (flags | MSG_DONTWAIT) as u64];
     let (len, to) = receive_one(handle, flags, room, (SYS_recvmsg, &args))?;

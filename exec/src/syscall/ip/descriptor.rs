@@ -2,27 +2,21 @@
 //! the run, a real socket.
 
 use std::ffi::c_int;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::rc::Rc;
 
 use libc::*;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::Handle;
-use crate::ip::{Family, Ip, Kind, Options, Status, Transport};
+use crate::ip::{Family, Kind, Options, Status, Transport};
 use crate::os;
-use crate::syscall::{Args, INVALID, Outcome};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use crate::syscall::{Abort, Args, INVALID, Outcome, RESUME, Reply, Thread};
 
 /// The options that the kernel acts on, in the reads and writes that stay real.
 pub(super) fn is_the_kernels((level, name): (c_int, c_int)) -> bool {
     level == SOL_SOCKET && matches!(name, SO_RCVTIMEO | SO_SNDTIMEO | SO_RCVLOWAT)
-}
-
-fn failure(errno: rustix::io::Errno) -> Abort {
-    Abort::Errno(errno.raw_os_error())
 }
 
 /// Sets up a half of a pair for a socket with these options.
@@ -32,7 +26,7 @@ pub(super) fn inherit(half: &OwnedFd, options: &Options) {
 }
 
 fn set_blocking(socket: &OwnedFd, flags: c_int) -> Result<(), Abort> {
-    rustix::io::ioctl_fionbio(socket, flags & O_NONBLOCK != 0).map_err(failure)
+    Ok(rustix::io::ioctl_fionbio(socket, flags & O_NONBLOCK != 0).map_err(io::Error::from)?)
 }
 
 /// Gives the thread's process a socket, with these flags of `socket` or `accept4`.
@@ -41,10 +35,7 @@ pub(super) fn give(thread: &Thread, socket: OwnedFd, flags: c_int) -> Result<i64
     thread.tracee.give(socket.as_fd(), flags & SOCK_CLOEXEC != 0)
 }
 
-pub(in crate::syscall) fn socket(
-    thread: &Rc<Thread>,
-    [family, kind, protocol, ..]: Args,
-) -> Outcome {
+pub(crate) fn socket(thread: &Thread, [family, kind, protocol, ..]: Args) -> Outcome {
     const TYPE: c_int = 0xF;
     let (flags, protocol) = (kind as c_int & !TYPE, protocol as c_int);
     if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
@@ -52,16 +43,16 @@ pub(in crate::syscall) fn socket(
     }
     let (family, transport) = match (family as c_int, kind as c_int & TYPE, protocol) {
         (AF_NETLINK, SOCK_RAW | SOCK_DGRAM, NETLINK_ROUTE | NETLINK_RDMA) => {
-            let port = thread.process.task.own_pid as u32;
+            let port = thread.process.group.own_pid as u32;
             (Family::Netlink { protocol, port }, Transport::Datagram)
         }
         // It would list the real machine's sockets. Programs then read `/proc/net`.
         (AF_NETLINK, _, NETLINK_SOCK_DIAG) => return Err(Abort::Errno(EPROTONOSUPPORT)),
-        (AF_NETLINK, ..) => return Ok(Reply::Resume),
+        (AF_NETLINK, ..) => return RESUME,
         (AF_INET, kind, _) => (Family::V4, transport(kind, protocol)?),
         (_, kind, _) => (Family::V6, transport(kind, protocol)?),
     };
-    Ip::start(&thread.run);
+    thread.run.start_network();
     let kind = Kind { transport, family };
     let half = thread.run.ip.stack().open(&thread.process.host, kind).map_err(Abort::Errno)?;
     give(thread, half, flags).map(Reply::Value)
@@ -83,7 +74,7 @@ impl Handle<'_> {
     fn substitute(self, socket: &OwnedFd) -> Result<(), Abort> {
         let flags = self.flags();
         set_blocking(socket, flags)?;
-        self.thread.tracee.give_as(socket.as_fd(), self.fd, flags & O_CLOEXEC != 0)
+        self.thread.tracee.give_as(socket.as_fd(), Some(self.fd), flags & O_CLOEXEC != 0).map(drop)
     }
 
     /// Gives the socket a new pair, if it has none and may yet be used in the run.
@@ -113,11 +104,11 @@ impl Handle<'_> {
         }
         let family = AddressFamily::from_raw(socket.kind.domain() as u16);
         let kind = SocketType::from_raw(socket.kind.socket_type() as u32);
-        let real =
-            rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).map_err(failure)?;
+        let real = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)
+            .map_err(io::Error::from)?;
         socket.options.all().for_each(|(name, it)| os::socket::set_option(real.as_fd(), name, it));
         drop(socket);
-        let inode = rustix::fs::fstat(&real).map_err(failure)?.st_ino;
+        let inode = rustix::fs::fstat(&real).map_err(io::Error::from)?.st_ino;
         self.substitute(&real)?;
         self.act(|stack, id| stack.replace(id, inode)).map(|()| false)
     }

@@ -6,10 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 use libc::*;
 
 use crate::ip::Link;
-use crate::os::procfs;
-use crate::syscall::{Args, DONE, Outcome};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+
+use crate::syscall::{Abort, Args, DONE, Outcome, RESUME, Thread};
 
 fn sockaddr(ip: Ipv4Addr) -> Vec<u8> {
     [&(AF_INET as u16).to_ne_bytes()[..], &[0; 2], &ip.octets(), &[0; 8]].concat()
@@ -20,8 +18,8 @@ fn padded(bytes: &[u8], len: usize) -> Vec<u8> {
 }
 
 pub(super) fn ioctl(thread: &Thread, [fd, request, at, ..]: Args) -> Outcome {
-    if !procfs::descriptor(thread.tid(), fd as c_int).is_ok_and(|it| it.file_type().is_socket()) {
-        return Ok(Reply::Resume);
+    if !thread.descriptor(fd).is_ok_and(|it| it.file_type().is_socket()) {
+        return RESUME;
     }
     let (memory, request) = (thread.memory(), u64::from(request as u32));
     let links = Link::all(&thread.run.machine, &thread.process.host);
@@ -61,16 +59,11 @@ pub(super) fn ioctl(thread: &Thread, [fd, request, at, ..]: Args) -> Outcome {
 fn list(thread: &Thread, links: &[Link], at: u64) -> Outcome {
     let memory = thread.memory();
     let [room, buffer]: [u64; 2] = memory.read(at)?;
-    let fitting = if buffer == 0 {
-        links.len()
-    } else {
-        (room as c_int).max(0) as usize / size_of::<ifreq>()
-    };
+    let room = (room as c_int).max(0) as usize;
+    let fitting = if buffer == 0 { links.len() } else { room / size_of::<ifreq>() };
     let entry = |link: &Link| {
-        padded(
-            &[padded(link.name.as_bytes(), IFNAMSIZ), sockaddr(link.ip)].concat(),
-            size_of::<ifreq>(),
-        )
+        let name = padded(link.name.as_bytes(), IFNAMSIZ);
+        padded(&[name, sockaddr(link.ip)].concat(), size_of::<ifreq>())
     };
     let entries: Vec<u8> = links.iter().take(fitting).flat_map(entry).collect();
     if buffer != 0 {

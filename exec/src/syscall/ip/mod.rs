@@ -13,22 +13,20 @@ use std::cell::RefMut;
 use std::ffi::{c_int, c_long};
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::rc::Rc;
 use std::time::Duration;
 
-use verbsim_sim::guest::Pause;
 use verbsim_verbs::Instant;
 
 pub(super) use self::connection::{accept, bind, connect, listen, name, shutdown};
 pub(super) use self::descriptor::socket;
 pub(super) use self::option::{get_option, ioctl, set_option};
 pub(super) use self::stream::{attempt, keep_error};
-use super::{Args, Outcome, block, label, transfer};
+use super::{Abort, Args, Outcome, RESUME, Reply, Thread, block, transfer};
 use crate::ip::{Id, Socket, Status};
 use crate::os::procfs;
 use crate::signals::Accepts;
-use crate::thread::{Reply, Thread, Wake};
-use crate::tracee::{Abort, ERESTARTSYS};
+use crate::tracee::ERESTARTSYS;
+use crate::wait::Wake;
 
 /// On the real clock, how often a thread that waits here is checked for a signal.
 const SIGNAL_CHECK: Duration = Duration::from_millis(10);
@@ -36,35 +34,25 @@ const SIGNAL_CHECK: Duration = Duration::from_millis(10);
 /// An IP socket, as a thread that makes a call on it has it.
 #[derive(Clone, Copy)]
 struct Handle<'a> {
-    thread: &'a Rc<Thread>,
+    thread: &'a Thread,
     fd: c_int,
     id: Id,
 }
 
-/// Keeps a socket open for a call that may wait, whatever becomes of its descriptor.
-struct Kept<'a>(Handle<'a>);
-
-impl Drop for Kept<'_> {
-    fn drop(&mut self) {
-        self.0.socket().iter_mut().for_each(|socket| socket.users -= 1);
-        self.0.thread.run.ip.stack().advance(self.0.id);
-    }
-}
-
 impl<'a> Handle<'a> {
     /// It may be one that has [gone outside](Status::Outside).
-    fn of(thread: &'a Rc<Thread>, fd: u64) -> Option<Self> {
-        let file = thread.run.ip.is_used().then(|| procfs::descriptor(thread.tid(), fd as c_int));
+    fn of(thread: &'a Thread, fd: u64) -> Option<Self> {
+        let file = thread.run.ip.is_used().then(|| thread.descriptor(fd));
         Self::of_file(thread, fd, &file?.ok()?)
     }
 
-    fn of_file(thread: &'a Rc<Thread>, fd: u64, file: &Metadata) -> Option<Self> {
+    fn of_file(thread: &'a Thread, fd: u64, file: &Metadata) -> Option<Self> {
         let inode = file.file_type().is_socket().then(|| file.ino())?;
         Some(Self { thread, fd: fd as c_int, id: thread.run.ip.stack().find(inode)? })
     }
 
     /// The same, for one that is in the run.
-    fn inside(thread: &'a Rc<Thread>, fd: u64) -> Option<Self> {
+    fn inside(thread: &'a Thread, fd: u64) -> Option<Self> {
         Self::of(thread, fd).filter(|handle| handle.status() != Ok(Status::Outside))
     }
 
@@ -92,10 +80,14 @@ impl<'a> Handle<'a> {
         Self::of(self.thread, self.fd as u64).is_some_and(|now| now.id == self.id)
     }
 
+    /// Keeps the socket open for a call that may wait, whatever becomes of its descriptor.
     #[must_use]
-    fn keep(self) -> Kept<'a> {
+    fn keep(self) -> impl Drop {
         self.socket().iter_mut().for_each(|socket| socket.users += 1);
-        Kept(self)
+        scopeguard::guard(self, |it| {
+            it.socket().iter_mut().for_each(|socket| socket.users -= 1);
+            it.thread.run.ip.stack().advance(it.id);
+        })
     }
 
     fn flags(self) -> c_int {
@@ -113,13 +105,13 @@ impl<'a> Handle<'a> {
         if !is_over(&mut *self.socket()?) {
             if flags & libc::MSG_DONTWAIT != 0 || self.flags() & libc::O_NONBLOCK != 0 {
                 if thread.run.is_virtual() {
-                    thread.poll_in_vain(label(thread, self.fd), || None);
+                    thread.note_empty_poll(thread.poll_key(self.fd), || None);
                 }
                 return Err(Abort::Errno(libc::EAGAIN));
             }
             let timeout = self.socket()?.options.timeout(timeout);
             let deadline = timeout.map_or(Instant::MAX, |timeout| thread.time() + timeout);
-            let _joined = thread.run.ip.waiters.join(thread);
+            let _joined = thread.run.ip.waiters.join(&thread.task.waker);
             // Another thread may close the descriptor. While a copy is open, that has what comes.
             let has_ended = || {
                 let is_open = self.is_open();
@@ -142,27 +134,21 @@ impl<'a> Handle<'a> {
 
     /// Has the thread make a call on its real descriptor, which must not block. It is held after that.
     fn call(self, number: c_long, args: &[u64]) -> Result<i64, Abort> {
-        let tracee = &self.thread.tracee;
-        tracee.hold()?;
-        tracee.borrow(tracee.call().ip - 2, |it| it.call_unfiltered(number, self.fd, args))
+        self.thread.tracee.inject_call(number, self.fd as u64, args)
     }
 }
 
-fn sleep(thread: &Rc<Thread>, deadline: Instant) -> Wake {
+fn sleep(thread: &Thread, deadline: Instant) -> Wake {
     let (run, process) = (&thread.run, &thread.process);
-    let why =
-        Pause::Outside(format!("waits in {}", super::name(thread.tracee.call().number)).into());
+    let why = block::waits_in(thread);
     if run.is_virtual() {
         return thread.sleep(why, deadline);
     }
     // Nothing tells of signals here.
-    let _rest = process.rest(run);
+    let _waiting = run.processes.note_wait(process);
     process.guest.pause(why, deadline.min(run.machine.now() + SIGNAL_CHECK));
-    let is_signalled = procfs::status(thread.tid()).is_none_or(|status| {
-        Accepts::Unblocked.sort(status.pending | status.shared_pending, &status).0 != 0
-    });
-    if is_signalled {
-        thread.interrupt();
+    if procfs::status(thread.tid()).is_none_or(|it| Accepts::Unblocked.takes_any(&it)) {
+        thread.task.waker.interrupt();
         return Wake::Signalled;
     }
     if run.machine.now() >= deadline { Wake::TimedOut } else { Wake::Woken }
@@ -177,20 +163,19 @@ fn begin(thread: &Thread) {
 }
 
 /// Notes a call that changes nothing, since programs poll with those.
-fn look(thread: &Rc<Thread>, fd: u64) {
+fn note_poll(thread: &Thread, fd: u64) {
     if thread.run.is_virtual() {
-        thread.look(label(thread, fd), || None);
+        thread.note_poll(fd);
     }
     thread.run.relay();
 }
 
 /// Serves a call as for any other descriptor. On the real clock, that is the kernel's business.
-fn pass_on(thread: &Rc<Thread>, args: Args, serve: fn(&Rc<Thread>, Args) -> Outcome) -> Outcome {
-    if thread.run.is_virtual() { serve(thread, args) } else { Ok(Reply::Resume) }
+fn pass_on(thread: &Thread, args: Args, serve: fn(&Thread, Args) -> Outcome) -> Outcome {
+    if thread.run.is_virtual() { serve(thread, args) } else { RESUME }
 }
 
 /// The flags of a call that sends or receives.
-#[allow(non_upper_case_globals)]
 fn message_flags(thread: &Thread) -> c_int {
     use libc::*;
     let call = thread.tracee.call();
@@ -201,23 +186,23 @@ fn message_flags(thread: &Thread) -> c_int {
     }
 }
 
-pub(super) fn receive(thread: &Rc<Thread>, args: Args) -> Outcome {
+pub(super) fn receive(thread: &Thread, args: Args) -> Outcome {
     let served = Handle::of(thread, args[0]).map(Handle::receive).transpose()?.flatten();
     served.map_or_else(|| pass_on(thread, args, transfer::receive), Ok)
 }
 
-pub(super) fn send(thread: &Rc<Thread>, args: Args) -> Outcome {
+pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
     let served = Handle::of(thread, args[0]).map(Handle::send).transpose()?.flatten();
     served.map_or_else(|| pass_on(thread, args, transfer::send), Ok)
 }
 
 /// Serves a `read` or its kin, unless the kernel is to.
-pub(super) fn read(thread: &Rc<Thread>, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+pub(super) fn read(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
     Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::receive)
 }
 
 /// The same for a `write`.
-pub(super) fn write(thread: &Rc<Thread>, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+pub(super) fn write(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
     Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::send)
 }
 
@@ -226,7 +211,7 @@ impl Handle<'_> {
         match self.status()? {
             Status::Outside => Ok(None),
             _ if message_flags(self.thread) & libc::MSG_ERRQUEUE != 0 => {
-                look(self.thread, self.fd as u64);
+                note_poll(self.thread, self.fd as u64);
                 Err(Abort::Errno(libc::EAGAIN))
             }
             Status::Datagrams => datagram::receive(self).map(Some),

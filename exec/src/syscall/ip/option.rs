@@ -1,29 +1,25 @@
 //! Options, and the `ioctl`s that count a socket's bytes.
 
-use std::rc::Rc;
-
 use libc::*;
 
-use super::address::Room;
-use super::{Handle, descriptor, interface, look};
+use super::address::ValueResult;
+use super::{Handle, descriptor, interface, note_poll};
 use crate::ip::{Envelope, Status};
-use crate::syscall::{Args, DONE, INVALID, Outcome};
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use crate::syscall::{Abort, Args, DONE, INVALID, Outcome, RESUME, Thread};
 
 /// No option that is kept is longer.
 const LONGEST: u64 = 64;
 
-pub(in crate::syscall) fn set_option(thread: &Rc<Thread>, args: Args) -> Outcome {
+pub(crate) fn set_option(thread: &Thread, args: Args) -> Outcome {
     let [fd, level, name, at, len, _] = args;
-    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+    let Some(handle) = Handle::inside(thread, fd) else { return RESUME };
     let name = (level as c_int, name as c_int);
     let len = u64::try_from(len as c_int).map_err(|_| INVALID)?;
     let value: Vec<u8> = thread.memory().read_list(at, len.min(LONGEST))?;
     if let (IPPROTO_IP, IP_ADD_MEMBERSHIP | IP_ADD_SOURCE_MEMBERSHIP | MCAST_JOIN_GROUP)
     | (IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP | MCAST_JOIN_GROUP) = name
     {
-        thread.run.name_unsupported("IP multicast");
+        thread.run.report.name_unsupported("IP multicast");
         return Err(Abort::Errno(ENODEV));
     }
     handle.act(|stack, id| {
@@ -32,15 +28,15 @@ pub(in crate::syscall) fn set_option(thread: &Rc<Thread>, args: Args) -> Outcome
         stack.advance(id);
         Ok(())
     })?;
-    if descriptor::is_the_kernels(name) { Ok(Reply::Resume) } else { DONE }
+    if descriptor::is_the_kernels(name) { RESUME } else { DONE }
 }
 
-pub(in crate::syscall) fn get_option(thread: &Rc<Thread>, args: Args) -> Outcome {
+pub(crate) fn get_option(thread: &Thread, args: Args) -> Outcome {
     let [fd, level, name, at, len_at, _] = args;
-    look(thread, fd);
-    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+    note_poll(thread, fd);
+    let Some(handle) = Handle::inside(thread, fd) else { return RESUME };
     let (name, memory) = ((level as c_int, name as c_int), thread.memory());
-    let room = Room::read(memory, at, len_at)?;
+    let room = ValueResult::read(memory, at, len_at)?;
     if name == (SOL_SOCKET, SO_ERROR) && handle.socket()?.error.is_some() {
         // That ends the error which the descriptor itself shows to a poll.
         handle.call(SYS_getsockopt, &args[1..5])?;
@@ -49,15 +45,12 @@ pub(in crate::syscall) fn get_option(thread: &Rc<Thread>, args: Args) -> Outcome
     room.fill(memory, room.cut(&value)).and(DONE)
 }
 
-pub(in crate::syscall) fn ioctl(
-    thread: &Rc<Thread>,
-    args @ [fd, request, at, ..]: Args,
-) -> Outcome {
-    look(thread, fd);
+pub(crate) fn ioctl(thread: &Thread, args @ [fd, request, at, ..]: Args) -> Outcome {
+    note_poll(thread, fd);
     if !matches!(u64::from(request as u32), FIONREAD | TIOCOUTQ | SIOCOUTQNSD) {
         return interface::ioctl(thread, args);
     }
-    let Some(handle) = Handle::inside(thread, fd) else { return Ok(Reply::Resume) };
+    let Some(handle) = Handle::inside(thread, fd) else { return RESUME };
     let mut socket = handle.socket()?;
     let count = match (socket.status(), request as u32 == FIONREAD as u32) {
         (Status::Listening, _) => return Err(INVALID),
@@ -65,7 +58,7 @@ pub(in crate::syscall) fn ioctl(
             Some(Envelope::Datagram { len, .. }) => len,
             _ => 0,
         },
-        (_, true) => return Ok(Reply::Resume),
+        (_, true) => return RESUME,
         (_, false) => socket.unsent(),
     };
     thread.memory().write(at, &(count as c_int))?;

@@ -2,16 +2,13 @@
 //! otherwise.
 
 use std::mem::offset_of;
-use std::rc::Rc;
 
 use libc::*;
 
 use super::{Handle, begin, message_flags};
 use crate::ip::Status;
 use crate::os;
-use crate::syscall::transfer;
-use crate::thread::{Reply, Thread};
-use crate::tracee::Abort;
+use crate::syscall::{Abort, Reply, Thread, transfer};
 
 pub(super) fn receive(handle: Handle<'_>) -> Result<(), Abort> {
     match handle.status()? {
@@ -34,13 +31,13 @@ pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
         Status::Outside => Ok(None),
         Status::Idle | Status::Listening => {
             if flags & MSG_NOSIGNAL == 0 {
-                os::signal_process(thread.process.task.pid, SIGPIPE);
-                thread.process.route_signals(&thread.run, None);
+                os::signal_process(thread.process.group.pid, SIGPIPE);
+                thread.run.route_signals(&thread.process, None);
             }
             Err(Abort::Errno(EPIPE))
         }
         _ if flags & MSG_OOB != 0 => {
-            thread.run.name_unsupported("TCP's urgent data");
+            thread.run.report.name_unsupported("TCP's urgent data");
             Err(Abort::Errno(EOPNOTSUPP))
         }
         _ if thread.run.is_virtual() => send_without_address(thread),
@@ -52,8 +49,7 @@ pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
 }
 
 /// TCP ignores a destination, which a Unix socket would refuse.
-#[allow(non_upper_case_globals)]
-fn send_without_address(thread: &Rc<Thread>) -> Result<Option<Reply>, Abort> {
+fn send_without_address(thread: &Thread) -> Result<Option<Reply>, Abort> {
     let (tracee, memory, call) = (&thread.tracee, thread.memory(), thread.tracee.call());
     let [fd, data, len, flags, to, to_len] = call.args;
     match call.number {
@@ -79,8 +75,7 @@ fn send_without_address(thread: &Rc<Thread>) -> Result<Option<Reply>, Abort> {
 
 /// [Attempts](transfer::attempt) a thread's call. If that is on a connection which has
 /// failed, it gives TCP's error, once.
-#[allow(non_upper_case_globals)]
-pub(in crate::syscall) fn attempt(thread: &Rc<Thread>) -> Result<i64, Abort> {
+pub(crate) fn attempt(thread: &Thread) -> Result<i64, Abort> {
     let (tracee, call) = (&thread.tracee, thread.tracee.call());
     let writes = match call.number {
         SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_sendfile => true,
@@ -104,7 +99,7 @@ pub(in crate::syscall) fn attempt(thread: &Rc<Thread>) -> Result<i64, Abort> {
 }
 
 /// Keeps the error that an [attempt] gave for the next call, since this one has moved some bytes.
-pub(in crate::syscall) fn keep_error(thread: &Rc<Thread>, fd: u64, result: i64) {
+pub(crate) fn keep_error(thread: &Thread, fd: u64, result: i64) {
     if let errno @ (ECONNRESET | ETIMEDOUT) = -result as c_int
         && let Some(Ok(mut socket)) = ended(thread, fd).map(Handle::socket)
     {
@@ -113,7 +108,7 @@ pub(in crate::syscall) fn keep_error(thread: &Rc<Thread>, fd: u64, result: i64) 
 }
 
 /// The socket, if its connection is over and may have failed.
-fn ended(thread: &Rc<Thread>, fd: u64) -> Option<Handle<'_>> {
+fn ended(thread: &Thread, fd: u64) -> Option<Handle<'_>> {
     let is_possible = thread.run.ip.stack().has_failures();
     let handle = is_possible.then(|| Handle::of(thread, fd)).flatten();
     handle.filter(|handle| matches!(handle.status(), Ok(Status::Closed | Status::Spent)))

@@ -1,5 +1,7 @@
 //! What a program's file says about whether it can run here, and what must be mended first.
 
+pub(crate) mod imports;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -50,6 +52,39 @@ struct Segment {
     rest: [u64; 2],
 }
 
+/// An ELF file, as the loader sees it.
+struct Elf<'a> {
+    file: &'a File,
+    len: u64,
+    /// Whether it is for x86-64. If not, it is shown with no segments.
+    is_native: bool,
+    entry: u64,
+    segments: Vec<Segment>,
+}
+
+impl<'a> Elf<'a> {
+    fn open(file: &'a File, len: u64) -> Option<Self> {
+        let mut elf = Self { file, len, is_native: false, entry: 0, segments: Vec::new() };
+        let start: [u8; 20] = elf.read(0).filter(|it: &[u8; 20]| it.starts_with(b"\x7FELF"))?;
+        if start[4] == libc::ELFCLASS64 && start[18..] == libc::EM_X86_64.to_le_bytes() {
+            let [entry, table] = elf.read(24)?;
+            elf.segments = elf.list(table, elf.read::<u16>(56)?.into())?;
+            (elf.is_native, elf.entry) = (true, entry);
+        }
+        Some(elf)
+    }
+
+    fn read<T: Pod>(&self, at: u64) -> Option<T> {
+        self.list(at, 1)?.pop()
+    }
+
+    fn list<T: Pod>(&self, at: u64, count: u64) -> Option<Vec<T>> {
+        count.checked_mul(size_of::<T>() as u64).filter(|size| *size <= self.len)?;
+        let mut list = vec![T::zeroed(); count as usize];
+        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut list), at).ok().map(|()| list)
+    }
+}
+
 /// Nothing is found in a script, which is its interpreter's affair.
 pub(crate) fn inspect(file: &File) -> Findings {
     /// A script may start one program thousands of times.
@@ -57,26 +92,15 @@ pub(crate) fn inspect(file: &File) -> Findings {
     let Ok(metadata) = file.metadata() else { return Findings::default() };
     let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known
-        .entry(identity)
-        .or_insert_with(|| read_findings(file, metadata.len()).unwrap_or_default())
-        .clone()
+    let read = || Elf::open(file, metadata.len()).and_then(read_findings).unwrap_or_default();
+    known.entry(identity).or_insert_with(read).clone()
 }
 
-fn read_findings(file: &File, len: u64) -> Option<Findings> {
-    if read::<[u8; 4]>(file, 0)? != *b"\x7FELF" {
-        return None;
-    }
-    if read::<u8>(file, 4)? != libc::ELFCLASS64 || read::<u16>(file, 18)? != libc::EM_X86_64 {
-        return Some(Findings { obstacle: Some(FOREIGN), ..Findings::default() });
-    }
-    let mut segments = vec![Segment::zeroed(); read::<u16>(file, 56)?.into()];
-    file.read_exact_at(bytemuck::cast_slice_mut(&mut segments), read(file, 32)?).ok()?;
-    let is_static = segments.iter().all(|segment| segment.kind != libc::PT_INTERP);
-    let (entry, mut obstacle) = (read(file, 24)?, None);
-    let (mut sites, mut bytes) = (Vec::new(), Vec::new());
+fn read_findings(Elf { file, len, is_native, entry, segments }: Elf<'_>) -> Option<Findings> {
+    let (mut obstacle, mut sites, mut bytes) =
+        ((!is_native).then_some(FOREIGN), Vec::new(), Vec::new());
     // A library has no interpreter either, but nor has it an entry.
-    let is_static = is_static && entry != 0;
+    let is_static = segments.iter().all(|segment| segment.kind != libc::PT_INTERP) && entry != 0;
     for segment in segments.iter().filter(|it| it.kind == libc::PT_LOAD && it.size <= len) {
         let is_code = segment.flags & libc::PF_X != 0;
         if !is_code && !is_static {
@@ -97,11 +121,6 @@ fn read_findings(file: &File, len: u64) -> Option<Findings> {
         }
     }
     Some(Findings { obstacle, entry, rdrands: sites.into() })
-}
-
-fn read<T: Pod>(file: &File, at: u64) -> Option<T> {
-    let mut value = T::zeroed();
-    file.read_exact_at(bytemuck::bytes_of_mut(&mut value), at).ok().map(|()| value)
 }
 
 /// Where `rdrand` and `rdseed` are. Their bytes also turn up inside other instructions, and in tables

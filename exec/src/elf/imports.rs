@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use bytemuck::{Pod, Zeroable};
 use verbsim_dropin::{IMAGES, symbols};
 
-use crate::run::Run;
+use super::Elf;
 
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -31,24 +31,21 @@ const LONGEST_LIST: usize = 256;
 static EXPORTED: LazyLock<BTreeSet<(&str, &str)>> =
     LazyLock::new(|| symbols::versioned().into_iter().collect());
 
-/// Does now what the first [`check`] would.
+/// Does now what the first call of [`missing`] would.
 pub(crate) fn prepare() {
     LazyLock::force(&EXPORTED);
 }
 
-/// Has the report name what a file that is being loaded will not find.
-pub(crate) fn check(run: &Run, file: &File) {
+/// What a file that is being loaded will not find, as a report names it.
+pub(crate) fn missing(file: &File) -> Option<String> {
     const SHOWN: usize = 3;
-    let lacking = Object::open(file).and_then(|object| object.lacking()).unwrap_or_default();
-    if lacking.is_empty() {
-        return;
-    }
+    let lacking = Object::open(file)?.lacking().filter(|it| !it.is_empty())?;
     let mut names = lacking[..lacking.len().min(SHOWN)].join(", ");
     if lacking.len() > SHOWN {
         names += &format!(" and {} more", lacking.len() - SHOWN);
     }
     let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
-    run.name_unsupported(&format!("{names} (needed by {})", path.display()));
+    Some(format!("{names} (needed by {})", path.display()))
 }
 
 macro_rules! records {
@@ -61,8 +58,7 @@ macro_rules! records {
 }
 
 records! {
-    /// `Elf64_Phdr`.
-    Segment { kind: u32, flags: u32, offset: u64, address: u64, physical: u64, size: u64, rest: [u64; 2] }
+
     /// `Elf64_Verneed`: a library that versions are needed of.
     Supplier { format: u16, count: u16, name: u32, first: u32, next: u32 }
     /// `Elf64_Vernaux`: one of those versions.
@@ -71,57 +67,38 @@ records! {
     Symbol { name: u32, info: u8, other: u8, section: u16, rest: [u64; 2] }
 }
 
-/// An ELF file, as the loader sees it. Whatever is malformed gives `None`.
+/// A file with its dynamic section. Whatever is malformed gives `None`.
 struct Object<'a> {
-    file: &'a File,
-    len: u64,
-    segments: Vec<Segment>,
+    elf: Elf<'a>,
     dynamic: Vec<[u64; 2]>,
 }
 
 impl<'a> Object<'a> {
     fn open(file: &'a File) -> Option<Self> {
-        let len = file.metadata().ok()?.len();
-        let mut object = Self { file, len, segments: Vec::new(), dynamic: Vec::new() };
-        let header: [u8; 64] = object.read(0)?;
-        header.strip_prefix(b"\x7FELF\x02")?;
-        let table = bytemuck::pod_read_unaligned(&header[32..40]);
-        let count: u16 = bytemuck::pod_read_unaligned(&header[56..58]);
-        object.segments = object.list(table, count.into())?;
-        let dynamic = object.segments.iter().find(|it| it.kind == libc::PT_DYNAMIC)?;
-        object.dynamic = object.list(dynamic.offset, dynamic.size / 16)?;
-        Some(object)
-    }
-
-    fn read<T: Pod>(&self, at: u64) -> Option<T> {
-        self.list(at, 1)?.pop()
-    }
-
-    fn list<T: Pod>(&self, at: u64, count: u64) -> Option<Vec<T>> {
-        count.checked_mul(size_of::<T>() as u64).filter(|size| *size <= self.len)?;
-        let mut list = vec![T::zeroed(); count as usize];
-        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut list), at).ok().map(|()| list)
+        let elf = Elf::open(file, file.metadata().ok()?.len()).filter(|elf| elf.is_native)?;
+        let dynamic = elf.segments.iter().find(|it| it.kind == libc::PT_DYNAMIC)?;
+        Some(Self { dynamic: elf.list(dynamic.offset, dynamic.size / 16)?, elf })
     }
 
     /// Where in the file the table with this tag is.
     fn table(&self, tag: u64) -> Option<u64> {
         let [_, address] =
             self.dynamic.iter().take_while(|it| it[0] != 0).find(|it| it[0] == tag)?;
-        self.segments.iter().filter(|it| it.kind == libc::PT_LOAD).find_map(|segment| {
+        self.elf.segments.iter().filter(|it| it.kind == libc::PT_LOAD).find_map(|segment| {
             let into = address.checked_sub(segment.address).filter(|into| *into < segment.size)?;
-            segment.offset.checked_add(into).filter(|at| *at < self.len)
+            segment.offset.checked_add(into).filter(|at| *at < self.elf.len)
         })
     }
 
     fn text(&self, name: u32) -> Option<String> {
         let mut bytes = [0; 256];
-        self.file.read_at(&mut bytes[..255], self.table(DT_STRTAB)? + u64::from(name)).ok()?;
+        self.elf.file.read_at(&mut bytes[..255], self.table(DT_STRTAB)? + u64::from(name)).ok()?;
         Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into())
     }
 
     /// Records that each say how far on the next one is, with their places.
     fn chain<T: Pod>(&self, at: u64, next: fn(&T) -> u32) -> impl Iterator<Item = (u64, T)> {
-        let entry = move |at| Some((at, self.read(at)?));
+        let entry = move |at| Some((at, self.elf.read(at)?));
         let follow = move |(at, record): &(u64, T)| match next(record) {
             0 => None,
             step => entry(at + u64::from(step)),
@@ -132,16 +109,16 @@ impl<'a> Object<'a> {
     /// Only a hash table tells.
     fn symbol_count(&self) -> Option<u64> {
         let Some(table) = self.table(DT_GNU_HASH) else {
-            return self.read::<[u32; 2]>(self.table(DT_HASH)?).map(|[_, count]| count.into());
+            return self.elf.read::<[u32; 2]>(self.table(DT_HASH)?).map(|[_, count]| count.into());
         };
-        let [buckets, unhashed, filter, _] = self.read::<[u32; 4]>(table)?.map(u64::from);
+        let [buckets, unhashed, filter, _] = self.elf.read::<[u32; 4]>(table)?.map(u64::from);
         let start = table + 16 + 8 * filter;
-        let mut last = u64::from(self.list::<u32>(start, buckets)?.into_iter().max()?);
+        let mut last = u64::from(self.elf.list::<u32>(start, buckets)?.into_iter().max()?);
         if last < unhashed {
             return Some(unhashed);
         }
         // The low bit ends a bucket's chain.
-        while self.read::<u32>(start + 4 * (buckets + last - unhashed))? & 1 == 0 {
+        while self.elf.read::<u32>(start + 4 * (buckets + last - unhashed))? & 1 == 0 {
             last += 1;
         }
         Some(last + 1)
@@ -163,8 +140,8 @@ impl<'a> Object<'a> {
             return None;
         }
         let count = self.symbol_count()?;
-        let versions = self.list::<u16>(self.table(DT_VERSYM)?, count)?;
-        let all = self.list::<Symbol>(self.table(DT_SYMTAB)?, count)?;
+        let versions = self.elf.list::<u16>(self.table(DT_VERSYM)?, count)?;
+        let all = self.elf.list::<Symbol>(self.table(DT_SYMTAB)?, count)?;
         let mut lacking = Vec::new();
         for (index, (node, flags)) in &needed {
             let before = lacking.len();

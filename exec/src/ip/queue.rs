@@ -1,4 +1,4 @@
-//! What is known of the datagrams that wait in a program's half of a pair, which holds only their
+//! Keeps the addresses of the datagrams that wait in a program's half of a pair, which holds only their
 //! payloads.
 
 use std::collections::VecDeque;
@@ -14,17 +14,17 @@ pub(crate) enum Envelope {
         len: usize,
     },
     /// An empty message, which wakes a poll when the socket has an error.
-    Nudge,
+    Wakeup,
 }
 
 #[derive(Default)]
-pub(super) struct Mailbox {
+pub(super) struct ReceiveQueue {
     /// Each with the kernel's memory for it, by which reads that were not caught are noticed.
     envelopes: VecDeque<(Envelope, usize)>,
     memory: usize,
 }
 
-impl Mailbox {
+impl ReceiveQueue {
     /// A message that does not fit is dropped, as UDP has it.
     pub fn post(&mut self, pair: &Pair, envelope: Envelope, payload: &[u8]) {
         let before = self.forget_read(pair);

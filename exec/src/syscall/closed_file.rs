@@ -1,17 +1,16 @@
-//! A call whose descriptor another thread has closed meanwhile. In the kernel it keeps its file, and
-//! goes on waiting for that.
+//! Goes on with a call whose descriptor another thread has closed meanwhile. In the kernel it would
+//! keep its file, and go on waiting for that.
 
 use std::os::fd::{AsFd, OwnedFd};
 
 use libc::*;
 
-use crate::thread::Thread;
-use crate::tracee::Abort;
+use super::{Abort, Thread};
 
 /// The file, where it could be copied.
-pub(super) struct Orphan(pub Option<OwnedFd>);
+pub(super) struct ClosedFile(pub Option<OwnedFd>);
 
-impl Orphan {
+impl ClosedFile {
     /// Attempts the thread's call on the file, which has a number again for that long.
     pub fn attempt(&self, thread: &Thread, events: i16) -> Result<i64, Abort> {
         let (tracee, call) = (&thread.tracee, thread.tracee.call());
@@ -24,13 +23,12 @@ impl Orphan {
         tracee.hold()?;
         tracee.replace_call(call.number, args)?;
         let result = tracee.attempt()?;
-        tracee.borrow(call.ip - 2, |it| it.call_unfiltered(SYS_close, fd as c_int, &[]))?;
+        tracee.inject_call(SYS_close, fd as u64, &[])?;
         tracee.replace_call(call.number, call.args).map(|()| result)
     }
 }
 
 /// Programs that mean to end such a wait do that just before they close.
-#[allow(non_upper_case_globals)]
 fn as_if_shut_down(number: c_long, events: i16) -> i64 {
     match number {
         SYS_accept | SYS_accept4 => -i64::from(EINVAL),

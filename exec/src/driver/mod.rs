@@ -1,0 +1,92 @@
+//! The loop of each simulated thread: it lets the real thread run, and has its next call served.
+
+mod spawn;
+
+use verbsim_sim::guest::{Pause, SyncPoint};
+use verbsim_verbs::Instant;
+
+pub(crate) use self::spawn::{admit, start_program};
+use crate::spin::SpinDetector;
+use crate::syscall::{self, Reply};
+use crate::thread::Thread;
+use crate::tracee::Abort;
+use crate::{ExecError, request};
+
+/// How a thread comes to be known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// It is the first of a new program.
+    Exec,
+    Clone,
+    /// On the real clock, a thread is not known until it makes a call.
+    Call,
+}
+
+fn drive(thread: &Thread, origin: Origin) {
+    let (run, process) = (&thread.run, &thread.process);
+    if origin == Origin::Exec {
+        thread.await_earlier_programs();
+    }
+    if origin != Origin::Call {
+        thread.sync_point(SyncPoint::Start);
+    }
+    let (mut spins, mut reply) = (SpinDetector::default(), Reply::Resume);
+    loop {
+        let served =
+            run_to_call(thread, &mut spins, reply).and_then(|()| match syscall::serve(thread)? {
+                Reply::Clone => spawn::clone(thread),
+                Reply::Exec => spawn::execve(thread),
+                reply => Ok(reply),
+            });
+        reply = match served {
+            Ok(Reply::Ended) => return,
+            Ok(reply) => reply,
+            Err(Abort::Errno(errno)) => Reply::Value(-i64::from(errno)),
+            Err(Abort::Diverted) => Reply::Resume,
+            Err(Abort::Gone) => return run.reap(process),
+            Err(Abort::Untraceable) => {
+                run.report.fail(ExecError::untraceable(&process.name));
+                return run.kill(process);
+            }
+        };
+    }
+}
+
+/// Lets the thread run until it makes a call.
+fn run_to_call(thread: &Thread, spins: &mut SpinDetector, mut reply: Reply) -> Result<(), Abort> {
+    while !thread.tracee.take_new_call() {
+        let result = prepare_turn(thread, std::mem::replace(&mut reply, Reply::Resume))?;
+        if !thread.run.is_virtual() {
+            thread.tracee.release(result)?;
+            while !thread.tracee.take_new_call() {
+                let why = "runs, or waits for something other than the fabric";
+                thread.process.guest.pause(Pause::Outside(why.into()), Instant::MAX);
+            }
+            return Ok(());
+        }
+        spins.run(thread, result)?;
+    }
+    Ok(())
+}
+
+/// Sets out all that the thread will see. Gives the result of its call, if that is to be set.
+fn prepare_turn(thread: &Thread, reply: Reply) -> Result<Option<i64>, Abort> {
+    thread.run.announce_events(&thread.process);
+    thread.after_pause();
+    if thread.process.guest.has_ended() {
+        return Err(Abort::Gone);
+    }
+    thread.begin_turn();
+    let (result, answer) = match reply {
+        Reply::Value(result) => (Some(result), None),
+        Reply::Answer(outcome) => (Some(0), Some(outcome)),
+        _ => (None, None),
+    };
+    request::update_mailbox(thread, answer);
+    thread.publish_pace();
+    // A thread that the kernel did not choose for a signal looks for one only if it is stopped.
+    if thread.task.waker.take_signal() {
+        thread.tracee.hold()?;
+    }
+    Ok(result)
+}

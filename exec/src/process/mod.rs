@@ -1,0 +1,127 @@
+//! A real process, from one `exec` to the next, as a process of the simulation.
+
+mod group;
+mod space;
+mod table;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use verbsim_sim::guest::{Guest, Machine};
+
+pub(crate) use self::group::ThreadGroup;
+pub(crate) use self::space::AddressSpace;
+pub(crate) use self::table::ProcessTable;
+use crate::os::{SharedMemory, Touched, procfs};
+use crate::report::Report;
+use crate::serve::{Channels, verbs};
+use crate::signals::Sigaction;
+use crate::task::Task;
+use crate::wait::{WaitQueue, Waker};
+
+pub(crate) struct Process {
+    pub group: Rc<ThreadGroup>,
+    pub space: Rc<AddressSpace>,
+    pub name: String,
+    pub host: Rc<str>,
+    /// Its host and its name, as a report gives them.
+    pub title: Rc<str>,
+    pub is_forked: bool,
+    pub guest: Guest,
+    pub memory: SharedMemory,
+    pub verbs: verbs::State,
+    pub channels: Channels,
+    /// Its threads that wait for a child.
+    pub child_waiters: WaitQueue,
+    /// Wakes the simulated thread that runs its timers.
+    pub timer_thread: Waker,
+    fault_action: Cell<Sigaction>,
+    awaits_library: Cell<bool>,
+    is_stopped: Cell<bool>,
+    is_exiting: Cell<bool>,
+    tasks: RefCell<BTreeMap<u64, Rc<Task>>>,
+    /// How many of those wait for something.
+    waiting: Cell<usize>,
+}
+
+impl Process {
+    fn new(
+        machine: &Machine,
+        (group, space): (Rc<ThreadGroup>, Rc<AddressSpace>),
+        parent: Option<&Self>,
+        touched: Touched,
+    ) -> Option<Self> {
+        let name = parent.map_or_else(|| procfs::name_of(group.pid), |parent| parent.name.clone());
+        let (host, memory) = (group.next_host(), SharedMemory::new(group.pid, touched));
+        let guest = machine.start(&host, &name, Box::new(memory.clone())).ok()?;
+        guest.set_pid(group.own_pid as u32);
+        let title: Rc<str> = format!("{host}'s {name}").into();
+        Some(Self {
+            verbs: parent.map(|parent| parent.verbs.fork(&guest)).unwrap_or_default(),
+            fault_action: parent.map(|parent| parent.fault_action.clone()).unwrap_or_default(),
+            is_forked: parent.is_some(),
+            awaits_library: Cell::new(parent.is_none()),
+            timer_thread: Waker::new(machine.clone(), 0, Rc::clone(&title)),
+            group,
+            space,
+            name,
+            host,
+            title,
+            guest,
+            memory,
+            channels: Channels::default(),
+            child_waiters: WaitQueue::default(),
+            is_stopped: Cell::default(),
+            is_exiting: Cell::default(),
+            tasks: RefCell::default(),
+            waiting: Cell::default(),
+        })
+    }
+
+    /// Oldest first.
+    pub fn tasks(&self) -> impl Iterator<Item = Rc<Task>> {
+        let after =
+            |ordinal: u64| self.tasks.borrow().range(ordinal + 1..).next().map(|it| it.1.clone());
+        std::iter::successors(after(0), move |task| after(task.waker.ordinal))
+    }
+
+    pub fn task_count(&self) -> usize {
+        self.tasks.borrow().len()
+    }
+
+    /// What the program believes that `SIGSEGV` does. It becomes `new`, if there is one.
+    pub fn exchange_fault_action(&self, new: Option<Sigaction>) -> Sigaction {
+        self.fault_action.replace(new.unwrap_or(self.fault_action.get()))
+    }
+
+    /// Whether its loader has yet to ask what to preload.
+    pub fn awaits_library(&self) -> bool {
+        self.awaits_library.get()
+    }
+
+    pub fn note_library_given(&self) {
+        self.awaits_library.set(false);
+    }
+
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.get()
+    }
+
+    pub fn set_stopped(&self, is_stopped: bool) {
+        self.is_stopped.set(is_stopped);
+    }
+
+    pub fn begin_exit(&self) {
+        self.is_exiting.set(true);
+    }
+
+    #[inline]
+    fn synchronise_memory(&self, report: &Report) {
+        let (refusal, unmapped) = self.memory.get().synchronise();
+        refusal
+            .inspect(|error| report.cannot(&format!("reach the memory of {}", self.name), error));
+        unmapped.filter(|_| !self.is_exiting.get()).inspect(|it| self.guest.report_unmapped(*it));
+    }
+}
