@@ -11,18 +11,27 @@
 
 #[macro_use]
 pub mod protocol;
+#[cfg(not(preloaded))]
+pub mod symbols;
+
 #[macro_use]
 mod sys;
 
-mod channel;
-mod cm;
-mod hooks;
-mod link;
+#[macro_use]
+mod ffi;
 mod lock;
+
+mod mirror;
+
+mod link;
+
+mod channel;
+
+mod hooks;
 mod net;
-#[cfg(not(preloaded))]
-pub mod symbols;
 mod verbs;
+
+mod cm;
 
 #[cfg(preloaded)]
 #[allow(unsafe_code)]

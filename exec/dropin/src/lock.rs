@@ -10,9 +10,14 @@ pub struct Lock<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: one thread at a time reaches the value. The C objects that it points to are the
-// program's to share between threads.
-unsafe impl<T> Sync for Lock<T> {}
+// SAFETY: one thread at a time reaches the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+/// A pointer to a C object.
+pub struct Shared<T>(pub *mut T);
+
+// SAFETY: such objects are the program's to share between threads, and only unsafe code follows it.
+unsafe impl<T> Send for Shared<T> {}
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {

@@ -14,6 +14,7 @@ use crate::protocol::doorbell::{self, Ring};
 /// An error number.
 pub type Errno = c_int;
 
+pub const ENOENT: Errno = 2;
 pub const EINTR: Errno = 4;
 pub const EIO: Errno = 5;
 pub const E2BIG: Errno = 7;
@@ -23,6 +24,7 @@ pub const ERANGE: Errno = 34;
 pub const EDEADLK: Errno = 35;
 pub const ENAMETOOLONG: Errno = 36;
 pub const ENOSYS: Errno = 38;
+pub const ENODATA: Errno = 61;
 pub const EOPNOTSUPP: Errno = 95;
 pub const ECONNREFUSED: Errno = 111;
 
@@ -38,6 +40,7 @@ pub mod number {
     pub const RT_SIGPROCMASK: c_long = 14;
     pub const IOCTL: c_long = 16;
     pub const SCHED_YIELD: c_long = 24;
+    pub const MSYNC: c_long = 26;
     pub const MADVISE: c_long = 28;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
@@ -159,6 +162,14 @@ pub fn yield_processor() {
 pub fn close(fd: c_int) {
     // SAFETY: it touches no memory.
     let _ = unsafe { syscall!(CLOSE, fd) };
+}
+
+/// Maps a part of a file for reading and writing, shared, and gives its address.
+pub fn map_shared(fd: usize, offset: u64, len: usize) -> Result<usize, Errno> {
+    const READ_AND_WRITE: usize = 3;
+    const SHARED: usize = 1;
+    // SAFETY: the kernel picks the address.
+    unsafe { syscall!(MMAP, 0, len, READ_AND_WRITE, SHARED, fd, offset) }
 }
 
 /// A pipe's two ends, the reading one first.

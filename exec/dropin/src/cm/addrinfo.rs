@@ -8,14 +8,14 @@ use verbsim_abi as c;
 
 use super::event::{self, ADDRINFO_RESOLVED};
 use super::id::id_of;
-use super::{address, given, status};
+use super::{address, given};
+use crate::ffi::{self, free};
 use crate::link;
-use crate::net::heap::{calloc, free};
+use crate::link::ask;
 use crate::net::{self, SockAddr};
 use crate::protocol::cm::{Address, WriteEvent};
 use crate::sys::{self, Errno};
 
-const ENOENT: Errno = 2;
 const EBUSY: Errno = 16;
 
 // Flags that older headers lack: ask the subnet administrator, or the name service.
@@ -27,14 +27,8 @@ unsafe extern "C" {
 }
 
 /// Each part of a result is an allocation of its own, since programs free and replace them.
-fn allocate<T>(value: T) -> *mut T {
-    // SAFETY: the memory has the size of a `T`, and is aligned for any.
-    unsafe {
-        let memory = calloc(1, size_of::<T>()).cast::<T>();
-        assert!(!memory.is_null(), "verbsim: out of memory");
-        memory.write(value);
-        memory
-    }
+fn allocate<T: Copy>(value: T) -> *mut T {
+    ffi::made(ffi::allocate(&[value], 0)).expect("verbsim: out of memory")
 }
 
 fn member(addr: Option<SockAddr>) -> (*mut c::sockaddr, u32) {
@@ -87,6 +81,49 @@ unsafe fn settle(info: &mut c::rdma_addrinfo, answer: &c::addrinfo) -> SockAddr 
     addr
 }
 
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_resolve_addrinfo(
+        id: *mut c::rdma_cm_id,
+        node: *const c_char,
+        service: *const c_char,
+        hints: *const c::rdma_addrinfo,
+    ) {
+        let id = id_of(id)?;
+        if !(*id).resolved.is_null() {
+            return Err(EBUSY);
+        }
+        match hints.as_ref().map_or(0, |hints| hints.ai_flags & (RAI_SA | RAI_DNS)) {
+            0 | RAI_DNS => {}
+            RAI_SA if node.is_null() => {
+                return Err(link::unsupported("rdma_resolve_addrinfo with RAI_SA"));
+            }
+            _ => return Err(sys::EOPNOTSUPP),
+        }
+        let mut found = null_mut();
+        match rdma_getaddrinfo(node, service, hints, &mut found) {
+            0 => {}
+            -1 => return Err(sys::errno()),
+            // librdmacm leaves the name service's own code in errno.
+            code => return Err(code),
+        }
+        // Another thread may fetch the event before this one runs again.
+        (*id).resolved = found;
+        let (kind, private_data) = (ADDRINFO_RESOLVED, &[][..]);
+        let written = ask(&WriteEvent { id: (*id).handle, kind, status: 0, private_data });
+        written.inspect_err(|_| rdma_freeaddrinfo((&raw mut (*id).resolved).replace(null_mut())))?;
+        event::complete(id)
+    }
+
+    /// Ns arguments.
+    unsafe fn rdma_query_addrinfo(id: *mut c::rdma_cm_id, result: *mut *mut c::rdma_addrinfo) {
+        let (id, result) = (id_of(id)?, given(result)?);
+        let found = std::mem::replace(&mut (*id).resolved, null_mut());
+        result.write(given(found).map_err(|_| sys::ENOENT)?);
+        Ok(())
+    }
+}
+
 /// Gives 0, an error of `getaddrinfo`, or -1 with errno.
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 unsafe extern "C" fn rdma_getaddrinfo(
@@ -103,13 +140,8 @@ unsafe extern "C" fn rdma_getaddrinfo(
     unsafe {
         let hints = hints.as_ref().copied().unwrap_or_default();
         let c::rdma_addrinfo { ai_flags, ai_family, ai_qp_type, ai_port_space, .. } = hints;
-        let mut info = c::rdma_addrinfo {
-            ai_flags,
-            ai_family,
-            ai_qp_type,
-            ai_port_space,
-            ..Default::default()
-        };
+        let blank = c::rdma_addrinfo::default();
+        let mut info = c::rdma_addrinfo { ai_flags, ai_family, ai_qp_type, ai_port_space, ..blank };
         let hinted = |addr, len| (len > 0).then(|| SockAddr::read(addr, len));
         let mut src = hinted(hints.ai_src_addr, hints.ai_src_len);
         let mut dst = hinted(hints.ai_dst_addr, hints.ai_dst_len);
@@ -145,55 +177,4 @@ pub unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut c::rdma_addrinfo) {
             list = info.ai_next;
         }
     }
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_resolve_addrinfo(
-    id: *mut c::rdma_cm_id,
-    node: *const c_char,
-    service: *const c_char,
-    hints: *const c::rdma_addrinfo,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
-        let id = id_of(id)?;
-        if !(*id).resolved.is_null() {
-            return Err(EBUSY);
-        }
-        match hints.as_ref().map_or(0, |hints| hints.ai_flags & (RAI_SA | RAI_DNS)) {
-            0 | RAI_DNS => {}
-            RAI_SA if node.is_null() => {
-                return Err(link::unsupported("rdma_resolve_addrinfo with RAI_SA"));
-            }
-            _ => return Err(sys::EOPNOTSUPP),
-        }
-        let mut found = null_mut();
-        match rdma_getaddrinfo(node, service, hints, &mut found) {
-            0 => {}
-            -1 => return Err(sys::errno()),
-            // librdmacm leaves the name service's own code in errno.
-            code => return Err(code),
-        }
-        // Another thread may fetch the event before this one runs again.
-        (*id).resolved = found;
-        let (kind, private_data) = (ADDRINFO_RESOLVED, &[][..]);
-        net::ask(&WriteEvent { id: (*id).handle, kind, status: 0, private_data }).inspect_err(
-            |_| rdma_freeaddrinfo(std::mem::replace(&mut (*id).resolved, null_mut())),
-        )?;
-        event::complete(id)
-    })
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_query_addrinfo(
-    id: *mut c::rdma_cm_id,
-    result: *mut *mut c::rdma_addrinfo,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
-        let (id, result) = (id_of(id)?, given(result)?);
-        let found = std::mem::replace(&mut (*id).resolved, null_mut());
-        result.write(given(found).map_err(|_| ENOENT)?);
-        Ok(())
-    })
 }

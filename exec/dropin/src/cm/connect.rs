@@ -6,8 +6,8 @@ use std::slice;
 use verbsim_abi as c;
 
 use super::id::id_of;
-use super::{event, given, queues, status};
-use crate::net::ask;
+use super::{done, event, given, queues};
+use crate::link::ask;
 use crate::protocol::cm::{
     Accept, Connect, Disconnect, Establish, InitQpAttr, Notify, Param, Reject,
 };
@@ -38,20 +38,16 @@ unsafe fn read_param<'a>(param: *const c::rdma_conn_param) -> (Option<Param>, &'
     (Some(param), unsafe { private_data(given.private_data, given.private_data_len) })
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_connect(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_connect(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
         let (id, (param, private_data)) = (id_of(id)?, read_param(param));
         ask(&Connect { id: (*id).handle, param, private_data })?;
         event::complete(id)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
         let (id, (param, private_data)) = (id_of(id)?, read_param(param));
         queues::show_state(id, ask(&Accept { id: (*id).handle, param, private_data })?);
         // No event follows the answer to a lookup.
@@ -60,82 +56,57 @@ unsafe extern "C" fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_con
             return Ok(());
         }
         event::complete(id)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_reject(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_reject(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
         ask(&Reject { id: (*id_of(id)?).handle, private_data: private_data(data, len) })
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_init_qp_attr(
-    id: *mut c::rdma_cm_id,
-    attr: *mut c::ibv_qp_attr,
-    mask: *mut c_int,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_init_qp_attr(
+        id: *mut c::rdma_cm_id,
+        attr: *mut c::ibv_qp_attr,
+        mask: *mut c_int,
+    ) {
         let (id, attr, mask) = (id_of(id)?, given(attr)?, given(mask)?);
         let found = ask(&InitQpAttr { id: (*id).handle, state: (*attr).qp_state })?;
         (*attr, *mask) = (found.0, found.1 as c_int);
         Ok(())
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_establish(id: *mut c::rdma_cm_id) -> c_int {
-    // SAFETY: the program vouches for it.
-    status(|| unsafe { ask(&Establish { id: (*id_of(id)?).handle }) })
-}
+    unsafe fn rdma_establish(id: *mut c::rdma_cm_id) {
+        ask(&Establish { id: (*id_of(id)?).handle })
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_notify(id: *mut c::rdma_cm_id, event: u32) -> c_int {
-    // SAFETY: the program vouches for it.
-    status(|| unsafe { ask(&Notify { id: (*id_of(id)?).handle, event }) })
-}
+    unsafe fn rdma_notify(id: *mut c::rdma_cm_id, event: u32) {
+        ask(&Notify { id: (*id_of(id)?).handle, event })
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_disconnect(id: *mut c::rdma_cm_id) -> c_int {
-    // SAFETY: the program vouches for it.
-    status(|| unsafe {
+    unsafe fn rdma_disconnect(id: *mut c::rdma_cm_id) {
         let id = id_of(id)?;
         queues::show_state(id, ask(&Disconnect { id: (*id).handle })?);
         event::complete(id)
-    })
-}
+    }
 
-// Enhanced connection establishment negotiates vendors' options. The simulated adapter has none,
-// so every peer is one that does not take part: it ignores what it is offered, and offers zeros.
+    // Enhanced connection establishment negotiates vendors' options. The simulated adapter has none,
+    // so every peer is one that does not take part: it ignores what it is offered, and offers zeros.
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_set_local_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_set_local_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (qp, ece) = ((*given(id)?).qp, *given(ece)?);
         let is_valid = qp.is_null() && ece.vendor_id != 0 && ece.comp_mask == 0;
         is_valid.then_some(()).ok_or(sys::EINVAL)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_get_remote_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_get_remote_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (qp, ece) = ((*given(id)?).qp, given(ece)?);
         qp.is_null().then(|| ece.write(c::ibv_ece::default())).ok_or(sys::EINVAL)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_reject_ece(
-    id: *mut c::rdma_cm_id,
-    data: *const c_void,
-    len: u8,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe { rdma_reject(id, data, len) }
+    /// Ns arguments.
+    unsafe fn rdma_reject_ece(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
+        done(rdma_reject(id, data, len))
+    }
 }

@@ -1,17 +1,17 @@
 //! The context that all ids on a device share, and their default protection domain.
 
 use std::ffi::{CStr, c_int};
-use std::{ptr, slice};
+use std::slice;
 
 use verbsim_abi as c;
 
-use super::{made, or_null};
-use crate::lock::Lock;
+use crate::ffi::{made, or_null};
+use crate::lock::{Lock, Shared};
 use crate::sys::{self, Errno};
-use crate::verbs;
+use crate::{ffi, verbs};
 
 /// They stay open as long as the process lives.
-static CONTEXTS: Lock<Vec<(String, *mut c::ibv_context)>> = Lock::new(Vec::new());
+static CONTEXTS: Lock<Vec<(String, Shared<c::ibv_context>)>> = Lock::new(Vec::new());
 static DOMAINS: Lock<Vec<Domain>> = Lock::new(Vec::new());
 
 /// A default protection domain, which lasts while an id is on its device.
@@ -22,6 +22,9 @@ struct Domain {
     pd: *mut c::ibv_pd,
     ids: usize,
 }
+
+// SAFETY: as for `Shared`.
+unsafe impl Send for Domain {}
 
 /// Calls `use_them` with this host's devices.
 fn with_devices<T>(
@@ -43,7 +46,7 @@ fn name_of(device: *mut c::ibv_device) -> String {
 }
 
 pub fn context(name: &str) -> Result<*mut c::ibv_context, Errno> {
-    let find = |contexts: &[(String, _)]| contexts.iter().find(|it| it.0 == name).map(|it| it.1);
+    let find = |all: &[(String, Shared<_>)]| all.iter().find(|it| it.0 == name).map(|it| it.1.0);
     if let Some(context) = CONTEXTS.with(|contexts| find(contexts)) {
         return Ok(context);
     }
@@ -55,7 +58,7 @@ pub fn context(name: &str) -> Result<*mut c::ibv_context, Errno> {
     // Another thread may have been quicker.
     let first = CONTEXTS.with(|contexts| {
         find(contexts).unwrap_or_else(|| {
-            contexts.push((name.into(), opened));
+            contexts.push((name.into(), Shared(opened)));
             opened
         })
     });
@@ -114,20 +117,11 @@ unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut c::ibv_con
     if let Some(count) = unsafe { count.as_mut() } {
         *count = contexts.as_ref().map_or(0, Vec::len) as c_int;
     }
-    or_null(contexts.map(|mut list| {
-        list.push(ptr::null_mut());
-        Box::into_raw(list.into_boxed_slice()).cast()
-    }))
+    or_null(|| made(ffi::allocate(&contexts?, 1)))
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 unsafe extern "C" fn rdma_free_devices(list: *mut *mut c::ibv_context) {
-    if list.is_null() {
-        return;
-    }
-    // SAFETY: it is from `rdma_get_devices`, so a null ends it.
-    unsafe {
-        let count = (0..).take_while(|index| !list.add(*index).read().is_null()).count();
-        drop(Box::from_raw(ptr::slice_from_raw_parts_mut(list, count + 1)));
-    }
+    // SAFETY: it is from `rdma_get_devices`, or null.
+    unsafe { ffi::free(list.cast()) }
 }

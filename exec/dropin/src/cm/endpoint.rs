@@ -8,34 +8,11 @@ use verbsim_abi as c;
 use super::id::{Id, id_of, qp_type_of, rdma_create_id, rdma_destroy_id};
 use super::queues::{rdma_create_qp, rdma_destroy_qp, rdma_destroy_srq};
 use super::resolve::{rdma_bind_addr, rdma_resolve_addr, rdma_resolve_route};
-use super::{done, event, given, status};
+use super::{done, event, given};
 use crate::link;
 use crate::sys::{self, Errno};
 
 const RESOLVE_TIMEOUT_MS: c_int = 2000;
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_create_ep(
-    created: *mut *mut c::rdma_cm_id,
-    info: *mut c::rdma_addrinfo,
-    pd: *mut c::ibv_pd,
-    attr: *mut c::ibv_qp_init_attr,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
-        let (created, info) = (given(created)?, *given(info)?);
-        if ![0, qp_type_of(info.ai_port_space)].contains(&info.ai_qp_type) {
-            return Err(link::unsupported(
-                "rdma_create_ep with another QP type than its port space's",
-            ));
-        }
-        let mut id = null_mut();
-        done(rdma_create_id(null_mut(), &mut id, null_mut(), info.ai_port_space))?;
-        set_up(id, &info, pd, attr).inspect_err(|_| rdma_destroy_ep(id))?;
-        *created = id;
-        Ok(())
-    })
-}
 
 /// # Safety
 ///
@@ -66,23 +43,29 @@ unsafe fn set_up(
     }
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_destroy_ep(id: *mut c::rdma_cm_id) {
-    // SAFETY: the program vouches for it.
-    unsafe {
-        rdma_destroy_qp(id);
-        rdma_destroy_srq(id);
-        rdma_destroy_id(id);
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_create_ep(
+        created: *mut *mut c::rdma_cm_id,
+        info: *mut c::rdma_addrinfo,
+        pd: *mut c::ibv_pd,
+        attr: *mut c::ibv_qp_init_attr,
+    ) {
+        let (created, info) = (given(created)?, *given(info)?);
+        if ![0, qp_type_of(info.ai_port_space)].contains(&info.ai_qp_type) {
+            return Err(link::unsupported(
+                "rdma_create_ep with another QP type than its port space's",
+            ));
+        }
+        let mut id = null_mut();
+        done(rdma_create_id(null_mut(), &mut id, null_mut(), info.ai_port_space))?;
+        set_up(id, &info, pd, attr).inspect_err(|_| rdma_destroy_ep(id))?;
+        *created = id;
+        Ok(())
     }
-}
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_get_request(
-    listener: *mut c::rdma_cm_id,
-    request: *mut *mut c::rdma_cm_id,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_get_request(listener: *mut c::rdma_cm_id, request: *mut *mut c::rdma_cm_id) {
         let (listener, request) = (id_of(listener)?, given(request)?);
         if !(*listener).is_synchronous {
             return Err(sys::EINVAL);
@@ -99,5 +82,15 @@ unsafe extern "C" fn rdma_get_request(
         (*id).event = std::mem::replace(&mut (*listener).public.event, null_mut());
         *request = id;
         Ok(())
-    })
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_destroy_ep(id: *mut c::rdma_cm_id) {
+    // SAFETY: the program vouches for it.
+    unsafe {
+        rdma_destroy_qp(id);
+        rdma_destroy_srq(id);
+        rdma_destroy_id(id);
+    }
 }

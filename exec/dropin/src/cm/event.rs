@@ -6,8 +6,8 @@ use std::ptr;
 use verbsim_abi as c;
 
 use super::id::{self, Channel, Id, rdma_destroy_id, rdma_migrate_id};
-use super::{given, queues, status};
-use crate::net::ask;
+use super::{given, queues};
+use crate::link::ask;
 use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt, WriteEvent};
 use crate::sys::{self, Errno};
 
@@ -100,8 +100,9 @@ unsafe fn fill_param(param: &mut c::rdma_event_param, event: &cm::Event, id: *mu
             (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) = found;
         }
         if let Some(group) = event.receipt.group {
-            let join = (*id).joins.with(|joins| joins.iter().rfind(|it| it.0 == group).copied());
-            param.ud.private_data = join.map_or(ptr::null_mut(), |(_, context)| context);
+            let join =
+                (*id).joins.with(|joins| joins.iter().rfind(|it| it.0 == group).map(|it| it.1.0));
+            param.ud.private_data = join.unwrap_or(ptr::null_mut());
         } else if let (USER, Some(arg)) = (event.receipt.kind, event.private_data.first_chunk()) {
             ptr::from_mut(param).cast::<u64>().write(u64::from_ne_bytes(*arg));
         } else if !event.private_data.is_empty() {
@@ -155,47 +156,27 @@ pub unsafe fn complete(id: *mut Id) -> Result<(), Errno> {
     unsafe { if (*id).is_synchronous { await_next(id) } else { Ok(()) } }
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_get_cm_event(
-    channel: *mut c::rdma_event_channel,
-    event: *mut *mut c::rdma_cm_event,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_get_cm_event(
+        channel: *mut c::rdma_event_channel,
+        event: *mut *mut c::rdma_cm_event,
+    ) {
         given(event)?.write(fetch(channel)?);
         Ok(())
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_ack_cm_event(event: *mut c::rdma_cm_event) -> c_int {
-    status(|| {
-        // SAFETY: it is from `deliver`, and the program is done with it.
-        let event = unsafe { Box::from_raw(given(event)?.cast::<Event>()) };
-        ask(&AckEvent { receipt: event.receipt })
-    })
-}
+    unsafe fn rdma_ack_cm_event(event: *mut c::rdma_cm_event) {
+        ask(&AckEvent { receipt: Box::from_raw(given(event)?.cast::<Event>()).receipt })
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_write_cm_event(
-    id: *mut c::rdma_cm_id,
-    kind: u32,
-    event_status: c_int,
-    arg: u64,
-) -> c_int {
-    status(|| {
-        // SAFETY: the program vouches for it.
-        let id = unsafe { (*id::id_of(id)?).handle };
+    unsafe fn rdma_write_cm_event(id: *mut c::rdma_cm_id, kind: u32, status: c_int, arg: u64) {
+        let (id, private_data) = ((*id::id_of(id)?).handle, &arg.to_ne_bytes());
         match kind {
-            USER => ask(&WriteEvent {
-                id,
-                kind,
-                status: event_status,
-                private_data: &arg.to_ne_bytes(),
-            }),
+            USER => ask(&WriteEvent { id, kind, status, private_data }),
             _ => Err(sys::EINVAL),
         }
-    })
+    }
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]

@@ -7,18 +7,18 @@ use std::ptr;
 
 use verbsim_abi as c;
 
-use super::{address, addrinfo, devices, event, given, or_null, status};
+use super::{address, addrinfo, devices, event, given};
 use crate::channel::Fd;
-use crate::link;
-use crate::lock::Lock;
-use crate::net::ask;
+use crate::ffi::or_null;
+use crate::link::{self, ask};
+use crate::lock::{Lock, Shared};
 use crate::protocol::cm::{
     CreateChannel, CreateId, DestroyChannel, DestroyId, IdOption, MigrateId, Route, SetOption,
 };
 use crate::protocol::system::Source;
 use crate::sys::{self, Errno};
 
-static IDS: Lock<BTreeMap<u64, *mut Id>> = Lock::new(BTreeMap::new());
+static IDS: Lock<BTreeMap<u64, Shared<Id>>> = Lock::new(BTreeMap::new());
 
 #[repr(C)]
 pub struct Channel {
@@ -51,7 +51,7 @@ pub struct Id {
     path: c::ibv_sa_path_rec,
     pub v6_only: bool,
     /// Each group that it has joined, with the program's context for that.
-    pub joins: Lock<Vec<(IpAddr, *mut c_void)>>,
+    pub joins: Lock<Vec<(IpAddr, Shared<c_void>)>>,
     /// What a passive endpoint makes each request's queue pair from.
     pub template: Option<c::ibv_qp_init_attr>,
     /// What `rdma_resolve_addrinfo` found, until the program takes it.
@@ -68,7 +68,7 @@ pub fn id_of(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
 }
 
 pub fn find(handle: u64) -> Option<*mut Id> {
-    IDS.with(|ids| ids.get(&handle).copied())
+    IDS.with(|ids| ids.get(&handle).map(|id| id.0))
 }
 
 /// Gives the simulator's new id its C object.
@@ -90,7 +90,7 @@ pub fn adopt(
         template: None,
         resolved: ptr::null_mut(),
     }));
-    IDS.with(|ids| ids.insert(handle, id));
+    IDS.with(|ids| ids.insert(handle, Shared(id)));
     id
 }
 
@@ -120,22 +120,6 @@ pub unsafe fn show_route(id: *mut Id, route: &Route) -> Result<(), Errno> {
     Ok(())
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
-    or_null(Channel::create())
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
-    let Ok(channel) = given(channel.cast::<Channel>()) else { return };
-    // SAFETY: it is from `Channel::create`, and the program is done with it.
-    let channel = unsafe { Box::from_raw(channel) };
-    if let Ok(mut turn) = link::enter() {
-        channel.fd.close(&mut turn);
-        let _ = turn.call(&DestroyChannel { channel: channel.handle });
-    }
-}
-
 /// Calls `use_it` with the handle of `channel`, or that of a new channel if it is null. The new
 /// one is destroyed again if that fails.
 ///
@@ -157,28 +141,24 @@ unsafe fn on_channel<T>(
     }
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_create_id(
-    channel: *mut c::rdma_event_channel,
-    created: *mut *mut c::rdma_cm_id,
-    context: *mut c_void,
-    space: u32,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_create_id(
+        channel: *mut c::rdma_event_channel,
+        created: *mut *mut c::rdma_cm_id,
+        context: *mut c_void,
+        space: u32,
+    ) {
         let created = given(created)?;
         let (used, handle) = on_channel(channel, |channel| ask(&CreateId { channel, space }))?;
         let id = adopt(handle, used, context, space);
         (*id).is_synchronous = channel.is_null();
         *created = id.cast();
         Ok(())
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_destroy_id(id: *mut c::rdma_cm_id) -> c_int {
-    // SAFETY: the program vouches for it, and no event refers to it once it is destroyed.
-    status(|| unsafe {
+    /// No event refers to it once it is destroyed.
+    unsafe fn rdma_destroy_id(id: *mut c::rdma_cm_id) {
         let id = id_of(id)?;
         event::drop_held(id);
         ask(&DestroyId { id: (*id).handle })?;
@@ -190,17 +170,11 @@ pub unsafe extern "C" fn rdma_destroy_id(id: *mut c::rdma_cm_id) -> c_int {
             rdma_destroy_event_channel(id.public.channel);
         }
         Ok(())
-    })
-}
+    }
 
-/// A null channel makes the id synchronous.
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_migrate_id(
-    id: *mut c::rdma_cm_id,
-    channel: *mut c::rdma_event_channel,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// A null channel makes the id synchronous.
+    /// Ns arguments.
+    unsafe fn rdma_migrate_id(id: *mut c::rdma_cm_id, channel: *mut c::rdma_event_channel) {
         let id = id_of(id)?;
         if (*id).is_synchronous && channel.is_null() {
             return Err(sys::EINVAL);
@@ -213,19 +187,16 @@ pub unsafe extern "C" fn rdma_migrate_id(
             rdma_destroy_event_channel(old);
         }
         Ok(())
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_set_option(
-    id: *mut c::rdma_cm_id,
-    level: c_int,
-    name: c_int,
-    value: *mut c_void,
-    len: usize,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_set_option(
+        id: *mut c::rdma_cm_id,
+        level: c_int,
+        name: c_int,
+        value: *mut c_void,
+        len: usize,
+    ) {
         let (id, value) = (id_of(id)?, given(value)?);
         let byte = || (len == 1).then(|| value.cast::<u8>().read()).ok_or(sys::EINVAL);
         let flag =
@@ -243,5 +214,21 @@ unsafe extern "C" fn rdma_set_option(
             _ => return Err(sys::ENOSYS),
         };
         ask(&SetOption { id: (*id).handle, option })
-    })
+    }
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
+    or_null(Channel::create)
+}
+
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
+    let Ok(channel) = given(channel.cast::<Channel>()) else { return };
+    // SAFETY: it is from `Channel::create`, and the program is done with it.
+    let channel = unsafe { Box::from_raw(channel) };
+    if let Ok(mut turn) = link::enter() {
+        channel.fd.close(&mut turn);
+        let _ = turn.call(&DestroyChannel { channel: channel.handle });
+    }
 }

@@ -3,7 +3,22 @@
 //! The simulator's connection manager also does the library's part of the protocol, such as taking
 //! a queue pair to RTS. What is left here is the C objects, synchronous ids, and the conveniences
 //! that are built from other calls.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, clippy::missing_safety_doc)]
+
+/// Declares functions that give 0, or -1 with errno, as most of librdmacm's do. Each body gives a
+/// `Result`, and is unsafe code that relies on the program's arguments being as the manual requires.
+macro_rules! calls {
+    ($($(#[$doc:meta])* unsafe fn $name:ident($($arg:ident: $type:ty),* $(,)?) $body:block)*) => {
+        exports! {$(
+            $(#[$doc])*
+            pub unsafe extern "C" fn $name($($arg: $type),*) -> std::ffi::c_int {
+                // SAFETY: the program vouches for its arguments.
+                let call = || -> Result<(), $crate::sys::Errno> { unsafe { $body } };
+                $crate::ffi::or_minus_one(call())
+            }
+        )*}
+    };
+}
 
 mod address;
 mod addrinfo;
@@ -18,24 +33,8 @@ mod resolve;
 mod rsocket;
 
 use std::ffi::c_int;
-use std::ptr;
 
 use crate::sys::{self, Errno};
-
-/// Gives 0, or -1 with errno, as most of these calls do.
-fn status(call: impl FnOnce() -> Result<(), Errno>) -> c_int {
-    call().map_or_else(sys::fail, |()| 0)
-}
-
-/// Gives the object, or null with errno.
-fn or_null<T>(result: Result<*mut T, Errno>) -> *mut T {
-    result.map_err(sys::set_errno).unwrap_or(ptr::null_mut())
-}
-
-/// Reads the result of a verb that makes an object.
-fn made<T>(object: *mut T) -> Result<*mut T, Errno> {
-    if object.is_null() { Err(sys::errno()) } else { Ok(object) }
-}
 
 /// Reads the result of another call of this library.
 fn done(status: c_int) -> Result<(), Errno> {

@@ -1,14 +1,14 @@
 //! Joining and leaving multicast groups.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::net::IpAddr;
 
 use verbsim_abi as c;
 
 use super::id::{Id, id_of};
-use super::{address, event, given, status};
-use crate::link;
-use crate::net::ask;
+use super::{address, event, given};
+use crate::link::{self, ask};
+use crate::lock::Shared;
 use crate::protocol::cm::{Address, Join, Leave};
 use crate::sys::{self, Errno};
 
@@ -30,7 +30,7 @@ unsafe fn join(id: *mut Id, group: IpAddr, flags: u32, context: *mut c_void) -> 
     // SAFETY: the caller vouches for it.
     unsafe {
         // First, since another thread may fetch the event before the call returns.
-        (*id).joins.with(|joins| joins.push((group, context)));
+        (*id).joins.with(|joins| joins.push((group, Shared(context))));
         ask(&Join { id: (*id).handle, group, flags }).inspect_err(|_| forget(id, group))?;
         event::complete(id)
     }
@@ -46,45 +46,38 @@ unsafe fn forget(id: *mut Id, group: IpAddr) {
     });
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_join_multicast(
-    id: *mut c::rdma_cm_id,
-    addr: *mut c::sockaddr,
-    context: *mut c_void,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_join_multicast(
+        id: *mut c::rdma_cm_id,
+        addr: *mut c::sockaddr,
+        context: *mut c_void,
+    ) {
         join(id_of(id)?, group_at(addr)?, c::RDMA_MC_JOIN_FLAG_FULLMEMBER, context)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_join_multicast_ex(
-    id: *mut c::rdma_cm_id,
-    attr: *mut c::rdma_cm_join_mc_attr_ex,
-    context: *mut c_void,
-) -> c_int {
-    const REQUIRED: u32 = c::RDMA_CM_JOIN_MC_ATTR_ADDRESS | c::RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_join_multicast_ex(
+        id: *mut c::rdma_cm_id,
+        attr: *mut c::rdma_cm_join_mc_attr_ex,
+        context: *mut c_void,
+    ) {
+        const REQUIRED: u32 = c::RDMA_CM_JOIN_MC_ATTR_ADDRESS | c::RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
         let attr = *given(attr)?;
         match attr.comp_mask {
             REQUIRED => join(id_of(id)?, group_at(attr.addr)?, attr.join_flags, context),
             ..REQUIRED => Err(sys::EINVAL),
             _ => Err(sys::EOPNOTSUPP),
         }
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_leave_multicast(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_leave_multicast(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
         let (id, group) = (id_of(id)?, group_at(addr)?);
         // Leaving waits for the join's event to be acknowledged, which a synchronous id may hold.
         event::drop_held(id);
         ask(&Leave { id: (*id).handle, group })?;
         forget(id, group);
         Ok(())
-    })
+    }
 }

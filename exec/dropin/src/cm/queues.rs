@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 use verbsim_abi as c;
 
 use super::id::{Id, id_of};
-use super::{given, made, status};
+use super::{done, given};
+use crate::ffi::made;
 use crate::sys::{self, Errno};
 use crate::{link, verbs};
 
@@ -91,13 +92,9 @@ unsafe fn domain(id: *mut c::rdma_cm_id, pd: *mut c::ibv_pd) -> Result<*mut c::i
     }
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_create_qp_ex(
-    public: *mut c::rdma_cm_id,
-    attr: *mut c::ibv_qp_init_attr_ex,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_create_qp_ex(public: *mut c::rdma_cm_id, attr: *mut c::ibv_qp_init_attr_ex) {
         let (id, attr) = (id_of(public)?, &mut *given(attr)?);
         if !(*public).qp.is_null() {
             return Err(sys::EINVAL);
@@ -119,38 +116,44 @@ unsafe extern "C" fn rdma_create_qp_ex(
         ((*public).qp, (*public).pd) = (qp, attr.pd);
         (*qp).state = if attr.qp_type == c::IBV_QPT_UD { c::IBV_QPS_RTS } else { c::IBV_QPS_INIT };
         Ok(())
-    })
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_create_qp(
-    id: *mut c::rdma_cm_id,
-    pd: *mut c::ibv_pd,
-    attr: *mut c::ibv_qp_init_attr,
-) -> c_int {
-    if attr.is_null() {
-        return sys::fail(sys::EINVAL);
     }
-    let comp_mask = c::IBV_QP_INIT_ATTR_PD;
-    // SAFETY: the program vouches for its arguments.
-    unsafe {
-        let c::ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
-            *attr;
-        let mut extended = c::ibv_qp_init_attr_ex {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap,
-            qp_type,
-            sq_sig_all,
-            comp_mask,
-            pd,
-            ..Default::default()
-        };
-        let result = rdma_create_qp_ex(id, &mut extended);
+
+    /// Ns arguments.
+    unsafe fn rdma_create_qp(
+        id: *mut c::rdma_cm_id,
+        pd: *mut c::ibv_pd,
+        attr: *mut c::ibv_qp_init_attr,
+    ) {
+        let mut extended = verbs::extend_init_attr(given(attr)?, pd);
+        let result = done(rdma_create_qp_ex(id, &mut extended));
         let c::ibv_qp_init_attr_ex { send_cq, recv_cq, srq, cap, .. } = extended;
         *attr = c::ibv_qp_init_attr { send_cq, recv_cq, srq, cap, ..*attr };
+        result
+    }
+
+    /// Ns arguments.
+    unsafe fn rdma_create_srq(
+        id: *mut c::rdma_cm_id,
+        pd: *mut c::ibv_pd,
+        attr: *mut c::ibv_srq_init_attr,
+    ) {
+        let pd = domain(given(id)?, pd)?;
+        let srq = made(verbs::ibv_create_srq(pd, given(attr)?))?;
+        ((*id).srq, (*id).pd) = (srq, pd);
+        Ok(())
+    }
+
+    /// Ns arguments.
+    unsafe fn rdma_create_srq_ex(id: *mut c::rdma_cm_id, attr: *mut c::ibv_srq_init_attr_ex) {
+        let attr = &mut *given(attr)?;
+        let has = |member| attr.comp_mask & member != 0;
+        if has(c::IBV_SRQ_INIT_ATTR_TYPE) && attr.srq_type != c::IBV_SRQT_BASIC {
+            return Err(link::unsupported("rdma_create_srq_ex for XRC or tag matching"));
+        }
+        let pd = if has(c::IBV_SRQ_INIT_ATTR_PD) { attr.pd } else { null_mut() };
+        let mut basic = c::ibv_srq_init_attr { srq_context: attr.srq_context, attr: attr.attr };
+        let result = done(rdma_create_srq(id, pd, &mut basic));
+        attr.attr = basic.attr;
         result
     }
 }
@@ -166,41 +169,6 @@ pub unsafe extern "C" fn rdma_destroy_qp(id: *mut c::rdma_cm_id) {
             verbs::ibv_destroy_qp(qp);
         }
         OwnCq::both(id).into_iter().for_each(OwnCq::destroy);
-    }
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_create_srq(
-    id: *mut c::rdma_cm_id,
-    pd: *mut c::ibv_pd,
-    attr: *mut c::ibv_srq_init_attr,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
-        let pd = domain(given(id)?, pd)?;
-        let srq = made(verbs::ibv_create_srq(pd, given(attr)?))?;
-        ((*id).srq, (*id).pd) = (srq, pd);
-        Ok(())
-    })
-}
-
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_create_srq_ex(
-    id: *mut c::rdma_cm_id,
-    attr: *mut c::ibv_srq_init_attr_ex,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe {
-        let Some(attr) = attr.as_mut() else { return sys::fail(sys::EINVAL) };
-        let has = |member| attr.comp_mask & member != 0;
-        if has(c::IBV_SRQ_INIT_ATTR_TYPE) && attr.srq_type != c::IBV_SRQT_BASIC {
-            return sys::fail(link::unsupported("rdma_create_srq_ex for XRC or tag matching"));
-        }
-        let pd = if has(c::IBV_SRQ_INIT_ATTR_PD) { attr.pd } else { null_mut() };
-        let mut basic = c::ibv_srq_init_attr { srq_context: attr.srq_context, attr: attr.attr };
-        let result = rdma_create_srq(id, pd, &mut basic);
-        attr.attr = basic.attr;
-        result
     }
 }
 

@@ -6,15 +6,13 @@ use std::net::Ipv6Addr;
 use verbsim_abi as c;
 
 use super::id::{id_of, show_route};
-use super::{address, event, status};
-use crate::link;
-use crate::net::ask;
+use super::{address, event};
+use crate::link::{self, ask};
 use crate::protocol::cm::{Address, BindAddr, Listen, ResolveAddr, ResolveRoute};
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+calls! {
+    /// Ns arguments.
+    unsafe fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
         let (id, addr) = (id_of(id)?, address::require(addr)?);
         // The option matters nowhere else, and the ports have no IPv6 address to listen on.
         if (*id).v6_only && matches!(addr, Address::Ip(addr) if addr.ip() == Ipv6Addr::UNSPECIFIED)
@@ -22,42 +20,33 @@ pub unsafe extern "C" fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::so
             return Err(link::unsupported("rdma_bind_addr to :: with RDMA_OPTION_ID_AFONLY"));
         }
         show_route(id, &ask(&BindAddr { id: (*id).handle, addr })?)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_listen(id: *mut c::rdma_cm_id, backlog: c_int) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_listen(id: *mut c::rdma_cm_id, backlog: c_int) {
         let id = id_of(id)?;
         show_route(id, &ask(&Listen { id: (*id).handle, backlog })?)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_resolve_addr(
-    id: *mut c::rdma_cm_id,
-    src: *mut c::sockaddr,
-    dst: *mut c::sockaddr,
-    timeout_ms: c_int,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_resolve_addr(
+        id: *mut c::rdma_cm_id,
+        src: *mut c::sockaddr,
+        dst: *mut c::sockaddr,
+        timeout_ms: c_int,
+    ) {
         let (id, src, dst) = (id_of(id)?, address::read(src)?, address::require(dst)?);
         ask(&ResolveAddr { id: (*id).handle, src, dst, timeout_ms })?;
         (*id).public.route.addr.dst_storage = address::encode(dst).storage;
         event::complete(id)
-    })
-}
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-pub unsafe extern "C" fn rdma_resolve_route(id: *mut c::rdma_cm_id, timeout_ms: c_int) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    status(|| unsafe {
+    /// Ns arguments.
+    unsafe fn rdma_resolve_route(id: *mut c::rdma_cm_id, timeout_ms: c_int) {
         let id = id_of(id)?;
         ask(&ResolveRoute { id: (*id).handle, timeout_ms })?;
         event::complete(id)
-    })
+    }
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]

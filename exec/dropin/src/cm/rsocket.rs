@@ -32,37 +32,34 @@ unsafe extern "C" {
     fn epoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int;
 }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-extern "C" fn repoll_create(flags: c_int) -> c_int {
-    epoll_create1(flags & sys::O_CLOEXEC)
-}
+exports! {
+    extern "C" fn repoll_create(flags: c_int) -> c_int {
+        epoll_create1(flags & sys::O_CLOEXEC)
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn repoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe { epoll_ctl(set, operation, fd, event) }
-}
+    unsafe extern "C" fn repoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int {
+        // SAFETY: the program vouches for its arguments.
+        unsafe { epoll_ctl(set, operation, fd, event) }
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn repoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe { epoll_wait(set, events, most, timeout) }
-}
+    unsafe extern "C" fn repoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int {
+        // SAFETY: the program vouches for its arguments.
+        unsafe { epoll_wait(set, events, most, timeout) }
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rpoll(fds: Any, count: c_ulong, timeout: c_int) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe { poll(fds, count, timeout) }
-}
+    unsafe extern "C" fn rpoll(fds: Any, count: c_ulong, timeout: c_int) -> c_int {
+        // SAFETY: the program vouches for its arguments.
+        unsafe { poll(fds, count, timeout) }
+    }
 
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rselect(
-    count: c_int,
-    read: Any,
-    write: Any,
-    except: Any,
-    timeout: Any,
-) -> c_int {
-    // SAFETY: the program vouches for its arguments.
-    unsafe { select(count, read, write, except, timeout) }
+    unsafe extern "C" fn rselect(
+        count: c_int,
+        read: Any,
+        write: Any,
+        except: Any,
+        timeout: Any,
+    ) -> c_int {
+        // SAFETY: the program vouches for its arguments.
+        unsafe { select(count, read, write, except, timeout) }
+    }
 }

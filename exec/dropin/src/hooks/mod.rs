@@ -21,7 +21,7 @@ extern "C" fn sched_yield() -> c_int {
         sys::yield_processor();
         return 0;
     };
-    link::obey(pace.note(What::Other(0), 1), What::Other(0));
+    link::give_way(pace.note(What::Other(0), 1), What::Other(0));
     0
 }
 

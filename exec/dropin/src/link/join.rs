@@ -33,7 +33,7 @@ static CONSTRUCTOR: Callback = set_up;
 extern "C" fn set_up() {
     /// The child has none of its parent's mailboxes or objects.
     extern "C" fn in_child() {
-        crate::verbs::forget_parent();
+        crate::mirror::forget_parent();
         local().mailbox.set(None);
     }
     if pace().is_some() {
@@ -56,13 +56,8 @@ pub fn pace() -> Option<&'static Pace> {
 
 #[cold]
 fn join() -> usize {
-    const READ_AND_WRITE: usize = 3;
-    const SHARED: usize = 1;
     let map = |fd: usize| {
-        // SAFETY: the kernel picks the address.
-        let mapped = unsafe {
-            syscall!(MMAP, 0, size_of::<Pace>(), READ_AND_WRITE, SHARED, fd, PACE_OFFSET)
-        };
+        let mapped = sys::map_shared(fd, PACE_OFFSET, size_of::<Pace>());
         sys::close(fd as c_int);
         mapped.and_then(|address| sys::ring(Ring::Joined, address as u64).map(|_| address))
     };

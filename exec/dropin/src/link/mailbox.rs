@@ -40,8 +40,7 @@ impl Mailbox {
         const CLOEXEC_AND_SEALABLE: c_int = 3;
         const F_ADD_SEALS: c_int = 1033;
         const F_SEAL_SHRINK: c_int = 2;
-        const READ_AND_WRITE: c_int = 3;
-        const MAP_SHARED: c_int = 1;
+
         const MADV_DONTFORK: c_int = 10;
         // SAFETY: the name is a C string.
         let fd = unsafe { syscall!(MEMFD_CREATE, c"verbsim".as_ptr(), CLOEXEC_AND_SEALABLE) }?;
@@ -49,7 +48,7 @@ impl Mailbox {
         let map = || unsafe {
             syscall!(FTRUNCATE, fd, SIZE)?;
             syscall!(FCNTL, fd, F_ADD_SEALS, F_SEAL_SHRINK)?;
-            let start = syscall!(MMAP, 0, SIZE, READ_AND_WRITE, MAP_SHARED, fd, 0)?;
+            let start = sys::map_shared(fd, 0, SIZE)?;
             syscall!(MADVISE, start, SIZE, MADV_DONTFORK)?;
             NonNull::new(std::ptr::with_exposed_provenance_mut(start)).ok_or(sys::EIO)
         };

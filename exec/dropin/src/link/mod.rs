@@ -61,6 +61,11 @@ pub fn enter() -> Result<Turn, Errno> {
     Ok(turn)
 }
 
+/// Makes one request, and stays in the library for no longer than that.
+pub fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
+    enter()?.call(request)
+}
+
 /// Whether the thread is in the library already.
 pub fn is_inside() -> bool {
     local().inside.get()
@@ -68,16 +73,14 @@ pub fn is_inside() -> bool {
 
 /// Has `call` named in the report, and sets errno to `EOPNOTSUPP`, which it also gives.
 pub fn unsupported(call: &str) -> Errno {
-    if let Ok(mut turn) = enter() {
-        let _ = turn.call(&Unsupported { call });
-    }
+    let _ = ask(&Unsupported { call });
     sys::set_errno(sys::EOPNOTSUPP);
     sys::EOPNOTSUPP
 }
 
 /// Does what is due after an empty poll of something that is none of the simulator's objects.
 #[inline]
-pub fn obey(due: Due, what: What) {
+pub fn give_way(due: Due, what: What) {
     let ring = match due {
         Due::Nothing => return,
         Due::Yield => Ring::Yield,
@@ -93,7 +96,7 @@ pub fn spin(what: What) {
     if pace.credit.get() == 0 {
         pace.spend(QUICK_CALL);
     }
-    obey(pace.note(what, 1), what);
+    give_way(pace.note(what, 1), what);
 }
 
 impl Turn {
@@ -143,7 +146,7 @@ impl Turn {
         let (result, more_news) = self.mailbox.read_answer(|answer: Answer<'_>| {
             self.local.may_log.set(answer.may_log);
             if !answer.news.is_empty() {
-                crate::verbs::apply_news(answer.news);
+                crate::mirror::apply_news(answer.news);
             }
             let result =
                 if answer.errno == 0 { Ok(decode(answer.reply)) } else { Err(answer.errno) };

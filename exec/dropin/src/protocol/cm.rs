@@ -4,7 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use verbsim_abi as c;
 
-plain!(c::rdma_ib_addr, c::ibv_sa_path_rec);
+plain! {
+    c::rdma_ib_addr { sgid dgid pkey }
+    c::ibv_sa_path_rec {
+        dgid sgid dlid slid raw_traffic flow_label hop_limit traffic_class reversible numb_path pkey
+        sl mtu_selector mtu rate_selector rate packet_life_time_selector packet_life_time preference
+    }
+}
 
 choices! {
     /// Where an id listens or connects.

@@ -40,9 +40,48 @@ pub struct Work {
     pub remote_qkey: u32,
 }
 
-plain!(Id, Work, c::ibv_wc, c::ibv_qp_cap, c::ibv_srq_attr, c::ibv_gid_entry);
-plain!(c::ibv_device_attr, c::ibv_port_attr, c::ibv_qp_attr, c::ibv_ah_attr);
-plain!([c::ibv_wc; MOST_POLLED as usize]);
+#[allow(unsafe_code)]
+fn gid_bytes(gid: &c::ibv_gid) -> [u8; 16] {
+    // SAFETY: every member of the union is plain bytes that fill it.
+    unsafe { gid.raw }
+}
+
+sent_as!(c::ibv_gid => [u8; 16], gid_bytes, |raw| Self { raw };);
+
+plain! {
+    Id { context handle }
+    Work {
+        wr_id remote_addr compare_add swap ah opcode send_flags imm_data rkey remote_qpn remote_qkey
+    }
+    c::ibv_wc {
+        wr_id status opcode vendor_err byte_len imm_data qp_num src_qp wc_flags pkey_index slid sl
+        dlid_path_bits
+    }
+    c::ibv_qp_cap { max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data }
+    c::ibv_srq_attr { max_wr max_sge srq_limit }
+    c::ibv_gid_entry { gid gid_index port_num gid_type ndev_ifindex }
+    c::ibv_global_route { dgid flow_label sgid_index hop_limit traffic_class }
+    c::ibv_ah_attr { grh dlid sl src_path_bits static_rate is_global port_num }
+    c::ibv_qp_attr {
+        qp_state cur_qp_state path_mtu path_mig_state qkey rq_psn sq_psn dest_qp_num qp_access_flags
+        cap ah_attr alt_ah_attr pkey_index alt_pkey_index en_sqd_async_notify sq_draining
+        max_rd_atomic max_dest_rd_atomic min_rnr_timer port_num timeout retry_cnt rnr_retry
+        alt_port_num alt_timeout rate_limit
+    }
+    c::ibv_port_attr {
+        state max_mtu active_mtu gid_tbl_len port_cap_flags max_msg_sz bad_pkey_cntr qkey_viol_cntr
+        pkey_tbl_len lid sm_lid lmc max_vl_num sm_sl subnet_timeout init_type_reply active_width
+        active_speed phys_state link_layer flags port_cap_flags2
+    }
+    c::ibv_device_attr {
+        fw_ver node_guid sys_image_guid max_mr_size page_size_cap vendor_id vendor_part_id hw_ver
+        max_qp max_qp_wr device_cap_flags max_sge max_sge_rd max_cq max_cqe max_mr max_pd
+        max_qp_rd_atom max_ee_rd_atom max_res_rd_atom max_qp_init_rd_atom max_ee_init_rd_atom
+        atomic_cap max_ee max_rdd max_mw max_raw_ipv6_qp max_raw_ethy_qp max_mcast_grp
+        max_mcast_qp_attach max_total_mcast_qp_attach max_ah max_fmr max_map_per_fmr max_srq
+        max_srq_wr max_srq_sge max_pkeys local_ca_ack_delay phys_port_cnt
+    }
+}
 
 records! {
     /// What a window is bound to.

@@ -1,5 +1,4 @@
 //! Values as bytes. Decoding checks every length, since a program can overwrite what it sends.
-#![allow(unsafe_code)]
 
 /// Where encoded bytes go.
 pub trait Sink {
@@ -11,6 +10,14 @@ impl Sink for Vec<u8> {
     #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         self.extend_from_slice(bytes);
+    }
+}
+
+/// It must have room.
+impl Sink for &mut [u8] {
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.split_off_mut(..bytes.len()).expect("there is room").copy_from_slice(bytes);
     }
 }
 
@@ -54,32 +61,77 @@ pub trait Request: Put {
     type Reply: Put + for<'a> Get<'a>;
 }
 
-/// Sends each type as its own bytes. Any bytes must be a valid value of it.
-macro_rules! plain {
-    ($($type:ty),* $(,)?) => {$(
-        #[allow(unsafe_code)]
+/// Sends each type as another that it converts to and from.
+macro_rules! sent_as {
+    ($($type:ty => $wire:ty, $encode:expr, $decode:expr;)*) => {$(
         impl $crate::protocol::Put for $type {
             #[inline]
             fn put(&self, sink: &mut impl $crate::protocol::Sink) {
-                let start = std::ptr::from_ref(self).cast();
-                // SAFETY: these are the value's own bytes, and sinks only copy them.
-                sink.bytes(unsafe { std::slice::from_raw_parts(start, size_of::<Self>()) });
+                let encode: fn(&Self) -> $wire = $encode;
+                $crate::protocol::Put::put(&encode(self), sink);
             }
         }
 
-        #[allow(unsafe_code)]
         impl $crate::protocol::Get<'_> for $type {
             #[inline]
             fn get(reader: &mut $crate::protocol::Reader<'_>) -> Option<Self> {
-                let bytes = reader.bytes(size_of::<Self>())?;
-                // SAFETY: there are enough bytes, and any are a valid value.
-                Some(unsafe { bytes.as_ptr().cast::<Self>().read_unaligned() })
+                reader.get::<$wire>().map($decode)
             }
         }
     )*};
 }
 
-plain!(u8, u16, u32, u64, usize, i32, i64, [u8; 4], [u8; 16]);
+macro_rules! integers {
+    ($($type:ty),*) => {
+        sent_as!($($type => Bytes<{ size_of::<$type>() }>,
+            |it| Bytes(it.to_ne_bytes()), |it| Self::from_ne_bytes(it.0);)*);
+    };
+}
+
+integers!(u8, u16, u32, u64, usize, i8, i32, i64);
+sent_as!(bool => u8, |it| u8::from(*it), |it| it != 0;);
+
+/// Bytes that are sent as they are.
+struct Bytes<const N: usize>([u8; N]);
+
+impl<const N: usize> Put for Bytes<N> {
+    #[inline]
+    fn put(&self, sink: &mut impl Sink) {
+        sink.bytes(&self.0);
+    }
+}
+
+impl<const N: usize> Get<'_> for Bytes<N> {
+    #[inline]
+    fn get(reader: &mut Reader<'_>) -> Option<Self> {
+        reader.bytes(N)?.try_into().ok().map(Self)
+    }
+}
+
+/// Sends C structures in their own layout. Only fields are read, and padding is sent as zeros. A field
+/// that is left out of a list is a compile error.
+macro_rules! plain {
+    ($($type:ty { $($field:ident)* })*) => {$(const _: () = {
+        use $crate::protocol::{Get, Put, Reader, Sink};
+
+        impl Put for $type {
+            #[inline]
+            fn put(&self, sink: &mut impl Sink) {
+                let mut bytes = [0; size_of::<Self>()];
+                $(self.$field.put(&mut &mut bytes[std::mem::offset_of!(Self, $field)..]);)*
+                sink.bytes(&bytes);
+            }
+        }
+
+        impl Get<'_> for $type {
+            #[inline]
+            fn get(reader: &mut Reader<'_>) -> Option<Self> {
+                let bytes = reader.bytes(size_of::<Self>())?;
+                Some(Self { $($field: Reader(&bytes[std::mem::offset_of!(Self, $field)..]).get()?,)* })
+            }
+        }
+    };)*};
+}
 
 /// Declares structs that are sent field by field.
 macro_rules! records {
@@ -185,17 +237,18 @@ macro_rules! tuples {
 
 tuples!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
-impl Put for bool {
+impl<T: Put, const N: usize> Put for [T; N] {
     #[inline]
     fn put(&self, sink: &mut impl Sink) {
-        u8::from(*self).put(sink);
+        self.iter().for_each(|item| item.put(sink));
     }
 }
 
-impl Get<'_> for bool {
+impl<'a, T: Get<'a> + Copy + Default, const N: usize> Get<'a> for [T; N] {
     #[inline]
-    fn get(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(reader.get::<u8>()? != 0)
+    fn get(reader: &mut Reader<'a>) -> Option<Self> {
+        let mut all = [T::default(); N];
+        all.iter_mut().try_for_each(|item| reader.get().map(|got| *item = got)).map(|()| all)
     }
 }
 
@@ -258,14 +311,4 @@ impl<'bytes: 'a, 'a> Get<'bytes> for &'a str {
     }
 }
 
-impl Put for String {
-    fn put(&self, sink: &mut impl Sink) {
-        self.as_str().put(sink);
-    }
-}
-
-impl Get<'_> for String {
-    fn get(reader: &mut Reader<'_>) -> Option<Self> {
-        reader.get::<&str>().map(Into::into)
-    }
-}
+sent_as!(String => &str, String::as_str, String::from;);

@@ -5,9 +5,11 @@ use std::net::Ipv4Addr;
 
 use verbsim_abi as c;
 
-use super::object::{Object, ask, or_errno, or_minus_one, or_null};
+use super::object::Object;
 use super::pd::Pd;
 use super::query::Queries;
+use crate::ffi::{or_errno, or_minus_one, or_null};
+use crate::link::ask;
 use crate::protocol::verbs::{CreateAh, DestroyAh};
 use crate::sys::{self, Errno};
 
@@ -51,12 +53,11 @@ fn route_back(
     port: u8,
     header: &RouteHeader,
 ) -> Result<c::ibv_global_route, Errno> {
-    const ENOENT: Errno = 2;
     let Arrival { from, to, traffic_class, flow_label } =
         Arrival::parse(header).ok_or(sys::EINVAL)?;
     // SAFETY: every member of the union is plain bytes that fill it.
     let own = queries.gids(port)?.into_iter().find(|entry| unsafe { entry.gid.raw } == to);
-    let (dgid, sgid_index) = (c::ibv_gid { raw: from }, own.ok_or(ENOENT)?.gid_index as u8);
+    let (dgid, sgid_index) = (c::ibv_gid { raw: from }, own.ok_or(sys::ENOENT)?.gid_index as u8);
     Ok(c::ibv_global_route { dgid, flow_label, sgid_index, hop_limit: 0xFF, traffic_class })
 }
 

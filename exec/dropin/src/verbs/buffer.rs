@@ -6,12 +6,12 @@ use std::ptr;
 use verbsim_abi as c;
 
 use super::memory::ibv_reg_mr_iova2;
-use super::object::{only, or_null};
+use super::object::only;
+use crate::ffi::{free, or_null};
 use crate::link;
-use crate::sys::{self, Errno};
+use crate::sys;
 
 const PAGE: usize = 4096;
-const ENODATA: Errno = 61;
 
 // `ibv_mr_init_attr_mask`.
 const IOVA: u64 = 1 << 0;
@@ -23,7 +23,7 @@ const BUF: u64 = 1 << 5;
 // The program's allocator, so that its registration cache hears of a buffer's end.
 unsafe extern "C" {
     fn posix_memalign(memory: *mut *mut c_void, alignment: usize, size: usize) -> c_int;
-    fn free(memory: *mut c_void);
+
 }
 
 /// `ibv_buf`, which programs cannot see into.
@@ -79,7 +79,7 @@ exports! {
 
     /// Every buffer is ordinary memory.
     pub extern "C" fn ibv_export_buf_dmabuf_fd(_buffer: *mut Buffer) -> c_int {
-        sys::fail(ENODATA)
+        sys::fail(sys::ENODATA)
     }
 
     pub unsafe extern "C" fn ibv_reg_buf_mr(

@@ -7,9 +7,10 @@ use std::ptr;
 use verbsim_abi as c;
 
 use super::device::Device;
-use super::object::{Object, or_minus_one, or_null};
+use super::object::Object;
 use super::{cq, cq_ex, memory, pd, post, qp, query, srq, unsupported};
 use crate::channel::Fd;
+use crate::ffi::{or_minus_one, or_null};
 use crate::link;
 use crate::protocol::system::Source;
 use crate::protocol::verbs::{COMP_VECTORS, CloseDevice, OpenDevice};

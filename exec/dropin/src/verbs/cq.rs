@@ -6,9 +6,11 @@ use std::ffi::{c_int, c_void};
 use verbsim_abi as c;
 
 use super::event::Channel;
-use super::object::{Object, Section, ask, or_errno, or_null};
-use super::{context, cq_ex, mirror};
-use crate::link::{self, Turn};
+use super::object::{Object, Section};
+use super::{context, cq_ex};
+use crate::ffi::{or_errno, or_null};
+use crate::link::{self, Turn, ask};
+use crate::mirror;
 use crate::protocol::system::What;
 use crate::protocol::verbs::*;
 use crate::sys::{self, Errno};

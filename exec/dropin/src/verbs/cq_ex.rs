@@ -5,10 +5,9 @@ use std::ffi::c_int;
 use verbsim_abi as c;
 
 use super::cq::{Cq, ibv_create_cq, poll};
-use super::object::{only, or_null};
-use crate::sys::{self, Errno};
-
-const ENOENT: Errno = 2;
+use super::object::only;
+use crate::ffi::or_null;
+use crate::sys;
 
 /// A reader of one member of the current completion.
 macro_rules! reader {
@@ -76,7 +75,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
                 show(cq, wc);
                 0
             }
-            Ok(None) => ENOENT,
+            Ok(None) => sys::ENOENT,
             Err(errno) => errno,
         }
     }
@@ -85,7 +84,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
 unsafe extern "C" fn next_poll(cq: *mut c::ibv_cq_ex) -> c_int {
     // SAFETY: the queue is live, and this thread is in its section.
     match unsafe { poll(Cq::of(cq), 1, |wc| show(cq, wc)) } {
-        Ok(0) => ENOENT,
+        Ok(0) => sys::ENOENT,
         Ok(_) => 0,
         Err(errno) => errno,
     }

@@ -1,21 +1,15 @@
 //! The list of devices.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 
 use verbsim_abi as c;
 
 use super::files::{DEVICE_CLASS, DEVICE_NODE};
-use super::object::{ask, or_null};
+use crate::ffi::{allocate, free, made, or_null};
+use crate::link::ask;
 use crate::lock::Lock;
 use crate::protocol::verbs::ListDevices;
-use crate::sys;
-
-// Lists come from the program's allocator, since some programs give them to `free` themselves.
-unsafe extern "C" {
-    safe fn calloc(count: usize, size: usize) -> *mut c_void;
-    fn free(memory: *mut c_void);
-}
 
 /// Every device that has been listed. Contexts outlive lists, so these are never freed.
 static LISTED: Lock<Vec<&'static Device>> = Lock::new(Vec::new());
@@ -29,6 +23,9 @@ pub struct Device {
     guid: u64,
     pub name: String,
 }
+
+// SAFETY: it never changes, and its pointers are null.
+unsafe impl Sync for Device {}
 
 fn text<const N: usize>(text: &str) -> [c_char; N] {
     let mut bytes = text.bytes().take(N - 1);
@@ -77,22 +74,15 @@ exports! {
         tell(0);
         or_null(|| {
             let devices = ask(&ListDevices {})?;
-            let list: *mut *mut c::ibv_device = calloc(devices.len() + 1, size_of::<usize>()).cast();
-            if list.is_null() {
-                return Err(sys::errno());
-            }
-            tell(devices.len());
-            for (index, (name, guid)) in devices.into_iter().enumerate() {
-                let device = ptr::from_ref(Device::listed(name, guid));
-                // SAFETY: the list has room for each device, and for the null that ends it.
-                unsafe { list.add(index).write(device.cast_mut().cast()) }
-            }
-            Ok(list)
+            let listed = |(name, guid)| ptr::from_ref(Device::listed(name, guid)).cast_mut().cast();
+            let devices: Vec<*mut c::ibv_device> = devices.into_iter().map(listed).collect();
+            // Some programs give the list to `free` themselves.
+            made(allocate(&devices, 1)).inspect(|_| tell(devices.len()))
         })
     }
 
     pub unsafe extern "C" fn ibv_free_device_list(list: *mut *mut c::ibv_device) {
-        // SAFETY: `calloc` gave it.
+        // SAFETY: `allocate` gave it.
         unsafe { free(list.cast()) }
     }
 

@@ -4,13 +4,15 @@ use std::ffi::{c_int, c_void};
 
 use verbsim_abi as c;
 
+use super::context;
 use super::cq::Cq;
-use super::object::{Object, ask, or_errno, or_minus_one, or_null};
+use super::object::Object;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{context, mirror};
 use crate::channel::Fd;
-use crate::link;
+use crate::ffi::{or_errno, or_minus_one, or_null};
+use crate::link::{self, ask};
+use crate::mirror;
 use crate::protocol::system::Source;
 use crate::protocol::verbs::*;
 use crate::sys;

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
-use super::object::ask;
+use crate::link::ask;
 use crate::protocol::system::Locate;
 
 pub const DEVICE_CLASS: &str = "/sys/class/infiniband/";

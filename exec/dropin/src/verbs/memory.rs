@@ -1,13 +1,15 @@
 //! Memory regions and windows.
 
-use std::ffi::{c_int, c_long, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use verbsim_abi as c;
 
-use super::mirror::{self, Extent};
-use super::object::{Object, ask, or_errno, or_null};
+use super::object::Object;
 use super::pd::Pd;
+use crate::ffi::{or_errno, or_null};
+use crate::link::ask;
+use crate::mirror::{self, Extent};
 use crate::protocol::system::Remap;
 use crate::protocol::verbs::{AllocMw, DeallocMw, DeregMr, RegMr, Registered, ReregMr};
 use crate::{link, sys};
@@ -18,13 +20,12 @@ pub type Mw = Object<c::ibv_mw>;
 /// The address, or 0 if part of the memory is not mapped: the simulator refuses that as the kernel
 /// does when it cannot pin a page.
 fn mapped(addr: *mut c_void, length: usize) -> u64 {
-    const MSYNC: c_long = 26;
     const MS_ASYNC: usize = 1;
     const ENOMEM: sys::Errno = 12;
     let page = addr.addr() & !0xFFF;
-    let args = [page, length.saturating_add(addr.addr() - page), MS_ASYNC, 0, 0, 0];
+    let len = length.saturating_add(addr.addr() - page);
     // SAFETY: this form of the call only checks the mappings.
-    let unmapped = unsafe { sys::raw_syscall(MSYNC, args) } == Err(ENOMEM);
+    let unmapped = unsafe { syscall!(MSYNC, page, len, MS_ASYNC) } == Err(ENOMEM);
     if unmapped { 0 } else { addr.expose_provenance() as u64 }
 }
 

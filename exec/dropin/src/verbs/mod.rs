@@ -4,14 +4,6 @@
 //! pointers to live objects that this library made, and to structures of the size declared.
 #![allow(unsafe_code, clippy::missing_safety_doc)]
 
-/// Declares functions that programs link to by name.
-macro_rules! exports {
-    ($($function:item)*) => {$(
-        #[cfg_attr(preloaded, unsafe(no_mangle))]
-        $function
-    )*};
-}
-
 mod address;
 mod buffer;
 mod context;
@@ -21,7 +13,7 @@ mod device;
 mod event;
 mod files;
 mod memory;
-mod mirror;
+
 mod names;
 mod object;
 mod pd;
@@ -36,7 +28,7 @@ pub use self::context::{ibv_close_device, ibv_open_device};
 pub use self::cq::{ibv_create_cq, ibv_destroy_cq};
 pub use self::device::{ibv_free_device_list, ibv_get_device_list};
 pub use self::event::{ibv_create_comp_channel, ibv_destroy_comp_channel};
-pub use self::mirror::{apply_news, forget_parent};
+
 pub use self::pd::{ibv_alloc_pd, ibv_dealloc_pd};
-pub use self::qp::{create_qp, ibv_destroy_qp};
+pub use self::qp::{create_qp, extend_init_attr, ibv_destroy_qp};
 pub use self::srq::{ibv_create_srq, ibv_destroy_srq};

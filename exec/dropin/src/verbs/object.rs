@@ -1,14 +1,13 @@
 //! The objects that programs hold, and the ways in which C functions report failure.
 
-use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::link;
+use crate::link::{self, ask};
 use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::Id;
-use crate::sys::{self, Errno};
+use crate::sys::Errno;
 
 /// A C structure, followed by what only the library knows of it. Programs get a pointer to it.
 #[repr(C)]
@@ -66,38 +65,9 @@ impl Id {
     }
 }
 
-pub fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
-    link::enter()?.call(request)
-}
-
 /// Fails unless the device has all that `flags` asks for.
 pub fn only<T: Into<u64>>(flags: T, supported: T, what: &str) -> Result<(), Errno> {
     if flags.into() & !supported.into() == 0 { Ok(()) } else { Err(link::unsupported(what)) }
-}
-
-/// 0, or the error's number, which errno gets too.
-#[inline]
-pub fn or_errno<T>(result: Result<T, Errno>) -> c_int {
-    result.map_or_else(
-        |errno| {
-            sys::set_errno(errno);
-            errno
-        },
-        |_| 0,
-    )
-}
-
-/// 0, or -1 and errno.
-pub fn or_minus_one<T>(result: Result<T, Errno>) -> c_int {
-    result.map_or_else(sys::fail, |_| 0)
-}
-
-/// The new object, or null and errno.
-pub fn or_null<T>(make: impl FnOnce() -> Result<*mut T, Errno>) -> *mut T {
-    make().unwrap_or_else(|errno| {
-        sys::set_errno(errno);
-        ptr::null_mut()
-    })
 }
 
 /// Writes a structure for a caller whose headers may be older or newer than these.

@@ -6,7 +6,9 @@ use std::ffi::c_int;
 use verbsim_abi as c;
 
 use super::context;
-use super::object::{Object, ask, only, or_errno, or_null};
+use super::object::{Object, only};
+use crate::ffi::{or_errno, or_null};
+use crate::link::ask;
 use crate::protocol::verbs::{AllocPd, DeallocPd};
 use crate::sys;
 

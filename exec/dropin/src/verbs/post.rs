@@ -9,12 +9,12 @@ use verbsim_abi::{self as c, digest};
 
 use super::address::Ah;
 use super::memory::{Mr, Mw};
-use super::mirror;
-use super::object::or_errno;
 use super::qp::Qp;
 use super::srq::Srq;
+use crate::ffi::or_errno;
 use crate::link::{self, Turn};
 use crate::lock::Lock;
+use crate::mirror;
 use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::{Bind, PostRecv, PostSend, Queue, Work};

@@ -7,10 +7,13 @@ use std::ptr;
 use verbsim_abi as c;
 
 use super::cq::Cq;
-use super::object::{Object, Section, ask, only, or_errno, or_null};
+use super::object::{Object, Section, only};
 use super::pd::Pd;
+use super::qp_ex;
 use super::srq::Srq;
-use super::{mirror, qp_ex};
+use crate::ffi::{or_errno, or_null};
+use crate::link::ask;
+use crate::mirror;
 use crate::protocol::verbs::*;
 use crate::sys::{self, Errno};
 
@@ -26,6 +29,19 @@ pub struct Own {
     pub batch: UnsafeCell<qp_ex::Batch>,
 }
 
+/// # Safety
+///
+/// The attributes must be valid.
+pub unsafe fn extend_init_attr(
+    attr: *const c::ibv_qp_init_attr,
+    pd: *mut c::ibv_pd,
+) -> c::ibv_qp_init_attr_ex {
+    let mut init = c::ibv_qp_init_attr_ex::default();
+    // SAFETY: the extended attributes start as the plain ones do.
+    unsafe { (&raw mut init).cast::<c::ibv_qp_init_attr>().copy_from(attr, 1) };
+    c::ibv_qp_init_attr_ex { comp_mask: c::IBV_QP_INIT_ATTR_PD, pd, ..init }
+}
+
 /// Reads the members that `comp_mask` says are there, and leaves the others zero.
 ///
 /// # Safety
@@ -35,11 +51,11 @@ unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_
     const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    let mut init = c::ibv_qp_init_attr_ex::default();
-    // SAFETY: the extended attributes start as the plain ones do, and have what the mask says.
+    // SAFETY: the extended attributes start as the plain ones do.
+    let mut init = unsafe { extend_init_attr(attr.cast(), (*attr).pd) };
+    // SAFETY: they have what the mask says.
     unsafe {
-        (&raw mut init).cast::<c::ibv_qp_init_attr>().copy_from(attr.cast(), 1);
-        (init.comp_mask, init.pd) = ((*attr).comp_mask, (*attr).pd);
+        init.comp_mask = (*attr).comp_mask;
         if init.comp_mask & c::IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 {
             init.create_flags = (*attr).create_flags;
         }
@@ -122,11 +138,9 @@ exports! {
         pd: *mut c::ibv_pd,
         attr: *mut c::ibv_qp_init_attr,
     ) -> *mut c::ibv_qp {
-        let mut init = c::ibv_qp_init_attr_ex::default();
-        // SAFETY: the attributes are valid, and the extended ones start as they do.
+        // SAFETY: the domain is live, and the attributes are valid.
         unsafe {
-            (&raw mut init).cast::<c::ibv_qp_init_attr>().copy_from(attr, 1);
-            (init.comp_mask, init.pd) = (c::IBV_QP_INIT_ATTR_PD, pd);
+            let mut init = extend_init_attr(attr, pd);
             let qp = create_qp(&mut init, None);
             (*attr).cap = init.cap;
             qp

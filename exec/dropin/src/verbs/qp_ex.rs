@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use verbsim_abi as c;
 
-use super::object::or_errno;
 use super::post::{Send, gather, sge_bytes};
 use super::qp::Qp;
+use crate::ffi::or_errno;
 use crate::link;
 use crate::protocol::verbs::Work;
 use crate::sys::Errno;

@@ -6,12 +6,11 @@ use std::mem::offset_of;
 use verbsim_abi as c;
 
 use super::context;
-use super::object::{ask, or_errno, or_minus_one, write_sized};
+use super::object::write_sized;
+use crate::ffi::{or_errno, or_minus_one};
+use crate::link::ask;
 use crate::protocol::verbs::{QueryDevice, QueryGid, QueryPkey, QueryPort, QueryPortSpeed};
 use crate::sys::{self, Errno};
-
-const ENOENT: Errno = 2;
-const ENODATA: Errno = 61;
 
 /// The queries of one context.
 #[derive(Clone, Copy)]
@@ -152,7 +151,7 @@ exports! {
         // SAFETY: the context is open.
         let found = unsafe { Queries::of(context) }.gid(port, index);
         // SAFETY: the entry has that size.
-        or_errno(found.and_then(|it| it.ok_or(ENODATA)).map(|it| unsafe { write_sized(it, entry, size) }))
+        or_errno(found.and_then(|it| it.ok_or(sys::ENODATA)).map(|it| unsafe { write_sized(it, entry, size) }))
     }
 
     /// Gives the number of entries, or an errno negated.
@@ -195,6 +194,6 @@ exports! {
         // SAFETY: the context is open.
         let queries = unsafe { Queries::of(context) };
         let mut table = (0..).map_while(|index| queries.pkey(port, index).ok());
-        table.position(|entry| entry == pkey).map_or_else(|| sys::fail(ENOENT), |at| at as c_int)
+        table.position(|entry| entry == pkey).map_or_else(|| sys::fail(sys::ENOENT), |at| at as c_int)
     }
 }

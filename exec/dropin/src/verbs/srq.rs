@@ -4,9 +4,11 @@ use std::ffi::c_int;
 
 use verbsim_abi as c;
 
-use super::mirror;
-use super::object::{Object, ask, only, or_errno, or_null};
+use super::object::{Object, only};
 use super::pd::Pd;
+use crate::ffi::{or_errno, or_null};
+use crate::link::ask;
+use crate::mirror;
 use crate::protocol::verbs::{CreateSrq, DestroySrq, ModifySrq, QuerySrq};
 use crate::sys;
 

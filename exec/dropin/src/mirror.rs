@@ -25,6 +25,10 @@ pub struct Mirror {
     pub regions: Regions,
 }
 
+// SAFETY: its pointers are to the program's objects and memory, which any thread may reach.
+#[allow(unsafe_code)]
+unsafe impl Send for Mirror {}
+
 /// `use_it` must not hand off.
 #[inline]
 pub fn with<R>(use_it: impl FnOnce(&mut Mirror) -> R) -> R {
@@ -133,11 +137,8 @@ impl<T: Default> Table<T> {
         }
         let entry = &mut self.0[slot];
         entry.take_if(|entry| entry.handle != handle);
-        entry.get_or_insert_with(|| Entry {
-            handle,
-            object: std::ptr::null_mut(),
-            state: T::default(),
-        })
+        let object = std::ptr::null_mut();
+        entry.get_or_insert_with(|| Entry { handle, object, state: T::default() })
     }
 
     pub fn admit(&mut self, handle: u64) {
