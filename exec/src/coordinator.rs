@@ -56,9 +56,8 @@ impl Coordinator {
     ) -> Result<Program, ExecError> {
         let place = (self.trees.borrow().len() as u64, host);
         let started = Program::start(&self.run, place, command, output, Box::new(on_exit));
-        self.trees
-            .borrow_mut()
-            .push(started.as_ref().map_or(Weak::new(), |it| Rc::downgrade(&it.tree)));
+        let tree = started.as_ref().map_or(Weak::new(), |it| Rc::downgrade(&it.tree));
+        self.trees.borrow_mut().push(tree);
         started
     }
 

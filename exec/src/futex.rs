@@ -103,7 +103,10 @@ impl Futexes {
 
     /// Moves a word's oldest waiters to another's queue, and gives their number.
     pub fn requeue(&self, from: Key, to: Key, most: usize) -> usize {
-        self.take(from, EVERY_BIT, most).into_iter().map(|waiter| self.add(to, waiter)).count()
+        let moved = self.take(from, EVERY_BIT, most);
+        let count = moved.len();
+        moved.into_iter().for_each(|waiter| _ = self.add(to, waiter));
+        count
     }
 
     /// Call it when a thread has ended. The kernel has marked the robust locks that it held.

@@ -12,7 +12,7 @@ use crate::os::{self, Memory, agent, procfs, ptrace};
 use crate::process::ThreadGroup;
 use crate::run::Run;
 use crate::signals::{Sigaction, bit};
-use crate::tracee::{Abort, Injector, Tracee};
+use crate::tracee::{Abort, Injector, Result, Tracee};
 
 /// Where the first stack ends when addresses are not random.
 const STACK_TOP: u64 = 0x7FFF_FFFF_F000;
@@ -41,9 +41,9 @@ struct Arguments {
 }
 
 impl Arguments {
-    fn read(memory: Memory, start: u64) -> Result<Self, Abort> {
+    fn read(memory: Memory, start: u64) -> Result<Self> {
         let (mut next, mut page) = (start, Vec::new().into_iter());
-        let mut word = || -> Result<u64, Abort> {
+        let mut word = || -> Result<u64> {
             if page.len() == 0 {
                 page = memory.read_list(next, (PAGE - next % PAGE) / 8)?.into_iter();
                 next += 8 * page.len() as u64;
@@ -86,7 +86,7 @@ pub(crate) fn read_ahead() {
 }
 
 /// Prepares the program of a thread that is held after its `execve`.
-pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result<Image, Abort> {
+pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result<Image> {
     const CODE_SEGMENT_64: u64 = 0x33;
     let file = File::open(format!("/proc/{}/exe", group.pid));
     file.iter().filter_map(imports::missing).for_each(|it| run.report.name_unsupported(&it));
@@ -104,10 +104,7 @@ pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result
 }
 
 /// No processor lets `rdrand` trap, so a held thread's copy of each is changed.
-pub(crate) fn trap_rdrands(
-    tracee: &Tracee,
-    opcodes: impl Iterator<Item = u64>,
-) -> Result<(), Abort> {
+pub(crate) fn trap_rdrands(tracee: &Tracee, opcodes: impl Iterator<Item = u64>) -> Result<()> {
     for opcode in opcodes {
         let (start, index) = (opcode & !7, (opcode & 7) as usize);
         let mut word: [u8; 8] = tracee.memory().read(start)?;
@@ -124,7 +121,7 @@ fn virtualise(
     tracee: &Tracee,
     group: &ThreadGroup,
     findings: &elf::Findings,
-) -> Result<Image, Abort> {
+) -> Result<Image> {
     const SYSCALL: u64 = 0x050F;
     let (memory, mut registers) = (tracee.memory(), tracee.registers()?);
     let mut arguments = Arguments::read(memory, registers.rsp)?;
@@ -158,12 +155,7 @@ fn virtualise(
 }
 
 /// Gives its address. The stack is grown to `stack`, which only the thread itself can do.
-fn install_agent(
-    run: &Run,
-    thread: &Injector<'_>,
-    stack: u64,
-    is_static: bool,
-) -> Result<u64, Abort> {
+fn install_agent(run: &Run, thread: &Injector<'_>, stack: u64, is_static: bool) -> Result<u64> {
     const ARCH_SET_CPUID: u64 = 0x1012;
     let done = |result: i64| u64::try_from(result).map_err(|_| Abort::Errno(-result as i32));
     let fd = done(thread.receive(run.agent.as_fd())?)?;
@@ -187,7 +179,7 @@ fn install_agent(
 }
 
 /// Puts the library in front of the program's own `LD_PRELOAD`, unless it is there.
-fn add_preload(library: &Library, tracee: &Tracee) -> Result<(), Abort> {
+fn add_preload(library: &Library, tracee: &Tracee) -> Result<()> {
     const KEY: &[u8] = b"LD_PRELOAD=";
     let (memory, mut registers, ours) = (tracee.memory(), tracee.registers()?, library.paths());
     let mut arguments = Arguments::read(memory, registers.rsp)?;

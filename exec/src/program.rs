@@ -44,12 +44,7 @@ impl Program {
             let processes = (tracee.tid(), reaper, listener);
             let tree = Rc::new(ProcessTree::new(place, processes, (output, streams), on_exit));
             let program = Self { run: Rc::clone(run), tree };
-            let group = run.processes.new_group(
-                &run.machine,
-                tracee.tid(),
-                &program.tree,
-                place.1.into(),
-            )?;
+            let group = run.processes.new_group(tracee.tid(), &program.tree, place.1.into())?;
             match tracee.execute(group.pid)? {
                 Some(result) => Err(Abort::Errno(-result as i32)),
                 None => driver::start_program(run, &tracee, &group).map(|()| program),

@@ -19,10 +19,8 @@ impl Report {
 
     /// Says why the same seed may give another run. The first reason stands.
     pub fn cannot_replay(&self, who: &str, because: &str) {
-        self.0
-            .borrow_mut()
-            .not_replayable_because
-            .get_or_insert_with(|| format!("{who} {because}"));
+        let reason = &mut self.0.borrow_mut().not_replayable_because;
+        reason.get_or_insert_with(|| format!("{who} {because}"));
     }
 
     pub fn name_unsupported(&self, call: &str) {

@@ -34,16 +34,13 @@ pub(crate) fn is_master(file: &Metadata) -> bool {
 
 impl Terminals {
     pub fn note_open(&self, number: u32, opener: &Rc<ThreadGroup>, fd: c_int) {
-        self.0
-            .borrow_mut()
-            .insert(number, Terminal { opener: (Rc::downgrade(opener), fd), unread: 0 });
+        let opener = (Rc::downgrade(opener), fd);
+        self.0.borrow_mut().insert(number, Terminal { opener, unread: 0 });
     }
 
     pub fn note_read(&self, number: u32, len: u64) {
-        self.0
-            .borrow_mut()
-            .entry(number)
-            .and_modify(|it| it.unread = it.unread.saturating_sub(len));
+        let mut terminals = self.0.borrow_mut();
+        terminals.entry(number).and_modify(|it| it.unread = it.unread.saturating_sub(len));
     }
 
     /// Follows a write of `len` bytes to a device, and says whether its effect depends on real time.

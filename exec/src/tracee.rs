@@ -39,15 +39,17 @@ pub(crate) enum Abort {
     Untraceable,
 }
 
-impl From<os::Errno> for Abort {
-    fn from(errno: os::Errno) -> Self {
-        Self::Errno(errno.0)
-    }
-}
+pub(crate) type Result<T, E = Abort> = std::result::Result<T, E>;
 
 impl From<io::Error> for Abort {
     fn from(error: io::Error) -> Self {
         Self::Errno(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
+impl From<rustix::io::Errno> for Abort {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Errno(errno.raw_os_error())
     }
 }
 
@@ -145,7 +147,7 @@ impl Tracee {
 
     /// Waits this long at most for its next call, and says whether that came.
     #[inline]
-    pub fn await_call(&self, most: Duration) -> Result<bool, Abort> {
+    pub fn await_call(&self, most: Duration) -> Result<bool> {
         match self.listener.wait(self.pidfd.as_fd(), most) {
             (true, _) => {
                 let Some(notification) = self.listener.receive() else { return Ok(false) };
@@ -163,7 +165,7 @@ impl Tracee {
     }
 
     /// Waits for a call that it is about to make.
-    fn expect_call(&self) -> Result<u64, Abort> {
+    fn expect_call(&self) -> Result<u64> {
         while !self.await_call(Duration::from_millis(10))? {}
         match self.place.get() {
             Place::Notified(id) => Ok(id),
@@ -173,7 +175,7 @@ impl Tracee {
 
     /// Lets it go on: into its call, if that has not been made.
     #[inline]
-    pub fn resume(&self) -> Result<(), Abort> {
+    pub fn resume(&self) -> Result<()> {
         match self.place.replace(Place::Running) {
             Place::Running => Ok(()),
             Place::Notified(id) => self.listener.answer(id, None).map_err(lost),
@@ -183,7 +185,7 @@ impl Tracee {
 
     /// Lets it go on, with this as the result of its call.
     #[inline]
-    pub fn finish(&self, result: i64) -> Result<(), Abort> {
+    pub fn finish(&self, result: i64) -> Result<()> {
         if let Place::Notified(id) = self.place.get() {
             self.place.set(Place::Running);
             return self.listener.answer(id, Some(result)).map_err(lost);
@@ -193,35 +195,35 @@ impl Tracee {
 
     /// Lets it go on, with the result of its call if that is to be set.
     #[inline]
-    pub fn release(&self, result: Option<i64>) -> Result<(), Abort> {
+    pub fn release(&self, result: Option<i64>) -> Result<()> {
         result.map_or_else(|| self.resume(), |result| self.finish(result))
     }
 
-    pub fn set_result(&self, result: i64) -> Result<(), Abort> {
+    pub fn set_result(&self, result: i64) -> Result<()> {
         self.set_registers(&Registers { rax: result as u64, ..self.registers()? })
     }
 
-    pub fn registers(&self) -> Result<Registers, Abort> {
+    pub fn registers(&self) -> Result<Registers> {
         ptrace::registers(self.tid()).map_err(lost)
     }
 
-    pub fn set_registers(&self, registers: &Registers) -> Result<(), Abort> {
+    pub fn set_registers(&self, registers: &Registers) -> Result<()> {
         ptrace::set_registers(self.tid(), registers).map_err(lost)
     }
 
-    pub fn signal_mask(&self) -> Result<u64, Abort> {
+    pub fn signal_mask(&self) -> Result<u64> {
         ptrace::signal_mask(self.tid()).map_err(lost)
     }
 
-    pub fn set_signal_mask(&self, mask: u64) -> Result<(), Abort> {
+    pub fn set_signal_mask(&self, mask: u64) -> Result<()> {
         ptrace::set_signal_mask(self.tid(), mask).map_err(lost)
     }
 
-    fn run(&self, until: Until) -> Result<(), Abort> {
+    fn run(&self, until: Until) -> Result<()> {
         ptrace::resume(self.tid(), until, self.signal.take()).map_err(lost)
     }
 
-    fn await_stop(&self) -> Result<Stop, Abort> {
+    fn await_stop(&self) -> Result<Stop> {
         self.place.set(Place::Held);
         use libc::*;
         let (execs, kills) = ([SYS_execve, SYS_execveat], [SYS_kill, SYS_tkill, SYS_tgkill]);
@@ -239,18 +241,18 @@ impl Tracee {
     }
 
     /// Runs a held thread to its next stop.
-    pub fn run_to(&self, until: Until) -> Result<Stop, Abort> {
+    pub fn run_to(&self, until: Until) -> Result<Stop> {
         self.run(until).and_then(|()| self.await_stop())
     }
 
     /// Runs a held thread as far as it can go without running its own code.
-    pub fn run_to_exit_from_kernel(&self) -> Result<Stop, Abort> {
+    pub fn run_to_exit_from_kernel(&self) -> Result<Stop> {
         ptrace::interrupt(self.tid()).map_err(lost)?;
         self.run_to(Until::Event)
     }
 
     /// Runs one instruction of a held thread, unless a signal comes first.
-    pub fn step(&self) -> Result<bool, Abort> {
+    pub fn step(&self) -> Result<bool> {
         let stepped = self.run_to(Until::Step)? == Stop::Signal(libc::SIGTRAP);
         if stepped {
             self.signal.set(0);
@@ -259,14 +261,14 @@ impl Tracee {
     }
 
     /// Runs a held thread's next instruction, which is a call that the filter lets through.
-    pub fn run_through_call(&self) -> Result<(), Abort> {
+    pub fn run_through_call(&self) -> Result<()> {
         if self.run_to(Until::Syscall)? == Stop::Syscall {
             self.run_to(Until::Syscall)?;
         }
         Ok(())
     }
 
-    fn seize(&self) -> Result<(), Abort> {
+    fn seize(&self) -> Result<()> {
         // A thread that has just ended is refused too.
         let has_ended = || matches!(procfs::state(self.tid()), 'Z' | 'X');
         ptrace::seize(self.tid())
@@ -274,7 +276,7 @@ impl Tracee {
     }
 
     /// Answers it, and has it stop before it runs its own code.
-    fn answer_and_stop(&self, id: u64, result: Option<i64>) -> Result<Stop, Abort> {
+    fn answer_and_stop(&self, id: u64, result: Option<i64>) -> Result<Stop> {
         self.seize()?;
         ptrace::interrupt(self.tid()).map_err(lost)?;
         self.absorb_signal();
@@ -293,7 +295,7 @@ impl Tracee {
     }
 
     /// Holds it. If it is let go as it is, it makes its call again.
-    pub fn hold(&self) -> Result<Stop, Abort> {
+    pub fn hold(&self) -> Result<Stop> {
         match self.place.get() {
             Place::Held => Ok(Stop::Interrupted),
             Place::Notified(id) => self.answer_and_stop(id, Some(-ERESTARTNOINTR)),
@@ -306,7 +308,7 @@ impl Tracee {
     }
 
     /// Has a held thread make its call again, and wait for the answer. Gives the notification's id.
-    pub fn reissue(&self) -> Result<u64, Abort> {
+    pub fn reissue(&self) -> Result<u64> {
         if let Place::Notified(id) = self.place.get() {
             return Ok(id);
         }
@@ -321,7 +323,7 @@ impl Tracee {
     }
 
     /// Puts another call in the place of a held thread's.
-    pub fn replace_call(&self, number: c_long, args: [u64; 6]) -> Result<(), Abort> {
+    pub fn replace_call(&self, number: c_long, args: [u64; 6]) -> Result<()> {
         self.call.set(Syscall { number, args, ..self.call() });
         let registers = Registers { orig_rax: number as u64, ..self.registers()? };
         self.set_registers(&with_args(registers, args))
@@ -329,20 +331,20 @@ impl Tracee {
 
     /// Makes its call with a signal pending, holds it, and gives the result. So a call that would
     /// block is [interrupted](was_interrupted) instead, and the kernel is the judge of that.
-    pub fn attempt(&self) -> Result<i64, Abort> {
+    pub fn attempt(&self) -> Result<i64> {
         self.answer_and_stop(self.reissue()?, None)?;
         Ok(self.registers()?.rax as i64)
     }
 
     /// The same for a call that should not block. One that heeds signals all the same, as some file
     /// systems do, gives `None`, and will be made as it is when the thread goes on.
-    pub fn attempt_quick(&self) -> Result<Option<i64>, Abort> {
+    pub fn attempt_quick(&self) -> Result<Option<i64>> {
         let result = self.attempt()?;
         if was_interrupted(result) { self.reissue().map(|_| None) } else { Ok(Some(result)) }
     }
 
     /// Attempts its call with other arguments. It gets its own back.
-    pub fn attempt_with(&self, args: [u64; 6]) -> Result<i64, Abort> {
+    pub fn attempt_with(&self, args: [u64; 6]) -> Result<i64> {
         let call = self.call();
         self.hold()?;
         // A signal's handler must not come first, and find the other arguments.
@@ -355,7 +357,7 @@ impl Tracee {
     }
 
     /// Makes its `execve`, and holds it. Gives the result if that failed.
-    pub fn execute(&self, pid: Pid) -> Result<Option<i64>, Abort> {
+    pub fn execute(&self, pid: Pid) -> Result<Option<i64>> {
         if self.answer_and_stop(self.reissue()?, None)? != Stop::Executed {
             return Ok(Some(self.registers()?.rax as i64));
         }
@@ -364,7 +366,7 @@ impl Tracee {
     }
 
     /// Makes its `clone`, which a pending signal would forbid. Gives the child's id, with both held.
-    pub fn clone_task(&self) -> Result<Option<Pid>, Abort> {
+    pub fn clone_task(&self) -> Result<Option<Pid>> {
         self.hold()?;
         if self.run_to(Until::Syscall)? != Stop::Syscall {
             return Err(Abort::Diverted);
@@ -390,7 +392,7 @@ impl Tracee {
     }
 
     /// Makes its `exit`, which is not its process's last, and waits until that is over.
-    pub fn exit(&self, is_leader: bool) -> Result<(), Abort> {
+    pub fn exit(&self, is_leader: bool) -> Result<()> {
         let id = self.reissue()?;
         self.place.set(Place::Running);
         if is_leader {
@@ -408,7 +410,7 @@ impl Tracee {
     }
 
     /// Gives its process a copy of a descriptor, and says its number there.
-    pub fn give(&self, fd: BorrowedFd<'_>, closes_on_exec: bool) -> Result<i64, Abort> {
+    pub fn give(&self, fd: BorrowedFd<'_>, closes_on_exec: bool) -> Result<i64> {
         self.give_as(fd, None, closes_on_exec)
     }
 
@@ -418,7 +420,7 @@ impl Tracee {
         fd: BorrowedFd<'_>,
         number: Option<c_int>,
         closes_on_exec: bool,
-    ) -> Result<i64, Abort> {
+    ) -> Result<i64> {
         let given = self.listener.give(self.reissue()?, fd, number, closes_on_exec);
         given.map(i64::from).map_err(|error| match error.raw_os_error() {
             // The second means that the number is above the process's limit.
@@ -428,18 +430,14 @@ impl Tracee {
     }
 
     /// Has it make another call on a descriptor, which must not block. It is held after that.
-    pub fn inject_call(&self, number: c_long, fd: u64, rest: &[u64]) -> Result<i64, Abort> {
+    pub fn inject_call(&self, number: c_long, fd: u64, rest: &[u64]) -> Result<i64> {
         self.hold()?;
         self.inject(self.call().ip - 2, |it| it.call_unfiltered(number, fd as c_int, rest))
     }
 
     /// Has a held thread make other calls, with the `syscall` instruction at `site`, and then puts
     /// it back as it was.
-    pub fn inject<T>(
-        &self,
-        site: u64,
-        work: impl FnOnce(&Injector<'_>) -> Result<T, Abort>,
-    ) -> Result<T, Abort> {
+    pub fn inject<T>(&self, site: u64, work: impl FnOnce(&Injector<'_>) -> Result<T>) -> Result<T> {
         let (registers, mask) = (self.registers()?, self.signal_mask()?);
         self.set_signal_mask(u64::MAX)?;
         let result =
@@ -461,7 +459,7 @@ pub(crate) struct Injector<'a> {
 }
 
 impl Injector<'_> {
-    fn enter(&self, number: c_long, given: &[u64]) -> Result<(), Abort> {
+    fn enter(&self, number: c_long, given: &[u64]) -> Result<()> {
         let mut args = [0; 6];
         args[..given.len()].copy_from_slice(given);
         let registers = Registers { rax: number as u64, orig_rax: u64::MAX, ..self.registers };
@@ -470,28 +468,23 @@ impl Injector<'_> {
         self.tracee.run(Until::Syscall)
     }
 
-    fn leave(&self) -> Result<i64, Abort> {
+    fn leave(&self) -> Result<i64> {
         self.tracee.await_stop()?;
         Ok(self.tracee.registers()?.rax as i64)
     }
 
     /// Makes a call that the filter lets through.
-    pub fn call(&self, number: c_long, args: &[u64]) -> Result<i64, Abort> {
+    pub fn call(&self, number: c_long, args: &[u64]) -> Result<i64> {
         self.enter(number, args).and_then(|()| self.leave())
     }
 
     /// Makes a call that the filter would catch, whose first argument is an `int`.
-    pub fn call_unfiltered(
-        &self,
-        number: c_long,
-        first: c_int,
-        rest: &[u64],
-    ) -> Result<i64, Abort> {
+    pub fn call_unfiltered(&self, number: c_long, first: c_int, rest: &[u64]) -> Result<i64> {
         self.call(number, &[&[u64::from(first as u32) | UNFILTERED], rest].concat())
     }
 
     /// Gives the process a copy of a descriptor. The result is as `open` would give it.
-    pub fn receive(&self, fd: BorrowedFd<'_>) -> Result<i64, Abort> {
+    pub fn receive(&self, fd: BorrowedFd<'_>) -> Result<i64> {
         let tracee = self.tracee;
         self.enter(libc::SYS_ioctl, &[u64::MAX, doorbell::REQUEST.into(), Ring::Ping as u64])?;
         let id = tracee.expect_call()?;

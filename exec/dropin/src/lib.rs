@@ -26,6 +26,7 @@ mod mirror;
 mod link;
 
 mod channel;
+mod prelude;
 
 mod hooks;
 mod net;

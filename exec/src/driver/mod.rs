@@ -9,7 +9,7 @@ pub(crate) use self::spawn::{admit, start_program};
 use crate::spin::SpinDetector;
 use crate::syscall::{self, Reply};
 use crate::thread::Thread;
-use crate::tracee::Abort;
+use crate::tracee::{Abort, Result};
 use crate::{ExecError, request};
 
 /// How a thread comes to be known.
@@ -30,7 +30,7 @@ fn drive(thread: &Thread, origin: Origin) {
     if origin != Origin::Call {
         thread.sync_point(SyncPoint::Start);
     }
-    let (mut spins, mut reply) = (SpinDetector::default(), Reply::Resume);
+    let (mut spins, mut reply) = (SpinDetector::new(thread), Reply::Resume);
     loop {
         let served =
             run_to_call(thread, &mut spins, reply).and_then(|()| match syscall::serve(thread)? {
@@ -53,7 +53,7 @@ fn drive(thread: &Thread, origin: Origin) {
 }
 
 /// Lets the thread run until it makes a call.
-fn run_to_call(thread: &Thread, spins: &mut SpinDetector, mut reply: Reply) -> Result<(), Abort> {
+fn run_to_call(thread: &Thread, spins: &mut SpinDetector<'_>, mut reply: Reply) -> Result<()> {
     while !thread.tracee.take_new_call() {
         let result = prepare_turn(thread, std::mem::replace(&mut reply, Reply::Resume))?;
         if !thread.run.is_virtual() {
@@ -64,13 +64,13 @@ fn run_to_call(thread: &Thread, spins: &mut SpinDetector, mut reply: Reply) -> R
             }
             return Ok(());
         }
-        spins.run(thread, result)?;
+        spins.run(result)?;
     }
     Ok(())
 }
 
 /// Sets out all that the thread will see. Gives the result of its call, if that is to be set.
-fn prepare_turn(thread: &Thread, reply: Reply) -> Result<Option<i64>, Abort> {
+fn prepare_turn(thread: &Thread, reply: Reply) -> Result<Option<i64>> {
     thread.run.announce_events(&thread.process);
     thread.after_pause();
     if thread.process.guest.has_ended() {

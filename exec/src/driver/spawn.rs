@@ -12,20 +12,20 @@ use verbsim_verbs::Instant;
 use super::{Origin, drive};
 use crate::image;
 use crate::os::{self, Pid, procfs};
-use crate::process::{AddressSpace, Process, ThreadGroup};
+use crate::process::{AddressSpace, Member, Parts, Process, ThreadGroup};
 use crate::run::Run;
 use crate::signals::Accepts;
 use crate::syscall::Reply;
-use crate::task::Task;
+
 use crate::thread::Thread;
-use crate::tracee::{Abort, Tracee};
+use crate::tracee::{Abort, Result, Tracee};
 use crate::tree::ProcessTree;
 
 /// Without this, time would stand still for an endless line of children.
 const FORK_TIME: Duration = Duration::from_micros(20);
 
 /// `None` if the thread's host has crashed, or this machine is out of something.
-type Started = Option<(Rc<Process>, Rc<Task>)>;
+type Started = Option<Member>;
 
 fn start_thread(
     run: &Rc<Run>,
@@ -42,12 +42,12 @@ fn start_thread(
 
 fn start_process(
     run: &Rc<Run>,
-    parts: (Rc<ThreadGroup>, Rc<AddressSpace>),
+    parts: Parts,
     parent: Option<&Process>,
     tracee: Tracee,
     origin: Origin,
 ) -> Started {
-    let process = run.processes.start(&run.machine, parts, parent)?;
+    let process = run.processes.start(parts, parent)?;
     // The real process must die if the simulated one ends first, as in a crash of its host.
     let owned = scopeguard::guard((Rc::clone(run), Rc::clone(&process)), |it| it.0.kill(&it.1));
     let started = start_thread(run, &process, tracee, process.group.own_pid, origin)?;
@@ -64,27 +64,16 @@ fn start_process(
 }
 
 /// Makes a thread the first of a new simulated process, whose agent is at this address.
-fn join(
-    run: &Rc<Run>,
-    tracee: &Tracee,
-    group: &Rc<ThreadGroup>,
-    agent: u64,
-) -> Result<Rc<Process>, Abort> {
+fn join(run: &Rc<Run>, tracee: &Tracee, group: &Rc<ThreadGroup>, agent: u64) -> Started {
     let space = Rc::new(AddressSpace::new(run.processes.next_ordinal(), agent));
     let tracee = tracee.succeed(group.pid, &group.pidfd);
-    Ok(start_process(run, (Rc::clone(group), space), None, tracee, Origin::Exec)
-        .ok_or(Abort::Gone)?
-        .0)
+    start_process(run, (Rc::clone(group), space), None, tracee, Origin::Exec)
 }
 
 /// Takes in a thread that is held after its `execve`.
-pub(crate) fn start_program(
-    run: &Rc<Run>,
-    tracee: &Tracee,
-    group: &Rc<ThreadGroup>,
-) -> Result<(), Abort> {
+pub(crate) fn start_program(run: &Rc<Run>, tracee: &Tracee, group: &Rc<ThreadGroup>) -> Result<()> {
     let image = image::prepare(run, tracee, group)?;
-    let process = join(run, tracee, group, image.agent)?;
+    let (process, _) = join(run, tracee, group, image.agent).ok_or(Abort::Gone)?;
     if !image.has_fixed_addresses {
         let because = "has random addresses; in Docker add `--security-opt seccomp=unconfined`";
         run.report.cannot_replay(&process.title, because);
@@ -108,13 +97,13 @@ pub(crate) fn admit(run: &Rc<Run>, tree: &Rc<ProcessTree>, tid: Pid) -> Started 
         std::iter::successors(Some(status.parent), |pid| Some(procfs::status(*pid)?.parent));
     let parent = ancestors.find_map(|pid| table.get(pid));
     let host = parent.as_ref().map_or(Rc::clone(&tree.host), |it| it.group.next_host());
-    let group = table.new_group(&run.machine, status.pid, tree, host).ok()?;
+    let group = table.new_group(status.pid, tree, host).ok()?;
     let (tracee, space) = (group.tracee(tid), AddressSpace::new(table.next_ordinal(), 0));
     start_process(run, (group, space.into()), parent.as_deref(), tracee, Origin::Call)
 }
 
 /// `clone`, `fork` and `vfork`.
-pub(super) fn clone(thread: &Thread) -> Result<Reply, Abort> {
+pub(super) fn clone(thread: &Thread) -> Result<Reply> {
     let (tracee, mut call) = (&thread.tracee, thread.tracee.call());
     let flags = match call.number {
         libc::SYS_fork => 0,
@@ -153,7 +142,7 @@ fn adopt(parent: &Thread, tid: Pid, flags: c_int) -> Started {
         let tracee = own.tracee(tid).into_held_child();
         return start_thread(run, process, tracee, procfs::status(tid)?.own_tid, Origin::Clone);
     }
-    let group = run.processes.new_group(&run.machine, tid, &own.tree, own.next_host());
+    let group = run.processes.new_group(tid, &own.tree, own.next_host());
     let group = group.map_err(|error| run.report.cannot("keep track of a process", &error)).ok()?;
     let tracee = group.tracee(tid).into_held_child();
     let space = match flags & CLONE_VM {
@@ -174,7 +163,7 @@ fn await_vfork_child(thread: &Thread, child: &ThreadGroup) {
     thread.after_pause();
 }
 
-pub(super) fn execve(thread: &Thread) -> Result<Reply, Abort> {
+pub(super) fn execve(thread: &Thread) -> Result<Reply> {
     let (run, process, group) = (&thread.run, &thread.process, &thread.process.group);
     thread.catch_up();
     match thread.tracee.execute(group.pid) {
@@ -182,7 +171,7 @@ pub(super) fn execve(thread: &Thread) -> Result<Reply, Abort> {
         Ok(Some(_)) => return Ok(Reply::Resume),
         // A debugger has it, so it must keep its environment to keep the library.
         Err(Abort::Untraceable) if !run.is_virtual() => {
-            return join(run, &thread.tracee, group, 0).map(|_| Reply::Ended);
+            return join(run, &thread.tracee, group, 0).map(|_| Reply::Ended).ok_or(Abort::Gone);
         }
         Err(abort) => return Err(abort),
     }

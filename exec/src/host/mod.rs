@@ -30,8 +30,8 @@ const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
 const MACHINE_IDS: [&str; 2] = ["etc/machine-id", "var/lib/dbus/machine-id"];
 const NAMES: [&str; 2] = ["etc/hostname", "proc/sys/kernel/hostname"];
 
-#[derive(Default)]
 pub(crate) struct Hosts {
+    machine: Machine,
     /// By name, with the count of restarts that each is of.
     boots: RefCell<BTreeMap<Rc<str>, (u32, Mirror)>>,
     /// It holds a tree for each boot, and is made when the first is needed.
@@ -63,26 +63,24 @@ fn is_own(path: &Path) -> bool {
 }
 
 impl Hosts {
+    pub fn new(machine: Machine) -> Self {
+        Self { machine, boots: RefCell::default(), folder: OnceCell::new() }
+    }
+
     /// Where a host's program finds an absolute path, if the way there leads through anything of the
     /// host's own. A link at its end counts if the call `follows` it.
-    pub fn locate(
-        &self,
-        machine: &Machine,
-        host: &Rc<str>,
-        path: &Path,
-        follows: bool,
-    ) -> io::Result<Option<Place>> {
+    pub fn locate(&self, host: &Rc<str>, path: &Path, follows: bool) -> io::Result<Option<Place>> {
         const MOST_LINKS: u32 = 40;
         let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut ahead, mut walked, mut links) = (backwards(path), PathBuf::new(), 0);
         let (mut root, mut is_fresh) = (None, false);
         let mut real = |walked: &Path| -> io::Result<PathBuf> {
             if is_own(walked) && root.is_none() {
-                root = Some(self.root(machine, host)?);
+                root = Some(self.root(host)?);
             }
             let is_in = |folder: &&str| walked.starts_with(folder);
             if sysfs::FOLDERS.iter().any(is_in) && !std::mem::replace(&mut is_fresh, true) {
-                self.refresh(machine, host)?;
+                self.refresh(host)?;
             }
             Ok(root.as_deref().filter(|_| is_own(walked)).unwrap_or("/".as_ref()).join(walked))
         };
@@ -111,32 +109,30 @@ impl Hosts {
     }
 
     /// That of a host's tree.
-    fn root(&self, machine: &Machine, host: &Rc<str>) -> io::Result<PathBuf> {
-        let (mut boots, restarts) = (self.boots.borrow_mut(), machine.restarts(host));
+    fn root(&self, host: &Rc<str>) -> io::Result<PathBuf> {
+        let (mut boots, restarts) = (self.boots.borrow_mut(), self.machine.restarts(host));
         if boots.get(host).is_none_or(|(known, _)| *known != restarts) {
-            boots.insert(Rc::clone(host), (restarts, self.boot(machine, host, restarts)?));
+            boots.insert(Rc::clone(host), (restarts, self.boot(host, restarts)?));
         }
         Ok(boots[host].1.root().into())
     }
 
     /// Brings the files that describe a host's devices up to date.
-    fn refresh(&self, machine: &Machine, host: &str) -> io::Result<()> {
-        let mut boots = self.boots.borrow_mut();
-        boots
-            .get_mut(host)
-            .map_or(Ok(()), |(_, it)| it.update(sysfs::nodes(&machine.devices(host))))
+    fn refresh(&self, host: &str) -> io::Result<()> {
+        let nodes = || sysfs::nodes(&self.machine.devices(host));
+        self.boots.borrow_mut().get_mut(host).map_or(Ok(()), |(_, it)| it.update(nodes()))
     }
 
-    fn boot(&self, machine: &Machine, host: &str, restarts: u32) -> io::Result<Mirror> {
+    fn boot(&self, host: &str, restarts: u32) -> io::Result<Mirror> {
         let folder = match self.folder.get() {
             Some(folder) => folder,
             None => Folder::new().map(|folder| self.folder.get_or_init(|| folder))?,
         };
-        let [high, low] = identity(machine, host, "machine id", 0);
-        let texts =
-            (MACHINE_IDS.map(|path| (path, format!("{high:016x}{low:016x}\n"))).into_iter())
-                .chain(NAMES.map(|path| (path, format!("{host}\n"))))
-                .chain([(BOOT_ID, uuid(identity(machine, host, "boot id", restarts)))]);
+        let [high, low] = identity(&self.machine, host, "machine id", 0);
+        let boot_id = uuid(identity(&self.machine, host, "boot id", restarts));
+        let ids = MACHINE_IDS.map(|path| (path, format!("{high:016x}{low:016x}\n")));
+        let names = NAMES.map(|path| (path, format!("{host}\n")));
+        let texts = ids.into_iter().chain(names).chain([(BOOT_ID, boot_id)]);
         let files = texts.map(|(path, text)| (path, Node::File(text)));
         folder.mirror(files.chain([(SHARED_MEMORY, Node::Scratch)]))
     }

@@ -134,10 +134,7 @@ impl Stream {
 
     /// How many bytes have been taken from the program and have not got through.
     pub fn unsent(&self) -> usize {
-        self.outbox
-            .iter()
-            .map(|body| if let Body::Data(bytes) = body { bytes.len() } else { 0 })
-            .sum()
+        self.outbox.iter().map(Body::len).sum()
     }
 
     pub fn receive(&mut self, body: Body, wire: &mut Wire) -> Option<Change> {

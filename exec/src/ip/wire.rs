@@ -60,7 +60,7 @@ impl Flow {
 }
 
 impl Body {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         match self {
             Self::Data(bytes) | Self::Datagram(bytes) => bytes.len(),
             _ => 0,

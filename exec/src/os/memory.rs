@@ -124,11 +124,8 @@ impl RemoteMemory {
                     let addr = (piece.iov_base.addr() + written) as u64;
                     let missed = &self.held[offset - (piece.iov_len - written)..offset];
                     // An adapter ignores `mprotect` once pages are pinned.
-                    if peek::Memory(self.thread)
-                        .by_force()
-                        .and_then(|all| all.write_all_at(missed, addr))
-                        .is_err()
-                    {
+                    let forced = peek::Memory(self.thread).by_force();
+                    if forced.and_then(|all| all.write_all_at(missed, addr)).is_err() {
                         self.unmapped.get_or_insert(Span { addr, len: missed.len() });
                     }
                     break;

@@ -27,17 +27,18 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub(crate) use launch::{Launch, Reaper};
-pub(crate) use listener::{Listener, Notification, Syscall};
-pub(crate) use mailbox::Mailbox;
-pub(crate) use memory::{SharedMemory, Touched};
-pub(crate) use namespace::Namespace;
-pub(crate) use peek::{Errno, Memory};
 use rustix::event::{PollFd, PollFlags, epoll};
 use rustix::fs::{Access, MemfdFlags, OFlags};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
-pub(crate) use watchpoint::Watchpoint;
+
+pub(crate) use self::launch::{Launch, Reaper};
+pub(crate) use self::listener::{Listener, Notification, Syscall};
+pub(crate) use self::mailbox::Mailbox;
+pub(crate) use self::memory::{SharedMemory, Touched};
+pub(crate) use self::namespace::Namespace;
+pub(crate) use self::peek::Memory;
+pub(crate) use self::watchpoint::Watchpoint;
 
 /// The id of a process or a thread, as this process sees it.
 pub(crate) type Pid = libc::pid_t;

@@ -1,18 +1,15 @@
-//! Reads and writes a thread's memory, as the kernel does a system call's arguments.
+//! Reads and writes a thread's memory, as the kernel does a system call's arguments, and with its
+//! errors.
 
 use std::fs::File;
 use std::{io, ptr};
 
 use bytemuck::Pod;
+use rustix::io::{Errno, Result};
 
 use super::Pid;
 
 const PAGE: u64 = 4096;
-const FAULT: Errno = Errno(libc::EFAULT);
-
-/// What the kernel would give for an argument that cannot be read or written.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Errno(pub i32);
 
 /// The address space of this thread.
 #[derive(Debug, Clone, Copy)]
@@ -60,33 +57,37 @@ impl Memory {
         done
     }
 
-    pub fn read_into(self, address: u64, into: &mut [u8]) -> Result<(), Errno> {
+    pub fn read_into(self, address: u64, into: &mut [u8]) -> Result<()> {
         let len = into.len();
-        if len == 0 || self.gather(&[(address, len)], into) == len { Ok(()) } else { Err(FAULT) }
+        if len == 0 || self.gather(&[(address, len)], into) == len {
+            Ok(())
+        } else {
+            Err(Errno::FAULT)
+        }
     }
 
-    pub fn read<T: Pod>(self, address: u64) -> Result<T, Errno> {
+    pub fn read<T: Pod>(self, address: u64) -> Result<T> {
         let mut value = T::zeroed();
         self.read_into(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
     }
 
     /// `None` for a null pointer.
-    pub fn read_optional<T: Pod>(self, address: u64) -> Result<Option<T>, Errno> {
+    pub fn read_optional<T: Pod>(self, address: u64) -> Result<Option<T>> {
         (address != 0).then(|| self.read(address)).transpose()
     }
 
     /// A list that is longer than any call takes gives `EINVAL`.
-    pub fn read_list<T: Pod>(self, address: u64, count: u64) -> Result<Vec<T>, Errno> {
+    pub fn read_list<T: Pod>(self, address: u64, count: u64) -> Result<Vec<T>> {
         const LONGEST: u64 = 1 << 23;
         if count > LONGEST {
-            return Err(Errno(libc::EINVAL));
+            return Err(Errno::INVAL);
         }
         let mut list = vec![T::zeroed(); count as usize];
         self.read_into(address, bytemuck::cast_slice_mut(&mut list)).map(|()| list)
     }
 
     /// A C string of at most `most` bytes, without its zero.
-    pub fn read_text(self, mut address: u64, most: usize) -> Result<Vec<u8>, Errno> {
+    pub fn read_text(self, mut address: u64, most: usize) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         while text.len() <= most {
             let (start, len) = (text.len(), (PAGE - address % PAGE).min(256));
@@ -98,23 +99,23 @@ impl Memory {
             }
             address += len;
         }
-        Err(Errno(libc::ENAMETOOLONG))
+        Err(Errno::NAMETOOLONG)
     }
 
-    pub fn write_bytes(self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+    pub fn write_bytes(self, address: u64, bytes: &[u8]) -> Result<()> {
         if self.writev(&[piece(address, bytes.len())], bytes).ok() == Some(bytes.len()) {
             Ok(())
         } else {
-            Err(FAULT)
+            Err(Errno::FAULT)
         }
     }
 
-    pub fn write<T: Pod>(self, address: u64, value: &T) -> Result<(), Errno> {
+    pub fn write<T: Pod>(self, address: u64, value: &T) -> Result<()> {
         self.write_bytes(address, bytemuck::bytes_of(value))
     }
 
     /// Does nothing for a null pointer.
-    pub fn write_optional<T: Pod>(self, address: u64, value: &T) -> Result<(), Errno> {
+    pub fn write_optional<T: Pod>(self, address: u64, value: &T) -> Result<()> {
         if address == 0 { Ok(()) } else { self.write(address, value) }
     }
 }

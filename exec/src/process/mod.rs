@@ -12,13 +12,16 @@ use verbsim_sim::guest::{Guest, Machine};
 
 pub(crate) use self::group::ThreadGroup;
 pub(crate) use self::space::AddressSpace;
-pub(crate) use self::table::ProcessTable;
+pub(crate) use self::table::{Member, ProcessTable};
 use crate::os::{SharedMemory, Touched, procfs};
 use crate::report::Report;
 use crate::serve::{Channels, verbs};
 use crate::signals::Sigaction;
 use crate::task::Task;
 use crate::wait::{WaitQueue, Waker};
+
+/// What a new process may have from an older one.
+pub(crate) type Parts = (Rc<ThreadGroup>, Rc<AddressSpace>);
 
 pub(crate) struct Process {
     pub group: Rc<ThreadGroup>,
@@ -48,12 +51,12 @@ pub(crate) struct Process {
 impl Process {
     fn new(
         machine: &Machine,
-        (group, space): (Rc<ThreadGroup>, Rc<AddressSpace>),
+        (group, space): Parts,
         parent: Option<&Self>,
-        touched: Touched,
+        touched: &Touched,
     ) -> Option<Self> {
         let name = parent.map_or_else(|| procfs::name_of(group.pid), |parent| parent.name.clone());
-        let (host, memory) = (group.next_host(), SharedMemory::new(group.pid, touched));
+        let (host, memory) = (group.next_host(), SharedMemory::new(group.pid, touched.clone()));
         let guest = machine.start(&host, &name, Box::new(memory.clone())).ok()?;
         guest.set_pid(group.own_pid as u32);
         let title: Rc<str> = format!("{host}'s {name}").into();
@@ -120,8 +123,7 @@ impl Process {
     #[inline]
     fn synchronise_memory(&self, report: &Report) {
         let (refusal, unmapped) = self.memory.get().synchronise();
-        refusal
-            .inspect(|error| report.cannot(&format!("reach the memory of {}", self.name), error));
+        refusal.inspect(|it| report.cannot(&format!("reach the memory of {}", self.name), it));
         unmapped.filter(|_| !self.is_exiting.get()).inspect(|it| self.guest.report_unmapped(*it));
     }
 }

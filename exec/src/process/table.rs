@@ -8,7 +8,7 @@ use std::rc::Rc;
 use verbsim_sim::guest::Machine;
 
 use super::group::Rank;
-use super::{AddressSpace, Process, ThreadGroup};
+use super::{Parts, Process, ThreadGroup};
 use crate::os::{self, Pid, Touched, procfs};
 use crate::report::Report;
 use crate::task::Task;
@@ -16,12 +16,15 @@ use crate::tracee::Tracee;
 use crate::tree::ProcessTree;
 use crate::wait::Waker;
 
-#[derive(Default)]
+/// A thread, with its process.
+pub(crate) type Member = (Rc<Process>, Rc<Task>);
+
 pub(crate) struct ProcessTable {
+    machine: Machine,
     processes: RefCell<BTreeMap<Pid, Rc<Process>>>,
-    tasks: RefCell<BTreeMap<Pid, (Rc<Process>, Rc<Task>)>>,
+    tasks: RefCell<BTreeMap<Pid, Member>>,
     /// The same, by the ids that programs see.
-    own_tids: RefCell<BTreeMap<Pid, (Rc<Process>, Rc<Task>)>>,
+    own_tids: RefCell<BTreeMap<Pid, Member>>,
     /// The processes whose threads have never all waited at once.
     starting: RefCell<BTreeSet<Rank>>,
     ordinals: Cell<u64>,
@@ -29,6 +32,11 @@ pub(crate) struct ProcessTable {
 }
 
 impl ProcessTable {
+    pub fn new(machine: Machine) -> Self {
+        let (processes, tasks, own_tids, starting, ordinals, touched) = Default::default();
+        Self { machine, processes, tasks, own_tids, starting, ordinals, touched }
+    }
+
     /// Numbers threads and address spaces in the order that they come.
     pub fn next_ordinal(&self) -> u64 {
         self.ordinals.set(self.ordinals.get() + 1);
@@ -55,23 +63,22 @@ impl ProcessTable {
         self.get(group.parent.get())
     }
 
-    pub fn task(&self, tid: Pid) -> Option<(Rc<Process>, Rc<Task>)> {
+    pub fn task(&self, tid: Pid) -> Option<Member> {
         self.tasks.borrow().get(&tid).cloned()
     }
 
     /// The live thread that programs know by this id.
-    pub fn find(&self, own_tid: Pid) -> Option<(Rc<Process>, Rc<Task>)> {
+    pub fn find(&self, own_tid: Pid) -> Option<Member> {
         self.own_tids.borrow().get(&own_tid).filter(|it| !it.0.guest.has_ended()).cloned()
     }
 
     pub fn new_group(
         &self,
-        machine: &Machine,
         pid: Pid,
         tree: &Rc<ProcessTree>,
         host: Rc<str>,
     ) -> io::Result<Rc<ThreadGroup>> {
-        let group = ThreadGroup::new(machine, pid, tree, host)?;
+        let group = ThreadGroup::new(&self.machine, pid, tree, host)?;
         self.tell_parent_of(&group);
         Ok(Rc::new(group))
     }
@@ -95,13 +102,8 @@ impl ProcessTable {
     }
 
     /// Starts a program, or with a `parent` a fork of one. It fails if its host has crashed.
-    pub fn start(
-        &self,
-        machine: &Machine,
-        parts: (Rc<ThreadGroup>, Rc<AddressSpace>),
-        parent: Option<&Process>,
-    ) -> Option<Rc<Process>> {
-        let process = Rc::new(Process::new(machine, parts, parent, Rc::clone(&self.touched))?);
+    pub fn start(&self, parts: Parts, parent: Option<&Process>) -> Option<Rc<Process>> {
+        let process = Rc::new(Process::new(&self.machine, parts, parent, &self.touched)?);
         self.get(process.group.pid).map(|before_exec| self.end(&before_exec));
         self.processes.borrow_mut().insert(process.group.pid, Rc::clone(&process));
         if parent.is_none_or(|parent| self.starting.borrow().contains(&parent.group.rank)) {
@@ -123,14 +125,9 @@ impl ProcessTable {
         was_listed
     }
 
-    pub fn add_task(
-        &self,
-        machine: &Machine,
-        process: &Rc<Process>,
-        tracee: Tracee,
-        own_tid: Pid,
-    ) -> Rc<Task> {
-        let waker = Waker::new(machine.clone(), self.next_ordinal(), Rc::clone(&process.title));
+    pub fn add_task(&self, process: &Rc<Process>, tracee: Tracee, own_tid: Pid) -> Rc<Task> {
+        let waker =
+            Waker::new(self.machine.clone(), self.next_ordinal(), Rc::clone(&process.title));
         let entry = (Rc::clone(process), Rc::new(Task::new(tracee, waker, own_tid)));
         self.tasks.borrow_mut().insert(entry.1.tracee.tid(), entry.clone());
         self.own_tids.borrow_mut().insert(own_tid, entry.clone());

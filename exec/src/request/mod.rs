@@ -8,7 +8,7 @@ use verbsim_verbs::{Instant, Result};
 
 use crate::serve::{cm, log};
 use crate::thread::Thread;
-use crate::tracee::Abort;
+use crate::tracee::{self, Abort};
 
 /// Whether the program may post and poll without handing off.
 #[inline]
@@ -33,7 +33,7 @@ fn dispatch(thread: &Thread, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Opt
 }
 
 /// Takes in what a thread has done since it was let go. Gives the outcome of its last request.
-pub(crate) fn end_turn(thread: &Thread) -> std::result::Result<Result<()>, Abort> {
+pub(crate) fn end_turn(thread: &Thread) -> tracee::Result<Result<()>> {
     let (run, process, pace) = (&thread.run, &thread.process, &thread.pace);
     if run.is_virtual() {
         pace.copy_from(&run.agent.data().pace);
@@ -44,10 +44,8 @@ pub(crate) fn end_turn(thread: &Thread) -> std::result::Result<Result<()>, Abort
     let (now, reading) = (pace.now.get(), Instant::from_nanos(pace.latest.get()));
     let outcome = log::is_plausible(&run.machine, reading).then(|| {
         run.clock.note_reading(reading);
-        thread
-            .task
-            .requests
-            .replay(&run.machine, |code, body, reply| dispatch(thread, code, body, reply))
+        let requests = &thread.task.requests;
+        requests.replay(&run.machine, |code, body, reply| dispatch(thread, code, body, reply))
     });
     let outcome = outcome.flatten().filter(|_| log::spend_until(&run.machine, now).is_some());
     thread.account_processor_time();

@@ -28,7 +28,7 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
     Remap { addr, len, is_gone } => Ok(process.memory.get().remap(Span { addr, len }, is_gone)),
     Unsupported { call } => Ok(run.report.name_unsupported(call)),
     Locate { path } => {
-        let place = run.hosts.locate(&run.machine, &process.host, path.as_ref(), true);
+        let place = run.hosts.locate(&process.host, path.as_ref(), true);
         let place = place.map_err(|error| Error::new(Errno::EIO, error.to_string()))?;
         Ok(place.and_then(|it| it.real.to_str().map(Into::into)))
     },

@@ -74,17 +74,19 @@ impl Run {
             id_lock: IdLock::new(namespace.is_some().then_some(last_id)),
             keys: Keys::new(namespace.is_some()),
             file_times: FileTimes::new(Rc::clone(&clock)),
+            processes: ProcessTable::new(machine.clone()),
+            hosts: Hosts::new(machine.clone()),
             machine,
             options,
             report,
             clock,
             namespace,
             scheduler: Scheduler::default(),
-            processes: ProcessTable::default(),
+
             futexes: Futexes::default(),
             outside: Outside::default(),
             terminals: Terminals::default(),
-            hosts: Hosts::default(),
+
             abstract_names: AbstractNames::default(),
         })
     }

@@ -9,7 +9,7 @@ use crate::os::ptrace::{Stop, Until};
 use crate::process::Process;
 use crate::signals::{Accepts, STOPPING, bit};
 use crate::task::Task;
-use crate::tracee::Abort;
+use crate::tracee::Result;
 
 impl Run {
     /// Acts on a process's pending signals, or only on those of one thread, and says whether anything
@@ -52,7 +52,7 @@ impl Run {
     }
 
     /// Has `taker` take the signal that stops the process. No thread runs its own code meanwhile.
-    fn stop(&self, process: &Process, taker: &Task) -> Result<(), Abort> {
+    fn stop(&self, process: &Process, taker: &Task) -> Result<()> {
         process.tasks().try_for_each(|task| task.tracee.hold().map(drop))?;
         let mask = taker.tracee.signal_mask()?;
         taker.tracee.set_signal_mask(!STOPPING)?;
@@ -64,7 +64,7 @@ impl Run {
     }
 
     /// Has a process's other threads join the stop that `taker` has begun.
-    pub fn complete_stop(&self, process: &Process, taker: &Task) -> Result<(), Abort> {
+    pub fn complete_stop(&self, process: &Process, taker: &Task) -> Result<()> {
         let may_join =
             |it: &Rc<Task>| !std::ptr::eq(&**it, taker) && it.accepts() != Accepts::Nothing;
         for task in process.tasks().filter(may_join) {

@@ -46,9 +46,9 @@ impl Run {
     /// Gives another process a dead one's timerfds that are still open.
     pub(super) fn hand_on_timerfds(&self, dead: &ThreadGroup) {
         let open = dead.timers().take_timerfds();
-        if let Some(heir) = (!open.is_empty()).then(|| self.processes.all().pop()).flatten() {
-            open.into_iter().for_each(|timer| heir.group.timers().add(timer));
-            heir.timer_thread.unpark();
+        if let Some(next) = (!open.is_empty()).then(|| self.processes.all().pop()).flatten() {
+            open.into_iter().for_each(|timer| next.group.timers().add(timer));
+            next.timer_thread.unpark();
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::os::{Watchpoint, procfs};
 use crate::request::end_turn;
 use crate::scheduler::Spinner;
 use crate::thread::Thread;
-use crate::tracee::Abort;
+use crate::tracee::{Abort, Result};
 
 /// By the wall clock: when to look first, and when if the thread's last turn ended in a spin.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
@@ -51,8 +51,8 @@ const LONG_KERNEL_WAIT: Duration = Duration::from_secs(5);
 const SLICE: Duration = Duration::from_millis(10);
 
 /// What is known of a thread's spinning.
-#[derive(Default)]
-pub(crate) struct SpinDetector {
+pub(crate) struct SpinDetector<'a> {
+    thread: &'a Thread,
     /// The steps that it took to find its last spin, and how many turns ago that was.
     last_spin: Option<(usize, u32)>,
     /// It has waited for all the laps of the loop that it is in.
@@ -60,110 +60,159 @@ pub(crate) struct SpinDetector {
     is_sliced: bool,
 }
 
-impl SpinDetector {
+impl<'a> SpinDetector<'a> {
+    pub fn new(thread: &'a Thread) -> Self {
+        Self { thread, last_spin: None, is_served: false, is_sliced: false }
+    }
+
     fn is_recent(&self) -> Option<usize> {
         const RECENT_TURNS: u32 = 16;
         self.last_spin.filter(|(_, turns)| *turns < RECENT_TURNS).map(|(steps, _)| steps)
     }
 
-    /// Lets a thread go, with this result of its call. Returns when it has made another, or else has
+    /// Lets the thread go, with this result of its call. Returns when it has made another, or else has
     /// been preempted and is to go on.
-    pub fn run(&mut self, thread: &Thread, mut result: Option<i64>) -> Result<(), Abort> {
+    pub fn run(&mut self, mut result: Option<i64>) -> Result<()> {
+        let thread = self.thread;
         if thread.take_pause() && step_lock_holder(thread, &mut result)? {
             return Ok(());
         }
         thread.tracee.release(result)?;
         self.last_spin = self.last_spin.map(|(steps, turns)| (steps, turns.saturating_add(1)));
         let first = if self.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
-        if thread.tracee.await_call(first)? || watch_long_turn(thread, self, first)? {
+        if thread.tracee.await_call(first)? || self.watch_long_turn(first)? {
             self.is_served = false;
         }
         Ok(())
     }
-}
 
-/// Says whether the turn ended in a call.
-#[cold]
-fn watch_long_turn(
-    thread: &Thread,
-    spins: &mut SpinDetector,
-    first: Duration,
-) -> Result<bool, Abort> {
-    let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
-    let (mut next_look, mut next_long_look, mut used_before) =
-        (Duration::ZERO, Duration::ZERO, None);
-    loop {
-        if run.is_interrupted() {
-            run.kill(&thread.process);
-            return Err(Abort::Gone);
-        }
-        let lasted = began.elapsed();
-        if lasted >= next_look {
-            thread.process.group.tree.pass_on_new_output(true);
-            let used = (lasted > FIRST_LOOK).then(|| procfs::processor_time(thread.tid()));
-            let used = used.map_or(Duration::ZERO, |used| used - *used_before.get_or_insert(used));
-            let mut steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
-            if lasted >= next_long_look {
-                next_long_look = lasted * 2;
-            } else {
-                steps = steps.min(FEW_STEPS);
-            }
-            if sample(thread, spins, [lasted, used], steps)? {
-                return Ok(false);
+    /// Says whether the turn ended in a call.
+    #[cold]
+    fn watch_long_turn(&mut self, first: Duration) -> Result<bool> {
+        let thread = self.thread;
+        let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
+        let (mut next_look, mut next_long_look, mut used_before) =
+            (Duration::ZERO, Duration::ZERO, None);
+        loop {
+            if run.is_interrupted() {
+                run.kill(&thread.process);
+                return Err(Abort::Gone);
             }
             let lasted = began.elapsed();
-            next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP.max(lasted / 8));
-        }
-        if tracee.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
-            return Ok(true);
-        }
-    }
-}
-
-/// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
-fn sample(
-    thread: &Thread,
-    spins: &mut SpinDetector,
-    [lasted, used]: [Duration; 2],
-    steps: usize,
-) -> Result<bool, Abort> {
-    let (run, tracee, is_sliced) = (&thread.run, &thread.tracee, spins.is_sliced);
-    let is_overdue = |used, limit| used >= if is_sliced { SLICE } else { limit };
-    match procfs::state(thread.tid()) {
-        'R' | 'T' => {}
-        'S' if is_overdue(lasted - used.min(lasted), LONG_KERNEL_WAIT) => {
-            return preempt(thread, spins, "waited in the kernel for something outside the run");
-        }
-        _ => return Ok(false),
-    }
-    match tracee.hold()? {
-        // A terminal has stopped it.
-        Stop::Group => {
-            run.complete_stop(&thread.process, &thread.task)?;
-            return end_turn(thread).map(|_| true);
-        }
-        Stop::Interrupted if tracee.registers()?.orig_rax == u64::MAX => {
-            let steps = steps.max(spins.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
-            if find_spin(thread, spins, steps, used)? {
+            if lasted >= next_look {
+                thread.process.group.tree.pass_on_new_output(true);
+                let used = (lasted > FIRST_LOOK).then(|| procfs::processor_time(thread.tid()));
+                let used =
+                    used.map_or(Duration::ZERO, |used| used - *used_before.get_or_insert(used));
+                let mut steps = (lasted.as_nanos() / TIME_PER_STEP.as_nanos()) as usize;
+                if lasted >= next_long_look {
+                    next_long_look = lasted * 2;
+                } else {
+                    steps = steps.min(FEW_STEPS);
+                }
+                if self.sample(lasted, used, steps)? {
+                    return Ok(false);
+                }
+                let lasted = began.elapsed();
+                next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP.max(lasted / 8));
+            }
+            if tracee.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
                 return Ok(true);
             }
         }
-        // It is in a system call, or about to take a signal.
-        _ => {}
     }
-    // With nothing else to come, the others lose nothing by waiting.
-    if run.machine.next_due().is_some() {
-        const COMPUTES: &str = "computed for so long without a call that time had to go on";
-        let has_ticker =
-            used >= LONG_BESIDE_TICKER[0] && (run.scheduler.has_preempted() || has_ticker(thread));
-        let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
-        if is_overdue(used, long) {
-            return preempt(thread, spins, COMPUTES);
-        } else if used >= doubtful {
-            thread.cannot_replay(COMPUTES);
+
+    /// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
+    fn sample(&mut self, lasted: Duration, used: Duration, steps: usize) -> Result<bool> {
+        let thread = self.thread;
+        let (run, tracee, is_sliced) = (&thread.run, &thread.tracee, self.is_sliced);
+        let is_overdue = |used, limit| used >= if is_sliced { SLICE } else { limit };
+        match procfs::state(thread.tid()) {
+            'R' | 'T' => {}
+            'S' if is_overdue(lasted - used.min(lasted), LONG_KERNEL_WAIT) => {
+                return self.preempt("waited in the kernel for something outside the run");
+            }
+            _ => return Ok(false),
         }
+        match tracee.hold()? {
+            // A terminal has stopped it.
+            Stop::Group => {
+                run.complete_stop(&thread.process, &thread.task)?;
+                return end_turn(thread).map(|_| true);
+            }
+            Stop::Interrupted if tracee.registers()?.orig_rax == u64::MAX => {
+                let steps = steps.max(self.is_recent().unwrap_or(0)).clamp(STEPS[0], STEPS[1]);
+                if self.find_spin(steps, used)? {
+                    return Ok(true);
+                }
+            }
+            // It is in a system call, or about to take a signal.
+            _ => {}
+        }
+        // With nothing else to come, the others lose nothing by waiting.
+        if run.machine.next_due().is_some() {
+            const COMPUTES: &str = "computed for so long without a call that time had to go on";
+            let has_ticker = used >= LONG_BESIDE_TICKER[0]
+                && (run.scheduler.has_preempted() || has_ticker(thread));
+            let [doubtful, long] = if has_ticker { LONG_BESIDE_TICKER } else { LONG_COMPUTATION };
+            if is_overdue(used, long) {
+                return self.preempt(COMPUTES);
+            } else if used >= doubtful {
+                thread.cannot_replay(COMPUTES);
+            }
+        }
+        tracee.resume().map(|()| false)
     }
-    tracee.resume().map(|()| false)
+
+    fn preempt(&mut self, because: &str) -> Result<bool> {
+        let thread = self.thread;
+        thread.tracee.hold()?;
+        thread.cannot_replay(because);
+        self.is_sliced = true;
+        thread.run.scheduler.note_preemption();
+        let _ = end_turn(thread)?;
+        thread.unpark_pollers();
+        thread.yield_for(SLICE);
+        Ok(true)
+    }
+
+    /// Steps a held thread. If it spins, parks it, and says so.
+    fn find_spin(&mut self, most_steps: usize, used: Duration) -> Result<bool> {
+        let thread = self.thread;
+        let trace = |most_steps| -> Result<_> {
+            let mut tracer = Tracer::begin(thread)?;
+            Ok((tracer.find_cycle(most_steps)?, tracer.end()?))
+        };
+        let (mut cycle, mut steps) = trace(most_steps)?;
+        // A look that began before the loop did may have been too short to see it come round.
+        if cycle.is_none() && lap::counted_spin(&steps).is_some_and(|laps| laps.is_none()) {
+            (cycle, steps) = trace(4 * most_steps)?;
+        }
+        let (watch, longest) = match cycle {
+            Some(watch) => (watch, Duration::MAX),
+            None => {
+                let laps = match lap::counted_spin(&steps) {
+                    _ if self.is_served || trace::has_library_calls(thread, &steps) => {
+                        return Ok(false);
+                    }
+                    Some(laps) if laps.is_none_or(|laps| laps > SHORT_LOOP) => laps,
+                    _ if used >= LONG_PAUSING && lap::pauses(&steps) => None,
+                    _ => return Ok(false),
+                };
+                thread.cannot_replay("spun on memory in a loop that counts its laps");
+                let longest = laps.and_then(|laps| LAP_TIME.checked_mul(laps.try_into().ok()?));
+                // One that was not followed round may wait for more than was seen.
+                let unsure =
+                    if lap::counted_spin(&steps).is_some() { Duration::MAX } else { SLICE };
+                (trace::watch_constants(thread, &steps), longest.unwrap_or(unsure))
+            }
+        };
+        self.last_spin = Some((steps.len(), 0));
+        let _ = end_turn(thread)?;
+        let has_changed = park(thread, watch, thread.run.machine.now() + longest);
+        self.is_served = !has_changed && longest != SLICE;
+        Ok(true)
+    }
 }
 
 fn has_ticker(thread: &Thread) -> bool {
@@ -172,58 +221,6 @@ fn has_ticker(thread: &Thread) -> bool {
         && call.args[1] as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE;
     let mut others = thread.process.tasks().filter(|other| !Rc::ptr_eq(other, &thread.task));
     others.any(|other| other.waker.deadline().map_or(has_just_woken, |due| due <= soon))
-}
-
-fn preempt(thread: &Thread, spins: &mut SpinDetector, because: &str) -> Result<bool, Abort> {
-    thread.tracee.hold()?;
-    thread.cannot_replay(because);
-    spins.is_sliced = true;
-    thread.run.scheduler.note_preemption();
-    let _ = end_turn(thread)?;
-    thread.unpark_pollers();
-    thread.yield_for(SLICE);
-    Ok(true)
-}
-
-/// Steps a held thread. If it spins, parks it, and says so.
-fn find_spin(
-    thread: &Thread,
-    spins: &mut SpinDetector,
-    most_steps: usize,
-    used: Duration,
-) -> Result<bool, Abort> {
-    let trace = |most_steps| -> Result<_, Abort> {
-        let mut tracer = Tracer::begin(thread)?;
-        Ok((tracer.find_cycle(most_steps)?, tracer.end()?))
-    };
-    let (mut cycle, mut steps) = trace(most_steps)?;
-    // A look that began before the loop did may have been too short to see it come round.
-    if cycle.is_none() && lap::counted_spin(&steps).is_some_and(|laps| laps.is_none()) {
-        (cycle, steps) = trace(4 * most_steps)?;
-    }
-    let (watch, longest) = match cycle {
-        Some(watch) => (watch, Duration::MAX),
-        None => {
-            let laps = match lap::counted_spin(&steps) {
-                _ if spins.is_served || trace::has_library_calls(thread, &steps) => {
-                    return Ok(false);
-                }
-                Some(laps) if laps.is_none_or(|laps| laps > SHORT_LOOP) => laps,
-                _ if used >= LONG_PAUSING && lap::pauses(&steps) => None,
-                _ => return Ok(false),
-            };
-            thread.cannot_replay("spun on memory in a loop that counts its laps");
-            let longest = laps.and_then(|laps| LAP_TIME.checked_mul(laps.try_into().ok()?));
-            // One that was not followed round may wait for more than was seen.
-            let unsure = if lap::counted_spin(&steps).is_some() { Duration::MAX } else { SLICE };
-            (trace::watch_constants(thread, &steps), longest.unwrap_or(unsure))
-        }
-    };
-    spins.last_spin = Some((steps.len(), 0));
-    let _ = end_turn(thread)?;
-    let has_changed = park(thread, watch, thread.run.machine.now() + longest);
-    spins.is_served = !has_changed && longest != SLICE;
-    Ok(true)
 }
 
 /// Waits until the memory changes, a signal comes or the deadline does. Says whether it was not that.
@@ -253,7 +250,7 @@ fn park(thread: &Thread, memory: Watchpoint, deadline: Instant) -> bool {
 /// A thread that holds a lock of its own making through each of its pauses would starve those that
 /// spin on it. So now and then it is stepped after one, and preempted once their memory changes.
 /// Says whether it was. Otherwise it is to go on, with whatever is left of `result`.
-fn step_lock_holder(thread: &Thread, result: &mut Option<i64>) -> Result<bool, Abort> {
+fn step_lock_holder(thread: &Thread, result: &mut Option<i64>) -> Result<bool> {
     const MOST_STEPS: usize = 3000;
     let mut starving = Vec::new();
     thread.run.scheduler.spinners.for_each(|other| {

@@ -13,7 +13,7 @@ use crate::os::Watchpoint;
 use crate::os::ptrace::{self, Registers};
 use crate::signals::bit;
 use crate::thread::Thread;
-use crate::tracee::Abort;
+use crate::tracee::{Abort, Result};
 
 /// The general registers in the processor's order, then the instruction's address, then the flags.
 pub(super) type State = [u64; 18];
@@ -88,21 +88,21 @@ pub(super) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn begin(thread: &'a Thread) -> Result<Self, Abort> {
+    pub fn begin(thread: &'a Thread) -> Result<Self> {
         let (registers, factory) = (thread.tracee.registers()?, InstructionInfoFactory::new());
         let (steps, code) = Default::default();
         let mut tracer = Self { thread, registers, steps, code, factory, blocked_traps: false };
         tracer.allow_traps().map(|()| tracer)
     }
 
-    fn allow_traps(&mut self) -> Result<(), Abort> {
+    fn allow_traps(&mut self) -> Result<()> {
         let (tracee, trap) = (&self.thread.tracee, bit(libc::SIGTRAP));
         let mask = tracee.signal_mask()?;
         self.blocked_traps = mask & trap != 0;
         if self.blocked_traps { tracee.set_signal_mask(mask & !trap) } else { Ok(()) }
     }
 
-    fn restore_traps(&self) -> Result<(), Abort> {
+    fn restore_traps(&self) -> Result<()> {
         let tracee = &self.thread.tracee;
         if self.blocked_traps {
             tracee.set_signal_mask(tracee.signal_mask()? | bit(libc::SIGTRAP))
@@ -111,7 +111,7 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn end(self) -> Result<Vec<Step>, Abort> {
+    pub fn end(self) -> Result<Vec<Step>> {
         self.restore_traps().map(|()| self.steps)
     }
 
@@ -125,7 +125,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Runs the next instruction, unless it enters the kernel or shows the stepping.
-    fn step(&mut self, instruction: &Instruction) -> Result<bool, Abort> {
+    fn step(&mut self, instruction: &Instruction) -> Result<bool> {
         use Mnemonic::*;
         let name = instruction.mnemonic();
         let is_barred = matches!(name, INVALID | Syscall | Sysenter | Int | Int1 | Int3)
@@ -136,7 +136,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The same, with a record of it. Nor is one run whose reach in memory is unknown.
-    fn record(&mut self) -> Result<bool, Abort> {
+    fn record(&mut self) -> Result<bool> {
         let (instruction, state) = (self.decode(), state_of(&self.registers));
         let value = |register: Register, _, _| match register {
             Register::FS => Some(self.registers.fs_base),
@@ -159,11 +159,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Steps until `holds` does, and says whether it came to that.
-    pub fn run_until(
-        &mut self,
-        most_steps: usize,
-        holds: impl Fn() -> bool,
-    ) -> Result<bool, Abort> {
+    pub fn run_until(&mut self, most_steps: usize, holds: impl Fn() -> bool) -> Result<bool> {
         for _ in 0..most_steps {
             let (instruction, Registers { rax, rdi, .. }) = (self.decode(), self.registers);
             // The library puts the signal mask back as it returns, in a call that is not caught.
@@ -186,9 +182,9 @@ impl<'a> Tracer<'a> {
     /// Steps until the thread's whole state comes round again, by Brent's method. Only a change in the
     /// memory that it gives can then end the loop. It leaves the thread at a point that depends on
     /// the loop alone, and not on where it was found.
-    pub fn find_cycle(&mut self, most_steps: usize) -> Result<Option<Watchpoint>, Abort> {
+    pub fn find_cycle(&mut self, most_steps: usize) -> Result<Option<Watchpoint>> {
         let vectors = |tid| ptrace::vectors(tid).map_err(|_| Abort::Gone);
-        let (tid, mut patience) = (self.thread.tid(), 8);
+        let (tid, mut power) = (self.thread.tid(), 8);
         let (mut anchor, mut anchor_vectors) = (0, vectors(tid)?);
         while self.steps.len() < most_steps && self.record()? {
             let lap = &self.steps[anchor..];
@@ -203,9 +199,8 @@ impl<'a> Tracer<'a> {
                 }
                 return Ok(Some(watch(self.thread, read.into_iter())));
             }
-            if lap.len() >= patience {
-                (anchor, anchor_vectors, patience) =
-                    (self.steps.len(), vectors(tid)?, patience * 2);
+            if lap.len() >= power {
+                (anchor, anchor_vectors, power) = (self.steps.len(), vectors(tid)?, power * 2);
             }
         }
         Ok(None)

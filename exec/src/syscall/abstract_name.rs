@@ -6,9 +6,7 @@
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
-use libc::*;
-
-use super::{Abort, Thread};
+use super::prelude::*;
 
 /// A family, and the zero that marks a name as abstract.
 const PREFIX: [u8; 3] = [AF_UNIX as u8, 0, 0];
@@ -62,7 +60,7 @@ fn is_the_kernels(name: &[u8]) -> bool {
 }
 
 /// [Attempts](crate::tracee::Tracee::attempt) the thread's call, with its host's names.
-pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
+pub(super) fn attempt(thread: &Thread) -> Result<i64> {
     let (names, tracee) = (&thread.run.abstract_names, &thread.tracee);
     if let Some((at, name)) = given(thread).filter(|(_, name)| !is_the_kernels(name)) {
         let alias = names.alias(&thread.process.host, &name);

@@ -3,24 +3,17 @@
 //! Each is [attempted](crate::tracee::Tracee::attempt). If it would block, its thread sleeps until
 //! something may have changed, and then attempts it again.
 
-use std::ffi::c_int;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::time::Duration;
-
 use verbsim_dropin::protocol::pace::EPOCH;
 use verbsim_dropin::protocol::system::{Source, What};
-use verbsim_sim::guest::{Pause, SyncPoint};
-use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
 use super::closed_file::ClosedFile;
-use super::{Abort, Args, Outcome, RESUME, Reply, Thread, ip, name};
-use crate::os::procfs;
+use super::prelude::*;
+use super::{ip, name};
 use crate::readiness::{Copies, Interest};
 use crate::serve::wait_source;
 use crate::signals::Accepts;
 use crate::tracee::{ERESTART_RESTARTBLOCK, ERESTARTNOHAND, was_interrupted};
-use crate::wait::Wake;
 
 /// By the wall clock: how long time stands still for an answer from outside the run; and how long
 /// the outside is waited for when nothing else could end any wait.
@@ -39,10 +32,13 @@ pub(super) enum Cause {
     Anything,
 }
 
+/// Finds that.
+pub(super) type Causes<'a> = &'a dyn Fn() -> Result<Cause>;
+
 /// How a call waits.
 pub(super) struct Wait<'a> {
     /// It is asked only if the call would block.
-    pub cause: &'a dyn Fn() -> Result<Cause, Abort>,
+    pub cause: Causes<'a>,
     pub deadline: Instant,
     pub accepts: Accepts,
     /// What the call gives at its timeout, if it has one.
@@ -50,7 +46,7 @@ pub(super) struct Wait<'a> {
 }
 
 impl<'a> Wait<'a> {
-    pub fn for_ever(cause: &'a dyn Fn() -> Result<Cause, Abort>) -> Self {
+    pub fn for_ever(cause: Causes<'a>) -> Self {
         Self { cause, deadline: Instant::MAX, accepts: Accepts::Unblocked, on_timeout: None }
     }
 
@@ -69,13 +65,13 @@ pub(super) fn begin(thread: &Thread) {
 }
 
 /// Makes the thread's call, and gives its result. The thread is then held, with that result set.
-pub(super) fn call(thread: &Thread, wait: &Wait<'_>) -> Result<i64, Abort> {
+pub(super) fn call(thread: &Thread, wait: &Wait<'_>) -> Result<i64> {
     let first = ip::attempt(thread)?;
     finish(thread, first, wait)
 }
 
 /// The same, after a first attempt.
-pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Result<i64, Abort> {
+pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Result<i64> {
     let (tracee, mut retries, mut has_slept) = (&thread.tracee, Retries::default(), false);
     let _accepting = thread.task.accept(wait.accepts);
     while wait.would_block(result) {
@@ -102,7 +98,7 @@ pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Resul
         };
     }
     match -result as c_int {
-        libc::EAGAIN | libc::ENOMSG => note_empty_poll(thread, wait),
+        EAGAIN | ENOMSG => note_empty_poll(thread, wait),
         _ => {
             // It may sleep again, for the rest of a long write, before it has another turn.
             thread.run.scheduler.note_change();
@@ -149,7 +145,7 @@ impl Descriptors {
         for &(fd, events) in fds {
             let Ok(file) = procfs::descriptor(thread.tid(), fd) else { continue };
             let has_members =
-                file.mode() & libc::S_IFMT == 0 && (!channels.is_empty() || outside.has_sockets());
+                file.mode() & S_IFMT == 0 && (!channels.is_empty() || outside.has_sockets());
             let members =
                 if has_members { procfs::epoll_members(thread.tid(), fd) } else { Vec::new() };
             let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
@@ -175,7 +171,7 @@ struct Retries {
 }
 
 /// Waits until the call may no longer block, and says whether that took a sleep.
-fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool, Abort> {
+fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool> {
     let Retries { was_ready, closed } = retries;
     let (run, process, waker) = (&thread.run, &thread.process, &thread.task.waker);
 
@@ -224,7 +220,7 @@ fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool
     drop(watch);
     if let [(fd, events)] = fds[..]
         && thread.tracee.call().args[0] == fd as u64
-        && !matches!(thread.number(), libc::SYS_select | libc::SYS_pselect6)
+        && !matches!(thread.number(), SYS_select | SYS_pselect6)
         && procfs::descriptor(thread.tid(), fd).ok().map(|file| file.ino()) != found.last_inode
     {
         *closed = Some((ClosedFile(copies.and_then(Copies::into_last)), events));
@@ -249,12 +245,12 @@ pub(super) fn sleep_unwatched(thread: &Thread, why: Pause, deadline: Instant) ->
 /// Locks on files, and System V's semaphores and queues.
 pub(super) fn lock(thread: &Thread, args: Args) -> Outcome {
     let mut wait = Wait::for_ever(&|| Ok(Cause::Anything));
-    if thread.number() == libc::SYS_semtimedop
+    if thread.number() == SYS_semtimedop
         && let Some(timeout) = thread.memory().read_optional::<Timespec>(args[3])?
     {
         wait.deadline = thread.time() + timeout.duration()?;
         // The same result from an operation that may not wait only comes late.
-        wait.on_timeout = Some(-i64::from(libc::EAGAIN));
+        wait.on_timeout = Some(-i64::from(EAGAIN));
     }
     begin(thread);
     let had_waiters = !thread.run.scheduler.unwatched.is_empty();
@@ -266,12 +262,11 @@ pub(super) fn lock(thread: &Thread, args: Args) -> Outcome {
 }
 
 pub(super) fn message_queue(thread: &Thread, [fd, _, _, _, timeout, _]: Args) -> Outcome {
-    let sends = thread.number() == libc::SYS_mq_timedsend;
-    let cause =
-        || Ok(Cause::Ready(vec![(fd as c_int, if sends { libc::POLLOUT } else { libc::POLLIN })]));
+    let sends = thread.number() == SYS_mq_timedsend;
+    let cause = || Ok(Cause::Ready(vec![(fd as c_int, if sends { POLLOUT } else { POLLIN })]));
     let timeout = thread.memory().read_optional::<Timespec>(timeout)?;
     let deadline = timeout.map_or(Ok(Instant::MAX), |timeout| timeout.instant(EPOCH))?;
-    let on_timeout = Some(-i64::from(libc::ETIMEDOUT));
+    let on_timeout = Some(-i64::from(ETIMEDOUT));
     begin(thread);
     call(thread, &Wait { deadline, on_timeout, ..Wait::for_ever(&cause) }).map(|_| Reply::Resume)
 }

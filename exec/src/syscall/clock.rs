@@ -1,17 +1,10 @@
 //! Clocks and sleeps.
 
-use std::rc::Rc;
-use std::time::Duration;
-
-use bytemuck::{Pod, Zeroable};
 use verbsim_dropin::protocol::pace::{self, EPOCH, SECOND};
-use verbsim_sim::guest::{Pause, SyncPoint};
-use verbsim_verbs::Instant;
 
-use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread};
+use super::prelude::*;
 use crate::timers::Base;
 use crate::tracee::ERESTARTNOHAND;
-use crate::wait::Wake;
 
 /// A `timespec`, or with a thousand nanoseconds to its unit, a `timeval`.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -30,25 +23,25 @@ impl<const UNIT: u64> Time<UNIT> {
         Self::new(time.as_nanos() as u64)
     }
 
-    pub fn nanos(self) -> Result<u64, Abort> {
+    pub fn nanos(self) -> Result<u64> {
         let [Ok(seconds), Ok(fraction)] = self.0.map(u64::try_from) else { return Err(INVALID) };
         let fraction =
             Some(fraction).filter(|fraction| *fraction < SECOND / UNIT).ok_or(INVALID)?;
         Ok(seconds.saturating_mul(SECOND).saturating_add(fraction * UNIT))
     }
 
-    pub fn duration(self) -> Result<Duration, Abort> {
+    pub fn duration(self) -> Result<Duration> {
         self.nanos().map(Duration::from_nanos)
     }
 
     /// As a time of the run, on a clock that showed `origin` at its start.
-    pub fn instant(self, origin: u64) -> Result<Instant, Abort> {
+    pub fn instant(self, origin: u64) -> Result<Instant> {
         self.nanos().map(|nanos| Instant::from_nanos(nanos.saturating_sub(origin)))
     }
 }
 
 /// What a clock counts. For a timer, a process's processor time stands in for a thread's.
-pub(super) fn base_of(clock: i32) -> Result<Base, Abort> {
+pub(super) fn base_of(clock: i32) -> Result<Base> {
     match pace::origin(clock) {
         Some(origin) => Ok(Base::Elapsed { origin }),
         None if processor_clock(clock).is_some() => Ok(Base::Processor),
@@ -61,8 +54,8 @@ fn processor_clock(clock: i32) -> Option<(bool, i32)> {
     const PER_THREAD: i32 = 4;
     const DESCRIPTOR: i32 = 3;
     match clock {
-        libc::CLOCK_PROCESS_CPUTIME_ID => Some((false, 0)),
-        libc::CLOCK_THREAD_CPUTIME_ID => Some((true, 0)),
+        CLOCK_PROCESS_CPUTIME_ID => Some((false, 0)),
+        CLOCK_THREAD_CPUTIME_ID => Some((true, 0)),
         ..0 if clock & 7 != DESCRIPTOR => Some((clock & PER_THREAD != 0, !(clock >> 3))),
         _ => None,
     }
@@ -100,14 +93,14 @@ pub(super) fn time(thread: &Thread, [copy, ..]: Args) -> Outcome {
 
 pub(super) fn sleep(thread: &Thread, args: Args) -> Outcome {
     let [clock, flags, time, left] = match thread.number() {
-        libc::SYS_nanosleep => [libc::CLOCK_MONOTONIC as u64, 0, args[0], args[1]],
+        SYS_nanosleep => [CLOCK_MONOTONIC as u64, 0, args[0], args[1]],
         _ => [args[0], args[1], args[2], args[3]],
     };
     let Base::Elapsed { origin } = base_of(clock as i32)? else {
-        return Err(Abort::Errno(libc::EOPNOTSUPP));
+        return Err(Abort::Errno(EOPNOTSUPP));
     };
     let (time, is_absolute): (Timespec, _) =
-        (thread.memory().read(time)?, flags as i32 & libc::TIMER_ABSTIME != 0);
+        (thread.memory().read(time)?, flags as i32 & TIMER_ABSTIME != 0);
     let deadline =
         if is_absolute { time.instant(origin)? } else { thread.time() + time.duration()? };
     if deadline <= thread.time() {

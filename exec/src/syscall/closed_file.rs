@@ -1,18 +1,16 @@
 //! Goes on with a call whose descriptor another thread has closed meanwhile. In the kernel it would
 //! keep its file, and go on waiting for that.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use libc::*;
-
-use super::{Abort, Thread};
+use super::prelude::*;
 
 /// The file, where it could be copied.
 pub(super) struct ClosedFile(pub Option<OwnedFd>);
 
 impl ClosedFile {
     /// Attempts the thread's call on the file, which has a number again for that long.
-    pub fn attempt(&self, thread: &Thread, events: i16) -> Result<i64, Abort> {
+    pub fn attempt(&self, thread: &Thread, events: i16) -> Result<i64> {
         let (tracee, call) = (&thread.tracee, thread.tracee.call());
         let Some(file) = &self.0 else {
             let result = as_if_shut_down(call.number, events);

@@ -1,11 +1,7 @@
 //! As much of ptrace as it takes to stop a thread and look at it, which leak checkers do. Nothing
 //! else may run a thread, so debuggers need the real clock.
 
-use std::rc::Rc;
-
-use libc::*;
-
-use super::{Abort, Args, DONE, Outcome, Reply, Thread};
+use super::prelude::*;
 use crate::os::ptrace::register_set;
 
 pub(super) fn ptrace(thread: &Thread, [request, id, address, data, ..]: Args) -> Outcome {

@@ -1,19 +1,15 @@
 //! Calls from the library and the agent.
 
-use std::os::fd::AsFd;
-use std::time::Duration;
-
 use verbsim_dropin::protocol::doorbell::{REQUEST, Ring};
 use verbsim_dropin::protocol::system::What;
-use verbsim_sim::guest::SyncPoint;
 
-use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread, fault};
-
+use super::fault;
+use super::prelude::*;
 use crate::os::{Mailbox, Syscall};
 
 #[inline]
 pub(super) fn is_rung(call: &Syscall) -> bool {
-    call.number == libc::SYS_ioctl && call.args[1] as u32 == REQUEST
+    call.number == SYS_ioctl && call.args[1] as u32 == REQUEST
 }
 
 #[inline]
@@ -61,9 +57,9 @@ pub(super) fn ioctl(thread: &Thread, args @ [_, _, ring, a, b, _]: Args) -> Outc
     DONE
 }
 
-fn open_mailbox(thread: &Thread, fd: i32) -> Result<(), Abort> {
+fn open_mailbox(thread: &Thread, fd: i32) -> Result<()> {
     let mailbox = Mailbox::open(thread.tid(), fd).map_err(|error| {
-        if error.raw_os_error().is_some_and(|errno| !matches!(errno, libc::ENOENT | libc::ESRCH)) {
+        if error.raw_os_error().is_some_and(|errno| !matches!(errno, ENOENT | ESRCH)) {
             let what = format!("share memory with {}", thread.process.name);
             thread.run.report.cannot(&what, &error);
         }

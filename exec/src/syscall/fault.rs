@@ -1,13 +1,11 @@
 //! `SIGSEGV`, which the agent takes in every program: for an instruction that was made to trap, for
 //! the library's look at a buffer, or for the program itself.
 
-use std::fs::Metadata;
-
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
-use libc::*;
 use verbsim_dropin::protocol::pace::UPTIME;
 
-use super::{Args, DONE, Outcome, RESUME, Reply, Thread, machine};
+use super::machine;
+use super::prelude::*;
 use crate::elf::{self, imports};
 use crate::image::{HLT, trap_rdrands};
 use crate::os::agent;
@@ -60,7 +58,7 @@ pub(super) fn fault(thread: &Thread, info: u64, context: u64) -> Outcome {
     let [_, _, code]: [i32; 3] = memory.read(info)?;
     let was: Registers = memory.read(context + agent::REGISTERS)?;
     let (mut registers, ip, mut text) = (was, was[REG_RIP as usize], [0; 5]);
-    if code == libc::SI_KERNEL {
+    if code == SI_KERNEL {
         memory.gather(&[(ip, text.len())], &mut text);
     }
     let mut set = |values: &[(i32, u64)], instruction: &[u8]| {
@@ -114,7 +112,7 @@ fn pass_on(thread: &Thread, context: u64, was_sent: bool) -> Outcome {
             }
         }
         handler => {
-            if action.flags & libc::SA_RESETHAND as u32 as u64 != 0 {
+            if action.flags & SA_RESETHAND as u32 as u64 != 0 {
                 process.exchange_fault_action(Some(Sigaction::default()));
             }
             thread.run.agent.data().handler_mask.set(action.mask & !bit(SIGSEGV));

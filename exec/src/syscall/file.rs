@@ -1,24 +1,19 @@
 //! Opening files: those that verbsim stands in for, and named pipes, whose opening waits.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use libc::*;
 use rustix::fs::OFlags;
 use rustix::pipe::SpliceFlags;
-use verbsim_sim::guest::Pause;
-use verbsim_verbs::Instant;
 
-use super::{Abort, Args, DONE, Outcome, RESUME, Reply, Thread, block, machine, terminal};
+use super::prelude::*;
+use super::{block, machine, terminal};
 use crate::library::PRELOAD_LIST;
-use crate::os;
 use crate::tracee::ERESTARTSYS;
-use crate::wait::Wake;
 
 /// For calls that take no folder.
 pub(super) const HERE: u64 = AT_FDCWD as u64;
@@ -30,7 +25,7 @@ pub(super) struct Name {
 }
 
 impl Name {
-    pub fn read(thread: &Thread, folder: u64, address: u64) -> Result<Self, Abort> {
+    pub fn read(thread: &Thread, folder: u64, address: u64) -> Result<Self> {
         let text = thread.memory().read_text(address, PATH_MAX as usize)?;
         Ok(Self { folder: folder as c_int, text })
     }
@@ -158,8 +153,10 @@ pub(super) fn open_pipe(thread: &Thread, path: &Path, flags: c_int) -> Outcome {
     loop {
         match opened {
             Ok(pipe) if !reads || has_had_writer(&pipe) => {
-                rustix::fs::fcntl_setfl(&pipe, OFlags::from_bits_retain((flags & O_APPEND) as u32))
-                    .map_err(io::Error::from)?;
+                rustix::fs::fcntl_setfl(
+                    &pipe,
+                    OFlags::from_bits_retain((flags & O_APPEND) as u32),
+                )?;
                 // The other end must see this one before it can close again.
                 let given = give(thread, &pipe, flags);
                 thread.hand_over();

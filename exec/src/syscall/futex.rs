@@ -1,19 +1,11 @@
 //! The `futex` call, on which every lock of every language waits.
 
-use std::rc::Rc;
-use std::time::Duration;
-
-use libc::*;
 use verbsim_dropin::protocol::pace::{EPOCH, UPTIME};
-use verbsim_sim::guest::{Pause, SyncPoint};
-use verbsim_verbs::Instant;
 
 use super::clock::Timespec;
-use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread};
+use super::prelude::*;
 use crate::futex::{EVERY_BIT, Key, Waiter};
-use crate::os::procfs;
 use crate::tracee::{ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS};
-use crate::wait::Wake;
 
 /// What a wake takes.
 const WAKE_TIME: Duration = Duration::from_nanos(100);
@@ -27,7 +19,7 @@ struct Word<'a> {
 }
 
 impl<'a> Word<'a> {
-    fn new(thread: &'a Thread, address: u64, is_private: bool) -> Result<Self, Abort> {
+    fn new(thread: &'a Thread, address: u64, is_private: bool) -> Result<Self> {
         if !address.is_multiple_of(4) {
             return Err(INVALID);
         }
@@ -40,11 +32,11 @@ impl<'a> Word<'a> {
         Ok(word)
     }
 
-    fn read(self) -> Result<u32, Abort> {
+    fn read(self) -> Result<u32> {
         Ok(self.thread.memory().read(self.address)?)
     }
 
-    fn write(self, value: u32) -> Result<(), Abort> {
+    fn write(self, value: u32) -> Result<()> {
         Ok(self.thread.memory().write(self.address, &value)?)
     }
 
@@ -160,7 +152,7 @@ fn requeue(from: Word<'_>, to: Word<'_>, counts: [u32; 2]) -> Outcome {
 }
 
 /// Changes a word as `FUTEX_WAKE_OP` says, and gives the result of its comparison.
-fn operate(word: Word<'_>, code: u32) -> Result<bool, Abort> {
+fn operate(word: Word<'_>, code: u32) -> Result<bool> {
     let (code, old) = (code as i32, word.read()? as i32);
     let (operand, other) = (code << 8 >> 20, code << 20 >> 20);
     let operand =
@@ -222,8 +214,8 @@ fn unlock_owned(word: Word<'_>) -> Outcome {
     if owner(word.read()?) != thread.task.own_tid {
         return Err(Abort::Errno(EPERM));
     }
-    let heir = thread.run.futexes.take(word.key, EVERY_BIT, 1).pop();
-    word.write(heir.as_ref().map_or(0, |heir| heir.task.own_tid as u32 | FUTEX_WAITERS))?;
-    heir.iter().for_each(|heir| heir.task.waker.wake());
-    after_waking(thread, (heir.iter().len(), false)).and(DONE)
+    let next = thread.run.futexes.take(word.key, EVERY_BIT, 1).pop();
+    word.write(next.as_ref().map_or(0, |next| next.task.own_tid as u32 | FUTEX_WAITERS))?;
+    next.iter().for_each(|next| next.task.waker.wake());
+    after_waking(thread, (next.iter().len(), false)).and(DONE)
 }

@@ -5,10 +5,9 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use libc::*;
-
 use super::file::{self, Name};
-use super::{Abort, Args, Outcome, RESUME, Reply, Thread, stat};
+use super::prelude::*;
+use super::stat;
 use crate::host::Place;
 use crate::os::agent;
 
@@ -26,7 +25,7 @@ impl Slot {
         index
     }
 
-    pub fn read(self, thread: &Thread, args: Args) -> Result<Name, Abort> {
+    pub fn read(self, thread: &Thread, args: Args) -> Result<Name> {
         let folder = if let Self::InFolder(index) = self { args[index - 1] } else { file::HERE };
         Name::read(thread, folder, args[self.index()])
     }
@@ -65,7 +64,7 @@ pub(super) fn paths(number: c_long, args: Args) -> (&'static [Slot], bool, bool)
 }
 
 /// Where a path that a thread gave really is, if that is its host's own.
-fn locate(thread: &Thread, name: &Name, follows: bool) -> Result<Option<Place>, Abort> {
+fn locate(thread: &Thread, name: &Name, follows: bool) -> Result<Option<Place>> {
     let (run, given) = (&thread.run, Path::new(OsStr::from_bytes(&name.text)));
     let whole = match name.start(thread) {
         _ if name.text.is_empty() => return Ok(None),
@@ -76,7 +75,7 @@ fn locate(thread: &Thread, name: &Name, follows: bool) -> Result<Option<Place>, 
         }
     };
     let follows = follows || name.text.ends_with(b"/") || name.text.ends_with(b"/.");
-    let place = run.hosts.locate(&run.machine, &thread.process.host, &whole, follows);
+    let place = run.hosts.locate(&thread.process.host, &whole, follows);
     place.map_err(|error| {
         run.report.cannot("make a host's own files in the temporary folder", &error);
         Abort::Errno(EIO)
@@ -100,11 +99,8 @@ fn note_leftover(thread: &Thread, name: &Name) {
 }
 
 /// Serves a call if it has a path that is its host's own.
-pub(super) fn redirect(
-    thread: &Thread,
-    number: c_long,
-    args: Args,
-) -> Result<Option<Reply>, Abort> {
+pub(super) fn redirect(thread: &Thread, args: Args) -> Result<Option<Reply>> {
+    let number = thread.number();
     if number == SYS_bind || number == SYS_connect {
         return redirect_socket(thread, args);
     }
@@ -152,7 +148,7 @@ pub(super) fn redirect(
 }
 
 /// The same for the path in a Unix socket's address.
-fn redirect_socket(thread: &Thread, mut args: Args) -> Result<Option<Reply>, Abort> {
+fn redirect_socket(thread: &Thread, mut args: Args) -> Result<Option<Reply>> {
     const FAMILY: [u8; 2] = (AF_UNIX as u16).to_ne_bytes();
     let len = (args[2] as u32 as usize).min(size_of::<sockaddr_un>());
     let address: Vec<u8> = thread.memory().read_list(args[1], len as u64).unwrap_or_default();

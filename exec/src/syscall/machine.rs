@@ -1,12 +1,10 @@
 //! What a machine would tell of itself and of a program's use of it, in a form that the seed fixes.
 
-use std::time::Duration;
-
-use libc::*;
 use verbsim_dropin::protocol::pace::{EPOCH, SECOND, UPTIME};
 
 use super::clock::Timeval;
-use super::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread, transfer};
+use super::prelude::*;
+use super::transfer;
 use crate::host::uuid;
 use crate::ip;
 

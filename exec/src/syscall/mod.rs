@@ -16,6 +16,7 @@ mod host;
 mod ip;
 mod machine;
 mod poll;
+mod prelude;
 mod signal;
 mod socket;
 mod stat;
@@ -24,37 +25,12 @@ mod terminal;
 mod timer;
 mod transfer;
 
-use std::ffi::c_long;
-
-use libc::*;
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
+pub(crate) use self::prelude::Reply;
+use self::prelude::*;
 use crate::os::filter::Rule;
-use crate::thread::Thread;
-use crate::tracee::Abort;
 use crate::{Clock, request};
-
-/// How a call ends.
-pub(crate) enum Reply {
-    /// With this result.
-    Value(i64),
-    /// As the kernel has it: the thread makes the call, or has made it.
-    Resume,
-    /// With the answer to the last request in its mailbox.
-    Answer(verbsim_verbs::Result<()>),
-    /// It starts a thread or a process, or else a program, which the caller is to take into the run.
-    Clone,
-    Exec,
-    /// It does not: the thread is no more.
-    Ended,
-}
-
-type Args = [u64; 6];
-type Outcome = Result<Reply, Abort>;
-
-const DONE: Outcome = Ok(Reply::Value(0));
-const RESUME: Outcome = Ok(Reply::Resume);
-const INVALID: Abort = Abort::Errno(EINVAL);
 
 const SYS_FUTEX_WAKE: c_long = 454;
 const SYS_FUTEX_WAIT: c_long = 455;
@@ -238,7 +214,7 @@ pub(crate) fn serve(thread: &Thread) -> Outcome {
     thread.after_pause();
     if !doorbell::is_rung(&call) && thread.run.is_virtual() {
         thread.count_call();
-        if let Some(reply) = host::redirect(thread, call.number, call.args)? {
+        if let Some(reply) = host::redirect(thread, call.args)? {
             return Ok(reply);
         }
     }

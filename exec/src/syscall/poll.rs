@@ -1,14 +1,9 @@
 //! `poll`, `select` and `epoll_wait`.
 
-use std::time::Duration;
-
-use bytemuck::{Pod, Zeroable};
-use libc::*;
-use verbsim_verbs::Instant;
-
-use super::block::{self, Cause, Wait};
+use super::block::{self, Cause, Causes, Wait};
 use super::clock::Time;
-use super::{Abort, Args, INVALID, Outcome, RESUME, Reply, Thread, signal};
+use super::prelude::*;
+use super::signal;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -23,7 +18,7 @@ fn after_millis(thread: &Thread, millis: u64) -> Instant {
         .map_or(Instant::MAX, |it| thread.time() + Duration::from_millis(it))
 }
 
-fn after<const UNIT: u64>(thread: &Thread, timeout: u64) -> Result<Instant, Abort> {
+fn after<const UNIT: u64>(thread: &Thread, timeout: u64) -> Result<Instant> {
     let timeout = thread.memory().read_optional::<Time<UNIT>>(timeout)?;
     timeout.map_or(Ok(Instant::MAX), |timeout| Ok(thread.time() + timeout.duration()?))
 }
@@ -34,12 +29,7 @@ fn write_time_left<const UNIT: u64>(thread: &Thread, timeout: u64, deadline: Ins
 }
 
 /// `mask` is the address of the one that the call puts in place, if any.
-fn wait(
-    thread: &Thread,
-    cause: &dyn Fn() -> Result<Cause, Abort>,
-    deadline: Instant,
-    mask: u64,
-) -> Result<i64, Abort> {
+fn wait(thread: &Thread, cause: Causes<'_>, deadline: Instant, mask: u64) -> Result<i64> {
     block::begin(thread);
     signal::with_mask(thread, mask, |accepts| {
         block::call(thread, &Wait { cause, deadline, accepts, on_timeout: Some(0) })

@@ -1,15 +1,8 @@
 //! Sending signals, waiting for them, and keeping `SIGSEGV` for the agent.
 
-use std::rc::Rc;
-
-use libc::*;
-use verbsim_sim::guest::SyncPoint;
-use verbsim_verbs::Instant;
-
 use super::block::{self, Cause, Wait};
 use super::clock::Timespec;
-use super::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread};
-use crate::os::procfs;
+use super::prelude::*;
 use crate::process::Process;
 use crate::signals::{Accepts, Sigaction, bit};
 use crate::task::Task;
@@ -80,8 +73,8 @@ pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
 pub(super) fn with_mask<T>(
     thread: &Thread,
     address: u64,
-    call: impl FnOnce(Accepts) -> Result<T, Abort>,
-) -> Result<T, Abort> {
+    call: impl FnOnce(Accepts) -> Result<T>,
+) -> Result<T> {
     let Some(mask) = thread.memory().read_optional::<u64>(address)? else {
         return call(Accepts::Unblocked);
     };

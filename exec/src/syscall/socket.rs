@@ -1,18 +1,14 @@
 //! Real sockets, and which of them lead outside the run.
 
-use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
-
-use libc::*;
-
 use super::block::{self, Cause, Wait};
 use super::clock::Timeval;
-use super::{Abort, Args, Outcome, RESUME, Reply, Thread, abstract_name, transfer};
+use super::prelude::*;
+use super::{abstract_name, transfer};
 use crate::os::agent;
 use crate::outside::Peer;
 
 /// Has the thread read one of a socket's options. It is held after that.
-fn option(thread: &Thread, fd: u64, name: c_int) -> Result<Option<[u64; 2]>, Abort> {
+fn option(thread: &Thread, fd: u64, name: c_int) -> Result<Option<[u64; 2]>> {
     let (tracee, scratch) = (&thread.tracee, &thread.run.agent.data().scratch);
     let at = thread.process.space.agent + agent::SCRATCH;
     scratch.iter().zip([0, 0, 16]).for_each(|(word, value)| word.set(value));
@@ -21,12 +17,12 @@ fn option(thread: &Thread, fd: u64, name: c_int) -> Result<Option<[u64; 2]>, Abo
     Ok((result == 0).then(|| [scratch[0].get(), scratch[1].get()]))
 }
 
-pub(super) fn is_stream(thread: &Thread, fd: u64) -> Result<bool, Abort> {
+pub(super) fn is_stream(thread: &Thread, fd: u64) -> Result<bool> {
     Ok(option(thread, fd, SO_TYPE)?.is_some_and(|[kind, _]| kind == SOCK_STREAM as u64))
 }
 
 /// How long it waits for these events, if not for ever.
-pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Duration>, Abort> {
+pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Duration>> {
     let timeout = option(thread, fd, if events == POLLIN { SO_RCVTIMEO } else { SO_SNDTIMEO })?;
     let timeout = timeout.and_then(|words| bytemuck::cast::<_, Timeval>(words).duration().ok());
     Ok(timeout.filter(|timeout| !timeout.is_zero()))

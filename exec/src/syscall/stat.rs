@@ -1,14 +1,10 @@
 //! Calls that show a file's times, or change them.
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
-
-use bytemuck::{Pod, Zeroable};
-use libc::*;
+use std::fs;
 
 use super::file::{HERE, Name};
-use super::{Abort, Args, DONE, Outcome, RESUME, Thread, host};
-
+use super::host;
+use super::prelude::*;
 use crate::tracee::was_interrupted;
 
 /// A `struct stat`.
@@ -90,7 +86,7 @@ pub(super) fn stat(thread: &Thread, mut args @ [a, b, ..]: Args) -> Outcome {
 }
 
 /// Changes the times that the thread's call has just given, if it gives any.
-pub(super) fn show_times(thread: &Thread) -> Result<(), Abort> {
+pub(super) fn show_times(thread: &Thread) -> Result<()> {
     let (call, memory, times) = (thread.tracee.call(), thread.memory(), &thread.run.file_times);
     match call.number {
         SYS_statx => {
@@ -119,7 +115,7 @@ pub(super) fn change_folder(thread: &Thread, args: Args) -> Outcome {
     let slots =
         host::paths(number, args).0.iter().skip(matches!(number, SYS_link | SYS_linkat).into());
     let names = slots.map(|slot| slot.read(thread, args));
-    let paths: Vec<_> = names.map(|name| Ok(name?.path(thread))).collect::<Result<_, Abort>>()?;
+    let paths: Vec<_> = names.map(|name| Ok(name?.path(thread))).collect::<Result<_>>()?;
     thread.run.prepare_to_name_file();
     let is_new = matches!(
         number,

@@ -1,14 +1,9 @@
 //! The end of threads and processes, and waiting for it.
 
-use std::time::Duration;
-
-use libc::*;
-use verbsim_sim::guest::SyncPoint;
-
 use super::block::{self, Cause, Wait};
-use super::{Abort, Args, Outcome, RESUME, Reply, Thread, debug, machine};
+use super::prelude::*;
+use super::{debug, machine};
 use crate::futex::{EVERY_BIT, Key};
-use crate::os;
 
 /// What an exit takes, in which the adapter goes on sending from the process's memory.
 const EXIT_TIME: Duration = Duration::from_micros(20);

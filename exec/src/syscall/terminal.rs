@@ -1,11 +1,7 @@
 //! Calls on [pseudo-terminals](crate::terminals).
 
-use std::fs::Metadata;
-
-use libc::*;
-
-use super::{Args, Outcome, RESUME, Reply, Thread, transfer};
-use crate::os::procfs;
+use super::prelude::*;
+use super::transfer;
 
 pub(super) fn open_master(thread: &Thread) -> Outcome {
     let fd = thread.tracee.attempt()? as c_int;

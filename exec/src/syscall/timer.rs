@@ -1,17 +1,11 @@
 //! `alarm`, `setitimer`, `timer_create` and timerfds.
 
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
-
-use bytemuck::{Pod, Zeroable};
-use libc::*;
 use rustix::pipe::PipeFlags;
 use verbsim_dropin::protocol::pace::SECOND;
 
 use super::clock::{Time, base_of};
-use super::{Abort, Args, DONE, INVALID, Outcome, Reply, Thread};
-use crate::os::{self, Notice};
+use super::prelude::*;
+use crate::os::Notice;
 use crate::timers::{Base, Effect, Schedule, Timer, TimerId};
 
 /// An `itimerspec` or an `itimerval`: the interval, then the first expiry.
@@ -34,7 +28,7 @@ fn exchange(
     id: TimerId,
     new: Option<[u64; 2]>,
     is_absolute: bool,
-) -> Result<[u64; 2], Abort> {
+) -> Result<[u64; 2]> {
     thread.catch_up();
     let process = &thread.process;
     let mut timers = process.group.timers();
@@ -73,7 +67,7 @@ fn exchange_at<const UNIT: u64>(
 }
 
 /// One of `setitimer`'s three, which is made when it is first named.
-fn interval_id(thread: &Thread, which: c_int) -> Result<TimerId, Abort> {
+fn interval_id(thread: &Thread, which: c_int) -> Result<TimerId> {
     let (base, signal) = match which {
         ITIMER_REAL => (Base::Elapsed { origin: 0 }, SIGALRM),
         ITIMER_VIRTUAL => (Base::Processor, SIGVTALRM),
@@ -153,8 +147,8 @@ pub(super) fn timerfd_create(thread: &Thread, [clock, flags, ..]: Args) -> Outco
 }
 
 /// The timer that a call's first argument names. A timerfd passes to the process that uses it.
-fn named(thread: &Thread, handle: u64) -> Result<TimerId, Abort> {
-    if matches!(thread.number(), libc::SYS_timer_gettime | libc::SYS_timer_settime) {
+fn named(thread: &Thread, handle: u64) -> Result<TimerId> {
+    if matches!(thread.number(), SYS_timer_gettime | SYS_timer_settime) {
         return Ok(TimerId::Posix(handle as c_int));
     }
     let file = thread.descriptor(handle).map_err(|_| Abort::Errno(EBADF))?;

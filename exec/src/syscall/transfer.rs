@@ -1,16 +1,8 @@
 //! Reading and writing.
 
-use std::fs::Metadata;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-
-use bytemuck::{Pod, Zeroable};
-use libc::*;
-
 use super::block::{self, Cause, Wait};
-use super::{
-    Abort, Args, INVALID, Outcome, RESUME, Reply, Thread, abstract_name, ip, socket, terminal,
-};
-use crate::os::{self, procfs};
+use super::prelude::*;
+use super::{abstract_name, ip, socket, terminal};
 use crate::terminals;
 use crate::tracee::ERESTARTSYS;
 
@@ -35,7 +27,7 @@ pub(super) struct Message {
 }
 
 /// The buffers of the thread's call.
-pub(super) fn buffers(thread: &Thread) -> Result<Vec<Buffer>, Abort> {
+pub(super) fn buffers(thread: &Thread) -> Result<Vec<Buffer>> {
     let (call, memory) = (thread.tracee.call(), thread.memory());
     let [_, address, len, ..] = call.args;
     let (list, count) = match call.number {
@@ -143,8 +135,7 @@ pub(super) fn write(thread: &Thread, [fd, ..]: Args) -> Outcome {
 }
 
 pub(super) fn receive(thread: &Thread, args @ [fd, ..]: Args) -> Outcome {
-    let number = thread.number();
-    let flags = if number == SYS_recvmsg { args[2] } else { args[3] };
+    let (number, flags) = (thread.number(), message_flags(thread) as u64);
     let has = |flag: c_int| flags as c_int & flag != 0;
     if number == SYS_recvmmsg {
         let wants_all = !has(MSG_WAITFORONE) && args[4] == 0;
@@ -161,8 +152,7 @@ pub(super) fn receive(thread: &Thread, args @ [fd, ..]: Args) -> Outcome {
 }
 
 pub(super) fn send(thread: &Thread, args @ [fd, ..]: Args) -> Outcome {
-    let number = thread.number();
-    let flags = if number == SYS_sendmsg { args[2] } else { args[3] };
+    let (number, flags) = (thread.number(), message_flags(thread) as u64);
     let (to, len) = match number == SYS_sendto {
         true => (args[4], args[5]),
         false => {
@@ -232,7 +222,7 @@ pub(super) fn transfer(
 /// [Attempts](crate::tracee::Tracee::attempt) the thread's call. `sendfile`, `splice` and writes to a
 /// terminal move nothing while a signal is pending, so those are made with their descriptors set not
 /// to block.
-pub(super) fn attempt(thread: &Thread) -> Result<i64, Abort> {
+pub(super) fn attempt(thread: &Thread) -> Result<i64> {
     let (tracee, call) = (&thread.tracee, thread.tracee.call());
     let is_device = |file: Metadata| file.file_type().is_char_device();
     let (fds, is_hasty) = match (call.number, call.args) {
@@ -298,5 +288,15 @@ pub(super) fn splice(thread: &Thread, args: Args) -> Outcome {
             block::begin(thread);
             block::call(thread, &Wait::for_ever(&cause)).map(|_| Reply::Resume)
         }
+    }
+}
+
+/// The flags of a call that sends or receives.
+pub(super) fn message_flags(thread: &Thread) -> c_int {
+    let call = thread.tracee.call();
+    match call.number {
+        SYS_recvmsg | SYS_sendmsg => call.args[2] as c_int,
+        SYS_recvfrom | SYS_sendto | SYS_recvmmsg | SYS_sendmmsg => call.args[3] as c_int,
+        _ => 0,
     }
 }

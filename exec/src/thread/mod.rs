@@ -60,7 +60,7 @@ impl Drop for Thread {
 
 impl Thread {
     pub fn new(run: &Rc<Run>, process: &Rc<Process>, tracee: Tracee, own_tid: Pid) -> Self {
-        let task = run.processes.add_task(&run.machine, process, tracee, own_tid);
+        let task = run.processes.add_task(process, tracee, own_tid);
         let pace = Pace::default();
         pace.progress();
         Self {

@@ -1,10 +1,8 @@
 //! The addresses that these calls take, which come with no length.
 
-use verbsim_abi as c;
-
 use crate::net::SockAddr;
+use crate::prelude::*;
 use crate::protocol::cm::Address;
-use crate::sys::{self, Errno};
 
 const DEFAULT_PKEY: u16 = 0xFFFF;
 

@@ -1,20 +1,15 @@
 //! `rdma_getaddrinfo`, and its form that answers with an event.
 
-use std::ffi::{c_char, c_int};
 use std::net::SocketAddr;
 use std::ptr::null_mut;
-
-use verbsim_abi as c;
 
 use super::event::{self, ADDRINFO_RESOLVED};
 use super::id::id_of;
 use super::{address, given};
-use crate::ffi::{self, free};
-use crate::link;
-use crate::link::ask;
+use crate::ffi;
 use crate::net::{self, SockAddr};
+use crate::prelude::*;
 use crate::protocol::cm::{Address, WriteEvent};
-use crate::sys::{self, Errno};
 
 const EBUSY: Errno = 16;
 
@@ -82,7 +77,6 @@ unsafe fn settle(info: &mut c::rdma_addrinfo, answer: &c::addrinfo) -> SockAddr 
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_resolve_addrinfo(
         id: *mut c::rdma_cm_id,
         node: *const c_char,
@@ -115,7 +109,6 @@ calls! {
         event::complete(id)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_query_addrinfo(id: *mut c::rdma_cm_id, result: *mut *mut c::rdma_addrinfo) {
         let (id, result) = (id_of(id)?, given(result)?);
         let found = std::mem::replace(&mut (*id).resolved, null_mut());

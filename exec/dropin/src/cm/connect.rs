@@ -1,17 +1,9 @@
 //! Making and ending connections.
 
-use std::ffi::{c_int, c_void};
-use std::slice;
-
-use verbsim_abi as c;
-
 use super::id::id_of;
 use super::{done, event, given, queues};
-use crate::link::ask;
-use crate::protocol::cm::{
-    Accept, Connect, Disconnect, Establish, InitQpAttr, Notify, Param, Reject,
-};
-use crate::sys;
+use crate::prelude::*;
+use crate::protocol::cm::*;
 
 /// # Safety
 ///
@@ -39,14 +31,12 @@ unsafe fn read_param<'a>(param: *const c::rdma_conn_param) -> (Option<Param>, &'
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_connect(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
         let (id, (param, private_data)) = (id_of(id)?, read_param(param));
         ask(&Connect { id: (*id).handle, param, private_data })?;
         event::complete(id)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
         let (id, (param, private_data)) = (id_of(id)?, read_param(param));
         queues::show_state(id, ask(&Accept { id: (*id).handle, param, private_data })?);
@@ -58,12 +48,10 @@ calls! {
         event::complete(id)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_reject(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
         ask(&Reject { id: (*id_of(id)?).handle, private_data: private_data(data, len) })
     }
 
-    /// Ns arguments.
     unsafe fn rdma_init_qp_attr(
         id: *mut c::rdma_cm_id,
         attr: *mut c::ibv_qp_attr,
@@ -92,20 +80,17 @@ calls! {
     // Enhanced connection establishment negotiates vendors' options. The simulated adapter has none,
     // so every peer is one that does not take part: it ignores what it is offered, and offers zeros.
 
-    /// Ns arguments.
     unsafe fn rdma_set_local_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (qp, ece) = ((*given(id)?).qp, *given(ece)?);
         let is_valid = qp.is_null() && ece.vendor_id != 0 && ece.comp_mask == 0;
         is_valid.then_some(()).ok_or(sys::EINVAL)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_get_remote_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (qp, ece) = ((*given(id)?).qp, given(ece)?);
         qp.is_null().then(|| ece.write(c::ibv_ece::default())).ok_or(sys::EINVAL)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_reject_ece(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
         done(rdma_reject(id, data, len))
     }

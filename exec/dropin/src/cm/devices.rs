@@ -1,13 +1,7 @@
 //! The context that all ids on a device share, and their default protection domain.
 
-use std::ffi::{CStr, c_int};
-use std::slice;
-
-use verbsim_abi as c;
-
-use crate::ffi::{made, or_null};
 use crate::lock::{Lock, Shared};
-use crate::sys::{self, Errno};
+use crate::prelude::*;
 use crate::{ffi, verbs};
 
 /// They stay open as long as the process lives.

@@ -1,16 +1,12 @@
 //! Endpoints: synchronous ids that are set up in one call.
 
-use std::ffi::c_int;
 use std::ptr::null_mut;
-
-use verbsim_abi as c;
 
 use super::id::{Id, id_of, qp_type_of, rdma_create_id, rdma_destroy_id};
 use super::queues::{rdma_create_qp, rdma_destroy_qp, rdma_destroy_srq};
 use super::resolve::{rdma_bind_addr, rdma_resolve_addr, rdma_resolve_route};
 use super::{done, event, given};
-use crate::link;
-use crate::sys::{self, Errno};
+use crate::prelude::*;
 
 const RESOLVE_TIMEOUT_MS: c_int = 2000;
 
@@ -44,7 +40,6 @@ unsafe fn set_up(
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_create_ep(
         created: *mut *mut c::rdma_cm_id,
         info: *mut c::rdma_addrinfo,
@@ -64,7 +59,6 @@ calls! {
         Ok(())
     }
 
-    /// Ns arguments.
     unsafe fn rdma_get_request(listener: *mut c::rdma_cm_id, request: *mut *mut c::rdma_cm_id) {
         let (listener, request) = (id_of(listener)?, given(request)?);
         if !(*listener).is_synchronous {

@@ -1,15 +1,9 @@
 //! Fetching and acknowledging events, by the program or for a synchronous id.
 
-use std::ffi::{c_char, c_int};
-use std::ptr;
-
-use verbsim_abi as c;
-
 use super::id::{self, Channel, Id, rdma_destroy_id, rdma_migrate_id};
 use super::{given, queues};
-use crate::link::ask;
+use crate::prelude::*;
 use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt, WriteEvent};
-use crate::sys::{self, Errno};
 
 // Kinds of event that older headers lack.
 pub const ADDRINFO_RESOLVED: u32 = 16;
@@ -157,7 +151,6 @@ pub unsafe fn complete(id: *mut Id) -> Result<(), Errno> {
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_get_cm_event(
         channel: *mut c::rdma_event_channel,
         event: *mut *mut c::rdma_cm_event,

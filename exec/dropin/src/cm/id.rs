@@ -1,22 +1,14 @@
 //! Event channels and ids.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
 use std::net::IpAddr;
-use std::ptr;
-
-use verbsim_abi as c;
 
 use super::{address, addrinfo, devices, event, given};
 use crate::channel::Fd;
-use crate::ffi::or_null;
-use crate::link::{self, ask};
 use crate::lock::{Lock, Shared};
-use crate::protocol::cm::{
-    CreateChannel, CreateId, DestroyChannel, DestroyId, IdOption, MigrateId, Route, SetOption,
-};
+use crate::prelude::*;
+use crate::protocol::cm::*;
 use crate::protocol::system::Source;
-use crate::sys::{self, Errno};
 
 static IDS: Lock<BTreeMap<u64, Shared<Id>>> = Lock::new(BTreeMap::new());
 
@@ -142,7 +134,6 @@ unsafe fn on_channel<T>(
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_create_id(
         channel: *mut c::rdma_event_channel,
         created: *mut *mut c::rdma_cm_id,
@@ -173,7 +164,6 @@ calls! {
     }
 
     /// A null channel makes the id synchronous.
-    /// Ns arguments.
     unsafe fn rdma_migrate_id(id: *mut c::rdma_cm_id, channel: *mut c::rdma_event_channel) {
         let id = id_of(id)?;
         if (*id).is_synchronous && channel.is_null() {
@@ -189,7 +179,6 @@ calls! {
         Ok(())
     }
 
-    /// Ns arguments.
     unsafe fn rdma_set_option(
         id: *mut c::rdma_cm_id,
         level: c_int,

@@ -32,9 +32,7 @@ mod queues;
 mod resolve;
 mod rsocket;
 
-use std::ffi::c_int;
-
-use crate::sys::{self, Errno};
+use crate::prelude::*;
 
 /// Reads the result of another call of this library.
 fn done(status: c_int) -> Result<(), Errno> {

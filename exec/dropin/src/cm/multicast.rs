@@ -1,16 +1,12 @@
 //! Joining and leaving multicast groups.
 
-use std::ffi::c_void;
 use std::net::IpAddr;
-
-use verbsim_abi as c;
 
 use super::id::{Id, id_of};
 use super::{address, event, given};
-use crate::link::{self, ask};
 use crate::lock::Shared;
+use crate::prelude::*;
 use crate::protocol::cm::{Address, Join, Leave};
-use crate::sys::{self, Errno};
 
 /// # Safety
 ///
@@ -47,7 +43,6 @@ unsafe fn forget(id: *mut Id, group: IpAddr) {
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_join_multicast(
         id: *mut c::rdma_cm_id,
         addr: *mut c::sockaddr,
@@ -56,7 +51,6 @@ calls! {
         join(id_of(id)?, group_at(addr)?, c::RDMA_MC_JOIN_FLAG_FULLMEMBER, context)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_join_multicast_ex(
         id: *mut c::rdma_cm_id,
         attr: *mut c::rdma_cm_join_mc_attr_ex,
@@ -71,7 +65,6 @@ calls! {
         }
     }
 
-    /// Ns arguments.
     unsafe fn rdma_leave_multicast(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
         let (id, group) = (id_of(id)?, group_at(addr)?);
         // Leaving waits for the join's event to be acknowledged, which a synchronous id may hold.

@@ -1,16 +1,12 @@
 //! An id's queue pair and shared receive queue, and the completion queues that it makes for them.
 
-use std::ffi::c_int;
 use std::mem::replace;
 use std::ptr::null_mut;
 
-use verbsim_abi as c;
-
 use super::id::{Id, id_of};
 use super::{done, given};
-use crate::ffi::made;
-use crate::sys::{self, Errno};
-use crate::{link, verbs};
+use crate::prelude::*;
+use crate::verbs;
 
 /// Shows the state to which the connection manager has taken the id's queue pair.
 ///
@@ -93,7 +89,6 @@ unsafe fn domain(id: *mut c::rdma_cm_id, pd: *mut c::ibv_pd) -> Result<*mut c::i
 }
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_create_qp_ex(public: *mut c::rdma_cm_id, attr: *mut c::ibv_qp_init_attr_ex) {
         let (id, attr) = (id_of(public)?, &mut *given(attr)?);
         if !(*public).qp.is_null() {
@@ -118,7 +113,6 @@ calls! {
         Ok(())
     }
 
-    /// Ns arguments.
     unsafe fn rdma_create_qp(
         id: *mut c::rdma_cm_id,
         pd: *mut c::ibv_pd,
@@ -131,7 +125,6 @@ calls! {
         result
     }
 
-    /// Ns arguments.
     unsafe fn rdma_create_srq(
         id: *mut c::rdma_cm_id,
         pd: *mut c::ibv_pd,
@@ -143,7 +136,6 @@ calls! {
         Ok(())
     }
 
-    /// Ns arguments.
     unsafe fn rdma_create_srq_ex(id: *mut c::rdma_cm_id, attr: *mut c::ibv_srq_init_attr_ex) {
         let attr = &mut *given(attr)?;
         let has = |member| attr.comp_mask & member != 0;

@@ -1,17 +1,13 @@
 //! Binding, listening, and resolving a peer's address and route.
 
-use std::ffi::c_int;
 use std::net::Ipv6Addr;
-
-use verbsim_abi as c;
 
 use super::id::{id_of, show_route};
 use super::{address, event};
-use crate::link::{self, ask};
+use crate::prelude::*;
 use crate::protocol::cm::{Address, BindAddr, Listen, ResolveAddr, ResolveRoute};
 
 calls! {
-    /// Ns arguments.
     unsafe fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
         let (id, addr) = (id_of(id)?, address::require(addr)?);
         // The option matters nowhere else, and the ports have no IPv6 address to listen on.
@@ -22,13 +18,11 @@ calls! {
         show_route(id, &ask(&BindAddr { id: (*id).handle, addr })?)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_listen(id: *mut c::rdma_cm_id, backlog: c_int) {
         let id = id_of(id)?;
         show_route(id, &ask(&Listen { id: (*id).handle, backlog })?)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_resolve_addr(
         id: *mut c::rdma_cm_id,
         src: *mut c::sockaddr,
@@ -41,7 +35,6 @@ calls! {
         event::complete(id)
     }
 
-    /// Ns arguments.
     unsafe fn rdma_resolve_route(id: *mut c::rdma_cm_id, timeout_ms: c_int) {
         let id = id_of(id)?;
         ask(&ResolveRoute { id: (*id).handle, timeout_ms })?;

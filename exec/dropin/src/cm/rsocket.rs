@@ -1,18 +1,15 @@
 //! rsockets are not supported. So any descriptor that `rpoll`, `rselect` or `repoll_ctl` gets is
 //! an ordinary one.
 
-use std::ffi::{c_int, c_ulong, c_void};
+use std::ffi::c_ulong;
 
-use crate::{link, sys};
+use crate::prelude::*;
 
+/// Each reads no argument, and its -1 suits every type of result that these calls have.
 macro_rules! unsupported {
-    ($($name:ident)*) => {$(
-        /// It reads no argument, and its -1 suits every type of result that these calls have.
-        #[cfg_attr(preloaded, unsafe(no_mangle))]
-        extern "C" fn $name() -> isize {
-            sys::fail(link::unsupported(stringify!($name)))
-        }
-    )*};
+    ($($name:ident)*) => {
+        exports! { $(extern "C" fn $name() -> isize { sys::fail(link::unsupported(stringify!($name))) })* }
+    };
 }
 
 unsupported!(
@@ -23,43 +20,31 @@ unsupported!(
 
 type Any = *mut c_void;
 
-// These bind to the library's own hooks, so their timeouts are virtual.
-unsafe extern "C" {
-    fn poll(fds: Any, count: c_ulong, timeout: c_int) -> c_int;
-    fn select(count: c_int, read: Any, write: Any, except: Any, timeout: Any) -> c_int;
-    safe fn epoll_create1(flags: c_int) -> c_int;
-    fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int;
-    fn epoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int;
+/// Declares calls that are libc's under another name.
+macro_rules! aliases {
+    ($($name:ident = $libc:ident($($arg:ident: $type:ty),*);)*) => {
+        unsafe extern "C" { $(fn $libc($($arg: $type),*) -> c_int;)* }
+        exports! {$(
+            unsafe extern "C" fn $name($($arg: $type),*) -> c_int {
+                // SAFETY: the program vouches for its arguments.
+                unsafe { $libc($($arg),*) }
+            }
+        )*}
+    };
 }
 
-exports! {
-    extern "C" fn repoll_create(flags: c_int) -> c_int {
-        epoll_create1(flags & sys::O_CLOEXEC)
-    }
+aliases! {
+    repoll_ctl = epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any);
+    repoll_wait = epoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int);
+    rpoll = poll(fds: Any, count: c_ulong, timeout: c_int);
+    rselect = select(count: c_int, read: Any, write: Any, except: Any, timeout: Any);
+}
 
-    unsafe extern "C" fn repoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Any) -> c_int {
-        // SAFETY: the program vouches for its arguments.
-        unsafe { epoll_ctl(set, operation, fd, event) }
-    }
+unsafe extern "C" {
+    safe fn epoll_create1(flags: c_int) -> c_int;
+}
 
-    unsafe extern "C" fn repoll_wait(set: c_int, events: Any, most: c_int, timeout: c_int) -> c_int {
-        // SAFETY: the program vouches for its arguments.
-        unsafe { epoll_wait(set, events, most, timeout) }
-    }
-
-    unsafe extern "C" fn rpoll(fds: Any, count: c_ulong, timeout: c_int) -> c_int {
-        // SAFETY: the program vouches for its arguments.
-        unsafe { poll(fds, count, timeout) }
-    }
-
-    unsafe extern "C" fn rselect(
-        count: c_int,
-        read: Any,
-        write: Any,
-        except: Any,
-        timeout: Any,
-    ) -> c_int {
-        // SAFETY: the program vouches for its arguments.
-        unsafe { select(count, read, write, except, timeout) }
-    }
+#[cfg_attr(preloaded, unsafe(no_mangle))]
+extern "C" fn repoll_create(flags: c_int) -> c_int {
+    epoll_create1(flags & sys::O_CLOEXEC)
 }

@@ -2,12 +2,9 @@
 //! hooks show the scheduler what makes no system call: a point at which a fault may switch threads,
 //! and a try that fails.
 
-use std::ffi::c_void;
-
-use crate::link;
+use crate::prelude::*;
 use crate::protocol::doorbell::Ring;
 use crate::protocol::system::What;
-use crate::sys::{self, Errno};
 
 type Pointer = *mut c_void;
 

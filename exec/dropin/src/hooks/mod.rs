@@ -9,11 +9,8 @@ mod clock;
 mod control;
 mod lock;
 
-use std::ffi::c_int;
-
-use crate::link;
+use crate::prelude::*;
 use crate::protocol::system::What;
-use crate::sys;
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn sched_yield() -> c_int {

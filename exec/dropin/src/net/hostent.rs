@@ -1,14 +1,10 @@
 //! The older look-ups of a host, which give a `hostent`.
 
 use std::cell::UnsafeCell;
-use std::ffi::{CStr, c_char, c_int, c_void};
 use std::net::Ipv4Addr;
-use std::ptr;
-
-use verbsim_abi as c;
 
 use super::names::{address_of, copy_text, name_of};
-use crate::sys;
+use crate::prelude::*;
 
 /// The value of `h_errno` that says to see errno.
 const NETDB_INTERNAL: c_int = -1;

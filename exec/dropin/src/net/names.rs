@@ -1,16 +1,11 @@
 //! The hosts' names.
 
-use std::ffi::{CStr, c_char, c_int};
 use std::net::{IpAddr, Ipv4Addr};
-use std::ptr;
-
-use verbsim_abi as c;
 
 use super::SockAddr;
-use crate::ffi::{free, strdup};
-use crate::link::ask;
+use crate::ffi::strdup;
+use crate::prelude::*;
 use crate::protocol::net::{AddressOf, NameOf, OwnHost};
-use crate::sys;
 
 /// Copies as much of `text` as fits, and says whether all did, with its final zero.
 ///

@@ -95,10 +95,10 @@ words! {
     /// Whether it has read the clock meanwhile.
     pub reads_clock,
     // The search for its loop, by Brent's method. So a thread that polls many queues in turn is
-    // parked once a lap, and not once a queue. The patience is 0 while the thread is at work.
+    // parked once a lap, and not once a queue. The power of two is 0 while the thread is at work.
     anchor,
     steps,
-    patience,
+    power,
     laps,
 }
 
@@ -144,14 +144,14 @@ impl Pace {
     /// Notes that the thread got something done.
     #[inline]
     pub fn progress(&self) {
-        self.patience.set(0);
+        self.power.set(0);
         self.credit.set(0);
         self.free_readings.set(READINGS_PER_POLL - 1);
     }
 
     /// Whether the thread has only polled since it last got something done.
     pub fn is_idle(&self) -> bool {
-        self.patience.get() != 0
+        self.power.get() != 0
     }
 
     /// Whether a fault may switch threads at a lock now. Laps that are paid for only repeat others.
@@ -196,16 +196,16 @@ impl Pace {
             self.laps.set(self.laps.get().wrapping_add(1) % FREE_LAPS);
             return self.laps.get() == 0;
         }
-        if steps >= self.patience.get() {
-            self.move_anchor(what, self.patience.get().saturating_mul(2));
+        if steps >= self.power.get() {
+            self.move_anchor(what, self.power.get().saturating_mul(2));
         }
         false
     }
 
     #[inline]
-    fn move_anchor(&self, what: What, patience: u64) {
+    fn move_anchor(&self, what: What, power: u64) {
         self.anchor.set(what.key());
-        self.patience.set(patience);
+        self.power.set(power);
         self.steps.set(0);
         self.laps.set(0);
     }

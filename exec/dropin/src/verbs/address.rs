@@ -1,17 +1,12 @@
 //! Address handles, and the path back to a datagram's sender.
 
-use std::ffi::c_int;
 use std::net::Ipv4Addr;
-
-use verbsim_abi as c;
 
 use super::object::Object;
 use super::pd::Pd;
 use super::query::Queries;
-use crate::ffi::{or_errno, or_minus_one, or_null};
-use crate::link::ask;
+use crate::prelude::*;
 use crate::protocol::verbs::{CreateAh, DestroyAh};
-use crate::sys::{self, Errno};
 
 pub type Ah = Object<c::ibv_ah>;
 
@@ -34,12 +29,8 @@ impl Arrival {
             header[20..].as_chunks().0.iter().map(|word| u32::from(u16::from_be_bytes(*word)));
         if header[20] == 0x45 && words.sum::<u32>() % 0xFFFF == 0 {
             let gid = |at| Ipv4Addr::from(bytes(at)).to_ipv6_mapped().octets();
-            return Some(Self {
-                from: gid(32),
-                to: gid(36),
-                traffic_class: header[21],
-                flow_label: 0,
-            });
+            let (from, to) = (gid(32), gid(36));
+            return Some(Self { from, to, traffic_class: header[21], flow_label: 0 });
         }
         let (first, gid) =
             (u32::from_be_bytes(bytes(0)), |at| std::array::from_fn(|n| header[at + n]));

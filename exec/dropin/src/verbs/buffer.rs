@@ -1,15 +1,8 @@
 //! Buffers that the library allocates, and the form of registration that can name one.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
-
-use verbsim_abi as c;
-
 use super::memory::ibv_reg_mr_iova2;
 use super::object::only;
-use crate::ffi::{free, or_null};
-use crate::link;
-use crate::sys;
+use crate::prelude::*;
 
 const PAGE: usize = 4096;
 

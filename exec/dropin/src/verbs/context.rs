@@ -1,17 +1,12 @@
 //! Open devices, and the tables through which the header's inline functions reach the library.
 
-use std::ffi::c_int;
 use std::mem::offset_of;
-use std::ptr;
-
-use verbsim_abi as c;
 
 use super::device::Device;
 use super::object::Object;
 use super::{cq, cq_ex, memory, pd, post, qp, query, srq, unsupported};
 use crate::channel::Fd;
-use crate::ffi::{or_minus_one, or_null};
-use crate::link;
+use crate::prelude::*;
 use crate::protocol::system::Source;
 use crate::protocol::verbs::{COMP_VECTORS, CloseDevice, OpenDevice};
 

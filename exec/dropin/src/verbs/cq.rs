@@ -1,19 +1,14 @@
 //! Completion queues.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-
-use verbsim_abi as c;
 
 use super::event::Channel;
 use super::object::{Object, Section};
 use super::{context, cq_ex};
-use crate::ffi::{or_errno, or_null};
-use crate::link::{self, Turn, ask};
-use crate::mirror;
+use crate::link::Turn;
+use crate::prelude::*;
 use crate::protocol::system::What;
 use crate::protocol::verbs::*;
-use crate::sys::{self, Errno};
 
 /// Every queue is an extended one, which starts as a plain one does.
 pub type Cq = Object<c::ibv_cq_ex, Batch>;

@@ -1,13 +1,8 @@
 //! Polling through `ibv_cq_ex`, one completion at a time.
 
-use std::ffi::c_int;
-
-use verbsim_abi as c;
-
 use super::cq::{Cq, ibv_create_cq, poll};
 use super::object::only;
-use crate::ffi::or_null;
-use crate::sys;
+use crate::prelude::*;
 
 /// A reader of one member of the current completion.
 macro_rules! reader {

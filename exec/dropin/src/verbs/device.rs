@@ -1,14 +1,9 @@
 //! The list of devices.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::ptr;
-
-use verbsim_abi as c;
-
 use super::files::{DEVICE_CLASS, DEVICE_NODE};
-use crate::ffi::{allocate, free, made, or_null};
-use crate::link::ask;
+use crate::ffi::allocate;
 use crate::lock::Lock;
+use crate::prelude::*;
 use crate::protocol::verbs::ListDevices;
 
 /// Every device that has been listed. Contexts outlive lists, so these are never freed.

@@ -1,21 +1,14 @@
 //! Completion channels, and asynchronous events.
 
-use std::ffi::{c_int, c_void};
-
-use verbsim_abi as c;
-
 use super::context;
 use super::cq::Cq;
 use super::object::Object;
 use super::qp::Qp;
 use super::srq::Srq;
 use crate::channel::Fd;
-use crate::ffi::{or_errno, or_minus_one, or_null};
-use crate::link::{self, ask};
-use crate::mirror;
+use crate::prelude::*;
 use crate::protocol::system::Source;
 use crate::protocol::verbs::*;
-use crate::sys;
 
 pub type Channel = Object<c::ibv_comp_channel, Fd>;
 
@@ -41,9 +34,8 @@ exports! {
         or_null(|| {
             let mut turn = link::enter()?;
             let channel = id.sibling(turn.call(&CreateChannel { context: id.context })?);
-            let fd = Fd::new(&mut turn, Source::Channel(channel.handle)).inspect_err(|_| {
-                let _ = turn.call(&DestroyChannel { channel });
-            })?;
+            let fd = Fd::new(&mut turn, Source::Channel(channel.handle));
+            let fd = fd.inspect_err(|_| _ = turn.call(&DestroyChannel { channel }))?;
             Ok(Channel::give(c::ibv_comp_channel { context, fd: fd.raw, refcnt: 0 }, channel, fd))
         })
     }

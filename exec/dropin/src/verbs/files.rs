@@ -1,9 +1,9 @@
 //! The files that describe a host. On simulated time the scheduler leads every call to them. On the
 //! real clock it sees none, so these hooks do that for the commonest.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::CString;
 
-use crate::link::ask;
+use crate::prelude::*;
 use crate::protocol::system::Locate;
 
 pub const DEVICE_CLASS: &str = "/sys/class/infiniband/";

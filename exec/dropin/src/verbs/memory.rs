@@ -1,18 +1,13 @@
 //! Memory regions and windows.
 
-use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use verbsim_abi as c;
 
 use super::object::Object;
 use super::pd::Pd;
-use crate::ffi::{or_errno, or_null};
-use crate::link::ask;
-use crate::mirror::{self, Extent};
+use crate::mirror::Extent;
+use crate::prelude::*;
 use crate::protocol::system::Remap;
 use crate::protocol::verbs::{AllocMw, DeallocMw, DeregMr, RegMr, Registered, ReregMr};
-use crate::{link, sys};
 
 pub type Mr = Object<c::ibv_mr>;
 pub type Mw = Object<c::ibv_mw>;

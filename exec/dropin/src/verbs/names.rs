@@ -1,6 +1,6 @@
 //! The calls that need no device: names of values, and link rates.
 
-use std::ffi::{CStr, c_char, c_int};
+use crate::prelude::*;
 
 /// Programs print these, and scripts look for them, so they are the real library's to the letter.
 macro_rules! names {

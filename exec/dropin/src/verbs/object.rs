@@ -1,13 +1,11 @@
 //! The objects that programs hold, and the ways in which C functions report failure.
 
-use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::link::{self, ask};
+use crate::prelude::*;
 use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::Id;
-use crate::sys::Errno;
 
 /// A C structure, followed by what only the library knows of it. Programs get a pointer to it.
 #[repr(C)]

@@ -1,16 +1,10 @@
 //! Protection domains, and the parent and thread domains that only steer a driver's own memory
 //! and locks. The library has none to steer, so a parent domain is another name for its PD.
 
-use std::ffi::c_int;
-
-use verbsim_abi as c;
-
 use super::context;
 use super::object::{Object, only};
-use crate::ffi::{or_errno, or_null};
-use crate::link::ask;
+use crate::prelude::*;
 use crate::protocol::verbs::{AllocPd, DeallocPd};
-use crate::sys;
 
 pub type Pd = Object<c::ibv_pd, Kind>;
 

@@ -1,21 +1,14 @@
 //! Queue pairs: making, changing and destroying them.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_int;
-use std::ptr;
-
-use verbsim_abi as c;
 
 use super::cq::Cq;
 use super::object::{Object, Section, only};
 use super::pd::Pd;
 use super::qp_ex;
 use super::srq::Srq;
-use crate::ffi::{or_errno, or_null};
-use crate::link::ask;
-use crate::mirror;
+use crate::prelude::*;
 use crate::protocol::verbs::*;
-use crate::sys::{self, Errno};
 
 /// Every queue pair has room for the extended interface.
 pub type Qp = Object<c::ibv_qp_ex, Own>;

@@ -1,16 +1,11 @@
 //! Posting through `ibv_qp_ex`: requests are built call by call, and posted all or none.
 
-use std::ffi::{c_int, c_void};
 use std::ops::Range;
-
-use verbsim_abi as c;
 
 use super::post::{Send, gather, sge_bytes};
 use super::qp::Qp;
-use crate::ffi::or_errno;
-use crate::link;
+use crate::prelude::*;
 use crate::protocol::verbs::Work;
-use crate::sys::Errno;
 
 type Ex = *mut c::ibv_qp_ex;
 

@@ -1,16 +1,11 @@
 //! What a device says of itself, its ports and their tables.
 
-use std::ffi::c_int;
 use std::mem::offset_of;
-
-use verbsim_abi as c;
 
 use super::context;
 use super::object::write_sized;
-use crate::ffi::{or_errno, or_minus_one};
-use crate::link::ask;
+use crate::prelude::*;
 use crate::protocol::verbs::{QueryDevice, QueryGid, QueryPkey, QueryPort, QueryPortSpeed};
-use crate::sys::{self, Errno};
 
 /// The queries of one context.
 #[derive(Clone, Copy)]

@@ -1,16 +1,9 @@
 //! Shared receive queues.
 
-use std::ffi::c_int;
-
-use verbsim_abi as c;
-
 use super::object::{Object, only};
 use super::pd::Pd;
-use crate::ffi::{or_errno, or_null};
-use crate::link::ask;
-use crate::mirror;
+use crate::prelude::*;
 use crate::protocol::verbs::{CreateSrq, DestroySrq, ModifySrq, QuerySrq};
-use crate::sys;
 
 pub type Srq = Object<c::ibv_srq, MaxSge>;
 
@@ -48,13 +41,8 @@ exports! {
             let (handle, granted) = ask(&CreateSrq { pd: domain.id, max_wr, max_sge })?;
             mirror::with(|mirror| mirror.srqs.admit(handle));
             (init.attr.max_wr, init.attr.max_sge) = (granted.max_wr, granted.max_sge);
-            let srq = c::ibv_srq {
-                context: domain.c.context,
-                srq_context: init.srq_context,
-                pd,
-                handle: handle as u32,
-                ..Default::default()
-            };
+            let (context, srq_context, low) = (domain.c.context, init.srq_context, handle as u32);
+            let srq = c::ibv_srq { context, srq_context, pd, handle: low, ..Default::default() };
             let srq = Srq::give(srq, domain.id.sibling(handle), MaxSge(granted.max_sge));
             mirror::with(|mirror| mirror.srqs.entry(handle).object = srq.cast());
             Ok(srq)

@@ -2,30 +2,23 @@
 //!
 //! One that does not look at its arguments does not declare them.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::sync::atomic::AtomicBool;
 
-use verbsim_abi as c;
-
-use crate::link;
-
-fn errno(call: &str) -> c_int {
-    link::unsupported(call)
-}
+use crate::link::unsupported as errno;
+use crate::prelude::*;
 
 fn minus_one(call: &str) -> c_int {
-    link::unsupported(call);
+    errno(call);
     -1
 }
 
 fn null(call: &str) -> *mut c_void {
-    link::unsupported(call);
+    errno(call);
     ptr::null_mut()
 }
 
 fn nothing(call: &str) {
-    link::unsupported(call);
+    errno(call);
 }
 
 macro_rules! functions {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use verbsim_dropin::protocol::{Put, Reader, Request};
+use verbsim_dropin::protocol::{Reader, Request};
 use verbsim_sim::guest::{Machine, Memory, Span};
 use verbsim_sim::{Sim, SimError};
 

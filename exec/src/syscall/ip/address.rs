@@ -1,13 +1,10 @@
 //! Socket addresses, as calls take and give them.
 
-use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-
-use libc::*;
 
 use crate::ip::{Kind, Transport};
 use crate::os::Memory;
-use crate::syscall::{Abort, INVALID};
+use crate::syscall::prelude::*;
 
 /// An IPv6 address may leave out its scope.
 const SHORTEST_V6: usize = 24;
@@ -16,7 +13,7 @@ const SHORTEST_V6: usize = 24;
 pub(super) struct RawAddress(Vec<u8>);
 
 impl RawAddress {
-    pub fn read(memory: Memory, at: u64, len: u64) -> Result<Self, Abort> {
+    pub fn read(memory: Memory, at: u64, len: u64) -> Result<Self> {
         let len = u64::from(len as u32);
         if !(size_of::<sa_family_t>()..=size_of::<sockaddr_storage>()).contains(&(len as usize)) {
             return Err(INVALID);
@@ -29,7 +26,7 @@ impl RawAddress {
     }
 
     /// Reads it as one of this family. An IPv4-mapped address becomes plain IPv4.
-    fn parse(&self, is_v6: bool) -> Result<SocketAddr, Abort> {
+    fn parse(&self, is_v6: bool) -> Result<SocketAddr> {
         let bytes = &self.0;
         let ip: Option<IpAddr> = match (is_v6, bytes.len()) {
             (true, SHORTEST_V6..) => {
@@ -42,13 +39,13 @@ impl RawAddress {
     }
 
     /// The port of a `sockaddr_nl`.
-    pub fn netlink_port(&self) -> Result<u32, Abort> {
+    pub fn netlink_port(&self) -> Result<u32> {
         let is_fit = self.family() == AF_NETLINK && self.0.len() >= size_of::<sockaddr_nl>();
         is_fit.then(|| bytemuck::pod_read_unaligned(&self.0[4..8])).ok_or(INVALID)
     }
 
     /// As the socket's own address.
-    pub fn local(&self, kind: Kind) -> Result<SocketAddr, Abort> {
+    pub fn local(&self, kind: Kind) -> Result<SocketAddr> {
         let address = self.parse(kind.is_v6())?;
         // Linux takes an IPv4 wildcard whose family was left out.
         let is_wildcard =
@@ -58,7 +55,7 @@ impl RawAddress {
     }
 
     /// As a destination. An IPv6 datagram socket takes plain IPv4 too.
-    pub fn remote(&self, kind: Kind) -> Result<SocketAddr, Abort> {
+    pub fn remote(&self, kind: Kind) -> Result<SocketAddr> {
         if kind.transport == Transport::Datagram && self.family() == AF_INET {
             return self.parse(false);
         }
@@ -99,13 +96,13 @@ pub(super) struct ValueResult {
 }
 
 impl ValueResult {
-    pub fn read(memory: Memory, at: u64, len_at: u64) -> Result<Self, Abort> {
+    pub fn read(memory: Memory, at: u64, len_at: u64) -> Result<Self> {
         let len = usize::try_from(memory.read::<c_int>(len_at)?).map_err(|_| INVALID)?;
         Ok(Self { at, len, len_at })
     }
 
     /// `None` for a null pointer.
-    pub fn optional(memory: Memory, at: u64, len_at: u64) -> Result<Option<Self>, Abort> {
+    pub fn optional(memory: Memory, at: u64, len_at: u64) -> Result<Option<Self>> {
         (at != 0).then(|| Self::read(memory, at, len_at)).transpose()
     }
 
@@ -115,7 +112,7 @@ impl ValueResult {
     }
 
     /// Writes what fits, and the whole length.
-    pub fn fill(self, memory: Memory, value: &[u8]) -> Result<(), Abort> {
+    pub fn fill(self, memory: Memory, value: &[u8]) -> Result<()> {
         memory.write_bytes(self.at, self.cut(value))?;
         Ok(memory.write(self.len_at, &(value.len() as u32))?)
     }

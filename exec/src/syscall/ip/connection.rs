@@ -1,11 +1,10 @@
 //! Binding, listening, connecting and shutting down.
 
-use libc::*;
-
 use super::address::{self, RawAddress, ValueResult};
 use super::{Handle, begin, descriptor, note_poll, pass_on};
 use crate::ip::{Family, Socket, Status};
-use crate::syscall::{Abort, Args, DONE, INVALID, Outcome, RESUME, Reply, Thread, socket};
+use crate::syscall::prelude::*;
+use crate::syscall::socket;
 
 pub(crate) fn bind(thread: &Thread, args @ [fd, at, len, ..]: Args) -> Outcome {
     let Some(handle) = Handle::of(thread, fd) else { return pass_on(thread, args, socket::bind) };
@@ -58,7 +57,7 @@ pub(crate) fn accept(thread: &Thread, args @ [fd, at, len_at, ..]: Args) -> Outc
 }
 
 /// Has the thread take the byte that made a listener readable.
-fn read_token(handle: Handle<'_>) -> Result<(), Abort> {
+fn read_token(handle: Handle<'_>) -> Result<()> {
     let (tracee, memory) = (&handle.thread.tracee, handle.thread.memory());
     tracee.hold()?;
     // The top of its stack is the one place that no other thread uses.

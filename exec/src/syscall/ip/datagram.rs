@@ -3,13 +3,11 @@
 use std::mem::offset_of;
 use std::net::{IpAddr, SocketAddr};
 
-use libc::*;
-
 use super::address::{self, RawAddress, ValueResult};
 use super::{Handle, begin, message_flags};
 use crate::ip::{self, Envelope, Link, Status};
+use crate::syscall::prelude::*;
 use crate::syscall::transfer::{self, Buffer, Message};
-use crate::syscall::{Abort, Outcome, Reply};
 
 /// No datagram is longer.
 const LONGEST: u64 = u16::MAX as u64;
@@ -18,7 +16,7 @@ const SEND_BUFFER: usize = 212_992;
 
 /// Serves each `mmsghdr` of the thread's call, until one fails. `serve` is told whether it has the
 /// first, and gives the message's length.
-fn each_message(handle: Handle<'_>, serve: impl Fn(u64, bool) -> Result<i64, Abort>) -> Outcome {
+fn each_message(handle: Handle<'_>, serve: impl Fn(u64, bool) -> Result<i64>) -> Outcome {
     let (memory, [_, list, count, ..]) = (handle.thread.memory(), handle.thread.tracee.call().args);
     let count = (count as u32).min(UIO_MAXIOV as u32);
     for done in 0..count {
@@ -33,7 +31,7 @@ fn each_message(handle: Handle<'_>, serve: impl Fn(u64, bool) -> Result<i64, Abo
 }
 
 /// Gives no reply if the call is for the world outside.
-pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
+pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>> {
     let (thread, memory, call) =
         (handle.thread, handle.thread.memory(), handle.thread.tracee.call());
     let kind = handle.socket()?.kind;
@@ -71,7 +69,7 @@ pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
     reply.map(Some)
 }
 
-fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> Result<i64, Abort> {
+fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> Result<i64> {
     let len = buffers.iter().fold(0u64, |sum, [_, len]| sum.saturating_add(*len));
     if len > LONGEST {
         return Err(Abort::Errno(EMSGSIZE));
@@ -129,7 +127,7 @@ fn receive_one(
     flags: c_int,
     room: Option<ValueResult>,
     (number, args): (c_long, &[u64]),
-) -> Result<(i64, Option<IpAddr>), Abort> {
+) -> Result<(i64, Option<IpAddr>)> {
     loop {
         handle.wait((flags, SO_RCVTIMEO), |it| {
             let is_over = it.has_stopped_reading || it.status() != Status::Datagrams;
@@ -158,7 +156,7 @@ fn receive_one(
 }
 
 /// Fills the `msghdr` at this address.
-fn receive_message(handle: Handle<'_>, at: u64, flags: c_int) -> Result<i64, Abort> {
+fn receive_message(handle: Handle<'_>, at: u64, flags: c_int) -> Result<i64> {
     let (memory, field) = (handle.thread.memory(), |offset: usize| at.wrapping_add(offset as u64));
     let room =
         ValueResult::optional(memory, memory.read(at)?, field(offset_of!(msghdr, msg_namelen)))?;
@@ -179,7 +177,7 @@ fn receive_message(handle: Handle<'_>, at: u64, flags: c_int) -> Result<i64, Abo
 }
 
 /// The control message that tells where a datagram was sent to, if the socket asks for it.
-fn packet_info(handle: Handle<'_>, to: IpAddr) -> Result<Option<Vec<u8>>, Abort> {
+fn packet_info(handle: Handle<'_>, to: IpAddr) -> Result<Option<Vec<u8>>> {
     let thread = handle.thread;
     let asks = |name| Ok::<_, Abort>(handle.socket()?.options.is_on(name));
     let index = || {

@@ -1,18 +1,14 @@
 //! The descriptor that a program holds for an IP socket: half of a pair, or for the world outside
 //! the run, a real socket.
 
-use std::ffi::c_int;
-use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use libc::*;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::Handle;
 use crate::ip::{Family, Kind, Options, Status, Transport};
-use crate::os;
-use crate::syscall::{Abort, Args, INVALID, Outcome, RESUME, Reply, Thread};
+use crate::syscall::prelude::*;
 
 /// The options that the kernel acts on, in the reads and writes that stay real.
 pub(super) fn is_the_kernels((level, name): (c_int, c_int)) -> bool {
@@ -25,12 +21,12 @@ pub(super) fn inherit(half: &OwnedFd, options: &Options) {
     inherited.for_each(|(name, value)| os::socket::set_option(half.as_fd(), name, value));
 }
 
-fn set_blocking(socket: &OwnedFd, flags: c_int) -> Result<(), Abort> {
-    Ok(rustix::io::ioctl_fionbio(socket, flags & O_NONBLOCK != 0).map_err(io::Error::from)?)
+fn set_blocking(socket: &OwnedFd, flags: c_int) -> Result<()> {
+    Ok(rustix::io::ioctl_fionbio(socket, flags & O_NONBLOCK != 0)?)
 }
 
 /// Gives the thread's process a socket, with these flags of `socket` or `accept4`.
-pub(super) fn give(thread: &Thread, socket: OwnedFd, flags: c_int) -> Result<i64, Abort> {
+pub(super) fn give(thread: &Thread, socket: OwnedFd, flags: c_int) -> Result<i64> {
     set_blocking(&socket, flags)?;
     thread.tracee.give(socket.as_fd(), flags & SOCK_CLOEXEC != 0)
 }
@@ -59,7 +55,7 @@ pub(crate) fn socket(thread: &Thread, [family, kind, protocol, ..]: Args) -> Out
 }
 
 /// Any other IP socket would be a real one, whose packets could leave the run.
-fn transport(kind: c_int, protocol: c_int) -> Result<Transport, Abort> {
+fn transport(kind: c_int, protocol: c_int) -> Result<Transport> {
     match (kind, protocol) {
         (SOCK_STREAM, 0 | IPPROTO_TCP) => Ok(Transport::Stream),
         (SOCK_DGRAM, 0 | IPPROTO_UDP) => Ok(Transport::Datagram),
@@ -71,14 +67,14 @@ fn transport(kind: c_int, protocol: c_int) -> Result<Transport, Abort> {
 }
 
 impl Handle<'_> {
-    fn substitute(self, socket: &OwnedFd) -> Result<(), Abort> {
+    fn substitute(self, socket: &OwnedFd) -> Result<()> {
         let flags = self.flags();
         set_blocking(socket, flags)?;
         self.thread.tracee.give_as(socket.as_fd(), Some(self.fd), flags & O_CLOEXEC != 0).map(drop)
     }
 
     /// Gives the socket a new pair, if it has none and may yet be used in the run.
-    pub(super) fn renew(self) -> Result<(), Abort> {
+    pub(super) fn renew(self) -> Result<()> {
         if !matches!(self.status()?, Status::Outside | Status::Spent) {
             return Ok(());
         }
@@ -90,7 +86,7 @@ impl Handle<'_> {
     }
 
     /// Makes the socket the right kind for a destination, and says whether that is in the run.
-    pub(super) fn aim_at(self, to: SocketAddr) -> Result<bool, Abort> {
+    pub(super) fn aim_at(self, to: SocketAddr) -> Result<bool> {
         if self.thread.run.ip.stack().is_inside(to) {
             return self.renew().map(|()| true);
         }
@@ -104,11 +100,10 @@ impl Handle<'_> {
         }
         let family = AddressFamily::from_raw(socket.kind.domain() as u16);
         let kind = SocketType::from_raw(socket.kind.socket_type() as u32);
-        let real = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)
-            .map_err(io::Error::from)?;
+        let real = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         socket.options.all().for_each(|(name, it)| os::socket::set_option(real.as_fd(), name, it));
         drop(socket);
-        let inode = rustix::fs::fstat(&real).map_err(io::Error::from)?.st_ino;
+        let inode = rustix::fs::fstat(&real)?.st_ino;
         self.substitute(&real)?;
         self.act(|stack, id| stack.replace(id, inode)).map(|()| false)
     }

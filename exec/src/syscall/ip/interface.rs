@@ -1,13 +1,9 @@
 //! The `ioctl`s that describe a host's network interfaces. Any socket takes them.
 
 use std::net::Ipv4Addr;
-use std::os::unix::fs::FileTypeExt;
-
-use libc::*;
 
 use crate::ip::Link;
-
-use crate::syscall::{Abort, Args, DONE, Outcome, RESUME, Thread};
+use crate::syscall::prelude::*;
 
 fn sockaddr(ip: Ipv4Addr) -> Vec<u8> {
     [&(AF_INET as u16).to_ne_bytes()[..], &[0; 2], &ip.octets(), &[0; 8]].concat()

@@ -10,23 +10,17 @@ mod option;
 mod stream;
 
 use std::cell::RefMut;
-use std::ffi::{c_int, c_long};
-use std::fs::Metadata;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::time::Duration;
-
-use verbsim_verbs::Instant;
 
 pub(super) use self::connection::{accept, bind, connect, listen, name, shutdown};
 pub(super) use self::descriptor::socket;
 pub(super) use self::option::{get_option, ioctl, set_option};
 pub(super) use self::stream::{attempt, keep_error};
-use super::{Abort, Args, Outcome, RESUME, Reply, Thread, block, transfer};
+use super::block;
+use super::prelude::*;
+use super::transfer::{self, message_flags};
 use crate::ip::{Id, Socket, Status};
-use crate::os::procfs;
 use crate::signals::Accepts;
 use crate::tracee::ERESTARTSYS;
-use crate::wait::Wake;
 
 /// On the real clock, how often a thread that waits here is checked for a signal.
 const SIGNAL_CHECK: Duration = Duration::from_millis(10);
@@ -56,12 +50,12 @@ impl<'a> Handle<'a> {
         Self::of(thread, fd).filter(|handle| handle.status() != Ok(Status::Outside))
     }
 
-    fn socket(self) -> Result<RefMut<'a, Socket>, Abort> {
+    fn socket(self) -> Result<RefMut<'a, Socket>> {
         let found = RefMut::filter_map(self.thread.run.ip.stack(), |it| it.socket(self.id).ok());
-        found.map_err(|_| Abort::Errno(libc::EBADF))
+        found.map_err(|_| Abort::Errno(EBADF))
     }
 
-    fn status(self) -> Result<Status, Abort> {
+    fn status(self) -> Result<Status> {
         Ok(self.socket()?.status())
     }
 
@@ -69,7 +63,7 @@ impl<'a> Handle<'a> {
     fn act<T>(
         self,
         action: impl FnOnce(&mut crate::ip::Stack, Id) -> Result<T, c_int>,
-    ) -> Result<T, Abort> {
+    ) -> Result<T> {
         let result = action(&mut self.thread.run.ip.stack(), self.id);
         self.thread.run.relay();
         result.map_err(Abort::Errno)
@@ -100,14 +94,14 @@ impl<'a> Handle<'a> {
         self,
         (flags, timeout): (c_int, c_int),
         is_over: impl Fn(&mut Socket) -> bool,
-    ) -> Result<(), Abort> {
+    ) -> Result<()> {
         let thread = self.thread;
         if !is_over(&mut *self.socket()?) {
-            if flags & libc::MSG_DONTWAIT != 0 || self.flags() & libc::O_NONBLOCK != 0 {
+            if flags & MSG_DONTWAIT != 0 || self.flags() & O_NONBLOCK != 0 {
                 if thread.run.is_virtual() {
                     thread.note_empty_poll(thread.poll_key(self.fd), || None);
                 }
-                return Err(Abort::Errno(libc::EAGAIN));
+                return Err(Abort::Errno(EAGAIN));
             }
             let timeout = self.socket()?.options.timeout(timeout);
             let deadline = timeout.map_or(Instant::MAX, |timeout| thread.time() + timeout);
@@ -122,8 +116,8 @@ impl<'a> Handle<'a> {
             while !has_ended() {
                 match sleep(thread, deadline) {
                     Wake::Woken => {}
-                    Wake::TimedOut => return Err(Abort::Errno(libc::EAGAIN)),
-                    Wake::Signalled if timeout.is_some() => return Err(Abort::Errno(libc::EINTR)),
+                    Wake::TimedOut => return Err(Abort::Errno(EAGAIN)),
+                    Wake::Signalled if timeout.is_some() => return Err(Abort::Errno(EINTR)),
                     Wake::Signalled => return Err(Abort::Errno(ERESTARTSYS as c_int)),
                 }
             }
@@ -133,7 +127,7 @@ impl<'a> Handle<'a> {
     }
 
     /// Has the thread make a call on its real descriptor, which must not block. It is held after that.
-    fn call(self, number: c_long, args: &[u64]) -> Result<i64, Abort> {
+    fn call(self, number: c_long, args: &[u64]) -> Result<i64> {
         self.thread.tracee.inject_call(number, self.fd as u64, args)
     }
 }
@@ -175,17 +169,6 @@ fn pass_on(thread: &Thread, args: Args, serve: fn(&Thread, Args) -> Outcome) -> 
     if thread.run.is_virtual() { serve(thread, args) } else { RESUME }
 }
 
-/// The flags of a call that sends or receives.
-fn message_flags(thread: &Thread) -> c_int {
-    use libc::*;
-    let call = thread.tracee.call();
-    match call.number {
-        SYS_recvmsg | SYS_sendmsg => call.args[2] as c_int,
-        SYS_recvfrom | SYS_sendto | SYS_recvmmsg | SYS_sendmmsg => call.args[3] as c_int,
-        _ => 0,
-    }
-}
-
 pub(super) fn receive(thread: &Thread, args: Args) -> Outcome {
     let served = Handle::of(thread, args[0]).map(Handle::receive).transpose()?.flatten();
     served.map_or_else(|| pass_on(thread, args, transfer::receive), Ok)
@@ -197,29 +180,29 @@ pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
 }
 
 /// Serves a `read` or its kin, unless the kernel is to.
-pub(super) fn read(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+pub(super) fn read(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>> {
     Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::receive)
 }
 
 /// The same for a `write`.
-pub(super) fn write(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>, Abort> {
+pub(super) fn write(thread: &Thread, fd: u64, file: &Metadata) -> Result<Option<Reply>> {
     Handle::of_file(thread, fd, file).map_or(Ok(None), Handle::send)
 }
 
 impl Handle<'_> {
-    fn receive(self) -> Result<Option<Reply>, Abort> {
+    fn receive(self) -> Result<Option<Reply>> {
         match self.status()? {
             Status::Outside => Ok(None),
-            _ if message_flags(self.thread) & libc::MSG_ERRQUEUE != 0 => {
+            _ if message_flags(self.thread) & MSG_ERRQUEUE != 0 => {
                 note_poll(self.thread, self.fd as u64);
-                Err(Abort::Errno(libc::EAGAIN))
+                Err(Abort::Errno(EAGAIN))
             }
             Status::Datagrams => datagram::receive(self).map(Some),
             _ => stream::receive(self).map(|()| None),
         }
     }
 
-    fn send(self) -> Result<Option<Reply>, Abort> {
+    fn send(self) -> Result<Option<Reply>> {
         let transport = self.socket()?.kind.transport;
         match transport {
             crate::ip::Transport::Datagram => datagram::send(self),

@@ -1,11 +1,9 @@
 //! Options, and the `ioctl`s that count a socket's bytes.
 
-use libc::*;
-
 use super::address::ValueResult;
 use super::{Handle, descriptor, interface, note_poll};
 use crate::ip::{Envelope, Status};
-use crate::syscall::{Abort, Args, DONE, INVALID, Outcome, RESUME, Thread};
+use crate::syscall::prelude::*;
 
 /// No option that is kept is longer.
 const LONGEST: u64 = 64;

@@ -3,14 +3,12 @@
 
 use std::mem::offset_of;
 
-use libc::*;
-
 use super::{Handle, begin, message_flags};
 use crate::ip::Status;
-use crate::os;
-use crate::syscall::{Abort, Reply, Thread, transfer};
+use crate::syscall::prelude::*;
+use crate::syscall::transfer;
 
-pub(super) fn receive(handle: Handle<'_>) -> Result<(), Abort> {
+pub(super) fn receive(handle: Handle<'_>) -> Result<()> {
     match handle.status()? {
         Status::Idle | Status::Listening => Err(Abort::Errno(ENOTCONN)),
         _ => Ok(()),
@@ -18,7 +16,7 @@ pub(super) fn receive(handle: Handle<'_>) -> Result<(), Abort> {
 }
 
 /// Gives no reply if the call is to go on as any other would.
-pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
+pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>> {
     let (thread, flags) = (handle.thread, message_flags(handle.thread));
     if flags & MSG_FASTOPEN != 0 {
         return Err(Abort::Errno(EOPNOTSUPP));
@@ -49,7 +47,7 @@ pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>, Abort> {
 }
 
 /// TCP ignores a destination, which a Unix socket would refuse.
-fn send_without_address(thread: &Thread) -> Result<Option<Reply>, Abort> {
+fn send_without_address(thread: &Thread) -> Result<Option<Reply>> {
     let (tracee, memory, call) = (&thread.tracee, thread.memory(), thread.tracee.call());
     let [fd, data, len, flags, to, to_len] = call.args;
     match call.number {
@@ -75,7 +73,7 @@ fn send_without_address(thread: &Thread) -> Result<Option<Reply>, Abort> {
 
 /// [Attempts](transfer::attempt) a thread's call. If that is on a connection which has
 /// failed, it gives TCP's error, once.
-pub(crate) fn attempt(thread: &Thread) -> Result<i64, Abort> {
+pub(crate) fn attempt(thread: &Thread) -> Result<i64> {
     let (tracee, call) = (&thread.tracee, thread.tracee.call());
     let writes = match call.number {
         SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_sendfile => true,
