@@ -32,7 +32,7 @@ fn address(host: usize) -> IpAddr {
 }
 
 /// Runs `program` on each host, checks that nothing is left, and gives what each returned.
-fn perform<T: 'static>(
+fn run_on_hosts<T: 'static>(
     mut input: Input<'_>,
     hosts: usize,
     fail_calls: bool,
@@ -123,7 +123,7 @@ fn talk_rc(mut input: Input<'_>) {
         config.rnr_retry(0).probe_idle(true).probe_interval(Duration::from_secs(20))
     });
     let ends = talks.clone();
-    let (outcomes, stats) = perform(input, 2, fail_calls, move |end, context| {
+    let (outcomes, stats) = run_on_hosts(input, 2, fail_calls, move |end, context| {
         let mut endpoint = rc::Endpoint::new(context, &configs[end])?;
         if end == 0 {
             context.sleep(Duration::from_millis(100))?;
@@ -145,7 +145,7 @@ fn talk_rendezvous(mut input: Input<'_>) {
         config.max_transfers(input.pick(&[2, 1, 4])).probe_idle(true)
     });
     let (ends, addresses) = (talks.clone(), Default::default());
-    let (outcomes, stats) = perform(input, 2, false, move |end, context| {
+    let (outcomes, stats) = run_on_hosts(input, 2, false, move |end, context| {
         ends[end].over_rendezvous(rendezvous::Endpoint::new(context, &configs[end])?, &addresses)
     });
     check_talks(&talks, &outcomes, &stats);
@@ -160,51 +160,58 @@ fn order_on_ring(mut input: Input<'_>) {
     let (interval, done) = (input.micros(&[0, 20, 400]), AtomicUsize::new(0));
     let traffic =
         RingTraffic { members: (0..members).map(address).collect(), config, messages, interval };
-    let (orders, _) = perform(input, members, false, move |_, context| traffic.run(context, &done));
+    let (orders, _) =
+        run_on_hosts(input, members, false, move |_, context| traffic.run(context, &done));
     assert_eq!(orders[0].as_ref().map(Vec::len), Ok(members * messages));
     assert!(orders.iter().all(|order| *order == orders[0]), "{orders:?}");
 }
 
-const BEATS: usize = 6;
+const DATAGRAMS: usize = 6;
 
-/// Each beat's number, and when it is due. They start once any lookup must have ended.
-fn beats() -> impl Iterator<Item = (usize, Instant)> {
+/// Each datagram's number, and when it is due. They start once any lookup must have ended.
+fn schedule() -> impl Iterator<Item = (usize, Instant)> {
     let start = Instant::ZERO + Duration::from_secs(600);
-    let due = (0..BEATS as u32).map(move |beat| start + Duration::from_micros(10) * beat);
+    let due =
+        (0..DATAGRAMS as u32).map(move |datagram| start + Duration::from_micros(10) * datagram);
     due.chain([start + Duration::from_secs(1)]).enumerate()
 }
 
-fn beat(sender: usize, index: usize) -> Vec<u8> {
+fn datagram(sender: usize, index: usize) -> Vec<u8> {
     [vec![sender as u8, index as u8], payload(sender, index, index * 40)].concat()
 }
 
-/// Sends each beat but the last, and gives what was heard.
-fn beat_on<T: Transport>(
+/// Sends each datagram but the last, and gives what was heard.
+fn send_paced<T: Transport>(
     own: usize,
     mut transport: T,
     send: fn(&mut T, &[u8]) -> Result<()>,
     hear: fn(T::Event) -> Option<Vec<u8>>,
 ) -> Result<Vec<Vec<u8>>> {
     let mut heard = Vec::new();
-    for (index, due) in beats() {
+    for (index, due) in schedule() {
         while let Some(event) = transport.wait_until(due)? {
             heard.extend(hear(event));
         }
-        if index < BEATS {
-            send(&mut transport, &beat(own, index))?;
+        if index < DATAGRAMS {
+            send(&mut transport, &datagram(own, index))?;
         }
     }
     Ok(heard)
 }
 
 /// Nothing is invented, and only a fault loses or repeats a datagram.
-fn check_beats(heard: Vec<Result<Vec<Vec<u8>>>>, stats: &Stats, senders: fn(usize) -> Vec<usize>) {
+fn check_datagrams(
+    heard: Vec<Result<Vec<Vec<u8>>>>,
+    stats: &Stats,
+    senders: fn(usize) -> Vec<usize>,
+) {
     let (mut lost, mut repeated) = (0, 0);
     for (own, heard) in heard.into_iter().enumerate() {
         let mut heard = heard.unwrap();
         for sender in senders(own) {
-            for index in 0..BEATS {
-                let copies = heard.extract_if(.., |it| *it == beat(sender, index)).count() as u64;
+            for index in 0..DATAGRAMS {
+                let copies =
+                    heard.extract_if(.., |it| *it == datagram(sender, index)).count() as u64;
                 lost += u64::from(copies == 0);
                 repeated += copies.saturating_sub(1);
             }
@@ -220,25 +227,25 @@ fn small_group() -> multicast::Config {
 }
 
 fn multicast(input: Input<'_>) {
-    let (heard, stats) = perform(input, 3, false, |own, context| {
+    let (heard, stats) = run_on_hosts(input, 3, false, |own, context| {
         let member = multicast::Member::join(context, GROUP, &small_group())?;
-        beat_on(own, member, multicast::Member::send, |event| match event {
+        send_paced(own, member, multicast::Member::send, |event| match event {
             multicast::Event::Message(message) => Some(message.to_vec()),
             _ => None,
         })
     });
-    check_beats(heard, &stats, |_| vec![0, 1, 2]);
+    check_datagrams(heard, &stats, |_| vec![0, 1, 2]);
 }
 
 fn pass_tokens(input: Input<'_>) {
-    let (heard, stats) = perform(input, 3, false, |own, context| {
+    let (heard, stats) = run_on_hosts(input, 3, false, |own, context| {
         let config = token::Config::default().multicast(small_group());
         let mut node = token::Node::join(context, GROUP, &config)?;
         node.set_successor((address((own + 1) % 3), config.port))?;
-        beat_on(own, node, token::Node::send_token, |event| match event {
+        send_paced(own, node, token::Node::send_token, |event| match event {
             token::Event::Token(token) => Some(token.to_vec()),
             _ => None,
         })
     });
-    check_beats(heard, &stats, |own| vec![(own + 2) % 3]);
+    check_datagrams(heard, &stats, |own| vec![(own + 2) % 3]);
 }

@@ -19,7 +19,7 @@ pub(crate) fn digest(state: u64, word: u64) -> u64 {
 }
 
 /// Messages 0 to `count`, of one size.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Payloads {
     key: u64,
     size: usize,

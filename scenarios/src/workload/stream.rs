@@ -10,6 +10,7 @@ use crate::Counter;
 const SEND_BATCH: usize = 16;
 
 /// One sender's messages, at the workload's pace.
+#[derive(Default)]
 pub(super) struct Outbox {
     payloads: Payloads,
     /// The number of its first message. The rest follow on.
@@ -26,16 +27,7 @@ pub(super) struct Outbox {
 impl Outbox {
     /// The sender of one of the `payloads`' streams.
     pub fn new(me: &Participant<'_>, payloads: Payloads, stream: u64) -> Self {
-        let first = stream * me.workload.traffic.messages;
-        Self {
-            payloads,
-            first,
-            sent: 0,
-            counted: 0,
-            due: Instant::ZERO,
-            message: Vec::new(),
-            built: None,
-        }
+        Self { payloads, first: stream * me.workload.traffic.messages, ..Self::default() }
     }
 
     pub fn is_empty(&self, me: &Participant<'_>) -> bool {
