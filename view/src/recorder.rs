@@ -13,6 +13,9 @@ use crate::{
     fabric_counts, ladder,
 };
 
+/// A builder's, if it is given none.
+const DEFAULT_SEED: u64 = 1;
+
 /// Watches one run of a [`Sim`], without changing it.
 ///
 /// [Build](Self::build) the simulation with it, run that, and then [finish](Self::finish) it.
@@ -110,7 +113,12 @@ impl Record {
 fn setup(recorder: &Recorder, sim: &Sim) -> Setup {
     let ports = sim.stats().ports.into_iter().map(|port| port.name);
     let Recorder { name, seed, link_layer, .. } = recorder;
-    Setup::new(name, seed.unwrap_or(0), link_layer.unwrap_or_default(), &Vec::from_iter(ports))
+    Setup::new(
+        name,
+        seed.unwrap_or(DEFAULT_SEED),
+        link_layer.unwrap_or_default(),
+        &Vec::from_iter(ports),
+    )
 }
 
 fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {

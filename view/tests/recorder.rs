@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use verbsim_sim::{DeviceConfig, Fault, HostConfig, Sim, SimBuilder};
+use verbsim_sim::{DeviceConfig, Fault, HostConfig, Sim, SimBuilder, SimError};
 use verbsim_verbs::{LinkLayer, QpInit, QpType, Result, SendRequest};
 use verbsim_view::Recorder;
 
@@ -78,6 +78,16 @@ fn a_finding_that_fails_the_run_is_in_its_ladder() {
     assert!(ladder.contains("dropped by loss1") && ladder.contains("post_before_rts"), "{ladder}");
     let page = record.page("");
     assert!(page.contains(r#""seed":"3""#) && page.contains(r#""fails":true"#));
+}
+
+#[test]
+fn with_no_seed_a_page_states_the_simulators_own() {
+    let mut recorder = Recorder::new("unseeded");
+    let sim = recorder.build(fabric()).unwrap();
+    send(&sim, "b", true).unwrap();
+    let Err(SimError::Found { seed, .. }) = sim.verdict() else { panic!("nothing was found") };
+    let page = recorder.finish(&sim, &Ok(())).unwrap().page("");
+    assert!(page.contains(&format!(r#""seed":"{seed}""#)));
 }
 
 #[test]
