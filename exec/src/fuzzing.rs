@@ -1,4 +1,4 @@
-//! Serves the drop-in's requests with no real process behind them, for fuzzers. It makes no system call.
+//! Serves the drop-in's requests for a fuzzer, with no real process and no system call.
 
 use verbsim_dropin::protocol::{self, Request};
 use verbsim_sim::Sim;

@@ -44,7 +44,7 @@ fn without_driver(mut error: SimError) -> SimError {
     error
 }
 
-/// Waits this long at most for a call, some output, a socket's bytes or a death, and acts on what has come.
+/// Waits this long at most for a call, output, a socket's bytes or a death, and acts on what came.
 fn poll(run: &Rc<Run>, trees: &[Rc<ProcessTree>], most: Duration) {
     let processes = run.processes.all();
     // A listener that no process has any more would always be ready.

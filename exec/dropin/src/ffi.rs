@@ -20,7 +20,7 @@ unsafe extern "C" {
     pub fn free(memory: *mut c_void);
 }
 
-/// A copy of the items in the program's heap, with `zeroed` more after them. It is null if that is full.
+/// A copy of the items in the program's heap, with `zeroed` more after them; or else null.
 pub fn allocate<T: Copy>(items: &[T], zeroed: usize) -> *mut T {
     let memory = calloc(items.len() + zeroed, size_of::<T>()).cast::<T>();
     if !memory.is_null() {

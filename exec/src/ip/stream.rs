@@ -169,7 +169,7 @@ impl Stream {
         None
     }
 
-    /// For when a piece that was on its way met a crash, or its reset was lost. TCP would go on
+    /// Call it when a piece that was on its way met a crash, or its reset was lost. TCP would go on
     /// sending it.
     pub fn retransmit(&mut self, now: Instant) {
         if self.is_open() && self.outbox.is_empty() {

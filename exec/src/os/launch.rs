@@ -1,4 +1,4 @@
-//! Starts a program under the filter, and under a small [child](super::child) that adopts its
+//! Starts a program under the filter, and under a small [child] that adopts its
 //! orphans. That kills them all when told to, or when verbsim dies by any cause.
 
 use std::ffi::{CString, c_char, c_int};

@@ -1,6 +1,6 @@
 //! A run's own ids of processes and of System V's objects, which then follow from its seed.
 //!
-//! The namespace's first process is a [child](super::child) that only keeps it alive.
+//! The namespace's first process is a [child] that only keeps it alive.
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, Read};

@@ -41,13 +41,13 @@ pub(crate) enum Until {
     Detached = libc::PTRACE_DETACH,
 }
 
-/// For requests that follow neither argument.
+/// Makes a request that follows neither argument.
 fn plain(request: c_uint, tid: Pid, address: u64, data: u64) -> io::Result<()> {
     // SAFETY: the request touches no memory of this process.
     super::check(unsafe { libc::ptrace(request, tid, address, data) } as c_int).map(drop)
 }
 
-/// For requests that read or write the value that `data` points to.
+/// Makes a request that reads or writes the value that `data` points to.
 fn with<T>(request: c_uint, tid: Pid, address: usize, mut data: T) -> io::Result<T> {
     // SAFETY: each caller gives the type that its request takes.
     super::check(unsafe { libc::ptrace(request, tid, address, &raw mut data) } as c_int)?;

@@ -122,7 +122,7 @@ impl<'a> SpinDetector<'a> {
         }
     }
 
-    /// Looks at a thread whose turn has `lasted`, of which it has `used` some. Says whether it preempted it.
+    /// Looks at a turn that has `lasted`, and `used` so much processor time. Says whether it ended it.
     fn sample(&mut self, lasted: Duration, used: Duration, steps: usize) -> Result<bool> {
         let thread = self.thread;
         let (run, tracee, is_sliced) = (&thread.run, &thread.tracee, self.is_sliced);

@@ -15,7 +15,7 @@ use super::{block, machine, terminal};
 use crate::library::PRELOAD_LIST;
 use crate::tracee::ERESTARTSYS;
 
-/// For calls that take no folder.
+/// The folder of a call that takes none.
 pub(super) const HERE: u64 = AT_FDCWD as u64;
 
 /// A path that a thread gave, with the descriptor of the folder that it starts from.

@@ -8,7 +8,9 @@ use crate::prelude::*;
 /// Each reads no argument, and its -1 suits every type of result that these calls have.
 macro_rules! unsupported {
     ($($name:ident)*) => {
-        exports! { $(extern "C" fn $name() -> isize { sys::fail(link::unsupported(stringify!($name))) })* }
+        exports! {$(
+            extern "C" fn $name() -> isize { sys::fail(link::unsupported(stringify!($name))) }
+        )*}
     };
 }
 

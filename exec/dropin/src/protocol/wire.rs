@@ -312,3 +312,17 @@ impl<'bytes: 'a, 'a> Get<'bytes> for &'a str {
 }
 
 sent_as!(String => &str, String::as_str, String::from;);
+
+#[cfg(test)]
+mod tests {
+    use verbsim_abi as c;
+
+    use super::*;
+
+    #[test]
+    fn a_structure_keeps_its_layout_and_its_padding_is_sent_as_zeros() {
+        let mut sent = Vec::new();
+        Reader(&[0xFF; size_of::<c::ibv_wc>()]).get::<c::ibv_wc>().unwrap().put(&mut sent);
+        assert_eq!(sent, [&[0xFF; 46][..], &[0; 2]].concat());
+    }
+}

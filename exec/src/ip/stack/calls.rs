@@ -89,7 +89,7 @@ impl Stack {
         Ok((self.socket(id)?, Accepted { listener, id, pair }, theirs))
     }
 
-    /// For when the program has the descriptor, and has read one of the listener's bytes. Gives the
+    /// Call it when the program has the descriptor, and has read one of the listener's bytes. Gives the
     /// caller's address.
     pub fn accept(&mut self, accepted: Accepted) -> Result<SocketAddr, c_int> {
         let Accepted { listener, id, pair } = accepted;
