@@ -82,7 +82,7 @@ pub(crate) fn read_ahead() {
         imports::prepare();
     };
     // Without the thread, each is done when it is first needed.
-    ONCE.call_once(|| drop(std::thread::Builder::new().spawn(inspect)));
+    ONCE.call_once(|| os::spawn_elsewhere(inspect));
 }
 
 /// Prepares the program of a thread that is held after its `execve`.

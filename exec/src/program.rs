@@ -31,7 +31,7 @@ impl Program {
         output: Output,
         on_exit: Box<dyn FnOnce()>,
     ) -> Result<Self, ExecError> {
-        let path = command.check()?;
+        let (path, pinned) = (command.check()?, os::Pinned::new());
         let (streams, (reaper, listener)) =
             spawn(run, &path, command, &output).map_err(|error| explain(&path, &error))?;
         let start = || {
@@ -41,14 +41,17 @@ impl Program {
             let (listener, ending) = (Rc::new(listener), reaper.news().try_clone_to_owned()?);
             let tracee = Tracee::new(0, Rc::clone(&listener), ending.into());
             while !tracee.await_call(Duration::from_millis(10))? {}
+            reaper.pid().map(|reaper| pinned.release(reaper));
             let processes = (tracee.tid(), reaper, listener);
             let tree = Rc::new(ProcessTree::new(place, processes, (output, streams), on_exit));
             let program = Self { run: Rc::clone(run), tree };
             let group = run.processes.new_group(tracee.tid(), &program.tree, place.1.into())?;
-            match tracee.execute(group.pid)? {
-                Some(result) => Err(Abort::Errno(-result as i32)),
-                None => driver::start_program(run, &tracee, &group).map(|()| program),
+            if let Some(result) = tracee.execute(group.pid)? {
+                return Err(Abort::Errno(-result as i32));
             }
+            driver::start_program(run, &tracee, &group)?;
+            // It is held before its first instruction, so it never sees that it was pinned.
+            pinned.release(group.pid).map(|()| program).or(Err(Abort::Gone))
         };
         start().map_err(|abort| match abort {
             Abort::Errno(errno) => explain(&path, &io::Error::from_raw_os_error(errno)),

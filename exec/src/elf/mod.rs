@@ -91,9 +91,13 @@ pub(crate) fn inspect(file: &File) -> Findings {
     static KNOWN: Mutex<BTreeMap<(u64, u64, i64, i64), Findings>> = Mutex::new(BTreeMap::new());
     let Ok(metadata) = file.metadata() else { return Findings::default() };
     let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let read = || Elf::open(file, metadata.len()).and_then(read_findings).unwrap_or_default();
-    known.entry(identity).or_insert_with(read).clone()
+    // The lock is not held while a file is read, since another thread may want another file.
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let found = known().get(&identity).cloned();
+    found.unwrap_or_else(|| {
+        let findings = Elf::open(file, metadata.len()).and_then(read_findings).unwrap_or_default();
+        known().entry(identity).or_insert(findings).clone()
+    })
 }
 
 fn read_findings(Elf { file, len, is_native, entry, segments }: Elf<'_>) -> Option<Findings> {

@@ -62,6 +62,7 @@ struct Plan {
     socket: RawFd,
     /// The signals that this thread blocks.
     mask: u64,
+
     /// The reaper's id, or an errno's negative.
     reaper: AtomicI32,
     /// The go-between's, the reaper's and the program's.
@@ -82,6 +83,7 @@ impl Launch {
             |all: &[CString]| all.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
         let mask = child::set_signal_mask(u64::MAX);
         child::set_signal_mask(mask);
+
         let plan = Rc::new(Plan {
             lists: [list(&self.arguments), list(&self.environment)],
             launch: self,
@@ -92,6 +94,7 @@ impl Launch {
             reports: reports.as_raw_fd(),
             socket: theirs.as_raw_fd(),
             mask,
+
             reaper: AtomicI32::new(-libc::EIO),
             stacks: Default::default(),
         });
@@ -239,6 +242,7 @@ fn reap(program: Pid, plan: &Plan) {
     let _ = (thread::set_name(c"reaper"), process::setpgid(None, None));
     let _ = (stdio::dup2_stdin(borrow(plan.orders)), stdio::dup2_stdout(borrow(plan.reports)));
     child::close_all_from(2);
+
     let sigchld: u64 = 1 << (libc::SIGCHLD - 1);
     let args = [usize::MAX, address(&sigchld), 8, libc::SFD_NONBLOCK as usize];
     // SAFETY: the set has the size that is given.
@@ -283,6 +287,10 @@ fn kill_children() -> Result<()> {
 }
 
 impl Reaper {
+    pub fn pid(&self) -> Option<super::Pid> {
+        self.child.as_ref().map(|(pid, _)| pid.as_raw_pid())
+    }
+
     /// What becomes readable when the program has ended.
     pub fn news(&self) -> BorrowedFd<'_> {
         self.news.as_fd()

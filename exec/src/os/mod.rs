@@ -1,6 +1,7 @@
 //! What the coordinator needs of Linux beyond `std`. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
+mod affinity;
 pub(crate) mod agent;
 mod child;
 pub(crate) mod filter;
@@ -32,6 +33,7 @@ use rustix::fs::{Access, MemfdFlags, OFlags};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 
+pub(crate) use self::affinity::{Pinned, spawn_elsewhere};
 pub(crate) use self::launch::{Launch, Reaper};
 pub(crate) use self::listener::{Listener, Notification, Syscall};
 pub(crate) use self::mailbox::Mailbox;

@@ -22,6 +22,7 @@ struct Plan {
     last_id: String,
     orders: RawFd,
     reports: RawFd,
+
     stack: Stack,
 }
 
@@ -45,12 +46,14 @@ impl Namespace {
 
     fn with(kinds: c_int, last_id: u32) -> io::Result<Self> {
         let ((orders, lifeline), (mut news, reports)) = (io::pipe()?, io::pipe()?);
+        let pinned = super::Pinned::new();
         let maps = own_ids().map(|id| format!("{id} {id} 1"));
         let plan = Arc::new(Plan {
             maps: (kinds & libc::CLONE_NEWUSER != 0).then_some(maps),
             last_id: last_id.to_string(),
             orders: orders.as_raw_fd(),
             reports: reports.as_raw_fd(),
+
             stack: Stack::default(),
         });
         // SAFETY: the plan is kept until the keeper has been reaped.
@@ -63,6 +66,7 @@ impl Namespace {
             (Self { keeper: (keeper, plan), pidfd, kinds, _lifeline: lifeline }, [0; 4]);
         drop(reports);
         news.read_exact(&mut errno)?;
+        let _ = pinned.release(keeper.as_raw_pid());
         match c_int::from_ne_bytes(errno) {
             0 => Ok(namespace),
             errno => Err(io::Error::from_raw_os_error(errno)),
@@ -119,6 +123,7 @@ extern "C" fn keep(plan: &Plan) {
     let args = [0, libc::SCHED_BATCH as usize, child::address(&0), 0];
     // SAFETY: the parameter is a priority.
     let _ = unsafe { child::syscall(libc::SYS_sched_setscheduler, args) };
+
     let _ = rustix::io::read(stdio::stdin(), &mut [0]);
 }
 
