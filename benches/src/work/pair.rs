@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use verbsim_sim::Sim;
 use verbsim_verbs::{
-    Access, Buffer, CompletionQueue, Mtu, ProtectionDomain, QpInit, QpType, QueuePair, SendRequest,
+    Access, Buffer, CompletionQueue, Mtu, ProtectionDomain, QpInit, QpType, QueuePair, SendRequest, WcStatus,
 };
 
 use super::{MIB, Tally, run_cleanly};
@@ -64,17 +64,18 @@ fn exchange(mut end: End, part: Part) -> Result<u64> {
         }
         end.qp.post_sends(&mut sends)?;
         end.cq.poll(&mut batch)?;
-        for done in batch.drain(..) {
-            let mut done = done.ok()?;
+        for done in &mut batch {
+            ensure!(done.status() == WcStatus::Success, "a request failed with {}", done.status());
             if done.is_recv() {
                 check(received, done.bytes());
-                receives.push((done.buffers, 0));
+                receives.push((std::mem::take(&mut done.buffers), 0));
                 received += 1;
             } else {
                 end.buffers.extend(done.buffers.pop());
                 sent += 1;
             }
         }
+        batch.clear();
         end.qp.post_recvs(&mut receives)?;
     }
     Ok(received)

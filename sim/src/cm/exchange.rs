@@ -50,8 +50,8 @@ pub(super) struct Arrival {
 fn send_mad(io: &mut Io<'_>, from: PortId, av: &AhAttr, mad: &Mad, label: Label) {
     let topology = &io.env.topology;
     let Ok(path) = topology.resolve_path(topology[from].device, av, "") else { return };
-    let mut packet = io.fabric.new_packet();
-    (packet.from, packet.route, packet.label) = (from, path.route, label);
+    let mut packet = io.fabric.new_packet(&path.route);
+    (packet.from, packet.label) = (from, label);
     (packet.transport, packet.src_qpn, packet.dest_qpn) = (Transport::Ud, GSI_QPN, GSI_QPN);
     (packet.ext.qkey, packet.pkey) = (GSI_QKEY, topology.default_pkey(from));
     packet.payload.extend_from_slice(mad.bytes());

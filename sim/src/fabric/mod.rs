@@ -11,13 +11,17 @@ use ip::IpQueues;
 pub use ip::{IpPacket, Passage};
 use verbsim_verbs::{Instant, LinkLayer};
 
-use crate::clock::{Alarm, Timer};
+use crate::clock::{After, Alarm, Timer};
 use crate::env::Env;
 use crate::id::{FaultId, PortId};
 use crate::observe;
 use crate::outbox::{Event, Why};
 use crate::topology::{Target, Topology};
-use crate::wire::{Discard, Packet, PacketPool};
+use crate::wire::{Discard, Packet, PacketPool, Route};
+
+/// The most nanoseconds from the first packet of a train to its last. That is less than one full
+/// packet takes at 100 Gb/s, so a train is no more unfair to other flows than one of those.
+pub(crate) const LONGEST_TRAIN: u64 = 256;
 
 #[derive(Default)]
 pub(crate) struct Fabric {
@@ -43,6 +47,8 @@ struct LinkState {
     /// Packets on their way to it, by time of arrival. Only the first has a timer.
     in_flight: VecDeque<(Instant, Box<Packet>)>,
     arrival: Alarm,
+    /// That alarm is set for the end of a train.
+    awaits_train: bool,
     counters: PortCounters,
 }
 
@@ -62,8 +68,8 @@ impl Fabric {
 
     /// A blank packet, to be transmitted or recycled.
     #[inline(always)]
-    pub fn new_packet(&mut self) -> Box<Packet> {
-        self.pool.take()
+    pub fn new_packet(&mut self, route: &Route) -> Box<Packet> {
+        self.pool.take(route)
     }
 
     #[inline(always)]
@@ -97,13 +103,14 @@ impl Fabric {
     fn enqueue(&mut self, env: &mut Env, to: PortId, arrival: Instant, packet: Box<Packet>) {
         let link = &mut self.links[to];
         let queue = &mut link.in_flight;
-        if queue.back().is_none_or(|(last, _)| *last <= arrival) {
-            queue.push_back((arrival, packet));
-        } else {
-            let place = queue.partition_point(|(other, _)| *other <= arrival);
-            crate::seldom(|| queue.insert(place, (arrival, packet)));
+        let place = match queue.back() {
+            Some((last, _)) if *last <= arrival => return queue.push_back((arrival, packet)),
+            _ => queue.partition_point(|(other, _)| *other <= arrival),
+        };
+        queue.insert(place, (arrival, packet));
+        if place == 0 {
+            link.arrival.set(&mut env.clock, arrival, Timer::Arrival(to));
         }
-        link.arrival.set(&mut env.clock, queue[0].0, Timer::Arrival(to));
     }
 
     /// Sends on the packets that a fault holds, and says how many.
@@ -131,22 +138,42 @@ impl Fabric {
         Ok(())
     }
 
-    /// Call when a port's timer comes up. Says whether packets are really due there.
+    /// Call when a port's timer comes up. Says whether packets are really due there. A train is
+    /// handed over whole, when its last packet has come.
     #[inline(always)]
     pub fn has_arrivals(&mut self, env: &mut Env, port: PortId) -> bool {
-        self.links[port].arrival.rings(&mut env.clock, Timer::Arrival(port))
+        let (link, now) = (&mut self.links[port], env.now());
+        if !link.arrival.rings(&mut env.clock, Timer::Arrival(port)) {
+            return false;
+        }
+        let (mut packets, mut end) = (link.in_flight.iter(), now);
+        if !std::mem::take(&mut link.awaits_train)
+            && packets.next().is_some_and(|(_, it)| it.has_follower)
+        {
+            for (arrival, packet) in packets.take_while(|(at, _)| *at <= now.after(LONGEST_TRAIN)) {
+                end = *arrival;
+                if !packet.has_follower {
+                    break;
+                }
+            }
+        }
+        link.awaits_train = end > now;
+        if link.awaits_train {
+            link.arrival.set(&mut env.clock, end, Timer::Arrival(port));
+        }
+        !link.awaits_train
     }
 
     /// Takes a packet that has reached the port, or else sets the timer for the next.
     #[inline(always)]
     pub fn next_arrival(&mut self, env: &mut Env, port: PortId) -> Option<Box<Packet>> {
         let link = &mut self.links[port];
-        let (arrival, _) = link.in_flight.front()?;
-        if *arrival > env.now() {
-            link.arrival.set(&mut env.clock, *arrival, Timer::Arrival(port));
+        let (arrival, packet) = link.in_flight.pop_front()?;
+        if arrival > env.now() {
+            link.in_flight.push_front((arrival, packet));
+            link.arrival.set(&mut env.clock, arrival, Timer::Arrival(port));
             return None;
         }
-        let (_, packet) = link.in_flight.pop_front()?;
         env.show_packet(&packet, Target::Port(port), observe::Event::Arrived);
         Some(packet)
     }

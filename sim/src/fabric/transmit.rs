@@ -24,6 +24,7 @@ struct Departure {
 
 impl Fabric {
     /// Puts a packet on its port's link, behind whatever is on it.
+    #[inline(always)]
     pub fn transmit(&mut self, env: &mut Env, mut packet: Box<Packet>, target: Target) {
         let (now, port) = (env.now(), &env.topology[packet.from]);
         if !self.has_traffic {

@@ -211,30 +211,29 @@ impl Hosts {
         }
     }
 
-    /// Wakes the threads that may be looking for what has happened in a process.
-    #[inline(always)]
-    pub fn on_wakeup(
-        &mut self,
-        clock: &mut Clock,
-        Wakeup { process, audience, mut ticket }: Wakeup,
-    ) {
-        let (process, threads) = (&mut self.processes[process], &mut self.threads);
-        let mut rouse = |threads: &mut crate::arena::Arena<_, Thread>, handle| {
-            threads.get_mut(handle).into_iter().for_each(|it| it.rouse(clock, handle, &mut ticket));
-        };
-        if audience != Audience::Waiters {
-            process.changes += 1;
-            while let Some(poller) = process.pollers.pop() {
-                rouse(threads, poller);
-            }
+    /// Wakes the threads that may be looking for what has happened in these processes.
+    #[inline(never)]
+    pub fn on_wakeups(&mut self, clock: &mut Clock, wakeups: &mut Vec<Wakeup>) {
+        for &Wakeup { process, audience, mut ticket } in &*wakeups {
             // The driver may poll the devices of many processes in one loop, so any of them wakes it.
-            if matches!(threads[DRIVER].blocked, Some(Blocked::Polling(_))) {
-                rouse(threads, DRIVER);
+            let driver_polls = matches!(self.threads[DRIVER].blocked, Some(Blocked::Polling(_)));
+            let mut rouse = |handle| {
+                self.threads
+                    .get_mut(handle)
+                    .into_iter()
+                    .for_each(|it| it.rouse(clock, handle, &mut ticket));
+            };
+            let process = &mut self.processes[process];
+            if audience != Audience::Waiters {
+                process.changes += 1;
+                std::iter::from_fn(|| process.pollers.pop()).for_each(&mut rouse);
+                driver_polls.then(|| rouse(DRIVER));
+            }
+            if audience != Audience::Pollers {
+                process.waiters.drain(..).for_each(rouse);
             }
         }
-        if audience != Audience::Pollers {
-            process.waiters.drain(..).for_each(|waiter| rouse(threads, waiter));
-        }
+        wakeups.clear();
     }
 
     /// Ends one thread's wait soon.

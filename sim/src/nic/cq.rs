@@ -106,7 +106,7 @@ impl Io<'_> {
         let outcome = wc.status.to_raw() << 24 | wc.opcode.to_raw() << 16 | owner.device.0 & 0xFFFF;
         let (qpn, len) = (u64::from(wc.qpn.get()), u64::from(wc.byte_len));
         env.record([u64::from(outcome) << 32 | qpn, len << 32 | u64::from(wc.imm_or_rkey)]);
-        scramble(wc, || env.garbage());
+        scramble(wc, env);
         let is_urgent = solicited || wc.status != WcStatus::Success;
         let entry = cq.entries.push();
         *entry = cqe;
@@ -182,7 +182,7 @@ impl Io<'_> {
         let tables = &mut *self.tables;
         let mut keep = |cqe: &Cqe| {
             if let (true, Slots::Shared(srq)) = (cqe.qp == qp, cqe.frees) {
-                tables.srqs[srq].queue.free_slot();
+                tables.srqs[srq].queue.free_slots(1);
             }
             cqe.qp != qp
         };

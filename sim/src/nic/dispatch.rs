@@ -120,10 +120,24 @@ impl Nic {
         let qp = self.qp_numbered(env.topology[port].device, packet.dest_qpn);
         let (qp, mut arbiter) = (qp.ok_or(Discard::NoSuchQp)?, self.arbiter(env, fabric));
         let result = arbiter.deliver(port, qp, packet);
-        if result != Err(Discard::NoSuchQp) {
+        if result == Err(Discard::NoSuchQp) {
+            return result;
+        }
+        if !packet.has_follower {
             arbiter.ring_doorbell(qp);
+        } else if self.in_train != Some(qp) {
+            self.end_train(env, fabric);
+            self.in_train = Some(qp);
         }
         result
+    }
+
+    /// A port has taken all that has arrived, so the queue pair that a train was for may answer.
+    #[inline(always)]
+    pub fn end_train(&mut self, env: &mut Env, fabric: &mut Fabric) {
+        if let Some(qp) = self.in_train.take() {
+            crate::seldom(|| self.arbiter(env, fabric).ring_doorbell(qp));
+        }
     }
 
     /// Takes a packet that is addressed to a group.

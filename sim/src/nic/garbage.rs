@@ -3,19 +3,20 @@
 use verbsim_verbs::{Lid, Qpn, WcFlags, WcOpcode, WcStatus, WorkCompletion};
 
 use crate::decision::Draw;
+use crate::env::Env;
 
 /// Fills them, so that a program which relies on them fails here too.
 #[inline(always)]
-pub(super) fn scramble(wc: &mut WorkCompletion, garbage: impl FnOnce() -> Draw) {
+pub(super) fn scramble(wc: &mut WorkCompletion, env: &Env) {
     if wc.status == WcStatus::Success {
         if matches!(
             wc.opcode,
             WcOpcode::Send | WcOpcode::Write | WcOpcode::BindMw | WcOpcode::LocalInvalidate
         ) {
-            wc.byte_len = garbage().bits() as u32;
+            wc.byte_len = ((env.trace.hash() ^ env.seed().rotate_left(32)) >> 32) as u32;
         }
     } else {
-        *wc = scrambled_failure(*wc, garbage());
+        *wc = scrambled_failure(*wc, env.garbage());
     }
 }
 

@@ -50,6 +50,8 @@ pub(crate) struct Keys {
     pub(super) posts: u64,
     pub(super) scratch: Vec<u8>,
     watches_buffers: bool,
+    /// The key of the exclusive region that was last used, or 0, which is no key.
+    last_exclusive: u32,
 }
 
 impl Keys {
@@ -93,10 +95,17 @@ impl Keys {
 
     /// Whether the checker is to hear what becomes of a request's memory.
     #[inline(always)]
-    pub(super) fn is_watched(&self, sges: &[Sge]) -> bool {
-        let is_shared =
-            |sge: &Sge| self.region_with(sge.lkey.0).is_none_or(|(_, it)| !it.is_exclusive);
-        self.watches_buffers && sges.iter().any(is_shared)
+    pub(super) fn is_watched(&mut self, sges: &[Sge]) -> bool {
+        !matches!(sges, [only] if only.lkey.0 == self.last_exclusive)
+            && self.watches_buffers
+            && sges.iter().any(|sge| self.is_shared(sge.lkey.0))
+    }
+
+    #[inline(never)]
+    fn is_shared(&mut self, key: u32) -> bool {
+        let is_exclusive = self.region_with(key).is_some_and(|(_, it)| it.is_exclusive);
+        self.last_exclusive = if is_exclusive { key } else { 0 };
+        !is_exclusive
     }
 
     pub(super) fn fresh_key(&mut self, slot: usize, window: bool, call: &str) -> Result<u32> {
@@ -105,7 +114,7 @@ impl Keys {
         if self.tags.len() <= index {
             self.tags.resize(index + 1, 0);
         }
-        self.tags[index] = self.tags[index].wrapping_add(1);
+        (self.tags[index], self.last_exclusive) = (self.tags[index].wrapping_add(1), 0);
         Ok((index as u32) << 8 | u32::from(self.tags[index]))
     }
 

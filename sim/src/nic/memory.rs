@@ -46,13 +46,9 @@ impl AddressSpace {
     #[inline(always)]
     pub fn gather(&self, spans: &[Span], into: &mut Vec<u8>) {
         match self {
-            Self::Own => {
-                for span in spans {
-                    for piece in self.own(*span).chunks(PIECE) {
-                        into.extend_from_slice(piece);
-                    }
-                }
-            }
+            Self::Own => spans.iter().for_each(|span| {
+                in_pieces(self.own(*span), |_, piece| into.extend_from_slice(piece));
+            }),
             Self::Guest(memory) => memory.gather(spans, into),
         }
     }
@@ -64,13 +60,12 @@ impl AddressSpace {
         }
         for span in spans {
             let (part, rest) = bytes.split_at(span.len);
-            let mut start: *mut u8 = ptr::with_exposed_provenance_mut(span.addr as usize);
-            for piece in part.chunks(PIECE) {
+            in_pieces(part, |offset, piece| {
+                let start = ptr::with_exposed_provenance_mut(span.addr as usize + offset);
                 // SAFETY: the span lies in a registered region, which the caller of `reg_mr` keeps
                 // allocated and free of references. `piece` is the simulator's own memory.
                 unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), start, piece.len()) };
-                start = start.wrapping_add(PIECE);
-            }
+            });
             bytes = rest;
         }
     }
@@ -89,4 +84,12 @@ impl AddressSpace {
         // allocated, and the caller of `post_send` keeps from being written.
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(span.addr as usize), span.len) }
     }
+}
+
+#[inline(always)]
+fn in_pieces(bytes: &[u8], mut copy: impl FnMut(usize, &[u8])) {
+    if bytes.len() <= PIECE {
+        return copy(0, bytes);
+    }
+    bytes.chunks(PIECE).enumerate().for_each(|(index, piece)| copy(index * PIECE, piece));
 }

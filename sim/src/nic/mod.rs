@@ -53,6 +53,8 @@ pub(crate) struct Nic {
     ahs: Arena<AhHandle, Ah>,
     qps: Arena<QpHandle, Qp>,
     tables: Tables,
+    /// The queue pair that is taking a train, and answers when that has passed.
+    in_train: Option<QpHandle>,
 }
 
 /// What queue pairs share.

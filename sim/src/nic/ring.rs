@@ -64,6 +64,15 @@ impl<T: Default> Ring<T> {
         Some(&mut self.slots[oldest])
     }
 
+    /// Removes up to so many of the oldest entries, as far as they lie side by side, and lends them.
+    #[inline(always)]
+    pub fn pop_run(&mut self, most: usize) -> &[T] {
+        let oldest = self.slot(0).min(self.slots.len());
+        let count = most.min(self.len).min(self.slots.len() - oldest);
+        (self.head, self.len) = (oldest + count, self.len - count);
+        &self.slots[oldest..][..count]
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         let mut kept = 0;
         for index in 0..self.len {
@@ -120,6 +129,13 @@ mod tests {
                 if Draw::new(seed, "ring").and(step).chance(0.55) {
                     *ring.push() = step;
                     expected.push_back(step);
+                } else if step % 31 == 0 {
+                    ring.retain(|it| it % 3 > 0);
+                    expected.retain(|it| it % 3 > 0);
+                } else if step % 17 == 0 {
+                    let run = ring.pop_run(3);
+                    assert!(run.len() <= 3 && run.is_empty() == expected.is_empty());
+                    assert!(expected.drain(..run.len()).eq(run.iter().copied()));
                 } else {
                     assert_eq!(ring.pop().copied(), expected.pop_front());
                 }

@@ -48,7 +48,7 @@ impl Packet {
     fn transport_len(&self) -> usize {
         let deth = if self.transport == Transport::Ud { 8 } else { 0 };
         let extensions = usize::from(EXTENSIONS_LEN[self.operation as usize]);
-        BTH_LEN + deth + extensions + self.payload.len().next_multiple_of(4) + ICRC_LEN
+        BTH_LEN + deth + extensions + ((self.payload.len() + 3) & !3) + ICRC_LEN
     }
 
     /// Bytes that it occupies the link for.
@@ -63,7 +63,7 @@ impl Packet {
 
     #[inline]
     fn network_len(&self) -> usize {
-        self.route.grh.map_or(0, |grh| if grh.is_ipv4() { IPV4_LEN } else { GRH_LEN })
+        self.route.grh.as_ref().map_or(0, |grh| if grh.is_ipv4() { IPV4_LEN } else { GRH_LEN })
     }
 
     /// Writes the network header over the end of a datagram's 40 bytes, as far as it has one.

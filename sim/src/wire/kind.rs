@@ -57,11 +57,14 @@ macro_rules! operations {
         impl Operation {
             pub const ALL: &[Self] = &[$(Self::$operation),*];
 
-            #[inline]
+            #[inline(always)]
             pub const fn traits(self) -> Traits {
-                match self {
-                    $(Self::$operation => const { Traits::empty()$(.union(Traits::$traits))+ },)*
-                }
+                const BY_CODE: [Traits; 32] = {
+                    let mut all = [Traits::empty(); 32];
+                    $(all[Operation::$operation as usize] = Traits::empty()$(.union(Traits::$traits))+;)*
+                    all
+                };
+                BY_CODE[self as usize]
             }
 
             fn name(self) -> &'static str {
@@ -100,7 +103,7 @@ operations! {
 }
 
 impl Operation {
-    #[inline]
+    #[inline(always)]
     pub fn has(self, traits: Traits) -> bool {
         self.traits().contains(traits)
     }

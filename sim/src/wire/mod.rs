@@ -121,6 +121,8 @@ pub(crate) struct Packet {
     pub wire_len: u32,
     /// The line that posted its request.
     pub site: Site,
+    /// Its request was posted in a list with another, which may be close behind.
+    pub has_follower: bool,
     pub corrupted: bool,
     /// It was injected, and no program sent it.
     pub forged: bool,
@@ -151,6 +153,7 @@ impl Packet {
             number: 0,
             wire_len: 0,
             site: None,
+            has_follower: false,
             corrupted: false,
             forged: false,
             looped_back: false,
@@ -198,16 +201,16 @@ pub(crate) struct PacketPool(Vec<Box<Packet>>);
 
 impl PacketPool {
     #[inline(always)]
-    pub fn take(&mut self) -> Box<Packet> {
-        let Some(mut packet) = self.0.pop() else {
-            return crate::seldom(|| Box::new(Packet::blank(Vec::new())));
-        };
-        *packet = Packet::blank(std::mem::take(&mut packet.payload));
+    pub fn take(&mut self, route: &Route) -> Box<Packet> {
+        let fresh = || crate::seldom(|| Box::new(Packet::blank(Vec::new())));
+        let mut packet = self.0.pop().unwrap_or_else(fresh);
+        let blank = Packet::blank(std::mem::take(&mut packet.payload));
+        *packet = Packet { route: *route, ..blank };
         packet
     }
 
     pub fn copy(&mut self, original: &Packet) -> Box<Packet> {
-        let mut copy = self.take();
+        let mut copy = self.take(&original.route);
         let mut payload = std::mem::take(&mut copy.payload);
         payload.extend_from_slice(&original.payload);
         *copy = Packet { payload, ..*original };

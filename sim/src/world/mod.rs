@@ -234,9 +234,12 @@ impl World {
             if let Err(reason) = taken {
                 fabric::refuse(&mut self.env, port, &packet, reason);
             }
-            self.settle(if packet.forged { Actor::Forgery } else { Actor::Other });
+            if !self.env.outbox.events.is_empty() {
+                self.check(if packet.forged { Actor::Forgery } else { Actor::Other });
+            }
             self.fabric.recycle(packet);
         }
+        self.nic.end_train(&mut self.env, &mut self.fabric);
     }
 
     /// Ends a step: wakes the threads that it concerns, and has the checker read what happened.
@@ -244,8 +247,7 @@ impl World {
     pub fn settle(&mut self, actor: Actor) {
         let Env { outbox, clock, .. } = &mut self.env;
         if !outbox.wakeups.is_empty() {
-            outbox.wakeups.iter().for_each(|wakeup| self.hosts.on_wakeup(clock, *wakeup));
-            outbox.wakeups.clear();
+            self.hosts.on_wakeups(clock, &mut outbox.wakeups);
         }
         if !outbox.events.is_empty() {
             self.check(actor);

@@ -11,6 +11,7 @@ mod handles;
 mod hangs;
 mod injection;
 mod links;
+mod lists;
 mod programs;
 mod raw;
 mod rc_properties;

@@ -32,6 +32,11 @@ impl Object for Ah {
 }
 
 impl AddressHandle {
+    #[inline]
+    pub(super) fn keep_alive(&self) -> super::ledger::KeepAlive {
+        Some(self.0.clone())
+    }
+
     pub(super) fn handle(&self) -> AhHandle {
         self.0.handle
     }

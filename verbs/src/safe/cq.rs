@@ -38,6 +38,16 @@ pub(super) struct CqState {
 }
 
 impl CqState {
+    #[inline(always)]
+    fn drain(&mut self, into: &mut Vec<Completion>) {
+        while !self.unread.is_empty() {
+            match self.ledger.retire_run(&self.entries[self.unread.clone()], into) {
+                0 => _ = self.next(|completion| into.push(completion)),
+                retired => self.unread.start += retired,
+            }
+        }
+    }
+
     /// Gives `take` the next completion, and says whether there was one.
     #[inline(always)]
     fn next(&mut self, mut take: impl FnMut(Completion)) -> bool {
@@ -130,7 +140,7 @@ impl CompletionQueue {
         {
             let mut state = self.state();
             loop {
-                while state.next(|completion| into.push(completion)) {}
+                state.drain(into);
                 if into.len() > before || !self.fetch(&mut state, BATCH)? {
                     break;
                 }

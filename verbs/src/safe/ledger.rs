@@ -9,24 +9,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::memory::Lease;
 use super::srq::SrqLedger;
-use crate::{AddressHandle, Buffers, Completion, MemoryWindow, WcOpcode, WcStatus, WorkCompletion};
+use crate::{Buffers, Completion, WcOpcode, WcStatus, WorkCompletion};
 
 const SERIAL_BITS: u32 = 40;
 const SERIAL_MASK: u64 = (1 << SERIAL_BITS) - 1;
 /// Marks the `wr_id` of a receive that belongs to a shared receive queue.
 pub(super) const SHARED: u64 = 1 << 63;
 
-/// What a request needs besides its buffers.
-#[derive(Debug, Default)]
-#[expect(dead_code, reason = "the fields are held, never read")]
-pub(super) enum KeepAlive {
-    #[default]
-    Nothing,
-    Path(AddressHandle),
-    Window(Box<(MemoryWindow, [Option<Lease>; 2])>),
-}
+/// What a request needs besides its buffers: an address handle, or a window and its regions.
+pub(super) type KeepAlive = Option<Arc<dyn std::fmt::Debug + Send + Sync>>;
 
 /// A request that the adapter may be working on.
 #[derive(Debug)]
@@ -41,13 +33,7 @@ pub(super) struct Posted {
 impl Posted {
     #[inline]
     pub fn receive(tag: u64, buffers: Buffers) -> Self {
-        Self {
-            tag,
-            buffers,
-            opcode: WcOpcode::Recv,
-            signaled: true,
-            keep_alive: KeepAlive::Nothing,
-        }
+        Self { tag, buffers, opcode: WcOpcode::Recv, signaled: true, keep_alive: None }
     }
 
     #[inline(always)]
@@ -111,8 +97,7 @@ impl Ledger {
 
     #[inline(always)]
     pub fn extend(&mut self, slot: Slot, requests: impl IntoIterator<Item = Posted>) {
-        let posted = &mut self.queues[slot.0].posted;
-        requests.into_iter().for_each(|request| posted.push_back(request));
+        self.queues[slot.0].posted.extend(requests);
     }
 
     /// Whether a reset is under way. Nobody could tell whether it discarded a request posted
@@ -136,6 +121,21 @@ impl Ledger {
         let queue = &mut self.queues[slot.0];
         queue.oldest += queue.posted.len() as u64;
         std::mem::take(&mut queue.posted).into()
+    }
+
+    /// Retires the first of `entries`, for as long as each is for the oldest request of one queue,
+    /// and says how many those were.
+    #[inline(always)]
+    pub fn retire_run(&mut self, entries: &[WorkCompletion], into: &mut Vec<Completion>) -> usize {
+        let slot = entries.first().map_or(u64::MAX, |wc| wc.wr_id >> SERIAL_BITS);
+        let Some(queue) = self.queues.get_mut(slot as usize) else { return 0 };
+        let first = slot << SERIAL_BITS | queue.oldest & SERIAL_MASK;
+        let most = queue.posted.len().min((SERIAL_MASK - (first & SERIAL_MASK)) as usize);
+        let expected = entries[..entries.len().min(most)].iter().zip(first..);
+        let run = &entries[..expected.take_while(|(wc, id)| wc.wr_id == *id).count()];
+        queue.oldest += run.len() as u64;
+        into.extend(run.iter().map(|wc| queue.posted.pop_front().expect("counted").complete(*wc)));
+        run.len()
     }
 
     /// Gives `take` the oldest request that `wc` vouches for.

@@ -16,7 +16,7 @@ use crate::nic::Io;
 use crate::nic::event::Raised;
 use crate::nic::watch::{Watch, Watched};
 use crate::topology::Path;
-use crate::wire::{Operation, Packet, Transport};
+use crate::wire::{Packet, Transport};
 
 /// Less than a control call takes, so a message that the peer saw acknowledged before it
 /// disconnected has completed here by the time that this end hears of that.
@@ -92,10 +92,10 @@ impl QpContext {
 
     /// A packet to its peer.
     #[inline(always)]
-    pub(in crate::nic) fn new_packet(&self, io: &mut Io<'_>, operation: Operation) -> Box<Packet> {
-        let mut packet = io.fabric.new_packet();
-        (packet.from, packet.route) = (self.port, self.path.route);
-        (packet.transport, packet.operation, packet.pkey) = (self.transport, operation, self.pkey);
+    pub(in crate::nic) fn new_packet(&self, io: &mut Io<'_>) -> Box<Packet> {
+        let mut packet = io.fabric.new_packet(&self.path.route);
+        packet.from = self.port;
+        (packet.transport, packet.pkey) = (self.transport, self.pkey);
         (packet.src_qpn, packet.dest_qpn) = (self.qpn, self.attr.dest_qpn.unwrap_or_default());
         packet
     }

@@ -10,7 +10,9 @@ mod send;
 use std::collections::VecDeque;
 
 use verbsim_verbs::raw::{SendFlags, SendOp};
-use verbsim_verbs::{AsyncEventKind, Instant, Psn, QKey, QpState, Qpn, WcStatus, WorkCompletion};
+use verbsim_verbs::{
+    AsyncEventKind, Instant, Psn, QKey, QpState, Qpn, WcOpcode, WcStatus, WorkCompletion,
+};
 
 use super::Io;
 use super::cq::{Cqe, Late, Slots};
@@ -64,10 +66,20 @@ pub(crate) struct Requester {
     destinations: VecDeque<Destination>,
 }
 
+/// A request, with what a driver would work out as it writes one.
+#[derive(Default)]
 struct SendWqe {
     wr_id: u64,
-    op: SendOp,
+    op: Option<SendOp>,
+    opcode: WcOpcode,
     flags: SendFlags,
+    /// Whether only a response with data completes it.
+    is_fetch: bool,
+    /// Another request was posted with it, and comes next.
+    has_follower: bool,
+    len: u64,
+    /// How many packet numbers it takes. A READ has one for each response, and a bind none.
+    packets: u32,
     /// Its memory, or else the bytes that were copied at the post. One of the two is empty.
     sges: SgeList,
     inline: Vec<u8>,
@@ -80,33 +92,12 @@ struct SendWqe {
     /// It cannot go on, and fails with this status once those before it have completed.
     error: Option<WcStatus>,
 
-    /// Its packet numbers, once started. A READ has one for each response, and a bind none.
+    /// Its packet numbers, once started.
     first: u64,
     end: u64,
     message: u64,
     /// How often each packet was sent again. It is empty until one is.
     resends: Vec<u32>,
-}
-
-impl Default for SendWqe {
-    fn default() -> Self {
-        Self {
-            wr_id: 0,
-            op: SendOp::Send { imm: None },
-            flags: SendFlags::empty(),
-            sges: SgeList::default(),
-            inline: Vec::new(),
-            serial: 0,
-            site: None,
-            checksum: None,
-            posted_at: Instant::ZERO,
-            error: None,
-            first: 0,
-            end: 0,
-            message: 0,
-            resends: Vec::new(),
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -117,25 +108,10 @@ struct Destination {
 }
 
 impl SendWqe {
-    #[inline]
-    fn len(&self) -> u64 {
-        self.sges.len + self.inline.len() as u64
-    }
-
-    /// Whether only a response with data completes it.
-    #[inline]
-    fn is_fetch(&self) -> bool {
-        matches!(
-            self.op,
-            SendOp::Read { .. } | SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }
-        )
-    }
-
     #[cold]
     fn request(&self, qp: &QpContext) -> Box<Request> {
-        let (sges, len, &Self { op, serial, site, .. }) =
-            (self.sges.entries().into(), self.len(), self);
-        Box::new(Request { qp: qp.handle, op: Some(op), sges, len, serial, site })
+        let Self { op, len, serial, site, .. } = *self;
+        Box::new(Request { qp: qp.handle, op, sges: self.sges.entries().into(), len, serial, site })
     }
 }
 
@@ -195,16 +171,18 @@ impl Requester {
         if self.started > 0 {
             self.started -= 1;
             self.cursor = self.cursor.saturating_sub(1);
-            self.fetches -= u8::from(wqe.is_fetch());
+            self.fetches -= u8::from(wqe.is_fetch);
         }
-        self.destinations.pop_front();
+        if qp.transport == Transport::Ud {
+            self.destinations.pop_front();
+        }
         self.unreported += 1;
         let failed = status != WcStatus::Success;
         let intact = wqe.checksum.filter(|posted| !failed && check_source(qp, io, wqe, *posted));
         if !failed && !wqe.flags.contains(SendFlags::SIGNALED) {
             return;
         }
-        let mut wc = WorkCompletion::new(status, wqe.op.opcode(), wqe.len() as u32);
+        let mut wc = WorkCompletion::new(status, wqe.opcode, wqe.len as u32);
         (wc.wr_id, wc.qpn) = (wqe.wr_id, qp.qpn);
         let cqe =
             Cqe { wc, qp: qp.handle, frees: Slots::Send(std::mem::take(&mut self.unreported)) };
@@ -266,7 +244,7 @@ impl Requester {
         let peer = qp.attr.dest_qpn.unwrap_or_default();
         let why = match self.started {
             0 if qp.state == QpState::Sqd => "it holds them until it is back in RTS".into(),
-            0 if head.is_fetch() && qp.attr.max_rd_atomic == Some(0) => {
+            0 if head.is_fetch && qp.attr.max_rd_atomic == Some(0) => {
                 "the first is a READ or atomic, and max_rd_atomic is 0".into()
             }
             _ if self.was_not_ready => format!("its peer, QP {peer}, has no receive posted"),

@@ -1,10 +1,11 @@
 //! Writing requests into a send queue, with the checks that a driver makes at once.
 
-use verbsim_verbs::raw::{AhHandle, SendData, SendFlags, SendOp, SendWr, Sge};
-use verbsim_verbs::{Error, Instant, Result, WcStatus};
+use verbsim_verbs::raw::{AhHandle, SendData, SendFlags, SendOp, SendWr};
+use verbsim_verbs::{Error, Instant, Result, WcOpcode, WcStatus};
 
 use super::{Destination, Requester};
 use crate::arena::Arena;
+use crate::nic::device::MAX_MESSAGE;
 use crate::nic::qp::QpContext;
 use crate::nic::{Ah, Io};
 use crate::outbox::{Event, WorkQueue};
@@ -19,14 +20,16 @@ impl Requester {
         qp: &QpContext,
         io: &mut Io<'_>,
         ahs: &mut Arena<AhHandle, Ah>,
-        wr: &SendWr<'_>,
+        (wr, has_follower): (&SendWr<'_>, bool),
         rung_at: Instant,
         checksum: Option<Option<u64>>,
     ) -> Result<()> {
         if self.slots_used >= qp.caps.max_send_wr {
             return Err(self.refuse_as_full(qp, io));
         }
-        check_data(qp, wr)?;
+        let opcode = wr.op.opcode();
+        let sends_bytes = matches!(opcode, WcOpcode::Send | WcOpcode::Write);
+        check_data(qp, wr, sends_bytes)?;
         if let SendOp::BindMw(bind) = &wr.op {
             io.tables.keys.windows.check(qp.owner, bind.mw, "bind_mw")?;
             if bind.len > 0 {
@@ -37,28 +40,34 @@ impl Requester {
 
         self.slots_used += 1;
         let (wqe, keys) = (self.queue.push(), &mut io.tables.keys);
-        (wqe.wr_id, wqe.op, wqe.posted_at, wqe.error) = (wr.wr_id, wr.op, rung_at, error);
+        wqe.op = Some(wr.op);
+        (wqe.wr_id, wqe.opcode, wqe.posted_at) = (wr.wr_id, opcode, rung_at);
         wqe.flags = if qp.signals_all { wr.flags | SendFlags::SIGNALED } else { wr.flags };
+        wqe.is_fetch =
+            matches!(opcode, WcOpcode::Read | WcOpcode::CompareSwap | WcOpcode::FetchAdd);
         (wqe.serial, wqe.site, wqe.checksum) = (keys.stamp(), io.env.site, None);
+        wqe.has_follower = has_follower;
         wqe.inline.clear();
         wqe.resends.clear();
-        let sges = match wr.data {
-            SendData::Sges(sges) => sges,
-            SendData::Inline(bytes) => {
-                wqe.sges.set(&[Sge::default()]);
-                wqe.inline.extend_from_slice(bytes);
-                return Ok(());
-            }
-        };
-        wqe.sges.set(sges);
-        if keys.is_watched(sges) {
-            if sends_bytes(&wr.op) {
+        match wr.data {
+            SendData::Inline(bytes) => wqe.inline.extend_from_slice(bytes),
+            SendData::Sges(sges) if !keys.is_watched(sges) => {}
+            SendData::Sges(sges) if sends_bytes => {
                 wqe.checksum = checksum.unwrap_or_else(|| keys.checksum(qp.owner, qp.pd, sges));
-            } else if let SendOp::Read { .. } = wr.op {
+            }
+            SendData::Sges(sges) if opcode == WcOpcode::Read => {
                 io.will_fill(WorkQueue::Send(qp.handle), sges, wqe.serial);
             }
+            SendData::Sges(_) => {}
         }
-        if qp.attr.max_rd_atomic == Some(0) && wqe.is_fetch() {
+        wqe.sges.set(if let SendData::Sges(sges) = wr.data { sges } else { &[] });
+        wqe.len = wqe.sges.len + wqe.inline.len() as u64;
+        (wqe.packets, wqe.error) =
+            match error.map_or_else(|| count_packets(qp, io, &wr.op, wqe.len), Err) {
+                Ok(packets) => (packets, None),
+                Err(status) => (0, Some(status)),
+            };
+        if wqe.is_fetch && qp.attr.max_rd_atomic == Some(0) {
             io.env.emit(Event::PostedWithoutDepth(qp.handle, wr.op));
         }
         Ok(())
@@ -94,19 +103,30 @@ impl Requester {
     }
 }
 
+/// How many packet numbers a request takes, if this queue pair can carry it out.
 #[inline(always)]
-fn sends_bytes(op: &SendOp) -> bool {
-    matches!(op, SendOp::Send { .. } | SendOp::SendWithInvalidate { .. } | SendOp::Write { .. })
+fn count_packets(qp: &QpContext, io: &Io<'_>, op: &SendOp, len: u64) -> Result<u32, WcStatus> {
+    use Transport::{Rc, Uc, Ud};
+    let (fits, packets) = match (qp.transport, op) {
+        (Rc | Uc, SendOp::Send { .. } | SendOp::Write { .. })
+        | (Rc, SendOp::SendWithInvalidate { .. } | SendOp::Read { .. }) => {
+            (len <= MAX_MESSAGE, (len.saturating_sub(1) >> qp.mtu.trailing_zeros()) as u32 + 1)
+        }
+        (Ud, SendOp::Send { .. }) => (len <= io.env.topology[qp.port].link.mtu.bytes() as u64, 1),
+        (Rc, SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }) => (len == 8, 1),
+        (Rc | Uc, SendOp::BindMw(_) | SendOp::LocalInvalidate { .. }) => (true, 0),
+        _ => return Err(WcStatus::LocalQpOperationError),
+    };
+    if fits { Ok(packets) } else { Err(WcStatus::LocalLengthError) }
 }
 
 #[inline(always)]
-fn check_data(qp: &QpContext, wr: &SendWr<'_>) -> Result<()> {
+fn check_data(qp: &QpContext, wr: &SendWr<'_>, sends_bytes: bool) -> Result<()> {
     let (what, count, most) = match wr.data {
         SendData::Sges(sges) => ("gather entries", sges.len(), qp.caps.max_send_sge),
         SendData::Inline(bytes) => {
-            let is_legal = sends_bytes(&wr.op);
             ensure!(
-                is_legal,
+                sends_bytes,
                 EINVAL,
                 "post_send on QP {}: only a SEND or WRITE can be inline",
                 qp.qpn

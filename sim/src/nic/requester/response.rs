@@ -1,7 +1,6 @@
 //! What an RC requester makes of responses, and of silence.
 
-use verbsim_verbs::raw::SendOp;
-use verbsim_verbs::{RnrTimer, WcStatus};
+use verbsim_verbs::{RnrTimer, WcOpcode, WcStatus};
 
 use super::{Requester, psn};
 use crate::clock::Timer;
@@ -53,8 +52,7 @@ impl Requester {
         let mut reached = end;
         if self.fetches > 0 {
             let covered = self.queue.iter().take(self.started).take_while(|wqe| wqe.first < end);
-            reached =
-                covered.filter(|wqe| wqe.is_fetch()).map(|wqe| wqe.first).next().unwrap_or(end);
+            reached = covered.filter(|wqe| wqe.is_fetch).map(|wqe| wqe.first).next().unwrap_or(end);
         }
         if reached > self.unacked {
             self.advance(qp, io, reached);
@@ -87,12 +85,12 @@ impl Requester {
         let offset = (number - wqe.first) * u64::from(qp.mtu);
         let old_value = packet.ext.operand.to_ne_bytes();
         let (bytes, suits) = if packet.operation == Operation::AtomicAck {
-            (&old_value[..], wqe.is_fetch() && !matches!(wqe.op, SendOp::Read { .. }))
+            (&old_value[..], wqe.is_fetch && wqe.opcode != WcOpcode::Read)
         } else {
-            let expected = (wqe.len() - offset).min(u64::from(qp.mtu));
+            let expected = (wqe.len - offset).min(u64::from(qp.mtu));
             let in_step = packet.payload.len() as u64 == expected
                 && packet.operation.has(Traits::LAST) == (number + 1 == wqe.end);
-            (&packet.payload[..], in_step && matches!(wqe.op, SendOp::Read { .. }))
+            (&packet.payload[..], in_step && wqe.opcode == WcOpcode::Read)
         };
         if !suits {
             return self.fail_head(qp, io, WcStatus::BadResponse);

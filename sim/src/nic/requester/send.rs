@@ -1,16 +1,16 @@
 //! Turning requests into packets.
 
 use verbsim_verbs::raw::{SendFlags, SendOp};
-use verbsim_verbs::{Instant, QpState, WcStatus};
+use verbsim_verbs::{Instant, QpState, WcOpcode, WcStatus};
 
 use super::{Requester, SendWqe, psn};
-use crate::clock::Timer;
+use crate::clock::{After, Timer};
 use crate::env::Env;
+use crate::fabric::LONGEST_TRAIN;
 use crate::nic::Io;
-use crate::nic::device::MAX_MESSAGE;
 use crate::nic::dma::Local;
 use crate::nic::qp::QpContext;
-use crate::wire::{Label, Operation, Packet, Traits, Transport};
+use crate::wire::{Label, Operation, Packet, Transport};
 
 /// A long message asks for an ACK this often, so that the timer sees its progress.
 const ACK_REQUEST_INTERVAL: u32 = 16;
@@ -18,65 +18,60 @@ const ACK_REQUEST_INTERVAL: u32 = 16;
 const MOST_IN_FLIGHT: u64 = 1 << 22;
 
 impl SendWqe {
-    /// The operation of one of its packets.
+    /// Sets the operation and the extended headers of the packet that starts `offset` bytes into it.
     #[inline(always)]
-    fn operation(&self, first: bool, last: bool) -> Operation {
+    fn fill_headers(&self, packet: &mut Packet, offset: u64, is_last: bool) {
         use Operation::*;
-        let [only, opening, middle, closing] = match self.op {
-            SendOp::Send { imm: None } => [SendOnly, SendFirst, SendMiddle, SendLast],
-            SendOp::Send { imm: Some(_) } => [SendOnlyImm, SendFirst, SendMiddle, SendLastImm],
-            SendOp::SendWithInvalidate { .. } => [SendOnlyInv, SendFirst, SendMiddle, SendLastInv],
-            SendOp::Write { imm: None, .. } => [WriteOnly, WriteFirst, WriteMiddle, WriteLast],
-            SendOp::Write { imm: Some(_), .. } => {
-                [WriteOnlyImm, WriteFirst, WriteMiddle, WriteLastImm]
-            }
-            SendOp::CompareSwap { .. } => [CompareSwap; 4],
-            SendOp::FetchAdd { .. } => [FetchAdd; 4],
-            _ => [ReadRequest; 4],
-        };
-        match (first, last) {
-            (true, true) => only,
-            (true, false) => opening,
-            (false, false) => middle,
-            (false, true) => closing,
-        }
-    }
-
-    /// Fills the extended headers of the packet that starts `offset` bytes into it.
-    #[inline(always)]
-    fn fill_headers(&self, packet: &mut Packet, offset: u64) {
-        let (traits, ext) = (packet.operation.traits(), &mut packet.ext);
-        let mut trailer = None;
-        match self.op {
-            SendOp::Send { imm } => trailer = imm,
-            SendOp::SendWithInvalidate { rkey } => trailer = Some(rkey.0),
-            SendOp::Write { remote, imm } => {
+        let (ext, mut trailer) = (&mut packet.ext, None);
+        // Only, first, middle and last.
+        let operations = match self.op {
+            Some(SendOp::Send { imm: None }) => [SendOnly, SendFirst, SendMiddle, SendLast],
+            Some(SendOp::Send { imm }) => {
                 trailer = imm;
-                if traits.contains(Traits::RETH) {
-                    (ext.remote, ext.dma_len) = (remote, self.len() as u32);
+                [SendOnlyImm, SendFirst, SendMiddle, SendLastImm]
+            }
+            Some(SendOp::SendWithInvalidate { rkey }) => {
+                trailer = Some(rkey.0);
+                [SendOnlyInv, SendFirst, SendMiddle, SendLastInv]
+            }
+            Some(SendOp::Write { remote, imm }) => {
+                trailer = imm;
+                if offset == 0 {
+                    (ext.remote, ext.dma_len) = (remote, self.len as u32);
                 }
+                let [only, last] =
+                    imm.map_or([WriteOnly, WriteLast], |_| [WriteOnlyImm, WriteLastImm]);
+                [only, WriteFirst, WriteMiddle, last]
             }
             // After a loss, a READ asks only for the rest.
-            SendOp::Read { remote } => {
-                (ext.remote, ext.dma_len) = (remote.offset(offset), (self.len() - offset) as u32);
+            Some(SendOp::Read { remote }) => {
+                (ext.remote, ext.dma_len) = (remote.offset(offset), (self.len - offset) as u32);
+                [ReadRequest; 4]
             }
-            SendOp::CompareSwap { remote, compare, swap } => {
+            Some(SendOp::CompareSwap { remote, compare, swap }) => {
                 (ext.remote, ext.compare, ext.operand) = (remote, compare, swap);
+                [CompareSwap; 4]
             }
-            SendOp::FetchAdd { remote, add } => (ext.remote, ext.operand) = (remote, add),
-            _ => {}
-        }
-        if traits.contains(Traits::LAST) {
+            Some(SendOp::FetchAdd { remote, add }) => {
+                (ext.remote, ext.operand) = (remote, add);
+                [FetchAdd; 4]
+            }
+            _ => unreachable!("it has no packets"),
+        };
+        packet.operation = operations
+            [if is_last { 3 * usize::from(offset > 0) } else { 1 + usize::from(offset > 0) }];
+        if is_last {
             ext.imm = trailer.unwrap_or(0);
-            let completes_receive = traits.intersects(Traits::SEND | Traits::IMM);
-            packet.solicited = completes_receive && self.flags.contains(SendFlags::SOLICITED);
+            if self.flags.contains(SendFlags::SOLICITED) {
+                packet.solicited = self.opcode == WcOpcode::Send || trailer.is_some();
+            }
         }
     }
 
     /// Counts another transmission of a packet. A READ has one request, wherever that resumes.
     #[cold]
     fn count_resend(&mut self, segment: u32) -> u32 {
-        let index = if self.is_fetch() { 0 } else { segment as usize };
+        let index = if self.is_fetch { 0 } else { segment as usize };
         if self.resends.len() <= index {
             self.resends.resize(index + 1, 0);
         }
@@ -95,98 +90,72 @@ impl Requester {
         } else {
             let fenced = wqe.flags.contains(SendFlags::FENCE) && self.fetches > 0;
             let too_deep =
-                wqe.is_fetch() && qp.attr.max_rd_atomic.is_some_and(|most| self.fetches >= most);
+                wqe.is_fetch && qp.attr.max_rd_atomic.is_some_and(|most| self.fetches >= most);
             qp.state == QpState::Rts && !fenced && !too_deep
         };
         let in_window = self.next - self.unacked < MOST_IN_FLIGHT;
         if may_go && in_window { wqe.posted_at.max(self.paused_until) } else { Instant::MAX }
     }
 
-    /// Takes the send queue one step: a packet, a local operation or a failure.
+    /// Takes a turn on the link. The requests of one list leave as a train, since an adapter
+    /// fetches them together.
     #[inline]
     pub(in crate::nic) fn send(&mut self, qp: &mut QpContext, io: &mut Io<'_>) {
-        let index = self.cursor;
-        let started = if index == self.started { self.start(qp, io) } else { Ok(()) };
-        let wqe = &self.queue[index];
-        let has_packets = wqe.first < wqe.end;
-        match started.and_then(|()| if has_packets { self.send_packet(qp, io) } else { Ok(()) }) {
-            Ok(()) => self.skip_sent(),
-            Err(status) => self.queue[index].error = Some(status),
+        let (now, train_end) = (io.env.now(), io.env.now().after(LONGEST_TRAIN));
+        while self.step(qp, io)
+            && io.fabric.free_at(qp.port) < train_end
+            && self.ready_at(qp) <= now
+        {}
+    }
+
+    /// Takes the send queue one step: a packet, a local operation or a failure. Says whether a
+    /// train may go on.
+    #[inline(always)]
+    fn step(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> bool {
+        let wqe = &mut self.queue[self.cursor];
+        let has_follower = wqe.has_follower;
+        if self.cursor == self.started {
+            (wqe.first, wqe.end) = (self.numbered, self.numbered + u64::from(wqe.packets));
+            (wqe.message, self.numbered) = (qp.messages, wqe.end);
+            qp.messages += 1;
+            self.started += 1;
+            self.fetches += u8::from(wqe.is_fetch);
         }
-        let head = &self.queue[0];
-        if head.error.is_some() || head.end <= self.unacked {
+        let is_local = wqe.packets == 0;
+        let done = if is_local { execute(qp, io, wqe) } else { self.send_packet(qp, io) };
+        match done {
+            Ok(()) => self.skip_sent(),
+            Err(status) => self.queue[self.cursor].error = Some(status),
+        }
+        // What RC has just sent is finished only by an answer.
+        if is_local || done.is_err() || qp.transport != Transport::Rc {
             self.retire(qp, io);
         }
-    }
-
-    /// Numbers the next request's packets, or executes it if it has none.
-    #[inline(always)]
-    fn start(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> Result<(), WcStatus> {
-        let packets = Self::check_request(qp, io, &self.queue[self.started]);
-        let wqe = &mut self.queue[self.started];
-        (wqe.first, wqe.end, wqe.message) =
-            (self.numbered, self.numbered + packets.unwrap_or(0), qp.messages);
-        qp.messages += 1;
-        self.numbered = wqe.end;
-        self.started += 1;
-        self.fetches += u8::from(wqe.is_fetch());
-        packets?;
-        let executed = match &wqe.op {
-            SendOp::BindMw(bind) => io.tables.keys.bind(qp.pd, qp.handle, bind),
-            SendOp::LocalInvalidate { rkey } => io.tables.keys.invalidate(qp.pd, *rkey, None),
-            _ => Some(()),
-        };
-        executed.ok_or(WcStatus::MwBindError)
-    }
-
-    /// How many packet numbers a request takes, if this queue pair can carry it out.
-    #[inline(always)]
-    fn check_request(qp: &QpContext, io: &Io<'_>, wqe: &SendWqe) -> Result<u64, WcStatus> {
-        if let Some(status) = wqe.error {
-            return Err(status);
-        }
-        let fits =
-            |most: u64| if wqe.len() <= most { Ok(()) } else { Err(WcStatus::LocalLengthError) };
-        match (qp.transport, wqe.op) {
-            (Transport::Ud, SendOp::Send { .. }) => {
-                fits(io.env.topology[qp.port].link.mtu.bytes() as u64).map(|()| 1)
-            }
-            (Transport::Rc | Transport::Uc, SendOp::BindMw(_) | SendOp::LocalInvalidate { .. }) => {
-                Ok(0)
-            }
-            (Transport::Rc, SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }) => {
-                if wqe.len() == 8 { Ok(1) } else { Err(WcStatus::LocalLengthError) }
-            }
-            (Transport::Rc | Transport::Uc, SendOp::Send { .. } | SendOp::Write { .. })
-            | (Transport::Rc, SendOp::SendWithInvalidate { .. } | SendOp::Read { .. }) => {
-                fits(MAX_MESSAGE)?;
-                Ok((wqe.len().saturating_sub(1) >> qp.mtu.trailing_zeros()) + 1)
-            }
-            _ => Err(WcStatus::LocalQpOperationError),
-        }
+        has_follower && !self.has_failed
     }
 
     #[inline(always)]
     fn send_packet(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> Result<(), WcStatus> {
         let (number, index) = (self.next, self.cursor);
-        let wqe = &self.queue[index];
+        let wqe = &mut self.queue[index];
         let segment = (number - wqe.first) as u32;
         let offset = u64::from(segment) * u64::from(qp.mtu);
-        let next = if wqe.is_fetch() { wqe.end } else { number + 1 };
-        let mut packet = qp.new_packet(io, wqe.operation(segment == 0, next == wqe.end));
-        if !wqe.is_fetch() && !Self::load_payload(qp, io, wqe, offset, &mut packet.payload) {
+        let next = if wqe.is_fetch { wqe.end } else { number + 1 };
+        let mut packet = qp.new_packet(io);
+        if !wqe.is_fetch && !Self::load_payload(qp, io, wqe, offset, &mut packet.payload) {
             io.fabric.recycle(packet);
             return Err(WcStatus::LocalProtectionError);
         }
-        wqe.fill_headers(&mut packet, offset);
+        wqe.fill_headers(&mut packet, offset, next == wqe.end);
         (packet.psn, packet.site) = (psn(qp, number), wqe.site);
+        packet.has_follower = wqe.has_follower;
         packet.label =
             Label { connection: qp.connection, message: wqe.message, segment, attempt: 0 };
         let wants_answer = next == wqe.end || (segment + 1).is_multiple_of(ACK_REQUEST_INTERVAL);
 
         let mut target = qp.path.target;
         if number < self.sent {
-            packet.label.attempt = self.queue[index].count_resend(segment);
+            packet.label.attempt = wqe.count_resend(segment);
             io.env.trace.counters.retransmits += 1;
         }
         (self.next, self.sent) = (next, self.sent.max(next));
@@ -216,7 +185,7 @@ impl Requester {
         offset: u64,
         into: &mut Vec<u8>,
     ) -> bool {
-        let len = (wqe.len() - offset).min(u64::from(qp.mtu)) as usize;
+        let len = (wqe.len - offset).min(u64::from(qp.mtu)) as usize;
         if wqe.inline.is_empty() {
             let from = Local { pd: qp.pd, sges: &wqe.sges, offset };
             return io.tables.keys.gather(qp.owner, from, len, into).is_some();
@@ -248,4 +217,16 @@ impl Requester {
             self.cursor += 1;
         }
     }
+}
+
+/// Carries out a request that has no packets, unless the post already found fault with it.
+#[cold]
+fn execute(qp: &QpContext, io: &mut Io<'_>, wqe: &SendWqe) -> Result<(), WcStatus> {
+    wqe.error.map_or(Ok(()), Err)?;
+    let executed = match &wqe.op {
+        Some(SendOp::BindMw(bind)) => io.tables.keys.bind(qp.pd, qp.handle, bind),
+        Some(SendOp::LocalInvalidate { rkey }) => io.tables.keys.invalidate(qp.pd, *rkey, None),
+        _ => Some(()),
+    };
+    executed.ok_or(WcStatus::MwBindError)
 }

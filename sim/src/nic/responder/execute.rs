@@ -12,51 +12,69 @@ use crate::wire::{Discard, Operation, Packet, Traits};
 #[inline(always)]
 pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> WorkCompletion {
     let mut wc = WorkCompletion::new(WcStatus::Success, opcode, byte_len);
-    wc.flags.set(WcFlags::WITH_IMM, packet.operation.has(Traits::IMM));
-    wc.flags.set(WcFlags::WITH_INV, packet.operation.has(Traits::IETH));
-    wc.imm_or_rkey = packet.ext.imm;
+    if packet.operation.traits().intersects(Traits::IMM | Traits::IETH) {
+        let is_imm = packet.operation.has(Traits::IMM);
+        wc.flags = if is_imm { WcFlags::WITH_IMM } else { WcFlags::WITH_INV };
+        wc.imm_or_rkey = packet.ext.imm;
+    }
     wc
 }
 
 impl Responder {
-    /// Gives the reply that a READ or atomic calls for.
+    /// Executes a packet of a SEND or WRITE.
     #[inline(always)]
-    pub(super) fn execute(
+    pub(super) fn store(
         &mut self,
         qp: &mut QpContext,
         io: &mut Io<'_>,
         packet: &Packet,
-    ) -> Result<Option<Reply>, Refusal> {
+    ) -> Result<(), Refusal> {
         let traits = packet.operation.traits();
-        self.check_opcode_order(traits)?;
-        check_length(qp, packet, traits)?;
+        self.check_place(qp, packet, traits)?;
         if traits.contains(Traits::SEND) {
-            self.execute_send(qp, io, packet, traits).map(|()| None)
-        } else if traits.contains(Traits::WRITE) {
-            self.execute_write(qp, io, packet, traits).map(|()| None)
-        } else if packet.operation == Operation::ReadRequest {
-            self.admit_read(qp, io, packet).map(Some)
+            self.execute_send(qp, io, packet, traits)
         } else {
-            self.execute_atomic(qp, io, packet).map(Some)
+            self.execute_write(qp, io, packet, traits)
         }
     }
 
+    /// Gives the reply that a READ or atomic calls for. A READ's memory is read later, as each
+    /// response leaves.
+    pub(super) fn fetch(
+        &self,
+        qp: &QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<Reply, Refusal> {
+        self.check_place(qp, packet, packet.operation.traits())?;
+        let is_read = packet.operation == Operation::ReadRequest;
+        let access = if is_read { Access::REMOTE_READ } else { Access::REMOTE_ATOMIC };
+        check_permitted(qp, io, packet, access)?;
+        if self.fetches_in_hand() >= qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
+            return Err(Refusal::Excessive(Discard::TooDeep));
+        }
+        if !is_read {
+            return execute_atomic(qp, io, packet);
+        }
+        admit(qp, io, packet, (packet.ext.remote, packet.ext.dma_len), access)?;
+        Ok(Reply::read(packet))
+    }
+
+    /// Checks that a packet's opcode and length suit its place in a message.
     #[inline(always)]
-    fn check_opcode_order(&self, traits: Traits) -> Result<(), Refusal> {
+    fn check_place(&self, qp: &QpContext, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
         let starts = traits.contains(Traits::FIRST);
         let in_order = match self.message {
             Message::None => starts,
             Message::Send { .. } => !starts && traits.contains(Traits::SEND),
             Message::Write { .. } => !starts && traits.contains(Traits::WRITE),
         };
-        if in_order { Ok(()) } else { Err(Refusal::Invalid(Discard::OpcodeOutOfOrder)) }
-    }
-
-    fn check_depth(&self, qp: &QpContext) -> Result<(), Refusal> {
-        if self.fetches_in_hand() < qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
-            return Ok(());
+        if !in_order {
+            return Err(Refusal::Invalid(Discard::OpcodeOutOfOrder));
         }
-        Err(Refusal::Excessive(Discard::TooDeep))
+        let (len, mtu) = (packet.payload.len(), qp.mtu as usize);
+        let fits = len == mtu || len < mtu && traits.contains(Traits::LAST);
+        if fits { Ok(()) } else { Err(Refusal::Invalid(Discard::MtusDiffer)) }
     }
 
     #[inline(always)]
@@ -143,55 +161,26 @@ impl Responder {
         }
         Ok(())
     }
-
-    /// The memory is read later, as each response leaves.
-    #[inline(never)]
-    fn admit_read(
-        &self,
-        qp: &mut QpContext,
-        io: &mut Io<'_>,
-        packet: &Packet,
-    ) -> Result<Reply, Refusal> {
-        check_permitted(qp, io, packet, Access::REMOTE_READ)?;
-        self.check_depth(qp)?;
-        admit(qp, io, packet, (packet.ext.remote, packet.ext.dma_len), Access::REMOTE_READ)?;
-        Ok(Reply::read(packet))
-    }
-
-    #[inline(never)]
-    fn execute_atomic(
-        &mut self,
-        qp: &mut QpContext,
-        io: &mut Io<'_>,
-        packet: &Packet,
-    ) -> Result<Reply, Refusal> {
-        let ext = &packet.ext;
-        check_permitted(qp, io, packet, Access::REMOTE_ATOMIC)?;
-        self.check_depth(qp)?;
-        if !ext.remote.addr.is_multiple_of(8) {
-            return Err(Refusal::Excessive(Discard::Misaligned));
-        }
-        let word = admit(qp, io, packet, (ext.remote, 8), Access::REMOTE_ATOMIC)?;
-        let mut scratch = io.fabric.new_packet();
-        io.tables.keys.memory(qp.owner).gather(word.as_slice(), &mut scratch.payload);
-        let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));
-        io.fabric.recycle(scratch);
-        let new = match packet.operation {
-            Operation::FetchAdd => old.wrapping_add(ext.operand),
-            _ if old == ext.compare => ext.operand,
-            _ => old,
-        };
-        io.tables.keys.memory(qp.owner).scatter(word.as_slice(), &new.to_ne_bytes());
-        io.env.wake(qp.owner.process, Audience::Pollers);
-        Ok(Reply::Atomic(old))
-    }
 }
 
-#[inline(always)]
-fn check_length(qp: &QpContext, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
-    let (len, mtu) = (packet.payload.len(), qp.mtu as usize);
-    let fits = if traits.contains(Traits::LAST) { len <= mtu } else { len == mtu };
-    if fits { Ok(()) } else { Err(Refusal::Invalid(Discard::MtusDiffer)) }
+fn execute_atomic(qp: &QpContext, io: &mut Io<'_>, packet: &Packet) -> Result<Reply, Refusal> {
+    let ext = &packet.ext;
+    if !ext.remote.addr.is_multiple_of(8) {
+        return Err(Refusal::Excessive(Discard::Misaligned));
+    }
+    let word = admit(qp, io, packet, (ext.remote, 8), Access::REMOTE_ATOMIC)?;
+    let mut scratch = io.fabric.new_packet(&packet.route);
+    io.tables.keys.memory(qp.owner).gather(word.as_slice(), &mut scratch.payload);
+    let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));
+    io.fabric.recycle(scratch);
+    let new = match packet.operation {
+        Operation::FetchAdd => old.wrapping_add(ext.operand),
+        _ if old == ext.compare => ext.operand,
+        _ => old,
+    };
+    io.tables.keys.memory(qp.owner).scatter(word.as_slice(), &new.to_ne_bytes());
+    io.env.wake(qp.owner.process, Audience::Pollers);
+    Ok(Reply::Atomic(old))
 }
 
 fn check_permitted(

@@ -5,7 +5,6 @@ mod execute;
 mod receive;
 mod reply;
 
-use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 pub(crate) use receive::{RecvQueue, RecvWqe};
@@ -109,22 +108,16 @@ impl Responder {
         if qp.transport == Transport::Uc {
             return self.on_unreliable_request(qp, io, packet);
         }
-        match packet.psn.since(self.expected_psn).cmp(&0) {
-            Ordering::Equal => self.on_expected(qp, io, packet),
-            Ordering::Less => self.on_duplicate(qp, io, packet),
-            Ordering::Greater => {
-                if !std::mem::replace(&mut self.nak_sent, true) {
-                    self.reply(
-                        qp,
-                        io,
-                        packet,
-                        self.expected_psn,
-                        Reply::Ack(Syndrome::SequenceError),
-                    );
-                }
-                Err(Discard::PsnAhead)
-            }
+        if packet.psn == self.expected_psn {
+            return self.on_expected(qp, io, packet);
         }
+        if packet.psn.since(self.expected_psn) < 0 {
+            return self.on_duplicate(qp, io, packet);
+        }
+        if !std::mem::replace(&mut self.nak_sent, true) {
+            self.reply(qp, io, packet, self.expected_psn, Reply::Ack(Syndrome::SequenceError));
+        }
+        Err(Discard::PsnAhead)
     }
 
     #[inline(always)]
@@ -135,31 +128,36 @@ impl Responder {
         packet: &Packet,
     ) -> Result<(), Discard> {
         self.nak_sent = false;
-        let reply =
-            self.execute(qp, io, packet).map_err(|refusal| self.refuse(qp, io, packet, refusal))?;
-        let packets = reply.map_or(1, |reply| self.remember(qp, packet.psn, reply));
-        self.expected_psn += packets;
-        if packet.operation.has(Traits::LAST) {
-            self.msn = (self.msn + 1) & 0xFF_FFFF;
+        let traits = packet.operation.traits();
+        if !traits.intersects(Traits::SEND | Traits::WRITE) {
+            return self.on_fetch(qp, io, packet);
         }
-        match reply {
-            Some(reply) => self.reply(qp, io, packet, packet.psn, reply),
-            None if packet.ack_request => self.acknowledge_request(qp, io, packet),
-            None => {}
+        self.store(qp, io, packet).map_err(|refusal| self.refuse(qp, io, packet, refusal))?;
+        self.expected_psn += 1;
+        self.msn = (self.msn + u32::from(traits.contains(Traits::LAST))) & 0xFF_FFFF;
+        if packet.ack_request {
+            self.acknowledge_request(qp, io, packet);
         }
         Ok(())
     }
 
-    /// Notes a READ or atomic for its duplicates, and gives the number of PSNs that it takes.
+    /// Answers a READ or atomic, and notes it for its duplicates.
     #[inline(never)]
-    fn remember(&mut self, qp: &QpContext, psn: Psn, reply: Reply) -> u32 {
-        let packets = reply.packets(qp.mtu);
-        let fetches = &mut self.fetches;
-        if fetches.len() >= qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
-            fetches.pop_front();
+    fn on_fetch(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        let reply = self.fetch(qp, io, packet).map_err(|it| self.refuse(qp, io, packet, it))?;
+        let (psn, packets) = (packet.psn, reply.packets(qp.mtu));
+        if self.fetches.len() >= qp.attr.max_dest_rd_atomic.unwrap_or(0).into() {
+            self.fetches.pop_front();
         }
-        fetches.push_back(Fetch { psn, packets, reply });
-        packets
+        self.fetches.push_back(Fetch { psn, packets, reply });
+        (self.expected_psn, self.msn) = (psn + packets, (self.msn + 1) & 0xFF_FFFF);
+        self.reply(qp, io, packet, psn, reply);
+        Ok(())
     }
 
     /// The one place where an RC refusal becomes a NAK, and an event or a completion.
@@ -243,7 +241,7 @@ impl Responder {
             self.message = Message::None;
         }
         self.expected_psn = packet.psn + 1;
-        let Err(refusal) = self.execute(qp, io, packet) else { return Ok(()) };
+        let Err(refusal) = self.store(qp, io, packet) else { return Ok(()) };
         self.message = Message::None;
         if let Refusal::Receive(status @ WcStatus::LocalProtectionError) = refusal {
             self.receives.fail(qp, io, status);

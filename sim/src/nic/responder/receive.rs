@@ -48,10 +48,10 @@ impl RecvQueue {
         self.waiting.front().map(|wqe| wqe.serial)
     }
 
-    /// A completion has been polled, or purged.
+    /// Completions have been polled, or purged.
     #[inline(always)]
-    pub fn free_slot(&mut self) {
-        self.used -= 1;
+    pub fn free_slots(&mut self, count: u32) {
+        self.used -= count;
     }
 
     /// Takes a request that has this serial number. `call` names it in a refusal.
@@ -114,7 +114,7 @@ impl RecvQueue {
         let Some(handle) = qp.srq else { return };
         let srq = &mut io.tables.srqs[handle];
         if let Some(serial) = self.oldest_serial() {
-            srq.queue.free_slot();
+            srq.queue.free_slots(1);
             srq.claimed.retain(|claimed| *claimed != serial);
         }
         io.tables.changes.note(&mut srq.watch, qp.owner.process, Watched::Srq(handle));
@@ -148,10 +148,11 @@ impl RecvQueue {
     ) {
         let Some(wqe) = self.waiting.pop() else { return };
         (wc.wr_id, wc.qpn) = (wqe.wr_id, qp.qpn);
-        let frees = qp.srq.map_or(Slots::Receive, |srq| {
+        let mut frees = Slots::Receive;
+        if let Some(srq) = qp.srq {
             io.tables.srqs[srq].claimed.retain(|claimed| *claimed != wqe.serial);
-            Slots::Shared(srq)
-        });
+            frees = Slots::Shared(srq);
+        }
         let cqe = Cqe { wc, qp: qp.handle, frees };
         match qp.completion_due(io.env, false, wc.status != WcStatus::Success) {
             None => io.complete(qp.owner, qp.recv_cq, cqe, solicited),

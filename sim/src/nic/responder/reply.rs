@@ -101,7 +101,9 @@ impl Responder {
         match self.responses.back_mut() {
             Some(last) if matches!(last.reply, Reply::Ack(Syndrome::Ack)) => {
                 (last.psn, last.msn, last.label) = (request.psn, self.msn, request.label);
-                last.ready_at = last.ready_at.min(io.env.now() + ACK_COALESCING);
+                if io.env.faults.has_timing() {
+                    last.ready_at = last.ready_at.min(io.env.now() + ACK_COALESCING);
+                }
             }
             _ => self.reply(qp, io, request, request.psn, Reply::Ack(Syndrome::Ack)),
         }
@@ -162,7 +164,8 @@ impl Responder {
     #[inline(always)]
     pub fn next_response(&mut self, qp: &QpContext, io: &mut Io<'_>) -> Option<Box<Packet>> {
         let response = self.responses.pop_front()?;
-        let mut packet = qp.new_packet(io, Operation::Ack);
+        let mut packet = qp.new_packet(io);
+        packet.operation = Operation::Ack;
         (packet.psn, packet.ext.msn, packet.label) = (response.psn, response.msn, response.label);
         match response.reply {
             Reply::Ack(syndrome) => {

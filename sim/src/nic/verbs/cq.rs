@@ -4,7 +4,7 @@ use verbsim_verbs::raw::{ChannelHandle, CqHandle};
 use verbsim_verbs::{Element, Notify, Result, WorkCompletion};
 
 use super::Verbs;
-use crate::nic::cq::{Channel, Cq, Cqs, Slots};
+use crate::nic::cq::{Channel, Cq, Cqe, Cqs, Slots};
 use crate::nic::device::{Resource, check_limit};
 use crate::nic::watch::{Watch, Watched};
 use crate::nic::{Nic, Tables};
@@ -82,26 +82,27 @@ impl Verbs<'_> {
         if count > 0 && cq.channel.is_some() {
             self.env.emit(Event::CqPolled(handle));
         }
-        for wc in &mut into[..count] {
-            let Some(cqe) = cq.entries.pop() else { break };
-            *wc = cqe.wc;
-            let (watch, object) = match cqe.frees {
-                Slots::Shared(handle) => {
-                    let srq = &mut srqs[handle];
-                    srq.queue.free_slot();
-                    (&mut srq.watch, Watched::Srq(handle))
-                }
-                own => {
-                    let qp = &mut qps[cqe.qp];
-                    match own {
-                        Slots::Send(slots) => qp.requester.free_slots(slots),
-                        _ => qp.responder.receives.free_slot(),
+        let mut room = &mut into[..count];
+        while let run @ [_, ..] = cq.entries.pop_run(room.len()) {
+            let filled;
+            (filled, room) = room.split_at_mut(run.len());
+            filled.iter_mut().zip(run).for_each(|(wc, cqe)| *wc = cqe.wc);
+            for alike in run.chunk_by(|one, next| (one.qp, one.frees) == (next.qp, next.frees)) {
+                let (&Cqe { qp, frees, .. }, entries) = (&alike[0], alike.len() as u32);
+                let (watch, object) = if let Slots::Shared(handle) = frees {
+                    srqs[handle].queue.free_slots(entries);
+                    (&mut srqs[handle].watch, Watched::Srq(handle))
+                } else {
+                    let own = &mut qps[qp];
+                    match frees {
+                        Slots::Send(slots) => own.requester.free_slots(slots * entries),
+                        _ => own.responder.receives.free_slots(entries),
                     }
-                    (&mut qp.context.watch, Watched::Qp(cqe.qp))
+                    (&mut own.context.watch, Watched::Qp(qp))
+                };
+                if is_mirrored {
+                    changes.note(watch, process, object);
                 }
-            };
-            if is_mirrored {
-                changes.note(watch, process, object);
             }
         }
         Ok(count)

@@ -32,7 +32,14 @@ impl Verbs<'_> {
             return Err(refuse_all(error));
         }
         let result = post_each(io, WorkQueue::Send(handle), wrs, |io, index, wr| {
-            qp.requester.post(&qp.context, io, ahs, wr, rung_at, checksums.get(index).copied())
+            qp.requester.post(
+                &qp.context,
+                io,
+                ahs,
+                (wr, index + 1 < wrs.len()),
+                rung_at,
+                checksums.get(index).copied(),
+            )
         });
         qp.context.note_change(io);
         if matches!(state, QpState::Error | QpState::Sqe) {

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::{fmt, option, slice, vec};
 
 use crate::raw::Sge;
-use crate::{Buffer, Context, Error, Result};
+use crate::{Buffer, Context, Result};
 
 /// The scatter/gather list of one request. A single buffer needs no allocation.
 pub struct Buffers(List);
@@ -25,19 +25,11 @@ impl Buffers {
     /// Takes the last buffer, which for most requests is the only one.
     #[inline]
     pub fn pop(&mut self) -> Option<Buffer> {
-        match &mut self.0 {
-            List::Any(buffers) => buffers.pop(),
-            _ => std::mem::take(self).into_parts().0,
+        if let List::Any(buffers) = &mut self.0 {
+            return buffers.pop();
         }
-    }
-
-    #[inline(always)]
-    fn into_parts(self) -> (Option<Buffer>, Vec<Buffer>) {
-        match self.0 {
-            List::None => (None, Vec::new()),
-            List::One(buffer) => (Some(buffer), Vec::new()),
-            List::Any(buffers) => (None, buffers),
-        }
+        let List::One(buffer) = std::mem::take(self).0 else { return None };
+        Some(buffer)
     }
 
     /// Makes the list that a device takes, in the start of `room`: of whole capacities for a
@@ -50,15 +42,15 @@ impl Buffers {
         room: &mut &'a mut [Sge],
     ) -> Result<&'a [Sge]> {
         let mut count = 0;
-        let mut add = |buffer: &Buffer| {
-            room[count] = buffer.sge(context, whole)?;
-            // To some adapters a length of 0 means 2 GiB.
-            count += usize::from(room[count].len > 0);
-            Ok::<_, Error>(())
-        };
-        match &self.0 {
-            List::One(buffer) => add(buffer)?,
-            _ => self.iter().try_for_each(add)?,
+        // To some adapters a length of 0 means 2 GiB, so such entries are left out.
+        if let List::One(buffer) = &self.0 {
+            room[0] = buffer.sge(context, whole)?;
+            count = usize::from(room[0].len > 0);
+        } else {
+            for buffer in self.iter() {
+                room[count] = buffer.sge(context, whole)?;
+                count += usize::from(room[count].len > 0);
+            }
         }
         let list;
         (list, *room) = std::mem::take(room).split_at_mut(count);
@@ -155,7 +147,11 @@ impl IntoIterator for Buffers {
 
     #[inline]
     fn into_iter(self) -> Self::IntoIter {
-        let (one, any) = self.into_parts();
+        let (one, any) = match self.0 {
+            List::None => (None, Vec::new()),
+            List::One(buffer) => (Some(buffer), Vec::new()),
+            List::Any(buffers) => (None, buffers),
+        };
         IntoBuffers(one.into_iter().chain(any))
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -32,7 +33,7 @@ impl QueuePair {
     #[inline]
     #[track_caller]
     pub fn post_sends(&self, requests: &mut Vec<SendRequest<'_>>) -> Result<()> {
-        self.then_yield(self.post_list(requests))
+        self.post_list(requests)
     }
 
     /// Posts to the receive queue. `tag` comes back in the completion.
@@ -47,7 +48,7 @@ impl QueuePair {
     #[inline]
     #[track_caller]
     pub fn post_recvs(&self, receives: &mut Vec<(Buffers, u64)>) -> Result<()> {
-        self.then_yield(self.post_list(receives))
+        self.post_list(receives)
     }
 
     /// Posts a signaled request that binds `window` to `range` of `region`, which must allow
@@ -68,8 +69,7 @@ impl QueuePair {
         let result = window.bind(self.context(), region, range, access, |bind, regions| {
             let request =
                 SendRequest { op: SendOp::BindMw(bind), ..SendRequest::send(Buffers::new()) };
-            let keep_alive = KeepAlive::Window(Box::new((window.clone(), regions)));
-            Ok(self.post_one(request.tag(tag), Some(keep_alive))?)
+            Ok(self.post_one(request.tag(tag), Some(Arc::new((window.clone(), regions))))?)
         });
         self.then_yield(result)
     }
@@ -77,7 +77,7 @@ impl QueuePair {
     /// The lock spans the device's call, so that the ledger's order is the queue's order.
     #[inline(always)]
     #[track_caller]
-    fn post_one<R: Request>(&self, request: R, keep: Option<KeepAlive>) -> Result<(), Refused> {
+    fn post_one<R: Request>(&self, request: R, keep: KeepAlive) -> Result<(), Refused> {
         let (queue, mut state) = (R::queue(self), R::queue(self).cq.state());
         if let Err(PostError { error, .. }) =
             self.offer::<R, 1>(&mut state, std::slice::from_ref(&request))
@@ -99,7 +99,8 @@ impl QueuePair {
         let result = self.offer::<R, SHORT_LIST>(&mut state, requests);
         let taken = result.as_ref().map_or_else(|refusal| refusal.index, |()| requests.len());
         state.ledger.extend(queue.slot, requests.drain(..taken).map(|it| it.into_posted(None)));
-        Ok(result?)
+        drop(state);
+        Ok(self.then_yield(result)?)
     }
 
     /// Gives the device some requests. The caller must put those that it takes in the ledger.
@@ -155,8 +156,8 @@ trait Request: Sized {
     /// As for the device's own call.
     #[track_caller]
     unsafe fn post(qp: &QueuePair, wrs: &[Self::Wr<'_>]) -> Result<(), PostError>;
-    /// Its entry in the ledger, which holds `keep_alive` in place of what it would by itself.
-    fn into_posted(self, keep_alive: Option<KeepAlive>) -> Posted;
+    /// Its entry in the ledger, which holds `keep_alive` unless it has an address handle to hold.
+    fn into_posted(self, keep_alive: KeepAlive) -> Posted;
 }
 
 impl Request for SendRequest<'_> {
@@ -198,11 +199,11 @@ impl Request for SendRequest<'_> {
     }
 
     #[inline(always)]
-    fn into_posted(self, keep_alive: Option<KeepAlive>) -> Posted {
+    fn into_posted(self, keep_alive: KeepAlive) -> Posted {
         let Self { op, buffers, flags, tag, dest, .. } = self;
-        let path = || dest.map_or(KeepAlive::Nothing, |(path, ..)| KeepAlive::Path(path.clone()));
+        let keep_alive = if let Some((path, ..)) = dest { path.keep_alive() } else { keep_alive };
         let (opcode, signaled) = (op.opcode(), flags.contains(SendFlags::SIGNALED));
-        Posted { tag, buffers, opcode, signaled, keep_alive: keep_alive.unwrap_or_else(path) }
+        Posted { tag, buffers, opcode, signaled, keep_alive }
     }
 }
 
@@ -236,7 +237,7 @@ impl Request for (Buffers, u64) {
     }
 
     #[inline(always)]
-    fn into_posted(self, _: Option<KeepAlive>) -> Posted {
+    fn into_posted(self, _: KeepAlive) -> Posted {
         Posted::receive(self.1, self.0)
     }
 }
