@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 
-use verbsim_exec::{Command, ExecError, inside};
-use verbsim_scenarios::RunError;
+use verbsim_exec::{Command, inside};
 
-use crate::exit::{Stop, Verdict};
+use crate::exit::Verdict;
 
 #[derive(Debug, clap::Args)]
 pub struct On {
@@ -31,10 +30,4 @@ pub fn on(args: On) -> Verdict {
 pub fn fault(args: Fault) -> Verdict {
     inside::inject_fault(&args.words.join(" "))?;
     Ok(true)
-}
-
-impl From<ExecError> for Stop {
-    fn from(error: ExecError) -> Self {
-        RunError::from(error).into()
-    }
 }

@@ -1,13 +1,11 @@
 //! Why a program could not be run.
 
-use std::fmt;
-
-/// Why a program could not be run.
+/// Why a program, or a scenario, could not be run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ExecError {
-    /// The request is at fault.
+    /// What was asked for cannot be done anywhere.
     Usage(String),
-    /// This machine is.
+    /// It cannot be done on this machine, or the other machines did not come.
     Environment(String),
 }
 
@@ -31,11 +29,8 @@ impl ExecError {
     }
 }
 
-impl fmt::Display for ExecError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Usage(message) | Self::Environment(message)) = self;
-        f.write_str(message)
-    }
+verbsim_abi::prints! {
+    Display for ExecError: |(Self::Usage(it) | Self::Environment(it)), f| f.write_str(it);
 }
 
 impl std::error::Error for ExecError {}

@@ -79,9 +79,10 @@ impl<T> Entry<T> {
 
 #[cold]
 fn refusal<H: Handle>(is_alive: bool, call: &str) -> Error {
-    let problem =
-        if is_alive { "belongs to another context" } else { "is destroyed, or never existed" };
-    error!(EINVAL, "{call}: the {} {problem}", H::NOUN)
+    match is_alive {
+        true => Error::foreign_object(call, H::NOUN),
+        false => error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN),
+    }
 }
 
 /// Objects that programs create and destroy. Indexing is for handles known to be live.

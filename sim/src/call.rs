@@ -1,31 +1,19 @@
 //! The calls of libibverbs and librdmacm, by their C names.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::SimError;
 
 macro_rules! calls {
     ($($call:ident $name:literal $role:ident,)*) => {
-        /// A verbs or connection manager call. It prints as its C name, and parses with or without
-        /// the `ibv_` or `rdma_` in front.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Call {
-            $(#[doc = concat!("`", $name, "`.")] $call,)*
+        named! {
+            /// A verbs or connection manager call. Its name is its C name, and it parses with or
+            /// without the `ibv_` or `rdma_` in front.
+            #[non_exhaustive]
+            pub enum Call { $(#[doc = concat!("`", $name, "`.")] $call = $name,)* }
         }
 
         impl Call {
-            /// Every call.
-            pub const ALL: &[Self] = &[$(Self::$call),*];
-
-            /// Its C name.
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$call => $name,)*
-                }
-            }
-
             pub(crate) fn role(self) -> Role {
                 match self {
                     $(Self::$call => Role::$role,)*
@@ -125,12 +113,6 @@ impl Call {
     /// Whether the C call can report a failure.
     pub fn can_fail(self) -> bool {
         self.role() != Role::Infallible
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

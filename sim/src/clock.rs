@@ -1,6 +1,6 @@
 //! Virtual time, which jumps from one timer to the next.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use verbsim_verbs::Instant;
@@ -21,7 +21,7 @@ impl After for Instant {
 }
 
 /// Something to do at a set time. Its subject may be gone by then.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     /// A packet reaches the port.
     Arrival(PortId),
@@ -54,36 +54,14 @@ pub(crate) enum Timer {
     GuestAlarm,
 }
 
-#[derive(Clone, Copy)]
+/// The earliest is the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     at: Instant,
     /// Breaks ties in the order of scheduling.
     serial: u64,
     timer: Timer,
 }
-
-// Reversed, so that the heap's greatest is the earliest.
-impl Ord for Entry {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.at, other.serial).cmp(&(self.at, self.serial))
-    }
-}
-
-impl PartialOrd for Entry {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        self.serial == other.serial
-    }
-}
-
-impl Eq for Entry {}
 
 /// So many timers are kept in order. A busy pair of hosts has about ten.
 const MOST_SOON: usize = 24;
@@ -102,7 +80,7 @@ pub(crate) struct Clock {
     /// The earliest timers, with the next at the end. Most new ones belong near there, and go in
     /// and out at a third of a heap's cost. It is empty only if `later` is too.
     soon: Vec<Entry>,
-    later: BinaryHeap<Entry>,
+    later: BinaryHeap<Reverse<Entry>>,
     scheduled: u64,
 }
 
@@ -147,12 +125,12 @@ impl Clock {
 
     #[inline(never)]
     fn insert(&mut self, entry: Entry) {
-        if self.later.peek().is_some_and(|first| *first > entry) {
-            return self.later.push(entry);
+        if self.later.peek().is_some_and(|first| first.0 < entry) {
+            return self.later.push(Reverse(entry));
         }
-        self.insert_soon(entry, |other| *other > entry);
+        self.insert_soon(entry, |other| *other < entry);
         if self.soon.len() > MOST_SOON {
-            self.later.push(self.soon.remove(0));
+            self.later.push(Reverse(self.soon.remove(0)));
         }
     }
 
@@ -174,13 +152,13 @@ impl Clock {
 
     #[inline(never)]
     fn refill(&mut self) {
-        self.soon.extend(self.later.pop());
+        self.soon.extend(self.later.pop().map(|first| first.0));
     }
 
     /// Removes timers, at the cost of a look at each. An [`Alarm`] is cheaper.
     pub fn cancel(&mut self, is_meant: impl Fn(Timer) -> bool) {
         self.soon.retain(|entry| !is_meant(entry.timer));
-        self.later.retain(|entry| !is_meant(entry.timer));
+        self.later.retain(|Reverse(entry)| !is_meant(entry.timer));
         if self.soon.is_empty() {
             self.refill();
         }

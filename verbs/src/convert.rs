@@ -1,10 +1,10 @@
-//! Between this crate's values and the C structures.
+//! Between this crate's values and the C structures, for a backend or a stand-in for libibverbs.
 
 use std::ffi::c_int;
 
 use verbsim_abi as c;
 
-use crate::*;
+use crate::types::*;
 
 /// A count for a C call. One that is too large stays too large, for the device to refuse.
 #[inline]
@@ -12,17 +12,20 @@ pub fn count(value: impl TryInto<c_int>) -> c_int {
     value.try_into().unwrap_or(c_int::MAX)
 }
 
+/// The GID in a C union.
 #[allow(unsafe_code)]
 pub fn gid(gid: &c::ibv_gid) -> Gid {
     // SAFETY: every member of the union is plain bytes that fill it.
     Gid(unsafe { gid.raw })
 }
 
+/// An entry of a GID table, unless it is empty or of an unknown type.
 pub fn gid_entry(entry: &c::ibv_gid_entry) -> Option<GidEntry> {
     let entry = GidEntry { gid: gid(&entry.gid), gid_type: GidType::from_raw(entry.gid_type)? };
     (entry.gid != Gid::default()).then_some(entry)
 }
 
+/// What `ibv_query_device` gave.
 pub fn device_attr(attr: &c::ibv_device_attr) -> DeviceAttr {
     macro_rules! limits {
         ($($name:ident)*) => {
@@ -48,6 +51,7 @@ pub fn device_attr(attr: &c::ibv_device_attr) -> DeviceAttr {
     }
 }
 
+/// What `ibv_query_port` gave.
 pub fn port_attr(attr: &c::ibv_port_attr) -> PortAttr {
     PortAttr {
         state: PortState::from_raw(attr.state).unwrap_or_default(),
@@ -74,6 +78,7 @@ fn link_rate(width: u8, speed: u8) -> u64 {
     decode(&LANES, width).unwrap_or(0) * decode(&MEGABITS, speed).unwrap_or(0) * 1_000_000
 }
 
+/// A path, for a C call.
 pub fn ah_attr_to_c(attr: &AhAttr) -> c::ibv_ah_attr {
     let route = attr.grh.unwrap_or_default();
     c::ibv_ah_attr {
@@ -92,6 +97,7 @@ pub fn ah_attr_to_c(attr: &AhAttr) -> c::ibv_ah_attr {
     }
 }
 
+/// A path that C gave.
 pub fn ah_attr(attr: &c::ibv_ah_attr) -> AhAttr {
     let grh = (attr.is_global != 0).then(|| GlobalRoute {
         dgid: gid(&attr.grh.dgid),
@@ -115,10 +121,12 @@ macro_rules! copy_caps {
     };
 }
 
+/// A queue pair's sizes, for a C call.
 pub fn caps_to_c(caps: &QpCaps) -> c::ibv_qp_cap {
     copy_caps!(caps => c::ibv_qp_cap)
 }
 
+/// A queue pair's sizes that C gave.
 pub fn caps(caps: &c::ibv_qp_cap) -> QpCaps {
     copy_caps!(caps => QpCaps)
 }
@@ -155,6 +163,7 @@ pub fn qp_attr_to_c(attr: &QpAttr) -> c::ibv_qp_attr {
     }
 }
 
+/// The attributes that `mask` names.
 pub fn qp_attr(attr: &c::ibv_qp_attr, mask: QpAttrMask) -> QpAttr {
     let all = QpAttr {
         state: Some(QpState::from_raw(attr.qp_state).unwrap_or(QpState::Error)),
@@ -181,6 +190,7 @@ pub fn qp_attr(attr: &c::ibv_qp_attr, mask: QpAttrMask) -> QpAttr {
     all.without(!mask)
 }
 
+/// A completion, with its immediate data in host byte order.
 #[inline]
 pub fn completion(wc: &c::ibv_wc) -> WorkCompletion {
     let flags = WcFlags::from_bits_truncate(wc.wc_flags as u8);

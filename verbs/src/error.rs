@@ -13,20 +13,35 @@ pub struct Error(Box<Details>);
 struct Details {
     errno: Errno,
     message: String,
-    environment: bool,
+    cause: Cause,
+}
+
+/// The causes that callers tell apart, and that no errno names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Environment,
+    ForeignObject,
+    Other,
 }
 
 impl Error {
     /// An error whose `message` names the call, the object and the cause.
     #[cold]
     pub fn new(errno: Errno, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { errno, message: message.into(), environment: false }))
+        Self(Box::new(Details { errno, message: message.into(), cause: Cause::Other }))
     }
 
     /// An error in how the machine is set up. Its `message` says what to do about it.
     #[cold]
     pub fn environment(errno: Errno, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { errno, message: message.into(), environment: true }))
+        Self(Box::new(Details { errno, message: message.into(), cause: Cause::Environment }))
+    }
+
+    /// The refusal of an `object`, such as a "CQ", that another context made.
+    #[cold]
+    pub fn foreign_object(call: &str, object: &str) -> Self {
+        let message = format!("{call}: the {object} belongs to another context");
+        Self(Box::new(Details { errno: Errno::EINVAL, message, cause: Cause::ForeignObject }))
     }
 
     /// What the C call would return, or leave in `errno`.
@@ -42,22 +57,19 @@ impl Error {
     /// Whether the machine is at fault rather than the program: no library, no device, a port that
     /// is down or a low limit on locked memory.
     pub fn is_environment(&self) -> bool {
-        self.0.environment
+        self.0.cause == Cause::Environment
+    }
+
+    /// Whether the call was given an object of another context.
+    pub fn is_foreign_object(&self) -> bool {
+        self.0.cause == Cause::ForeignObject
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.0.message, self.0.errno)
-    }
-}
+verbsim_abi::prints!(Display for Error: |it, f| write!(f, "{} ({})", it.0.message, it.0.errno));
 
 // `unwrap` and a test that returns `Err` print this form, so it is the sentence too.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for Error as Display);
 
 impl std::error::Error for Error {}
 
@@ -121,8 +133,4 @@ impl fmt::Display for Errno {
     }
 }
 
-impl fmt::Debug for Errno {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for Errno as Display);

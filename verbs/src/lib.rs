@@ -13,14 +13,19 @@
 //! [`Context::spawn`]). Code that uses them in place of `std::time` and `std::thread` runs
 //! unchanged on the simulator and on hardware.
 
-#[doc(hidden)]
-pub mod convert;
+// The layers, from the lowest up. Each names only those before it.
 mod error;
+mod handle;
+
+mod types;
+
+pub mod convert;
+pub mod raw;
+
+mod safe;
+
 #[cfg(feature = "ibverbs")]
 pub mod ibverbs;
-pub mod raw;
-mod safe;
-mod types;
 
 pub use error::{Errno, Error, Result};
 pub use safe::*;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use verbsim_sim::Sim;
 use verbsim_verbs::{
-    Access, Buffer, CompletionQueue, Mtu, ProtectionDomain, QpInit, QpType, QueuePair, SendRequest, WcStatus,
+    Access, Buffer, CompletionQueue, Mtu, ProtectionDomain, QpInit, QpType, QueuePair, SendRequest,
+    WcStatus,
 };
 
 use super::{MIB, Tally, run_cleanly};

@@ -4,7 +4,7 @@ mod net;
 mod system;
 
 use verbsim_dropin::protocol;
-use verbsim_verbs::{Instant, Result};
+use verbsim_verbs::{Error, Instant, Result};
 
 use crate::serve::{cm, log};
 use crate::thread::Thread;
@@ -65,9 +65,7 @@ pub(crate) fn update_mailbox(thread: &Thread, answer: Option<Result<()>>) {
     let (run, process, requests) = (&thread.run, &thread.process, &thread.task.requests);
     let version = (run.machine.fabric_time(), run.scheduler.switches());
     let Some(outcome) = answer else { return requests.outdate_unless(version) };
-    if process.is_forked
-        && outcome.as_ref().is_err_and(|it| it.message().ends_with("another context"))
-    {
+    if process.is_forked && outcome.as_ref().is_err_and(Error::is_foreign_object) {
         run.report.name_unsupported("use of an object that was inherited through fork");
     }
     let news = |news: &mut _, room| process.verbs.news(&process.guest, news, room);

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use verbsim_exec::{Clock, Command, Coordinator, ExecError, Options, Output, Program, Status};
+use verbsim_exec::{Clock, Command, Coordinator, Options, Output, Program, Status};
 use verbsim_sim::Sim;
 use verbsim_view::printable;
 
@@ -70,7 +70,7 @@ impl Programs {
         &self,
         workload: usize,
         on_exit: impl FnOnce() + 'static,
-    ) -> Result<Program, ExecError> {
+    ) -> Result<Program, RunError> {
         let Entry { host, command, transcript, .. } = &self.entries[&workload];
         // A crash of the host may have cut a line short.
         transcript.borrow_mut().finish();
@@ -123,14 +123,5 @@ fn prefix(scenario: &Scenario, workload: &Workload) -> String {
         format!("[{host}] ")
     } else {
         format!("[{host}/{}] ", workload.id)
-    }
-}
-
-impl From<ExecError> for RunError {
-    fn from(error: ExecError) -> Self {
-        match error {
-            ExecError::Usage(message) => Self::Usage(message),
-            ExecError::Environment(message) => Self::Environment(message),
-        }
     }
 }

@@ -114,7 +114,7 @@ impl Scenario {
         if let Some(failure) = summary.as_ref().and_then(|summary| summary.failure.clone())
             && !is_interrupted
         {
-            return Err(failure.into());
+            return Err(failure);
         }
         let mut stats = sim.stats();
         let (mut failure, mut stuck_hosts) = (None, Default::default());

@@ -1,6 +1,5 @@
 //! The kinds of legal but awkward timing: how often each happens, and for how long.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,24 +8,14 @@ use crate::SimError;
 
 macro_rules! quirks {
     ($($(#[$doc:meta])* $quirk:ident $name:literal, $first:literal, $least:literal, $micros:literal;)*) => {
-        /// A kind of timing that hardware may show, but seldom does. [`Fault::timing`](crate::Fault::timing)
-        /// brings them about. It parses from the name that it prints as.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Quirk {
-            $($(#[$doc])* $quirk,)*
+        named! {
+            /// A kind of timing that hardware may show, but seldom does. It parses from its name.
+            /// [`Fault::timing`](crate::Fault::timing) brings them about.
+            #[non_exhaustive]
+            pub enum Quirk { $($(#[$doc])* $quirk = $name,)* }
         }
 
         impl Quirk {
-            /// Every kind.
-            pub const ALL: &[Self] = &[$(Self::$quirk),*];
-
-            fn name(self) -> &'static str {
-                match self {
-                    $(Self::$quirk => $name,)*
-                }
-            }
-
             /// Its chance at first, and the least that this falls to.
             pub(crate) fn rates(self) -> (f64, f64) {
                 match self {
@@ -91,12 +80,6 @@ impl Quirk {
     pub(crate) fn usual_chance(self, nth: u64) -> f64 {
         let (first, least) = self.rates();
         (first * EARLY_OCCASIONS / nth as f64).clamp(least, first)
-    }
-}
-
-impl fmt::Display for Quirk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

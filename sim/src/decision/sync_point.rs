@@ -1,61 +1,27 @@
 //! The points of an unmodified program at which another thread may get to run first.
 
-use std::fmt;
-
-/// Where a thread of an unmodified program may be preempted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum SyncPoint {
-    /// It is about to run for the first time.
-    Start,
-    /// It starts a thread or a process.
-    Spawn,
-    /// It is about to take a lock.
-    Lock,
-    /// It has released a lock.
-    Unlock,
-    /// It is about to wait for another thread.
-    Wait,
-    /// It wakes another thread.
-    Wake,
-    /// It is about to send a signal.
-    Signal,
-    /// It uses a descriptor.
-    Io,
-    /// It offers the processor.
-    Yield,
-    /// It is about to end.
-    Exit,
-}
-
-impl SyncPoint {
-    /// Every kind.
-    pub const ALL: &[Self] = &[
-        Self::Start,
-        Self::Spawn,
-        Self::Lock,
-        Self::Unlock,
-        Self::Wait,
-        Self::Wake,
-        Self::Signal,
-        Self::Io,
-        Self::Yield,
-        Self::Exit,
-    ];
-}
-
-impl fmt::Display for SyncPoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Start => "start",
-            Self::Spawn => "spawn",
-            Self::Lock => "lock",
-            Self::Unlock => "unlock",
-            Self::Wait => "wait",
-            Self::Wake => "wake",
-            Self::Signal => "signal",
-            Self::Io => "io",
-            Self::Yield => "yield",
-            Self::Exit => "exit",
-        })
+named! {
+    /// Where a thread of an unmodified program may be preempted.
+    pub enum SyncPoint {
+        /// It is about to run for the first time.
+        Start = "start",
+        /// It starts a thread or a process.
+        Spawn = "spawn",
+        /// It is about to take a lock.
+        Lock = "lock",
+        /// It has released a lock.
+        Unlock = "unlock",
+        /// It is about to wait for another thread.
+        Wait = "wait",
+        /// It wakes another thread.
+        Wake = "wake",
+        /// It is about to send a signal.
+        Signal = "signal",
+        /// It uses a descriptor.
+        Io = "io",
+        /// It offers the processor.
+        Yield = "yield",
+        /// It is about to end.
+        Exit = "exit",
     }
 }

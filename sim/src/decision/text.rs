@@ -28,11 +28,7 @@ impl fmt::Display for Decision {
     }
 }
 
-impl fmt::Debug for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.to_string())
-    }
-}
+verbsim_abi::prints!(Debug for Decision: |it, f| write!(f, "{:?}", it.to_string()));
 
 /// A host's name as one word.
 struct Escaped<'a>(&'a str);

@@ -10,7 +10,6 @@ pub mod verbs;
 
 use std::borrow::Cow;
 use std::cell::RefMut;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -337,14 +336,5 @@ impl Guest {
     }
 }
 
-impl fmt::Debug for Machine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Machine").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Guest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Guest").field(&self.0.caller).finish()
-    }
-}
+verbsim_abi::prints!(Debug for Machine: |_, f| f.debug_struct("Machine").finish_non_exhaustive());
+verbsim_abi::prints!(Debug for Guest: |it, f| f.debug_tuple("Guest").field(&it.0.caller).finish());

@@ -93,22 +93,12 @@ fn resources(World { env, nic, cm, hosts, .. }: &World, device: DeviceId) -> Vec
         add(owner, handle.serial(), None, None, Object::Pd { users: pd.children });
     }
     for (handle, owner, cq) in nic.cqs().on(device) {
-        add(
-            owner,
-            handle.serial(),
-            None,
-            None,
-            Object::Cq { entries: cq.capacity, users: cq.users },
-        );
+        let object = Object::Cq { entries: cq.capacity, users: cq.users };
+        add(owner, handle.serial(), None, None, object);
     }
     for (handle, owner, mr) in nic.keys().regions().on(device) {
-        add(
-            owner,
-            handle.serial(),
-            None,
-            Some(mr.pd),
-            Object::Mr { key: mr.key, len: mr.extent.len },
-        );
+        let object = Object::Mr { key: mr.key, len: mr.extent.len };
+        add(owner, handle.serial(), None, Some(mr.pd), object);
     }
     for (handle, owner, srq) in nic.srqs().on(device) {
         let qps = nic.qps().iter().filter(|(_, qp)| qp.srq == Some(handle)).map(|(_, qp)| qp.qpn);

@@ -13,10 +13,13 @@ use crate::id::{Caller, DeviceId, ProcessId};
 use crate::outbox::Audience;
 use crate::{Adapter, observe};
 
+/// A context's device, and its unfetched events.
+type Queue = (DeviceId, VecDeque<AsyncEvent>);
+
 #[derive(Default)]
 pub(super) struct AsyncEvents {
     /// By process, and then by context.
-    queues: Vec<SmallVec<[(DeviceId, VecDeque<AsyncEvent>); 1]>>,
+    queues: Vec<SmallVec<[Queue; 1]>>,
     /// The contexts that are open.
     by_device: BTreeSet<(DeviceId, Caller)>,
     /// Events that a timing fault keeps back, with their times, in the order that they were raised.

@@ -89,10 +89,6 @@ impl fmt::Display for SimError {
 }
 
 // `unwrap` and a test that returns `Err` print this form, so it is the explanation too.
-impl fmt::Debug for SimError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for SimError as Display);
 
 impl std::error::Error for SimError {}

@@ -1,38 +1,30 @@
 //! The rules, each with what it means on hardware and its usual fix.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::SimError;
 
-/// How sure a [`Finding`](crate::Finding) is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Severity {
-    /// The program is at risk. It fails only a [strict](crate::SimBuilder::strict) run.
-    Warning,
-    /// The program is wrong under the verbs contract. It fails the run.
-    Error,
+named! {
+    /// How sure a [`Finding`](crate::Finding) is.
+    #[non_exhaustive]
+    pub enum Severity {
+        /// The program is at risk. It fails only a [strict](crate::SimBuilder::strict) run.
+        Warning = "warning",
+        /// The program is wrong under the verbs contract. It fails the run.
+        Error = "error",
+    }
 }
 
 macro_rules! rules {
     ($($rule:ident $name:literal $severity:ident $what:literal $hardware:literal $fix:literal;)*) => {
-        /// A kind of mistake that the checker looks for. It parses from its [name](Self::name).
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Rule {
-            $(#[doc = $what] $rule,)*
+        named! {
+            /// A kind of mistake that the checker looks for. It parses from its [name](Self::name),
+            /// such as `cq_overrun`.
+            #[non_exhaustive]
+            pub enum Rule { $(#[doc = $what] $rule = $name,)* }
         }
 
         impl Rule {
-            /// Every rule.
-            pub const ALL: &[Self] = &[$(Self::$rule),*];
-
-            /// Its name in reports and scenarios, such as `cq_overrun`.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$rule => $name,)* }
-            }
-
             /// The severity of its findings.
             pub const fn severity(self) -> Severity {
                 match self { $(Self::$rule => Severity::$severity,)* }
@@ -160,21 +152,6 @@ rules! {
         "Programs on several hosts opened a device, and no RDMA packet left any host."
         "The programs fall back to TCP or shared memory and pass, with none of their RDMA code tested."
         "Find out why they passed the device over, and select it, as with UCX_TLS or FI_PROVIDER.";
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Warning => "warning",
-            Self::Error => "error",
-        })
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 impl FromStr for Rule {

@@ -10,9 +10,11 @@ use verbsim_verbs::*;
 
 use super::Shared;
 use crate::Call;
+use crate::cm::Cm;
 use crate::host::{Ackable, Probe};
 use crate::id::Caller;
 use crate::nic::{Nic, Span};
+use crate::world::World;
 
 pub(crate) struct SimDevice {
     pub shared: Arc<Shared>,
@@ -26,6 +28,31 @@ impl SimDevice {
     }
 }
 
+/// Implements the calls that only pass their arguments on. A row has the signature, then the method
+/// of `call.rs` that gives it its cost, with its [`Call`].
+macro_rules! forward {
+    // To the adapter's verb of the same name.
+    (verbs: $($name:ident($($arg:ident: $type:ty),*) -> $value:ty
+        = $cost:ident($call:ident $(, $awaits:expr)?);)*) => {$(
+        fn $name(&self, $($arg: $type),*) -> Result<$value> {
+            self.$cost(Call::$call, $($awaits,)? |w, caller| w.verbs(caller).$name($($arg),*))
+        }
+    )*};
+    // To the connection manager's method that ends the row.
+    (manager: $($name:ident($($arg:ident: $type:ty),*) -> $value:ty
+        = $cost:ident($call:ident $(, $awaits:expr)?) $to:ident;)*) => {$(
+        fn $name(&self, $($arg: $type),*) -> Result<$value> {
+            self.$cost(Call::$call, $($awaits,)? |w, caller| w.manager().$to(caller, $($arg),*))
+        }
+    )*};
+    // To that method of the id which is their first argument. All are control calls.
+    (id: $($name:ident($($arg:ident: $type:ty),*) = $call:ident $to:ident;)*) => {$(
+        fn $name(&self, id: CmIdHandle, $($arg: $type),*) -> Result<()> {
+            self.on_id(Call::$call, id, |id, io| id.$to(io, $($arg),*))
+        }
+    )*};
+}
+
 // SAFETY: all DMA goes through the key table, which holds only registered regions and checks their
 // bounds and permissions. A request leaves its queue before its completion is made, and a reset or
 // destruction empties the queue. A process that has ended has no regions and no queues; once the
@@ -33,6 +60,65 @@ impl SimDevice {
 unsafe impl Device for SimDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    forward! {
+        verbs:
+        query_port(port: u8) -> PortAttr = light(QueryPort);
+        alloc_pd() -> PdHandle = control(AllocPd);
+        dealloc_pd(pd: PdHandle) -> () = destroy(DeallocPd, None);
+        dereg_mr(mr: MrHandle) -> () = destroy(DeregMr, None);
+        alloc_mw(pd: PdHandle, mw_type: MwType) -> (MwHandle, RKey) = control(AllocMw);
+        dealloc_mw(mw: MwHandle) -> () = destroy(DeallocMw, None);
+        create_channel() -> ChannelHandle = control(CreateCompChannel);
+        destroy_channel(channel: ChannelHandle) -> () = destroy(DestroyCompChannel, None);
+        create_cq(entries: u32, channel: Option<ChannelHandle>) -> (CqHandle, u32)
+            = control(CreateCq);
+        resize_cq(cq: CqHandle, entries: u32) -> u32 = control(ResizeCq);
+        destroy_cq(cq: CqHandle) -> () = destroy(DestroyCq, Some(Ackable::Cq(cq)));
+        ack_cq_events(cq: CqHandle, count: u32) -> () = light(AckCqEvents);
+        modify_qp(qp: QpHandle, attr: &QpAttr) -> () = control(ModifyQp);
+        query_qp(qp: QpHandle) -> QpAttr = light(QueryQp);
+        destroy_qp(qp: QpHandle) -> () = destroy(DestroyQp, Some(Ackable::Qp(qp)));
+        create_srq(pd: PdHandle, max_wr: u32, max_sge: u32) -> (SrqHandle, SrqAttr)
+            = control(CreateSrq);
+        modify_srq(srq: SrqHandle, max_wr: Option<u32>, limit: Option<u32>) -> ()
+            = control(ModifySrq);
+        query_srq(srq: SrqHandle) -> SrqAttr = light(QuerySrq);
+        destroy_srq(srq: SrqHandle) -> () = destroy(DestroySrq, Some(Ackable::Srq(srq)));
+        create_ah(pd: PdHandle, attr: &AhAttr) -> AhHandle = control(CreateAh);
+        destroy_ah(ah: AhHandle) -> () = destroy(DestroyAh, None);
+        attach_mcast(qp: QpHandle, group: Gid, lid: Lid) -> () = control(AttachMcast);
+        detach_mcast(qp: QpHandle, group: Gid, lid: Lid) -> () = destroy(DetachMcast, None);
+        ack_async_event(event: AsyncEvent) -> () = light(AckAsyncEvent);
+    }
+
+    forward! {
+        manager:
+        cm_destroy_channel(channel: CmChannelHandle) -> ()
+            = destroy(DestroyEventChannel, None) destroy_channel;
+        cm_ack_event(event: &CmEvent) -> () = light(AckCmEvent) ack_event;
+        cm_create_id(channel: CmChannelHandle, space: PortSpace) -> CmIdHandle
+            = control(CreateId) create_id;
+        cm_destroy_id(id: CmIdHandle) -> ()
+            = destroy(DestroyId, Some(Ackable::CmId(id))) destroy_id;
+        cm_migrate_id(id: CmIdHandle, channel: CmChannelHandle) -> ()
+            = control(MigrateId) migrate_id;
+        cm_bind_addr(id: CmIdHandle, addr: CmAddr) -> () = control(BindAddr) bind_addr;
+        cm_resolve_addr(id: CmIdHandle, src: Option<CmAddr>, dst: CmAddr, timeout: Duration) -> ()
+            = control(ResolveAddr) resolve_addr;
+        cm_listen(id: CmIdHandle, backlog: u32) -> () = control(Listen) listen;
+    }
+
+    forward! {
+        id:
+        cm_connect(param: &ConnParam, private_data: &[u8]) = Connect connect;
+        cm_accept(param: &ConnParam, private_data: &[u8]) = Accept accept;
+        cm_reject(private_data: &[u8]) = Reject reject;
+        cm_establish() = Establish establish;
+        cm_notify_established() = Notify notify_established;
+        cm_disconnect() = Disconnect disconnect;
+        cm_join_multicast(group: IpAddr, mode: JoinMode) = JoinMulticast join_multicast;
     }
 
     fn devices(&self) -> Result<Vec<String>> {
@@ -49,10 +135,6 @@ unsafe impl Device for SimDevice {
 
     fn query_device(&self) -> Result<DeviceAttr> {
         self.light(Call::QueryDevice, |w, caller| Nic::query_device(&w.env.topology, caller.device))
-    }
-
-    fn query_port(&self, port: u8) -> Result<PortAttr> {
-        self.light(Call::QueryPort, |w, caller| w.verbs(caller).query_port(port))
     }
 
     fn query_gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {
@@ -87,14 +169,6 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn alloc_pd(&self) -> Result<PdHandle> {
-        self.control(Call::AllocPd, |w, caller| w.verbs(caller).alloc_pd())
-    }
-
-    fn dealloc_pd(&self, pd: PdHandle) -> Result<()> {
-        self.destroy(Call::DeallocPd, None, |w, caller| w.verbs(caller).dealloc_pd(pd))
-    }
-
     unsafe fn reg_mr(
         &self,
         pd: PdHandle,
@@ -115,42 +189,6 @@ unsafe impl Device for SimDevice {
     fn mark_exclusive(&self, mr: MrHandle) {
         // Nothing is lost if this fails, but the time of checks that find nothing.
         let _ = self.runtime().and_then(|it| it.world().verbs(self.caller).mark_exclusive(mr));
-    }
-
-    fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
-        self.destroy(Call::DeregMr, None, |w, caller| w.verbs(caller).dereg_mr(mr))
-    }
-
-    fn alloc_mw(&self, pd: PdHandle, mw_type: MwType) -> Result<(MwHandle, RKey)> {
-        self.control(Call::AllocMw, |w, caller| w.verbs(caller).alloc_mw(pd, mw_type))
-    }
-
-    fn dealloc_mw(&self, mw: MwHandle) -> Result<()> {
-        self.destroy(Call::DeallocMw, None, |w, caller| w.verbs(caller).dealloc_mw(mw))
-    }
-
-    fn create_channel(&self) -> Result<ChannelHandle> {
-        self.control(Call::CreateCompChannel, |w, caller| w.verbs(caller).create_channel())
-    }
-
-    fn destroy_channel(&self, channel: ChannelHandle) -> Result<()> {
-        self.destroy(Call::DestroyCompChannel, None, |w, caller| {
-            w.verbs(caller).destroy_channel(channel)
-        })
-    }
-
-    fn create_cq(&self, entries: u32, channel: Option<ChannelHandle>) -> Result<(CqHandle, u32)> {
-        self.control(Call::CreateCq, |w, caller| w.verbs(caller).create_cq(entries, channel))
-    }
-
-    fn resize_cq(&self, cq: CqHandle, entries: u32) -> Result<u32> {
-        self.control(Call::ResizeCq, |w, caller| w.verbs(caller).resize_cq(cq, entries))
-    }
-
-    fn destroy_cq(&self, cq: CqHandle) -> Result<()> {
-        self.destroy(Call::DestroyCq, Some(Ackable::Cq(cq)), |w, caller| {
-            w.verbs(caller).destroy_cq(cq)
-        })
     }
 
     fn poll_cq(&self, cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize> {
@@ -176,30 +214,12 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn ack_cq_events(&self, cq: CqHandle, count: u32) -> Result<()> {
-        self.light(Call::AckCqEvents, |w, caller| w.verbs(caller).ack_cq_events(cq, count))
-    }
-
     fn create_qp(&self, pd: PdHandle, init: &QpInitAttr) -> Result<QpInfo> {
         self.control(Call::CreateQp, |w, caller| match init.cm_id {
             None => w.verbs(caller).create_qp(pd, init),
             Some(id) => w
                 .manager()
                 .on_id(caller, id, "rdma_create_qp", |id, io| id.create_qp(io, caller, pd, init)),
-        })
-    }
-
-    fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {
-        self.control(Call::ModifyQp, |w, caller| w.verbs(caller).modify_qp(qp, attr))
-    }
-
-    fn query_qp(&self, qp: QpHandle) -> Result<QpAttr> {
-        self.light(Call::QueryQp, |w, caller| w.verbs(caller).query_qp(qp))
-    }
-
-    fn destroy_qp(&self, qp: QpHandle) -> Result<()> {
-        self.destroy(Call::DestroyQp, Some(Ackable::Qp(qp)), |w, caller| {
-            w.verbs(caller).destroy_qp(qp)
         })
     }
 
@@ -211,44 +231,8 @@ unsafe impl Device for SimDevice {
         self.post(Call::PostRecv, |w, caller| w.verbs(caller).post_recv(qp, wrs))
     }
 
-    fn create_srq(&self, pd: PdHandle, max_wr: u32, max_sge: u32) -> Result<(SrqHandle, SrqAttr)> {
-        self.control(Call::CreateSrq, |w, caller| w.verbs(caller).create_srq(pd, max_wr, max_sge))
-    }
-
-    fn modify_srq(&self, srq: SrqHandle, max_wr: Option<u32>, limit: Option<u32>) -> Result<()> {
-        self.control(Call::ModifySrq, |w, caller| w.verbs(caller).modify_srq(srq, max_wr, limit))
-    }
-
-    fn query_srq(&self, srq: SrqHandle) -> Result<SrqAttr> {
-        self.light(Call::QuerySrq, |w, caller| w.verbs(caller).query_srq(srq))
-    }
-
-    fn destroy_srq(&self, srq: SrqHandle) -> Result<()> {
-        self.destroy(Call::DestroySrq, Some(Ackable::Srq(srq)), |w, caller| {
-            w.verbs(caller).destroy_srq(srq)
-        })
-    }
-
     unsafe fn post_srq_recv(&self, srq: SrqHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
         self.post(Call::PostSrqRecv, |w, caller| w.verbs(caller).post_srq_recv(srq, wrs))
-    }
-
-    fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {
-        self.control(Call::CreateAh, |w, caller| w.verbs(caller).create_ah(pd, attr))
-    }
-
-    fn destroy_ah(&self, ah: AhHandle) -> Result<()> {
-        self.destroy(Call::DestroyAh, None, |w, caller| w.verbs(caller).destroy_ah(ah))
-    }
-
-    fn attach_mcast(&self, qp: QpHandle, group: Gid, lid: Lid) -> Result<()> {
-        self.control(Call::AttachMcast, |w, caller| w.verbs(caller).attach_mcast(qp, group, lid))
-    }
-
-    fn detach_mcast(&self, qp: QpHandle, group: Gid, lid: Lid) -> Result<()> {
-        self.destroy(Call::DetachMcast, None, |w, caller| {
-            w.verbs(caller).detach_mcast(qp, group, lid)
-        })
     }
 
     fn async_queue(&self) -> AsyncQueueHandle {
@@ -261,54 +245,19 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn ack_async_event(&self, event: AsyncEvent) -> Result<()> {
-        self.light(Call::AckAsyncEvent, |w, caller| w.verbs(caller).ack_async_event(event))
-    }
-
     fn cm_create_channel(&self) -> Result<CmChannelHandle> {
         self.control(Call::CreateEventChannel, |w, caller| Ok(w.manager().create_channel(caller)))
     }
 
-    fn cm_destroy_channel(&self, channel: CmChannelHandle) -> Result<()> {
-        self.destroy(Call::DestroyEventChannel, None, |w, caller| {
-            w.manager().destroy_channel(caller, channel)
-        })
-    }
-
     fn cm_get_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>> {
         // Only fetching a real event involves the kernel, and perhaps a queue pair.
-        if self
-            .runtime()?
-            .world()
-            .cm
-            .channels()
-            .get(channel)
-            .is_some_and(|it| !it.events.is_empty())
-        {
-            return self
-                .control(Call::GetCmEvent, |w, caller| w.manager().get_event(caller, channel));
+        let holds_event =
+            |cm: &Cm| cm.channels().get(channel).is_some_and(|it| !it.events.is_empty());
+        let get = |w: &mut World, caller| w.manager().get_event(caller, channel);
+        if holds_event(&self.runtime()?.world().cm) {
+            return self.control(Call::GetCmEvent, get);
         }
-        self.fetch(Call::GetCmEvent, WaitSource::CmChannel(channel), |w, caller| {
-            w.manager().get_event(caller, channel)
-        })
-    }
-
-    fn cm_ack_event(&self, event: &CmEvent) -> Result<()> {
-        self.light(Call::AckCmEvent, |w, caller| w.manager().ack_event(caller, event))
-    }
-
-    fn cm_create_id(&self, channel: CmChannelHandle, space: PortSpace) -> Result<CmIdHandle> {
-        self.control(Call::CreateId, |w, caller| w.manager().create_id(caller, channel, space))
-    }
-
-    fn cm_destroy_id(&self, id: CmIdHandle) -> Result<()> {
-        self.destroy(Call::DestroyId, Some(Ackable::CmId(id)), |w, caller| {
-            w.manager().destroy_id(caller, id)
-        })
-    }
-
-    fn cm_migrate_id(&self, id: CmIdHandle, channel: CmChannelHandle) -> Result<()> {
-        self.control(Call::MigrateId, |w, caller| w.manager().migrate_id(caller, id, channel))
+        self.fetch(Call::GetCmEvent, WaitSource::CmChannel(channel), get)
     }
 
     fn cm_set_option(&self, id: CmIdHandle, option: CmOption) -> Result<()> {
@@ -323,62 +272,14 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn cm_bind_addr(&self, id: CmIdHandle, addr: CmAddr) -> Result<()> {
-        self.control(Call::BindAddr, |w, caller| w.manager().bind_addr(caller, id, addr))
-    }
-
-    fn cm_resolve_addr(
-        &self,
-        id: CmIdHandle,
-        src: Option<CmAddr>,
-        dst: CmAddr,
-        timeout: Duration,
-    ) -> Result<()> {
-        self.control(Call::ResolveAddr, |w, caller| {
-            w.manager().resolve_addr(caller, id, src, dst, timeout)
-        })
-    }
-
     fn cm_resolve_route(&self, id: CmIdHandle, _timeout: Duration) -> Result<()> {
         self.on_id(Call::ResolveRoute, id, |id, io| id.resolve_route(io))
-    }
-
-    fn cm_listen(&self, id: CmIdHandle, backlog: u32) -> Result<()> {
-        self.control(Call::Listen, |w, caller| w.manager().listen(caller, id, backlog))
-    }
-
-    fn cm_connect(&self, id: CmIdHandle, param: &ConnParam, private_data: &[u8]) -> Result<()> {
-        self.on_id(Call::Connect, id, |id, io| id.connect(io, param, private_data))
-    }
-
-    fn cm_accept(&self, id: CmIdHandle, param: &ConnParam, private_data: &[u8]) -> Result<()> {
-        self.on_id(Call::Accept, id, |id, io| id.accept(io, param, private_data))
-    }
-
-    fn cm_reject(&self, id: CmIdHandle, private_data: &[u8]) -> Result<()> {
-        self.on_id(Call::Reject, id, |id, io| id.reject(io, private_data))
     }
 
     fn cm_init_qp_attr(&self, id: CmIdHandle, state: QpState) -> Result<QpAttr> {
         self.light(Call::InitQpAttr, |w, caller| {
             w.manager().on_id(caller, id, "rdma_init_qp_attr", |id, io| id.init_qp_attr(io, state))
         })
-    }
-
-    fn cm_establish(&self, id: CmIdHandle) -> Result<()> {
-        self.on_id(Call::Establish, id, |id, io| id.establish(io))
-    }
-
-    fn cm_notify_established(&self, id: CmIdHandle) -> Result<()> {
-        self.on_id(Call::Notify, id, |id, io| id.notify_established(io))
-    }
-
-    fn cm_disconnect(&self, id: CmIdHandle) -> Result<()> {
-        self.on_id(Call::Disconnect, id, |id, io| id.disconnect(io))
-    }
-
-    fn cm_join_multicast(&self, id: CmIdHandle, group: IpAddr, mode: JoinMode) -> Result<()> {
-        self.on_id(Call::JoinMulticast, id, |id, io| id.join_multicast(io, group, mode))
     }
 
     fn cm_leave_multicast(&self, id: CmIdHandle, group: IpAddr) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Changing the faults of a simulation while it runs.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -80,8 +79,4 @@ impl Injector {
     }
 }
 
-impl fmt::Debug for Injector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Injector").finish_non_exhaustive()
-    }
-}
+verbsim_abi::prints!(Debug for Injector: |_, f| f.debug_struct("Injector").finish_non_exhaustive());

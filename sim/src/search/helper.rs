@@ -213,10 +213,6 @@ impl fmt::Display for Counterexample {
 }
 
 // `unwrap` and `assert_eq!` print this form, so it is the explanation too.
-impl fmt::Debug for Counterexample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for Counterexample as Display);
 
 impl std::error::Error for Counterexample {}

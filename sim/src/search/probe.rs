@@ -3,34 +3,22 @@
 use super::record::Recorder;
 use crate::{Decision, Fault};
 
-/// The kinds of decision that a systematic search flips.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Probe {
-    /// Losing a packet.
-    Packets,
-    /// Failing a call.
-    Calls,
-    /// Making a timing awkward.
-    Timing,
-    /// Letting other threads run first. [`Timing`](Self::Timing) includes it.
-    Schedule,
+named! {
+    /// The kinds of decision that a systematic search flips.
+    #[non_exhaustive]
+    pub enum Probe {
+        /// Losing a packet.
+        Packets = "packets",
+        /// Failing a call.
+        Calls = "calls",
+        /// Making a timing awkward.
+        Timing = "timing",
+        /// Letting other threads run first. [`Timing`](Self::Timing) includes it.
+        Schedule = "schedule",
+    }
 }
 
 impl Probe {
-    /// All of them.
-    pub const ALL: &[Self] = &[Self::Packets, Self::Calls, Self::Timing, Self::Schedule];
-
-    /// `packets`, `calls`, `timing` or `schedule`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Packets => "packets",
-            Self::Calls => "calls",
-            Self::Timing => "timing",
-            Self::Schedule => "schedule",
-        }
-    }
-
     fn fault(self) -> Fault {
         match self {
             Self::Packets => Fault::loss(1.0),

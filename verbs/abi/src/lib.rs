@@ -3,7 +3,7 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! The only way to export an item is the `declare!` macro, which also lists it in
+//! The only way to export a C item is the `declare!` macro, which also lists it in
 //! [`declarations`]. A test holds all that is listed there to the installed headers.
 //!
 //! - A C enum is a `u32`, since a library may return values that these headers do not have.
@@ -13,6 +13,7 @@
 #![allow(non_camel_case_types, non_snake_case, missing_debug_implementations)]
 
 pub mod digest;
+mod macros;
 pub mod manifest;
 
 mod headers;

@@ -10,8 +10,9 @@ use super::adapter::{self, Adapter};
 use super::table::{Owner, Table};
 use super::unacked::Unacked;
 use super::{cm, cq, events, memory, os, post, qp, select, srq, thread, wait};
+use crate::Result;
 use crate::raw::*;
-use crate::*;
+use crate::types::*;
 
 pub struct Ibverbs {
     pub adapter: Arc<Adapter>,

@@ -4,9 +4,11 @@
 //! backends, for experts, and for tests of misuse.
 
 mod device;
-mod handle;
+mod object;
 mod request;
 
 pub use device::Device;
-pub use handle::*;
+pub use object::*;
 pub use request::*;
+
+pub use crate::handle::*;

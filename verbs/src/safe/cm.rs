@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::lock;
-use super::owned::{Object, Owned};
+use super::owned::{Owned, object};
 use crate::raw::{CmChannelHandle, CmIdHandle, Device, WaitSource};
 use crate::{
     CmAddr, CmEvent, CmEventKind, CmIdInfo, CmOption, ConnParam, Context, Errno, JoinMode,
@@ -24,15 +24,7 @@ struct Channel {
     handle: CmChannelHandle,
 }
 
-impl Object for Channel {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().cm_destroy_channel(self.handle)
-    }
-}
+object!(Channel, context, cm_destroy_channel);
 
 impl Context {
     /// Creates a channel for connection manager ids.
@@ -136,15 +128,7 @@ struct Id {
     groups: Mutex<Vec<IpAddr>>,
 }
 
-impl Object for Id {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().cm_destroy_id(self.handle)
-    }
-}
+object!(Id, context, cm_destroy_id);
 
 impl CmId {
     fn device(&self) -> &dyn Device {

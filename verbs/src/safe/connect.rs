@@ -49,64 +49,28 @@ impl Default for ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// Sets [`sq_psn`](field@Self::sq_psn).
-    #[must_use]
-    pub fn sq_psn(self, sq_psn: Psn) -> Self {
-        Self { sq_psn, ..self }
-    }
-
-    /// Sets [`rq_psn`](field@Self::rq_psn).
-    #[must_use]
-    pub fn rq_psn(self, rq_psn: Psn) -> Self {
-        Self { rq_psn, ..self }
-    }
-
-    /// Sets [`path_mtu`](field@Self::path_mtu).
-    #[must_use]
-    pub fn path_mtu(self, path_mtu: Mtu) -> Self {
-        Self { path_mtu: Some(path_mtu), ..self }
-    }
-
-    /// Sets [`pkey_index`](field@Self::pkey_index).
-    #[must_use]
-    pub fn pkey_index(self, pkey_index: u16) -> Self {
-        Self { pkey_index, ..self }
-    }
-
-    /// Sets [`access`](field@Self::access).
-    #[must_use]
-    pub fn access(self, access: Access) -> Self {
-        Self { access, ..self }
-    }
-
-    /// Sets [`timeout`](field@Self::timeout).
-    #[must_use]
-    pub fn timeout(self, timeout: AckTimeout) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// Sets [`retry_count`](field@Self::retry_count).
-    #[must_use]
-    pub fn retry_count(self, retry_count: u8) -> Self {
-        Self { retry_count, ..self }
-    }
-
-    /// Sets [`rnr_retry`](field@Self::rnr_retry).
-    #[must_use]
-    pub fn rnr_retry(self, rnr_retry: u8) -> Self {
-        Self { rnr_retry, ..self }
-    }
-
-    /// Sets [`min_rnr_timer`](field@Self::min_rnr_timer).
-    #[must_use]
-    pub fn min_rnr_timer(self, min_rnr_timer: RnrTimer) -> Self {
-        Self { min_rnr_timer, ..self }
-    }
-
-    /// Sets [`max_rd_atomic`](field@Self::max_rd_atomic).
-    #[must_use]
-    pub fn max_rd_atomic(self, max_rd_atomic: u8) -> Self {
-        Self { max_rd_atomic, ..self }
+    verbsim_abi::setters! {
+        self:
+        /// Sets [`sq_psn`](field@Self::sq_psn).
+        sq_psn(sq_psn: Psn) => self.sq_psn = sq_psn;
+        /// Sets [`rq_psn`](field@Self::rq_psn).
+        rq_psn(rq_psn: Psn) => self.rq_psn = rq_psn;
+        /// Sets [`path_mtu`](field@Self::path_mtu).
+        path_mtu(path_mtu: Mtu) => self.path_mtu = Some(path_mtu);
+        /// Sets [`pkey_index`](field@Self::pkey_index).
+        pkey_index(pkey_index: u16) => self.pkey_index = pkey_index;
+        /// Sets [`access`](field@Self::access).
+        access(access: Access) => self.access = access;
+        /// Sets [`timeout`](field@Self::timeout).
+        timeout(timeout: AckTimeout) => self.timeout = timeout;
+        /// Sets [`retry_count`](field@Self::retry_count).
+        retry_count(retry_count: u8) => self.retry_count = retry_count;
+        /// Sets [`rnr_retry`](field@Self::rnr_retry).
+        rnr_retry(rnr_retry: u8) => self.rnr_retry = rnr_retry;
+        /// Sets [`min_rnr_timer`](field@Self::min_rnr_timer).
+        min_rnr_timer(min_rnr_timer: RnrTimer) => self.min_rnr_timer = min_rnr_timer;
+        /// Sets [`max_rd_atomic`](field@Self::max_rd_atomic).
+        max_rd_atomic(max_rd_atomic: u8) => self.max_rd_atomic = max_rd_atomic;
     }
 }
 

@@ -1,12 +1,14 @@
 //! An open device: where every other handle comes from.
 
-use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::raw::Device;
-use crate::{AsyncEvent, DeviceAttr, Errno, Error, Gid, GidEntry, Instant, PKey, PortAttr, Result};
+use crate::{
+    AhAttr, AsyncEvent, Completion, DeviceAttr, Errno, Error, GRH_LEN, Gid, GidEntry, GlobalRoute,
+    Instant, LinkLayer, PKey, PortAttr, QpAddress, Result, WcFlags,
+};
 
 /// An open device on either backend, with its host's clock and threads. Clones share the device.
 #[doc(alias = "ibv_context")]
@@ -41,12 +43,7 @@ impl Context {
         if Arc::ptr_eq(&self.0, &other.0) {
             return Ok(());
         }
-        Err(Self::foreign(call, object))
-    }
-
-    #[cold]
-    fn foreign(call: &str, object: &str) -> Error {
-        Error::new(Errno::EINVAL, format!("{call}: the {object} belongs to another context"))
+        Err(Error::foreign_object(call, object))
     }
 
     /// The device's name.
@@ -85,6 +82,30 @@ impl Context {
     /// The name of the default port's network interface, if it has one.
     pub fn interface(&self) -> Result<Option<String>> {
         self.0.port_interface(self.port())
+    }
+
+    /// The path from the default port to a peer: by LID on InfiniBand, and by GID on RoCE.
+    pub fn path_to(&self, peer: &QpAddress) -> Result<AhAttr> {
+        let global = self.query_port(self.port())?.link_layer == LinkLayer::Roce;
+        let grh = global.then(|| GlobalRoute::new(peer.gid, self.gid_index()));
+        Ok(AhAttr { port: self.port(), dlid: peer.lid, sl: 0, grh })
+    }
+
+    /// The path from the default port back to the sender of a received datagram.
+    #[doc(alias = "ibv_init_ah_from_wc")]
+    pub fn path_to_sender(&self, datagram: &Completion) -> Result<AhAttr> {
+        let wc = &datagram.wc;
+        let mut path = AhAttr { port: self.port(), dlid: wc.slid, sl: wc.sl, grh: None };
+        if wc.flags.contains(WcFlags::GRH) {
+            let header: Vec<u8> =
+                datagram.buffers.iter().flat_map(|b| b.iter().copied()).take(GRH_LEN).collect();
+            let header = header.try_into().map_err(|_| {
+                Error::new(Errno::EINVAL, "path_to_sender: the completion holds no route header")
+            })?;
+            let ipv4 = self.gid()?.to_ipv4().is_some();
+            path.grh = Some(GlobalRoute::new(source_gid(&header, ipv4), self.gid_index()));
+        }
+        Ok(path)
     }
 
     /// The IP address of a host, given by name or as an address.
@@ -150,8 +171,14 @@ impl Context {
     }
 }
 
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Context({}:{})", self.name(), self.port())
+verbsim_abi::prints!(Debug for Context: |it, f| write!(f, "Context({}:{})", it.name(), it.port()));
+
+/// An IPv4 header fills the last 20 of the 40 bytes. A GRH is laid out as an IPv6 header.
+fn source_gid(header: &[u8; GRH_LEN], ipv4: bool) -> Gid {
+    if ipv4 {
+        let source = Ipv4Addr::new(header[32], header[33], header[34], header[35]);
+        Gid(source.to_ipv6_mapped().octets())
+    } else {
+        Gid(std::array::from_fn(|i| header[8 + i]))
     }
 }

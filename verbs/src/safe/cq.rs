@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::ledger::{Ledger, Retired};
 use super::lock;
 use super::memory::SgeRoom;
-use super::owned::{Object, Owned};
+use super::owned::{Owned, object};
 use crate::raw::{ChannelHandle, CqHandle, WaitSource};
 use crate::{Completion, Context, Instant, Notify, Result, Waitable, WorkCompletion};
 
@@ -62,15 +62,7 @@ impl CqState {
     }
 }
 
-impl Object for Cq {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().destroy_cq(self.handle)
-    }
-}
+object!(Cq, context, destroy_cq);
 
 impl Context {
     /// Creates a completion queue, for polling, that holds at least `entries`.
@@ -222,15 +214,7 @@ struct Channel {
     handle: ChannelHandle,
 }
 
-impl Object for Channel {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().destroy_channel(self.handle)
-    }
-}
+object!(Channel, context, destroy_channel);
 
 impl CompletionChannel {
     /// Creates a completion queue that holds at least `entries` and raises its events here.

@@ -10,6 +10,23 @@ pub(crate) trait Object: Send + 'static {
     fn destroy(&self) -> Result<()>;
 }
 
+/// Makes an [`Object`] of a struct with a `handle`, given the field that holds its context or its
+/// protection domain, and the call that destroys it.
+macro_rules! object {
+    ($type:ident, $parent:ident, $destroy:ident) => {
+        impl $crate::safe::owned::Object for $type {
+            fn context(&self) -> &$crate::Context {
+                self.$parent.context()
+            }
+
+            fn destroy(&self) -> $crate::Result<()> {
+                self.$parent.context().device().$destroy(self.handle)
+            }
+        }
+    };
+}
+pub(super) use object;
+
 /// Destroys its object on drop. If that fails the adapter may still use what the object holds, so
 /// all of it leaks.
 #[derive(Debug)]

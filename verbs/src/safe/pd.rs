@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::owned::{Object, Owned};
+use super::owned::{Owned, object};
 use crate::raw::PdHandle;
-use crate::{Context, Result};
+use crate::{Context, QpInit, QueuePair, Result, Waitable};
 
 /// Groups the memory, queue pairs and address handles that may be used together. Clones share it.
 #[doc(alias = "ibv_pd")]
@@ -17,15 +17,7 @@ struct Pd {
     handle: PdHandle,
 }
 
-impl Object for Pd {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().dealloc_pd(self.handle)
-    }
-}
+object!(Pd, context, dealloc_pd);
 
 impl Context {
     /// Allocates a protection domain.
@@ -42,6 +34,13 @@ impl ProtectionDomain {
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// Creates a queue pair in RESET.
+    #[doc(alias = "ibv_create_qp")]
+    #[track_caller]
+    pub fn create_qp(&self, init: QpInit<'_>) -> Result<QueuePair> {
+        QueuePair::new(self, init, None)
     }
 
     pub(super) fn handle(&self) -> PdHandle {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::owned::{Object, Owned};
+use super::owned::{Owned, object};
 use crate::raw::{WaitSetHandle, WaitSource};
 use crate::{Context, Instant, Result};
 
@@ -82,15 +82,7 @@ struct Set {
     handle: WaitSetHandle,
 }
 
-impl Object for Set {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context.device().destroy_wait_set(self.handle)
-    }
-}
+object!(Set, context, destroy_wait_set);
 
 impl WaitSet {
     /// Makes the set ready from `alarm` on, in place of any earlier alarm. Another thread can wake

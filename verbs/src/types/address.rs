@@ -25,17 +25,8 @@ impl Qpn {
     }
 }
 
-impl fmt::Display for Qpn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
-    }
-}
-
-impl fmt::Debug for Qpn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Qpn({self})")
-    }
-}
+verbsim_abi::prints!(Display for Qpn: |it, f| write!(f, "{:#x}", it.0));
+verbsim_abi::prints!(Debug for Qpn: |it, f| write!(f, "Qpn({it})"));
 
 /// A port's address within an InfiniBand subnet. It is 0 on RoCE.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,11 +39,7 @@ impl Lid {
     }
 }
 
-impl fmt::Display for Lid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+verbsim_abi::prints!(Display for Lid: |it, f| it.0.fmt(f));
 
 /// The unique number of an adapter or port.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,17 +93,8 @@ impl From<IpAddr> for Gid {
     }
 }
 
-impl fmt::Display for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Ipv6Addr::from(self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Gid({self})")
-    }
-}
+verbsim_abi::prints!(Display for Gid: |it, f| Ipv6Addr::from(it.0).fmt(f));
+verbsim_abi::prints!(Debug for Gid: |it, f| write!(f, "Gid({it})"));
 
 c_enum! {
     /// The most payload that one packet carries.

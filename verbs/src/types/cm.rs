@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::raw::CmIdHandle;
+use crate::handle::CmIdHandle;
 use crate::{AckTimeout, AhAttr, Errno, Error, Gid, Mtu, QKey, Qpn};
 
 c_enum! {

@@ -1,6 +1,6 @@
 //! Asynchronous events: what a device reports outside any completion queue.
 
-use crate::raw::{CqHandle, QpHandle, SrqHandle};
+use crate::handle::{CqHandle, QpHandle, SrqHandle};
 
 /// Something that happened to a device, port or queue.
 #[doc(alias = "ibv_async_event")]

@@ -1,7 +1,5 @@
 //! Keys, and the access that they grant.
 
-use std::fmt;
-
 macro_rules! keys {
     ($($(#[$doc:meta])* $name:ident($int:ty);)*) => {$(
         $(#[$doc])*
@@ -9,16 +7,9 @@ macro_rules! keys {
         #[repr(transparent)]
         pub struct $name(pub $int);
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{:#x}", self.0)
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}({self})", stringify!($name))
-            }
+        verbsim_abi::prints! {
+            Display for $name: |it, f| write!(f, "{:#x}", it.0);
+            Debug for $name: |it, f| write!(f, "{}({it})", stringify!($name));
         }
     )*};
 }

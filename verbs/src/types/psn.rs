@@ -1,6 +1,5 @@
 //! Packet sequence numbers.
 
-use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
 /// A packet sequence number: 24 bits that wrap. It has no order, only a [distance](Self::since).
@@ -49,11 +48,7 @@ impl Sub<u32> for Psn {
     }
 }
 
-impl fmt::Display for Psn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#08x}", self.0)
-    }
-}
+verbsim_abi::prints!(Display for Psn: |it, f| write!(f, "{:#08x}", it.0));
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,5 @@
 //! The device's clock, and the coded timers of the RC protocol.
 
-use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
 
@@ -50,10 +49,8 @@ impl Sub for Instant {
     }
 }
 
-impl fmt::Display for Instant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&Duration::from_nanos(self.0), f)
-    }
+verbsim_abi::prints! {
+    Display for Instant: |it, f| std::fmt::Debug::fmt(&Duration::from_nanos(it.0), f);
 }
 
 /// How long an RC requester waits for an answer, as a code from 0 to 31: 4.096 µs × 2^code.

@@ -5,7 +5,6 @@ use crate::{QpAttr, QpAttrMask as Mask, QpState, QpType};
 impl QpAttr {
     /// Checks that these attributes are a legal change for a queue pair in state `from`, and
     /// returns the state that it leads to. The error lists what is missing and what is surplus.
-    #[doc(hidden)]
     pub fn check_transition(&self, qp_type: QpType, from: QpState) -> Result<QpState, String> {
         let to = self.state.unwrap_or(from);
         let Some((required, optional)) = rule(qp_type, from, to) else {

@@ -38,8 +38,9 @@ impl Verbs<'_> {
         self.check_cq_size(capacity, "create_cq")?;
         if let Some(channel) = channel {
             self.nic.tables.cqs.channels.check(self.caller, channel, "create_cq")?;
-            let own = self.nic.channels().owner(channel) == self.caller;
-            ensure!(own, EINVAL, "create_cq: the channel belongs to another context");
+            if self.nic.channels().owner(channel) != self.caller {
+                return Err(verbsim_verbs::Error::foreign_object("create_cq", "channel"));
+            }
         }
         self.claim(Resource::Cq, None, "create_cq")?;
         let Cqs { queues, channels } = &mut self.nic.tables.cqs;

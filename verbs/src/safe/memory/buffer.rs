@@ -1,7 +1,6 @@
 //! Memory for local work requests.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use super::registration::{Registration, SharedRegistration};
@@ -143,8 +142,6 @@ impl DerefMut for Buffer {
     }
 }
 
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} of {} bytes)", self.len, self.capacity)
-    }
+verbsim_abi::prints! {
+    Debug for Buffer: |it, f| write!(f, "Buffer({} of {} bytes)", it.len, it.capacity);
 }

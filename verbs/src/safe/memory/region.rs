@@ -31,11 +31,7 @@ pub struct StillRegistered {
     pub region: MemoryRegion,
 }
 
-impl std::fmt::Display for StillRegistered {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.error.fmt(f)
-    }
-}
+verbsim_abi::prints!(Display for StillRegistered: |it, f| it.error.fmt(f));
 
 impl std::error::Error for StillRegistered {}
 

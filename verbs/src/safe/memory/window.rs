@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::{Lease, MemoryRegion};
 use crate::raw::{MwBind, MwHandle};
 use crate::safe::lock;
-use crate::safe::owned::{Object, Owned};
+use crate::safe::owned::{Object, Owned, object};
 use crate::{Access, Context, MwType, ProtectionDomain, RKey, RemoteAddr, Result};
 
 /// A key of its own for part of a [`MemoryRegion`]. Bind it with
@@ -28,15 +28,7 @@ struct Binding {
     region: Option<Lease>,
 }
 
-impl Object for Mw {
-    fn context(&self) -> &Context {
-        self.pd.context()
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.context().device().dealloc_mw(self.handle)
-    }
-}
+object!(Mw, pd, dealloc_mw);
 
 impl ProtectionDomain {
     /// Allocates an unbound memory window.

@@ -33,41 +33,23 @@ impl<'a> QpInit<'a> {
         Self { qp_type, send_cq: cq, recv_cq: cq, srq: None, caps, block_self_multicast: false }
     }
 
-    /// Completes receives on a queue of their own.
-    pub fn recv_cq(mut self, cq: &'a CompletionQueue) -> Self {
-        self.recv_cq = cq;
-        self
-    }
-
-    /// Takes receives from a shared queue.
-    pub fn srq(mut self, srq: &'a SharedReceiveQueue) -> Self {
-        self.srq = Some(srq);
-        self
-    }
-
-    /// How many sends and receives may be outstanding.
-    pub fn depth(mut self, send: u32, recv: u32) -> Self {
-        (self.caps.max_send_wr, self.caps.max_recv_wr) = (send, recv);
-        self
-    }
-
-    /// How many buffers a send and a receive may have.
-    pub fn max_sge(mut self, send: u32, recv: u32) -> Self {
-        (self.caps.max_send_sge, self.caps.max_recv_sge) = (send, recv);
-        self
-    }
-
-    /// How many bytes an inline send may have.
-    pub fn max_inline(mut self, bytes: u32) -> Self {
-        self.caps.max_inline_data = bytes;
-        self
-    }
-
-    /// Spares it the copies of its own multicast datagrams.
-    #[doc(alias = "IBV_QP_CREATE_BLOCK_SELF_MCAST_LB")]
-    pub fn block_self_multicast(mut self) -> Self {
-        self.block_self_multicast = true;
-        self
+    verbsim_abi::setters! {
+        self:
+        /// Completes receives on a queue of their own.
+        recv_cq(cq: &'a CompletionQueue) => self.recv_cq = cq;
+        /// Takes receives from a shared queue.
+        srq(srq: &'a SharedReceiveQueue) => self.srq = Some(srq);
+        /// How many sends and receives may be outstanding.
+        depth(send: u32, recv: u32)
+            => (self.caps.max_send_wr, self.caps.max_recv_wr) = (send, recv);
+        /// How many buffers a send and a receive may have.
+        max_sge(send: u32, recv: u32)
+            => (self.caps.max_send_sge, self.caps.max_recv_sge) = (send, recv);
+        /// How many bytes an inline send may have.
+        max_inline(bytes: u32) => self.caps.max_inline_data = bytes;
+        /// Spares it the copies of its own multicast datagrams.
+        #[doc(alias = "IBV_QP_CREATE_BLOCK_SELF_MCAST_LB")]
+        block_self_multicast() => self.block_self_multicast = true;
     }
 }
 
@@ -130,15 +112,6 @@ impl Object for Qp {
 
     fn destroy(&self) -> Result<()> {
         self.close().map(drop)
-    }
-}
-
-impl ProtectionDomain {
-    /// Creates a queue pair in RESET.
-    #[doc(alias = "ibv_create_qp")]
-    #[track_caller]
-    pub fn create_qp(&self, init: QpInit<'_>) -> Result<QueuePair> {
-        QueuePair::new(self, init, None)
     }
 }
 
