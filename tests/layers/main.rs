@@ -15,8 +15,6 @@ use std::path::{Path, PathBuf};
 
 use rules::Crate;
 
-const NOT_YET_CHECKED: &[&str] = &["sim", "verbs"];
-
 /// The files below a folder, less what is hidden or built.
 fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -43,7 +41,7 @@ fn every_crate_keeps_its_layers() {
         };
         let sources: BTreeMap<_, _> = all.iter().filter_map(source).collect();
         let src = src.strip_prefix(top).unwrap();
-        if sources.is_empty() || NOT_YET_CHECKED.iter().any(|it| src == Path::new(it).join("src")) {
+        if sources.is_empty() {
             continue;
         }
         checked += 1;
