@@ -6,15 +6,11 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use verbsim_sim::{Event, Observer, Sim, SimBuilder, SimError};
-use verbsim_verbs::LinkLayer;
 
 use crate::{
     Capture, Cause, Failure, Finding, Observers, Page, Recording, Setup, Trace, Verdict,
     fabric_counts, ladder,
 };
-
-/// A builder's, if it is given none.
-const DEFAULT_SEED: u64 = 1;
 
 /// Watches one run of a [`Sim`], without changing it.
 ///
@@ -23,8 +19,6 @@ const DEFAULT_SEED: u64 = 1;
 #[must_use]
 pub struct Recorder {
     name: String,
-    seed: Option<u64>,
-    link_layer: Option<LinkLayer>,
     capture: Option<Box<dyn Write>>,
     trace: Option<Box<dyn Write>>,
     observers: Rc<RefCell<Observers>>,
@@ -42,16 +36,6 @@ impl Recorder {
         Self { name: name.into(), ..Self::default() }
     }
 
-    /// Sets the simulation's seed. Set it here and not on the builder, so that the views state it.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-
-    /// Sets the link layer. Set it here and not on the builder, since a capture's format follows it.
-    pub fn link_layer(self, link_layer: LinkLayer) -> Self {
-        Self { link_layer: Some(link_layer), ..self }
-    }
-
     /// Writes the packets to `out` as they go, in a format that Wireshark reads.
     pub fn capture(self, out: impl Write + 'static) -> Self {
         Self { capture: Some(Box::new(BufWriter::new(out))), ..self }
@@ -64,12 +48,10 @@ impl Recorder {
 
     /// Builds the simulation to watch. The builder must [name](SimBuilder::host) every host.
     pub fn build(&mut self, builder: SimBuilder) -> Result<Sim, SimError> {
-        let builder = self.seed.into_iter().fold(builder, SimBuilder::seed);
-        let builder = self.link_layer.into_iter().fold(builder, SimBuilder::link_layer);
         let shared = Rc::clone(&self.observers);
         let observer = move |at, event: &Event<'_>| shared.borrow_mut().observe(at, event);
         let sim = builder.observer(observer).build()?;
-        let setup = setup(self, &sim);
+        let setup = setup(&self.name, &sim);
         self.observers.replace(Observers {
             capture: self.capture.take().map(|out| Capture::new(out, &setup)),
             trace: self.trace.take().map(|out| Trace::new(out, &setup)),
@@ -84,7 +66,7 @@ impl Recorder {
     pub fn finish(self, sim: &Sim, result: &Result<(), SimError>) -> io::Result<Record> {
         let Observers { capture, trace, recording } = self.observers.take();
         let recording = recording.ok_or_else(|| io::Error::other("it built no simulation"))?;
-        if let Some(late) = setup(&self, sim).hosts.get(recording.setup.hosts.len()) {
+        if let Some(late) = setup(&self.name, sim).hosts.get(recording.setup.hosts.len()) {
             return Err(io::Error::other(format!("name the host {} on the builder", late.name)));
         }
         let verdict = verdict(&recording.setup, sim, result.as_ref().err());
@@ -110,15 +92,9 @@ impl Record {
     }
 }
 
-fn setup(recorder: &Recorder, sim: &Sim) -> Setup {
+fn setup(name: &str, sim: &Sim) -> Setup {
     let ports = sim.stats().ports.into_iter().map(|port| port.name);
-    let Recorder { name, seed, link_layer, .. } = recorder;
-    Setup::new(
-        name,
-        seed.unwrap_or(DEFAULT_SEED),
-        link_layer.unwrap_or_default(),
-        &Vec::from_iter(ports),
-    )
+    Setup::new(name, sim.seed(), sim.link_layer(), &Vec::from_iter(ports))
 }
 
 fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {
@@ -132,19 +108,16 @@ fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {
         let (headline, sentence) = (Some("the run fails".into()), error.to_string());
         Failure { at: Some(stats.now), hosts, headline, sentence, reaches_any_host: false }
     };
-    let (seed, failure) = match error {
-        Some(error @ (SimError::Failed(it) | SimError::Panicked(it))) => {
-            (it.seed, Some(Failure { at: Some(it.at), ..blame(error, vec![it.host.clone()]) }))
+    let failure = error.and_then(|error| match error {
+        SimError::Failed(it) | SimError::Panicked(it) => {
+            Some(Failure { at: Some(it.at), ..blame(error, vec![it.host.clone()]) })
         }
-        Some(error @ (SimError::Deadlock(it) | SimError::Timeout(it))) => {
-            (it.seed, Some(blame(error, Vec::new())))
-        }
-        Some(SimError::Found { seed, .. }) => (*seed, findings.first().map(Failure::of_finding)),
-        _ => (setup.seed, error.map(|error| blame(error, Vec::new()))),
-    };
+        SimError::Found { .. } => findings.first().map(Failure::of_finding),
+        _ => Some(blame(error, Vec::new())),
+    });
     let report = json!({
         "name": setup.name,
-        "seed": seed,
+        "seed": setup.seed,
         "passed": error.is_none(),
         "failures": Vec::from_iter(failure.iter().map(|it| &it.sentence)),
         "simulated_ns": stats.now.as_nanos(),

@@ -49,10 +49,9 @@ fn send(sim: &Sim, to: &str, misuse: bool) -> Result<()> {
 #[test]
 fn a_passing_run_is_unchanged_and_has_all_but_a_ladder() {
     let (pcap, jsonl) = (Bytes::default(), Bytes::default());
-    let recorder = Recorder::new("hello").seed(7).link_layer(LinkLayer::Roce);
-    let mut recorder = recorder.capture(pcap.clone()).trace(jsonl.clone());
-    let sim = recorder.build(fabric()).unwrap();
-    let unwatched = fabric().seed(7).link_layer(LinkLayer::Roce).build().unwrap();
+    let mut recorder = Recorder::new("hello").capture(pcap.clone()).trace(jsonl.clone());
+    let roce = || fabric().seed(7).link_layer(LinkLayer::Roce);
+    let (sim, unwatched) = (recorder.build(roce()).unwrap(), roce().build().unwrap());
     [&sim, &unwatched].into_iter().for_each(|sim| send(sim, "b", false).unwrap());
     assert_eq!(sim.stats(), unwatched.stats());
 

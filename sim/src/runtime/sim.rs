@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use verbsim_verbs::Context;
+use verbsim_verbs::{Context, LinkLayer};
 
 use super::{Injector, Shared, SimBuilder};
 use crate::id::HostId;
@@ -131,6 +131,16 @@ impl Sim {
     /// A handle that changes this simulation's faults.
     pub fn injector(&self) -> Injector {
         Injector::new(&self.shared)
+    }
+
+    /// The seed that every random choice follows from.
+    pub fn seed(&self) -> u64 {
+        self.shared.runtime().world().env.seed()
+    }
+
+    /// InfiniBand or RoCEv2.
+    pub fn link_layer(&self) -> LinkLayer {
+        self.shared.runtime().world().env.topology.link_layer()
     }
 
     /// The counters so far.
