@@ -1,9 +1,10 @@
-//! Holds the numbers in `src/types` to those of `verbsim-abi`, which are held to the C headers.
+//! Holds the numbers in `src/types` to the C headers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
-use verbsim_abi::manifest::Declaration;
 use verbsim_verbs::raw::SendFlags;
 use verbsim_verbs::*;
 
@@ -45,28 +46,28 @@ fn types() -> Vec<Values> {
 }
 
 #[test]
+#[ignore = "needs libibverbs-dev and librdmacm-dev"]
 fn every_number_is_that_of_the_headers() {
-    let mut declared: BTreeMap<&str, i64> = verbsim_abi::declarations()
-        .filter_map(|declaration| match declaration {
-            Declaration::Constant { name, value } => Some((*name, *value)),
-            _ => None,
-        })
-        .collect();
     let singles = [
         ("RDMA_UDP_QKEY".into(), QKey::CM_UDP.0.into()),
         ("RDMA_MAX_RESP_RES".into(), ConnParam::MAX_DEPTH.into()),
         ("RDMA_MAX_INIT_DEPTH".into(), ConnParam::MAX_DEPTH.into()),
     ];
     // From rdma-core 65's `rdma_cma.h`, since the installed one may be older.
-    declared.extend([
-        ("RDMA_CM_EVENT_ADDRINFO_RESOLVED", 16),
-        ("RDMA_CM_EVENT_ADDRINFO_ERROR", 17),
-        ("RDMA_CM_EVENT_USER", 18),
-    ]);
+    let mut source = String::from(
+        "#include <rdma/rdma_cma.h>
+        #define RDMA_CM_EVENT_ADDRINFO_RESOLVED 16
+        #define RDMA_CM_EVENT_ADDRINFO_ERROR 17
+        #define RDMA_CM_EVENT_USER 18\n",
+    );
     for (name, value) in types().into_iter().flat_map(|(_, values)| values).chain(singles) {
         let name = name.to_uppercase().replace("LAYER_ROCE", "LAYER_ETHERNET");
-        assert_eq!(declared.get(&*name), Some(&value), "{name}");
+        source += &format!("_Static_assert({name} == {value}, \"{name}\");\n");
     }
+    let mut cc = Command::new("cc");
+    let mut cc = cc.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+    assert!(cc.wait().unwrap().success());
 }
 
 #[test]
