@@ -7,9 +7,7 @@ use crate::setup::*;
 
 pub fn server(host: &Host, fixed: bool) -> Outcome {
     let group: UdParam = host.hear()?;
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(group.qkey)?;
+    let (pd, cq, qp) = host.datagram_qp(group.qkey)?;
     qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
     qp.attach_multicast(group.ah_attr.grh.ok_or("no GID")?.dgid, group.ah_attr.dlid)?;
 

@@ -6,8 +6,7 @@
 use crate::setup::*;
 
 pub fn client(host: &Host, fixed: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 1)?;
+    let (cq, link) = host.link(1)?;
     link.send(b"ping")?;
     let (first, second) = (cq.wait()?.ok()?, cq.wait()?.ok()?);
 
@@ -18,8 +17,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 1)?;
+    let (cq, link) = host.link(1)?;
     cq.wait()?.ok()?;
     link.send(b"pong")?;
     cq.wait()?.ok()?;

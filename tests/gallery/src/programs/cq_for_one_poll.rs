@@ -23,8 +23,7 @@ pub fn server(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn client(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 0)?;
+    let (cq, link) = host.link(0)?;
     for _ in 0..RECEIVES {
         link.send(b"record")?;
         cq.wait()?.ok()?;

@@ -19,8 +19,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 1)?;
+    let (cq, link) = host.link(1)?;
     cq.wait()?.ok()?;
     link.send(b"pong")?;
     cq.wait()?.ok()?;

@@ -12,9 +12,7 @@ pub fn server(host: &Host, fixed: bool) -> Outcome {
     id.join_multicast(GROUP, JoinMode::Full)?;
     let group = events.expect(CmEventKind::MulticastJoin)?.ud.ok_or("no address")?;
 
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(group.qkey)?;
+    let (pd, cq, qp) = host.datagram_qp(group.qkey)?;
     qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
 
     // BUG: without this, the port has nobody to give the datagrams to.

@@ -10,8 +10,7 @@ pub fn fabric(fabric: SimBuilder) -> SimBuilder {
 }
 
 pub fn server(host: &Host, fixed: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let _link = host.connect(&cq, 1)?;
+    let (cq, _link) = host.link(1)?;
     ensure(cq.wait()?.status() == WcStatus::Flushed, "an idle client has sent something")?;
 
     // BUG: without this wait, the event may still be on its way.

@@ -12,9 +12,7 @@ pub fn fabric(fabric: SimBuilder) -> SimBuilder {
 }
 
 pub fn client(host: &Host, fixed: bool) -> Outcome {
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(QKEY)?;
+    let (pd, cq, qp) = host.datagram_qp(QKEY)?;
     let server: QpAddress = host.hear()?;
     let path = pd.create_ah(&host.path_to(&server)?)?;
 
@@ -29,9 +27,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(QKEY)?;
+    let (pd, cq, qp) = host.datagram_qp(QKEY)?;
     for buffer in pd.alloc_buffers(PAGE / Mtu::Mtu256.bytes(), GRH_LEN + PAGE)? {
         qp.post_recv(buffer, 0)?;
     }

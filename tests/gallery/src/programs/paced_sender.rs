@@ -32,8 +32,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let _link = host.connect(&cq, SAMPLES)?;
+    let (cq, _link) = host.link(SAMPLES)?;
     for _ in 0..SAMPLES {
         cq.wait()?.ok()?;
     }

@@ -21,8 +21,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 0)?;
+    let (cq, link) = host.link(0)?;
     link.post_receives(1)?;
     host.tell(Ready)?;
     cq.wait()?.ok()?;

@@ -11,9 +11,7 @@ pub fn fabric(fabric: SimBuilder) -> SimBuilder {
 }
 
 pub fn server(host: &Host, fixed: bool) -> Outcome {
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(QKEY)?;
+    let (pd, cq, qp) = host.datagram_qp(QKEY)?;
     qp.post_recv(pd.alloc_buffer(GRH_LEN + 64)?, 0)?;
     let mut address = qp.address()?;
 
@@ -31,9 +29,7 @@ pub fn server(host: &Host, fixed: bool) -> Outcome {
 
 pub fn client(host: &Host, _: bool) -> Outcome {
     host.sleep(Duration::from_millis(50))?;
-    let (pd, cq) = (host.alloc_pd()?, host.create_cq(CQ_SIZE)?);
-    let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
-    qp.activate(QKEY)?;
+    let (pd, cq, qp) = host.datagram_qp(QKEY)?;
 
     host.barrier()?;
     let server: QpAddress = host.hear()?;

@@ -5,8 +5,7 @@
 use crate::setup::*;
 
 pub fn client(host: &Host, fixed: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 0)?;
+    let (cq, link) = host.link(0)?;
     let mut table: RemoteAddr = host.hear()?;
 
     let moved: RemoteAddr = host.hear()?;

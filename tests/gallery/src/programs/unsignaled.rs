@@ -25,8 +25,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let _link = host.connect(&cq, LINES as usize)?;
+    let (cq, _link) = host.link(LINES as usize)?;
     for _ in 0..LINES {
         cq.wait()?.ok()?;
     }

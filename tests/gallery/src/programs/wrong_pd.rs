@@ -5,8 +5,7 @@
 use crate::setup::*;
 
 pub fn client(host: &Host, fixed: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let link = host.connect(&cq, 0)?;
+    let (cq, link) = host.link(0)?;
 
     // BUG: a key holds only for the queue pairs of its own PD.
     let cache = if fixed { link.pd.clone() } else { host.alloc_pd()? };
@@ -17,8 +16,7 @@ pub fn client(host: &Host, fixed: bool) -> Outcome {
 }
 
 pub fn server(host: &Host, _: bool) -> Outcome {
-    let cq = host.create_cq(CQ_SIZE)?;
-    let _link = host.connect(&cq, 1)?;
+    let (cq, _link) = host.link(1)?;
     cq.wait()?.ok()?;
     Ok(())
 }

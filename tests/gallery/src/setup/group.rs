@@ -1,4 +1,4 @@
-//! A multicast group.
+//! Datagrams, and a multicast group.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -17,6 +17,18 @@ pub struct Member {
 }
 
 impl Host {
+    /// Makes a UD queue pair that is ready to send.
+    #[track_caller]
+    pub fn datagram_qp(
+        &self,
+        qkey: QKey,
+    ) -> Result<(ProtectionDomain, CompletionQueue, QueuePair)> {
+        let (pd, cq) = (self.alloc_pd()?, self.create_cq(CQ_SIZE)?);
+        let qp = pd.create_qp(QpInit::new(QpType::Ud, &cq))?;
+        qp.activate(qkey)?;
+        Ok((pd, cq, qp))
+    }
+
     /// Joins [`GROUP`].
     #[track_caller]
     pub fn join_group(&self) -> Result<Member> {

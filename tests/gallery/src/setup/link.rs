@@ -29,6 +29,14 @@ impl Host {
         self.connect_with(QpInit::new(QpType::Rc, cq), &ConnectOptions::default(), receives)
     }
 
+    /// The same, on a CQ of its own.
+    #[track_caller]
+    pub fn link(&self, receives: usize) -> Result<(CompletionQueue, Link)> {
+        let cq = self.create_cq(CQ_SIZE)?;
+        let link = self.connect(&cq, receives)?;
+        Ok((cq, link))
+    }
+
     /// The same, for any queue pair.
     #[track_caller]
     pub fn connect_with(
