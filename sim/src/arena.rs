@@ -10,12 +10,11 @@ use verbsim_verbs::{Error, Result};
 use crate::id::{Caller, DeviceId, ProcessId, Site};
 
 /// An object's serial number above its slot. Slots are reused, and serial numbers are not.
-pub(crate) trait Handle: Copy {
+pub(crate) trait Handle: Copy + From<u64> {
     const NOUN: &str;
     /// Whether any context of the owning program may use it.
     const PROGRAM_WIDE: bool;
 
-    fn new(bits: u64) -> Self;
     fn bits(self) -> u64;
 
     #[inline]
@@ -34,11 +33,6 @@ macro_rules! handles {
         impl Handle for $handle {
             const NOUN: &str = $noun;
             const PROGRAM_WIDE: bool = $program_wide;
-
-            #[inline]
-            fn new(bits: u64) -> Self {
-                Self(bits)
-            }
 
             #[inline]
             fn bits(self) -> u64 {
@@ -103,7 +97,7 @@ impl<H, T> Default for Arena<H, T> {
 impl<H: Handle, T> Arena<H, T> {
     /// The handle that the next `insert` will give.
     pub fn next_handle(&self) -> H {
-        H::new(u64::from(self.created.wrapping_add(1)) << 32 | self.entries.vacant_key() as u64)
+        H::from(u64::from(self.created.wrapping_add(1)) << 32 | self.entries.vacant_key() as u64)
     }
 
     pub fn insert(&mut self, owner: Caller, site: Site, value: T) -> H {
@@ -151,7 +145,7 @@ impl<H: Handle, T> Arena<H, T> {
     /// Whatever lives in a slot, with its handle.
     #[inline]
     pub fn at_slot(&self, slot: usize) -> Option<(H, &T)> {
-        self.entries.get(slot).map(|entry| (H::new(entry.bits), &entry.value))
+        self.entries.get(slot).map(|entry| (H::from(entry.bits), &entry.value))
     }
 
     pub fn owner(&self, handle: H) -> Caller {
@@ -178,19 +172,19 @@ impl<H: Handle, T> Arena<H, T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (H, &T)> {
-        self.entries.iter().map(|(_, entry)| (H::new(entry.bits), &entry.value))
+        self.entries.iter().map(|(_, entry)| (H::from(entry.bits), &entry.value))
     }
 
     /// The objects that were made on a device, each with its owner.
     pub fn on(&self, device: DeviceId) -> impl Iterator<Item = (H, Caller, &T)> {
         let there = self.entries.iter().filter(move |(_, entry)| entry.owner.device == device);
-        there.map(|(_, entry)| (H::new(entry.bits), entry.owner, &entry.value))
+        there.map(|(_, entry)| (H::from(entry.bits), entry.owner, &entry.value))
     }
 
     /// The handles of the objects that `pick` picks, for a caller that goes on to change the arena.
     pub fn select(&self, pick: impl Fn(Caller, &T) -> bool) -> Vec<H> {
         let picked = self.entries.iter().filter(|(_, entry)| pick(entry.owner, &entry.value));
-        picked.map(|(_, entry)| H::new(entry.bits)).collect()
+        picked.map(|(_, entry)| H::from(entry.bits)).collect()
     }
 
     pub fn owned_by(&self, process: ProcessId) -> Vec<H> {

@@ -1,7 +1,5 @@
 //! Errors that say why, and keep the errno that the C call would give.
 
-use std::fmt;
-
 /// The result of a verbs call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -124,13 +122,9 @@ errnos! {
     ECANCELED = 125, "The program is being stopped.";
 }
 
-impl fmt::Display for Errno {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.write_str(name),
-            None => write!(f, "errno {}", self.0),
-        }
-    }
-}
+verbsim_abi::prints!(Display for Errno: |it, f| match it.name() {
+    Some(name) => f.write_str(name),
+    None => write!(f, "errno {}", it.0),
+});
 
 verbsim_abi::prints!(Debug for Errno as Display);

@@ -5,6 +5,13 @@ macro_rules! handles {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u64);
+
+        impl From<u64> for $name {
+            #[inline]
+            fn from(number: u64) -> Self {
+                Self(number)
+            }
+        }
     )*};
 }
 

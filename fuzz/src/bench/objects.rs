@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::ops::{Index, IndexMut};
 
 use verbsim_verbs::Result;
-use verbsim_verbs::raw::*;
 
 use super::Side;
 use crate::input::Input;
@@ -30,23 +29,6 @@ impl Kind {
     };
 }
 
-pub trait Handle {
-    fn new(number: u64) -> Self;
-}
-
-macro_rules! handles {
-    ($($handle:ident),*) => {$(
-        impl Handle for $handle {
-            fn new(number: u64) -> Self {
-                Self(number)
-            }
-        }
-    )*};
-}
-
-handles!(QpHandle, CmIdHandle, CmChannelHandle, MwHandle, MrHandle);
-handles!(AhHandle, SrqHandle, CqHandle, ChannelHandle, PdHandle);
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(usize);
 
@@ -70,8 +52,8 @@ impl Objects {
         Id(self.0.len() - 1)
     }
 
-    pub fn handle<H: Handle>(&self, id: Id) -> H {
-        H::new(self[id].number)
+    pub fn handle<H: From<u64>>(&self, id: Id) -> H {
+        self[id].number.into()
     }
 
     /// Newest first.

@@ -1,6 +1,6 @@
 //! Decisions as text, which scenario files keep.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{Call, PacketKind, Quirk, SimError};
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Point { subject, numbers } = self.point;
-        let (host, peer) = (Escaped(&self.host), Escaped(&self.peer));
+        let (host, peer) = (escape(&self.host), escape(&self.peer));
         match subject {
             Subject::Packet(kind) => write!(f, "{kind} from={host} to={peer}"),
             Subject::Failure(call) => write!(f, "{call} host={host}"),
@@ -31,16 +31,8 @@ impl fmt::Display for Decision {
 verbsim_abi::prints!(Debug for Decision: |it, f| write!(f, "{:?}", it.to_string()));
 
 /// A host's name as one word.
-struct Escaped<'a>(&'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            ' ' => f.write_str("%20"),
-            '%' => f.write_str("%25"),
-            _ => f.write_char(c),
-        })
-    }
+fn escape(name: &str) -> String {
+    name.replace('%', "%25").replace(' ', "%20")
 }
 
 fn unescape(name: &str) -> Arc<str> {

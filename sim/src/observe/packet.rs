@@ -1,7 +1,5 @@
 //! A packet, as observers see it.
 
-use std::fmt;
-
 use verbsim_verbs::{Gid, PKey, Psn, QKey, QpType, Qpn, RKey, RemoteAddr, RnrTimer};
 
 use super::Adapter;
@@ -164,12 +162,10 @@ impl PacketView<'_> {
     }
 }
 
-impl fmt::Debug for PacketView<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Packet { dest_qpn, psn, payload, .. } = self.packet;
-        write!(f, "{} to QP {dest_qpn}, PSN {psn}, {} bytes", self.kind(), payload.len())
-    }
-}
+verbsim_abi::prints!(Debug for PacketView<'_>: |it, f| {
+    let Packet { dest_qpn, psn, payload, .. } = it.packet;
+    write!(f, "{} to QP {dest_qpn}, PSN {psn}, {} bytes", it.kind(), payload.len())
+});
 
 impl CmHeaders {
     fn parse(payload: &[u8]) -> Option<Self> {

@@ -1,6 +1,5 @@
 //! A thread's loss of the processor, in words.
 
-use std::fmt;
 use std::time::Duration;
 
 use verbsim_verbs::Instant;
@@ -56,12 +55,10 @@ impl Switch {
     }
 }
 
-impl fmt::Display for Switch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (thread, time) = (self.thread(), Instant::ZERO + self.duration);
-        write!(f, "{thread} lost the processor for {time} {}", self.place())
-    }
-}
+verbsim_abi::prints!(Display for Switch: |it, f| {
+    let (thread, time) = (it.thread(), Instant::ZERO + it.duration);
+    write!(f, "{thread} lost the processor for {time} {}", it.place())
+});
 
 fn ordinal(number: u64) -> String {
     let suffix = match (number % 100, number % 10) {

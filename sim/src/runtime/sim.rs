@@ -1,6 +1,5 @@
 //! The simulation, as its owner sees it.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,7 +36,7 @@ impl Exit for () {
     }
 }
 
-impl<E: fmt::Display> Exit for Result<(), E> {
+impl<E: std::fmt::Display> Exit for Result<(), E> {
     fn into_result(self) -> Result<(), String> {
         self.map_err(|error| error.to_string())
     }
@@ -155,15 +154,8 @@ impl Drop for Sim {
     }
 }
 
-impl fmt::Debug for Sim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let env = &self.shared.runtime().world().env;
-        write!(
-            f,
-            "Sim({} hosts, seed {}, at {})",
-            env.topology.host_ids().len(),
-            env.seed(),
-            env.now()
-        )
-    }
-}
+verbsim_abi::prints!(Debug for Sim: |it, f| {
+    let env = &it.shared.runtime().world().env;
+    let hosts = env.topology.host_ids().len();
+    write!(f, "Sim({hosts} hosts, seed {}, at {})", env.seed(), env.now())
+});

@@ -59,23 +59,14 @@ impl Options {
         Self::default()
     }
 
-    /// Names the device. By default, it is the first with an active port.
-    pub fn device(mut self, name: impl Into<String>) -> Self {
-        self.device = Some(name.into());
-        self
-    }
-
-    /// Sets the default port, from 1. By default, it is the first that is active.
-    pub fn port(mut self, port: u8) -> Self {
-        self.port = Some(port);
-        self
-    }
-
-    /// Sets the default entry of the port's GID table. By default, on RoCE, it is the first RoCEv2
-    /// entry with a routable address, IPv4 before IPv6.
-    pub fn gid_index(mut self, index: u8) -> Self {
-        self.gid_index = Some(index);
-        self
+    verbsim_abi::setters! { self:
+        /// Names the device. By default, it is the first with an active port.
+        device(name: impl Into<String>) => self.device = Some(name.into());
+        /// Sets the default port, from 1. By default, it is the first that is active.
+        port(port: u8) => self.port = Some(port);
+        /// Sets the default entry of the port's GID table. By default, on RoCE, it is the first
+        /// RoCEv2 entry with a routable address, IPv4 before IPv6.
+        gid_index(index: u8) => self.gid_index = Some(index);
     }
 
     /// Opens the device. The port must be active; [`Context::open`] takes any.

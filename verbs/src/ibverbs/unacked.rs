@@ -15,15 +15,12 @@ pub struct Unacked<Event> {
     acknowledged: Condvar,
 }
 
-impl<Event> Unacked<Event> {
+impl<Event: PartialEq> Unacked<Event> {
     pub const fn new() -> Self {
         Self { counts: Mutex::new(Vec::new()), acknowledged: Condvar::new() }
     }
 
-    pub fn fetched(&self, event: Event)
-    where
-        Event: PartialEq,
-    {
+    pub fn fetched(&self, event: Event) {
         let mut counts = lock(&self.counts);
         match counts.iter_mut().find(|(known, _)| *known == event) {
             Some((_, count)) => *count += 1,
@@ -31,10 +28,7 @@ impl<Event> Unacked<Event> {
         }
     }
 
-    pub fn acknowledge(&self, call: &str, event: &Event, count: u64) -> Result<()>
-    where
-        Event: PartialEq,
-    {
+    pub fn acknowledge(&self, call: &str, event: &Event, count: u64) -> Result<()> {
         let mut counts = lock(&self.counts);
         let Some(index) = counts.iter().position(|(known, left)| known == event && *left >= count)
         else {

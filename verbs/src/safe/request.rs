@@ -1,7 +1,5 @@
 //! Work requests that own their buffers, and the completions that hand them back.
 
-use std::fmt;
-
 use super::ledger::KeepAlive;
 use crate::raw::{SendFlags, SendOp};
 use crate::{
@@ -99,39 +97,22 @@ impl<'a> SendRequest<'a> {
         Self::new(SendOp::LocalInvalidate { rkey }, Buffers::new())
     }
 
-    /// Addresses a datagram.
-    #[inline]
-    pub fn to(mut self, path: &'a AddressHandle, qpn: Qpn, qkey: QKey) -> Self {
-        self.dest = Some((path, qpn, qkey));
-        self
-    }
-
-    /// Sets a number of the caller's own, which comes back in the completion.
-    #[inline]
-    #[doc(alias = "wr_id")]
-    pub fn tag(mut self, tag: u64) -> Self {
-        self.tag = tag;
-        self
-    }
-
-    /// Whether its success makes an entry in the completion queue. An unsignaled request keeps its
-    /// buffers and its slot in the send queue until a later one's entry is polled.
-    #[inline]
-    pub fn signaled(mut self, signaled: bool) -> Self {
-        self.flags.set(SendFlags::SIGNALED, signaled);
-        self
-    }
-
-    /// Wakes a receiver that is armed for solicited completions only.
-    pub fn solicited(mut self) -> Self {
-        self.flags |= SendFlags::SOLICITED;
-        self
-    }
-
-    /// Holds it until earlier READs and atomics have completed.
-    pub fn fence(mut self) -> Self {
-        self.flags |= SendFlags::FENCE;
-        self
+    verbsim_abi::setters! { self:
+        /// Addresses a datagram.
+        #[inline]
+        to(path: &'a AddressHandle, qpn: Qpn, qkey: QKey) => self.dest = Some((path, qpn, qkey));
+        /// Sets a number of the caller's own, which comes back in the completion.
+        #[inline]
+        #[doc(alias = "wr_id")]
+        tag(tag: u64) => self.tag = tag;
+        /// Whether its success makes an entry in the completion queue. An unsignaled request keeps
+        /// its buffers and its slot in the send queue until a later one's entry is polled.
+        #[inline]
+        signaled(signaled: bool) => self.flags.set(SendFlags::SIGNALED, signaled);
+        /// Wakes a receiver that is armed for solicited completions only.
+        solicited() => self.flags |= SendFlags::SOLICITED;
+        /// Holds it until earlier READs and atomics have completed.
+        fence() => self.flags |= SendFlags::FENCE;
     }
 
     /// Gives back the buffers of a request that was not posted.
@@ -218,11 +199,7 @@ pub struct Refused {
     pub buffers: Buffers,
 }
 
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
+verbsim_abi::prints!(Display for Refused: |it, f| std::fmt::Display::fmt(&it.error, f));
 
 impl std::error::Error for Refused {}
 

@@ -119,15 +119,11 @@ impl SharedReceiveQueue {
         let (buffers, device) = (buffers.into(), self.context().device());
         let wr_id = SHARED | NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (mut ledger, mut sges) = (lock(&self.0.ledger.0), lock(&self.0.sges));
-        let posted =
-            match buffers.list(self.context(), true, &mut sges.with_room_for(buffers.len())) {
-                Ok(sges) => {
-                    // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
-                    unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges }]) }
-                        .map_err(Into::into)
-                }
-                Err(error) => Err(error),
-            };
+        let mut room = sges.with_room_for(buffers.len());
+        let posted = buffers.list(self.context(), true, &mut room).and_then(|sges| {
+            // SAFETY: the ledger keeps the buffers until their completion, or the queue's end.
+            Ok(unsafe { device.post_srq_recv(self.0.handle, &[RecvWr { wr_id, sges }]) }?)
+        });
         let result = match posted {
             Ok(()) => {
                 ledger.get_or_insert_default().insert(wr_id, Posted::receive(tag, buffers));

@@ -1,6 +1,5 @@
 //! How ports and queue pairs are named on a fabric.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// The bytes that every UD receive reserves for the global route header, present or not.
@@ -45,12 +44,10 @@ verbsim_abi::prints!(Display for Lid: |it, f| it.0.fmt(f));
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Guid(pub u64);
 
-impl fmt::Display for Guid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [a, b, c, d] = [48, 32, 16, 0].map(|shift| (self.0 >> shift) as u16);
-        write!(f, "{a:04x}:{b:04x}:{c:04x}:{d:04x}")
-    }
-}
+verbsim_abi::prints!(Display for Guid: |it, f| {
+    let [a, b, c, d] = [48, 32, 16, 0].map(|shift| (it.0 >> shift) as u16);
+    write!(f, "{a:04x}:{b:04x}:{c:04x}:{d:04x}")
+});
 
 /// The global address of a port or multicast group. On RoCEv2 it is an IP address.
 #[doc(alias = "ibv_gid")]

@@ -1,6 +1,5 @@
 //! The connection manager's addresses, parameters and events.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::handle::CmIdHandle;
@@ -80,14 +79,10 @@ impl<Ip: Into<IpAddr>> From<(Ip, u16)> for CmAddr {
     }
 }
 
-impl fmt::Display for CmAddr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ip(addr) => addr.fmt(f),
-            Self::Ib { gid, service_id } => write!(f, "[{gid}]:{service_id:#x}"),
-        }
-    }
-}
+verbsim_abi::prints!(Display for CmAddr: |it, f| match it {
+    Self::Ip(addr) => std::fmt::Display::fmt(addr, f),
+    Self::Ib { gid, service_id } => write!(f, "[{gid}]:{service_id:#x}"),
+});
 
 /// What one end asks of a connection.
 #[doc(alias = "rdma_conn_param")]

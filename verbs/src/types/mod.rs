@@ -27,13 +27,9 @@ macro_rules! c_enum {
             }
         }
 
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $text,)*
-                })
-            }
-        }
+        verbsim_abi::prints!(Display for $name: |it, f| f.pad(match it {
+            $(Self::$variant => $text,)*
+        }));
     };
 }
 

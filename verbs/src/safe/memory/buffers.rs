@@ -1,15 +1,18 @@
 //! The buffers of one request.
 
 use std::ops::{Deref, DerefMut};
-use std::{fmt, option, slice, vec};
+use std::{option, slice, vec};
 
 use crate::raw::Sge;
 use crate::{Buffer, Context, Result};
 
 /// The scatter/gather list of one request. A single buffer needs no allocation.
+#[derive(Default)]
 pub struct Buffers(List);
 
+#[derive(Default)]
 enum List {
+    #[default]
     None,
     One(Buffer),
     Any(Vec<Buffer>),
@@ -82,18 +85,7 @@ impl SgeRoom {
     }
 }
 
-impl Default for Buffers {
-    #[inline]
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for Buffers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
-    }
-}
+verbsim_abi::prints!(Debug for Buffers: |it, f| f.debug_list().entries(it.iter()).finish());
 
 impl Deref for Buffers {
     type Target = [Buffer];
