@@ -50,10 +50,15 @@ declare! {
         IBV_WR_TSO: u32 = 10;
         IBV_WR_ATOMIC_WRITE: u32 = 15;
 
+        // ibv_wc_status
+        IBV_WC_SUCCESS: u32 = 0;
+
         // ibv_device_cap_flags
         IBV_DEVICE_SYS_IMAGE_GUID: u32 = 1 << 11;
 
         // ibv_access_flags
+        IBV_ACCESS_LOCAL_WRITE: u32 = 1;
+        IBV_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
         IBV_ACCESS_ZERO_BASED: u32 = 1 << 5;
         IBV_ACCESS_ON_DEMAND: u32 = 1 << 6;
         IBV_ACCESS_HUGETLB: u32 = 1 << 7;
