@@ -65,7 +65,12 @@ pub fn stdout_is_taken() -> bool {
 /// Prints a line of the result. A reader that has gone, as `head` does, is no error. Nor is any
 /// failure after a signal: a terminal that has hung up must not cost the files that follow.
 pub fn print(line: &str) -> Result<(), Stop> {
-    if stdout_is_taken() {
+    tell(line, false)
+}
+
+/// Prints a line for people, but to standard error if standard output is for JSON.
+pub fn tell(line: &str, is_json: bool) -> Result<(), Stop> {
+    if is_json || stdout_is_taken() {
         note(line);
         return Ok(());
     }

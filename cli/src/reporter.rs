@@ -142,12 +142,8 @@ impl Reporter {
         ladder: impl FnOnce() -> Option<String>,
     ) -> Result<(), Stop> {
         let (time, json) = (start.elapsed(), self.json);
-        let say = |text: &str| {
-            if json && !report.passed() {
-                exit::note(text);
-            }
-            if json { Ok(()) } else { exit::print(text) }
-        };
+        let say =
+            |text: &str| if json && report.passed() { Ok(()) } else { exit::tell(text, json) };
         // The verdict goes out first, since the ladder may take a second run.
         say(&verdict.summary)?;
         let mut account = format!("{report:#}");

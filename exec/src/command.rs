@@ -7,18 +7,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use crate::ExecError::Usage;
 use crate::{Command, ExecError, elf, os};
 
 impl Command {
     /// Finds the program, and gives its path if it can run here.
     pub fn check(&self) -> Result<PathBuf, ExecError> {
-        let name = self.argv.first().ok_or_else(|| usage("the command is empty".into()))?;
+        let name = self.argv.first().ok_or_else(|| Usage("the command is empty".into()))?;
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(usage(format!("there is no folder {} to start in", cwd.display())));
+            return Err(Usage(format!("there is no folder {} to start in", cwd.display())));
         }
         let path = self.find(name)?;
         match obstacle(&path) {
-            Some(problem) => Err(usage(format!("{} {problem}", path.display()))),
+            Some(problem) => Err(Usage(format!("{} {problem}", path.display()))),
             None => Ok(path),
         }
     }
@@ -33,11 +34,11 @@ impl Command {
             let path = from_cwd(name.into());
             return match fs::metadata(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    Err(usage(format!("there is no program {shown}")))
+                    Err(Usage(format!("there is no program {shown}")))
                 }
-                Err(error) => Err(usage(format!("cannot run {shown}: {error}"))),
+                Err(error) => Err(Usage(format!("cannot run {shown}: {error}"))),
                 Ok(_) if is_program(&path) => Ok(path),
-                Ok(_) => Err(usage(format!("{shown} is not executable"))),
+                Ok(_) => Err(Usage(format!("{shown} is not executable"))),
             };
         }
         let own = self.env.iter().rfind(|(key, _)| key == "PATH").map(|(_, path)| path.clone());
@@ -46,17 +47,13 @@ impl Command {
         places.find(|path| is_program(path)).ok_or_else(|| {
             let here = is_program(&from_cwd(name.into()));
             let advice = if here { format!("; did you mean ./{shown}?") } else { String::new() };
-            usage(format!("there is no program \"{shown}\" on the PATH{advice}"))
+            Usage(format!("there is no program \"{shown}\" on the PATH{advice}"))
         })
     }
 }
 
-fn usage(message: String) -> ExecError {
-    ExecError::Usage(message)
-}
-
 fn is_program(path: &Path) -> bool {
-    path.is_file() && os::may_execute(path)
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 fn obstacle(path: &Path) -> Option<&'static str> {

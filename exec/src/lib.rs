@@ -44,101 +44,68 @@ mod error;
 
 mod types;
 
-#[cfg(supported)]
-mod os;
+cfg_if::cfg_if! {
+    if #[cfg(supported)] {
+        mod os;
 
-#[cfg(supported)]
-mod elf;
-#[cfg(supported)]
-mod library;
-#[cfg(supported)]
-mod report;
-#[cfg(supported)]
-mod signals;
-#[cfg(supported)]
-mod timekeeper;
-#[cfg(supported)]
-mod tracee;
-#[cfg(supported)]
-mod wait;
+        mod elf;
+        mod library;
+        mod report;
+        mod signals;
+        mod timekeeper;
+        mod tracee;
+        mod wait;
 
-#[cfg(supported)]
-mod command;
-#[cfg(supported)]
-mod ip;
-#[cfg(supported)]
-mod outside;
-#[cfg(supported)]
-mod readiness;
-#[cfg(supported)]
-mod serve;
-#[cfg(supported)]
-mod timers;
-#[cfg(supported)]
-mod tree;
+        mod command;
+        mod ip;
+        mod outside;
+        mod readiness;
+        mod serve;
+        mod timers;
+        mod tree;
 
-#[cfg(supported)]
-mod host;
-#[cfg(supported)]
-mod task;
+        mod host;
+        mod task;
 
-#[cfg(supported)]
-mod futex;
-#[cfg(supported)]
-mod process;
-#[cfg(supported)]
-mod scheduler;
+        mod futex;
+        mod process;
+        mod scheduler;
 
-#[cfg(supported)]
-mod terminals;
+        mod terminals;
 
-#[cfg(supported)]
-mod run;
+        mod run;
 
-#[cfg(supported)]
-mod thread;
+        mod thread;
 
-#[cfg(supported)]
-mod image;
-#[cfg(supported)]
-mod request;
+        mod image;
+        mod request;
 
-#[cfg(supported)]
-mod spin;
-#[cfg(supported)]
-mod syscall;
+        mod spin;
+        mod syscall;
 
-#[cfg(supported)]
-mod driver;
+        mod driver;
 
-#[cfg(supported)]
-mod program;
-#[cfg(supported)]
-mod real_clock;
+        mod program;
+        mod real_clock;
 
-#[cfg(supported)]
-mod coordinator;
-#[cfg(supported)]
-pub mod fuzzing;
-#[cfg(supported)]
-pub mod inside;
-#[cfg(not(supported))]
-mod unsupported;
+        mod coordinator;
+        pub mod fuzzing;
+        pub mod inside;
+
+        pub use {coordinator::Coordinator, program::Program};
+    } else {
+        mod unsupported;
+
+        pub use unsupported::{Coordinator, Program, inside};
+    }
+}
 
 pub use error::ExecError;
 pub use types::{Clock, Command, Options, Output, Status, Stream, Summary};
-#[cfg(not(supported))]
-pub use unsupported::{Coordinator, Program, inside};
-#[cfg(supported)]
-pub use {coordinator::Coordinator, program::Program};
 
-macro_rules! opaque {
-    ($($type:ident),*) => {$(
-        impl std::fmt::Debug for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($type)).finish_non_exhaustive()
-            }
-        }
-    )*};
+verbsim_abi::prints! {
+    Debug for Coordinator: |_, f| f.debug_struct("Coordinator").finish_non_exhaustive();
+    Debug for Program: |_, f| f.debug_struct("Program").finish_non_exhaustive();
+    Debug for Options: |_, f| f.debug_struct("Options").finish_non_exhaustive();
+    Debug for Output: |_, f| f.debug_struct("Output").finish_non_exhaustive();
 }
-opaque!(Coordinator, Program, Options, Output);

@@ -27,21 +27,13 @@ pub(crate) fn keep_pace(
     let machine = &run.machine;
     let (began, origin) = (Instant::now(), machine.fabric_time());
     while !done() && !machine.is_finished() {
-        machine.run_to(origin + began.elapsed(), done).map_err(without_driver)?;
+        machine.run_to(origin + began.elapsed(), done)?;
         run.relay();
         let due = machine.next_due().map_or(TICK, |due| due - (origin + began.elapsed()));
         run.synchronise_memory();
         poll(run, &trees(), due.min(TICK));
     }
     Ok(())
-}
-
-/// The thread that keeps pace is no program's, and has no place in the report of a hang.
-fn without_driver(mut error: SimError) -> SimError {
-    if let SimError::Timeout(hang) = &mut error {
-        hang.waits.retain(|wait| !wait.starts_with("the test's own thread"));
-    }
-    error
 }
 
 /// Waits this long at most for a call, output, a socket's bytes or a death, and acts on what came.

@@ -106,13 +106,6 @@ impl<T> WaitQueue<T> {
         scopeguard::guard((), move |()| _ = self.0.borrow_mut().remove(&key))
     }
 
-    pub fn get(&self, key: u64) -> Option<T>
-    where
-        T: Clone,
-    {
-        self.0.borrow().get(&key).cloned()
-    }
-
     /// Takes the first entry out, if its key is below `limit`.
     pub fn pop_below(&self, limit: u64) -> Option<T> {
         self.0.borrow_mut().first_entry().filter(|it| *it.key() < limit).map(|it| it.remove())
@@ -130,6 +123,10 @@ impl<T> WaitQueue<T> {
 }
 
 impl WaitQueue {
+    pub fn get(&self, key: u64) -> Option<Rc<Waker>> {
+        self.0.borrow().get(&key).cloned()
+    }
+
     #[must_use]
     pub fn join(&self, waker: &Rc<Waker>) -> impl Drop + use<'_> {
         self.insert(waker.ordinal, Rc::clone(waker))

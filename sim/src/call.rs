@@ -6,7 +6,7 @@ use crate::SimError;
 
 macro_rules! calls {
     ($($call:ident $name:literal $role:ident,)*) => {
-        named! {
+        verbsim_abi::named! {
             /// A verbs or connection manager call. Its name is its C name, and it parses with or
             /// without the `ibv_` or `rdma_` in front.
             #[non_exhaustive]

@@ -22,29 +22,6 @@ macro_rules! ensure {
     };
 }
 
-/// Declares an enum whose variants each have a name, which they print as.
-macro_rules! named {
-    ($(#[$meta:meta])* pub enum $type:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $type {
-            $($(#[$doc])* $variant,)*
-        }
-
-        impl $type {
-            /// Every one.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// Its name in reports and scenarios.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-        }
-
-        verbsim_abi::prints!(Display for $type: |it, f| f.pad(it.name()));
-    };
-}
-
 /// Keeps what rarely runs, such as wording an error, out of the code of its caller.
 #[cold]
 #[inline(never)]

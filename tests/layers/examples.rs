@@ -65,6 +65,14 @@ fn a_layer_may_name_itself_until_a_circle_closes() {
 }
 
 #[test]
+fn modules_under_one_condition_keep_their_layers() {
+    let root =
+        "cfg_if::cfg_if! { if #[cfg(unix)] {\nmod low;\n\nmod high;\npub use high::Top;\n} }";
+    let found = breaches(&[("lib.rs", root), ("low.rs", "use crate::Top;")]);
+    assert_eq!(found, ["low.rs:1: `crate::Top` points upward, from `low` to `high`"]);
+}
+
+#[test]
 fn a_module_must_be_listed() {
     let found = breaches(&[("lib.rs", "modules!(a);"), ("a.rs", "")]);
     assert_eq!(found, ["a.rs: lib.rs has no `mod` for it"]);

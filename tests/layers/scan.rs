@@ -57,6 +57,14 @@ impl Scan {
                     self.test_modules.extend(name.map(|at| [module, &[text(item, at)]].concat()));
                     item.len()
                 }
+                ("cfg_if", [_, _, TokenTree::Group(arms), ..]) if next == "!" => {
+                    for token in arms.stream() {
+                        if let TokenTree::Group(arm) = token {
+                            self.walk(arm.stream(), module, is_outermost);
+                        }
+                    }
+                    3
+                }
                 ("mod", [keyword, _, body, ..]) => {
                     self.modules.extend(is_outermost.then(|| (next.clone(), line(keyword))));
                     if let TokenTree::Group(body) = body {

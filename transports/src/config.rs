@@ -26,14 +26,9 @@ macro_rules! config {
         }
 
         impl $name {
-            $(
-                $(#[doc = $doc])*
-                #[must_use]
-                pub fn $field(mut self, $field: $type) -> Self {
-                    self.$field = $field;
-                    self
-                }
-            )*
+            verbsim_abi::setters! { self:
+                $($(#[doc = $doc])* $field($field: $type) => self.$field = $field;)*
+            }
         }
     };
 }

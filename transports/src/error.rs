@@ -1,7 +1,5 @@
 //! Why a call was refused, a connection closed, or a transport stopped.
 
-use std::fmt;
-
 use verbsim_verbs::{AsyncEventKind, CmEvent, CmEventKind, Mtu, WcStatus};
 
 /// The result of a transport's call.
@@ -69,46 +67,38 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WouldBlock => f.write_str("there is no room to send until a Writable event"),
-            Self::NotConnected => f.write_str("not connected yet: the send window is zero"),
-            Self::Closed => f.write_str("the connection is closing or closed"),
-            Self::Invalid(problem) => f.write_str(problem),
-            Self::MessageTooLarge { size, limit } => {
-                write!(f, "a message of {size} bytes is above the limit of {limit}")
-            }
-            Self::MtuTooSmall { needed, mtu } => {
-                write!(f, "datagrams of {needed} bytes do not fit the port's MTU of {mtu}")
-            }
-            Self::Rejected { reason } => {
-                let why = match *reason {
-                    CmEvent::REJECT_NO_LISTENER => ": nobody listens there",
-                    CmEvent::REJECT_CONSUMER => ": the peer's application refused",
-                    _ => "",
-                };
-                write!(f, "the connection was rejected with reason {reason}{why}")
-            }
-            Self::Unreachable(error) => write!(f, "unreachable: {error}"),
-            Self::Disconnected => f.write_str("the peer disconnected without an orderly close"),
-            Self::Protocol(what) => write!(f, "the peer broke the protocol: {what}"),
-            Self::Completion(status) => {
-                write!(f, "a work request failed with status {}, {status}", status.to_raw())
-            }
-            Self::Async(kind) => write!(f, "the device reported {kind}"),
-            Self::DeviceRemoved => f.write_str("the device was removed"),
-            Self::Call(error) => error.fmt(f),
-        }
+verbsim_abi::prints!(Display for Error: |it, f| match it {
+    Self::WouldBlock => f.write_str("there is no room to send until a Writable event"),
+    Self::NotConnected => f.write_str("not connected yet: the send window is zero"),
+    Self::Closed => f.write_str("the connection is closing or closed"),
+    Self::Invalid(problem) => f.write_str(problem),
+    Self::MessageTooLarge { size, limit } => {
+        write!(f, "a message of {size} bytes is above the limit of {limit}")
     }
-}
+    Self::MtuTooSmall { needed, mtu } => {
+        write!(f, "datagrams of {needed} bytes do not fit the port's MTU of {mtu}")
+    }
+    Self::Rejected { reason } => {
+        let why = match *reason {
+            CmEvent::REJECT_NO_LISTENER => ": nobody listens there",
+            CmEvent::REJECT_CONSUMER => ": the peer's application refused",
+            _ => "",
+        };
+        write!(f, "the connection was rejected with reason {reason}{why}")
+    }
+    Self::Unreachable(error) => write!(f, "unreachable: {error}"),
+    Self::Disconnected => f.write_str("the peer disconnected without an orderly close"),
+    Self::Protocol(what) => write!(f, "the peer broke the protocol: {what}"),
+    Self::Completion(status) => {
+        write!(f, "a work request failed with status {}, {status}", status.to_raw())
+    }
+    Self::Async(kind) => write!(f, "the device reported {kind}"),
+    Self::DeviceRemoved => f.write_str("the device was removed"),
+    Self::Call(error) => error.fmt(f),
+});
 
 // `unwrap` and a test that returns `Err` print this form, so it is the sentence too.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for Error as Display);
 
 impl std::error::Error for Error {}
 

@@ -1,6 +1,5 @@
 //! Buffers that the application holds, and how they find their way back.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -49,11 +48,7 @@ impl AsRef<[u8]> for Message {
     }
 }
 
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Message({} bytes)", self.len())
-    }
-}
+verbsim_abi::prints!(Debug for Message: |it, f| write!(f, "Message({} bytes)", it.len()));
 
 /// Registered memory to build a message in, so that sending copies nothing.
 ///

@@ -1,7 +1,5 @@
 //! What the checker and the fabric say of a run, in the form that reports store.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use verbsim_sim::FabricCounters;
 use verbsim_verbs::{Instant, WcStatus};
@@ -87,14 +85,12 @@ impl From<verbsim_sim::Cause> for Cause {
     }
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.is_error() { "error" } else { "warning" };
-        write!(f, "{severity} {}: {}{}", self.rule, self.message, times(self.count))?;
-        self.on_hardware.iter().try_for_each(|text| write!(f, "\non hardware: {text}"))?;
-        self.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))
-    }
-}
+verbsim_abi::prints!(Display for Finding: |it, f| {
+    let severity = if it.is_error() { "error" } else { "warning" };
+    write!(f, "{severity} {}: {}{}", it.rule, it.message, times(it.count))?;
+    it.on_hardware.iter().try_for_each(|text| write!(f, "\non hardware: {text}"))?;
+    it.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))
+});
 
 fn times(count: u64) -> String {
     if count > 1 { format!(" ({count} times)") } else { String::new() }

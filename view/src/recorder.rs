@@ -36,14 +36,11 @@ impl Recorder {
         Self { name: name.into(), ..Self::default() }
     }
 
-    /// Writes the packets to `out` as they go, in a format that Wireshark reads.
-    pub fn capture(self, out: impl Write + 'static) -> Self {
-        Self { capture: Some(Box::new(BufWriter::new(out))), ..self }
-    }
-
-    /// Writes every event to `out` as it happens, as JSON Lines.
-    pub fn trace(self, out: impl Write + 'static) -> Self {
-        Self { trace: Some(Box::new(BufWriter::new(out))), ..self }
+    verbsim_abi::setters! { self:
+        /// Writes the packets to `out` as they go, in a format that Wireshark reads.
+        capture(out: impl Write + 'static) => self.capture = Some(Box::new(BufWriter::new(out)));
+        /// Writes every event to `out` as it happens, as JSON Lines.
+        trace(out: impl Write + 'static) => self.trace = Some(Box::new(BufWriter::new(out)));
     }
 
     /// Builds the simulation to watch. The builder must [name](SimBuilder::host) every host.

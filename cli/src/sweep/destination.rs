@@ -59,13 +59,7 @@ impl<'a> Destination<'a> {
 
     /// Prints first, so that a full disk does not lose the results.
     pub fn deliver(&self, results: &Results) -> Verdict {
-        let tell = |text: &str| match self.json {
-            true => {
-                exit::note(text);
-                Ok(())
-            }
-            false => exit::print(text),
-        };
+        let tell = |text: &str| exit::tell(text, self.json);
         if self.json {
             exit::print_json(results)?;
         }

@@ -23,7 +23,8 @@ pub(super) struct Flow {
     pub connection: u32,
 }
 
-#[derive(Debug, Clone)]
+/// A kind's place in this list enters the trace hash.
+#[derive(Debug, Clone, strum::EnumDiscriminants)]
 pub(super) enum Body {
     /// Asks for a connection.
     Syn,
@@ -71,22 +72,6 @@ impl Body {
         match self {
             Self::Datagram(_) | Self::Unreachable => Transport::Datagram,
             _ => Transport::Stream,
-        }
-    }
-
-    fn code(&self) -> u64 {
-        match self {
-            Self::Syn => 0,
-            Self::SynAck => 1,
-            Self::Ack => 2,
-            Self::Data(_) => 3,
-            Self::Credit(_) => 4,
-            Self::Fin => 5,
-            Self::Reset => 6,
-            Self::Probe => 7,
-            Self::Alive => 8,
-            Self::Datagram(_) => 9,
-            Self::Unreachable => 10,
         }
     }
 }
@@ -161,7 +146,8 @@ impl Wire {
         };
         let [from, to] =
             [from, to].map(|end| (end.host as u64) << 16 | u64::from(end.address.port()));
-        let what = (body.len() as u64) << 8 | body.code() << 1 | u64::from(passage.is_some());
+        let kind = BodyDiscriminants::from(body) as u64;
+        let what = (body.len() as u64) << 8 | kind << 1 | u64::from(passage.is_some());
         self.machine.record_traffic([from << 32 | to, what]);
         passage
     }

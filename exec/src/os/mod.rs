@@ -24,12 +24,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, epoll};
-use rustix::fs::{Access, MemfdFlags, OFlags};
+use rustix::fs::{MemfdFlags, OFlags};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 
@@ -162,10 +161,6 @@ pub(crate) fn signal_expiry(pid: Pid, Notice { signal, value, tid }: Notice) {
 
 pub(crate) fn user() -> u32 {
     rustix::process::geteuid().as_raw()
-}
-
-pub(crate) fn may_execute(path: &Path) -> bool {
-    rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Whether this process is itself part of a run.

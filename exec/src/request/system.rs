@@ -39,7 +39,7 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
             hosts.dedup();
             return Ok(Some(format!("there is no host \"{host}\"; the run has {}", hosts.join(", "))));
         };
-        if run.machine.is_down(host) {
+        if run.machine.life_of(host).is_none() {
             return Ok(Some(format!("{host} has crashed")));
         }
         process.group.move_to(host);

@@ -1,7 +1,5 @@
 //! Errors that point into a file.
 
-use std::fmt;
-
 /// Something wrong at a byte of the text being read.
 #[derive(Debug)]
 pub(super) struct Problem {
@@ -57,17 +55,15 @@ impl InputError {
     }
 }
 
-impl fmt::Display for InputError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin, message, spot } = self;
-        let Some(Spot { line, column, before, after }) = spot else {
-            return write!(f, "{origin}: {message}");
-        };
-        let (margin, indent) = (line.to_string().len(), before.chars().count());
-        writeln!(f, "{origin}:{line}:{column}: {message}")?;
-        writeln!(f, " {line} | {before}{after}")?;
-        write!(f, " {:margin$} | {:indent$}^", "", "")
-    }
-}
+verbsim_abi::prints!(Display for InputError: |it, f| {
+    let Self { origin, message, spot } = it;
+    let Some(Spot { line, column, before, after }) = spot else {
+        return write!(f, "{origin}: {message}");
+    };
+    let (margin, indent) = (line.to_string().len(), before.chars().count());
+    writeln!(f, "{origin}:{line}:{column}: {message}")?;
+    writeln!(f, " {line} | {before}{after}")?;
+    write!(f, " {:margin$} | {:indent$}^", "", "")
+});
 
 impl std::error::Error for InputError {}

@@ -8,17 +8,15 @@ use verbsim_view::printable;
 use super::{Exit, Report, WorkloadReport};
 use crate::Counter;
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = match (self.passed, self.interrupted) {
-            (true, _) => "PASS",
-            (false, true) => "STOPPED",
-            (false, false) => "FAIL",
-        };
-        write!(f, "{verdict}  {} (seed {})", printable(&self.name), self.seed)?;
-        write_rows(f, self.rows(f.alternate()))
-    }
-}
+verbsim_abi::prints!(Display for Report: |it, f| {
+    let verdict = match (it.passed, it.interrupted) {
+        (true, _) => "PASS",
+        (false, true) => "STOPPED",
+        (false, false) => "FAIL",
+    };
+    write!(f, "{verdict}  {} (seed {})", printable(&it.name), it.seed)?;
+    write_rows(f, it.rows(f.alternate()))
+});
 
 /// The lines of a summary, each with its label.
 pub(crate) type Rows = Vec<(&'static str, String)>;

@@ -3,7 +3,7 @@
 //! Each process connects to every other and only writes there, one JSON message a line, so closing
 //! never discards what a peer has yet to read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::thread::Scope;
@@ -40,10 +40,6 @@ pub(super) struct Mesh {
 }
 
 impl Mesh {
-    pub fn peers(&self) -> BTreeSet<usize> {
-        self.outgoing.keys().copied().collect()
-    }
-
     /// Passes each peer's updates to `deliver`, and then `None` when it has gone.
     pub fn listen<'scope>(
         &mut self,
@@ -64,10 +60,6 @@ impl Mesh {
                 deliver(host, None);
             });
         }
-    }
-
-    pub fn tell(&mut self, workload: usize, update: Update) {
-        self.broadcast(&Message::Update(workload, update));
     }
 
     pub fn broadcast(&mut self, message: &Message) {

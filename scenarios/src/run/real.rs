@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use verbsim_verbs::{Context, LinkLayer};
 
-use super::mesh::Mesh;
+use super::mesh::{Mesh, Message};
 use super::{Bootstrap, RunError, barrier};
 use crate::input::suggest::unknown;
 use crate::report::{Criteria, Part};
@@ -28,8 +28,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// What the relaying thread waits for.
 enum Event {
     Local(usize, Update),
-    Remote { host: usize, workload: usize, update: Update },
-    Gone { host: usize },
+    /// From a host: an update of a workload, or `None` when it has gone.
+    Remote(usize, Option<(usize, Update)>),
 }
 
 impl Scenario {
@@ -167,12 +167,8 @@ impl Scenario {
                 let spawned = thread::Builder::new().spawn_scoped(scope, body);
                 threads.push(spawned.map_err(|why| abandon(control, role.workload, why)));
             }
-            let peers = mesh.peers();
-            mesh.listen(scope, move |host, heard| {
-                let _ = events.send(heard.map_or(Event::Gone { host }, |(workload, update)| {
-                    Event::Remote { host, workload, update }
-                }));
-            });
+            let peers = mesh.outgoing.keys().copied().collect();
+            mesh.listen(scope, move |host, heard| drop(events.send(Event::Remote(host, heard))));
             Relay::new(control, start, peers).run(&inbox, &mut mesh);
             mesh.close();
             threads.into_iter().try_for_each(|thread| thread?.join().unwrap_or(Ok(())))
@@ -222,7 +218,7 @@ impl<'a> Relay<'a> {
             let end = start.elapsed();
             match scenario.is_stopped() {
                 true => self.control.interrupt(end),
-                false => self.control.time_out(&[]),
+                false => self.control.time_out(None),
             }
             self.run_until(|| start.elapsed() >= end + GRACE, inbox, mesh);
         }
@@ -253,17 +249,17 @@ impl<'a> Relay<'a> {
                 if matches!(update, Update::Ended(_)) {
                     self.running.remove(&workload);
                 }
-                mesh.tell(workload, update);
+                mesh.broadcast(&Message::Update(workload, update));
                 self.release_if_known(workload);
             }
-            Event::Remote { host, workload, update } if workload < self.unaware.len() => {
+            Event::Remote(host, Some((workload, update))) if workload < self.unaware.len() => {
                 if matches!(update, Update::Ended(_)) {
                     self.unaware[workload].remove(&host);
                 }
                 self.control.apply(workload, update, self.start.elapsed());
                 self.release_if_known(workload);
             }
-            Event::Remote { host, .. } | Event::Gone { host } => self.lose(host),
+            Event::Remote(host, _) => self.lose(host),
         }
     }
 

@@ -124,8 +124,8 @@ impl Scenario {
             // After a deadlock nothing more would happen before the timeout.
             Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
                 stats.now = Instant::ZERO + self.timeout;
-                control.time_out(&hang.waits);
-                stuck_hosts = hang.stuck_hosts;
+                control.time_out(Some(&hang));
+                stuck_hosts = (*hang.stuck_hosts).clone();
             }
             // The scenario has been checked, so it is a participant's stack that could not be had.
             Err(SimError::Config(cause)) => return Err(RunError::Environment(cause)),

@@ -1,7 +1,5 @@
 //! What a scenario expects of a figure in its report.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,13 +35,9 @@ impl Wanted {
     }
 }
 
-impl fmt::Display for Wanted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exactly(value) => value.fmt(f),
-            Self::Between { min, max: None } => write!(f, "at least {}", min.unwrap_or(0)),
-            Self::Between { min: None, max: Some(max) } => write!(f, "at most {max}"),
-            Self::Between { min: Some(min), max: Some(max) } => write!(f, "{min} to {max}"),
-        }
-    }
-}
+verbsim_abi::prints!(Display for Wanted: |it, f| match it {
+    Self::Exactly(value) => value.fmt(f),
+    Self::Between { min, max: None } => write!(f, "at least {}", min.unwrap_or(0)),
+    Self::Between { min: None, max: Some(max) } => write!(f, "at most {max}"),
+    Self::Between { min: Some(min), max: Some(max) } => write!(f, "{min} to {max}"),
+});

@@ -119,36 +119,23 @@ impl Scenario {
         json
     }
 
-    /// Replaces the seed.
-    pub fn with_seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// Ends its runs and searches once `stop` is set. They then give what they have, marked as
-    /// interrupted.
-    pub fn until(self, stop: &Arc<AtomicBool>) -> Self {
-        Self { stop: Arc::clone(stop), ..self }
+    verbsim_abi::setters! { self:
+        /// Replaces the seed.
+        with_seed(seed: u64) => self.seed = seed;
+        /// Ends its runs and searches once `stop` is set. They then give what they have, marked as
+        /// interrupted.
+        until(stop: &Arc<AtomicBool>) => self.stop = Arc::clone(stop);
+        /// Makes warnings fail the run.
+        strict() => self.strict = true;
+        /// Switches the checker off.
+        unchecked() => self.checked = false;
+        /// Leaves these findings out of the report.
+        allowing(allow: Allow) => self.allow.push(allow);
     }
 
     #[inline]
     pub(crate) fn is_stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
-    }
-
-    /// Makes warnings fail the run.
-    pub fn strict(self) -> Self {
-        Self { strict: true, ..self }
-    }
-
-    /// Switches the checker off.
-    pub fn unchecked(self) -> Self {
-        Self { checked: false, ..self }
-    }
-
-    /// Leaves these findings out of the report.
-    pub fn allowing(mut self, allow: Allow) -> Self {
-        self.allow.push(allow);
-        self
     }
 
     /// Removes the faults and the expectations that name them, as real devices require.

@@ -76,26 +76,17 @@ impl<'a> Search<'a> {
         Self { scenario, jobs, safety_only: false, shrinks: true, watcher: &drop }
     }
 
-    /// Makes this many runs at a time.
-    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
-        Self { jobs, ..self }
-    }
-
-    /// Ignores the expectations, and lets a workload fail if it does so cleanly, after a fault other
-    /// than timing has fired. Hangs, crashes, findings and damaged, repeated or reordered messages
-    /// still count.
-    pub fn safety_only(self, safety_only: bool) -> Self {
-        Self { safety_only, ..self }
-    }
-
-    /// Whether to shrink the first failure of each cause.
-    pub fn shrinks(self, shrinks: bool) -> Self {
-        Self { shrinks, ..self }
-    }
-
-    /// Tells `watcher` of each step.
-    pub fn watched_by(self, watcher: &'a (dyn Fn(Progress) + Sync)) -> Self {
-        Self { watcher, ..self }
+    verbsim_abi::setters! { self:
+        /// Makes this many runs at a time.
+        jobs(jobs: NonZeroUsize) => self.jobs = jobs;
+        /// Ignores the expectations, and lets a workload fail if it does so cleanly, after a fault
+        /// other than timing has fired. Hangs, crashes, findings and damaged, repeated or reordered
+        /// messages still count.
+        safety_only(safety_only: bool) => self.safety_only = safety_only;
+        /// Whether to shrink the first failure of each cause.
+        shrinks(shrinks: bool) => self.shrinks = shrinks;
+        /// Tells `watcher` of each step.
+        watched_by(watcher: &'a (dyn Fn(Progress) + Sync)) => self.watcher = watcher;
     }
 
     fn is_stopped(&self) -> bool {

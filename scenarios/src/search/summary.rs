@@ -1,32 +1,27 @@
 //! Results as people read them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use verbsim_view::printable;
 
 use super::{Coverage, Failure, Results, Shrunk, Swept, layout};
 use crate::report::{Rows, write_rows};
 
-impl fmt::Display for Results {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = match (self.passed, self.interrupted && self.failed == 0) {
-            (true, _) => "PASS",
-            (false, true) => "STOPPED",
-            (false, false) => "FAIL",
-        };
-        write!(f, "{verdict}  {}", printable(&self.name))?;
-        write_rows(f, self.rows())?;
-        self.failures.iter().try_for_each(|failure| write!(f, "\n\n{failure}"))
-    }
-}
+verbsim_abi::prints!(Display for Results: |it, f| {
+    let verdict = match (it.passed, it.interrupted && it.failed == 0) {
+        (true, _) => "PASS",
+        (false, true) => "STOPPED",
+        (false, false) => "FAIL",
+    };
+    write!(f, "{verdict}  {}", printable(&it.name))?;
+    write_rows(f, it.rows())?;
+    it.failures.iter().try_for_each(|failure| write!(f, "\n\n{failure}"))
+});
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", counted(self.runs, "run"), printable(&self.cause))?;
-        write_rows(f, self.rows())
-    }
-}
+verbsim_abi::prints!(Display for Failure: |it, f| {
+    write!(f, "{}: {}", counted(it.runs, "run"), printable(&it.cause))?;
+    write_rows(f, it.rows())
+});
 
 impl Results {
     fn rows(&self) -> Rows {
@@ -122,23 +117,21 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Shrunk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LINES: usize = 24;
-        let Self { size, original_size, .. } = self;
-        match (size, self.minimal) {
-            (0, _) => return f.write_str("it fails with none of the scenario's faults"),
-            (1, true) if *original_size == 1 => f.write_str("it needs its one fault"),
-            (_, true) => write!(f, "to {size} of its {original_size} faults and decisions"),
-            (_, false) => write!(f, "to {size} of its {original_size}, and fewer may do"),
-        }?;
-        let faults = self.scenario["faults"].as_array().into_iter().flatten();
-        let text: Vec<_> = faults.map(|fault| layout::fitted(fault, 0, 0)).collect();
-        let mut lines = text.iter().flat_map(|fault| fault.lines());
-        lines.by_ref().take(LINES).try_for_each(|line| write!(f, "\n{line}"))?;
-        lines.next().map_or(Ok(()), |_| f.write_str("\n..."))
-    }
-}
+verbsim_abi::prints!(Display for Shrunk: |it, f| {
+    const LINES: usize = 24;
+    let Self { size, original_size, .. } = it;
+    match (size, it.minimal) {
+        (0, _) => return f.write_str("it fails with none of the scenario's faults"),
+        (1, true) if *original_size == 1 => f.write_str("it needs its one fault"),
+        (_, true) => write!(f, "to {size} of its {original_size} faults and decisions"),
+        (_, false) => write!(f, "to {size} of its {original_size}, and fewer may do"),
+    }?;
+    let faults = it.scenario["faults"].as_array().into_iter().flatten();
+    let text: Vec<_> = faults.map(|fault| layout::fitted(fault, 0, 0)).collect();
+    let mut lines = text.iter().flat_map(|fault| fault.lines());
+    lines.by_ref().take(LINES).try_for_each(|line| write!(f, "\n{line}"))?;
+    lines.next().map_or(Ok(()), |_| f.write_str("\n..."))
+});
 
 fn listed(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")

@@ -10,6 +10,7 @@ use std::time::Duration;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use strum::EnumCount;
+use verbsim_sim::Hang;
 use verbsim_verbs::{Instant, WaitSet};
 
 use crate::report::WorkloadReport;
@@ -273,12 +274,14 @@ impl ControlPlane {
         (0..self.counts.len()).for_each(|workload| self.end(workload, Ending::interruption(at)));
     }
 
-    /// Ends every workload that is still running. `waits` says who waits for what, if that is known.
-    pub fn time_out(&self, waits: &[String]) {
+    /// Ends every workload that is still running. `hang` says who waits for what, if that is known.
+    pub fn time_out(&self, hang: Option<&Hang>) {
         let timeout = self.scenario.timeout;
-        // That is a participant who waits only for this control plane.
-        let telling = waits.iter().filter(|wait| !wait.ends_with(" waits for an alarm"));
-        let mut waits: String = telling.map(|wait| format!("\n  {wait}")).collect();
+        let mut waits = hang.map_or(String::new(), |hang| {
+            // A participant who waits for an alarm alone waits only for this control plane.
+            let telling = (0..hang.waits.len()).filter(|at| !hang.alarm_waits.contains(at));
+            telling.map(|at| format!("\n  {}", hang.waits[at])).collect()
+        });
         let workloads = &self.scenario.workloads;
         let running: Vec<_> = self.states().iter().map(|state| state.ending.is_none()).collect();
         let late = |index: usize| running[index] && !workloads[index].is_background();

@@ -12,13 +12,15 @@ use crate::id::{HostId, ProcessId};
 use crate::{Diagnosis, Hang};
 
 pub(super) fn explain(view: View<'_>, diagnosis: Diagnosis) -> Hang {
-    let (waits, stuck_hosts) =
-        ([view.thread_waits(), view.qp_stalls()].concat(), view.stuck_hosts());
-    Hang { seed: view.env.seed(), at: view.now(), waits, stuck_hosts, diagnosis }
+    let (threads, alarms) = view.thread_waits();
+    let (alarm_waits, stuck_hosts) = (alarms.into(), view.stuck_hosts().into());
+    let waits = [threads, view.qp_stalls()].concat();
+    Hang { seed: view.env.seed(), at: view.now(), waits, alarm_waits, stuck_hosts, diagnosis }
 }
 
 impl Layers<'_> {
-    fn thread_waits(&self) -> Vec<String> {
+    /// The sentences, and the places of those that are about an alarm alone.
+    fn thread_waits(&self) -> (Vec<String>, BTreeSet<usize>) {
         let threads = self.hosts.threads();
         let waits = threads.iter().filter_map(|(handle, thread)| {
             let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
@@ -31,7 +33,19 @@ impl Layers<'_> {
             [thread] => format!("{} {text}", self.thread_name(thread)),
             _ => format!("each of {} {text}", self.group_name(&members)),
         };
-        alike::group(waits.collect(), program).into_iter().map(line).collect()
+        let groups = alike::group(waits.collect(), program);
+        let alarms = (0..groups.len()).filter(|at| {
+            let blocked = &threads[groups[*at].members[0]].blocked;
+            matches!(blocked, Some(Blocked::Waiting(sources)) if self.is_bare_alarm(sources))
+        });
+        let alarms = alarms.collect();
+        (groups.into_iter().map(line).collect(), alarms)
+    }
+
+    fn is_bare_alarm(&self, sources: &[WaitSource]) -> bool {
+        let [WaitSource::WaitSet(set)] = sources else { return false };
+        let members = self.hosts.wait_sets().get(*set).map_or(&[][..], |set| &set.members);
+        members.is_empty() || self.is_bare_alarm(members)
     }
 
     fn qp_stalls(&self) -> Vec<String> {

@@ -17,18 +17,12 @@ const MOST_CAUSES: usize = 16;
 pub(super) type Way = &'static str;
 
 /// What the checker looks for.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Checks {
-    pub on: bool,
+    pub off: bool,
     pub strict: bool,
     /// A bit for each rule.
     allowed: u64,
-}
-
-impl Default for Checks {
-    fn default() -> Self {
-        Self { on: true, strict: false, allowed: 0 }
-    }
 }
 
 impl Checks {
@@ -38,7 +32,7 @@ impl Checks {
 
     #[inline]
     pub fn wants(&self, rule: Rule) -> bool {
-        self.on && self.allowed & 1 << rule as u32 == 0
+        !self.off && self.allowed & 1 << rule as u32 == 0
     }
 }
 

@@ -20,6 +20,7 @@ mod queues;
 mod sleep;
 mod view;
 
+pub(crate) use alike::tokens;
 pub(crate) use log::Checks;
 use log::{Findings, Log};
 pub(crate) use view::{Actor, Layers, View};
@@ -171,6 +172,6 @@ impl Checker {
 
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.log.checks().on
+        !self.log.checks().off
     }
 }

@@ -8,7 +8,7 @@ use crate::SimError;
 
 macro_rules! quirks {
     ($($(#[$doc:meta])* $quirk:ident $name:literal, $first:literal, $least:literal, $micros:literal;)*) => {
-        named! {
+        verbsim_abi::named! {
             /// A kind of timing that hardware may show, but seldom does. It parses from its name.
             /// [`Fault::timing`](crate::Fault::timing) brings them about.
             #[non_exhaustive]

@@ -1,6 +1,6 @@
 //! The points of an unmodified program at which another thread may get to run first.
 
-named! {
+verbsim_abi::named! {
     /// Where a thread of an unmodified program may be preempted.
     pub enum SyncPoint {
         /// It is about to run for the first time.

@@ -1,6 +1,5 @@
 //! Decisions as text, which scenario files keep.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -9,24 +8,22 @@ use verbsim_verbs::{AsyncEventKind, CmEventKind};
 use super::{Decision, Point, Subject, SyncPoint};
 use crate::{Call, PacketKind, Quirk, SimError};
 
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Point { subject, numbers } = self.point;
-        let (host, peer) = (escape(&self.host), escape(&self.peer));
-        match subject {
-            Subject::Packet(kind) => write!(f, "{kind} from={host} to={peer}"),
-            Subject::Failure(call) => write!(f, "{call} host={host}"),
-            Subject::AtCall(quirk, call) => write!(f, "{quirk} {call} host={host}"),
-            Subject::AtQp(quirk) => write!(f, "{quirk} host={host}"),
-            Subject::CmEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateCmEvent),
-            Subject::AsyncEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateAsyncEvent),
-            Subject::AtSync(point) => write!(f, "{} {point} host={host}", Quirk::Preempt),
-        }?;
-        let fields = subject.fields().iter().zip(numbers);
-        let mut shown = fields.filter(|(name, value)| *value != 0 || **name == "message");
-        shown.try_for_each(|(name, value)| write!(f, " {name}={value}"))
-    }
-}
+verbsim_abi::prints!(Display for Decision: |it, f| {
+    let Point { subject, numbers } = it.point;
+    let (host, peer) = (escape(&it.host), escape(&it.peer));
+    match subject {
+        Subject::Packet(kind) => write!(f, "{kind} from={host} to={peer}"),
+        Subject::Failure(call) => write!(f, "{call} host={host}"),
+        Subject::AtCall(quirk, call) => write!(f, "{quirk} {call} host={host}"),
+        Subject::AtQp(quirk) => write!(f, "{quirk} host={host}"),
+        Subject::CmEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateCmEvent),
+        Subject::AsyncEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateAsyncEvent),
+        Subject::AtSync(point) => write!(f, "{} {point} host={host}", Quirk::Preempt),
+    }?;
+    let fields = subject.fields().iter().zip(numbers);
+    let mut shown = fields.filter(|(name, value)| *value != 0 || **name == "message");
+    shown.try_for_each(|(name, value)| write!(f, " {name}={value}"))
+});
 
 verbsim_abi::prints!(Debug for Decision: |it, f| write!(f, "{:?}", it.to_string()));
 

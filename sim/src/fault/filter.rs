@@ -15,21 +15,12 @@ pub struct PacketFilter {
 }
 
 impl PacketFilter {
-    /// Picks only what this place sends.
-    #[must_use]
-    pub fn from(self, place: impl Into<String>) -> Self {
-        Self { from: Some(place.into()), ..self }
-    }
-
-    /// Picks only what goes to this place.
-    #[must_use]
-    pub fn to(self, place: impl Into<String>) -> Self {
-        Self { to: Some(place.into()), ..self }
-    }
-
-    /// Picks only these packets.
-    #[must_use]
-    pub fn packets(self, packets: Packets) -> Self {
-        Self { packets, ..self }
+    verbsim_abi::setters! { self:
+        /// Picks only what this place sends.
+        from(place: impl Into<String>) => self.from = Some(place.into());
+        /// Picks only what goes to this place.
+        to(place: impl Into<String>) => self.to = Some(place.into());
+        /// Picks only these packets.
+        packets(packets: Packets) => self.packets = packets;
     }
 }

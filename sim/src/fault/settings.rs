@@ -9,32 +9,19 @@ use super::{Fault, PacketFilter};
 use crate::{Call, Decision, Packets, Quirk};
 
 impl Fault {
-    /// Names it. The default is its kind and its number among those of that kind, as in `loss1`,
-    /// or the next number that is free. Its random draws follow from this name, so they outlast the
-    /// removal of other faults.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.id = Some(id.into());
-        self
-    }
-
-    /// Starts it at this simulated time, rather than at 0.
-    pub fn at(mut self, time: Duration) -> Self {
-        self.start = Start::At(time);
-        self
-    }
-
-    /// Starts it once the `nth` packet that `filter` picks has been sent, counting from 1. That
-    /// packet itself is spared.
-    pub fn after(mut self, filter: PacketFilter, nth: u64) -> Self {
-        self.start = Start::After { filter, nth };
-        self
-    }
-
-    /// Ends it this long after its start, rather than never.
-    #[doc(alias = "for")]
-    pub fn lasting(mut self, duration: Duration) -> Self {
-        self.lasting = Some(duration);
-        self
+    verbsim_abi::setters! { self:
+        /// Names it. The default is its kind and its number among those of that kind, as in
+        /// `loss1`, or the next number that is free. Its random draws follow from this name, so
+        /// they outlast the removal of other faults.
+        id(id: impl Into<String>) => self.id = Some(id.into());
+        /// Starts it at this simulated time, rather than at 0.
+        at(time: Duration) => self.start = Start::At(time);
+        /// Starts it once the `nth` packet that `filter` picks has been sent, counting from 1. That
+        /// packet itself is spared.
+        after(filter: PacketFilter, nth: u64) => self.start = Start::After { filter, nth };
+        /// Ends it this long after its start, rather than never.
+        #[doc(alias = "for")]
+        lasting(duration: Duration) => self.lasting = Some(duration);
     }
 
     /// Limits a packet fault to what this place sends.
@@ -84,85 +71,56 @@ impl Fault {
         self.choose(|choice| choice.except.extend(decisions))
     }
 
-    /// Makes losses come in runs of this mean length between two ports. The rate stays the share of
-    /// packets that are lost.
-    pub fn burst(mut self, mean_length: f64) -> Self {
-        match &mut self.effect {
+    verbsim_abi::setters! { self:
+        /// Makes losses come in runs of this mean length between two ports. The rate stays the
+        /// share of packets that are lost.
+        burst(mean_length: f64) => match &mut self.effect {
             Effect::Packets { harm: Harm::Loss { burst }, .. } => *burst = Some(mean_length),
             _ => self.misuse = self.misuse.or(Some("burst")),
-        }
-        self
-    }
-
-    /// Makes a partition of two groups drop only what the first sends to the second.
-    pub fn one_way(mut self) -> Self {
-        match &mut self.effect {
+        };
+        /// Makes a partition of two groups drop only what the first sends to the second.
+        one_way() => match &mut self.effect {
             Effect::Partition { one_way, .. } => *one_way = true,
             _ => self.misuse = self.misuse.or(Some("one_way")),
-        }
-        self
-    }
-
-    /// Brings a crashed host back after this long, and runs its
-    /// [restartable](crate::Sim::restartable_host) programs anew.
-    pub fn restart_after(mut self, downtime: Duration) -> Self {
-        match &mut self.effect {
+        };
+        /// Brings a crashed host back after this long, and runs its
+        /// [restartable](crate::Sim::restartable_host) programs anew.
+        restart_after(downtime: Duration) => match &mut self.effect {
             Effect::Strike { strike: Strike::Crash { restart_after }, .. } => {
                 *restart_after = Some(downtime)
             }
             _ => self.misuse = self.misuse.or(Some("restart_after")),
-        }
-        self
-    }
-
-    /// Limits call failures, awkward timing or a varied schedule to this place, rather than all hosts.
-    /// A port stands for its device, and for a `preempt` either stands for its host.
-    #[doc(alias = "host")]
-    pub fn on(mut self, place: impl Into<String>) -> Self {
-        match &mut self.effect {
+        };
+        /// Limits call failures, awkward timing or a varied schedule to this place, rather than all
+        /// hosts. A port stands for its device, and for a `preempt` either stands for its host.
+        #[doc(alias = "host")]
+        on(place: impl Into<String>) => match &mut self.effect {
             Effect::FailCall { on, .. }
             | Effect::Timing { on, .. }
             | Effect::Schedule { on, .. } => *on = Some(place.into()),
             _ => self.misuse = self.misuse.or(Some("on")),
-        }
-        self
-    }
-
-    /// Limits call failures to these calls.
-    pub fn calls(mut self, calls: impl IntoIterator<Item = Call>) -> Self {
-        match &mut self.effect {
+        };
+        /// Limits call failures to these calls.
+        calls(calls: impl IntoIterator<Item = Call>) => match &mut self.effect {
             Effect::FailCall { calls: own, .. } => *own = Some(calls.into_iter().collect()),
             _ => self.misuse = self.misuse.or(Some("calls")),
-        }
-        self
-    }
-
-    /// Sets what failed calls give, rather than `ENOMEM`.
-    pub fn errno(mut self, errno: Errno) -> Self {
-        match &mut self.effect {
+        };
+        /// Sets what failed calls give, rather than `ENOMEM`.
+        errno(errno: Errno) => match &mut self.effect {
             Effect::FailCall { errno: own, .. } => *own = Some(errno),
             _ => self.misuse = self.misuse.or(Some("errno")),
-        }
-        self
-    }
-
-    /// Limits awkward timing to these kinds.
-    pub fn quirks(mut self, quirks: impl IntoIterator<Item = Quirk>) -> Self {
-        match &mut self.effect {
+        };
+        /// Limits awkward timing to these kinds.
+        quirks(quirks: impl IntoIterator<Item = Quirk>) => match &mut self.effect {
             Effect::Timing { quirks: own, .. } => *own = Some(quirks.into_iter().collect()),
             _ => self.misuse = self.misuse.or(Some("quirks")),
-        }
-        self
-    }
-
-    /// Sets the longest that awkward timing deschedules a thread, rather than 1 ms. No other quirk
-    /// lasts longer than this, nor does a switch of [`schedule`](Self::schedule).
-    pub fn by(mut self, longest: Duration) -> Self {
-        match &mut self.effect {
+        };
+        /// Sets the longest that awkward timing deschedules a thread, rather than 1 ms. No other
+        /// quirk lasts longer than this, nor does a switch of [`schedule`](Self::schedule).
+        by(longest: Duration) => match &mut self.effect {
             Effect::Timing { by, .. } | Effect::Schedule { by, .. } => *by = Some(longest),
             _ => self.misuse = self.misuse.or(Some("by")),
-        }
-        self
+        };
     }
 
     fn narrow(mut self, change: impl FnOnce(PacketFilter) -> PacketFilter) -> Self {

@@ -1,7 +1,7 @@
 //! Faults as Rust source, for pasting into a test.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Debug, Write};
+use std::fmt::{Debug, Write};
 use std::time::Duration;
 
 use super::spec::{Effect, Harm, Picks, Start, Strike};
@@ -14,29 +14,27 @@ pub(crate) struct Source<'a>(pub &'a Fault);
 /// A builder's method, and its argument if it is called.
 type Setting = (&'static str, Option<String>);
 
-impl fmt::Display for Source<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Fault { effect, id, start, lasting, misuse: _ } = self.0;
-        let (picks, except) = effect.choice().map(|it| (&it.picks, &it.except)).unzip();
-        let rate = if let Some(Picks::Rate(rate)) = picks { *rate } else { 1.0 };
-        let (arguments, own) = parts(effect, rate);
-        write!(f, "Fault::{}({arguments})", effect.name())?;
-        let shared = [
-            match start {
-                Start::At(time) => ("at", (!time.is_zero()).then(|| duration(*time))),
-                Start::After { filter, nth } => (
-                    "after",
-                    Some(format!("PacketFilter::default(){}, {nth}", calls(picker(filter)))),
-                ),
-            },
-            ("lasting", lasting.map(duration)),
-            ("nth", if let Some(Picks::Nth(all)) = picks { Some(list(all, debug)) } else { None }),
-            ("only", self.0.decisions().map(decisions)),
-            ("except", except.filter(|except| !except.is_empty()).map(decisions)),
-        ];
-        f.write_str(&calls([("id", id.as_ref().map(debug))].into_iter().chain(own).chain(shared)))
-    }
-}
+verbsim_abi::prints!(Display for Source<'_>: |it, f| {
+    let Fault { effect, id, start, lasting, misuse: _ } = it.0;
+    let (picks, except) = effect.choice().map(|it| (&it.picks, &it.except)).unzip();
+    let rate = if let Some(Picks::Rate(rate)) = picks { *rate } else { 1.0 };
+    let (arguments, own) = parts(effect, rate);
+    write!(f, "Fault::{}({arguments})", effect.name())?;
+    let shared = [
+        match start {
+            Start::At(time) => ("at", (!time.is_zero()).then(|| duration(*time))),
+            Start::After { filter, nth } => (
+                "after",
+                Some(format!("PacketFilter::default(){}, {nth}", calls(picker(filter)))),
+            ),
+        },
+        ("lasting", lasting.map(duration)),
+        ("nth", if let Some(Picks::Nth(all)) = picks { Some(list(all, debug)) } else { None }),
+        ("only", it.0.decisions().map(decisions)),
+        ("except", except.filter(|except| !except.is_empty()).map(decisions)),
+    ];
+    f.write_str(&calls([("id", id.as_ref().map(debug))].into_iter().chain(own).chain(shared)))
+});
 
 /// The arguments of an effect's constructor, and the settings that are its own.
 fn parts(effect: &Effect, rate: f64) -> (String, Vec<Setting>) {

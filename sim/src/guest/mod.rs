@@ -143,11 +143,6 @@ impl Machine {
         self.world().env.topology.network().prefix_len
     }
 
-    /// Whether a host has crashed, and is not back yet.
-    pub fn is_down(&self, host: &str) -> bool {
-        self.at(host, |world, host| world.env.topology[host].crashed) == Some(true)
-    }
-
     /// Whether a fault may fail or delay a call, so that none can be answered in advance.
     pub fn faults_touch_calls(&self) -> bool {
         self.world().env.faults.touch_calls()
@@ -169,7 +164,7 @@ impl Machine {
         let id = self
             .at(host, |_, id| id)
             .ok_or_else(|| error!(ENOENT, "there is no host \"{host}\""))?;
-        ensure!(!self.is_down(host), EHOSTUNREACH, "{host} has crashed");
+        ensure!(self.life_of(host).is_some(), EHOSTUNREACH, "{host} has crashed");
         Ok(Guest(self.0.open(id, Some(program.into()), AddressSpace::Guest(memory))))
     }
 
@@ -227,6 +222,8 @@ impl Machine {
         runtime.place_faults()?;
         self.spend_until(time);
         let blocked = runtime.world().catch_up();
+        // The thread that keeps pace is no program's, and has no place in the report of a hang.
+        runtime.world().hosts.mark_serving();
         if blocked { self.0.schedule(&mut || runtime.is_finished() || done()) } else { Ok(()) }
     }
 }

@@ -254,6 +254,11 @@ impl Hosts {
             && self.let_run(handle)
     }
 
+    /// If the running thread has blocked, it is for no reason that a hang should name.
+    pub fn mark_serving(&mut self) {
+        self.running().blocked.iter_mut().for_each(|why| *why = Blocked::Serving);
+    }
+
     pub fn unblock(&mut self, handle: ThreadHandle) {
         let thread = &mut self.threads[handle];
         (thread.blocked, thread.wake_at) = (None, None);

@@ -2,17 +2,12 @@
 
 /// A queue whose entries never move, and are not dropped when they leave. A new entry takes over an
 /// old one's allocations, and is written field by field. It grows on use.
+#[derive(Default)]
 pub(crate) struct Ring<T> {
     /// None, or a power of two.
     slots: Box<[T]>,
     head: usize,
     len: usize,
-}
-
-impl<T> Default for Ring<T> {
-    fn default() -> Self {
-        Self { slots: Box::default(), head: 0, len: 0 }
-    }
 }
 
 impl<T: Default> Ring<T> {

@@ -1,7 +1,7 @@
 //! Why a simulation could not be built, or did not finish.
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::sync::Arc;
 
 use verbsim_verbs::Instant;
 
@@ -58,35 +58,36 @@ pub struct Hang {
     /// A sentence for each unfinished thread, then one for each queue pair with stuck work. Four or
     /// more that are alike share one, which begins with `each of`.
     pub waits: Vec<String>,
+    /// The places in `waits` of the threads that wait for an alarm alone.
+    pub alarm_waits: Arc<BTreeSet<usize>>,
     /// The hosts where a thread waits for a lock or spins on memory, by name.
-    pub stuck_hosts: BTreeSet<String>,
+    // The sets are behind pointers, to keep a `SimError` small enough to return.
+    pub stuck_hosts: Arc<BTreeSet<String>>,
     /// What the checker found until then, and in the hang itself.
     pub diagnosis: Diagnosis,
 }
 
-impl fmt::Display for SimError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, hang) = match self {
-            Self::Config(problem) => return f.write_str(problem),
-            Self::Failed(failure) | Self::Panicked(failure) => {
-                let ProgramFailure { seed, at, host, message, diagnosis } = failure;
-                let how = if matches!(self, Self::Failed(_)) { "failed" } else { "panicked" };
-                return write!(
-                    f,
-                    "the program on {host} {how} at {at} (seed {seed}): {message}{diagnosis}"
-                );
-            }
-            Self::Found { seed, diagnosis } => {
-                return write!(f, "the checker failed the run (seed {seed}):{diagnosis}");
-            }
-            Self::Deadlock(hang) => ("deadlock", hang),
-            Self::Timeout(hang) => ("timeout", hang),
-        };
-        write!(f, "{what} at {} (seed {}):", hang.at, hang.seed)?;
-        hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))?;
-        hang.diagnosis.fmt(f)
-    }
-}
+verbsim_abi::prints!(Display for SimError: |it, f| {
+    let (what, hang) = match it {
+        Self::Config(problem) => return f.write_str(problem),
+        Self::Failed(failure) | Self::Panicked(failure) => {
+            let ProgramFailure { seed, at, host, message, diagnosis } = failure;
+            let how = if matches!(it, Self::Failed(_)) { "failed" } else { "panicked" };
+            return write!(
+                f,
+                "the program on {host} {how} at {at} (seed {seed}): {message}{diagnosis}"
+            );
+        }
+        Self::Found { seed, diagnosis } => {
+            return write!(f, "the checker failed the run (seed {seed}):{diagnosis}");
+        }
+        Self::Deadlock(hang) => ("deadlock", hang),
+        Self::Timeout(hang) => ("timeout", hang),
+    };
+    write!(f, "{what} at {} (seed {}):", hang.at, hang.seed)?;
+    hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))?;
+    hang.diagnosis.fmt(f)
+});
 
 // `unwrap` and a test that returns `Err` print this form, so it is the explanation too.
 verbsim_abi::prints!(Debug for SimError as Display);

@@ -82,20 +82,16 @@ fn write_count(f: &mut fmt::Formatter<'_>, count: u64) -> fmt::Result {
     if count > 1 { write!(f, " ({count} times)") } else { Ok(()) }
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", self.severity(), self.rule, self.message())?;
-        write_count(f, self.count)?;
-        write!(f, "\n  on hardware: {}\n  fix: {}", self.rule.on_hardware(), self.rule.fix())
-    }
-}
+verbsim_abi::prints!(Display for Finding: |it, f| {
+    write!(f, "{} {}: {}", it.severity(), it.rule, it.message())?;
+    write_count(f, it.count)?;
+    write!(f, "\n  on hardware: {}\n  fix: {}", it.rule.on_hardware(), it.rule.fix())
+});
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at {}, {}", self.at, self.message)?;
-        write_count(f, self.count)
-    }
-}
+verbsim_abi::prints!(Display for Cause: |it, f| {
+    write!(f, "at {}, {}", it.at, it.message)?;
+    write_count(f, it.count)
+});
 
 /// Each finding and cause starts a new line, so that it can follow an error's own text.
 impl fmt::Display for Diagnosis {

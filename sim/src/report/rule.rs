@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::SimError;
 
-named! {
+verbsim_abi::named! {
     /// How sure a [`Finding`](crate::Finding) is.
     #[non_exhaustive]
     pub enum Severity {
@@ -17,7 +17,7 @@ named! {
 
 macro_rules! rules {
     ($($rule:ident $name:literal $severity:ident $what:literal $hardware:literal $fix:literal;)*) => {
-        named! {
+        verbsim_abi::named! {
             /// A kind of mistake that the checker looks for. It parses from its [name](Self::name),
             /// such as `cq_overrun`.
             #[non_exhaustive]

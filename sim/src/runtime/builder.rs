@@ -51,7 +51,7 @@ impl SimBuilder {
         allow(rules: &[Rule]) => rules.iter().for_each(|rule| self.0.checks.allow(*rule));
         /// Switches the checker off, so that there are no findings and no causes. Programs see no
         /// difference.
-        unchecked() => self.0.checks.on = false;
+        unchecked() => self.0.checks.off = true;
     }
 
     /// Checks the description, and makes the simulation.
@@ -60,13 +60,11 @@ impl SimBuilder {
     }
 }
 
-impl std::fmt::Debug for SimBuilder {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SimBuilder")
-            .field("seed", &self.0.seed)
-            .field("fabric", &self.0.fabric)
-            .field("hosts", &self.0.hosts)
-            .field("faults", &self.0.faults)
-            .finish_non_exhaustive()
-    }
-}
+verbsim_abi::prints!(Debug for SimBuilder: |it, f| {
+    f.debug_struct("SimBuilder")
+        .field("seed", &it.0.seed)
+        .field("fabric", &it.0.fabric)
+        .field("hosts", &it.0.hosts)
+        .field("faults", &it.0.faults)
+        .finish_non_exhaustive()
+});

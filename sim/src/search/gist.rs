@@ -4,14 +4,10 @@
 /// queue pair numbers differ between runs that fail in the same way; names such as `host2` stay.
 pub fn gist(message: &str) -> String {
     const LONGEST: usize = 200;
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let mut rest = message.trim().lines().next().unwrap_or_default();
     let mut gist = String::new();
-    while let Some(first) = rest.chars().next() {
-        let word = rest.find(|c| !is_word(c)).unwrap_or(rest.len());
-        let (token, after) = rest.split_at(word.max(first.len_utf8()));
+    for token in crate::check::tokens(message.trim().lines().next().unwrap_or_default()) {
         let is_time_unit = ["ns", "us", "µs", "ms", "s"].contains(&token) && gist.ends_with("# ");
-        let is_number = first.is_ascii_digit()
+        let is_number = token.starts_with(|c: char| c.is_ascii_digit())
             || token.chars().all(|c| c.is_ascii_hexdigit())
                 && token.contains(char::is_numeric)
                 && token.len() >= 4;
@@ -24,7 +20,6 @@ pub fn gist(message: &str) -> String {
         } else {
             gist.push_str(token);
         }
-        rest = after;
     }
     gist.chars().take(LONGEST).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

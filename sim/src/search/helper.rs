@@ -1,7 +1,6 @@
 //! The helper for Rust tests.
 
 use std::borrow::Borrow;
-use std::fmt;
 
 use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
 use super::{Probe, panics};
@@ -54,16 +53,13 @@ impl Search {
         Self { seeds, faults: Vec::new(), probes: Vec::new(), depth: 0 }
     }
 
-    /// Adds a fault to every run.
-    pub fn fault(mut self, fault: Fault) -> Self {
-        self.faults.push(fault);
-        self
-    }
-
-    /// Under each seed, also flips each decision of these kinds in turn: with a `depth` of 2 each
-    /// pair as well, and so on.
-    pub fn explore(self, probes: impl IntoIterator<Item: Borrow<Probe>>, depth: usize) -> Self {
-        Self { probes: probes.into_iter().map(|it| *it.borrow()).collect(), depth, ..self }
+    verbsim_abi::setters! { self:
+        /// Adds a fault to every run.
+        fault(fault: Fault) => self.faults.push(fault);
+        /// Under each seed, also flips each decision of these kinds in turn: with a `depth` of 2
+        /// each pair as well, and so on.
+        explore(probes: impl IntoIterator<Item: Borrow<Probe>>, depth: usize) =>
+            (self.probes, self.depth) = (probes.into_iter().map(|it| *it.borrow()).collect(), depth);
     }
 
     /// Runs the search, and panics with the first failure.
@@ -176,41 +172,39 @@ impl Counterexample {
     }
 }
 
-impl fmt::Display for Counterexample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, message, shrunk, is_replay } = self;
-        // A `SimError` names the seed too.
-        let message = message.replacen(&format!(" (seed {seed})"), "", 1);
-        writeln!(f, "seed {seed} failed: {message}\n")?;
-        if *is_replay {
-            return write!(f, "Run it without {SEED} to have it shrunk.");
-        }
-        let Some(Shrunk { faults, size, original_size, is_minimal, switches, .. }) = shrunk else {
-            return f.write_str(
-                "It did not fail in the same way again, so the test depends on more than its \
-                 seed: a real clock, a HashMap's order, or state that outlives a run.",
-            );
-        };
-        writeln!(f, "{SEED}={seed} replays it.")?;
-        match size {
-            0 => writeln!(f, "It fails with none of the search's faults:\n")?,
-            1 if *original_size == 1 && *is_minimal => writeln!(f, "It needs its one fault:\n")?,
-            _ => {
-                let doubt = if *is_minimal { "" } else { " (or fewer)" };
-                writeln!(
-                    f,
-                    "It needs {size}{doubt} of its {original_size} faults and decisions:\n"
-                )?
-            }
-        }
-        write!(f, "    Sim::builder()\n        .seed({seed})")?;
-        faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))?;
-        if !switches.is_empty() {
-            f.write_str("\n\nThe switches that matter:\n")?;
-        }
-        switches.iter().try_for_each(|switch| write!(f, "\n    {switch}"))
+verbsim_abi::prints!(Display for Counterexample: |it, f| {
+    let Self { seed, message, shrunk, is_replay } = it;
+    // A `SimError` names the seed too.
+    let message = message.replacen(&format!(" (seed {seed})"), "", 1);
+    writeln!(f, "seed {seed} failed: {message}\n")?;
+    if *is_replay {
+        return write!(f, "Run it without {SEED} to have it shrunk.");
     }
-}
+    let Some(Shrunk { faults, size, original_size, is_minimal, switches, .. }) = shrunk else {
+        return f.write_str(
+            "It did not fail in the same way again, so the test depends on more than its \
+             seed: a real clock, a HashMap's order, or state that outlives a run.",
+        );
+    };
+    writeln!(f, "{SEED}={seed} replays it.")?;
+    match size {
+        0 => writeln!(f, "It fails with none of the search's faults:\n")?,
+        1 if *original_size == 1 && *is_minimal => writeln!(f, "It needs its one fault:\n")?,
+        _ => {
+            let doubt = if *is_minimal { "" } else { " (or fewer)" };
+            writeln!(
+                f,
+                "It needs {size}{doubt} of its {original_size} faults and decisions:\n"
+            )?
+        }
+    }
+    write!(f, "    Sim::builder()\n        .seed({seed})")?;
+    faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))?;
+    if !switches.is_empty() {
+        f.write_str("\n\nThe switches that matter:\n")?;
+    }
+    switches.iter().try_for_each(|switch| write!(f, "\n    {switch}"))
+});
 
 // `unwrap` and `assert_eq!` print this form, so it is the explanation too.
 verbsim_abi::prints!(Debug for Counterexample as Display);

@@ -3,7 +3,7 @@
 use super::record::Recorder;
 use crate::{Decision, Fault};
 
-named! {
+verbsim_abi::named! {
     /// The kinds of decision that a systematic search flips.
     #[non_exhaustive]
     pub enum Probe {

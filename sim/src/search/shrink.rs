@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::record::{Offer, Recorder};
+use super::record::Recorder;
 use crate::{Decision, Fault, Switch};
 
 /// The most runs that one failure is given.
@@ -97,12 +97,6 @@ impl Piece {
     }
 }
 
-impl From<Offer> for Piece {
-    fn from(offer: Offer) -> Self {
-        Self { fault: offer.fault, decision: Some(offer.decision) }
-    }
-}
-
 struct Shrinker<F> {
     faults: Vec<Fault>,
     run: F,
@@ -141,7 +135,8 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         let present: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
         let offers = recorder.offers().into_iter().filter(|offer| present.contains(&offer.fault));
         // Decisions that no longer came up go at no cost.
-        self.taken = offers.map(Piece::from).collect();
+        self.taken =
+            offers.map(|it| Piece { fault: it.fault, decision: Some(it.decision) }).collect();
         self.switches = recorder.switches();
         candidate.retain(|piece| piece.decision.is_none());
         let whole: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();

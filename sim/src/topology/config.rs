@@ -65,28 +65,15 @@ impl HostConfig {
         }
     }
 
-    /// Sets its ports' MTU.
-    pub fn mtu(mut self, mtu: Mtu) -> Self {
-        self.mtu = Some(mtu);
-        self
-    }
-
-    /// Sets its links' latency. Between two ports, the latency is the mean of theirs.
-    pub fn latency(mut self, latency: Duration) -> Self {
-        self.latency = Some(latency);
-        self
-    }
-
-    /// Sets its links' rate in bits a second.
-    pub fn bandwidth(mut self, bits_per_second: u64) -> Self {
-        self.bandwidth = Some(bits_per_second);
-        self
-    }
-
-    /// Adds a device, in place of the default one.
-    pub fn device(mut self, device: DeviceConfig) -> Self {
-        self.devices.push(device);
-        self
+    verbsim_abi::setters! { self:
+        /// Sets its ports' MTU.
+        mtu(mtu: Mtu) => self.mtu = Some(mtu);
+        /// Sets its links' latency. Between two ports, the latency is the mean of theirs.
+        latency(latency: Duration) => self.latency = Some(latency);
+        /// Sets its links' rate in bits a second.
+        bandwidth(bits_per_second: u64) => self.bandwidth = Some(bits_per_second);
+        /// Adds a device, in place of the default one.
+        device(device: DeviceConfig) => self.devices.push(device);
     }
 }
 
@@ -137,27 +124,14 @@ impl DeviceConfig {
         }
     }
 
-    /// Sets its number of ports.
-    pub fn ports(mut self, ports: u8) -> Self {
-        self.ports = ports;
-        self
-    }
-
-    /// Changes the limits that it reports and enforces.
-    pub fn limits(mut self, change: impl FnOnce(&mut DeviceLimits)) -> Self {
-        change(&mut self.limits);
-        self
-    }
-
-    /// Sets the most inline data that a queue pair may ask for. 512 bytes by default.
-    pub fn max_inline(mut self, bytes: u32) -> Self {
-        self.max_inline = bytes;
-        self
-    }
-
-    /// Sets its ports' P_Key table. By default that holds only [`PKey::DEFAULT`].
-    pub fn pkeys(mut self, pkeys: impl IntoIterator<Item = PKey>) -> Self {
-        self.pkeys = pkeys.into_iter().collect();
-        self
+    verbsim_abi::setters! { self:
+        /// Sets its number of ports.
+        ports(ports: u8) => self.ports = ports;
+        /// Changes the limits that it reports and enforces.
+        limits(change: impl FnOnce(&mut DeviceLimits)) => change(&mut self.limits);
+        /// Sets the most inline data that a queue pair may ask for. 512 bytes by default.
+        max_inline(bytes: u32) => self.max_inline = bytes;
+        /// Sets its ports' P_Key table. By default that holds only [`PKey::DEFAULT`].
+        pkeys(pkeys: impl IntoIterator<Item = PKey>) => self.pkeys = pkeys.into_iter().collect();
     }
 }

@@ -1,6 +1,5 @@
 //! Which IP address each port has.
 
-use std::fmt;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
@@ -95,8 +94,4 @@ impl FromStr for Network {
     }
 }
 
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.base, self.prefix_len)
-    }
-}
+verbsim_abi::prints!(Display for Network: |it, f| write!(f, "{}/{}", it.base, it.prefix_len));

@@ -1,7 +1,5 @@
 //! The reasons for discarding a packet.
 
-use std::fmt;
-
 macro_rules! reasons {
     ($($plain:ident $text:literal,)* ; $($about_qp:ident $predicate:literal,)*) => {
         /// Why a packet had no effect. It prints as the end of a sentence.
@@ -85,8 +83,4 @@ reasons! {
     NoReceive "has no receive posted",
 }
 
-impl fmt::Display for Discard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.text())
-    }
-}
+verbsim_abi::prints!(Display for Discard: |it, f| f.write_str(it.text()));

@@ -1,37 +1,8 @@
 //! The kinds of packet: opcodes, described once, and the names by which faults pick them.
 
-use std::fmt;
 use std::str::FromStr;
 
 use verbsim_verbs::QpType;
-
-/// The low five bits of an opcode.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Operation {
-    SendFirst = 0x00,
-    SendMiddle = 0x01,
-    SendLast = 0x02,
-    SendLastImm = 0x03,
-    SendOnly = 0x04,
-    SendOnlyImm = 0x05,
-    WriteFirst = 0x06,
-    WriteMiddle = 0x07,
-    WriteLast = 0x08,
-    WriteLastImm = 0x09,
-    WriteOnly = 0x0A,
-    WriteOnlyImm = 0x0B,
-    ReadRequest = 0x0C,
-    ReadResponseFirst = 0x0D,
-    ReadResponseMiddle = 0x0E,
-    ReadResponseLast = 0x0F,
-    ReadResponseOnly = 0x10,
-    Ack = 0x11,
-    AtomicAck = 0x12,
-    CompareSwap = 0x13,
-    FetchAdd = 0x14,
-    SendLastInv = 0x16,
-    SendOnlyInv = 0x17,
-}
 
 bitflags::bitflags! {
     /// What an operation is, and which extended headers it carries.
@@ -53,7 +24,11 @@ bitflags::bitflags! {
 }
 
 macro_rules! operations {
-    ($($operation:ident $name:literal $($traits:ident)|+;)*) => {
+    ($($operation:ident = $code:literal $name:literal $($traits:ident)|+;)*) => {
+        /// The low five bits of an opcode.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) enum Operation { $($operation = $code,)* }
+
         impl Operation {
             pub const ALL: &[Self] = &[$(Self::$operation),*];
 
@@ -77,29 +52,29 @@ macro_rules! operations {
 }
 
 operations! {
-    SendFirst "send_first" SEND | FIRST;
-    SendMiddle "send_middle" SEND;
-    SendLast "send_last" SEND | LAST;
-    SendLastImm "send_last_imm" SEND | LAST | IMM;
-    SendLastInv "send_last_inv" SEND | LAST | IETH;
-    SendOnly "send_only" SEND | ONLY;
-    SendOnlyImm "send_only_imm" SEND | ONLY | IMM;
-    SendOnlyInv "send_only_inv" SEND | ONLY | IETH;
-    WriteFirst "write_first" WRITE | FIRST | RETH;
-    WriteMiddle "write_middle" WRITE;
-    WriteLast "write_last" WRITE | LAST;
-    WriteLastImm "write_last_imm" WRITE | LAST | IMM;
-    WriteOnly "write_only" WRITE | ONLY | RETH;
-    WriteOnlyImm "write_only_imm" WRITE | ONLY | RETH | IMM;
-    ReadRequest "read_request" ONLY | RETH;
-    ReadResponseFirst "read_response_first" RESPONSE | FIRST | AETH;
-    ReadResponseMiddle "read_response_middle" RESPONSE;
-    ReadResponseLast "read_response_last" RESPONSE | LAST | AETH;
-    ReadResponseOnly "read_response_only" RESPONSE | ONLY | AETH;
-    Ack "ack" RESPONSE | ONLY | AETH;
-    AtomicAck "atomic_ack" RESPONSE | ONLY | AETH | ATOMIC_ACK_ETH;
-    CompareSwap "compare_swap" ONLY | ATOMIC_ETH;
-    FetchAdd "fetch_add" ONLY | ATOMIC_ETH;
+    SendFirst = 0x00 "send_first" SEND | FIRST;
+    SendMiddle = 0x01 "send_middle" SEND;
+    SendLast = 0x02 "send_last" SEND | LAST;
+    SendLastImm = 0x03 "send_last_imm" SEND | LAST | IMM;
+    SendLastInv = 0x16 "send_last_inv" SEND | LAST | IETH;
+    SendOnly = 0x04 "send_only" SEND | ONLY;
+    SendOnlyImm = 0x05 "send_only_imm" SEND | ONLY | IMM;
+    SendOnlyInv = 0x17 "send_only_inv" SEND | ONLY | IETH;
+    WriteFirst = 0x06 "write_first" WRITE | FIRST | RETH;
+    WriteMiddle = 0x07 "write_middle" WRITE;
+    WriteLast = 0x08 "write_last" WRITE | LAST;
+    WriteLastImm = 0x09 "write_last_imm" WRITE | LAST | IMM;
+    WriteOnly = 0x0A "write_only" WRITE | ONLY | RETH;
+    WriteOnlyImm = 0x0B "write_only_imm" WRITE | ONLY | RETH | IMM;
+    ReadRequest = 0x0C "read_request" ONLY | RETH;
+    ReadResponseFirst = 0x0D "read_response_first" RESPONSE | FIRST | AETH;
+    ReadResponseMiddle = 0x0E "read_response_middle" RESPONSE;
+    ReadResponseLast = 0x0F "read_response_last" RESPONSE | LAST | AETH;
+    ReadResponseOnly = 0x10 "read_response_only" RESPONSE | ONLY | AETH;
+    Ack = 0x11 "ack" RESPONSE | ONLY | AETH;
+    AtomicAck = 0x12 "atomic_ack" RESPONSE | ONLY | AETH | ATOMIC_ACK_ETH;
+    CompareSwap = 0x13 "compare_swap" ONLY | ATOMIC_ETH;
+    FetchAdd = 0x14 "fetch_add" ONLY | ATOMIC_ETH;
 }
 
 impl Operation {
@@ -222,26 +197,18 @@ impl PacketKind {
     }
 }
 
-impl fmt::Display for PacketKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
-            Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
-            Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
-            Kind::Tcp => f.write_str("tcp"),
-            Kind::Udp => f.write_str("udp"),
-            Kind::Nak => f.write_str("rc_nak"),
-            Kind::RnrNak => f.write_str("rc_rnr_nak"),
-            Kind::Cm(kind) => write!(f, "cm_{}", kind.name()),
-        }
-    }
-}
+verbsim_abi::prints!(Display for PacketKind: |it, f| match it.0 {
+    Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
+    Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
+    Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
+    Kind::Tcp => f.write_str("tcp"),
+    Kind::Udp => f.write_str("udp"),
+    Kind::Nak => f.write_str("rc_nak"),
+    Kind::RnrNak => f.write_str("rc_rnr_nak"),
+    Kind::Cm(kind) => write!(f, "cm_{}", kind.name()),
+});
 
-impl fmt::Debug for PacketKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+verbsim_abi::prints!(Debug for PacketKind as Display);
 
 /// The packets that a fault considers. It parses from the name that it prints as.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -284,18 +251,14 @@ impl Packets {
     }
 }
 
-impl fmt::Display for Packets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::All => f.write_str("all"),
-            Self::Cm => f.write_str("cm"),
-            Self::Ack => f.write_str("ack"),
-            Self::Data => f.write_str("data"),
-            Self::Ip => f.write_str("ip"),
-            Self::Kind(kind) => kind.fmt(f),
-        }
-    }
-}
+verbsim_abi::prints!(Display for Packets: |it, f| match it {
+    Self::All => f.write_str("all"),
+    Self::Cm => f.write_str("cm"),
+    Self::Ack => f.write_str("ack"),
+    Self::Data => f.write_str("data"),
+    Self::Ip => f.write_str("ip"),
+    Self::Kind(kind) => kind.fmt(f),
+});
 
 impl FromStr for Packets {
     type Err = crate::SimError;

@@ -85,3 +85,14 @@ fn like_queue_pairs_are_grouped() {
     assert_eq!(*many, format!("each of 39 QPs of a (RTS) has 1 {why} N, has no receive posted"));
     assert!(odd.starts_with("a's QP 0x") && odd.ends_with("still under way"), "{odd}");
 }
+
+#[test]
+fn a_paced_run_marks_bare_alarms_and_leaves_out_its_own_thread() {
+    let mut sim = Sim::builder().timeout(ms(20)).build().unwrap();
+    sim.host("a", |ctx| ctx.sleep(ms(50)));
+    sim.host("b", |ctx| ctx.wait(&[&ctx.create_wait_set(&[])?], None).map(drop));
+    let ended = Machine::of(&sim).run_to(verbsim_verbs::Instant::ZERO + ms(30), &mut || false);
+    let Err(verbsim_sim::SimError::Timeout(hang)) = ended else { panic!("{ended:?}") };
+    assert_eq!(hang.waits, ["a sleeps", "b waits for an alarm"]);
+    assert_eq!(*hang.alarm_waits, [1].into());
+}

@@ -7,7 +7,6 @@ mod hints;
 mod names;
 mod probe;
 
-use std::fmt;
 use std::net::IpAddr;
 
 use verbsim_verbs::{Context, GidEntry, Lid, LinkLayer, Mtu, PortState, QpCaps};
@@ -69,17 +68,15 @@ pub struct Exclusion {
     pub reason: String,
 }
 
-impl fmt::Display for Exclusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.device)?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
-        self.kind.iter().try_for_each(|kind| write!(f, " {kind}"))?;
-        match self.hint {
-            Some(hint) => write!(f, " is ruled out by the hint {hint}: {}", self.reason),
-            None => write!(f, " cannot be used: {}", self.reason),
-        }
+verbsim_abi::prints!(Display for Exclusion: |it, f| {
+    f.write_str(&it.device)?;
+    it.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
+    it.kind.iter().try_for_each(|kind| write!(f, " {kind}"))?;
+    match it.hint {
+        Some(hint) => write!(f, " is ruled out by the hint {hint}: {}", it.reason),
+        None => write!(f, " cannot be used: {}", it.reason),
     }
-}
+});
 
 /// What was found. Both lists are empty on a host with no device.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -2,38 +2,17 @@
 
 /// Declares an enum that prints as, and parses from, one word for each variant.
 macro_rules! named {
-    ($(#[doc = $about:literal])* pub enum $name:ident { $($(#[doc = $doc:literal])* $variant:ident = $word:literal,)* }) => {
-        $(#[doc = $about])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[doc = $doc])* $variant,)*
-        }
-
-        impl $name {
-            /// Every value.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $word,)*
-                })
-            }
-        }
+    ($(#[$about:meta])* pub enum $name:ident $variants:tt) => {
+        verbsim_abi::named!($(#[$about])* #[non_exhaustive] pub enum $name $variants);
 
         impl std::str::FromStr for $name {
             type Err = $crate::Error;
 
             fn from_str(word: &str) -> $crate::Result<Self> {
-                match word {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err($crate::Error::Invalid(format!(
-                        "{word:?} is not one of {}",
-                        [$($word),*].join(", ")
-                    ))),
-                }
+                Self::ALL.iter().copied().find(|it| it.name() == word).ok_or_else(|| {
+                    let known = Vec::from_iter(Self::ALL.iter().map(|it| it.name())).join(", ");
+                    $crate::Error::Invalid(format!("{word:?} is not one of {known}"))
+                })
             }
         }
     };

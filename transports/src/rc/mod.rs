@@ -16,7 +16,6 @@ mod connection;
 mod hello;
 mod machine;
 
-use std::fmt;
 use std::time::Duration;
 
 use verbsim_verbs::{AckTimeout, CmAddr, Context};
@@ -82,11 +81,7 @@ impl Config {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnId(u64);
 
-impl fmt::Display for ConnId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "connection {}", self.0)
-    }
-}
+verbsim_abi::prints!(Display for ConnId: |it, f| write!(f, "connection {}", it.0));
 
 /// What an [`Endpoint`] tells its caller.
 #[derive(Debug)]

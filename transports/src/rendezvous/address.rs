@@ -1,6 +1,5 @@
 //! What two ends exchange in order to connect.
 
-use std::fmt;
 use std::str::FromStr;
 
 use verbsim_verbs::{Gid, Lid, Mtu, Psn, QpAddress, Qpn};
@@ -62,11 +61,9 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
+verbsim_abi::prints!(Display for Address: |it, f| {
+    it.to_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+});
 
 impl FromStr for Address {
     type Err = Error;

@@ -13,7 +13,6 @@ mod outbox;
 mod peer;
 mod terms;
 
-use std::fmt;
 use std::time::Duration;
 
 use verbsim_verbs::{AckTimeout, AsyncEventKind, Context};
@@ -87,11 +86,7 @@ impl Config {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(u64);
 
-impl fmt::Display for PeerId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "peer {}", self.0)
-    }
-}
+verbsim_abi::prints!(Display for PeerId: |it, f| write!(f, "peer {}", it.0));
 
 /// A message's place among those sent to one peer, from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

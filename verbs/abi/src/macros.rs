@@ -1,4 +1,4 @@
-//! Short forms of the impls that `verbs` and `sim` would derive, if they took procedural macros.
+//! Short forms of the impls that the library's crates would derive with procedural macros.
 
 /// Implements traits of `fmt`, a row each. `Debug for T as Display` gives a type one form for both.
 #[macro_export]
@@ -27,4 +27,28 @@ macro_rules! setters {
             $self
         }
     )*};
+}
+
+/// Declares an enum whose variants each have a name, which they print as.
+#[macro_export]
+macro_rules! named {
+    ($(#[$meta:meta])* pub enum $type:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $type {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $type {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that it prints as.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+
+        $crate::prints!(Display for $type: |it, f| f.pad(it.name()));
+    };
 }

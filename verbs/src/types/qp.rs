@@ -116,14 +116,9 @@ macro_rules! qp_attributes {
                 Self::default()
             }
 
-            $(
-                $(#[doc = $doc])*
-                #[must_use]
-                pub fn $field(mut self, $field: $type) -> Self {
-                    self.$field = Some($field);
-                    self
-                }
-            )*
+            verbsim_abi::setters! { self:
+                $($(#[doc = $doc])* $field($field: $type) => self.$field = Some($field);)*
+            }
 
             /// The attributes that are set.
             pub fn mask(&self) -> QpAttrMask {

@@ -161,24 +161,22 @@ fn make_printable(value: &mut Value) {
     }
 }
 
-impl fmt::Display for Page {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // In JSON a `<` can only be in a string, and without one nothing can end the element.
-        let data =
-            serde_json::to_string(&self.runs).map_err(|_| fmt::Error)?.replace('<', r"\u003c");
-        let summaries = self.summaries.join("\n\n").replace('&', "&amp;").replace('<', "&lt;");
-        write!(
-            f,
-            include_str!("page.html"),
-            style = include_str!("page.css"),
-            script = concat!(
-                include_str!("common.js"),
-                include_str!("chart.js"),
-                include_str!("diagram.js"),
-                include_str!("report.js"),
-            ),
-            data = data,
-            summaries = summaries,
-        )
-    }
-}
+verbsim_abi::prints!(Display for Page: |it, f| {
+    // In JSON a `<` can only be in a string, and without one nothing can end the element.
+    let data =
+        serde_json::to_string(&it.runs).map_err(|_| fmt::Error)?.replace('<', r"\u003c");
+    let summaries = it.summaries.join("\n\n").replace('&', "&amp;").replace('<', "&lt;");
+    write!(
+        f,
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        script = concat!(
+            include_str!("common.js"),
+            include_str!("chart.js"),
+            include_str!("diagram.js"),
+            include_str!("report.js"),
+        ),
+        data = data,
+        summaries = summaries,
+    )
+});

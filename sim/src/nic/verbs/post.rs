@@ -1,7 +1,5 @@
 //! Posting: a list of requests goes into a queue's ring, and one doorbell follows.
 
-use std::fmt;
-
 use verbsim_verbs::raw::{PostError, QpHandle, RecvWr, SendWr, SrqHandle};
 use verbsim_verbs::{Error, Instant, QpState, Qpn, Result};
 
@@ -124,8 +122,4 @@ fn refuse_all(error: Error) -> PostError {
 #[derive(Clone, Copy)]
 struct PostRecvOn(Qpn);
 
-impl fmt::Display for PostRecvOn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "post_recv on QP {}", self.0)
-    }
-}
+verbsim_abi::prints!(Display for PostRecvOn: |it, f| write!(f, "post_recv on QP {}", it.0));

@@ -12,7 +12,6 @@ mod observation;
 mod sequence;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use verbsim_sim::Sim;
@@ -211,12 +210,10 @@ impl From<Stop> for Difference {
     }
 }
 
-impl fmt::Display for Disagreement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "seed {}: {}", self.seed, self.difference)?;
-        writeln!(f, "the least sequence that disagrees, from {:?}:", self.sequence.setup)?;
-        self.sequence.steps.iter().try_for_each(|step| writeln!(f, "  {step:?}"))
-    }
-}
+verbsim_abi::prints!(Display for Disagreement: |it, f| {
+    writeln!(f, "seed {}: {}", it.seed, it.difference)?;
+    writeln!(f, "the least sequence that disagrees, from {:?}:", it.sequence.setup)?;
+    it.sequence.steps.iter().try_for_each(|step| writeln!(f, "  {step:?}"))
+});
 
 impl std::error::Error for Disagreement {}
