@@ -27,6 +27,8 @@ pub(crate) enum Timer {
     Arrival(PortId),
     /// The port's link is free again.
     LinkFree(PortId),
+    /// Something is due in the switches.
+    Switches,
     /// The queue pair has something to send.
     Doorbell(QpHandle),
     AckTimeout(QpHandle),

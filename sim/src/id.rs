@@ -27,7 +27,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(HostId, DeviceId, PortId, ProcessId, FaultId);
+ids!(HostId, DeviceId, PortId, ProcessId, FaultId, SwitchId, LinkId, LaneId);
 
 impl HostId {
     /// The host's number, from 1.

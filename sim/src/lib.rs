@@ -69,10 +69,13 @@ pub mod search;
 pub use call::Call;
 pub use decision::{Decision, PacketKey, Quirk};
 pub use fault::{Fault, PacketFilter};
-pub use observe::{Adapter, CmHeaders, Event, Fate, Headers, Nak, Observer, PacketView, Switch};
+pub use observe::{
+    Adapter, CmHeaders, Event, Fate, Headers, Hop, Nak, Observer, PacketView, Switch,
+};
 pub use report::*;
 pub use runtime::{Exit, Injector, Sim, SimBuilder};
 pub use topology::{
-    DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, Network, SWITCH_BUFFER,
+    Cable, Dcqcn, DeviceConfig, HostConfig, MAX_HOSTS, MAX_LINKS, MAX_PORTS_PER_HOST, MAX_SWITCHES,
+    Network, Routing, SWITCH_BUFFER, Switches, Wiring,
 };
 pub use wire::{PacketKind, Packets};

@@ -8,8 +8,8 @@ use verbsim_verbs::{
 };
 
 use crate::clock::Ticket;
-use crate::id::{Caller, FaultId, HostId, PortId, ProcessId, Site};
-use crate::topology::Target;
+use crate::id::{Caller, FaultId, HostId, LinkId, PortId, ProcessId, Site, SwitchId};
+use crate::topology::{End, Target};
 use crate::wire::{Discard, Packet, Traits, Transport};
 use crate::{Call, PacketKind};
 
@@ -55,6 +55,8 @@ pub(crate) enum Event {
         at: PortId,
         why: Why,
     },
+    /// Packets wait for a link that will stay paused.
+    Jammed(Jam),
     /// The switch copies a datagram to a group.
     Multicast {
         group: Gid,
@@ -202,6 +204,55 @@ pub(crate) enum Why {
     /// It got no further than its own port, or than the switch.
     Undelivered(Discard),
     Refused(Discard),
+    InSwitch(SwitchId, Loss),
+}
+
+/// Why a switch did not pass a packet on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Loss {
+    /// It set out with this hop limit, on a path of so many routers.
+    HopLimit {
+        limit: u8,
+        hops: u16,
+    },
+    RoceV1 {
+        sgid_index: u8,
+        is_link_local: bool,
+    },
+    LinkLocal {
+        sgid_index: u8,
+    },
+    Overflow {
+        toward: End,
+        priority: u8,
+    },
+    LinkDown(LinkId, FaultId),
+    NoRoute,
+}
+
+impl Loss {
+    /// As the end of a sentence about the packet.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::HopLimit { .. } => "its hop limit ran out",
+            Self::RoceV1 { .. } => "RoCE v1 is not routed",
+            Self::LinkLocal { .. } => "a link-local GID is not routed",
+            Self::Overflow { .. } => "the buffer was full",
+            Self::LinkDown(..) => "its next link was down",
+            Self::NoRoute => "it had no route",
+        }
+    }
+}
+
+/// Why flow control will never let a queue move.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Jam {
+    Storm(PortId, FaultId),
+    /// Each switch holds packets for the next, which has no room for them.
+    Deadlock {
+        priority: u8,
+        cycle: Vec<SwitchId>,
+    },
 }
 
 /// Why a queue pair fails, where no request of its own does.

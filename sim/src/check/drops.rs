@@ -5,12 +5,13 @@ use verbsim_verbs::Psn;
 use super::ends::{End, Ends, Link};
 use super::failure::Reason;
 use super::log::{Findings, Topic, Way};
+use super::switches::describe_loss;
 use super::view::View;
 use crate::PacketKind;
 use crate::id::PortId;
 use crate::outbox::{Header, Why};
 use crate::topology::Target;
-use crate::wire::{Discard, Traits, Transport};
+use crate::wire::{Discard, Kind, Traits, Transport};
 
 /// The most ways of losing its packets that a queue pair remembers.
 const MOST_TROUBLES: usize = 4;
@@ -49,12 +50,18 @@ impl Ends {
             let qp = (!packet.is_management).then(|| format!("'s QP {}", packet.src_qpn));
             let to = port.map(|port| format!(" to {}", view.host_at(port)));
             let (qp, to) = (qp.unwrap_or_default(), to.unwrap_or_default());
-            format!("{} from {}{qp}{to} was {}", packet.kind, view.host_at(packet.from), fate())
+            format!(
+                "{} from {}{qp}{to} {}{}",
+                packet.kind,
+                view.host_at(packet.from),
+                passive(why, "was "),
+                fate()
+            )
         });
 
         let (is_answer, psn) = (packet.traits.contains(Traits::RESPONSE), packet.psn);
         let requester = match port {
-            _ if packet.transport != Transport::Rc => None,
+            _ if packet.transport != Transport::Rc || packet.kind.0 == Kind::Cnp => None,
             _ if !is_answer => self.sender_of(view, packet),
             port => port.and_then(|port| self.requester_of(view, packet, port)),
         };
@@ -87,6 +94,11 @@ impl Ends {
     }
 }
 
+/// The verb that goes before a fate. A switch's comes with its own.
+fn passive(why: Why, verb: &'static str) -> &'static str {
+    if matches!(why, Why::InSwitch(..)) { "" } else { verb }
+}
+
 fn describe_fate(
     view: View<'_>,
     packet: &Header,
@@ -97,6 +109,9 @@ fn describe_fate(
     let port = |port| format!("{}'s port", view.host_at(port));
     let (dropper, reason) = match (why, to) {
         (Why::Lost(fault), _) => return format!("lost to the fault {}", view.env.faults.id(fault)),
+        (Why::InSwitch(at, loss), to) => {
+            return describe_loss(view, [packet.from, to.unwrap_or(packet.from)], at, loss);
+        }
         (Why::Undelivered(reason @ Discard::NoSuchLid), _) => ("the switch".into(), reason),
         (Why::Refused(reason), Some(to)) => (port(to), reason),
         (Why::Undelivered(reason) | Why::Refused(reason), _) => (port(packet.from), reason),
@@ -123,11 +138,13 @@ pub(super) fn on_ip_drop(
     to.cause(from, Topic::IpDrop { kind, to: peer, why }, || {
         let fate = match why {
             Why::Lost(fault) => format!("lost to the fault {}", view.env.faults.id(fault)),
+            Why::InSwitch(at, loss) => describe_loss(view, ends, at, loss),
             Why::Undelivered(reason) | Why::Refused(reason) => {
                 format!("dropped by {}'s port, because {reason}", view.host_at(at))
             }
         };
-        format!("{kind} from {} to {} was {fate}", view.host_at(ends[0]), view.host_at(ends[1]))
+        let [from, to] = ends.map(|port| view.host_at(port));
+        format!("{kind} from {from} to {to} {}{fate}", passive(why, "was "))
     });
 }
 
@@ -136,15 +153,19 @@ pub(super) fn explain_silence(troubles: &[Trouble], unacked: Psn, tries: u32) ->
     let troubles: Vec<_> = troubles.iter().filter(|it| it.psn.since(unacked) >= 0).collect();
     let text = match troubles[..] {
         [] => return None,
-        [Trouble { is_answer, hits, fate, .. }] if *hits >= tries => match (is_answer, tries) {
-            (false, 1) => format!("its only try was {fate}"),
-            (false, _) => format!("all {tries} tries were {fate}"),
-            (true, 1) => format!("the answer to its only try was {fate}"),
-            (true, _) => format!("the answers to all {tries} tries were {fate}"),
-        },
+        [Trouble { why, is_answer, hits, fate, .. }] if *hits >= tries => {
+            let [was, were] = ["was ", "were "].map(|verb| passive(*why, verb));
+            match (is_answer, tries) {
+                (false, 1) => format!("its only try {was}{fate}"),
+                (false, _) => format!("all {tries} tries {were}{fate}"),
+                (true, 1) => format!("the answer to its only try {was}{fate}"),
+                (true, _) => format!("the answers to all {tries} tries {were}{fate}"),
+            }
+        }
         _ => {
-            let each = troubles.iter().map(|Trouble { is_answer, fate, .. }| {
-                format!("{} were {fate}", if *is_answer { "answers" } else { "packets" })
+            let each = troubles.iter().map(|Trouble { why, is_answer, fate, .. }| {
+                let what = if *is_answer { "answers" } else { "packets" };
+                format!("{what} {}{fate}", passive(*why, "were "))
             });
             let each = each.collect::<Vec<_>>().join("; ");
             format!("its retry count of {} was spent: {each}", tries - 1)
@@ -152,6 +173,7 @@ pub(super) fn explain_silence(troubles: &[Trouble], unacked: Psn, tries: u32) ->
     };
     let way: Way = match troubles.last()?.why {
         Why::Lost(_) => "lost",
+        Why::InSwitch(_, loss) => loss.text(),
         Why::Undelivered(reason) | Why::Refused(reason) => reason.text(),
     };
     Some(Reason { way, text })

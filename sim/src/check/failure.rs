@@ -8,6 +8,7 @@ use super::ends::Ends;
 use super::keys::{self, Retired};
 use super::log::{Findings, Topic, Way};
 use super::mismatch::Setting;
+use super::switches::explain_holdup;
 use super::view::{Actor, Origin, View};
 use crate::id::Site;
 use crate::nic::Qp;
@@ -151,6 +152,9 @@ impl Ends {
         }
         if let Some(text) = self.blame_return_path(to, qp.handle) {
             return Reason::new("return path", text);
+        }
+        if let Some(reason) = explain_holdup(to.view, qp) {
+            return reason;
         }
         let retries = u32::from(qp.attr.retry_count.unwrap_or(0));
         let troubles = self.get(qp.handle).map_or(&[][..], |end| &end.troubles);

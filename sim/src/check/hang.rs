@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use verbsim_verbs::raw::{CqHandle, ThreadHandle, WaitSource};
 
 use super::alike::{self, Group};
+use super::switches::describe_jam;
 use super::view::{Layers, View};
 use crate::arena::Handle;
 use crate::host::{Ackable, Blocked, DRIVER, Probe};
@@ -14,7 +15,8 @@ use crate::{Diagnosis, Hang};
 pub(super) fn explain(view: View<'_>, diagnosis: Diagnosis) -> Hang {
     let (threads, alarms) = view.thread_waits();
     let (alarm_waits, stuck_hosts) = (alarms.into(), view.stuck_hosts().into());
-    let waits = [threads, view.qp_stalls()].concat();
+    let jams = view.fabric.network().into_iter().flat_map(|network| network.jams());
+    let waits = [threads, view.qp_stalls(), jams.map(|it| describe_jam(view, &it)).collect()].concat();
     Hang { seed: view.env.seed(), at: view.now(), waits, alarm_waits, stuck_hosts, diagnosis }
 }
 

@@ -46,7 +46,7 @@ pub(super) struct Log {
     causes: Vec<Cause>,
     cause_places: BTreeMap<(HostId, Topic), usize>,
     /// For each class of cause: how many are listed, and the place of the one that counts the rest.
-    classes: [(usize, Option<usize>); 5],
+    classes: [(usize, Option<usize>); 6],
 }
 
 /// What the repeats of a finding have in common.
@@ -65,9 +65,21 @@ struct Repeat {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     Completion(WcStatus, Way),
-    Drop { to: Option<HostId>, why: Why },
-    IpDrop { kind: PacketKind, to: HostId, why: Why },
-    Connection { to: HostId, way: Way },
+    Drop {
+        to: Option<HostId>,
+        why: Why,
+    },
+    IpDrop {
+        kind: PacketKind,
+        to: HostId,
+        why: Why,
+    },
+    Connection {
+        to: HostId,
+        way: Way,
+    },
+    /// A deadlock of this priority, or else a pause storm.
+    Jam(Option<u8>),
 }
 
 impl Topic {
@@ -78,6 +90,7 @@ impl Topic {
             Self::Drop { .. } => (2, "packets were dropped"),
             Self::IpDrop { .. } => (3, "IP packets were dropped"),
             Self::Connection { .. } => (4, "TCP connections failed"),
+            Self::Jam(_) => (5, "links were paused for good"),
         }
     }
 }

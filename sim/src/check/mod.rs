@@ -18,6 +18,7 @@ mod mismatch;
 mod multicast;
 mod queues;
 mod sleep;
+mod switches;
 mod view;
 
 pub(crate) use alike::tokens;
@@ -67,6 +68,7 @@ impl Checker {
                 ends.on_drop(to, &packet, port, why, detail);
             }
             Event::IpDropped { kind, ends, at, why } => drops::on_ip_drop(to, kind, ends, at, why),
+            Event::Jammed(jam) => switches::on_jam(to, &jam),
             Event::ConnectionFailed { hosts: [host, peer], way, message } => {
                 to.cause(host, log::Topic::Connection { to: peer, way }, || message);
             }

@@ -81,8 +81,10 @@ impl Id {
         } else {
             join.progress = Progress::Member;
             let dlid = io.fabric.groups().join(port.link_layer, join.gid, id, join.mode);
-            let route =
-                GlobalRoute::new(join.gid, join.gid.to_ipv4().map_or(0, |_| port.ip_gid_index));
+            let route = GlobalRoute::new(
+                join.gid,
+                join.gid.to_ipv4().map_or(port.ipv6_gid_index(), |_| port.ip_gid_index),
+            );
             let grh = Some(GlobalRoute { traffic_class: self.options.type_of_service, ..route });
             let ah_attr = AhAttr { port: port.number, dlid, sl: 0, grh };
             let mut event = CmEvent::new(self.handle, CmEventKind::MulticastJoin);

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 
 use verbsim_verbs::Instant;
 
+use super::switched::Network;
 use super::transmit::crossing;
 use crate::clock::After;
 use crate::env::Env;
@@ -72,13 +73,17 @@ pub(crate) struct IpQueues {
 }
 
 impl IpQueues {
-    /// Sends a packet now. `None` if it never arrives.
-    pub fn carry(&mut self, env: &mut Env, packet: &IpPacket) -> Option<Passage> {
+    pub(super) fn carry(
+        &mut self,
+        env: &mut Env,
+        network: Option<&mut Network>,
+        packet: &IpPacket,
+    ) -> Option<Passage> {
         env.faults.keep_placed(&env.topology);
         let kind = PacketKind(if packet.is_stream { Kind::Tcp } else { Kind::Udp });
         let (lane, ends) = route(&env.topology, packet)?;
         let passage = match lane {
-            Lane::Fabric => self.cross_fabric(env, kind, ends, packet),
+            Lane::Fabric => self.cross_fabric(env, network, kind, ends, packet),
             Lane::Management => self.cross_management(env, ends, packet.len),
         };
         passage.map_err(|(at, why)| env.emit(Event::IpDropped { kind, ends, at, why })).ok()
@@ -87,6 +92,7 @@ impl IpQueues {
     fn cross_fabric(
         &mut self,
         env: &mut Env,
+        network: Option<&mut Network>,
         kind: PacketKind,
         [from, to]: [PortId; 2],
         &IpPacket { len, connection, message, segment, attempt, .. }: &IpPacket,
@@ -99,8 +105,14 @@ impl IpQueues {
         check(&env.topology, from)?;
         self.sent += 1;
         let label = Label { connection, message, segment, attempt };
-        let crossing = crossing(&env.topology, [from, to], kind, label, FIRST_SERIAL + self.sent);
-        let verdict = env.faults.judge(&mut env.clock, &env.topology, &mut env.trace, &crossing);
+        let mut crossing =
+            crossing(&env.topology, [from, to], kind, label, FIRST_SERIAL + self.sent);
+        let mut verdict =
+            env.faults.judge(&mut env.clock, &env.topology, &mut env.trace, &crossing);
+        let network = network.filter(|_| verdict.destroyer.is_none());
+        let between =
+            network.map_or(Ok(0), |it| it.cross(env, &mut crossing, len + HEADERS, &mut verdict));
+        let between = between.map_err(|why| (from, why))?;
         let released = verdict.holder.map_or(Instant::ZERO, |fault| env.faults.window(fault).end);
         if let Some(fault) =
             verdict.destroyer.or(verdict.holder.filter(|_| released == Instant::MAX))
@@ -108,7 +120,7 @@ impl IpQueues {
             return Err((from, Why::Lost(fault)));
         }
         check(&env.topology, to)?;
-        let arrival = self.queue(env, Lane::Fabric, [from, to], len) + verdict.delay;
+        let arrival = self.queue(env, Lane::Fabric, [from, to], len).after(between) + verdict.delay;
         let last = self.last_arrival.entry((from, to)).or_default();
         *last = arrival.max(*last);
         Ok(Passage {

@@ -1,23 +1,29 @@
-//! The network: links, joined by one lossless switch. It asks the faults for each packet's fate.
+//! The network: the ports' links, joined by one ideal switch or by those of `switched`. It asks the
+//! faults for each packet's fate.
 
+mod damage;
 mod group;
 mod ip;
+mod switched;
 mod transmit;
 
 use std::collections::{BTreeMap, VecDeque};
 
+pub(crate) use damage::AnyLink;
+use damage::Degraded;
 use group::Groups;
 use ip::IpQueues;
 pub use ip::{IpPacket, Passage};
+use switched::{Frame, Io, Network};
 use verbsim_verbs::{Instant, LinkLayer};
 
 use crate::clock::{After, Alarm, Timer};
 use crate::env::Env;
 use crate::id::{FaultId, PortId};
-use crate::observe;
 use crate::outbox::{Event, Why};
 use crate::topology::{Target, Topology};
 use crate::wire::{Discard, Packet, PacketPool, Route};
+use crate::{LinkStats, SwitchStats, observe};
 
 /// The most nanoseconds from the first packet of a train to its last. That is less than one full
 /// packet takes at 100 Gb/s, so a train is no more unfair to other flows than one of those.
@@ -33,8 +39,13 @@ pub(crate) struct Fabric {
     delayed_until: BTreeMap<(PortId, PortId), Instant>,
     /// The packets that faults hold, with their receivers and times of arrival.
     held: Vec<(FaultId, PortId, Instant, Box<Packet>)>,
-    scratch_ports: Vec<PortId>,
     has_traffic: bool,
+    /// Without it, the switch is ideal: it needs no timers, since it knows at once when a packet
+    /// will arrive.
+    network: Option<Box<Network>>,
+    landings: Vec<(Instant, Frame)>,
+    resumed: Vec<PortId>,
+    degraded: Degraded,
 }
 
 /// Both directions of one port's link.
@@ -61,9 +72,57 @@ pub(crate) struct PortCounters {
 }
 
 impl Fabric {
+    pub fn new(env: &Env) -> Self {
+        let network = env.topology.graph().map(|graph| Box::new(Network::new(env, graph)));
+        Self { network, ..Self::default() }
+    }
+
     /// Links the ports that the topology has gained.
     pub fn grow(&mut self, topology: &Topology) {
         self.links.resize_with(topology.port_ids().len(), LinkState::default);
+        self.network.iter_mut().for_each(|network| network.grow(topology));
+    }
+
+    #[inline(always)]
+    pub fn network(&self) -> Option<&Network> {
+        self.network.as_deref()
+    }
+
+    /// Has the switches take a step, if there are any, and puts what leaves them on its way.
+    #[inline(always)]
+    fn in_switches<T>(
+        &mut self,
+        env: &mut Env,
+        step: impl FnOnce(&mut Network, &mut Io<'_>) -> T,
+    ) -> Option<T> {
+        let Self { pool, landings, resumed, .. } = self;
+        let result = step(self.network.as_mut()?, &mut Io { env, pool, landings, resumed });
+        if !self.landings.is_empty() {
+            let mut landings = std::mem::take(&mut self.landings);
+            for (arrival, frame) in landings.drain(..) {
+                let verdict = frame.verdict();
+                self.land(env, frame.packet, (frame.to, verdict), arrival);
+            }
+            self.landings = landings;
+        }
+        Some(result)
+    }
+
+    #[inline(never)]
+    pub fn on_switch_timer(&mut self, env: &mut Env) {
+        self.in_switches(env, Network::on_timer);
+    }
+
+    /// A port that flow control had stopped, and that may now send.
+    pub fn take_resumed(&mut self) -> Option<PortId> {
+        self.resumed.pop()
+    }
+
+    pub fn stats(&self, env: &Env) -> (Vec<SwitchStats>, Vec<LinkStats>) {
+        let full_rate = |link| self.degraded.get(&link).map(|(rate, _)| *rate);
+        let both = self.network().zip(env.topology.graph());
+        both.map(|(it, graph)| (it.switch_stats(graph), it.link_stats(env, full_rate)))
+            .unwrap_or_default()
     }
 
     /// A blank packet, to be transmitted or recycled.
@@ -81,8 +140,13 @@ impl Fabric {
         &mut self.groups
     }
 
-    pub fn ip(&mut self) -> &mut IpQueues {
-        &mut self.ip
+    pub fn ip(&self) -> &IpQueues {
+        &self.ip
+    }
+
+    /// Sends TCP or UDP now. `None` if it never arrives.
+    pub fn carry(&mut self, env: &mut Env, packet: &IpPacket) -> Option<Passage> {
+        self.ip.carry(env, self.network.as_deref_mut(), packet)
     }
 
     #[inline(always)]

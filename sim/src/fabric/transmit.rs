@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
+use super::switched::Receiver;
 use super::{Fabric, discard};
 use crate::clock::After;
 use crate::env::Env;
-use crate::fault::Crossing;
-use crate::id::PortId;
+use crate::fault::{Crossing, Verdict};
+use crate::id::{LinkId, PortId};
 use crate::outbox::{Event, Why};
 use crate::topology::{Target, Topology};
 use crate::wire::{Discard, Grh, Label, Packet};
@@ -36,7 +38,8 @@ impl Fabric {
         }
         env.faults.keep_placed(&env.topology);
         packet.route.slid = port.lid;
-        let stale = |grh: &Grh| grh.sgid_index != 0 && grh.sgid_index != port.ip_gid_index;
+        let stale =
+            |grh: &Grh| grh.sgid_index != port.ip_gid_index && port.gid(grh.sgid_index).is_none();
         if packet.route.grh.as_ref().is_some_and(stale) {
             return self.abandon(env, packet, target, Discard::SourceGidMoved);
         }
@@ -89,20 +92,27 @@ impl Fabric {
         if let Some(grh) = &packet.route.grh {
             env.emit(Event::Multicast { group: grh.dgid, from: packet.from });
         }
-        let mut receivers = std::mem::take(&mut self.scratch_ports);
-        receivers.extend(self.groups.receivers(&packet.route).filter(|to| *to != packet.from));
-        for to in receivers.drain(..) {
-            let copy = self.pool.copy(&packet);
-            self.forward(env, copy, to, departure);
+        let ports = self.groups.receivers(&packet.route).filter(|to| *to != packet.from);
+        if self.network.is_some() {
+            let receivers: Vec<_> =
+                ports.filter_map(|to| Some((to, judge(env, &packet, to, None)?))).collect();
+            if !receivers.is_empty() {
+                let copy = self.pool.copy(&packet);
+                self.in_switches(env, |network, io| network.inject(io, copy, &receivers));
+            }
+        } else {
+            for to in ports.collect::<SmallVec<[_; 16]>>() {
+                let copy = self.pool.copy(&packet);
+                self.forward(env, copy, to, departure);
+            }
         }
-        self.scratch_ports = receivers;
         packet.looped_back = true;
         self.enqueue(env, packet.from, departure.end, packet);
     }
 
     #[inline(always)]
     fn forward(&mut self, env: &mut Env, packet: Box<Packet>, to: PortId, departure: Departure) {
-        if !env.faults.is_empty() || env.trace.is_observed() {
+        if !env.faults.is_empty() || env.trace.is_observed() || self.network.is_some() {
             return self.forward_past_faults(env, packet, to, departure);
         }
         record_fate(env, packet.from, to, Fate::empty());
@@ -114,31 +124,31 @@ impl Fabric {
     fn forward_past_faults(
         &mut self,
         env: &mut Env,
-        mut packet: Box<Packet>,
+        packet: Box<Packet>,
         to: PortId,
         departure: Departure,
     ) {
-        let from = packet.from;
-        let serial = env.trace.counters.packets;
-        let crossing = crossing(&env.topology, [from, to], packet.kind(), packet.label, serial);
-        let verdict = env.faults.judge(&mut env.clock, &env.topology, &mut env.trace, &crossing);
-        let (key, fate) = (crossing.key, verdict.fate);
-        record_fate(env, from, to, fate);
-        let lost_to = || verdict.destroyer.map(|fault| env.faults.id(fault));
-        env.trace.emit(env.clock.now(), || observe::Event::Decided {
-            key,
-            fate,
-            lost_to: lost_to(),
-        });
-        if let Some(why) = verdict.destroyer.map(Why::Lost) {
-            env.emit(Event::Dropped { packet: (&*packet).into(), to: Some(to), why });
+        let Some(verdict) = judge(env, &packet, to, None) else { return self.pool.give(packet) };
+        if self.network.is_some() {
+            self.in_switches(env, |network, io| network.inject(io, packet, &[(to, verdict)]));
+            return;
         }
-        if fate.contains(Fate::DROPPED) {
-            env.trace.counters.dropped += 1;
-            return self.pool.give(packet);
-        }
+        let arrival = self.cross_switch(&env.topology, packet.from, to, departure);
+        self.land(env, packet, (to, verdict), arrival);
+    }
 
-        let arrival = self.cross_switch(&env.topology, from, to, departure);
+    /// Has a packet that is past the switches arrive, as the faults have decided.
+    pub(super) fn land(
+        &mut self,
+        env: &mut Env,
+        mut packet: Box<Packet>,
+        (to, verdict): Receiver,
+        arrival: Instant,
+    ) {
+        if env.faults.is_empty() {
+            return self.enqueue(env, to, arrival, packet);
+        }
+        let (from, fate) = (packet.from, verdict.fate);
         let arrival = self.keep_order((from, to), arrival, verdict.delay) + verdict.hold;
         packet.corrupted = fate.contains(Fate::CORRUPTED);
         env.trace.counters.reordered += u64::from(fate.contains(Fate::REORDERED));
@@ -149,7 +159,8 @@ impl Fabric {
             duplicate
         });
         for packet in [packet].into_iter().chain(duplicate) {
-            match verdict.holder {
+            // The fault may have ended while the packet was among the switches.
+            match verdict.holder.filter(|fault| env.faults.window(*fault).contains(&env.now())) {
                 Some(fault) => self.held.push((fault, to, arrival, packet)),
                 None => self.enqueue(env, to, arrival, packet),
             }
@@ -197,7 +208,46 @@ pub(super) fn crossing(
         ([from, to].map(|port| topology[port].host.number()), topology[to].ordinal);
     let key =
         PacketKey { from: sender, to: host, receiver, connection, kind, message, segment, attempt };
-    Crossing { from, to, key, serial }
+    Crossing { from, to, link: None, key, serial }
+}
+
+pub(super) fn crossing_of(topology: &Topology, packet: &Packet, to: PortId) -> Crossing {
+    crossing(topology, [packet.from, to], packet.kind(), packet.label, packet.number)
+}
+
+/// Has one receiver's copy meet the faults, as it leaves its port or crosses a link between
+/// switches. There is no verdict if they drop it.
+pub(super) fn judge(
+    env: &mut Env,
+    packet: &Packet,
+    to: PortId,
+    link: Option<LinkId>,
+) -> Option<Verdict> {
+    let crossing = Crossing { link, ..crossing_of(&env.topology, packet, to) };
+    let verdict = env.faults.judge(&mut env.clock, &env.topology, &mut env.trace, &crossing);
+    let (key, fate) = (crossing.key, verdict.fate);
+    record_fate(env, packet.from, to, fate);
+    let lost_to = || verdict.destroyer.map(|fault| env.faults.id(fault));
+    match link {
+        None => env.trace.emit(env.clock.now(), || observe::Event::Decided {
+            key,
+            fate,
+            lost_to: lost_to(),
+        }),
+        Some(_) if fate.contains(Fate::DROPPED) && env.trace.is_observed() => {
+            let reason = &format!("it was lost to the fault {}", lost_to().unwrap_or_default());
+            env.show_packet(packet, Target::Port(to), |packet| observe::Event::Discarded {
+                packet,
+                reason,
+            });
+        }
+        Some(_) => {}
+    }
+    if let Some(why) = verdict.destroyer.map(Why::Lost) {
+        env.emit(Event::Dropped { packet: packet.into(), to: Some(to), why });
+    }
+    env.trace.counters.dropped += u64::from(fate.contains(Fate::DROPPED));
+    (!fate.contains(Fate::DROPPED)).then_some(verdict)
 }
 
 #[inline(always)]

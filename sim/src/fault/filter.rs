@@ -10,6 +10,8 @@ pub struct PacketFilter {
     pub from: Option<String>,
     /// The place that they go to.
     pub to: Option<String>,
+    /// The link between switches that they cross, in either direction.
+    pub link: Option<String>,
     /// Their kind.
     pub packets: Packets,
 }
@@ -20,6 +22,8 @@ impl PacketFilter {
         from(place: impl Into<String>) => self.from = Some(place.into());
         /// Picks only what goes to this place.
         to(place: impl Into<String>) => self.to = Some(place.into());
+        /// Picks packets as they cross this link, such as `leaf1-spine1`.
+        link(link: impl Into<String>) => self.link = Some(link.into());
         /// Picks only these packets.
         packets(packets: Packets) => self.packets = packets;
     }

@@ -11,7 +11,7 @@ use super::place::Filter;
 use super::spec::{Effect, Harm, Picks, Start};
 use super::{ActiveFault, Faults, Stage};
 use crate::clock::Clock;
-use crate::id::{FaultId, PortId};
+use crate::id::{FaultId, LinkId, PortId};
 use crate::observe::Trace;
 use crate::topology::Topology;
 use crate::{Fate, PacketKey, Packets};
@@ -20,12 +20,14 @@ use crate::{Fate, PacketKey, Packets};
 pub(crate) struct Crossing {
     pub from: PortId,
     pub to: PortId,
+    /// The link between switches that it is about to cross. With none, it is leaving its port.
+    pub link: Option<LinkId>,
     pub key: PacketKey,
     /// The same for all the copies of a multicast.
     pub serial: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Verdict {
     pub fate: Fate,
     /// Lateness that later packets share.
@@ -38,9 +40,21 @@ pub(crate) struct Verdict {
     pub destroyer: Option<FaultId>,
 }
 
+impl Verdict {
+    /// Adds what befalls the packet further on.
+    pub fn add(&mut self, later: Self) {
+        self.fate |= later.fate;
+        self.delay = self.delay.saturating_add(later.delay);
+        self.hold = self.hold.saturating_add(later.hold);
+        self.holder = self.holder.or(later.holder);
+        self.destroyer = self.destroyer.or(later.destroyer);
+    }
+}
+
 impl Filter {
     fn picks(&self, crossing: &Crossing) -> bool {
-        self.from.contains(&crossing.from.0)
+        self.link == crossing.link
+            && self.from.contains(&crossing.from.0)
             && self.to.contains(&crossing.to.0)
             && self.packets.contains(crossing.key.kind)
     }
@@ -120,7 +134,7 @@ impl ActiveFault {
         trace: &mut Trace,
     ) -> bool {
         let Effect::Packets { choice, .. } = &self.spec.effect else {
-            return self.parts(crossing.from, crossing.to);
+            return crossing.link.is_none() && self.parts(crossing.from, crossing.to);
         };
         let (filter, key) = (&self.places.filter, &crossing.key);
         let is_offered = match choice.picks {

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use choose::Script;
 pub use filter::PacketFilter;
-pub(crate) use judge::Crossing;
+pub(crate) use judge::{Crossing, Verdict};
 use place::Places;
 pub(crate) use place::ports_of;
 pub(crate) use source::Source;
@@ -27,7 +27,7 @@ use verbsim_verbs::Instant;
 
 use crate::clock::{Clock, Timer};
 use crate::decision::Draw;
-use crate::id::{FaultId, PortId};
+use crate::id::{FaultId, LinkId, PortId, SwitchId};
 use crate::{FaultStats, Quirk, SimError};
 
 #[derive(Default)]
@@ -42,6 +42,15 @@ pub(crate) struct Faults {
     has_timing: bool,
     preempts: bool,
     touch_calls: bool,
+    watch_links: bool,
+}
+
+/// A strike, and what it falls on: ports, or else a switch or a link between two.
+pub(crate) struct Blow {
+    pub strike: Strike,
+    pub ports: Range<u32>,
+    pub switch: Option<SwitchId>,
+    pub link: Option<LinkId>,
 }
 
 struct ActiveFault {
@@ -145,23 +154,27 @@ impl Faults {
         self.touch_calls
     }
 
+    /// Whether any looks at packets as they cross a link between switches.
+    #[inline]
+    pub fn watch_links(&self) -> bool {
+        self.watch_links
+    }
+
     /// Has the faults that have a rate take their decisions from a fuzzer's bytes.
     pub fn decide_from(&mut self, bytes: &[u8]) {
         self.script = Some(Script::new(bytes));
     }
 
-    /// What a fault does now, and to which ports. It strikes only once.
-    pub fn begin_strike(&mut self, id: FaultId, clock: &mut Clock) -> Option<(Strike, Range<u32>)> {
+    /// What a fault does now. It strikes no more until it has healed.
+    pub fn begin_strike(&mut self, id: FaultId, clock: &mut Clock) -> Option<Blow> {
         let fault = &mut self.list[id];
-        let (Effect::Strike { strike, .. }, Stage::Waiting) = (&fault.spec.effect, fault.stage)
-        else {
-            return None;
-        };
+        let blow = fault.blow().filter(|_| fault.stage == Stage::Waiting)?;
         fault.stage = Stage::Struck;
-        if fault.window.end < Instant::MAX {
-            clock.schedule(fault.window.end, Timer::Heal(id));
+        let end = fault.spec.lasting.map_or(Instant::MAX, |duration| clock.now() + duration);
+        if end < Instant::MAX {
+            clock.schedule(end.min(fault.window.end), Timer::Heal(id));
         }
-        Some((strike.clone(), fault.places.subject.clone()))
+        Some(blow)
     }
 
     /// Its strike has changed something.
@@ -169,16 +182,23 @@ impl Faults {
         self.list[fault].hits += 1;
     }
 
-    /// Ends a fault, at its time or sooner, and gives the strike that may have to be undone.
-    pub fn end(&mut self, id: FaultId, now: Instant) -> Option<(Strike, Range<u32>)> {
+    /// Has a fault end now, however long it was to last or repeat.
+    pub fn cut_short(&mut self, id: FaultId, now: Instant) {
+        let window = &mut self.list[id].window;
+        window.end = window.end.min(now);
+    }
+
+    /// Ends a fault, or one round of it, and gives the strike that may have to be undone.
+    pub fn end(&mut self, id: FaultId, clock: &mut Clock) -> Option<Blow> {
         let fault = &mut self.list[id];
-        fault.window.end = fault.window.end.min(now);
-        match (&fault.spec.effect, std::mem::replace(&mut fault.stage, Stage::Healed)) {
-            (Effect::Strike { strike, .. }, Stage::Struck) if fault.hits > 0 => {
-                Some((strike.clone(), fault.places.subject.clone()))
-            }
-            _ => None,
+        let had_struck = std::mem::replace(&mut fault.stage, Stage::Healed) == Stage::Struck;
+        if let Some(((period, _), lasting)) = fault.spec.repeat.zip(fault.spec.lasting)
+            && clock.now() < fault.window.end
+        {
+            fault.stage = Stage::Waiting;
+            clock.schedule(clock.now() + (period - lasting), Timer::Strike(id));
         }
+        fault.blow().filter(|_| had_struck && fault.hits > 0)
     }
 
     pub fn stats(&self) -> Vec<FaultStats> {
@@ -187,6 +207,12 @@ impl Faults {
 }
 
 impl ActiveFault {
+    fn blow(&self) -> Option<Blow> {
+        let Effect::Strike { strike, .. } = &self.spec.effect else { return None };
+        let Places { subject, switch, link, .. } = &self.places;
+        Some(Blow { strike: strike.clone(), ports: subject.clone(), switch: *switch, link: *link })
+    }
+
     fn stats(&self) -> FaultStats {
         let (effect, Range { start, end }) = (&self.spec.effect, self.window.clone());
         let end = if effect.lasts() { end.max(start) } else { start };
@@ -195,7 +221,9 @@ impl ActiveFault {
     }
 
     fn start(&mut self, id: FaultId, at: Instant, clock: &mut Clock) {
-        self.window = at..self.spec.lasting.map_or(Instant::MAX, |duration| at + duration);
+        let last =
+            self.spec.repeat.map_or(at, |(period, times)| at + period.saturating_mul(times - 1));
+        self.window = at..self.spec.lasting.map_or(Instant::MAX, |duration| last + duration);
         match self.spec.effect {
             Effect::Strike { .. } => clock.schedule(at, Timer::Strike(id)),
             Effect::Packets { harm: Harm::Hold, .. } if self.window.end < Instant::MAX => {

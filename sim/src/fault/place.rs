@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::spec::{Effect, Start};
+use super::spec::{Effect, Start, Strike};
 use super::{Fault, Faults, PacketFilter};
 use crate::decision::Key;
+use crate::id::{LinkId, SwitchId};
 use crate::topology::Topology;
 use crate::{Decision, PacketKind, Packets, SimError};
 
@@ -17,8 +18,11 @@ type Place = Range<u32>;
 pub(super) struct Places {
     pub filter: Filter,
     pub trigger: Filter,
-    /// What a fault of a host, device or link strikes.
+    /// The ports that a fault of a host, a device or their links strikes.
     pub subject: Place,
+    /// What it strikes in their place.
+    pub switch: Option<SwitchId>,
+    pub link: Option<LinkId>,
     /// Each port's group in a partition.
     pub sides: Vec<Option<usize>>,
     pub only: BTreeSet<Key>,
@@ -31,6 +35,7 @@ pub(super) struct Places {
 pub(super) struct Filter {
     pub from: Place,
     pub to: Place,
+    pub link: Option<LinkId>,
     pub packets: Packets,
 }
 
@@ -72,7 +77,8 @@ impl Faults {
             (fault.places, found) = Places::of(&fault.spec, topology);
             result = result.and(found);
         }
-        self.placed = true;
+        let mut filters = self.list.iter().flat_map(|it| [&it.places.filter, &it.places.trigger]);
+        (self.watch_links, self.placed) = (filters.any(|filter| filter.link.is_some()), true);
         result
     }
 
@@ -86,14 +92,11 @@ impl Places {
     /// A fault's places, and the first thing that is wrong with them.
     fn of(spec: &Fault, topology: &Topology) -> (Self, Result<(), SimError>) {
         let (mut places, mut problems) = (Self::default(), Vec::new());
-        let mut find = |name: Option<&str>| {
-            let found = name.map_or(Ok(0..u32::MAX), |name| ports_of(topology, name));
-            found.map_err(|unknown| problems.push(unknown)).unwrap_or(0..0)
-        };
-        let mut filter = |PacketFilter { from, to, packets }: &PacketFilter| Filter {
-            from: find(from.as_deref()),
-            to: find(to.as_deref()),
-            packets: *packets,
+        let mut filter = |PacketFilter { from, to, link, packets }: &PacketFilter| {
+            let link = link.as_ref().map(|name| link_named(topology, name)).transpose();
+            let [from, to] = [from, to].map(|name| find(topology, name.as_deref(), &mut problems));
+            let filter = link.map(|link| Filter { from, to, link, packets: *packets });
+            filter.map_err(|unknown| problems.push(unknown)).unwrap_or_default()
         };
         if let Effect::Packets { filter: own, .. } = &spec.effect {
             places.filter = filter(own);
@@ -110,7 +113,7 @@ impl Places {
                 let mut twice = None;
                 for (side, group) in groups.iter().enumerate() {
                     for name in group {
-                        for port in find(Some(name)) {
+                        for port in find(topology, Some(name), &mut problems) {
                             if *places.sides[port as usize].get_or_insert(side) != side {
                                 twice = Some(format!("\"{name}\" is in two groups"));
                             }
@@ -119,7 +122,23 @@ impl Places {
                 }
                 problems.extend(twice);
             }
-            (_, name) => places.subject = find(name),
+            (Effect::Strike { strike: Strike::SwitchDown, .. }, Some(name)) => {
+                places.switch = topology.graph().and_then(|graph| graph.switch_named(name));
+                if places.switch.is_none() {
+                    problems.push(unknown_part(topology, "switch", name));
+                }
+            }
+            (
+                Effect::Strike { strike: Strike::LinkDown | Strike::Degrade { .. }, .. },
+                Some(name),
+            ) if ports_of(topology, name).is_err() && link_named(topology, name).is_ok() => {
+                places.link = link_named(topology, name).ok();
+            }
+            _ if spec.needs_queues() && topology.graph().is_none() => {
+                problems
+                    .push("the ideal switch cannot be paused; give the builder switches".into());
+            }
+            (_, name) => places.subject = find(topology, name, &mut problems),
         }
         let mut key = |Decision { host, peer, point }: &Decision| {
             let [host, peer] = [host, peer].map(|name| {
@@ -137,6 +156,22 @@ impl Places {
         let problem = problems.first().map(|first| format!("fault {id}: {first}"));
         (places, problem.map(SimError::Config).map_or(Ok(()), Err))
     }
+}
+
+/// With no name, it gives all ports.
+fn find(topology: &Topology, name: Option<&str>, problems: &mut Vec<String>) -> Place {
+    let found = name.map_or(Ok(0..u32::MAX), |name| ports_of(topology, name));
+    found.map_err(|unknown| problems.push(unknown)).unwrap_or(0..0)
+}
+
+fn link_named(topology: &Topology, name: &str) -> Result<LinkId, String> {
+    let found = topology.graph().and_then(|graph| graph.link_named(name));
+    found.ok_or_else(|| unknown_part(topology, "link", name))
+}
+
+fn unknown_part(topology: &Topology, what: &str, name: &str) -> String {
+    let why = if topology.graph().is_none() { ": the fabric has no topology" } else { "" };
+    format!("there is no {what} \"{name}\"{why}")
 }
 
 /// The ports of `host`, `host/device` or `host/device:port`.

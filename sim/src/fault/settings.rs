@@ -24,6 +24,19 @@ impl Fault {
         lasting(duration: Duration) => self.lasting = Some(duration);
     }
 
+    /// Has a fault of a link, switch or host that [lasts](Self::lasting) a while strike so many
+    /// times in all, once in each period: a link flaps.
+    #[doc(alias = "every", alias = "times")]
+    pub fn repeat(mut self, period: Duration, times: u32) -> Self {
+        self.repeat = Some((period, times));
+        self
+    }
+
+    /// Has a packet fault act on a link between switches, such as `leaf1-spine1`, in both directions.
+    pub fn link(self, link: impl Into<String>) -> Self {
+        self.narrow(|filter| filter.link(link))
+    }
+
     /// Limits a packet fault to what this place sends.
     pub fn from(self, place: impl Into<String>) -> Self {
         self.narrow(|filter| filter.from(place))

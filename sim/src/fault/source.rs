@@ -15,7 +15,7 @@ pub(crate) struct Source<'a>(pub &'a Fault);
 type Setting = (&'static str, Option<String>);
 
 verbsim_abi::prints!(Display for Source<'_>: |it, f| {
-    let Fault { effect, id, start, lasting, misuse: _ } = it.0;
+    let Fault { effect, id, start, lasting, repeat, misuse: _ } = it.0;
     let (picks, except) = effect.choice().map(|it| (&it.picks, &it.except)).unzip();
     let rate = if let Some(Picks::Rate(rate)) = picks { *rate } else { 1.0 };
     let (arguments, own) = parts(effect, rate);
@@ -29,6 +29,7 @@ verbsim_abi::prints!(Display for Source<'_>: |it, f| {
             ),
         },
         ("lasting", lasting.map(duration)),
+        ("repeat", repeat.map(|(period, times)| format!("{}, {times}", duration(period)))),
         ("nth", if let Some(Picks::Nth(all)) = picks { Some(list(all, debug)) } else { None }),
         ("only", it.0.decisions().map(decisions)),
         ("except", except.filter(|except| !except.is_empty()).map(decisions)),
@@ -67,6 +68,9 @@ fn parts(effect: &Effect, rate: f64) -> (String, Vec<Setting>) {
             let own = match strike {
                 Strike::Crash { restart_after } => {
                     vec![("restart_after", restart_after.map(duration))]
+                }
+                Strike::Degrade { bandwidth } => {
+                    return (format!("{}, {bandwidth}", on.1.unwrap_or_default()), vec![]);
                 }
                 Strike::QpError { nth } => vec![("nth", nth.as_ref().map(|all| list(all, debug)))],
                 _ => vec![],
@@ -110,9 +114,10 @@ fn packets(packets: Packets) -> String {
     }
 }
 
-fn picker(PacketFilter { from, to, packets: kind }: &PacketFilter) -> [Setting; 3] {
+fn picker(PacketFilter { from, to, link, packets: kind }: &PacketFilter) -> [Setting; 4] {
     let kind = (*kind != Packets::All).then(|| packets(*kind));
-    [("from", from.as_ref().map(debug)), ("to", to.as_ref().map(debug)), ("packets", kind)]
+    let [from, to, link] = [from, to, link].map(|name| name.as_ref().map(debug));
+    [("from", from), ("to", to), ("link", link), ("packets", kind)]
 }
 
 fn duration(time: Duration) -> String {

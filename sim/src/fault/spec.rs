@@ -27,6 +27,8 @@ pub struct Fault {
     pub(super) id: Option<String>,
     pub(super) start: Start,
     pub(super) lasting: Option<Duration>,
+    /// The time from one start to the next, and how many there are.
+    pub(super) repeat: Option<(Duration, u32)>,
     /// The first setting that was given, and that its effect has no place for.
     pub(super) misuse: Option<&'static str>,
 }
@@ -83,6 +85,9 @@ pub(crate) enum Strike {
     Crash { restart_after: Option<Duration> },
     Pause,
     LinkDown,
+    SwitchDown,
+    Degrade { bandwidth: u64 },
+    PauseStorm,
     SmRestart,
     DeviceRemove,
     DeviceFatal,
@@ -135,6 +140,9 @@ impl Effect {
                 Strike::Crash { .. } => "crash",
                 Strike::Pause => "pause",
                 Strike::LinkDown => "link_down",
+                Strike::SwitchDown => "switch_down",
+                Strike::Degrade { .. } => "degrade",
+                Strike::PauseStorm => "pause_storm",
                 Strike::SmRestart => "sm_restart",
                 Strike::DeviceRemove => "device_remove",
                 Strike::DeviceFatal => "device_fatal",
@@ -147,7 +155,10 @@ impl Effect {
     /// Whether it is in force for a time, rather than over once it has struck.
     pub fn lasts(&self) -> bool {
         match self {
-            Self::Strike { strike, .. } => matches!(strike, Strike::LinkDown | Strike::Pause),
+            Self::Strike { strike, .. } => {
+                use Strike::*;
+                matches!(strike, LinkDown | SwitchDown | Degrade { .. } | PauseStorm | Pause)
+            }
             _ => true,
         }
     }
@@ -198,7 +209,8 @@ impl Effect {
 
 impl Fault {
     fn new(effect: Effect) -> Self {
-        Self { effect, id: None, start: Start::At(Duration::ZERO), lasting: None, misuse: None }
+        let start = Start::At(Duration::ZERO);
+        Self { effect, id: None, start, lasting: None, repeat: None, misuse: None }
     }
 
     fn per_packet(harm: Harm, rate: f64) -> Self {
@@ -251,9 +263,26 @@ impl Fault {
     }
 
     /// Takes the ports of a place down, with their events. On InfiniBand their multicast joins are
-    /// lost.
+    /// lost. The place may also be a link between switches, such as `leaf1-spine1`.
     pub fn link_down(place: impl Into<String>) -> Self {
         Self::strike(Strike::LinkDown, place)
+    }
+
+    /// Takes all the links of a switch down, those to hosts included.
+    pub fn switch_down(switch: impl Into<String>) -> Self {
+        Self::strike(Strike::SwitchDown, switch)
+    }
+
+    /// Slows the links of a place, or a link between switches, to so many bits a second. Routes
+    /// stay as they are.
+    pub fn degrade(place: impl Into<String>, bandwidth: u64) -> Self {
+        Self::strike(Strike::Degrade { bandwidth }, place)
+    }
+
+    /// Has the ports of a place pause every lossless priority, or on InfiniBand give no credits.
+    /// A fabric that is built with one has [`Switches`](crate::Switches): one, unless it is given others.
+    pub fn pause_storm(place: impl Into<String>) -> Self {
+        Self::strike(Strike::PauseStorm, place)
     }
 
     /// Restarts the subnet manager: every port gets `CLIENT_REREGISTER`, and all multicast joins
@@ -344,6 +373,11 @@ impl Fault {
     /// Its `type` in a scenario, such as `link_down`.
     pub fn kind(&self) -> &'static str {
         self.effect.name()
+    }
+
+    /// Whether it cannot act on the ideal switch, though it names no other.
+    pub(crate) fn needs_queues(&self) -> bool {
+        matches!(self.effect, Effect::Strike { strike: Strike::PauseStorm, .. })
     }
 
     /// Whether it acts through [`Decision`]s.

@@ -20,8 +20,17 @@ impl Fault {
     pub(super) fn check(&self) -> Result<(), String> {
         let (effect, choice) = (&self.effect, self.effect.choice());
         let duration = self.lasting.filter(|_| !effect.lasts()).map(|_| "a duration");
-        if let Some(setting) = self.misuse.or(duration) {
+        let can_repeat = matches!(effect, Effect::Strike { .. }) && effect.lasts();
+        let repeat = self.repeat.filter(|_| !can_repeat).map(|_| "a repeat");
+        if let Some(setting) = self.misuse.or(duration).or(repeat) {
             return Err(format!("{setting} does not apply to {}", effect.name()));
+        }
+        match self.repeat {
+            Some((_, 0)) => return Err("it is repeated 0 times".into()),
+            Some((period, _)) if self.lasting.is_none_or(|lasting| lasting >= period) => {
+                return Err("to repeat, it must last for less than its period".into());
+            }
+            _ => {}
         }
         let except = choice.into_iter().flat_map(|choice| &choice.except);
         let mut listed = self.decisions().into_iter().flatten().chain(except);
@@ -58,6 +67,9 @@ impl Effect {
             Self::Packets { harm: Harm::Loss { burst }, .. } => {
                 let burst = burst.filter(|burst| !(1.0..=1e9).contains(burst))?;
                 Some(format!("the mean burst length {burst} is not between 1 and 1e9"))
+            }
+            Self::Strike { strike: Strike::Degrade { bandwidth: 0 }, .. } => {
+                Some("the bandwidth is 0; use link_down".into())
             }
             Self::Partition { groups, .. }
                 if groups.len() < 2 || groups.iter().any(Vec::is_empty) =>

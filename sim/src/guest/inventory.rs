@@ -3,6 +3,7 @@
 use verbsim_verbs::{DeviceAttr, GidEntry, PKey, PortAttr};
 
 use super::{HostNetwork, Machine};
+use crate::HwCounters;
 use crate::id::{DeviceId, PortId};
 use crate::nic::Nic;
 use crate::world::World;
@@ -44,6 +45,10 @@ pub struct PortFacts {
     pub packets: [u64; 2],
     /// Their bytes on the wire.
     pub bytes: [u64; 2],
+    /// The nanoseconds for which flow control has kept it from sending.
+    pub waited: u64,
+    /// What its adapter has counted.
+    pub counters: HwCounters,
 }
 
 impl Machine {
@@ -75,6 +80,8 @@ fn device_facts(world: &World, id: DeviceId, index: usize) -> Option<DeviceFacts
             interface: topology[port].interface(),
             packets: [counters.sent, counters.received],
             bytes: [counters.sent_bytes, counters.received_bytes],
+            waited: world.fabric.network().map_or(0, |it| it.paused_for(world.env.now(), port)),
+            counters: world.nic.counters(port),
         }
     };
     let (attr, name) = (Nic::query_device(topology, id).ok()?, device.config.name.clone());

@@ -1,5 +1,6 @@
 //! What the guests' TCP and UDP need of the simulation: a network, a timer, and a place in reports.
 
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use verbsim_verbs::{Gid, Instant, PortAttr};
@@ -27,6 +28,8 @@ pub struct PortStatus {
     pub attr: PortAttr,
     /// Its first GID, which ends in its GUID.
     pub gid: Gid,
+    /// On a routed fabric: the prefix length of its subnet, and the gateway to the rest of its network.
+    pub subnet: Option<(u8, Ipv4Addr)>,
 }
 
 /// How a host's network interfaces are now.
@@ -47,6 +50,7 @@ impl Machine {
             let (topology, host) = (&world.env.topology, &world.env.topology[id]);
             let status = |id: PortId| {
                 let (port, device) = (&topology[id], &topology[topology[id].device]);
+                let subnet = topology.is_routed().then(|| topology.subnet_of(id));
                 Some(PortStatus {
                     interface: Interface::of(topology, id),
                     device: device.config.name.clone(),
@@ -55,6 +59,7 @@ impl Machine {
                     is_removed: device.removed,
                     attr: world.nic.port_attr(topology, id),
                     gid: port.gid(0)?,
+                    subnet: subnet.map(|subnet| (subnet.prefix_len, subnet.gateway())),
                 })
             };
             let (ports, management) =
@@ -70,7 +75,7 @@ impl Machine {
 
     /// Sends a packet between two hosts, at the fabric's time. `None` if it never arrives.
     pub fn carry(&self, packet: &IpPacket) -> Option<Passage> {
-        self.world().apply(|world| world.fabric.ip().carry(&mut world.env, packet))
+        self.world().apply(|world| world.fabric.carry(&mut world.env, packet))
     }
 
     /// When no more than so many bytes will wait to leave a host.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{DeviceLimits, Gid, Qpn, Result};
 
+use crate::HwCounters;
 use crate::clock::Alarm;
 use crate::id::{Caller, HostId};
 use crate::wire::Discard;
@@ -41,7 +42,10 @@ pub(super) struct PortState {
 impl PortState {
     /// Counts a packet that a queue pair refused, if there is a counter for its kind.
     #[cold]
-    pub fn count(&mut self, reason: Discard) {
+    pub fn count(&mut self, reason: Discard, counters: &mut HwCounters) {
+        counters.out_of_sequence += u64::from(reason == Discard::PsnAhead);
+        counters.duplicate_request += u64::from(reason == Discard::Duplicate);
+        counters.out_of_buffer += u64::from(reason == Discard::NoReceive);
         self.bad_pkeys = self.bad_pkeys.saturating_add((reason == Discard::WrongPkey).into());
         self.bad_qkeys = self.bad_qkeys.saturating_add((reason == Discard::WrongQkey).into());
     }

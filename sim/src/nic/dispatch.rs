@@ -12,7 +12,7 @@ use crate::env::Env;
 use crate::fabric::{self, Fabric};
 use crate::id::{DeviceId, PortId};
 use crate::outbox::{Event, Failure};
-use crate::wire::{Discard, Packet};
+use crate::wire::{Congestion, Discard, Packet};
 
 /// Gives the queue pairs of each port their turns on its link.
 pub(super) struct Arbiter<'a> {
@@ -58,7 +58,11 @@ impl Arbiter<'_> {
     #[inline(always)]
     fn deliver(&mut self, port: PortId, qp: QpHandle, packet: &Packet) -> Result<(), Discard> {
         let qp = self.qps.get_mut(qp).ok_or(Discard::NoSuchQp)?;
-        qp.receive(&mut self.io, port, packet).inspect_err(|why| self.ports[port].count(*why))
+        if packet.congestion != Congestion::None && !qp.on_congestion(&mut self.io, port, packet) {
+            return Ok(());
+        }
+        let result = qp.receive(&mut self.io, port, packet);
+        result.inspect_err(|why| self.ports[port].count(*why, &mut self.io.tables.counters[port]))
     }
 }
 
@@ -76,6 +80,14 @@ impl Nic {
     #[inline(always)]
     pub fn on_link_free(&mut self, env: &mut Env, fabric: &mut Fabric, port: PortId) {
         if self.ports[port].link_free.rings(&mut env.clock, Timer::LinkFree(port)) {
+            self.arbiter(env, fabric).serve(port);
+        }
+    }
+
+    /// Flow control lets a port send one of its priorities again.
+    pub fn on_resumed(&mut self, env: &mut Env, fabric: &mut Fabric, port: PortId) {
+        if let Some(paused) = self.tables.paused.remove(&port) {
+            self.ports[port].ready.extend(paused);
             self.arbiter(env, fabric).serve(port);
         }
     }

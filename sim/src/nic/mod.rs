@@ -21,6 +21,8 @@ mod verbs;
 mod watch;
 mod window;
 
+use std::collections::BTreeMap;
+
 pub(crate) use cq::{Channel, Cq};
 pub(crate) use keys::{Extent, Keys};
 pub(crate) use memory::AddressSpace;
@@ -37,10 +39,11 @@ use self::device::{DeviceState, PortState};
 use self::event::AsyncEvents;
 use self::responder::{RecvQueue, RecvWqe};
 use self::watch::{Changes, Watch};
+use crate::HwCounters;
 use crate::arena::Arena;
 use crate::env::Env;
 use crate::fabric::Fabric;
-use crate::id::{Caller, DeviceId, HostId, ProcessId};
+use crate::id::{Caller, DeviceId, HostId, PortId, ProcessId};
 use crate::outbox::WorkQueue;
 use crate::topology::{Path, Topology};
 
@@ -65,6 +68,9 @@ struct Tables {
     srqs: Arena<SrqHandle, Srq>,
     events: AsyncEvents,
     changes: Changes,
+    counters: Vec<HwCounters>,
+    /// The queue pairs that have left each port's rotation until a pause ends.
+    paused: BTreeMap<PortId, Vec<QpHandle>>,
 }
 
 /// All that a queue pair may touch besides itself.
@@ -107,6 +113,7 @@ impl Nic {
     pub fn add_host(&mut self, topology: &Topology, host: HostId) {
         self.devices.extend(topology[host].device_ids().map(|_| DeviceState::new(host)));
         self.ports.resize_with(topology.port_ids().len(), PortState::default);
+        self.tables.counters.resize(self.ports.len(), HwCounters::default());
     }
 
     /// Takes in a new process, with its first context open.
@@ -198,6 +205,10 @@ impl Nic {
 
     pub fn tracked_contexts(&self, device: DeviceId) -> &[(Caller, u32)] {
         &self.devices[device].tracked
+    }
+
+    pub fn counters(&self, port: PortId) -> HwCounters {
+        self.tables.counters[port]
     }
 
     pub fn pds(&self) -> &Arena<PdHandle, Pd> {

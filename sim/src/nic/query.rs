@@ -1,8 +1,7 @@
 //! What devices and ports say of themselves.
 
 use verbsim_verbs::{
-    DeviceAttr, DeviceCaps, DeviceInfo, GidEntry, GidType, Lid, LinkLayer, Mtu, PKey, PortAttr,
-    PortState, Result,
+    DeviceAttr, DeviceCaps, DeviceInfo, GidEntry, Lid, Mtu, PKey, PortAttr, PortState, Result,
 };
 
 use super::Nic;
@@ -75,11 +74,7 @@ impl Nic {
         topology.check_present(device, "query_gid")?;
         let port = &topology[topology.port(device, port, "query_gid")?];
         ensure!(index < GID_TABLE_LEN, EINVAL, "query_gid: index {index} is beyond the table");
-        let gid_type = match port.link_layer {
-            LinkLayer::InfiniBand => GidType::InfiniBand,
-            LinkLayer::Roce => GidType::RoceV2,
-        };
-        Ok(port.gid(index).map(|gid| GidEntry::new(gid, gid_type)))
+        Ok(port.gid(index).map(|gid| GidEntry::new(gid, port.gid_type(index))))
     }
 
     pub fn pkey(topology: &Topology, device: DeviceId, index: u16, call: &str) -> Result<PKey> {

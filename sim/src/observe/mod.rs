@@ -78,7 +78,7 @@ pub enum Event<'a> {
     },
     /// A fault took the processor from a thread. It follows the [offer](Self::Offered) that was taken.
     Switched(&'a Switch),
-    /// A port or queue pair refused a packet, or no port had its address.
+    /// A port or queue pair refused a packet, no port had its address, or it was lost among the switches.
     #[non_exhaustive]
     Discarded {
         /// The packet.
@@ -86,6 +86,36 @@ pub enum Event<'a> {
         /// Why.
         reason: &'a str,
     },
+    /// A switch has queued a packet for a link, or either end has begun to send one on it.
+    #[non_exhaustive]
+    Queue {
+        /// Where.
+        hop: Hop,
+        /// The packet's bytes if it is being sent, or else 0.
+        sent: u64,
+        /// The bytes that now wait for the link.
+        waiting: u64,
+    },
+    /// Flow control stops a priority on a link, or lets it go on.
+    #[non_exhaustive]
+    Paused {
+        /// What may not send.
+        hop: Hop,
+        /// From 0 to 7.
+        priority: u8,
+        /// Which of the two.
+        is_paused: bool,
+    },
+    /// A link between switches goes down, or comes up.
+    #[non_exhaustive]
+    Link {
+        /// Its place in [`Stats::links`](crate::Stats::links).
+        link: usize,
+        /// Which of the two.
+        is_up: bool,
+    },
+    /// The queues for these links wait for each other, in this order, for ever.
+    Deadlocked(&'a [Hop]),
     /// An entry went into a completion queue.
     #[non_exhaustive]
     Completed {
@@ -149,6 +179,16 @@ bitflags::bitflags! {
         /// It fails its ICRC.
         const CORRUPTED = 1 << 4;
     }
+}
+
+/// One direction of a link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Hop {
+    /// Its place in [`Stats::links`](crate::Stats::links).
+    pub link: usize,
+    /// Which of its ends sends: 0 or 1.
+    pub from: usize,
 }
 
 /// One device of one host.

@@ -7,7 +7,7 @@ use crate::PacketKind;
 use crate::id::PortId;
 use crate::topology::{Target, Topology};
 use crate::wire::mad::{self, Mad};
-use crate::wire::{CmKind, Packet, Syndrome, Traits, Transport};
+use crate::wire::{CmKind, Congestion, Packet, Syndrome, Traits, Transport};
 
 /// A packet on the wire.
 #[derive(Clone, Copy)]
@@ -148,6 +148,11 @@ impl PacketView<'_> {
             },
             cm: self.packet.is_management().then(|| CmHeaders::parse(self.payload())).flatten(),
         }
+    }
+
+    /// Whether a switch has marked it as having met congestion.
+    pub fn is_marked(&self) -> bool {
+        self.packet.congestion == Congestion::Marked
     }
 
     /// Its payload, without padding.

@@ -55,8 +55,8 @@ pub struct Hang {
     pub seed: u64,
     /// When the run was given up.
     pub at: Instant,
-    /// A sentence for each unfinished thread, then one for each queue pair with stuck work. Four or
-    /// more that are alike share one, which begins with `each of`.
+    /// A sentence for each unfinished thread, then one for each queue pair with stuck work, and for
+    /// each pause storm or deadlock of flow control. Four or more that are alike share one, which begins with `each of`.
     pub waits: Vec<String>,
     /// The places in `waits` of the threads that wait for an alarm alone.
     pub alarm_waits: Arc<BTreeSet<usize>>,

@@ -8,4 +8,4 @@ mod stats;
 pub use error::{Hang, ProgramFailure, SimError};
 pub use finding::{Cause, Diagnosis, Finding};
 pub use rule::{Rule, Severity};
-pub use stats::{FabricCounters, FaultStats, PortStats, Stats};
+pub use stats::{FabricCounters, FaultStats, HwCounters, LinkStats, PortStats, Stats, SwitchStats};

@@ -1,6 +1,7 @@
 //! What a run has counted.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use verbsim_verbs::Instant;
 
@@ -16,6 +17,10 @@ pub struct Stats {
     pub fabric: FabricCounters,
     /// Every port, by host.
     pub ports: Vec<PortStats>,
+    /// Every switch, if the fabric has [`Switches`](crate::Switches).
+    pub switches: Vec<SwitchStats>,
+    /// The links between those, and then each port's own.
+    pub links: Vec<LinkStats>,
     /// Every fault, in the order given.
     pub faults: Vec<FaultStats>,
     /// When a fault first hit a packet, failed a call or struck. Timing that healthy hardware may
@@ -49,6 +54,14 @@ pub struct FabricCounters {
     pub rnr_naks: u64,
     /// Times that an RC requester's timer ran out.
     pub timeouts: u64,
+    /// Packets that a switch had no room for.
+    pub overflowed: u64,
+    /// PFC frames that paused a priority.
+    pub pauses: u64,
+    /// Packets that a switch marked as having met congestion.
+    pub ecn_marks: u64,
+    /// Congestion notifications that adapters sent.
+    pub cnps: u64,
 }
 
 /// One port's traffic.
@@ -61,6 +74,79 @@ pub struct PortStats {
     pub sent: u64,
     /// Packets that reached it from the wire.
     pub received: u64,
+    /// What its adapter has counted.
+    pub counters: HwCounters,
+}
+
+macro_rules! hw_counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// A port's counters, with the names that mlx5 gives them in sysfs.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct HwCounters {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl HwCounters {
+            /// Each with its name.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($name), self.$name)),*].into_iter()
+            }
+        }
+    };
+}
+
+hw_counters! {
+    /// Requests that came after a gap in the PSNs.
+    out_of_sequence,
+    /// Requests that came again.
+    duplicate_request,
+    /// Messages that found no receive.
+    out_of_buffer,
+    /// Sequence NAKs received.
+    packet_seq_err,
+    /// Answers that came after a gap in a READ's or atomic's.
+    implied_nak_seq_err,
+    /// RNR NAKs received.
+    rnr_nak_retry_err,
+    /// Times that a requester's timer ran out.
+    local_ack_timeout_err,
+    /// Marked packets received.
+    np_ecn_marked_roce_packets,
+    /// CNPs sent.
+    np_cnp_sent,
+    /// CNPs received.
+    rp_cnp_handled,
+}
+
+/// One switch's load.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SwitchStats {
+    /// Its name.
+    pub name: String,
+    /// The most bytes that it has held at once.
+    pub peak_buffer: u64,
+    /// Packets that it had no room for.
+    pub overflowed: u64,
+}
+
+/// One link's traffic. Each pair of figures is for what its first end sends, and then its second.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkStats {
+    /// As in `leaf1-spine1`.
+    pub name: String,
+    /// What it joins. A host comes first.
+    pub ends: [String; 2],
+    /// Whether both are switches.
+    pub is_between_switches: bool,
+    /// Its bits a second, when it is not degraded.
+    pub bandwidth: u64,
+    /// The bytes of RDMA packets, with their framing.
+    pub bytes: [u64; 2],
+    /// How long PFC, or a want of credits, has stopped any priority.
+    pub paused: [Duration; 2],
 }
 
 /// One fault's effect.

@@ -7,7 +7,7 @@ use verbsim_verbs::{LinkLayer, Mtu};
 
 use super::Sim;
 use crate::world::Plan;
-use crate::{Fault, HostConfig, Network, Observer, Rule, SimError};
+use crate::{Fault, HostConfig, Network, Observer, Rule, SimError, Switches};
 
 /// Describes a simulation. [`Sim::builder`] makes one.
 #[derive(Default)]
@@ -35,6 +35,11 @@ impl SimBuilder {
             => self.0.fabric.network = Network { base, prefix_len };
         /// Adds a network that carries only the TCP and UDP of unmodified programs.
         management(is_wanted: bool) => self.0.fabric.management = is_wanted.then_some(1);
+        /// Joins the hosts by these switches, rather than by an ideal one.
+        switches(switches: Switches) => self.0.fabric.switches = Some(switches);
+        /// Has RoCE ports list each address as RoCE v1 and v2, and an IPv6 address too. By default
+        /// they do so only where the leaves are subnets.
+        full_gid_tables(is_wanted: bool) => self.0.fabric.full_gid_tables = Some(is_wanted);
         /// Sets the simulated time at which an unfinished run fails. 10 minutes by default.
         timeout(timeout: Duration) => self.0.timeout = timeout;
         /// Adds a host. Hosts count from 1 in the order that they are first named, here or later:

@@ -50,7 +50,10 @@ impl Injector {
     /// packets are released. What has failed stays failed.
     pub fn heal(&self, id: &str) -> Result<(), SimError> {
         let mut world = self.shared.runtime().world();
-        world.env.faults.named(id).map(|fault| world.heal(fault))
+        let (fault, now) = (world.env.faults.named(id)?, world.env.now());
+        world.env.faults.cut_short(fault, now);
+        world.heal(fault);
+        Ok(())
     }
 
     /// Delivers the packets that a [`hold`](Fault::hold) has caught, in order, and says how many.

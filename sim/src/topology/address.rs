@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use verbsim_verbs::{AhAttr, AsyncEventKind, Gid, GlobalRoute, Lid, LinkLayer, Result};
+use verbsim_verbs::{AhAttr, AsyncEventKind, Gid, GidType, GlobalRoute, Lid, LinkLayer, Result};
 
-use super::{GID_TABLE_LEN, MAX_HOSTS, Topology};
+use super::{GID_TABLE_LEN, MAX_HOSTS, Network, Port, Topology};
 use crate::id::{DeviceId, HostId, PortId};
-use crate::wire::{Grh, Route};
+use crate::wire::{Grh, Route, ecn};
 
 /// A host's first port has the host's number for a LID. Further ports count from here.
 pub(super) const FIRST_EXTRA_LID: usize = MAX_HOSTS + 1;
@@ -44,8 +44,24 @@ impl Topology {
     }
 
     pub fn port_by_ip(&self, ip: IpAddr) -> Option<PortId> {
-        let (host, ordinal) = self.config.network.place_of(Gid::from(ip).to_ipv4()?)?;
+        let ip = Gid::from(ip).to_ipv4()?;
+        if self.is_routed() {
+            return self.by_address.get(&ip).copied();
+        }
+        let (host, ordinal) = self.config.network.place_of(ip)?;
         self.port_by_place(host, ordinal)
+    }
+
+    /// Whether each leaf is a subnet.
+    pub fn is_routed(&self) -> bool {
+        self.graph().is_some_and(|graph| graph.config.subnet_per_leaf)
+    }
+
+    /// The addresses that a port reaches without a router.
+    pub fn subnet_of(&self, port: PortId) -> Network {
+        let bits = self.graph().and_then(|graph| graph.leaves.subnet_bits);
+        let prefix_len = bits.map_or(self.config.network.prefix_len, |bits| 32 - bits as u8);
+        Network::around(self[port].address, prefix_len)
     }
 
     pub fn port_by_gid(&self, gid: Gid) -> Option<PortId> {
@@ -87,7 +103,7 @@ impl Topology {
     pub fn change_address(&mut self, id: PortId) -> Option<AsyncEventKind> {
         let (link_layer, port) = (self.link_layer(), &mut self.ports[id]);
         if link_layer == LinkLayer::Roce {
-            port.ip_gid_index = port.ip_gid_index % (GID_TABLE_LEN - 1) + 1;
+            port.move_ip_gid();
             return Some(AsyncEventKind::GidChange);
         }
         let lid = Lid((FIRST_EXTRA_LID + self.extra_lids.len()) as u16);
@@ -116,7 +132,13 @@ impl Topology {
             );
             let sgid = port.gid(sgid_index);
             let sgid = sgid.ok_or_else(|| error!(ENODATA, "{call}: GID {sgid_index} is empty"))?;
-            route.grh = Some(Grh { sgid, sgid_index, dgid, flow_label, hop_limit, traffic_class });
+            let is_v1 = port.gid_type(sgid_index) == GidType::RoceV1;
+            let traffic_class = match self.dcqcn() {
+                Some(_) if !is_v1 => traffic_class & !ecn::MASK | ecn::CAPABLE,
+                _ => traffic_class,
+            };
+            route.grh =
+                Some(Grh { sgid, sgid_index, is_v1, dgid, flow_label, hop_limit, traffic_class });
         }
         let target = match (link_layer, route.grh) {
             (LinkLayer::InfiniBand, Some(_)) if attr.dlid.is_multicast() => Target::Group,
@@ -129,17 +151,30 @@ impl Topology {
                     "{call}: RoCE addresses by GID, so the path needs a GRH"
                 ));
             }
-            (LinkLayer::Roce, Some(Grh { sgid, dgid, .. })) => {
+            (LinkLayer::Roce, Some(grh @ Grh { sgid, dgid, .. })) => {
                 route.dlid = Lid(0);
                 let one_family = sgid.to_ipv4().is_some() == dgid.to_ipv4().is_some();
                 ensure!(one_family, EINVAL, "{call}: {sgid} and {dgid} are not of one IP version");
                 match self.port_by_gid(dgid) {
-                    Some(port) => Target::Port(port),
+                    Some(peer) => self.check_neighbour(port, peer, &grh, call).map(Target::Port)?,
                     None if dgid.is_multicast() => Target::Group,
                     None => return Err(error!(ETIMEDOUT, "{call}: no port answers for {dgid}")),
                 }
             }
         };
         Ok(Path { route, target })
+    }
+
+    /// Neighbour discovery for a link-local address ends at the router. RoCE v1 does without it.
+    fn check_neighbour(&self, own: &Port, peer: PortId, grh: &Grh, call: &str) -> Result<PortId> {
+        let Grh { dgid, sgid_index, .. } = grh;
+        ensure!(
+            own.subnet == self[peer].subnet || grh.is_v1 || !grh.is_link_local(),
+            ETIMEDOUT,
+            "{call}: {dgid} is in another subnet, and a link-local GID is not routed: it has \
+             sgid_index {sgid_index}, and the RoCE v2 GID of this port's IP address is at {}",
+            own.ip_gid_index
+        );
+        Ok(peer)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::{SmallVec, smallvec};
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
-use super::Network;
+use super::{Network, Switches};
 
 /// The most hosts in a fabric.
 pub const MAX_HOSTS: usize = 16_384;
@@ -26,6 +26,9 @@ pub(crate) struct FabricConfig {
     pub network: Network,
     /// The management network's place after `network`, if there is one: past every port's.
     pub management: Option<u8>,
+    pub switches: Option<Switches>,
+    /// Whether RoCE ports list RoCE v1 and IPv6 too. By default only routed ones do.
+    pub full_gid_tables: Option<bool>,
 }
 
 impl Default for FabricConfig {
@@ -38,6 +41,8 @@ impl Default for FabricConfig {
             device_name: "verbsim0".into(),
             network: Network::default(),
             management: None,
+            switches: None,
+            full_gid_tables: None,
         }
     }
 }
@@ -74,6 +79,10 @@ impl HostConfig {
         bandwidth(bits_per_second: u64) => self.bandwidth = Some(bits_per_second);
         /// Adds a device, in place of the default one.
         device(device: DeviceConfig) => self.devices.push(device);
+    }
+
+    pub(super) fn port_count(&self) -> usize {
+        self.devices.iter().map(|device| usize::from(device.ports)).sum::<usize>().max(1)
     }
 }
 

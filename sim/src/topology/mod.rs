@@ -3,22 +3,28 @@
 mod address;
 mod build;
 mod config;
+mod graph;
+mod leaves;
 mod network;
 mod port;
+mod switches;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
 pub(crate) use address::{Path, Target};
 pub(crate) use config::FabricConfig;
 pub use config::{DeviceConfig, HostConfig, MAX_HOSTS, MAX_PORTS_PER_HOST, SWITCH_BUFFER};
+pub(crate) use graph::{End, Graph};
 pub use network::Network;
 pub(crate) use port::{GID_TABLE_LEN, Link, Port};
+pub use switches::{Cable, Dcqcn, MAX_LINKS, MAX_SWITCHES, Routing, Switches, Wiring};
 use verbsim_verbs::{Guid, LinkLayer, PKey, Result};
 
 use crate::decision::{Decision, Key};
-use crate::id::{DeviceId, HostId, PortId};
+use crate::id::{DeviceId, HostId, PortId, SwitchId};
 use crate::wire::Discard;
 
 /// Indexing it by an id lends the host, device or port, to be read.
@@ -30,6 +36,10 @@ pub(crate) struct Topology {
     devices: Vec<Device>,
     ports: Vec<Port>,
     extra_lids: Vec<PortId>,
+    /// Without one, a single ideal switch joins all ports.
+    graph: Option<Box<Graph>>,
+    /// The addresses that do not follow from a host's number.
+    by_address: BTreeMap<Ipv4Addr, PortId>,
 }
 
 pub(crate) struct Host {
@@ -82,8 +92,30 @@ impl Host {
 }
 
 impl Topology {
-    pub fn new(config: FabricConfig) -> Self {
-        Self { config, ..Self::default() }
+    #[inline]
+    pub fn graph(&self) -> Option<&Graph> {
+        self.graph.as_deref()
+    }
+
+    pub fn dcqcn(&self) -> Option<&Dcqcn> {
+        self.graph()?.config.dcqcn.as_ref()
+    }
+
+    pub fn switch_name(&self, switch: SwitchId) -> &str {
+        self.graph().map_or("the switch", |graph| &graph.names[switch])
+    }
+
+    /// A host's name stands for its port, unless it has several.
+    pub fn end_name(&self, end: End) -> String {
+        match end {
+            End::Switch(switch) => self.switch_name(switch).into(),
+            End::Port(port) if self[self[port].host].ports.len() > 1 => self.port_name(port),
+            End::Port(port) => self[self[port].host].name.to_string(),
+        }
+    }
+
+    pub fn set_bandwidth(&mut self, port: PortId, bandwidth: u64) {
+        self.ports[port].link = self[port].link.at(bandwidth);
     }
 
     #[inline]

@@ -27,6 +27,17 @@ impl Default for Network {
 }
 
 impl Network {
+    /// The one of this size that has an address.
+    pub fn around(ip: Ipv4Addr, prefix_len: u8) -> Self {
+        let places = u32::MAX.checked_shr(prefix_len.into()).unwrap_or(0);
+        Self { base: Ipv4Addr::from_bits(ip.to_bits() & !places), prefix_len }
+    }
+
+    /// Where its router is, if it has one: the last address before that for broadcasts.
+    pub(crate) fn gateway(self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.base.to_bits() + (self.size() - 2) as u32)
+    }
+
     fn size(self) -> u64 {
         1 << 32u8.saturating_sub(self.prefix_len)
     }

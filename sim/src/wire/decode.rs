@@ -6,8 +6,10 @@ use std::net::Ipv4Addr;
 
 use verbsim_verbs::{Gid, Lid, LinkLayer, PKey, Psn, QKey, Qpn, RKey, RnrTimer};
 
-use super::encode::{ICRC_LEN, PROTOCOL_IBA, PROTOCOL_UDP, ROCE_UDP_PORT, VCRC_LEN};
-use super::{Grh, Kind, Packet, PacketKind, Syndrome, Traits, Transport};
+use super::encode::{
+    ICRC_LEN, PROTOCOL_IBA, PROTOCOL_UDP, ROCE_UDP_PORT, ROCE_V1_ETHERTYPE, VCRC_LEN,
+};
+use super::{Congestion, Grh, Kind, Packet, PacketKind, Syndrome, Traits, Transport};
 
 /// The error ends a sentence about the packet.
 type Result<T> = std::result::Result<T, &'static str>;
@@ -41,14 +43,14 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn ipv6(&mut self, next_header: u8) -> Result<Grh> {
+    fn ipv6(&mut self, next_header: u8, is_v1: bool) -> Result<Grh> {
         let (first, [_, _, next, hop_limit]) = (self.u32()?, self.bytes()?);
         let (sgid, dgid) = (Gid(self.bytes()?), Gid(self.bytes()?));
-        if first >> 28 != 6 || next != next_header || sgid.to_ipv4().is_some() {
+        if first >> 28 != 6 || next != next_header || sgid.to_ipv4().is_some() && !is_v1 {
             return Err("its GRH or IPv6 header is not one that RDMA uses");
         }
         let (traffic_class, flow_label) = ((first >> 20) as u8, first & 0xF_FFFF);
-        Ok(Grh { sgid, sgid_index: 0, dgid, flow_label, hop_limit, traffic_class })
+        Ok(Grh { sgid, sgid_index: 0, is_v1, dgid, flow_label, hop_limit, traffic_class })
     }
 
     fn ipv4(&mut self) -> Result<Grh> {
@@ -57,7 +59,7 @@ impl Reader<'_> {
         };
         let gid = |octets: [u8; 4]| Gid(Ipv4Addr::from(octets).to_ipv6_mapped().octets());
         let (sgid, dgid) = (gid(self.bytes()?), gid(self.bytes()?));
-        Ok(Grh { sgid, sgid_index: 0, dgid, flow_label: 0, hop_limit, traffic_class })
+        Ok(Grh { sgid, sgid_index: 0, is_v1: false, dgid, flow_label: 0, hop_limit, traffic_class })
     }
 }
 
@@ -78,7 +80,7 @@ impl Packet {
         (self.route.sl, self.route.dlid, self.route.slid) = (second >> 4, Lid(dlid), Lid(slid));
         self.route.grh = match second & 3 {
             2 => None,
-            3 => Some(reader.ipv6(PROTOCOL_IBA)?),
+            3 => Some(reader.ipv6(PROTOCOL_IBA, false)?),
             _ => return Err("it is a raw packet, with no transport header"),
         };
         reader.drop_last(VCRC_LEN)?;
@@ -86,28 +88,28 @@ impl Packet {
     }
 
     fn decode_roce(&mut self, reader: &mut Reader<'_>) -> Result<()> {
-        self.route.grh = Some(match reader.bytes::<14>()? {
+        let grh = self.route.grh.insert(match reader.bytes::<14>()? {
             [.., 0x08, 0x00] => reader.ipv4()?,
-            [.., 0x86, 0xDD] => reader.ipv6(PROTOCOL_UDP)?,
+            [.., 0x86, 0xDD] => reader.ipv6(PROTOCOL_UDP, false)?,
+            header if header.ends_with(&ROCE_V1_ETHERTYPE) => reader.ipv6(PROTOCOL_IBA, true)?,
             _ => return Err("it is not IP"),
         });
-        let (flow, ROCE_UDP_PORT, _) = (reader.u16()?, reader.u16()?, reader.u32()?) else {
+        if !grh.is_v1 && (reader.u16()?, reader.u16()?, reader.u32()?).1 != ROCE_UDP_PORT {
             return Err("its UDP port is not 4791");
-        };
-        self.decode_transport(reader)?;
-        if self.transport != Transport::Ud {
-            self.src_qpn = Qpn::new((u32::from(flow) ^ self.dest_qpn.get()) & 0x3FFF);
         }
-        Ok(())
+        self.decode_transport(reader)
     }
 
     fn decode_transport(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         reader.drop_last(ICRC_LEN)?;
         let [opcode, flags] = reader.bytes()?;
-        let Some(PacketKind(Kind::Opcode(transport, operation))) =
-            PacketKind::all().find(|kind| kind.code() == opcode)
-        else {
-            return Err("its opcode is not one that the adapter has");
+        let (transport, operation) = match PacketKind::all().find(|kind| kind.code() == opcode) {
+            Some(PacketKind(Kind::Opcode(transport, operation))) => (transport, operation),
+            Some(PacketKind(Kind::Cnp)) => {
+                self.congestion = Congestion::Notification;
+                (self.transport, self.operation)
+            }
+            _ => return Err("its opcode is not one that the adapter has"),
         };
         (self.transport, self.operation, self.solicited) = (transport, operation, flags >> 7 == 1);
         (self.pkey, self.dest_qpn) = (PKey(reader.u16()?), Qpn::new(reader.u32()?));
@@ -185,7 +187,8 @@ mod tests {
         let [sgid, dgid] = [next(), next()].map(|id| Gid::new(prefix.0, prefix.1 | id >> 32));
         let flow_label = if plain { 0 } else { next() as u32 & 0xF_FFFF };
         let (hop_limit, traffic_class) = (next() as u8, next() as u8);
-        let grh = Grh { sgid, sgid_index: 0, dgid, flow_label, hop_limit, traffic_class };
+        let is_v1 = roce && next() & 3 == 0;
+        let grh = Grh { sgid, sgid_index: 0, is_v1, dgid, flow_label, hop_limit, traffic_class };
         packet.route.grh = (roce || !plain).then_some(grh);
         if !roce {
             (packet.route.slid, packet.route.dlid) = (Lid(next() as u16), Lid(next() as u16));
@@ -195,7 +198,7 @@ mod tests {
         let mut field = |present: bool| if present { next() } else { 0 };
         let ext = &mut packet.ext;
         ext.qkey = QKey(field(ud) as u32);
-        packet.src_qpn = Qpn::new(field(ud) as u32 | field(roce) as u32 & 0x3FFF);
+        packet.src_qpn = Qpn::new(field(ud) as u32);
         ext.remote.addr = field(traits.intersects(Traits::RETH | Traits::ATOMIC_ETH));
         ext.remote.rkey = RKey(field(ext.remote.addr != 0) as u32);
         ext.dma_len = field(traits.contains(Traits::RETH)) as u32;

@@ -2,7 +2,7 @@
 
 use verbsim_verbs::{GRH_LEN, Gid, LinkLayer};
 
-use super::{Grh, Operation, Packet, Traits, Transport};
+use super::{Congestion, Grh, Kind, Operation, Packet, PacketKind, Traits, Transport};
 
 const LRH_LEN: usize = 8;
 const ETHERNET_LEN: usize = 14;
@@ -14,6 +14,7 @@ pub(super) const VCRC_LEN: usize = 2;
 /// Ethernet's preamble, FCS and gap between frames, which take time but are not captured.
 const ETHERNET_FRAMING: usize = 24;
 
+pub(super) const ROCE_V1_ETHERTYPE: [u8; 2] = [0x89, 0x15];
 pub(super) const ROCE_UDP_PORT: u16 = 4791;
 pub(super) const PROTOCOL_UDP: u8 = 17;
 pub(super) const PROTOCOL_IBA: u8 = 0x1B;
@@ -57,6 +58,9 @@ impl Packet {
         self.transport_len()
             + match link_layer {
                 LinkLayer::InfiniBand => LRH_LEN + self.network_len() + VCRC_LEN,
+                LinkLayer::Roce if self.route.grh.as_ref().is_some_and(|grh| grh.is_v1) => {
+                    ETHERNET_FRAMING + ETHERNET_LEN + GRH_LEN
+                }
                 LinkLayer::Roce => ETHERNET_FRAMING + ETHERNET_LEN + self.network_len() + UDP_LEN,
             }
     }
@@ -70,12 +74,14 @@ impl Packet {
     pub fn fill_grh_area(&self, link_layer: LinkLayer, area: &mut [u8; GRH_LEN]) {
         let Some(grh) = self.route.grh else { return };
         match link_layer {
-            LinkLayer::InfiniBand => *area = grh.ipv6(PROTOCOL_IBA, self.transport_len()),
             LinkLayer::Roce if grh.is_ipv4() => {
                 area[GRH_LEN - IPV4_LEN..]
                     .copy_from_slice(&grh.ipv4(UDP_LEN + self.transport_len()));
             }
-            LinkLayer::Roce => *area = grh.ipv6(PROTOCOL_UDP, UDP_LEN + self.transport_len()),
+            LinkLayer::Roce if !grh.is_v1 => {
+                *area = grh.ipv6(PROTOCOL_UDP, UDP_LEN + self.transport_len());
+            }
+            _ => *area = grh.ipv6(PROTOCOL_IBA, self.transport_len()),
         }
     }
 
@@ -114,13 +120,15 @@ impl Packet {
     fn encode_roce(&self, grh: &Grh, ip: &[u8], out: &mut Vec<u8>) {
         out.extend(mac_address(grh.dgid));
         out.extend(mac_address(grh.sgid));
-        out.extend(if grh.is_ipv4() { [0x08, 0x00] } else { [0x86, 0xDD] });
+        let ethertype = if grh.is_ipv4() { [0x08, 0x00] } else { [0x86, 0xDD] };
+        out.extend(if grh.is_v1 { ROCE_V1_ETHERTYPE } else { ethertype });
         let start = out.len();
         out.extend(ip);
-        let flow = 0xC000 | (self.src_qpn.get() ^ self.dest_qpn.get()) as u16;
-        for field in [flow, ROCE_UDP_PORT, (UDP_LEN + self.transport_len()) as u16, 0] {
-            out.extend(field.to_be_bytes());
+        if !grh.is_v1 {
+            let len = (UDP_LEN + self.transport_len()) as u16;
+            out.extend([self.source_port(), ROCE_UDP_PORT, len, 0].map(u16::to_be_bytes).concat());
         }
+        let bth = LRH_LEN + out.len() - start;
         self.encode_transport(out);
 
         // Eight bytes of ones stand in for the LRH.
@@ -131,8 +139,10 @@ impl Packet {
         } else {
             mask_ipv6(header);
         }
-        header[ip.len() + 6..ip.len() + UDP_LEN].fill(0xFF);
-        out.extend(icrc(masked, LRH_LEN + ip.len() + UDP_LEN));
+        if !grh.is_v1 {
+            header[ip.len() + 6..ip.len() + UDP_LEN].fill(0xFF);
+        }
+        out.extend(icrc(masked, bth));
     }
 
     /// From the BTH to the payload's padding.
@@ -140,10 +150,14 @@ impl Packet {
         const MIGRATED: u8 = 0x40;
         let (traits, ext) = (self.operation.traits(), &self.ext);
         let pad = self.payload.len().next_multiple_of(4) - self.payload.len();
-        let opcode = self.transport as u8 | self.operation as u8;
+        const BECN: u32 = 1 << 30;
+        let (opcode, flags) = match self.congestion {
+            Congestion::Notification => (PacketKind(Kind::Cnp).code(), BECN),
+            _ => (self.transport as u8 | self.operation as u8, 0),
+        };
         out.extend([opcode, u8::from(self.solicited) << 7 | MIGRATED | (pad as u8) << 4]);
         out.extend(self.pkey.0.to_be_bytes());
-        out.extend(self.dest_qpn.get().to_be_bytes());
+        out.extend((flags | self.dest_qpn.get()).to_be_bytes());
         out.extend((u32::from(self.ack_request) << 31 | self.psn.get()).to_be_bytes());
         if self.transport == Transport::Ud {
             out.extend(ext.qkey.0.to_be_bytes());
@@ -177,7 +191,7 @@ impl Grh {
     /// Only RoCE ports have a GID of this form.
     #[inline]
     fn is_ipv4(&self) -> bool {
-        self.sgid.to_ipv4().is_some()
+        !self.is_v1 && self.sgid.to_ipv4().is_some()
     }
 
     fn ipv6(&self, next_header: u8, payload_len: usize) -> [u8; GRH_LEN] {
@@ -253,6 +267,7 @@ mod tests {
             sgid: gid(1),
             sgid_index: 0,
             dgid: gid(2),
+            is_v1: false,
             flow_label: 0,
             hop_limit,
             traffic_class,

@@ -160,6 +160,8 @@ pub(crate) enum Kind {
     Nak,
     RnrNak,
     Cm(CmKind),
+    /// A congestion notification.
+    Cnp,
     /// Unmodified programs' own traffic.
     Tcp,
     Udp,
@@ -175,7 +177,7 @@ impl PacketKind {
                 .map(move |op| Kind::Opcode(t, *op))
         });
         let rdma = opcodes.chain([Kind::Nak, Kind::RnrNak]).chain(CmKind::ALL.map(Kind::Cm));
-        rdma.chain([Kind::Tcp, Kind::Udp]).map(Self)
+        rdma.chain([Kind::Tcp, Kind::Udp, Kind::Cnp]).map(Self)
     }
 
     /// Whether it is `tcp` or `udp`, and so not RDMA's.
@@ -188,6 +190,7 @@ impl PacketKind {
     pub(crate) fn code(self) -> u8 {
         match self.0 {
             Kind::Opcode(transport, operation) => transport as u8 | operation as u8,
+            Kind::Cnp => 0x81,
             Kind::Nak => 0xC0,
             Kind::RnrNak => 0xC1,
             Kind::Tcp => 0xC2,
@@ -201,6 +204,7 @@ verbsim_abi::prints!(Display for PacketKind: |it, f| match it.0 {
     Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
     Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
     Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
+    Kind::Cnp => f.write_str("cnp"),
     Kind::Tcp => f.write_str("tcp"),
     Kind::Udp => f.write_str("udp"),
     Kind::Nak => f.write_str("rc_nak"),
@@ -221,7 +225,7 @@ pub enum Packets {
     Cm,
     /// `ack`: ACKs, atomic ACKs and NAKs.
     Ack,
-    /// `data`: all the rest of RDMA, READ responses included.
+    /// `data`: all the rest of RDMA but CNPs, READ responses included.
     Data,
     /// One kind.
     Kind(PacketKind),
@@ -245,6 +249,7 @@ impl Packets {
                 Self::Ack
             }
             Kind::Opcode(..) => Self::Data,
+            Kind::Cnp => Self::Kind(kind),
             Kind::Tcp | Kind::Udp => Self::Ip,
         };
         self == Self::All || self == class || self == Self::Kind(kind)

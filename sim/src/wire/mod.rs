@@ -10,7 +10,9 @@ pub(crate) use discard::Discard;
 pub(crate) use kind::{CmKind, Kind, Operation, Traits, Transport};
 pub use kind::{PacketKind, Packets};
 
-use verbsim_verbs::{Gid, Lid, PKey, Psn, QKey, Qpn, RemoteAddr, RnrTimer};
+use std::net::Ipv6Addr;
+
+use verbsim_verbs::{Gid, Lid, LinkLayer, PKey, Psn, QKey, Qpn, RemoteAddr, RnrTimer};
 
 use crate::id::{PortId, Site};
 
@@ -33,10 +35,46 @@ pub(crate) struct Grh {
     pub sgid: Gid,
     /// Where `sgid` was in its port's table when the path was made.
     pub sgid_index: u8,
+    /// Whether that entry is RoCE v1, which keeps this header and has no IP or UDP.
+    pub is_v1: bool,
     pub dgid: Gid,
     pub flow_label: u32,
     pub hop_limit: u8,
     pub traffic_class: u8,
+}
+
+impl Route {
+    /// Which of a link's eight queues it takes.
+    #[inline]
+    pub fn priority(&self, link_layer: LinkLayer) -> u8 {
+        match &self.grh {
+            Some(grh) if link_layer == LinkLayer::Roce => grh.traffic_class >> 5,
+            _ => self.sl & 7,
+        }
+    }
+}
+
+impl Grh {
+    pub fn is_link_local(&self) -> bool {
+        [self.sgid, self.dgid].iter().any(|gid| Ipv6Addr::from(gid.0).is_unicast_link_local())
+    }
+}
+
+/// The low two bits of a traffic class.
+pub(crate) mod ecn {
+    pub const MASK: u8 = 3;
+    pub const CAPABLE: u8 = 2;
+    pub const EXPERIENCED: u8 = 3;
+}
+
+/// A packet's part in congestion control.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Congestion {
+    None,
+    /// A switch has marked it.
+    Marked,
+    /// It is a CNP, which has an opcode of its own.
+    Notification,
 }
 
 /// What an AETH says.
@@ -105,10 +143,11 @@ pub(crate) struct Packet {
     pub ack_request: bool,
     pub pkey: PKey,
     pub dest_qpn: Qpn,
-    /// On the wire only in a datagram, and in RoCE's UDP source port.
+    /// On the wire only in a datagram.
     pub src_qpn: Qpn,
     pub psn: Psn,
     pub syndrome: Syndrome,
+    pub congestion: Congestion,
     pub ext: Extensions,
     pub payload: Vec<u8>,
 
@@ -146,6 +185,7 @@ impl Packet {
             src_qpn: Qpn::new(0),
             psn: Psn::new(0),
             syndrome: Syndrome::Ack,
+            congestion: Congestion::None,
             ext: Extensions::default(),
             payload,
             from: PortId(0),
@@ -170,10 +210,24 @@ impl Packet {
         let cm = self.is_management().then(|| mad::kind_of(&self.payload)).flatten();
         PacketKind(match (cm, self.syndrome) {
             (Some(kind), _) => Kind::Cm(kind),
+            _ if self.congestion == Congestion::Notification => Kind::Cnp,
             (None, Syndrome::Ack) => Kind::Opcode(self.transport, self.operation),
             (None, Syndrome::ReceiverNotReady(_)) => Kind::RnrNak,
             (None, _) => Kind::Nak,
         })
+    }
+
+    /// RoCE v2's UDP source port, as Linux picks it: from the flow label, or else from both QPNs.
+    pub fn source_port(&self) -> u16 {
+        let label = match self.route.grh {
+            Some(Grh { flow_label: label @ 1.., .. }) => label,
+            _ => {
+                let product = u64::from(self.src_qpn.get()) * u64::from(self.dest_qpn.get());
+                let folded = product ^ product >> 20;
+                (folded ^ folded >> 40) as u32
+            }
+        };
+        0xC000 | (label & 0x3FFF ^ (label & 0xF_C000) >> 14) as u16
     }
 
     /// The transport headers, for the trace hash. Fields that no opcode has together share a word.

@@ -93,15 +93,18 @@ macro_rules! view {
 
 impl World {
     pub fn new(plan: Plan) -> Result<Self, SimError> {
-        let Plan { seed, timeout, fabric, hosts, faults, checks, observers } = plan;
-        let (topology, trace) = (Topology::new(fabric), Trace::new(observers));
+        let Plan { seed, timeout, mut fabric, hosts, faults, checks, observers } = plan;
+        if faults.iter().any(Fault::needs_queues) {
+            fabric.switches.get_or_insert_default();
+        }
+        let (topology, trace) = (Topology::new(fabric, &hosts)?, Trace::new(observers));
         let mut env = Env::new(seed, Instant::ZERO + timeout, topology, trace);
         for fault in Fault::named(faults) {
             env.faults.add(fault, seed, &mut env.clock)?;
         }
         let mut world = Self {
+            fabric: Fabric::new(&env),
             env,
-            fabric: Fabric::default(),
             nic: Nic::new(checks.wants(Rule::BufferChanged) || checks.wants(Rule::BuffersOverlap)),
             cm: Cm::default(),
             hosts: Hosts::new(),
@@ -109,6 +112,7 @@ impl World {
             leaked_objects: 0,
         };
         hosts.into_iter().try_for_each(|host| world.add_host(host).map(drop))?;
+        world.env.topology.check_cables(|_| false)?;
         Ok(world)
     }
 
@@ -190,6 +194,12 @@ impl World {
         match timer {
             Timer::Arrival(port) => self.deliver(port),
             Timer::LinkFree(port) => nic.on_link_free(env, fabric, port),
+            Timer::Switches => {
+                fabric.on_switch_timer(env);
+                while let Some(port) = fabric.take_resumed() {
+                    nic.on_resumed(env, fabric, port);
+                }
+            }
             Timer::Doorbell(qp) => nic.on_doorbell(env, fabric, qp),
             Timer::AckTimeout(qp) => nic.on_ack_timeout(env, fabric, qp),
             Timer::Overrun(cq) => nic.on_overrun(env, fabric, cq),
@@ -306,13 +316,17 @@ impl World {
         let Env { topology, trace, faults, .. } = &self.env;
         let ports = topology.port_ids().map(|port| {
             let fabric::PortCounters { sent, received, .. } = self.fabric.counters(port);
-            PortStats { name: topology.port_name(port), sent, received }
+            let (name, counters) = (topology.port_name(port), self.nic.counters(port));
+            PortStats { name, sent, received, counters }
         });
+        let (switches, links) = self.fabric.stats(&self.env);
         Stats {
             now: self.env.now(),
             trace_hash: trace.hash(),
             fabric: trace.counters,
             ports: ports.collect(),
+            switches,
+            links,
             faults: faults.stats(),
             first_mishap: trace.first_mishap(),
             live_objects: self.hosts.process_ids().map(|process| self.count(process)).sum(),

@@ -6,7 +6,8 @@ use verbsim_verbs::{AsyncEvent, AsyncEventKind, Element, Instant, LinkLayer};
 
 use super::World;
 use crate::check::Actor;
-use crate::fault::{Faults, Strike};
+use crate::fabric::AnyLink;
+use crate::fault::{Blow, Faults, Strike};
 use crate::host::Ending;
 use crate::id::{DeviceId, FaultId, HostId, PortId};
 use crate::outbox::Event;
@@ -28,8 +29,8 @@ impl World {
     pub(super) fn strike(&mut self, fault: FaultId) {
         let env = &mut self.env;
         env.faults.keep_placed(&env.topology);
-        let Some((strike, place)) = env.faults.begin_strike(fault, &mut env.clock) else { return };
-        if self.carry_out(strike, place) {
+        let Some(blow) = env.faults.begin_strike(fault, &mut env.clock) else { return };
+        if self.carry_out(fault, blow) {
             self.env.faults.count_hit(fault);
             self.env.trace.note_mishap(self.env.now());
         }
@@ -37,13 +38,16 @@ impl World {
     }
 
     /// Says whether the strike changed anything.
-    fn carry_out(&mut self, strike: Strike, place: Range<u32>) -> bool {
+    fn carry_out(&mut self, fault: FaultId, blow: Blow) -> bool {
+        let place = blow.ports.clone();
         let (host, ports) = (self.host_at(&place), place.clone().map(PortId));
         let mut each_port = |act: fn(&mut Self, PortId) -> bool| {
             ports.clone().fold(false, |any, port| act(self, port) | any)
         };
-        match strike {
-            Strike::LinkDown => each_port(Self::take_link_down),
+        match blow.strike {
+            Strike::LinkDown | Strike::SwitchDown | Strike::Degrade { .. } | Strike::PauseStorm => {
+                self.damage_links(fault, &blow, true)
+            }
             Strike::AddressChange => each_port(Self::readdress),
             Strike::DeviceFatal => {
                 each_port(|it, port| it.fail_device(it.env.topology[port].device))
@@ -70,9 +74,9 @@ impl World {
     pub fn heal(&mut self, fault: FaultId) {
         self.fabric.release(&mut self.env, fault);
         let now = self.env.now();
-        let Some((strike, place)) = self.env.faults.end(fault, now) else { return };
-        match (strike, self.host_at(&place)) {
-            (Strike::LinkDown, _) => place.map(PortId).for_each(|port| self.bring_link_up(port)),
+        let Some(blow) = self.env.faults.end(fault, &mut self.env.clock) else { return };
+        self.damage_links(fault, &blow, false);
+        match (blow.strike, self.host_at(&blow.ports)) {
             (Strike::Pause, Some(host)) => self.hosts.resume(&mut self.env.clock, host),
             (Strike::Crash { .. }, Some(host)) if self.env.topology[host].crashed => {
                 self.hosts.schedule_restart(&mut self.env.clock, host, now);
@@ -80,6 +84,44 @@ impl World {
             _ => {}
         }
         self.settle(Actor::Other);
+    }
+
+    /// Begins or ends what a strike does to links. Says whether that is anything.
+    fn damage_links(&mut self, fault: FaultId, blow: &Blow, is_on: bool) -> bool {
+        let own = blow.ports.clone().map(|port| AnyLink::Port(PortId(port)));
+        let mut links: Vec<_> = own.chain(blow.link.map(AnyLink::Trunk)).collect();
+        if let Some((switch, network)) = blow.switch.zip(self.fabric.network()) {
+            let ports =
+                self.env.topology.port_ids().filter(|it| self.env.topology[*it].leaf == switch);
+            links.extend(network.links_of(switch).into_iter().map(AnyLink::Trunk));
+            links.extend(ports.map(AnyLink::Port));
+        }
+        links
+            .into_iter()
+            .fold(false, |any, link| self.damage_link(fault, &blow.strike, link, is_on) | any)
+    }
+
+    fn damage_link(&mut self, fault: FaultId, strike: &Strike, link: AnyLink, is_on: bool) -> bool {
+        let Self { env, fabric, .. } = self;
+        match (strike, link) {
+            (Strike::Degrade { bandwidth }, _) => {
+                return fabric.degrade(env, link, fault, is_on.then_some(*bandwidth));
+            }
+            (Strike::PauseStorm, AnyLink::Port(port)) => {
+                return fabric.storm(env, port, fault, is_on);
+            }
+            (Strike::LinkDown | Strike::SwitchDown, AnyLink::Trunk(link)) => {
+                fabric.hold_down(env, link, fault, is_on);
+            }
+            (Strike::LinkDown | Strike::SwitchDown, AnyLink::Port(port)) if is_on => {
+                self.take_link_down(port);
+            }
+            (Strike::LinkDown | Strike::SwitchDown, AnyLink::Port(port)) => {
+                self.bring_link_up(port)
+            }
+            _ => return false,
+        }
+        true
     }
 
     fn host_at(&self, place: &Range<u32>) -> Option<HostId> {
@@ -93,14 +135,13 @@ impl World {
         self.nic.announce(&mut self.env, device, AsyncEvent { kind, element });
     }
 
-    fn take_link_down(&mut self, port: PortId) -> bool {
+    fn take_link_down(&mut self, port: PortId) {
         if self.env.topology.hold_link_down(port, true) {
             self.announce(port, AsyncEventKind::PortError);
             if self.env.topology.link_layer() == LinkLayer::InfiniBand {
                 self.manager().void_joins(|joined| joined == port);
             }
         }
-        true
     }
 
     fn bring_link_up(&mut self, port: PortId) {

@@ -1,7 +1,9 @@
 //! Queue pairs: a context, a requester and a responder, which take turns and fail together.
 
+mod congestion;
 mod context;
 mod modify;
+mod rate;
 
 use std::ops::Deref;
 
@@ -27,6 +29,8 @@ pub(crate) struct Qp {
     pub unacked_events: u32,
     in_rotation: bool,
     doorbell: Alarm,
+    /// It has none until it meets congestion.
+    control: Option<Box<congestion::Control>>,
 }
 
 impl Deref for Qp {
@@ -41,8 +45,18 @@ impl Deref for Qp {
 impl Qp {
     pub(super) fn new(context: QpContext) -> Self {
         let responder = Responder::new(&context.caps);
-        let (requester, groups, unacked_events, in_rotation, doorbell) = Default::default();
-        Self { context, requester, responder, groups, unacked_events, in_rotation, doorbell }
+        let (requester, groups, unacked_events, in_rotation, doorbell, control) =
+            Default::default();
+        Self {
+            context,
+            requester,
+            responder,
+            groups,
+            unacked_events,
+            in_rotation,
+            doorbell,
+            control,
+        }
     }
 
     pub fn requester(&self) -> &Requester {
@@ -90,8 +104,17 @@ impl Qp {
 
     /// Sends a packet on a free link, unless what it had ready has gone meanwhile. Says whether it
     /// has another, and so goes to the back of the rotation.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn take_turn(&mut self, io: &mut Io<'_>) -> bool {
+        if io.fabric.network().is_some() {
+            self.take_controlled_turn(io)
+        } else {
+            self.send_next(io)
+        }
+    }
+
+    #[inline(never)]
+    fn send_next(&mut self, io: &mut Io<'_>) -> bool {
         // An ACK goes first, even early, so that no reply overtakes it.
         if self.responder.may_send(io.env.now()) {
             self.send_response(io);
@@ -214,6 +237,6 @@ impl Qp {
         self.responder.receives.drop_claim(&self.context, io);
         (self.requester, self.responder) = (Requester::default(), Responder::new(&self.caps));
         (self.context.state, self.context.attr) = (QpState::Reset, QpAttr::new());
-        self.in_rotation = false;
+        (self.in_rotation, self.control) = (false, None);
     }
 }

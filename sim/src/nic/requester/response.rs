@@ -37,7 +37,10 @@ impl Requester {
         match packet.syndrome {
             Syndrome::Ack => self.on_fetched(qp, io, packet),
             Syndrome::ReceiverNotReady(timer) => self.on_rnr_nak(qp, io, timer),
-            Syndrome::SequenceError => self.retry(qp, io),
+            Syndrome::SequenceError => {
+                io.tables.counters[qp.port].packet_seq_err += 1;
+                self.retry(qp, io);
+            }
             Syndrome::InvalidRequest => self.fail_head(qp, io, WcStatus::RemoteInvalidRequest),
             Syndrome::AccessError => self.fail_head(qp, io, WcStatus::RemoteAccessError),
             Syndrome::OperationalError => self.fail_head(qp, io, WcStatus::RemoteOperationError),
@@ -73,6 +76,7 @@ impl Requester {
     /// The responder has moved past a READ or atomic whose response never came.
     fn on_implied_nak(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> Result<(), Discard> {
         if !self.recovering && self.next > self.unacked {
+            io.tables.counters[qp.port].implied_nak_seq_err += 1;
             self.retry(qp, io);
         }
         Err(Discard::MissingResponse)
@@ -109,6 +113,7 @@ impl Requester {
     }
 
     fn on_rnr_nak(&mut self, qp: &mut QpContext, io: &mut Io<'_>, timer: RnrTimer) {
+        io.tables.counters[qp.port].rnr_nak_retry_err += 1;
         // A duplicate of the NAK that it is already sitting out.
         if self.paused_until > io.env.now() {
             return;
@@ -127,6 +132,7 @@ impl Requester {
     pub(in crate::nic) fn on_ack_timeout(&mut self, qp: &mut QpContext, io: &mut Io<'_>) {
         if self.ack_timer.rings(&mut io.env.clock, Timer::AckTimeout(qp.handle)) {
             io.env.trace.counters.timeouts += 1;
+            io.tables.counters[qp.port].local_ack_timeout_err += 1;
             io.env.show(|topology| {
                 let (device, qpn) = (qp.owner.device, qp.qpn);
                 let (host, adapter) = (topology.host_name(device), Adapter::of(topology, device));

@@ -10,7 +10,7 @@ use crate::fabric::LONGEST_TRAIN;
 use crate::nic::Io;
 use crate::nic::dma::Local;
 use crate::nic::qp::QpContext;
-use crate::wire::{Label, Operation, Packet, Transport};
+use crate::wire::{Label, Operation, Packet, Route, Transport};
 
 /// A long message asks for an ACK this often, so that the timer sees its progress.
 const ACK_REQUEST_INTERVAL: u32 = 16;
@@ -95,6 +95,11 @@ impl Requester {
         };
         let in_window = self.next - self.unacked < MOST_IN_FLIGHT;
         if may_go && in_window { wqe.posted_at.max(self.paused_until) } else { Instant::MAX }
+    }
+
+    /// The addresses of the queue pair's next packet.
+    pub(in crate::nic) fn next_route<'a>(&'a self, qp: &'a QpContext) -> &'a Route {
+        &self.destinations.get(self.cursor).map_or(&qp.path, |dest| &dest.path).route
     }
 
     /// Takes a turn on the link. The requests of one list leave as a train, since an adapter

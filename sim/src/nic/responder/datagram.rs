@@ -46,6 +46,7 @@ impl Responder {
 
         // RoCE carries no service level. mlx5 reports the IP version there, and UCX relies on it.
         let sl = match (io.env.topology.link_layer(), packet.route.grh) {
+            (LinkLayer::Roce, Some(grh)) if grh.is_v1 => 0,
             (LinkLayer::Roce, Some(grh)) => 1 + u8::from(grh.sgid.to_ipv4().is_some()),
             _ => packet.route.sl,
         };

@@ -1,0 +1,98 @@
+//! A queue pair behind switches that push back: it waits out pauses, keeps to its rate, and answers
+//! marks with CNPs.
+
+use verbsim_verbs::Instant;
+
+use super::Qp;
+use super::rate::Rate;
+use crate::clock::Timer;
+use crate::id::PortId;
+use crate::nic::Io;
+use crate::topology::Target;
+use crate::wire::{Congestion, Grh, Packet, Route, ecn};
+
+/// DSCP 48, and so priority 6, as mlx5 has it.
+const CNP_CLASS: u8 = 48 << 2 | ecn::CAPABLE;
+const CNP_RESERVED: [u8; 16] = [0; 16];
+const CNP_HOP_LIMIT: u8 = 64;
+
+#[derive(Default)]
+pub(super) struct Control {
+    rate: Option<Rate>,
+    next_cnp: Instant,
+}
+
+impl Qp {
+    /// As [`take_turn`](Self::take_turn), which may have to wait.
+    #[inline(never)]
+    pub(super) fn take_controlled_turn(&mut self, io: &mut Io<'_>) -> bool {
+        let (now, port) = (io.env.now(), self.port);
+        let route = self.requester.next_route(&self.context);
+        let priority = route.priority(io.env.topology.link_layer());
+        if io.fabric.network().is_some_and(|network| network.is_paused(port, priority)) {
+            io.tables.paused.entry(port).or_default().push(self.handle);
+            return false;
+        }
+        let Some(rate) = self.control.as_ref().and_then(|it| it.rate.as_ref()) else {
+            return self.send_next(io);
+        };
+        if rate.next_send > now && !self.responder.owes_ack() {
+            self.in_rotation = false;
+            self.doorbell.set(
+                &mut io.env.clock,
+                rate.next_send,
+                Timer::Doorbell(self.context.handle),
+            );
+            return false;
+        }
+        let before = io.fabric.counters(port).sent_bytes;
+        let has_more = self.send_next(io);
+        let (sent, topology) = (io.fabric.counters(port).sent_bytes - before, &io.env.topology);
+        if let Some((rate, config)) =
+            self.control.as_mut().and_then(|it| it.rate.as_mut()).zip(topology.dcqcn())
+        {
+            rate.on_sent(config, topology[port].link.bandwidth, now, sent);
+        }
+        has_more
+    }
+
+    /// Takes note of a mark or a CNP. Says whether there is more to the packet than that.
+    #[cold]
+    pub(in crate::nic) fn on_congestion(
+        &mut self,
+        io: &mut Io<'_>,
+        port: PortId,
+        packet: &Packet,
+    ) -> bool {
+        let (is_cnp, now) = (packet.congestion == Congestion::Notification, io.env.now());
+        let (Some(config), Some(grh)) = (io.env.topology.dcqcn(), packet.route.grh) else {
+            return !is_cnp;
+        };
+        let (control, counters) =
+            (self.control.get_or_insert_default(), &mut io.tables.counters[port]);
+        let own = &io.env.topology[port];
+        if is_cnp {
+            counters.rp_cnp_handled += 1;
+            let line = own.link.bandwidth;
+            control.rate.get_or_insert(Rate::new(line)).on_cnp(config, line, now);
+            return false;
+        }
+        counters.np_ecn_marked_roce_packets += 1;
+        // A group's address is no source, so a multicast gets no CNP.
+        let Some(sgid_index) = own.gid_index(grh.dgid).filter(|_| control.next_cnp <= now) else {
+            return true;
+        };
+        control.next_cnp = now + config.cnp_interval;
+        counters.np_cnp_sent += 1;
+        io.env.trace.counters.cnps += 1;
+        let (sgid, dgid, traffic_class, hop_limit) = (grh.dgid, grh.sgid, CNP_CLASS, CNP_HOP_LIMIT);
+        let back = Grh { sgid, sgid_index, dgid, traffic_class, hop_limit, ..grh };
+        let mut cnp = io.fabric.new_packet(&Route { grh: Some(back), ..Route::default() });
+        (cnp.from, cnp.src_qpn, cnp.dest_qpn) = (port, self.qpn, packet.src_qpn);
+        (cnp.congestion, cnp.pkey, cnp.label) =
+            (Congestion::Notification, packet.pkey, packet.label);
+        cnp.payload.extend(CNP_RESERVED);
+        io.fabric.transmit(io.env, cnp, Target::Port(packet.from));
+        true
+    }
+}
