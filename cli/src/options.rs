@@ -10,6 +10,9 @@ use crate::replay::Line;
 /// What the command line changes in a scenario.
 #[derive(Debug, clap::Args)]
 pub struct Changes {
+    /// Set keys of the fabric, such as 'topology.type=fat_tree topology.k=4 buffer=8MiB'
+    #[arg(long, value_name = "'KEY=VALUE...'")]
+    fabric: Vec<String>,
     /// Add a fault, such as 'loss rate=0.01 after.nth=500'. Values may be JSON. Repeat it for more
     #[arg(long = "fault", value_name = "'TYPE KEY=VALUE...'")]
     faults: Vec<String>,
@@ -39,6 +42,10 @@ impl Changes {
         if self.no_checker {
             scenario = scenario.unchecked();
         }
+        if !self.fabric.is_empty() {
+            let explain = |why| Stop::Usage(format!("--fabric: {why}"));
+            scenario = scenario.with_fabric(&self.fabric.join(" ")).map_err(explain)?;
+        }
         for text in &self.faults {
             let explain = |why| Stop::Usage(format!("--fault {text:?}: {why}"));
             scenario = scenario.with_fault(text).map_err(explain)?;
@@ -55,6 +62,7 @@ impl Changes {
     }
 
     pub fn add_to(&self, line: &mut Line) {
+        line.options("fabric", &self.fabric);
         line.options("fault", &self.faults).options("allow", &self.allow);
         line.flag("strict", self.strict).flag("no-faults", self.no_faults);
         line.flag("no-checker", self.no_checker);

@@ -103,5 +103,6 @@ pub fn fabric_counts<T: FromIterator<(String, N)>, N: From<u64>>(counters: &Fabr
     }
     T::from_iter(named!(
         packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts
+        overflowed pauses ecn_marks cnps
     ))
 }

@@ -131,6 +131,7 @@ fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {
         ended_at: stats.now,
         findings: findings.iter().map(|it| (it.clone(), fails(it))).collect(),
         faults: stats.faults,
+        links: stats.links,
         failure,
     }
 }

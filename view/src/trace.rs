@@ -80,7 +80,15 @@ impl Trace {
             }
             Event::Arrived(packet) => {
                 let line = line.begin(at, "arrival").maybe("packet", packet.number());
-                line.port(["to", "to_port"], packet.receiver(), setup)
+                line.port(["to", "to_port"], packet.receiver(), setup);
+                line.maybe("marked", packet.is_marked().then_some(true))
+            }
+            Event::Paused { ends: [from, to], priority, is_paused, .. } => {
+                line.begin(at, if is_paused { "pause" } else { "resume" });
+                line.put("from", from).put("to", to).put("priority", priority)
+            }
+            Event::Link { name, is_up, .. } => {
+                line.begin(at, "link").put("link", name).put("up", is_up)
             }
             Event::Decided { key, fate, lost_to, .. } if !fate.is_empty() => {
                 line.begin(at, "fate").maybe("packet", self.packet).put("to", setup.host(key.to));

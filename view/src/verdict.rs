@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use verbsim_sim::FaultStats;
+use verbsim_sim::{FaultStats, LinkStats};
 use verbsim_verbs::Instant;
 
 use crate::Finding;
@@ -21,6 +21,8 @@ pub struct Verdict {
     pub ended_at: Instant,
     /// What each fault did.
     pub faults: Vec<FaultStats>,
+    /// Every link, if the fabric has switches.
+    pub links: Vec<LinkStats>,
     /// The report's findings, each with whether it fails the run.
     pub findings: Vec<(Finding, bool)>,
     /// The earliest failure, unless it passed.

@@ -110,8 +110,12 @@ fn port(tree: &mut Tree, folder: &str, facts: &PortFacts) {
             ("counters/port_rcv_data", (bytes[1] / 4).to_string()),
             ("counters/port_xmit_packets", packets[0].to_string()),
             ("counters/port_rcv_packets", packets[1].to_string()),
+            ("counters/port_xmit_wait", facts.waited.to_string()),
         ],
     );
+    for (name, count) in facts.counters.named() {
+        tree.files(folder, [(&format!("hw_counters/{name}"), count.to_string())]);
+    }
     for (index, pkey) in facts.pkeys.iter().enumerate() {
         tree.files(folder, [(&format!("pkeys/{index}"), format!("{:#06x}", pkey.0))]);
     }

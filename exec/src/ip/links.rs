@@ -4,6 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use libc::*;
+use verbsim_sim::Network;
 use verbsim_sim::guest::{HostNetwork, Machine, PortStatus};
 use verbsim_verbs::{LinkLayer, PortState};
 
@@ -20,6 +21,8 @@ pub(crate) struct Link {
     pub name: String,
     pub ip: Ipv4Addr,
     pub prefix_len: u8,
+    /// On a routed fabric: the whole network, and the router that leads to the rest of it.
+    pub gateway: Option<(Network, Ipv4Addr)>,
     /// `None` for the loopback, and on the management network.
     pub port: Option<PortStatus>,
 }
@@ -35,14 +38,18 @@ impl Link {
     /// Those of a device that has been removed leave a gap in the indices.
     pub fn of(network: &HostNetwork) -> Vec<Self> {
         let (index, name, ip) = (LOOPBACK_INDEX, "lo".into(), Ipv4Addr::LOCALHOST);
-        let loopback = Self { index, name, ip, prefix_len: LOOPBACK_PREFIX, port: None };
+        let loopback =
+            Self { index, name, ip, prefix_len: LOOPBACK_PREFIX, gateway: None, port: None };
         let ports = network.ports.iter().map(|port| (&port.interface, Some(port)));
         let all = ports.chain(network.management.iter().map(|interface| (interface, None)));
         let others = all.zip(LOOPBACK_INDEX + 1..).filter_map(|((interface, port), index)| {
-            let (name, prefix_len) = (interface.name.clone(), network.prefix_len);
             let IpAddr::V4(ip) = interface.ip else { return None };
+            let (name, subnet) = (interface.name.clone(), port.and_then(|port| port.subnet));
+            let prefix_len = subnet.map_or(network.prefix_len, |(prefix_len, _)| prefix_len);
+            let gateway =
+                subnet.map(|(_, router)| (Network::around(ip, network.prefix_len), router));
             let is_present = port.is_none_or(|port| !port.is_removed);
-            is_present.then(|| Self { index, name, ip, prefix_len, port: port.cloned() })
+            is_present.then(|| Self { index, name, ip, prefix_len, gateway, port: port.cloned() })
         });
         [loopback].into_iter().chain(others).collect()
     }
@@ -69,8 +76,10 @@ impl Link {
         (!self.is_loopback()).then(|| self.ip | !self.netmask())
     }
 
-    pub fn has_neighbour(&self, ip: Ipv4Addr) -> bool {
-        ip & self.netmask() == self.ip & self.netmask()
+    /// The networks that it leads to, each with its router unless it needs none.
+    pub fn routes(&self) -> impl Iterator<Item = (Network, Option<Ipv4Addr>)> + use<> {
+        let own = (Network::around(self.ip, self.prefix_len), None);
+        self.gateway.map(|(network, router)| (network, Some(router))).into_iter().chain([own])
     }
 
     /// Its `ARPHRD_` type, its hardware address, and the MTU of IP on it.

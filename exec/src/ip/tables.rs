@@ -1,7 +1,8 @@
 //! A host's files in `/proc/net`. Nothing is counted, so their counters are 0.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use verbsim_sim::Network;
 use verbsim_sim::guest::Machine;
 
 use super::{Family, Ip, Link, Socket, Transport};
@@ -48,8 +49,14 @@ fn device(link: Link) -> String {
 }
 
 fn route(link: Link) -> String {
-    let [network, mask] = [link.ip & link.netmask(), link.netmask()].map(|ip| hex(&ip.octets()));
-    format!("{}\t{network}\t00000000\t0001\t0\t0\t0\t{mask}\t0\t0\t0\n", link.name)
+    let line = |(Network { base, prefix_len }, router): (Network, Option<Ipv4Addr>)| {
+        let flags = libc::RTF_UP | router.map_or(0, |_| libc::RTF_GATEWAY);
+        let mask = Network::around(Ipv4Addr::BROADCAST, prefix_len).base;
+        let [base, router, mask] =
+            [base, router.unwrap_or(Ipv4Addr::UNSPECIFIED), mask].map(|ip| hex(&ip.octets()));
+        format!("{}\t{base}\t{router}\t{flags:04X}\t0\t0\t0\t{mask}\t0\t0\t0\n", link.name)
+    };
+    link.routes().map(line).collect()
 }
 
 fn socket((slot, socket): (usize, &Socket)) -> String {

@@ -10,6 +10,7 @@ macro_rules! bundle {
 pub(super) const BUNDLED: &[(&str, &str)] = bundle![
     "boot-link",
     "cm-lost-handshake",
+    "incast",
     "multicast-loss",
     "multicast-mtu",
     "rc-dead-peer",
@@ -17,4 +18,6 @@ pub(super) const BUNDLED: &[(&str, &str)] = bundle![
     "rc-lossy",
     "rendezvous",
     "ring-partition",
+    "routed-hop-limit",
+    "spine-failure",
 ];

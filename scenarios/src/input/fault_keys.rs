@@ -7,7 +7,7 @@ use verbsim_verbs::Errno;
 use super::error::Result;
 use super::node::Node;
 use super::object::{Inline, keys, types};
-use super::scalars::{Flag, Id, Ordinal, Reference, Share, Span, Time};
+use super::scalars::{Bandwidth, Flag, Id, Integer, Ordinal, Reference, Share, Span, Time};
 use super::schema::{self, Definitions};
 use super::shape::{List, OneOrList, Placed, Shape, as_printed, keywords, shapes};
 use super::suggest::unknown;
@@ -27,8 +27,14 @@ types! {
         "corrupt" => Corrupt(PerPacket),
         /// No packets pass between the groups.
         "partition" => Partition(Partition),
-        /// Ports go down, then up, with their events.
+        /// Ports go down, then up, with their events; or a link between switches does.
         "link_down" => LinkDown(LinkDown),
+        /// All the links of a switch go down.
+        "switch_down" => SwitchDown(SwitchDown),
+        /// A link runs at a lower rate.
+        "degrade" => Degrade(Degrade),
+        /// Ports send pause frames without end.
+        "pause_storm" => PauseStorm(PauseStorm),
         /// The subnet manager restarts, and multicast joins are lost. It never fires on RoCE.
         "sm_restart" => SmRestart(Nothing),
         /// A host's programs end, its adapter forgets everything, and nothing is sent.
@@ -74,6 +80,8 @@ keys! {
         from: Option<Reference>,
         /// The receiver: host, host/device or host/device:port. By default, any.
         to: Option<Reference>,
+        /// A link between switches that they cross, in either direction, such as leaf1-spine1.
+        link: Option<Reference>,
         /// `all`, `cm`, `ack` (with NAKs), `data` (the rest), or one kind of packet.
         packets: PacketKind = "all",
     }
@@ -145,9 +153,37 @@ keys! {
         lasting: Inline<Lasting<'a>>,
     }
 
-    pub(super) struct LinkDown {
-        place: Inline<Place<'a>>,
+    pub(super) struct Rounds {
         lasting: Inline<Lasting<'a>>,
+        /// With `for`: it strikes again this long after each start, so that a link flaps.
+        every: Option<Placed<Span>>,
+        /// With `every`: how often it strikes in all. By default, 10 times.
+        times: Option<Placed<Integer<u32, 1, 1_000_000>>>,
+    }
+
+    pub(super) struct LinkDown {
+        /// Whose links: host, host/device or host/device:port.
+        host: Option<Reference>,
+        /// In place of `host`: a link between switches, such as leaf1-spine1.
+        link: Option<Reference>,
+        rounds: Inline<Rounds<'a>>,
+    }
+
+    pub(super) struct SwitchDown {
+        /// Its name, such as spine1.
+        switch: Reference,
+        rounds: Inline<Rounds<'a>>,
+    }
+
+    pub(super) struct Degrade {
+        shared: Inline<LinkDown<'a>>,
+        /// The rate that is left.
+        bandwidth: Bandwidth,
+    }
+
+    pub(super) struct PauseStorm {
+        place: Inline<Place<'a>>,
+        rounds: Inline<Rounds<'a>>,
     }
 
     pub(super) struct Crash {
@@ -160,7 +196,7 @@ keys! {
     pub(super) struct Pause {
         /// The host whose programs stop.
         host: Reference,
-        lasting: Inline<Lasting<'a>>,
+        rounds: Inline<Rounds<'a>>,
     }
 
     pub(super) struct QpError {

@@ -1,4 +1,4 @@
-//! A fault on one line, as in `loss rate=0.01 after.nth=500`.
+//! A fault or a fabric's keys on one line, as in `loss rate=0.01 after.nth=500`.
 
 use serde_json::{Value, json};
 use verbsim_sim::Fault;
@@ -10,14 +10,16 @@ use super::shape::Shape;
 use super::suggest::quote;
 use super::{syntax, units};
 use crate::limits;
-use crate::scenario::Host;
+use crate::scenario::{Host, Parts};
 
 /// A fault to inject into a run that has these hosts.
-pub(crate) fn parse_fault(text: &str, hosts: &[Host]) -> Result<Fault, String> {
+pub(crate) fn parse_fault(text: &str, hosts: &[Host], parts: &Parts) -> Result<Fault, String> {
     let json = fault_to_json(text)?.to_string();
     let read = |json| {
         let fault = fault_keys::Fault::read(Node::new("fault", &json))?;
-        super::faults::check_one(fault, &Hosts::of(hosts.into()))
+        let mut hosts = Hosts::of(hosts.into());
+        hosts.parts = parts.clone();
+        super::faults::check_one(fault, &hosts)
     };
     syntax::parse(&json).and_then(read).map_err(|problem| problem.message)
 }
@@ -28,7 +30,15 @@ pub(crate) fn fault_to_json(text: &str) -> Result<Value, String> {
     let Some(name) = words.next().filter(|word| !word.contains('=')) else {
         return Err("a fault starts with its type, as in 'loss rate=0.01'".into());
     };
-    let mut fault = json!({ "type": name });
+    with_pairs(json!({ "type": name }), words)
+}
+
+/// The object that `KEY=VALUE...` stands for.
+pub(crate) fn pairs_to_json(text: &str) -> Result<Value, String> {
+    with_pairs(json!({}), rejoin(words(text)?).into_iter())
+}
+
+fn with_pairs(mut object: Value, words: impl Iterator<Item = String>) -> Result<Value, String> {
     for word in words {
         let (key, value) = (word.split_once('='))
             .ok_or_else(|| format!("{} should be KEY=VALUE", quote(&word)))?;
@@ -36,7 +46,7 @@ pub(crate) fn fault_to_json(text: &str) -> Result<Value, String> {
             return Err(format!("a key is over the limit of {} levels", limits::NESTING));
         }
         let repeated = || format!("duplicate key {}; keep only one", quote(key));
-        let mut slot = &mut fault;
+        let mut slot = &mut object;
         for part in key.split('.') {
             if !slot.is_null() && !slot.is_object() {
                 return Err(repeated());
@@ -48,14 +58,15 @@ pub(crate) fn fault_to_json(text: &str) -> Result<Value, String> {
         }
         *slot = read_value(key, value)?;
     }
-    Ok(fault)
+    Ok(object)
 }
 
 fn read_value(key: &str, text: &str) -> Result<Value, String> {
     if !text.starts_with(['[', '{', '"', '\'']) {
         // A host may be called `1`.
         let key = key.to_lowercase();
-        let is_name = matches!(key.rsplit('.').next(), Some("id" | "host" | "from" | "to"));
+        let is_name =
+            matches!(key.rsplit('.').next(), Some("id" | "host" | "from" | "to" | "switch"));
         let plain = text.parse::<Value>().ok().filter(|_| !is_name);
         return Ok(plain.unwrap_or_else(|| text.into()));
     }

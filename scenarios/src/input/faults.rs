@@ -65,7 +65,19 @@ impl Maker<'_> {
             Type::Delay(keys) => self.delay(keys)?,
             Type::Corrupt(keys) => self.per_packet(keys, Fault::corrupt)?,
             Type::Partition(keys) => self.partition(keys)?,
-            Type::LinkDown(keys) => lasting(Fault::link_down(place(keys.place)?), keys.lasting),
+            Type::LinkDown(keys) => rounds(Fault::link_down(self.links(&keys)?), keys.rounds)?,
+            Type::SwitchDown(keys) => {
+                rounds(Fault::switch_down(hosts.switch(keys.switch)?), keys.rounds)?
+            }
+            Type::Degrade(keys::Degrade { shared, bandwidth, .. }) => {
+                self.faults.slowest_link =
+                    self.faults.slowest_link.into_iter().chain([bandwidth]).min();
+                rounds(Fault::degrade(self.links(&shared)?, bandwidth), shared.rounds)?
+            }
+            Type::PauseStorm(keys) => {
+                self.faults.longest_delay += keys.rounds.lasting.span.unwrap_or_default();
+                rounds(Fault::pause_storm(place(keys.place)?), keys.rounds)?
+            }
             Type::SmRestart(keys::Nothing { .. }) => Fault::sm_restart(),
             Type::Crash(keys) => {
                 self.faults.restarts += u64::from(keys.restart_after.is_some());
@@ -75,7 +87,7 @@ impl Maker<'_> {
             Type::DeviceRemove(keys) => Fault::device_remove(place(keys)?),
             Type::DeviceFatal(keys) => Fault::device_fatal(place(keys)?),
             Type::AddressChange(keys) => Fault::address_change(place(keys)?),
-            Type::Pause(keys) => lasting(Fault::pause(host(keys.host)?), keys.lasting),
+            Type::Pause(keys) => rounds(Fault::pause(host(keys.host)?), keys.rounds)?,
             Type::QpError(keys) => {
                 keys.nth.into_iter().fold(Fault::qp_error(place(keys.place)?), Fault::nth)
             }
@@ -83,6 +95,19 @@ impl Maker<'_> {
             Type::Timing(keys) => self.timing(keys)?,
             Type::Schedule(keys) => self.schedule(keys)?,
         })
+    }
+
+    /// The place or the link that a fault of links names.
+    fn links(&self, keys: &keys::LinkDown<'_>) -> Result<String> {
+        match (keys.host, keys.link) {
+            (Some(host), None) => self.hosts.place(host),
+            (None, Some(link)) => self.hosts.link(link),
+            (Some(_), Some(link)) => Err(link.problem("give \"host\" or \"link\", not both")),
+            (None, None) if self.hosts.parts.links.is_empty() => Err(missing(keys.node, "host")),
+            (None, None) => {
+                Err(keys.node.problem("this object needs the key \"host\" or \"link\""))
+            }
+        }
     }
 
     fn loss(&self, keys::Loss { node, shared, burst }: keys::Loss<'_>) -> Result<Fault> {
@@ -143,9 +168,10 @@ impl Maker<'_> {
 
     fn per_packet(&self, keys: keys::PerPacket<'_>, new: impl Fn(f64) -> Fault) -> Result<Fault> {
         let mut fault = self.choice(keys.choice, new)?;
-        let PacketFilter { from, to, packets, .. } = self.filter(keys.filter)?;
+        let PacketFilter { from, to, link, packets, .. } = self.filter(keys.filter)?;
         fault = from.into_iter().fold(fault, Fault::from);
         fault = to.into_iter().fold(fault, Fault::to);
+        fault = link.into_iter().fold(fault, Fault::link);
         Ok(lasting(fault.packets(packets), keys.lasting))
     }
 
@@ -157,6 +183,7 @@ impl Maker<'_> {
         let (from, to) = (self.place(keys.from)?, self.place(keys.to)?);
         let mut filter = PacketFilter::default().packets(keys.packets);
         (filter.from, filter.to) = (from, to);
+        filter.link = keys.link.map(|node| self.hosts.link(node)).transpose()?;
         Ok(filter)
     }
 
@@ -196,6 +223,23 @@ impl Maker<'_> {
         let (only, except) = (keys.only.map(list).transpose()?, list(keys.except)?);
         Ok(only.into_iter().fold(fault, Fault::only).except(except))
     }
+}
+
+fn rounds(
+    fault: Fault,
+    keys::Rounds { node, lasting: span, every, times }: keys::Rounds<'_>,
+) -> Result<Fault> {
+    const USUAL_TIMES: u32 = 10;
+    let fault = match (span.span, every, times) {
+        (_, None, None) => fault,
+        (_, None, Some(_)) => return Err(missing(node, "every")),
+        (None, Some(_), _) => return Err(missing(node, "for")),
+        (Some(span), Some((node, period)), _) if period <= span => {
+            return Err(node.invalid("should be longer than \"for\""));
+        }
+        (_, Some((_, period)), _) => fault.repeat(period, times.map_or(USUAL_TIMES, |(_, it)| it)),
+    };
+    Ok(lasting(fault, span))
 }
 
 fn lasting(fault: Fault, keys: keys::Lasting<'_>) -> Fault {

@@ -10,14 +10,15 @@ use verbsim_verbs::{LinkLayer, Mtu};
 use super::devices::{self, DeviceList, DeviceName};
 use super::error::Result;
 use super::node::Node;
-use super::object::keys;
-use super::scalars::{Flag, Integer, Time};
+use super::object::{Inline, keys};
+use super::scalars::{Bandwidth, Flag, Integer, Time};
 use super::schema::{self, Definitions};
 use super::shape::{List, NameOr, Placed, Shape, as_printed, keywords, shapes};
 use super::suggest::{quote, unknown};
+use super::switches::{GidTable, Switching};
 use super::units;
 use crate::limits;
-use crate::scenario::{self, Device, Link};
+use crate::scenario::{self, Device, Link, Parts};
 
 keys! {
     pub(super) struct Fabric {
@@ -37,6 +38,9 @@ keys! {
         network: Placed<Cidr> = "127.1.0.0/16",
         /// Adds a network for programs' TCP and UDP alone, which outlives the RDMA links.
         management: Placed<Flag> = false,
+        /// On RoCE, `full` adds RoCE v1 and IPv6. By default, only `per_leaf` subnets have them.
+        gid_table: Option<GidTable>,
+        switching: Inline<Switching<'a>>,
     }
 
     pub(super) struct Host {
@@ -62,7 +66,6 @@ shapes! {
     MtuSize: Mtu = mtu, json!({ "anyOf": [
         { "enum": MTUS }, schema::quantity(units::SIZES, &["4KiB"]),
     ] });
-    Bandwidth: u64 = bandwidth, schema::quantity(units::BIT_RATES, &["100Gbps"]);
     Cidr: Network = |node| node.text()?.parse().map_err(|why| node.invalid(why)), json!({
         "type": "string",
         "pattern": r"^\s*([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}\s*$",
@@ -75,10 +78,6 @@ fn mtu(node: Node<'_>) -> Result<Mtu> {
     let bytes = node.quantity(units::bytes)?;
     (usize::try_from(bytes).ok().and_then(Mtu::from_bytes))
         .ok_or_else(|| node.invalid("is not an RDMA MTU; use 256, 512, 1024, 2048 or 4096"))
-}
-
-fn bandwidth(node: Node<'_>) -> Result<u64> {
-    node.within(node.quantity(units::bits_per_second)?, 1_000..=1_000_000_000_000_000, " bps")
 }
 
 /// A list of hosts, or a count.
@@ -115,8 +114,12 @@ impl<'a> Shape<'a> for HostList {
 }
 
 impl Fabric<'_> {
+    pub fn link(&self) -> Link {
+        Link { mtu: self.mtu, latency: self.latency, bandwidth: self.bandwidth }
+    }
+
     fn plain_host(&self, name: String) -> scenario::Host {
-        let link = Link { mtu: self.mtu, latency: self.latency, bandwidth: self.bandwidth };
+        let link = self.link();
         let devices = (0..self.devices.1).map(|index| devices::nth_name(self.device_name, index));
         scenario::Host { name, link, devices: devices.map(Device::new).collect() }
     }
@@ -165,6 +168,8 @@ impl Fabric<'_> {
 pub(super) struct Hosts {
     pub list: Vec<scenario::Host>,
     numbers: BTreeMap<String, usize>,
+    /// What joins them.
+    pub parts: Parts,
 }
 
 impl Hosts {
@@ -195,7 +200,7 @@ impl Hosts {
     /// Hosts that have been read already.
     pub fn of(list: Vec<scenario::Host>) -> Self {
         let numbers = list.iter().enumerate().map(|(index, host)| (host.name.clone(), index));
-        Self { numbers: numbers.collect(), list }
+        Self { numbers: numbers.collect(), list, parts: Parts::default() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -210,6 +215,33 @@ impl Hosts {
     fn number(&self, node: Node<'_>, name: &str) -> Result<usize> {
         let names = self.list.iter().map(|host| &host.name);
         self.numbers.get(name).copied().ok_or_else(|| node.problem(unknown("host", name, names)))
+    }
+
+    /// Checks the name of a switch.
+    pub fn switch(&self, node: Node<'_>) -> Result<String> {
+        self.part(node, "switch", self.parts.switches.iter().map(|name| [name, name]))
+    }
+
+    /// Checks the name of a link between switches, which may begin with either end.
+    pub fn link(&self, node: Node<'_>) -> Result<String> {
+        self.part(node, "link", self.parts.links.iter().map(|names| names.each_ref()))
+    }
+
+    fn part<'a>(
+        &self,
+        node: Node<'_>,
+        thing: &str,
+        all: impl Iterator<Item = [&'a String; 2]> + Clone,
+    ) -> Result<String> {
+        let (name, usual) = (node.text()?.trim(), all.clone().map(|[usual, _]| usual));
+        match all.clone().find(|names| names.iter().any(|known| *known == name)) {
+            Some([usual, _]) => Ok(usual.clone()),
+            None if all.count() == 0 => Err(node.problem(format!(
+                "there is no {thing} {}; give the fabric a topology",
+                quote(name)
+            ))),
+            None => Err(node.problem(unknown(thing, name, usual))),
+        }
     }
 
     /// Checks a `host`, `host/device` or `host/device:port`.

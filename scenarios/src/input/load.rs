@@ -3,8 +3,10 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::bundled::BUNDLED;
-use super::fault_text::fault_to_json;
+use super::fault_text::{fault_to_json, pairs_to_json};
 use super::shape::Shape;
 use super::{File, InputError, Node, schema, suggest, syntax, text};
 use crate::Scenario;
@@ -59,7 +61,7 @@ impl Scenario {
     }
 
     /// The JSON Schema of scenario files, for editors.
-    pub fn schema() -> serde_json::Value {
+    pub fn schema() -> Value {
         schema::document::<File<'_>>("A verbsim scenario")
     }
 
@@ -69,8 +71,31 @@ impl Scenario {
         let mut faults = json["faults"].as_array().cloned().unwrap_or_default();
         faults.push(fault_to_json(text)?);
         json["faults"] = faults.into();
+        self.replaced_by(&json)
+    }
+
+    /// Sets keys of `fabric` that are written as `KEY=VALUE...`, such as `topology.spines=4`.
+    pub fn with_fabric(self, text: &str) -> Result<Self, String> {
+        let mut json = self.to_json();
+        overlay(&mut json["fabric"], pairs_to_json(text)?);
+        self.replaced_by(&json)
+    }
+
+    fn replaced_by(self, json: &Value) -> Result<Self, String> {
         let read = Self::parse(&self.name, json.to_string().as_bytes());
         let read = read.map_err(|error| error.message().to_owned())?;
         Ok(Self { stop: self.stop, ..read })
+    }
+}
+
+/// An object keeps the keys that are not given, unless it is given another `type`.
+fn overlay(old: &mut Value, new: Value) {
+    match new {
+        Value::Object(keys)
+            if old.is_object() && keys.get("type").is_none_or(|it| *it == old["type"]) =>
+        {
+            keys.into_iter().for_each(|(key, value)| overlay(&mut old[key], value));
+        }
+        new => *old = new,
     }
 }

@@ -17,6 +17,7 @@ mod scalars;
 mod schema;
 mod shape;
 pub(crate) mod suggest;
+mod switches;
 mod syntax;
 mod text;
 mod units;
@@ -43,8 +44,9 @@ use shape::{List, OneOrList, as_printed, keywords, shapes};
 use suggest::quote;
 pub(crate) use text::Stored;
 use verbsim_exec::Clock;
+use verbsim_sim::SimError;
 
-use crate::{Allow, Scenario, VERSION, limits};
+use crate::{Allow, Scenario, VERSION, limits, scenario};
 
 keys! {
     #[allow(dead_code, reason = "the version, the description and `$schema` are only checked")]
@@ -115,19 +117,30 @@ impl File<'_> {
     /// Checks the keys against each other.
     fn check(self, origin: &str) -> Result<Scenario> {
         let stem = Path::new(origin).file_stem().and_then(|stem| stem.to_str());
-        let hosts = Hosts::new(self.hosts, &self.fabric)?;
+        let mut hosts = Hosts::new(self.hosts, &self.fabric)?;
+        let (blamed, switches) = self.fabric.switching.switches().unzip();
+        let fabric = scenario::Fabric {
+            link_layer: self.fabric.link_layer,
+            network: self.fabric.network_for(&hosts)?,
+            management: self.fabric.management_for(&hosts)?,
+            link: self.fabric.link(),
+            full_gid_tables: self.fabric.gid_table,
+            switches,
+        };
+        let impossible =
+            |why: SimError| blamed.unwrap_or(self.fabric.node).problem(why.to_string());
+        hosts.parts = fabric.parts(&hosts.list).map_err(impossible)?;
         let mut scenario = Scenario {
             name: self.name.or(stem).unwrap_or(origin).into(),
             seed: self.seed,
             timeout: self.timeout,
             clock: self.clock,
             stop: Default::default(),
-            link_layer: self.fabric.link_layer,
-            network: self.fabric.network_for(&hosts)?,
-            management: self.fabric.management_for(&hosts)?,
+            fabric,
             workloads: workloads::check(self.workloads, &hosts, self.timeout)?,
             faults: faults::check(self.faults, &hosts)?,
             hosts: hosts.list,
+            parts: hosts.parts,
             allow: self.allow,
             strict: self.strict,
             checked: self.checker,

@@ -98,6 +98,7 @@ macro_rules! types {
             use $crate::input::schema::{Definitions, Object};
 
             impl $name<'_> {
+                #[allow(dead_code, reason = "only some types give names to things")]
                 pub fn name(&self) -> &'static str {
                     match self {
                         $(Self::$variant(_) => $word,)*

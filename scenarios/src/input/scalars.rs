@@ -24,10 +24,15 @@ shapes! {
     ] });
     /// A time that would mean nothing if it were 0.
     Span: Duration = Node::span, schema::quantity(units::TIMES, &["10us", "1.5ms", "2s"]);
+    Bandwidth: u64 = bandwidth, schema::quantity(units::BIT_RATES, &["100Gbps"]);
     Share: f64 = |node| node.quantity(units::share), json!({ "anyOf": [
         { "type": "number", "minimum": 0, "maximum": 1 },
         schema::quantity(&[(&["", "%"], 1)], &["5%"]),
     ] });
+}
+
+fn bandwidth(node: Node<'_>) -> Result<u64> {
+    node.within(node.quantity(units::bits_per_second)?, 1_000..=1_000_000_000_000_000, " bps")
 }
 
 /// A whole number from `LEAST` to `MOST`, which must fit `T`.

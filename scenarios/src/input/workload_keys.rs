@@ -66,6 +66,8 @@ keys! {
         client: Reference,
         /// The host that listens. It may be the client's.
         server: Reference,
+        /// On RoCE: the DSCP times 4. Its top three bits are the priority. By default, 0.
+        traffic_class: Option<Integer<u8, 0, 255>>,
     }
 
     pub(super) struct Multicast {
@@ -112,6 +114,8 @@ keys! {
         eager_limit: MessageSize = "32KiB",
         /// Whether to poll for completions, or to wait for their events.
         completions: Mode = "poll",
+        /// On RoCE: one more than the routers that a packet may pass.
+        hop_limit: Integer<u8, 0, 255> = 64,
     }
 }
 

@@ -175,6 +175,7 @@ impl Checker<'_> {
         config.send_depth = keys.send_depth.unwrap_or(affordable(config.send_depth, size));
         config.recv_depth = keys.recv_depth.unwrap_or(affordable(config.recv_depth, size));
         config.ack_timeout = keys.ack_timeout.map(AckTimeout);
+        config.traffic_class = keys.ends.traffic_class;
         (config.retry_count, config.rnr_retry) = (keys.retry_count, keys.rnr_retry);
         let settings = RcSettings { echo, window, connect, failover, config };
         Ok((traffic(keys.traffic), self.ends(keys.ends)?, Kind::Rc(settings)))
@@ -184,6 +185,8 @@ impl Checker<'_> {
         let size = keys.traffic.size;
         let mut config = transports::rendezvous::Config::default();
         config.completions = keys.completions;
+        (config.traffic_class, config.hop_limit) =
+            (keys.ends.traffic_class.unwrap_or(0), keys.hop_limit);
         config.eager_limit = keys.eager_limit.min(size);
         config.send_depth = affordable(config.send_depth, config.eager_limit);
         config.recv_depth = affordable(config.recv_depth, config.eager_limit);

@@ -10,11 +10,11 @@ pub(crate) use criteria::{Criteria, Ground};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::{Rows, write_rows};
-use verbsim_sim::{FaultStats, Sim, Stats};
+use verbsim_sim::{FaultStats, HwCounters, LinkStats, Sim, Stats};
 use verbsim_verbs::Instant;
 use verbsim_view::{Cause, Finding};
 
-use crate::scenario::{Host, NEVER_FIRED};
+use crate::scenario::{Host, NEVER_FIRED, Parts};
 use crate::{Counter, Outcome, Scenario, VERSION};
 
 /// The result of a run. It serialises as the JSON report, and prints as a summary. With `{:#}`
@@ -45,6 +45,13 @@ pub struct Report {
     unsupported_calls: Option<Vec<String>>,
     fabric: Option<IndexMap<String, u64>>,
     ports: Option<IndexMap<String, PortReport>>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    switches: IndexMap<String, SwitchReport>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    links: IndexMap<String, LinkReport>,
+    /// With the hosts' own, and each direction apart.
+    #[serde(skip)]
+    link_stats: Vec<LinkStats>,
     faults: Option<IndexMap<String, FaultReport>>,
     /// With when each was in force.
     #[serde(skip)]
@@ -65,6 +72,29 @@ pub struct Report {
 struct PortReport {
     sent: u64,
     received: u64,
+    /// The adapter's, if the fabric has switches.
+    #[serde(flatten)]
+    counters: IndexMap<String, u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct SwitchReport {
+    peak_buffer: u64,
+    overflowed: u64,
+}
+
+/// Both directions together.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct LinkReport {
+    bytes: u64,
+    paused_ns: u64,
+}
+
+impl PortReport {
+    fn new([sent, received]: [u64; 2], counters: HwCounters, has_switches: bool) -> Self {
+        let counters = counters.named().filter(|_| has_switches);
+        Self { sent, received, counters: counters.map(|(name, it)| (name.into(), it)).collect() }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -187,7 +217,22 @@ impl Report {
         stats: &Stats,
     ) -> Self {
         let ports = stats.ports.iter().map(|port| {
-            (port.name.clone(), PortReport { sent: port.sent, received: port.received })
+            let report = PortReport::new(
+                [port.sent, port.received],
+                port.counters,
+                !stats.switches.is_empty(),
+            );
+            (port.name.clone(), report)
+        });
+        let switches = stats.switches.iter().map(|it| {
+            (
+                it.name.clone(),
+                SwitchReport { peak_buffer: it.peak_buffer, overflowed: it.overflowed },
+            )
+        });
+        let links = stats.links.iter().filter(|it| it.is_between_switches).map(|it| {
+            let paused_ns = (it.paused[0] + it.paused[1]).as_nanos() as u64;
+            (it.name.clone(), LinkReport { bytes: it.bytes[0] + it.bytes[1], paused_ns })
         });
         let faults = stats.faults.iter().map(|f| (f.id.clone(), FaultReport { hits: f.hits }));
         let is_allowed = scenario.allow.iter().any(|allow| allow.covers(NEVER_FIRED));
@@ -203,6 +248,9 @@ impl Report {
             not_replayable_because: None,
             fabric: Some(verbsim_view::fabric_counts(&stats.fabric)),
             ports: Some(ports.collect()),
+            switches: switches.collect(),
+            links: links.collect(),
+            link_stats: stats.links.clone(),
             faults: Some(faults.collect()),
             fault_stats: stats.faults.clone(),
             first_mishap: stats.first_mishap,
@@ -219,10 +267,14 @@ impl Report {
             let blank = WorkloadReport { counts, finished_ns: Some(0), exit, ..Default::default() };
             (workload.id.clone(), blank)
         });
+        let Parts { switches, links } = &scenario.parts;
         let ports = scenario.hosts.iter().flat_map(Host::port_names);
+        let port = PortReport::new([0; 2], HwCounters::default(), !switches.is_empty());
         let faults = scenario.faults.list.iter().map(|(id, _)| id.clone());
         Self {
-            ports: Some(ports.map(|name| (name, PortReport::default())).collect()),
+            ports: Some(ports.map(|name| (name, port.clone())).collect()),
+            switches: switches.iter().map(|name| (name.clone(), SwitchReport::default())).collect(),
+            links: links.iter().map(|[name, _]| (name.clone(), LinkReport::default())).collect(),
             unsupported_calls: scenario.has_programs().then(Vec::new),
             faults: Some(faults.map(|id| (id, FaultReport::default())).collect()),
             ..Self::simulated(scenario, workloads.collect(), &Stats::default())

@@ -19,6 +19,7 @@ impl Report {
             output: self.workloads.iter().map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
             ended_at,
             faults: self.fault_stats.clone(),
+            links: self.link_stats.clone(),
             findings: self.findings().iter().map(judged).collect(),
             failure: failures.min_by_key(|failure| failure.at.unwrap_or(Instant::MAX)),
         }

@@ -58,7 +58,8 @@ impl Programs {
             entries.insert(index, Entry { host, command, transcript, status: Cell::new(None) });
         }
         let hosts = scenario.hosts.clone();
-        let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts));
+        let parts = scenario.parts.clone();
+        let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts, &parts));
         let words = scenario.workloads.iter().filter_map(Workload::exec).flat_map(|it| &it.argv);
         let (name, stop) = (words.map(String::as_str).collect(), scenario.stop.clone());
         let options = Options { clock: scenario.clock, name, parse_fault, stop };

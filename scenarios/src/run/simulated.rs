@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use verbsim_exec::Coordinator;
-use verbsim_sim::{Event, HostConfig, Observer, Sim, SimBuilder, SimError};
+use verbsim_sim::{Event, Observer, Sim, SimBuilder, SimError};
 use verbsim_verbs::Instant;
 use verbsim_view::{Observers, Recording, Verdict};
 
@@ -14,7 +14,7 @@ use super::programs::Programs;
 use super::supervisor::supervise;
 use super::{Print, RunError};
 use crate::report::{Criteria, Ground};
-use crate::scenario::{Host, Link, Role};
+use crate::scenario::Role;
 use crate::workload::{Clock, ControlPlane, Ending, Stage, Update, participate};
 use crate::{Outcome, Report, Scenario};
 
@@ -49,7 +49,8 @@ impl Scenario {
     pub fn ladder(&self, verdict: &Verdict) -> Option<String> {
         let until = verdict.failure.as_ref().filter(|_| self.is_repeatable())?.at;
         let shared = Rc::new((RefCell::new(Recording::new(self.setup())), AtomicBool::new(false)));
-        let (own, flight) = (Rc::clone(&shared), self.longest_flight());
+        let (own, flight) =
+            (Rc::clone(&shared), self.fabric.longest_flight(&self.hosts, &self.faults));
         let observer = move |at: Instant, event: &Event<'_>| {
             let (recording, stop) = &*own;
             // What was in flight at the failure has yet to meet its end.
@@ -75,10 +76,7 @@ impl Scenario {
     }
 
     fn builder(&self) -> SimBuilder {
-        let builder = Sim::builder().seed(self.seed).link_layer(self.link_layer);
-        let builder = builder.network(self.network.base, self.network.prefix_len);
-        let builder = builder.management(self.management);
-        let builder = self.hosts.iter().map(host_config).fold(builder, SimBuilder::host);
+        let builder = self.fabric.builder(&self.hosts).seed(self.seed);
         let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
         let builder = if self.checked { builder } else { builder.unchecked() };
         let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
@@ -152,7 +150,10 @@ impl Scenario {
         programs: Option<&Rc<Programs>>,
         observers: &Shared<Observers>,
     ) -> Rc<Cell<Option<String>>> {
-        let clock = Clock { epoch: Instant::ZERO, longest_flight: self.longest_flight() };
+        let clock = Clock {
+            epoch: Instant::ZERO,
+            longest_flight: self.fabric.longest_flight(&self.hosts, &self.faults),
+        };
         let shortage = Rc::new(Cell::new(None));
         for role in self.roles() {
             let (control, shortage) = (Rc::clone(control), Rc::clone(&shortage));
@@ -175,25 +176,6 @@ impl Scenario {
         }
         shortage
     }
-
-    /// The longest that a packet which is not lost can take, with a millisecond for its sender.
-    fn longest_flight(&self) -> Duration {
-        const LARGEST_PACKET: usize = 4200;
-        // It may wait out a full buffer twice: at its own port, stalled by other traffic, and then
-        // in the switch. Each sender can add a packet to a buffer that is full.
-        let bits = 2 * 8 * (verbsim_sim::SWITCH_BUFFER + LARGEST_PACKET * self.hosts.len()) as u64;
-        let one_way = |Host { link, .. }: &Host| {
-            link.latency + Duration::from_nanos(bits * 1_000_000_000 / link.bandwidth)
-        };
-        let slowest = self.hosts.iter().map(one_way).max().unwrap_or_default();
-        slowest + self.faults.longest_delay + Duration::from_millis(1)
-    }
-}
-
-fn host_config(host: &Host) -> HostConfig {
-    let Link { mtu, latency, bandwidth } = host.link;
-    let config = HostConfig::new(&host.name).mtu(mtu).latency(latency).bandwidth(bandwidth);
-    host.devices.iter().map(|device| device.config.clone()).fold(config, HostConfig::device)
 }
 
 /// A crashed participant cannot tell the others, so the run pauses at each crash to do it.

@@ -2,6 +2,7 @@
 
 mod allow;
 mod expectation;
+mod fabric;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -13,10 +14,11 @@ use std::time::Duration;
 pub use allow::Allow;
 pub(crate) use allow::NEVER_FIRED;
 pub(crate) use expectation::{Expectation, Wanted};
+pub(crate) use fabric::{Fabric, Parts};
 use serde_json::{Value, json};
 use verbsim_exec::Clock;
-use verbsim_sim::{DeviceConfig, Fault, Network};
-use verbsim_verbs::{LinkLayer, Mtu};
+use verbsim_sim::{DeviceConfig, Fault};
+use verbsim_verbs::Mtu;
 use verbsim_view::Setup;
 pub(crate) use workload::*;
 
@@ -30,9 +32,8 @@ pub struct Scenario {
     pub(crate) seed: u64,
     pub(crate) timeout: Duration,
     pub(crate) clock: Clock,
-    pub(crate) link_layer: LinkLayer,
-    pub(crate) network: Network,
-    pub(crate) management: bool,
+    pub(crate) fabric: Fabric,
+    pub(crate) parts: Parts,
     pub(crate) hosts: Vec<Host>,
     pub(crate) workloads: Vec<Workload>,
     pub(crate) faults: Faults,
@@ -59,7 +60,7 @@ impl Scenario {
     /// What the views of its runs start from.
     pub fn setup(&self) -> Setup {
         let ports = self.hosts.iter().flat_map(Host::port_names);
-        Setup::new(&self.name, self.seed, self.link_layer, &Vec::from_iter(ports))
+        Setup::new(&self.name, self.seed, self.fabric.link_layer, &Vec::from_iter(ports))
     }
 
     /// Whether it has faults, which only the simulator can inject.
@@ -198,6 +199,8 @@ pub(crate) struct Faults {
     pub list: Vec<(String, Fault)>,
     /// How long they can hold one packet back, all together.
     pub longest_delay: Duration,
+    /// The least bandwidth that they leave a link.
+    pub slowest_link: Option<u64>,
     /// How many of them restart a host.
     pub restarts: u64,
 }

@@ -135,8 +135,10 @@ impl Places {
                 places.link = link_named(topology, name).ok();
             }
             _ if spec.needs_queues() && topology.graph().is_none() => {
-                problems
-                    .push("the ideal switch cannot be paused; give the builder switches".into());
+                problems.push(
+                    "the ideal switch cannot be paused; give the fabric a topology or a buffer"
+                        .into(),
+                );
             }
             (_, name) => places.subject = find(topology, name, &mut problems),
         }

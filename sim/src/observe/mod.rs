@@ -101,6 +101,8 @@ pub enum Event<'a> {
     Paused {
         /// What may not send.
         hop: Hop,
+        /// The names of its sender and its receiver.
+        ends: &'a [String; 2],
         /// From 0 to 7.
         priority: u8,
         /// Which of the two.
@@ -111,6 +113,8 @@ pub enum Event<'a> {
     Link {
         /// Its place in [`Stats::links`](crate::Stats::links).
         link: usize,
+        /// As in `leaf1-spine1`.
+        name: &'a str,
         /// Which of the two.
         is_up: bool,
     },

@@ -97,7 +97,11 @@ impl PacketView<'_> {
 
     /// How often it was sent before. An answer has the count of the request that it answers.
     pub fn attempt(&self) -> u32 {
-        self.packet.label.resends()
+        if self.packet.congestion == Congestion::Notification {
+            0
+        } else {
+            self.packet.label.resends()
+        }
     }
 
     /// The adapter that sent it, and the number of the port.
@@ -148,6 +152,11 @@ impl PacketView<'_> {
             },
             cm: self.packet.is_management().then(|| CmHeaders::parse(self.payload())).flatten(),
         }
+    }
+
+    /// Whether the switches may yet mark it.
+    pub fn can_be_marked(&self) -> bool {
+        self.topology.dcqcn().is_some() && self.packet.congestion == Congestion::None
     }
 
     /// Whether a switch has marked it as having met congestion.

@@ -166,6 +166,10 @@ impl Default for Dcqcn {
 }
 
 impl Switches {
+    /// With no limit on buffers, a switch still pauses a link that has brought it so many bytes.
+    /// That keeps a flood from taking all of this machine's memory.
+    pub const MOST_FROM_A_LINK: u64 = 16 << 20;
+
     /// A bit for each priority that is never dropped.
     pub(crate) fn lossless_mask(&self) -> u8 {
         self.lossless.as_ref().map_or(u8::MAX, |all| all.iter().fold(0, |mask, it| mask | 1 << it))

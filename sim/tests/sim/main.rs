@@ -3,6 +3,7 @@
 
 mod check;
 mod cm;
+mod congestion;
 mod decisions;
 mod faults;
 mod fixture;
@@ -16,6 +17,9 @@ mod programs;
 mod raw;
 mod rc_properties;
 mod rc_wire;
+mod routing;
 mod schedule;
+mod switched;
 mod timing;
+mod topologies;
 mod unreliable_properties;

@@ -83,8 +83,10 @@ impl Connection {
                 context.gid().map(|gid| CmAddr::Ib { gid, service_id: PortSpace::Ib.service_id(0) })
             }
         };
+        let class = self.settings.config.traffic_class.map(CmOption::TypeOfService);
         let started = own
             .and_then(|own| self.id.bind(own))
+            .and_then(|()| class.map_or(Ok(()), |class| self.id.set_option(class)))
             .and_then(|()| self.id.resolve_addr(peer, RESOLVE_TIMEOUT));
         started.map_err(Error::from).inspect_err(|error| self.fail(error.clone()))
     }

@@ -49,6 +49,9 @@ config! {
         /// The peer's resends after this end's RNR NAKs, from 0 to 7, where 7 is without end. Only
         /// a peer that ignores its credits meets one. 6 by default.
         rnr_retry: u8 = 6,
+        /// On RoCE: the DSCP times 4, of the connections that this end makes. By default, the
+        /// system's.
+        traffic_class: Option<u8> = None,
         /// Connections and unanswered requests at once. Further requests are rejected. 1,024 by
         /// default.
         max_connections: usize = 1024,

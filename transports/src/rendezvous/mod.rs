@@ -58,6 +58,10 @@ config! {
         completions: Completions = Completions::Events,
         /// How long to wait for an acknowledgement. 14 by default, which is 67 ms.
         ack_timeout: AckTimeout = AckTimeout(14),
+        /// On RoCE: the DSCP times 4. 0 by default.
+        traffic_class: u8 = 0,
+        /// On RoCE: one more than the routers that a packet may pass. 64 by default.
+        hop_limit: u8 = 64,
         /// Resends after timeouts, from 0 to 7. 7 by default.
         retry_count: u8 = 7,
         /// As [`rc::Config::probe_interval`](crate::rc::Config#structfield.probe_interval).

@@ -63,6 +63,8 @@ impl Peer {
             .rq_psn(remote.psn)
             .access(Access::REMOTE_WRITE)
             .timeout(config.ack_timeout)
+            .traffic_class(config.traffic_class)
+            .hop_limit(config.hop_limit)
             .retry_count(config.retry_count)
             .rnr_retry(RNR_RETRY)
             .max_rd_atomic(1);

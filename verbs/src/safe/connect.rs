@@ -5,7 +5,7 @@ use crate::{
     RnrTimer,
 };
 
-/// The attributes that [`QueuePair::connect_with`] sets. UC uses only the first five.
+/// The attributes that [`QueuePair::connect_with`] sets. UC uses only the first eight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConnectOptions {
@@ -19,6 +19,12 @@ pub struct ConnectOptions {
     pub pkey_index: u16,
     /// What the peer may do. By default, whatever each memory region allows.
     pub access: Access,
+    /// On InfiniBand, it picks the virtual lane. 0 by default.
+    pub service_level: u8,
+    /// On RoCE: the DSCP, times 4. It picks the priority. 0 by default.
+    pub traffic_class: u8,
+    /// On RoCE: one more than the routers that a packet may pass. 64 by default.
+    pub hop_limit: u8,
     /// How long to wait for an acknowledgement. 14 by default, which is 67 ms.
     pub timeout: AckTimeout,
     /// Resends after timeouts and sequence errors. 7 by default.
@@ -39,6 +45,9 @@ impl Default for ConnectOptions {
             path_mtu: None,
             pkey_index: 0,
             access: Access::REMOTE,
+            service_level: 0,
+            traffic_class: 0,
+            hop_limit: 64,
             timeout: AckTimeout(14),
             retry_count: 7,
             rnr_retry: 7,
@@ -61,6 +70,12 @@ impl ConnectOptions {
         pkey_index(pkey_index: u16) => self.pkey_index = pkey_index;
         /// Sets [`access`](field@Self::access).
         access(access: Access) => self.access = access;
+        /// Sets [`service_level`](field@Self::service_level).
+        service_level(service_level: u8) => self.service_level = service_level;
+        /// Sets [`traffic_class`](field@Self::traffic_class).
+        traffic_class(traffic_class: u8) => self.traffic_class = traffic_class;
+        /// Sets [`hop_limit`](field@Self::hop_limit).
+        hop_limit(hop_limit: u8) => self.hop_limit = hop_limit;
         /// Sets [`timeout`](field@Self::timeout).
         timeout(timeout: AckTimeout) => self.timeout = timeout;
         /// Sets [`retry_count`](field@Self::retry_count).
@@ -93,9 +108,14 @@ impl QueuePair {
     pub fn connect_with(&self, peer: &QpAddress, options: &ConnectOptions) -> Result<()> {
         let context = self.context();
         let own_mtu = context.query_port(context.port())?.active_mtu;
+        let mut path = context.path_to(peer)?;
+        path.sl = options.service_level;
+        if let Some(grh) = &mut path.grh {
+            (grh.traffic_class, grh.hop_limit) = (options.traffic_class, options.hop_limit);
+        }
         let mut rtr = QpAttr::new()
             .state(QpState::Rtr)
-            .av(context.path_to(peer)?)
+            .av(path)
             .path_mtu(options.path_mtu.unwrap_or(own_mtu.min(peer.mtu)))
             .dest_qpn(peer.qpn)
             .rq_psn(options.rq_psn);

@@ -3,6 +3,8 @@
 //! All that users wrote goes into the page as JSON, and its script puts that nowhere but in text
 //! nodes.
 
+mod network;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -48,6 +50,7 @@ impl Page {
         let mut run = outline(verdict);
         if let Some(recording) = recording {
             self.add_diagrams(&mut run, recording, verdict);
+            run["network"] = json!(network::describe(recording, &verdict.links));
         }
         make_printable(&mut run);
         // It is of use only whole.
@@ -146,7 +149,7 @@ fn outline(verdict: &Verdict) -> Value {
     }
     // JavaScript would round it.
     run["seed"] = run["seed"].to_string().into();
-    (run["ports"], run["part"]) = (Value::Null, Value::Null);
+    ["ports", "switches", "links", "part"].into_iter().for_each(|key| run[key] = Value::Null);
     run
 }
 
@@ -174,6 +177,7 @@ verbsim_abi::prints!(Display for Page: |it, f| {
             include_str!("common.js"),
             include_str!("chart.js"),
             include_str!("diagram.js"),
+            include_str!("network.js"),
             include_str!("report.js"),
         ),
         data = data,

@@ -8,7 +8,7 @@ const aside = words => html('p', { class: 'aside' }, words);
 const more = (run, key, thing) => run.left_out[key] > 0 && aside(`${counted(run.left_out[key], `more ${thing}`)} left out.`);
 const times = number => number > 1 ? ` (${count(number)} times)` : '';
 const figures = counts => Object.entries(counts).filter(([, value]) => value > 0)
-  .map(([name, value]) => `${name.replaceAll('_', ' ').replace('naks', 'NAKs').replace('rnr', 'RNR')} ${count(value)}`).join(' · ');
+  .map(([name, value]) => `${name.replaceAll('_', ' ').replace('naks', 'NAKs').replace(/rnr|ecn|cnp/, it => it.toUpperCase())} ${count(value)}`).join(' · ');
 const table = (heads, rows) => html('table', {}, html('tr', {}, heads.map(head => html('th', {}, head))),
   rows.map(cells => html('tr', {}, cells.map(cell => html('td', {}, cell)))));
 
@@ -85,14 +85,15 @@ function details(run) {
 }
 
 function showRun(index) {
-  const run = runs[index], [sections, whenPlaced] = traffic(run);
+  const run = runs[index], [sections, whenPlaced] = traffic(run), [network, drawNetwork] = networkSections(run);
   const picker = runs.length > 1 && html('nav', {},
     html('select', { 'aria-label': 'Scenario', onchange: event => showRun(event.target.selectedIndex) }, runs.map((it, other) =>
       html('option', { selected: other === index ? '' : undefined }, `${it.passed ? 'PASS' : 'FAIL'}  ${it.name}`))),
     `${runs.filter(it => it.passed).length} of ${runs.length} scenarios passed`);
   document.title = `${run.passed ? 'PASS' : 'FAIL'} ${run.name}`;
-  document.getElementById('page').replaceWith(html('main', { id: 'page' }, picker, heading(run), problems(run), sections, details(run)));
+  document.getElementById('page').replaceWith(html('main', { id: 'page' }, picker, heading(run), problems(run), network, sections, details(run)));
   whenPlaced?.();
+  drawNetwork?.();
 }
 
 if (runs.length) showRun(Math.max(0, runs.findIndex(run => !run.passed)));

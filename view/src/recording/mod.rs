@@ -7,6 +7,7 @@
 mod entry;
 mod lane;
 mod lanes;
+mod network;
 mod packets;
 mod receivers;
 mod throughput;
@@ -16,6 +17,7 @@ pub(crate) use entry::{Completion, Delivery, Entry, Packet, What};
 use lane::Interest;
 pub(crate) use lane::{Counts, Lane, Side, Subject};
 use lanes::Lanes;
+use network::Network;
 pub(crate) use receivers::End;
 use throughput::Throughput;
 use verbsim_sim::{Adapter, Event, Observer};
@@ -40,6 +42,7 @@ pub struct Recording {
     pub(crate) setup: Setup,
     pub(crate) lanes: Lanes,
     pub(crate) throughput: Throughput,
+    pub(crate) network: Network,
     entries: u64,
     packets: u64,
     /// Where each recent packet is, by its number.
@@ -75,7 +78,13 @@ impl Observer for Recording {
         match *event {
             Event::Transmitted(packet) => self.transmitted(at, &packet),
             Event::Decided { key, fate, lost_to, .. } => self.decided(at, key.to, fate, lost_to),
-            Event::Arrived(packet) => self.arrived(at, &packet),
+            Event::Arrived(packet) => {
+                self.network.on_arrival(at, &packet);
+                self.arrived(at, &packet);
+            }
+            Event::Queue { hop, waiting, .. } => self.network.on_queue(at, hop, waiting),
+            Event::Link { link, is_up: false, .. } => self.network.down.extend([link]),
+            Event::Deadlocked(cycle) => self.network.deadlocked.extend(cycle),
             Event::Discarded { packet, reason, .. } if packet.number().is_some() => {
                 self.discarded(at, &packet, reason);
             }

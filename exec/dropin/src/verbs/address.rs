@@ -12,6 +12,9 @@ pub type Ah = Object<c::ibv_ah>;
 
 type RouteHeader = [u8; size_of::<c::ibv_grh>()];
 
+/// The next header of a GRH that is no IPv6 header.
+const NEXT_IS_BTH: u8 = 0x1B;
+
 /// What the first bytes of a UD receive say of the datagram.
 #[derive(Debug, PartialEq)]
 struct Arrival {
@@ -46,8 +49,12 @@ fn route_back(
 ) -> Result<c::ibv_global_route, Errno> {
     let Arrival { from, to, traffic_class, flow_label } =
         Arrival::parse(header).ok_or(sys::EINVAL)?;
-    // SAFETY: every member of the union is plain bytes that fill it.
-    let own = queries.gids(port)?.into_iter().find(|entry| unsafe { entry.gid.raw } == to);
+    // A port may have the GID as both versions of RoCE, and the reply takes the datagram's.
+    let is_v2 = header[6] != NEXT_IS_BTH || to != header[24..];
+    let own = queries.gids(port)?.into_iter().find(|entry| {
+        // SAFETY: every member of the union is plain bytes that fill it.
+        to == unsafe { entry.gid.raw } && is_v2 == (entry.gid_type == c::IBV_GID_TYPE_ROCE_V2)
+    });
     let (dgid, sgid_index) = (c::ibv_gid { raw: from }, own.ok_or(sys::ENOENT)?.gid_index as u8);
     Ok(c::ibv_global_route { dgid, flow_label, sgid_index, hop_limit: 0xFF, traffic_class })
 }

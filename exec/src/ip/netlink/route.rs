@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use libc::*;
+use verbsim_sim::Network;
 
 use super::{Answer, Link, Message, Request};
 
@@ -66,31 +67,47 @@ fn v6_loopback() -> Message {
         .with(IFA_ADDRESS, &Ipv6Addr::LOCALHOST.octets())
 }
 
-/// One to a network, through the link with the index `via`.
-fn route((to, prefix_len): (Ipv4Addr, u8), source: Ipv4Addr, via: u32, is_local: bool) -> Message {
-    let (table, scope, kind) = match is_local {
-        true => (RT_TABLE_LOCAL, RT_SCOPE_HOST, RTN_LOCAL),
-        false => (RT_TABLE_MAIN, RT_SCOPE_LINK, RTN_UNICAST),
+/// One to a network and its router, through the link with the index `via`.
+fn route(
+    (to, router): (Network, Option<Ipv4Addr>),
+    source: Ipv4Addr,
+    via: u32,
+    is_local: bool,
+) -> Message {
+    let (table, scope, kind) = match (is_local, router) {
+        (true, _) => (RT_TABLE_LOCAL, RT_SCOPE_HOST, RTN_LOCAL),
+        (false, None) => (RT_TABLE_MAIN, RT_SCOPE_LINK, RTN_UNICAST),
+        (false, Some(_)) => (RT_TABLE_MAIN, RT_SCOPE_UNIVERSE, RTN_UNICAST),
     };
-    let head = [AF_INET as u8, prefix_len, 0, 0, table, RTPROT_KERNEL, scope, kind];
+    let origin = router.map_or(RTPROT_KERNEL, |_| RTPROT_STATIC);
+    let head = [AF_INET as u8, to.prefix_len, 0, 0, table, origin, scope, kind];
     Message::new(RTM_NEWROUTE, &[&head, &[0; 4]])
         .with_number(RTA_TABLE, table.into())
-        .with(RTA_DST, &to.octets())
+        .with(RTA_DST, &to.base.octets())
         .with(RTA_PREFSRC, &source.octets())
+        .and(router, |it, router| it.with(RTA_GATEWAY, &router.octets()))
         .with_number(RTA_OIF, via)
 }
 
-fn routes(link: &Link) -> [Message; 2] {
-    let network = (link.ip & link.netmask(), link.prefix_len);
-    [(network, link.is_loopback()), ((link.ip, 32), true)]
-        .map(|(to, is_local)| route(to, link.ip, link.index, is_local))
+fn routes(link: &Link) -> impl Iterator<Item = Message> {
+    let own = ((Network::around(link.ip, 32), None), true);
+    let all = link.routes().map(|to| (to, link.is_loopback())).chain([own]);
+    all.map(|(to, is_local)| route(to, link.ip, link.index, is_local))
 }
 
 fn look_up(links: &[Link], request: &Request<'_>) -> Result<Message, c_int> {
     let to = request.attribute(ROUTE_HEAD, RTA_DST).and_then(<[u8]>::first_chunk);
     let to = to.map_or(Ipv4Addr::LOCALHOST, |octets| Ipv4Addr::from(*octets));
-    let able = links.iter().filter(|link| link.has_neighbour(to));
-    let link = able.max_by_key(|link| link.prefix_len).ok_or(ENETUNREACH)?;
+    let all =
+        links.iter().flat_map(|link| link.routes().map(move |(it, router)| (link, it, router)));
+    let able = all.filter(|(_, network, _)| Network::around(to, network.prefix_len) == *network);
+    let (link, _, router) =
+        able.max_by_key(|(_, network, _)| network.prefix_len).ok_or(ENETUNREACH)?;
     let is_local = link.ip == to || link.is_loopback();
-    Ok(route((to, 32), link.ip, if is_local { 1 } else { link.index }, is_local))
+    Ok(route(
+        (Network::around(to, 32), router),
+        link.ip,
+        if is_local { 1 } else { link.index },
+        is_local,
+    ))
 }

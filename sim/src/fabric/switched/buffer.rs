@@ -11,8 +11,7 @@ use crate::topology::Switches;
 const LARGEST: u64 = 4224;
 /// One link's priority is paused once it holds this fraction of what is free.
 const SHARE_OF_FREE: u64 = 4;
-/// With no limit on buffers, these keep a flood from taking all of this machine's memory.
-const MOST_FROM_A_LINK: u64 = 16 << 20;
+/// With no limit on buffers, this keeps a flood from taking all of this machine's memory.
 const MOST_IN_A_LOSSY_QUEUE: u64 = 256 << 20;
 
 pub(super) struct Buffers {
@@ -180,7 +179,7 @@ impl Buffer {
     }
 
     fn pause_above(&self, size: Option<u64>) -> u64 {
-        size.map_or(MOST_FROM_A_LINK, |size| self.free(size) / SHARE_OF_FREE)
+        size.map_or(Switches::MOST_FROM_A_LINK, |size| self.free(size) / SHARE_OF_FREE)
     }
 
     /// A queue may be as long as what is free. Its last few places go by chance: clocks here do not

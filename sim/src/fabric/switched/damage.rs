@@ -24,9 +24,10 @@ impl Network {
         if !hold(&mut self.down, link, fault, is_held) {
             return;
         }
-        let is_up = !is_held;
-        io.env.show(|_| Event::Link { link: link.0 as usize, is_up });
-        let wait = io.env.topology.graph().map_or(0, |it| it.config.reroute_after.as_nanos());
+        let Some(graph) = io.env.topology.graph() else { return };
+        let (name, wait, is_up) =
+            (&graph.link_name(link), graph.config.reroute_after.as_nanos(), !is_held);
+        io.env.show(|_| Event::Link { link: link.0 as usize, name, is_up });
         self.schedule(io.env, wait.try_into().unwrap_or(u64::MAX), Task::Reroute { link, is_up });
         for lane in [0, 1].map(|end| LaneId::of(link, end)) {
             self.lanes[lane].is_down = is_held;

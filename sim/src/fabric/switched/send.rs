@@ -152,7 +152,10 @@ impl Network {
         if !lane.set_paused(io.env.now(), priority, is_paused) {
             return;
         }
-        io.env.show(|_| Event::Paused { hop: id.hop(), priority, is_paused });
+        if io.env.trace.is_observed() {
+            let ends = &[lane.from, lane.to].map(|end| io.env.topology.end_name(end));
+            io.env.show(|_| Event::Paused { hop: id.hop(), ends, priority, is_paused });
+        }
         if is_paused {
             return self.watch(io.env);
         }
