@@ -107,6 +107,18 @@ pub const ALL: &[Row] = &[
             .map(|mesh| (mesh.rate() * MESH_MESSAGES_PER_HOST as f64).recip());
         Ok(Reading::ratio(Unit::Seconds, many, "a tenth", few))
     }),
+    row("fat-tree", "A permutation on 1,024 hosts", AtLeast(1.5), |programs| {
+        let stream = programs.own("stream", 2_000_000)?.rate();
+        let own = programs.own("permutation", 1024)?.rate();
+        Ok(Reading::ratio(Unit::Rate("packets"), own, "`stream`", stream))
+    }),
+    row("fat-tree-memory", "The same: memory", AtMost(GIB), |programs| {
+        Ok(Reading::plain(Unit::Bytes, programs.own("permutation", 1024)?.peak_bytes))
+    }),
+    row("fat-tree-hosts", "The same: time per hop", AtMost(2.0), |programs| {
+        let [many, few] = [programs.own("permutation", 1024)?, programs.own("permutation", 102)?];
+        Ok(Reading::ratio(Unit::Seconds, many.rate().recip(), "a tenth", few.rate().recip()))
+    }),
     row("seeds", "A million tiny simulations: memory", NO_GROWTH, |programs| {
         growth(programs, "tiny", 1_000_000)
     }),

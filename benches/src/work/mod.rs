@@ -2,6 +2,7 @@
 
 mod guest;
 mod machine;
+mod network;
 mod pair;
 mod scale;
 mod tiny;
@@ -27,6 +28,7 @@ pub const ALL: &[(&str, Work)] = &[
     ("tiny", tiny::seeds),
     ("mesh", scale::mesh),
     ("group", scale::group),
+    ("permutation", network::permutation),
     ("qps", scale::idle_qps),
     ("memcpy", machine::memcpy),
     ("udp", machine::udp),

@@ -1,6 +1,6 @@
 //! Many hosts, and many queue pairs.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use cpu_time::ProcessTime;
 use verbsim_sim::Sim;
 use verbsim_verbs::{
-    Buffer, CmEventKind, Context, GRH_LEN, JoinMode, PortSpace, QpAddress, QpInit, QpType,
+    Buffer, CmEventKind, Context, GRH_LEN, Instant, JoinMode, PortSpace, QpAddress, QpInit, QpType,
     SendRequest,
 };
 
@@ -22,22 +22,36 @@ const RECEIVE_LEN: usize = 256;
 /// Enough to fill every receive, so that all their memory is resident.
 const MESSAGES: u64 = RECEIVES as u64;
 pub const MESH_MESSAGES_PER_HOST: u64 = PEERS as u64 * MESSAGES;
-const STEP: Duration = Duration::from_millis(1);
+pub(super) const STEP: Duration = Duration::from_millis(1);
 
 /// Holds each program until all have come, and notes when that was.
 #[derive(Debug, Default)]
-struct Barrier {
+pub(super) struct Barrier {
     arrived: Tally,
     opened: Cell<Option<ProcessTime>>,
+    start: OnceCell<Instant>,
 }
 
 impl Barrier {
-    fn pass(&self, ctx: &Context, hosts: usize) -> Result<()> {
+    pub fn pass(&self, ctx: &Context, hosts: usize) -> Result<()> {
         self.arrived.add(1);
         if self.arrived.get() == hosts as u64 {
             self.opened.set(Some(ProcessTime::now()));
         }
         await_some(ctx, STEP, || self.opened.get()).map(drop)
+    }
+
+    /// As `pass`, and all go on at one instant.
+    pub fn pass_together(&self, ctx: &Context, hosts: usize) -> Result<()> {
+        self.pass(ctx, hosts)?;
+        let last = *self.start.get_or_init(|| ctx.now() + 2 * STEP);
+        Ok(ctx.sleep(last - ctx.now())?)
+    }
+
+    /// The processor time since another opened.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        let (start, end) = earlier.opened.get().zip(self.opened.get()).context("no hosts")?;
+        Ok(end.duration_since(start))
     }
 }
 
@@ -63,9 +77,7 @@ fn on_each(hosts: u64, program: fn(&Context, &Cluster, usize) -> Result<()>) -> 
         sim.host(&format!("host{host}"), move |ctx| program(&ctx, &cluster, host));
     }
     run_cleanly(&mut sim)?;
-    let (start, end) =
-        cluster.ready.opened.get().zip(cluster.finished.opened.get()).context("no hosts")?;
-    Ok(Timed { done: cluster.served.get(), time: end.duration_since(start) })
+    Ok(Timed { done: cluster.served.get(), time: cluster.finished.since(&cluster.ready)? })
 }
 
 /// Repeats the message of this number through the buffer.

@@ -268,7 +268,8 @@ mod tests {
             sgid_index: 0,
             dgid: gid(2),
             is_v1: false,
-            flow_label: 0,
+            // It folds to the vector's UDP source port.
+            flow_label: 0x4001,
             hop_limit,
             traffic_class,
         });

@@ -182,7 +182,8 @@ fn each_router_takes_one_from_the_hop_limit() {
 
 #[test]
 fn a_routed_port_has_its_leafs_subnet_and_each_address_as_both_versions_of_roce() {
-    let ctx = routed().context("host4").unwrap();
+    let sim = routed();
+    let ctx = sim.context("host4").unwrap();
     let entry = |index| {
         ctx.query_gid(1, index)
             .unwrap()
