@@ -143,7 +143,9 @@ pub struct LinkStats {
     pub is_between_switches: bool,
     /// Its bits a second, when it is not degraded.
     pub bandwidth: u64,
-    /// The bytes of RDMA packets, with their framing.
+    /// RDMA's packets.
+    pub packets: [u64; 2],
+    /// Their bytes, with the framing.
     pub bytes: [u64; 2],
     /// How long PFC, or a want of credits, has stopped any priority.
     pub paused: [Duration; 2],

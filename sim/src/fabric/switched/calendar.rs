@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use slab::Slab;
 use verbsim_verbs::Instant;
 
 use crate::clock::After;
@@ -11,66 +10,68 @@ use crate::clock::After;
 const SLOTS: usize = 64 * 64;
 
 pub(super) struct Calendar<T> {
-    /// Each with the one after it in its slot.
-    entries: Slab<(T, u32)>,
-    /// The first and last entries of the slots that `filled` has a bit for.
-    slots: Box<[[u32; 2]]>,
+    /// Those that `filled` has no bit for have no memory.
+    slots: Box<[Vec<T>]>,
+    spare: Vec<Vec<T>>,
     filled: [u64; 64],
     /// A bit for each word of `filled` that is not 0.
     summary: u64,
-    /// What was too far off for a slot, by time and then by order of scheduling.
-    distant: BTreeMap<(Instant, u64), T>,
-    distant_so_far: u64,
+    /// What was too far off for a slot.
+    distant: BTreeMap<Instant, Vec<T>>,
 }
 
 impl<T> Calendar<T> {
     pub fn new() -> Self {
-        let (entries, distant, slots) = (Slab::new(), BTreeMap::new(), vec![[0; 2]; SLOTS].into());
-        Self { entries, slots, filled: [0; 64], summary: 0, distant, distant_so_far: 0 }
+        let slots = (0..SLOTS).map(|_| Vec::new()).collect();
+        Self { slots, spare: Vec::new(), filled: [0; 64], summary: 0, distant: BTreeMap::new() }
     }
 
     /// Nothing may be overdue at `now`.
     #[inline(always)]
     pub fn add(&mut self, now: Instant, wait: u64, item: T) {
+        let (at, spare) = (now.after(wait), &mut self.spare);
         if wait >= SLOTS as u64 {
-            self.distant_so_far += 1;
-            self.distant.insert((now.after(wait), self.distant_so_far), item);
-            return;
+            return self
+                .distant
+                .entry(at)
+                .or_insert_with(|| spare.pop().unwrap_or_default())
+                .push(item);
         }
-        let (slot, key) = (slot_of(now.after(wait)), self.entries.insert((item, 0)) as u32);
-        let (word, [first, last]) = (&mut self.filled[slot / 64], &mut self.slots[slot]);
-        match *word >> (slot % 64) & 1 {
-            0 => *first = key,
-            _ => self.entries[*last as usize].1 = key,
+        let slot = slot_of(at);
+        let (word, items) = (&mut self.filled[slot / 64], &mut self.slots[slot]);
+        if *word >> (slot % 64) & 1 == 0 {
+            *items = spare.pop().unwrap_or_default();
+            *word |= 1 << (slot % 64);
+            self.summary |= 1 << (slot / 64);
         }
-        *last = key;
-        *word |= 1 << (slot % 64);
-        self.summary |= 1 << (slot / 64);
+        items.push(item);
     }
 
-    /// The first to be scheduled of those that are due now.
+    /// Some or all of what is due now, in the order of scheduling.
     #[inline(always)]
-    pub fn take(&mut self, now: Instant) -> Option<T> {
-        if let Some(first) = self.distant.first_entry().filter(|first| first.key().0 <= now) {
+    pub fn take(&mut self, now: Instant) -> Option<Vec<T>> {
+        if let Some(first) = self.distant.first_entry().filter(|first| *first.key() <= now) {
             return Some(first.remove());
         }
         let slot = slot_of(now);
-        let (word, [first, last]) = (&mut self.filled[slot / 64], &mut self.slots[slot]);
+        let word = &mut self.filled[slot / 64];
         if *word >> (slot % 64) & 1 == 0 {
             return None;
         }
-        let (item, next) = self.entries.remove(*first as usize);
-        if first == last {
-            *word &= !(1 << (slot % 64));
-            self.summary &= !(u64::from(*word == 0) << (slot / 64));
-        }
-        *first = next;
-        Some(item)
+        *word &= !(1 << (slot % 64));
+        self.summary &= !(u64::from(*word == 0) << (slot / 64));
+        Some(std::mem::take(&mut self.slots[slot]))
+    }
+
+    /// Keeps the memory of a list that was taken and emptied.
+    #[inline(always)]
+    pub fn give_back(&mut self, list: Vec<T>) {
+        self.spare.push(list);
     }
 
     #[inline(always)]
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        let distant = self.distant.first_key_value().map(|((at, _), _)| *at);
+        let distant = self.distant.first_key_value().map(|(at, _)| *at);
         if self.summary == 0 {
             return distant;
         }
@@ -107,12 +108,13 @@ mod tests {
             let draw = Draw::new(serial, "calendar");
             let wait = draw.up_to([0, 3, 70, 4095, 9000][draw.and(1).up_to(4) as usize]);
             calendar.add(now, wait, serial);
-            model.insert((now.after(wait), serial), serial);
-            for _ in 0..draw.and(2).up_to(2) {
-                let expected = model.pop_first();
-                assert_eq!(calendar.next_due(now), expected.map(|((at, _), _)| at));
-                now = calendar.next_due(now).unwrap_or(now);
-                assert_eq!(calendar.take(now), expected.map(|(_, item)| item));
+            model.entry(now.after(wait)).or_insert_with(Vec::new).push(serial);
+            for _ in 0..draw.and(2).up_to(3) / 2 * 2 {
+                let (at, items) = model.pop_first().unzip();
+                assert_eq!(calendar.next_due(now), at);
+                now = at.unwrap_or(now);
+                let taken = std::iter::from_fn(|| calendar.take(now)).flatten();
+                assert_eq!(Vec::from_iter(taken), items.unwrap_or_default());
             }
         }
     }

@@ -69,6 +69,7 @@ pub(super) struct Lane {
     pub from: End,
     pub to: End,
     pub free_at: Instant,
+    pub sent: u64,
     pub sent_bytes: u64,
     pub is_down: bool,
     /// A timer is set for when it is free.
@@ -92,13 +93,14 @@ struct Backlog {
 
 impl Lane {
     pub fn new(link: Link, from: End, to: End) -> Self {
-        let (free_at, sent_bytes, is_down, awaits_turn) = Default::default();
+        let (free_at, sent, sent_bytes, is_down, awaits_turn) = Default::default();
         let (paused, filled, turn, waiting, backlog) = Default::default();
         Self {
             link,
             from,
             to,
             free_at,
+            sent,
             sent_bytes,
             is_down,
             awaits_turn,
@@ -180,6 +182,10 @@ impl Lane {
         self.waiting -= u64::from(frame.len);
         *bytes -= u64::from(frame.len);
         self.turn = priority + 1;
+        if queue.is_empty() {
+            // It starts again at the front of its memory, which is then likelier to be cached.
+            queue.clear();
+        }
         Some(frame)
     }
 

@@ -162,8 +162,9 @@ impl Network {
             return;
         }
         loop {
-            while let Some(task) = self.calendar.take(io.env.now()) {
-                self.carry_out(io, task);
+            while let Some(mut tasks) = self.calendar.take(io.env.now()) {
+                tasks.drain(..).for_each(|task| self.carry_out(io, task));
+                self.calendar.give_back(tasks);
             }
             let next = self.calendar.next_due(io.env.now()).unwrap_or(Instant::MAX);
             let is_quiet =
@@ -217,6 +218,7 @@ impl Network {
                 ends,
                 is_between_switches: id.0 < self.trunks,
                 bandwidth: full_rate(id).unwrap_or(lanes[0].link.bandwidth),
+                packets: lanes.map(|lane| lane.sent),
                 bytes: lanes.map(|lane| lane.sent_bytes),
                 paused: lanes.map(|lane| Duration::from_nanos(lane.paused_for(env.now()))),
             }

@@ -86,7 +86,7 @@ impl Network {
         let (lane, now, len) = (&mut self.lanes[id], io.env.now(), frame.len);
         let time = lane.link.time_for(len.into());
         (lane.free_at, frame.ingress) = (now.after(time), id);
-        lane.sent_bytes += u64::from(len);
+        (lane.sent, lane.sent_bytes) = (lane.sent + 1, lane.sent_bytes + u64::from(len));
         io.env.show(|_| Event::Queue { hop: id.hop(), sent: len.into(), waiting: lane.waiting() });
         let wait = time.saturating_add(lane.latency());
         let End::Switch(next) = lane.to else {
