@@ -46,13 +46,14 @@ pub use verbsim_transports as transports;
 #[doc(inline)]
 pub use verbsim_verbs::*;
 
-/// What fewer tests need of the simulator: hosts' settings, observers, counters and errors' details.
+/// What fewer tests need of the simulator: hosts' settings, switches, observers, counters and errors' details.
 pub mod sim {
     #[doc(inline)]
     pub use verbsim_sim::{
-        Adapter, CmHeaders, DeviceConfig, Event, Exit, FabricCounters, Fate, FaultStats, Hang,
-        Headers, HostConfig, Injector, MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey,
-        PacketKind, PacketView, PortStats, ProgramFailure, Stats, Switch,
+        Adapter, Cable, CmHeaders, Dcqcn, DeviceConfig, Event, Exit, FabricCounters, Fate,
+        FaultStats, Hang, Headers, Hop, HostConfig, HwCounters, Injector, LinkStats, MAX_HOSTS,
+        MAX_PORTS_PER_HOST, Nak, Observer, PacketKey, PacketKind, PacketView, PortStats,
+        ProgramFailure, Routing, Stats, Switch, SwitchStats, Switches, Wiring,
     };
 }
 
@@ -74,6 +75,8 @@ mod manual {
     struct GettingStarted;
     #[doc = include_str!("../docs/hardware.md")]
     struct Hardware;
+    #[doc = include_str!("../docs/network.md")]
+    struct Network;
     #[doc = include_str!("../docs/search.md")]
     struct Search;
     #[cfg(feature = "view")]

@@ -148,18 +148,19 @@ pub struct Dcqcn {
     pub min_rate: u64,
 }
 
+/// The paper's, with its thresholds and steps for 40 Gb/s scaled to the default 100.
 impl Default for Dcqcn {
     fn default() -> Self {
         Self {
-            kmin: 5_000,
-            kmax: 200_000,
+            kmin: 12_500,
+            kmax: 500_000,
             pmax: 0.01,
             g: 1.0 / 256.0,
             cnp_interval: Duration::from_micros(50),
             alpha_interval: Duration::from_micros(55),
             increase_interval: Duration::from_micros(55),
-            additive_step: 40_000_000,
-            hyper_step: 400_000_000,
+            additive_step: 100_000_000,
+            hyper_step: 1_000_000_000,
             min_rate: 100_000_000,
         }
     }

@@ -18,6 +18,7 @@ mod network;
 mod pyverbs;
 mod replay;
 mod robustness;
+mod routed;
 mod rsh;
 mod runtimes;
 mod scripts;

@@ -17,7 +17,8 @@ const chosen = () => {
 const seen = { title: document.title, text: document.body.innerText, opened: chosen(),
   columns: all('.column b').map(it => it.textContent), areas: all('svg .area').length,
   lost: all('.arrow.lost, .mark.lost').length, images: all('img').length, tabs: [], runs: [],
-  red: all('.tab.failure').length, breaks: all('svg .break').length };
+  red: all('.tab.failure').length, breaks: all('svg .break').length,
+  nodes: all('svg .node').length, stuck: all('svg .cable polygon').length, series: all('svg .series').length };
 all('.tools button')[1]?.click();
 seen.previous = chosen();
 for (const tab of all('.tab')) {
@@ -132,4 +133,16 @@ fn a_run_with_no_packets_shows_its_output() {
     let folder = Folder::new();
     folder.verbsim("exec --html p.html -- printf %s%s <h1>hel lo").exits(0);
     assert_has(&browse(&folder)["text"], &["PASS", "No packet was sent", "\n<h1>hello"]);
+}
+
+#[test]
+#[ignore = "needs Debian's chromium"]
+fn a_deadlock_is_drawn_on_the_topology_beside_its_queues_and_flows() {
+    let folder = Folder::new();
+    folder.write("s.json", crate::network::ring());
+    folder.verbsim("run s.json --html p.html").exits(1);
+    let seen = browse(&folder);
+    assert_eq!(json!([seen["nodes"], seen["stuck"]]), json!([10, 5]));
+    assert!(seen["series"].as_u64().unwrap() >= 10, "{}", seen["series"]);
+    assert_has(&seen["text"], &["Queue depth", "d to <i>", "Flow rates"]);
 }

@@ -9,6 +9,7 @@ mod habits;
 mod info;
 mod interruption;
 mod limits;
+mod network;
 mod outputs;
 mod perf;
 mod schema;

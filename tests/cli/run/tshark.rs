@@ -140,3 +140,25 @@ fn tshark_decodes_roce() {
     let datagrams = capture.lines(MULTICAST, "ip.src ip.dst eth.dst frame.len");
     assert_eq!(datagrams, ["127.1.0.3 239.1.2.3 01:00:5e:01:02:03 266"; 5]);
 }
+
+#[test]
+#[ignore = "needs Debian's tshark"]
+fn marks_cnps_and_pause_frames_are_those_that_the_report_counts() {
+    let folder = Folder::new();
+    let command = "run incast --json --pcap out.pcap --fabric congestion_control=dcqcn";
+    let capture = Capture { report: folder.verbsim(command).exits(0).json(), folder };
+    let count = |filter| json!(capture.lines(filter, "frame.number").len());
+    let counted = |name| &capture.report["fabric"][name];
+    assert_eq!(count("ip.dsfield.ecn == 3"), *counted("ecn_marks"));
+    // Annex A17 gives a CNP this opcode, and 16 reserved bytes between its BTH and its ICRC.
+    let cnps =
+        "infiniband.bth.opcode == 0x81 && ip.dsfield.dscp == 48 && udp.length == 8 + 12 + 16 + 4";
+    assert_eq!(count(cnps), *counted("cnps"));
+    assert_eq!(
+        count("macc.cbfc.enbv == 8 && macc.cbfc.pause_time.c3 == 65535"),
+        *counted("pauses")
+    );
+    assert_eq!(count("macc.cbfc.pause_time.c3 == 0"), *counted("pauses"));
+    assert!(["ecn_marks", "cnps", "pauses"].into_iter().all(|name| *counted(name) != 0));
+    assert_eq!(count("_ws.malformed || ip.checksum.status == 0"), 0);
+}

@@ -1,6 +1,6 @@
 // The switches: a picture of their links, and queues and flows over time.
 
-const SIZE_UNITS = [[1 << 30, 'GiB'], [1 << 20, 'MiB'], [1 << 10, 'KiB'], [1, 'B']];
+const SIZE_UNITS = [[1e9, 'GB'], [1e6, 'MB'], [1e3, 'kB'], [1, 'B']];
 const NET = { row: 96, margin: 34, ring: 150, spoke: 80, plot: 150, left: 72, right: 16 };
 
 /** Each node's tier: hosts are at 0, their leaves at 1, and so on up. */
@@ -65,7 +65,7 @@ function topologyPicture(network, width) {
 }
 
 /** A line for each series. `scale` turns its values into what `units` measure. */
-function linePlot({ start, width: binWidth, bins }, { series, left_out }, label, width, scale, units) {
+function linePlot(start, { width: binWidth, bins, series, left_out }, label, width, scale, units) {
   const inner = width - NET.left - NET.right, top = 10, bottom = top + NET.plot;
   const peak = Math.max(...series.flatMap(it => it.values)) * scale, [unit] = unitFor(peak, units);
   const step = roundStep(peak / unit / 3) * unit, most = Math.ceil(peak / step) * step, span = bins * binWidth;
@@ -92,17 +92,17 @@ function networkSections({ network }) {
   if (!network) return [];
   const [picture, queues, flows] = [0, 1, 2].map(() => html('div', { class: 'chart' }));
   const key = (kind, words) => html('span', { class: `key ${kind}` }, words);
-  const steps = html('span', { class: 'keys' }, `in steps of ${duration(network.width, 3)}`);
+  const steps = plot => html('span', { class: 'keys' }, `in steps of ${duration(plot.width, 3)}`);
   const draw = () => {
     const width = picture.clientWidth;
     picture.replaceChildren(network.links ? topologyPicture(network, width) : aside('There are too many links to draw.'));
     queues.replaceChildren(...network.queues.series.length
-      ? linePlot(network, network.queues, 'Queue depth over time', width, 1, SIZE_UNITS) : [aside('No packet had to wait.')]);
+      ? linePlot(network.start, network.queues, 'Queue depth over time', width, 1, SIZE_UNITS) : [aside('No packet had to wait.')]);
     flows.replaceChildren(...network.flows.series.length
-      ? linePlot(network, network.flows, 'Flow rates over time', width, 8e9 / network.width, RATE_UNITS) : [aside('No payload arrived.')]);
+      ? linePlot(network.start, network.flows, 'Flow rates over time', width, 8e9 / network.flows.width, RATE_UNITS) : [aside('No payload arrived.')]);
   };
   return [[section(['Topology', html('span', { class: 'keys' }, key('data', 'carried traffic; wider for more load'),
     key('resent', 'paused'), key('fault', 'was down'), key('error', 'deadlock'))], picture),
-    section(['Queue depth', steps], queues), section(['Flow rates', steps.cloneNode(true)], flows)],
+    section(['Queue depth', steps(network.queues)], queues), section(['Flow rates', steps(network.flows)], flows)],
   () => new ResizeObserver(draw).observe(picture) ?? draw()];
 }

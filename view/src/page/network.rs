@@ -11,6 +11,8 @@ use crate::recording::Recording;
 const MOST_WITH_HOSTS: usize = 400;
 const MOST_LINKS: usize = 4200;
 const MOST_SERIES: usize = 12;
+/// Flow control lets a flow go in bursts, so its rate is taken over several bins.
+const SMOOTHING: usize = 8;
 
 pub(super) fn describe(recording: &Recording, links: &[LinkStats]) -> Option<Value> {
     let (network, setup) = (&recording.network, &recording.setup);
@@ -45,21 +47,27 @@ pub(super) fn describe(recording: &Recording, links: &[LinkStats]) -> Option<Val
     });
     let flows = network.flows.iter().map(|((from, qpn, to), bytes)| {
         let name = format!("{} QP {qpn} to {}", setup.host(from.host), setup.host(*to));
-        (Some(bytes.iter().sum()), name, bytes.clone())
+        (
+            Some(bytes.iter().sum()),
+            name,
+            bytes.chunks(SMOOTHING).map(|it| it.iter().sum()).collect(),
+        )
     });
     Some(json!({
         "links": (drawn.len() <= MOST_LINKS).then(|| Vec::from_iter(drawn.into_iter().map(link))),
         "leaves": leaves,
         "start": start.as_nanos(),
-        "width": 1u64 << network.shift,
-        "bins": bins,
-        "queues": largest(queues),
-        "flows": largest(flows),
+        "queues": largest(queues, 1 << network.shift, bins),
+        "flows": largest(flows, (SMOOTHING as u64) << network.shift, bins.div_ceil(SMOOTHING)),
     }))
 }
 
 /// Each series comes with its size and its name.
-fn largest(all: impl Iterator<Item = (Option<u64>, String, Vec<u64>)>) -> Value {
+fn largest(
+    all: impl Iterator<Item = (Option<u64>, String, Vec<u64>)>,
+    width: u64,
+    bins: usize,
+) -> Value {
     let mut all = Vec::from_iter(all.filter(|(size, ..)| *size > Some(0)));
     all.sort_by_key(|(size, ..)| Reverse(*size));
     let left_out = all.len().saturating_sub(MOST_SERIES);
@@ -67,5 +75,5 @@ fn largest(all: impl Iterator<Item = (Option<u64>, String, Vec<u64>)>) -> Value 
         .into_iter()
         .take(MOST_SERIES)
         .map(|(_, name, values)| json!({ "name": name, "values": values }));
-    json!({ "series": Vec::from_iter(series), "left_out": left_out })
+    json!({ "width": width, "bins": bins, "series": Vec::from_iter(series), "left_out": left_out })
 }

@@ -52,9 +52,13 @@ fn count(value: &Value) -> u64 {
 
 /// A sandbox with `allreduce`, which this command has compiled.
 fn with_allreduce(compiler: &str) -> Sandbox {
+    with_program(compiler, "allreduce", include_str!("allreduce.c"))
+}
+
+fn with_program(compiler: &str, name: &str, source: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("allreduce.c", include_str!("allreduce.c"));
-    let build = format!("{compiler} -O1 allreduce.c -o allreduce -lmpi");
+    sandbox.write(&format!("{name}.c"), source);
+    let build = format!("{compiler} -O1 {name}.c -o {name} -lmpi");
     Running::start(sandbox.command("sh").args(["-c", &build])).finish().exits(0);
     sandbox
 }
@@ -79,6 +83,28 @@ fn ucx_perftest_crosses_the_fabric(program: &str) {
 fn open_mpi() {
     let launcher = format!("{DEBIANS_MPIRUN} --host host1,host2");
     allreduce_crosses_the_fabric(&with_allreduce("mpicc.openmpi"), &launcher);
+}
+
+#[test]
+#[ignore = "needs libopenmpi-dev"]
+fn an_all_to_all_on_16_hosts_runs_over_routed_leaves_with_dcqcn_and_replays() {
+    let sandbox = with_program("mpicc.openmpi", "alltoall", include_str!("alltoall.c"));
+    let hosts = Vec::from_iter((1..=16).map(|number| format!("host{number}"))).join(",");
+    let fabric = "--fabric=topology.type=leaf_spine topology.leaves=4 topology.spines=2 \
+        subnets=per_leaf buffer=8MiB congestion_control=dcqcn";
+    let command = format!("{DEBIANS_MPIRUN} --host {hosts} ./alltoall");
+    let [first, second] = [(); 2].map(|()| {
+        let output = sandbox.exec(&["--hosts=16", "--link-layer=roce", fabric, &command]);
+        assert!(output.stderr.contains("16 ranks agree"), "{}", output.stderr);
+        output.passes()
+    });
+    // Each rank has 12 peers on other leaves, and a block for one crosses two of these links.
+    let bytes: u64 =
+        first["links"].as_object().unwrap().values().map(|it| count(&it["bytes"])).sum();
+    assert!(bytes > 16 * 12 * 2 * MIB / 4 && count(&first["fabric"]["cnps"]) > 0, "{first:#}");
+    if claims_replay(&first) & claims_replay(&second) {
+        assert_eq!(first["trace_hash"], second["trace_hash"]);
+    }
 }
 
 #[test]
