@@ -203,7 +203,7 @@ fn expectations() {
             (r#""workloads.other.sent": 0"#, "unknown report path"),
             (r#""faults.loss1.hits": 0"#, "unknown report path"),
             (r#""ports.host3/verbsim0:1.sent": 0"#, "unknown report path"),
-            (r#""fabric": {"packets": 1}"#, "use one of: fabric.discarded,"),
+            (r#""fabric": {"packets": 1}"#, "use one of: fabric.cnps,"),
             (r#""passed": false"#, "give the workload an \"outcome\""),
             (r#""fabric.dropped": 0, "Fabric.Dropped": 0"#, "duplicate key"),
             (r#""fabric.dropped": {}"#, r#"needs "min""#),

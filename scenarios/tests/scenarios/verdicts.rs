@@ -18,7 +18,8 @@ fn the_report_has_its_documented_keys() {
     );
     assert_eq!(
         keys(&report["fabric"]),
-        "packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts"
+        "packets dropped discarded duplicated reordered retransmits sequence_naks rnr_naks timeouts \
+         overflowed pauses ecn_marks cnps"
     );
     assert_eq!(
         keys(&report["workloads"]["rc"]),

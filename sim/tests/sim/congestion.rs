@@ -29,7 +29,6 @@ fn four_flows_share_an_oversubscribed_uplink_evenly() {
         let flows = start(&sim, (1..=4).map(|from| [from, from + 4]), 6 * MIB, usual());
         rates(&sim, 0, us(200));
         let rates = rates(&sim, 4, ms(3));
-        eprintln!("RATES {rates:?}");
         assert!(rates.iter().all(|rate| (rate - 10.0).abs() < 0.05 * 40.0), "{rates:?}");
         assert_within_5_percent(rates.iter().sum(), 40.0);
         assert_delivered(&flows);

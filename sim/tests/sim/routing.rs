@@ -189,7 +189,7 @@ fn a_routed_port_has_its_leafs_subnet_and_each_address_as_both_versions_of_roce(
             .unwrap()
             .map(|it| (std::net::Ipv6Addr::from(it.gid.0).to_string(), it.gid_type))
     };
-    let addresses = ["fe80::ff:fe01:4", "::ffff:127.1.1.2", "fd00:0:0:1:0:ff:fe01:4"];
+    let addresses = ["fe80::ff:fe01:4", "::ffff:127.1.1.2", "fd00::1:0:ff:fe01:4"];
     let expected = addresses
         .into_iter()
         .flat_map(|it| [GidType::RoceV1, GidType::RoceV2].map(|kind| Some((it.into(), kind))));

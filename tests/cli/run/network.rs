@@ -54,7 +54,7 @@ fn the_command_line_changes_single_keys_and_another_type_replaces_the_topology()
             report["links"].as_object().unwrap().values().map(|it| it["bytes"].as_u64().unwrap());
         (bytes.len(), bytes.sum::<u64>() / (20 * 4096))
     };
-    assert_eq!(links(""), (2, 2));
+    assert_eq!(links("--strict"), (2, 2));
     assert_eq!(links("--fabric topology.spines=3"), (6, 2));
     assert_eq!(links("--fabric topology.type=fat_tree --fabric topology.k=2"), (4, 4));
 }
