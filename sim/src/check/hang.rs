@@ -16,7 +16,8 @@ pub(super) fn explain(view: View<'_>, diagnosis: Diagnosis) -> Hang {
     let (threads, alarms) = view.thread_waits();
     let (alarm_waits, stuck_hosts) = (alarms.into(), view.stuck_hosts().into());
     let jams = view.fabric.network().into_iter().flat_map(|network| network.jams());
-    let waits = [threads, view.qp_stalls(), jams.map(|it| describe_jam(view, &it)).collect()].concat();
+    let waits =
+        [threads, view.qp_stalls(), jams.map(|it| describe_jam(view, &it)).collect()].concat();
     Hang { seed: view.env.seed(), at: view.now(), waits, alarm_waits, stuck_hosts, diagnosis }
 }
 

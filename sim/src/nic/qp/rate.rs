@@ -52,7 +52,7 @@ impl Rate {
     fn catch_up(&mut self, config: &Dcqcn, line: u64, now: Instant) {
         while self.next_decay <= now && self.alpha > 0 {
             self.alpha -= scaled(self.alpha, config.g);
-            self.next_decay = self.next_decay + config.alpha_interval;
+            self.next_decay += config.alpha_interval;
         }
         while self.next_rise <= now && self.current < line {
             self.rises += 1;
@@ -63,7 +63,7 @@ impl Rate {
             };
             self.target = self.target.saturating_add(step).min(line);
             self.current = self.target - self.target.saturating_sub(self.current) / 2;
-            self.next_rise = self.next_rise + config.increase_interval;
+            self.next_rise += config.increase_interval;
         }
     }
 }
