@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
-use verbsim_scenarios::Scenario;
+use verbsim_scenarios::search::Failure;
+use verbsim_scenarios::{Profiles, Scenario};
+use verbsim_verbs::LinkLayer;
 
 use crate::exit::{self, Stop, Verdict};
 use crate::interrupt;
@@ -50,7 +52,7 @@ struct Simulation {
     /// How many hosts, or their names [default: one for each command]
     #[arg(long, value_name = "N|NAME,NAME")]
     hosts: Option<String>,
-    /// The kind of fabric [default: infiniband]
+    /// The kind of fabric [default: infiniband, if the profile has it]
     #[arg(long, value_name = "infiniband|roce")]
     link_layer: Option<String>,
     /// From 256 to 4096 [default: 4096]
@@ -74,6 +76,9 @@ struct Simulation {
     /// Add an IP-only network that outlives the RDMA links: interface mgmt0, names HOST-mgmt
     #[arg(long)]
     management: bool,
+    /// The memory that each process may pin, as with `ulimit -l` [default: unlimited]
+    #[arg(long, value_name = "SIZE")]
+    memlock: Option<String>,
     /// The simulated time after which the run fails [default: 10min]
     #[arg(long, value_name = "TIME")]
     timeout: Option<String>,
@@ -87,13 +92,13 @@ pub fn main(args: Args) -> Verdict {
     let scenario = scenario.map_err(|error| Stop::Usage(error.message().into()))?;
     let scenario = args.changes.apply(scenario)?;
     args.outputs.claims(args.save.as_deref(), std::slice::from_ref(&scenario))?;
-    if args.sweep.is_wanted() {
+    if args.sweep.is_wanted() || scenario.profiles() == Some(Profiles::All) {
         return args.search(&scenario);
     }
     let mut reporter = args.outputs.open("exec", 1)?;
     args.save(&scenario)?;
     let scenario = scenario.until(&interrupt::catch()?);
-    let replay = &args.replay(args.seed);
+    let replay = &args.replay(args.seed, None);
     let report = reporter.simulate(&Subject { scenario: &scenario, origin: "exec", replay })?;
     if args.outputs.json {
         exit::print_json(&report)?;
@@ -121,7 +126,8 @@ impl Args {
         // Nothing is saved until all can be written, and the file may be meant for that folder.
         Destination::new(*json, folder, junit)?;
         self.save(scenario)?;
-        sweep::run(scenario, &self.sweep, *json, junit, &|seed| self.replay(seed).to_string())
+        let replay = |it: &Failure| self.replay(it.seed, it.profile.as_deref()).to_string();
+        sweep::run(scenario, &self.sweep, *json, junit, &replay)
     }
 
     fn save(&self, scenario: &Scenario) -> Result<(), Stop> {
@@ -158,6 +164,9 @@ impl Args {
             document[key] = value;
         }
         document["fabric"] = given(self.simulation.fabric()).into();
+        if let Some(profiles) = self.changes.profile {
+            document["fabric"]["profile"] = json!(profiles.to_string());
+        }
         if self.simulation.management {
             document["fabric"]["management"] = json!(true);
         }
@@ -176,15 +185,19 @@ impl Args {
         }
     }
 
-    fn replay(&self, seed: u64) -> Line {
-        let mut line = Line::new("exec");
+    /// `profile` is the run's, if it was one of several.
+    fn replay(&self, seed: u64, profile: Option<&str>) -> Line {
+        let (mut line, changes) = (Line::new("exec"), self.changes.on(profile));
+        let has_only_roce =
+            matches!(changes.profile, Some(Profiles::One(it)) if !it.has(LinkLayer::InfiniBand));
         line.option("seed", seed).options("hosts", &self.simulation.hosts);
         for (key, value) in self.simulation.fabric().into_iter().chain(self.simulation.top_level())
         {
+            let value = value.as_ref().filter(|_| key != "link_layer" || !has_only_roce);
             line.options(&key.replace('_', "-"), value);
         }
         line.flag("management", self.simulation.management);
-        self.changes.add_to(line.options("background", self.background));
+        changes.add_to(line.options("background", self.background));
         let dashes = (!self.program.is_empty()).then_some("--");
         let words = self.commands.iter().chain(&self.program).map(String::as_str);
         dashes.into_iter().chain(words).fold(&mut line, Line::word);
@@ -210,7 +223,7 @@ impl Simulation {
         })
     }
 
-    fn fabric(&self) -> [Setting<'_>; 7] {
+    fn fabric(&self) -> [Setting<'_>; 8] {
         [
             ("link_layer", &self.link_layer),
             ("mtu", &self.mtu),
@@ -219,6 +232,7 @@ impl Simulation {
             ("device_name", &self.device_name),
             ("devices", &self.devices),
             ("network", &self.network),
+            ("memlock", &self.memlock),
         ]
     }
 

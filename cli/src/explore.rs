@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use verbsim_scenarios::search::{Probe, Scope};
 
 use crate::exit::Verdict;
-use crate::options::Changes;
+use crate::options::{Changes, refuse_all_profiles};
 use crate::sweep::{Destination, Searching, watch};
 use crate::values::one_of;
 
@@ -42,6 +42,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Verdict {
     let scenario = args.changes.load(&args.scenario)?;
+    refuse_all_profiles(&scenario)?;
     let seed = args.seed.unwrap_or(scenario.seed());
     let scenario = scenario.with_seed(seed);
     let probes = if args.flip.is_empty() { Probe::ALL.into() } else { args.flip };

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use verbsim_scenarios::{Allow, Scenario};
+use verbsim_scenarios::{Allow, Profiles, Scenario};
 
 use crate::exit::Stop;
 use crate::replay::Line;
 
 /// What the command line changes in a scenario.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 pub struct Changes {
     /// Set keys of the fabric, such as 'topology.type=fat_tree topology.k=4 buffer=8MiB'
     #[arg(long, value_name = "'KEY=VALUE...'")]
@@ -19,6 +19,9 @@ pub struct Changes {
     /// Run without the scenario's own faults, as real devices must
     #[arg(long)]
     no_faults: bool,
+    /// Make the devices like mlx5, irdma, bnxt_re or rxe. `all` tries each
+    #[arg(long, value_name = "NAME|all")]
+    pub profile: Option<Profiles>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -42,6 +45,10 @@ impl Changes {
         if self.no_checker {
             scenario = scenario.unchecked();
         }
+        if let Some(profiles) = self.profile {
+            let explain = |why| Stop::Usage(format!("--profile {profiles}: {why}"));
+            scenario = scenario.with_profiles(profiles).map_err(explain)?;
+        }
         if !self.fabric.is_empty() {
             let explain = |why| Stop::Usage(format!("--fabric: {why}"));
             scenario = scenario.with_fabric(&self.fabric.join(" ")).map_err(explain)?;
@@ -54,6 +61,11 @@ impl Changes {
         Ok(if self.strict { scenario.strict() } else { scenario })
     }
 
+    /// The same changes, on the one of several profiles that a run had.
+    pub fn on(&self, profile: Option<&str>) -> Self {
+        Self { profile: profile.and_then(|it| it.parse().ok()).or(self.profile), ..self.clone() }
+    }
+
     /// The `verbsim run` that plays one seed of a scenario, with these changes.
     pub fn replay(&self, scenario: &Path, seed: u64) -> Line {
         let mut line = Line::new("run");
@@ -63,10 +75,17 @@ impl Changes {
 
     pub fn add_to(&self, line: &mut Line) {
         line.options("fabric", &self.fabric);
+        line.options("profile", self.profile);
         line.options("fault", &self.faults).options("allow", &self.allow);
         line.flag("strict", self.strict).flag("no-faults", self.no_faults);
         line.flag("no-checker", self.no_checker);
     }
+}
+
+/// Refuses a scenario that stands for several, for a command that looks closely at one.
+pub fn refuse_all_profiles(scenario: &Scenario) -> Result<(), Stop> {
+    let advice = "this takes one profile at a time; name it with --profile";
+    refuse_any([(scenario.profiles() == Some(Profiles::All), advice)])
 }
 
 /// Takes mistakes of usage, each with whether it was made.

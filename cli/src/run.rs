@@ -49,15 +49,25 @@ struct Machines {
 
 pub fn main(args: Args) -> Verdict {
     let paths = args.paths()?;
-    args.check(&paths)?;
+    args.check(paths.len())?;
     // A bad file stops the command before any other has run.
     let scenarios = paths.iter().map(|path| args.load(path)).collect::<Result<Vec<_>, _>>()?;
     args.check_files_and_devices(&paths, &scenarios)?;
-    let (mut reporter, mut reports) = (args.outputs.open("run", paths.len())?, Vec::new());
-    let stop = interrupt::catch()?;
+    let mut runs = Vec::new();
     for (path, scenario) in paths.iter().zip(scenarios) {
+        let each = scenario.on_each_profile().map_err(Stop::Usage)?;
+        runs.extend(each.into_iter().map(|(profile, scenario)| (path, profile, scenario)));
+    }
+    args.check(runs.len())?;
+    let (mut reporter, mut reports) = (args.outputs.open("run", runs.len())?, Vec::new());
+    let stop = interrupt::catch()?;
+    for (path, profile, mut scenario) in runs {
+        if let Some(name) = profile.map(|profile| format!("{} on {profile}", scenario.name())) {
+            scenario = scenario.named(name);
+        }
         let scenario = &scenario.until(&stop);
-        let (origin, replay) = (&path.to_string_lossy(), &args.replay(path, scenario.seed()));
+        let replay = &args.replay(path, scenario.seed(), profile.map(|it| it.name()));
+        let origin = &path.to_string_lossy();
         reports.push(args.run(&Subject { scenario, origin, replay }, &mut reporter)?);
     }
     let passed = reports.iter().filter(|report| report.passed()).count();
@@ -83,18 +93,22 @@ impl Args {
         Ok(self.scenarios.iter().map(expand).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
-    fn check(&self, scenarios: &[PathBuf]) -> Result<(), Stop> {
+    fn check(&self, runs: usize) -> Result<(), Stop> {
         let real = self.backend.backend()? == Backend::Ibverbs;
         let (pcap, split) = (self.outputs.pcap.as_ref(), self.machines.host.is_some());
         refuse_any([
             (pcap.is_some() && real, "--pcap records the simulator; use tcpdump on real devices"),
-            (pcap.is_some() && scenarios.len() > 1, "--pcap takes one scenario at a time"),
+            (pcap.is_some() && runs > 1, "--pcap takes one scenario at a time"),
             (
                 self.outputs.trace.is_some() && real,
                 "--trace records the simulator, not real devices",
             ),
+            (
+                real && self.changes.profile.is_some(),
+                "--profile shapes simulated devices, not real ones",
+            ),
             (split && !real, "--as runs on real devices; add --backend ibverbs"),
-            (split && scenarios.len() > 1, "--as takes one scenario at a time"),
+            (split && runs > 1, "--as takes one scenario at a time"),
             (
                 split && self.backend.devices.len() > 1,
                 "--as plays one host, so it takes one --device",
@@ -150,11 +164,11 @@ impl Args {
         }
     }
 
-    fn replay(&self, scenario: &Path, seed: u64) -> Line {
+    fn replay(&self, scenario: &Path, seed: u64, profile: Option<&str>) -> Line {
         let real = matches!(self.backend.backend(), Ok(Backend::Ibverbs));
         let devices = (self.backend.devices.iter())
             .map(|DeviceArg { name, port }| port.map_or(name.clone(), |p| format!("{name}:{p}")));
-        let mut line = self.changes.replay(scenario, seed);
+        let mut line = self.changes.on(profile).replay(scenario, seed);
         line.options("backend", real.then_some("ibverbs")).options("device", devices);
         line.options("gid-index", self.backend.gid_index);
         line.options("as", &self.machines.host).options("peer", &self.machines.peers);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use verbsim_scenarios::search::Seeds;
 
 use crate::exit::{self, Stop, Verdict};
-use crate::options::Changes;
+use crate::options::{Changes, refuse_all_profiles};
 use crate::output::{self, Claims};
 use crate::replay::Line;
 use crate::sweep::{Destination, watch};
@@ -33,6 +33,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Verdict {
     let scenario = args.changes.load(&args.scenario)?;
+    refuse_all_profiles(&scenario)?;
     let seed = args.seed.unwrap_or(scenario.seed());
     Destination::spares(&args.scenario, Some(&args.out))?;
     Claims::new(args.json, [("--out", Some(&*args.out))])?;

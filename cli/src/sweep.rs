@@ -7,7 +7,7 @@ mod session;
 use std::path::{Path, PathBuf};
 
 use verbsim_scenarios::Scenario;
-use verbsim_scenarios::search::{Seeds, Shard};
+use verbsim_scenarios::search::{Failure, Seeds, Shard};
 
 pub use self::destination::Destination;
 pub use self::session::{Searching, watch};
@@ -15,7 +15,7 @@ use crate::exit::{Stop, Verdict};
 use crate::options::Changes;
 
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("seeds", |seeds| seeds.required(true)))]
+#[command(mut_arg("seeds", |seeds| seeds.required_unless_present("profile")))]
 pub struct Args {
     /// A file, - for standard input, or the name of a bundled scenario
     #[arg(value_parser = crate::dash::input())]
@@ -63,21 +63,25 @@ pub fn main(args: Args) -> Verdict {
     let junit = args.junit.as_deref();
     Destination::spares(&args.scenario, junit)?;
     Destination::folder_spares(&args.scenario, args.options.searching.out.as_deref())?;
-    let replay = |seed| args.changes.replay(&args.scenario, seed).to_string();
+    let replay = |it: &Failure| {
+        args.changes.on(it.profile.as_deref()).replay(&args.scenario, it.seed).to_string()
+    };
     run(&scenario, &args.options, args.json, junit, &replay)
 }
 
-/// Sweeps a scenario. `replay` gives the command that runs one seed.
+/// Sweeps a scenario. `replay` gives the command that runs a failure again.
 pub fn run(
     scenario: &Scenario,
     Options { seeds, shard, searching }: &Options,
     json: bool,
     junit: Option<&Path>,
-    replay: &dyn Fn(u64) -> String,
+    replay: &dyn Fn(&Failure) -> String,
 ) -> Verdict {
-    let seeds = seeds.ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
+    let own = scenario.profiles().map(|_| Seeds::only(scenario.seed()));
+    let seeds =
+        seeds.or(own).ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
     let destination = Destination::new(json, searching.out.as_deref(), junit)?;
     let mut results = watch(scenario, |search| searching.apply(search).sweep(seeds, *shard))?;
-    results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure.seed));
+    results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure));
     destination.deliver(&results)
 }

@@ -33,7 +33,8 @@
 //! - **The log.** A hand-off costs microseconds, so posts within credits and polls of a mirrored CQ
 //!   are only logged with their time, and replayed at the next one. A call that could fail, or that
 //!   a fault may touch, hands off at once. Both ways give one trace hash. A mailbox is untrusted.
-//! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`).
+//! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`). Calls that
+//!   unmap memory are caught, and end no turn unless a region has pages there (`pins`).
 //! - **Nothing to clean up.** The library and the mailboxes have no names. The scheduler answers the
 //!   loader's look at `/etc/ld.so.preload`. A reaper adopts each command's orphans, and kills them
 //!   all when its pipe from verbsim closes. A shell then removes the hosts' trees.
@@ -50,6 +51,7 @@ cfg_if::cfg_if! {
 
         mod elf;
         mod library;
+        mod pins;
         mod report;
         mod signals;
         mod timekeeper;

@@ -1,6 +1,6 @@
 //! Runs on the real clock, where programs run freely and the fabric keeps pace.
 //!
-//! Only the doorbell, `execve`, `exit_group` and the calls of sockets come to the coordinator. So it
+//! Only the doorbell, `execve`, `exit_group`, `munmap` and the calls of sockets come to the coordinator. So it
 //! learns of a thread or a process when that first makes one of those calls.
 
 use std::os::fd::AsFd;
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use verbsim_sim::SimError;
 
-use crate::driver;
-use crate::os::{self, Notification};
+use crate::os::{self, Notification, procfs};
 use crate::run::Run;
 use crate::tree::ProcessTree;
+use crate::{driver, pins};
 
 /// How long the fabric waits, at most, before it looks whether the run is done.
 const TICK: Duration = Duration::from_millis(10);
@@ -58,6 +58,14 @@ fn poll(run: &Rc<Run>, trees: &[Rc<ProcessTree>], most: Duration) {
 
 fn deliver(run: &Rc<Run>, tree: &Rc<ProcessTree>, call: Notification) {
     let known = run.processes.task(call.tid).filter(|(process, _)| !process.guest.has_ended());
+    // A thread that only frees memory need not be taken into the run.
+    if pins::only_changes_memory(&call.call) {
+        let by_status = || run.processes.get(procfs::status(call.tid)?.pid);
+        let process = known.as_ref().map(|it| Rc::clone(&it.0)).or_else(by_status);
+        if process.is_none_or(|process| process.is_harmless(&call.call)) {
+            return drop(tree.listener.answer(call.id, None));
+        }
+    }
     match known.or_else(|| driver::admit(run, tree, call.tid)) {
         Some((_, task)) => {
             task.tracee.notify(call);

@@ -38,7 +38,7 @@ pub use input::{Content, InputError, parse_integer, parse_size, parse_time};
 use outcome::{Counter, Outcome};
 pub use report::Report;
 pub use run::{Bootstrap, Peer, Print, RunError};
-pub use scenario::{Allow, Scenario};
+pub use scenario::{Allow, Profiles, Scenario};
 pub use verbsim_exec::Stream;
 
 /// The version of the scenario and report formats.

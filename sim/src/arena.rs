@@ -7,7 +7,7 @@ use slab::Slab;
 use verbsim_verbs::raw::*;
 use verbsim_verbs::{Error, Result};
 
-use crate::id::{Caller, DeviceId, ProcessId, Site};
+use crate::id::{Caller, DeviceId, DmHandle, ProcessId, Site, XrcdHandle};
 
 /// An object's serial number above its slot. Slots are reused, and serial numbers are not.
 pub(crate) trait Handle: Copy + From<u64> {
@@ -51,6 +51,8 @@ handles! {
     QpHandle: "QP", false;
     SrqHandle: "SRQ", false;
     AhHandle: "AH", false;
+    XrcdHandle: "XRC domain", false;
+    DmHandle: "device memory", false;
     CmChannelHandle: "CM channel", true;
     CmIdHandle: "CM id", true;
     WaitSetHandle: "wait set", true;
@@ -114,6 +116,13 @@ impl<H: Handle, T> Arena<H, T> {
         let Entry { owner, value, .. } = self.entries.remove(handle.slot());
         self.counts[owner.process] -= 1;
         value
+    }
+
+    pub fn hand_over(&mut self, handle: H, to: Caller) {
+        let from = std::mem::replace(&mut self.entries[handle.slot()].owner, to);
+        self.counts.resize(self.counts.len().max(to.process.0 as usize + 1), 0);
+        self.counts[from.process] -= 1;
+        self.counts[to.process] += 1;
     }
 
     /// The line that made an object.

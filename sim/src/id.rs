@@ -48,3 +48,23 @@ pub(crate) struct Caller {
 
 /// The line of Rust that made a call.
 pub(crate) type Site = Option<&'static Location<'static>>;
+
+/// Names one opening of an XRC domain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct XrcdHandle(pub u64);
+
+/// Names a piece of an adapter's own memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DmHandle(pub u64);
+
+impl From<u64> for XrcdHandle {
+    fn from(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
+impl From<u64> for DmHandle {
+    fn from(bits: u64) -> Self {
+        Self(bits)
+    }
+}

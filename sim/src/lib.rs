@@ -36,6 +36,7 @@ mod report;
 mod arena;
 mod call;
 mod clock;
+mod profile;
 mod wire;
 
 mod decision;
@@ -72,6 +73,7 @@ pub use fault::{Fault, PacketFilter};
 pub use observe::{
     Adapter, CmHeaders, Event, Fate, Headers, Hop, Nak, Observer, PacketView, Switch,
 };
+pub use profile::Profile;
 pub use report::*;
 pub use runtime::{Exit, Injector, Sim, SimBuilder};
 pub use topology::{

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 use verbsim_verbs::raw::{CqHandle, QpHandle, SendOp, Sge, SrqHandle, ThreadHandle};
 use verbsim_verbs::{
-    Access, AhAttr, Gid, Instant, JoinMode, Lid, Mtu, Notify, Psn, QKey, QpAttr, QpState, Qpn,
-    RemoteAddr, RnrTimer, WcStatus,
+    Access, AhAttr, Error, Gid, Instant, JoinMode, Lid, Mtu, Notify, Psn, QKey, QpAttr, QpState,
+    Qpn, RemoteAddr, RnrTimer, WcStatus,
 };
 
 use crate::clock::Ticket;
@@ -188,13 +188,33 @@ pub(crate) enum Event {
         process: ProcessId,
         addr: u64,
         len: usize,
+        stale: Option<Box<Stale>>,
     },
+    /// A responder sends an RNR NAK, because it waits for pages.
+    PageFault(QpHandle),
+    /// A call has failed, perhaps for a limit or a quirk that the user has chosen.
+    CallRefused(Caller, Option<Call>, Box<Error>),
     /// Repeats in the same `way` between the same hosts are counted.
     ConnectionFailed {
         hosts: [HostId; 2],
         way: &'static str,
         message: String,
     },
+}
+
+/// A registration that has outlived the mapping of its pages.
+#[derive(Debug, Clone, Copy)]
+pub struct Stale {
+    /// The region's key.
+    pub key: u32,
+    /// Where it was registered.
+    pub addr: u64,
+    /// Its length.
+    pub len: usize,
+    /// The system call that took the pages from the process.
+    pub call: &'static str,
+    /// When it did.
+    pub at: Instant,
 }
 
 /// Where a packet ended.

@@ -109,6 +109,7 @@ impl Layout<'_> {
                 let kind = match transport {
                     Some(QpType::Ud) => "UD",
                     Some(QpType::Uc) => "UC",
+                    Some(QpType::XrcSend) => "XRC",
                     Some(_) => "RC",
                     None => "CM",
                 };

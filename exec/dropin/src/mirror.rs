@@ -6,7 +6,7 @@
 //! It shares the program's heap, whose addresses travel in packets. So an object gets its memory
 //! here as soon as it exists, and a run is the same whether news comes or not.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
 
 use verbsim_abi as c;
@@ -47,7 +47,8 @@ pub fn apply_news(news: &[u8]) {
 
 /// Runs in the child of a fork, which is a new simulated process, before it joins.
 pub fn forget_parent() {
-    with(|mirror| *mirror = Mirror::EMPTY);
+    // After `ibv_fork_init` the child may lack pages of the heap, so nothing there is freed.
+    with(|mirror| std::mem::forget(std::mem::replace(mirror, Mirror::EMPTY)));
 }
 
 impl Mirror {
@@ -160,49 +161,22 @@ pub struct Extent {
     pub len: u64,
 }
 
-impl Extent {
-    /// Two blocks of the same power of two in length, one at each end, that cover just its memory.
-    fn blocks(self, lkey: u32) -> [Block; 2] {
-        let (start, len) = (self.start.addr(), (self.len as usize).max(1));
-        let order = len.ilog2();
-        [start, start.saturating_add(len - (1 << order))].map(|at| (order, at, lkey))
-    }
-}
-
-/// The logarithm of its length, its start, and its region's key.
-type Block = (u32, usize, u32);
-
 pub struct Regions {
     by_key: BTreeMap<u32, Extent>,
-    /// Among blocks of one length, the start alone decides an overlap, so one search finds it.
-    blocks: BTreeSet<Block>,
     last_used: Option<(u32, Extent)>,
 }
 
 impl Regions {
-    const EMPTY: Self = Self { by_key: BTreeMap::new(), blocks: BTreeSet::new(), last_used: None };
+    const EMPTY: Self = Self { by_key: BTreeMap::new(), last_used: None };
 
     pub fn insert(&mut self, lkey: u32, extent: Extent) {
-        self.remove(lkey);
         self.by_key.insert(lkey, extent);
-        self.blocks.extend(extent.blocks(lkey));
-    }
-
-    pub fn remove(&mut self, lkey: u32) {
-        for block in self.by_key.remove(&lkey).into_iter().flat_map(|it| it.blocks(lkey)) {
-            self.blocks.remove(&block);
-        }
         self.last_used = None;
     }
 
-    pub fn overlap(&self, start: usize, len: usize) -> bool {
-        let first_from = |order, at| self.blocks.range((order, at, 0)..).next();
-        let next_order = |order: &u32| first_from(order + 1, 0).map(|block| block.0);
-        let mut orders = std::iter::successors(first_from(0, 0).map(|block| block.0), next_order);
-        orders.any(|order| {
-            let nearest = first_from(order, start.saturating_sub((1 << order) - 1));
-            nearest.is_some_and(|block| block.0 == order && block.1 < start.saturating_add(len))
-        })
+    pub fn remove(&mut self, lkey: u32) {
+        self.by_key.remove(&lkey);
+        self.last_used = None;
     }
 
     /// Where an entry's memory starts, if all of it is registered under its key.
@@ -215,34 +189,5 @@ impl Regions {
         let offset = sge.addr.checked_sub(extent.iova)?;
         let inside = offset.checked_add(sge.length.into())? <= extent.len;
         inside.then(|| extent.start.wrapping_add(offset as usize))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_index_finds_just_the_overlaps_that_a_scan_does() {
-        let (mut regions, mut state, mut outcomes) = (Regions::EMPTY, 1u64, [0; 2]);
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
-        for _ in 0..20_000 {
-            let (lkey, start, longest) = (below(8) as u32, below(300), 1 << below(8));
-            let (start, len) = (std::ptr::without_provenance(start), 1 + below(longest) as u64);
-            match below(3) {
-                0 => regions.remove(lkey),
-                _ => regions.insert(lkey, Extent { start, iova: 0, len }),
-            }
-            let (start, len) = (below(400), 1 + below(8));
-            let scanned = (regions.by_key.values()).any(|it| {
-                it.start.addr() < start + len && start < it.start.addr() + it.len as usize
-            });
-            assert_eq!(regions.overlap(start, len), scanned);
-            outcomes[usize::from(scanned)] += 1;
-        }
-        assert!(outcomes.iter().all(|count| *count > 1000), "{outcomes:?}");
     }
 }

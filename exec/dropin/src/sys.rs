@@ -35,12 +35,12 @@ pub mod number {
     use std::ffi::c_long;
 
     pub const CLOSE: c_long = 3;
+    pub const FSTAT: c_long = 5;
     pub const MMAP: c_long = 9;
     pub const MUNMAP: c_long = 11;
     pub const RT_SIGPROCMASK: c_long = 14;
     pub const IOCTL: c_long = 16;
     pub const SCHED_YIELD: c_long = 24;
-    pub const MSYNC: c_long = 26;
     pub const MADVISE: c_long = 28;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;

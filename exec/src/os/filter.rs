@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_long};
 
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
+};
 use verbsim_dropin::protocol::doorbell::UNFILTERED;
 
 /// What becomes of one system call.
@@ -12,6 +15,8 @@ pub(crate) enum Rule {
     Catch(c_long),
     /// Only if the low half of the argument at this index has one of these values.
     CatchIf(c_long, u32, &'static [u32]),
+    /// The same, or else if the argument at the second index has these bits of this mask.
+    CatchIfEither(c_long, (u32, &'static [u32]), (u32, u32, u32)),
     /// It fails with this errno.
     Refuse(c_long, c_int),
 }
@@ -43,6 +48,7 @@ fn refuse(errno: c_int) -> sock_filter {
 /// What becomes of a range of numbers. Their instructions are in this order, since jumps go forwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
+    CatchIfEither((u32, &'static [u32]), (u32, u32, u32)),
     CatchIf(u32, &'static [u32]),
     CatchUnlessMarked,
     Catch,
@@ -74,6 +80,12 @@ impl Backwards {
         self.add(sock_filter { code: (BPF_JMP | test) as u16, jt, jf, k })
     }
 
+    /// Goes to the first target if the argument at `index` has one of these values.
+    fn any_of(&mut self, index: u32, values: &[u32], [found, otherwise]: [Label; 2]) -> Label {
+        values.iter().fold(otherwise, |next, value| self.branch(BPF_JEQ, *value, [found, next]));
+        self.add(load(ARGUMENTS + 8 * index))
+    }
+
     /// A binary search of ranges, each given by its first number.
     fn search(&mut self, ranges: &[(u32, Label)]) -> Label {
         let [_, _, ..] = ranges else { return ranges[0].1 };
@@ -93,6 +105,9 @@ pub(crate) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter>
             Rule::Catch(number) if WITHOUT_ARGUMENTS.contains(&number) => (number, Verdict::Catch),
             Rule::Catch(number) => (number, Verdict::CatchUnlessMarked),
             Rule::CatchIf(number, index, values) => (number, Verdict::CatchIf(index, values)),
+            Rule::CatchIfEither(number, values, bits) => {
+                (number, Verdict::CatchIfEither(values, bits))
+            }
             Rule::Refuse(number, errno) => (number, Verdict::Refuse(errno)),
         };
         ranges.insert(number as u32, verdict);
@@ -112,11 +127,15 @@ pub(crate) fn compile(rules: impl IntoIterator<Item = Rule>) -> Vec<sock_filter>
                 program.add(load(ARGUMENTS + 4))
             }
             Verdict::CatchIf(index, values) => {
+                let targets = [labels[&Verdict::CatchUnlessMarked], labels[&Verdict::Allow]];
+                program.any_of(index, values, targets)
+            }
+            Verdict::CatchIfEither((index, values), (other, bits, mask)) => {
                 let caught = labels[&Verdict::CatchUnlessMarked];
-                let test =
-                    |otherwise, value: &u32| program.branch(BPF_JEQ, *value, [caught, otherwise]);
-                values.iter().fold(labels[&Verdict::Allow], test);
-                program.add(load(ARGUMENTS + 8 * index))
+                program.branch(BPF_JEQ, bits, [caught, labels[&Verdict::Allow]]);
+                program.add(statement(BPF_ALU | BPF_AND, mask));
+                let otherwise = program.add(load(ARGUMENTS + 8 * other));
+                program.any_of(index, values, [caught, otherwise])
             }
         };
         labels.insert(verdict, label);
@@ -147,12 +166,26 @@ mod tests {
                 code if code == BPF_JMP | BPF_JA => k as usize,
                 code if code == BPF_JMP | BPF_JEQ => skip(value == k),
                 code if code == BPF_JMP | BPF_JGE => skip(value >= k),
+                code if code == BPF_ALU | BPF_AND => {
+                    value &= k;
+                    0
+                }
                 _ => {
                     value = data[k as usize / 4];
                     0
                 }
             };
         }
+    }
+
+    #[test]
+    fn either_test_is_enough() {
+        let program = compile([Rule::CatchIfEither(9, (0, &[5]), (1, 0x10, 0x810))]);
+        let is_caught = |args| judge(&program, 9, args) == libc::SECCOMP_RET_USER_NOTIF;
+        assert_eq!(
+            [[5, 0], [3, 0x32], [3, 0x22], [3, 0x812]].map(is_caught),
+            [true, true, false, false]
+        );
     }
 
     #[test]

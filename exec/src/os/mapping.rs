@@ -6,12 +6,15 @@ use std::ptr;
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-/// A part of a file, mapped for reading and writing.
+/// A part of a file, mapped for reading and writing unless it is made [`with`](Self::with) less.
 pub(super) struct Mapping(*mut u8, usize);
 
 impl Mapping {
     pub fn new(file: &File, offset: u64, len: usize) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        Self::with(file, offset, len, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    pub fn with(file: &File, offset: u64, len: usize, access: ProtFlags) -> io::Result<Self> {
         // SAFETY: the kernel picks the address.
         let start =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) }?;

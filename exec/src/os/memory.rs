@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use verbsim_sim::guest::{Memory, Span};
+use verbsim_sim::guest::{Span, Stale};
 
 use super::Pid;
 use super::peek::{self, piece};
@@ -21,6 +21,9 @@ const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
 
 /// The processes whose memory the adapter has reached since it was last synchronised.
 pub(crate) type Touched = Rc<RefCell<Vec<Pid>>>;
+
+/// Memory that the process no longer has, and why if that is known.
+pub(crate) type Unmapped = (Span, Option<Stale>);
 
 #[derive(Clone)]
 pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
@@ -35,14 +38,12 @@ pub(crate) struct RemoteMemory {
     pieces: Vec<libc::iovec>,
     /// Covers all the pieces.
     held_range: Range<u64>,
-    /// What was unmapped while it was registered. Whatever is there now is not the adapter's.
-    gone: Vec<Range<u64>>,
     /// The list to put the process on at the adapter's first access, and whether it is there.
     list: Touched,
     pid: Pid,
     is_listed: bool,
     /// The first memory that turned out not to be mapped.
-    unmapped: Option<Span>,
+    unmapped: Option<Unmapped>,
     /// Why the process cannot be reached at all, though it is there.
     refusal: Option<io::Error>,
 }
@@ -70,7 +71,7 @@ impl RemoteMemory {
     /// Writes what was held back, and forgets what was read. Gives the refusal and the unmapped memory
     /// that there has been since the last time.
     #[inline]
-    pub fn synchronise(&mut self) -> (Option<io::Error>, Option<Span>) {
+    pub fn synchronise(&mut self) -> (Option<io::Error>, Option<Unmapped>) {
         self.flush();
         self.windows.iter_mut().for_each(Window::end_turn);
         self.is_listed = false;
@@ -81,24 +82,29 @@ impl RemoteMemory {
         self.thread = live_thread;
     }
 
-    #[inline]
-    fn enlist(&mut self) {
-        if !std::mem::replace(&mut self.is_listed, true) {
-            self.list.borrow_mut().push(self.pid);
+    /// A thread by which to reach the process.
+    pub fn thread(&self) -> Pid {
+        self.thread
+    }
+
+    /// Call it before memory that the process may share is reached in another way.
+    pub fn step_aside(&mut self) {
+        if self.is_listed {
+            self.flush();
+            self.windows.iter_mut().for_each(|window| window.range = 0..0);
         }
     }
 
-    pub fn remap(&mut self, span: Span, is_gone: bool) {
-        let range = range_of(span);
-        let outside = |gone: &Range<u64>| {
-            [gone.start..gone.end.min(range.start), gone.start.max(range.end)..gone.end]
-        };
-        self.gone = self.gone.iter().flat_map(outside).filter(|part| !part.is_empty()).collect();
-        self.gone.extend(is_gone.then_some(range));
+    pub fn note_unmapped(&mut self, span: Span, stale: Option<Stale>) {
+        self.enlist();
+        self.unmapped.get_or_insert((span, stale));
     }
 
-    fn is_gone(&self, range: &Range<u64>) -> bool {
-        self.gone.iter().any(|gone| overlap(gone, range))
+    #[inline]
+    pub fn enlist(&mut self) {
+        if !std::mem::replace(&mut self.is_listed, true) {
+            self.list.borrow_mut().push(self.pid);
+        }
     }
 
     /// Gives the number of bytes moved; or `None` if the process is out of reach.
@@ -126,7 +132,7 @@ impl RemoteMemory {
                     // An adapter ignores `mprotect` once pages are pinned.
                     let forced = peek::Memory(self.thread).by_force();
                     if forced.and_then(|all| all.write_all_at(missed, addr)).is_err() {
-                        self.unmapped.get_or_insert(Span { addr, len: missed.len() });
+                        self.unmapped.get_or_insert((Span { addr, len: missed.len() }, None));
                     }
                     break;
                 };
@@ -138,13 +144,9 @@ impl RemoteMemory {
         self.held_range = 0..0;
     }
 
-    fn write(&mut self, span: Span, bytes: &[u8]) {
+    pub fn write(&mut self, span: Span, bytes: &[u8]) {
         let range = range_of(span);
         self.enlist();
-        if self.is_gone(&range) {
-            self.unmapped.get_or_insert(span);
-            return;
-        }
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
             window.range = 0..0;
         }
@@ -165,13 +167,9 @@ impl RemoteMemory {
     }
 
     /// Appends the span's bytes, or zeros. The error says whether the process itself was in reach.
-    fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
+    pub fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
         let wanted = range_of(span);
         self.enlist();
-        if self.is_gone(&wanted) {
-            into.resize(into.len() + span.len, 0);
-            return Err(true);
-        }
         let holds = |window: &Window| window.holds(&wanted);
         let found = self.windows.iter().position(holds).or_else(|| self.fetch(&wanted));
         let Some(window) = found.map(|index| &mut self.windows[index]).filter(|it| holds(it))
@@ -213,29 +211,6 @@ impl RemoteMemory {
     }
 }
 
-impl Memory for SharedMemory {
-    fn gather(&self, spans: &[Span], into: &mut Vec<u8>) {
-        let mut memory = self.get();
-        for span in spans.iter().filter(|span| span.len > 0) {
-            if memory.read(*span, into) == Err(true) {
-                memory.unmapped.get_or_insert(*span);
-            }
-        }
-    }
-
-    fn peek(&self, spans: &[Span], into: &mut Vec<u8>) -> bool {
-        spans.iter().all(|span| span.len == 0 || self.get().read(*span, into).is_ok())
-    }
-
-    fn scatter(&self, spans: &[Span], mut bytes: &[u8]) {
-        for span in spans.iter().filter(|span| span.len > 0) {
-            let (part, rest) = bytes.split_at(span.len);
-            self.get().write(*span, part);
-            bytes = rest;
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::ptr;
@@ -265,9 +240,9 @@ mod tests {
                     let (span, mut read) = (Span { addr: (base + at) as u64, len }, Vec::new());
                     if let Some(byte) = fill {
                         model[at..at + len].fill(byte);
-                        memory.scatter(&[span], &model[at..at + len]);
+                        memory.get().write(span, &model[at..at + len]);
                     } else {
-                        memory.gather(&[span], &mut read);
+                        memory.get().read(span, &mut read).unwrap();
                         prop_assert!(read == model[at..at + len]);
                     }
                     // Now and then the program runs, and changes what comes next.
@@ -289,10 +264,10 @@ mod tests {
         // SAFETY: the kernel picks the address.
         let page = unsafe { libc::mmap(ptr::null_mut(), 4096, libc::PROT_NONE, flags, -1, 0) };
         let (span, memory) = (Span { addr: page.addr() as u64 + 5, len: 3 }, own_memory());
-        memory.scatter(&[span], &[1, 2, 3]);
+        memory.get().write(span, &[1, 2, 3]);
         assert!(memory.get().synchronise().1.is_none());
         let mut read = Vec::new();
-        memory.gather(&[span], &mut read);
+        memory.get().read(span, &mut read).unwrap();
         assert_eq!(read, [1, 2, 3]);
         assert!(memory.get().unmapped.is_none());
     }
@@ -302,9 +277,9 @@ mod tests {
         let (mut real, memory) = ([0u8; 2], own_memory());
         let base = real.as_mut_ptr().expose_provenance() as u64;
         let spans = [base, 8, base + 1].map(|addr| Span { addr, len: 1 });
-        memory.scatter(&spans, &[1, 2, 3]);
+        spans.into_iter().zip(1..).for_each(|(span, byte)| memory.get().write(span, &[byte]));
         let (_, unmapped) = memory.get().synchronise();
         assert_eq!(*std::hint::black_box(&mut real), [1, 3]);
-        assert_eq!(unmapped.map(|span| span.addr), Some(8));
+        assert_eq!(unmapped.map(|(span, _)| span.addr), Some(8));
     }
 }

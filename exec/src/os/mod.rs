@@ -4,11 +4,13 @@
 mod affinity;
 pub(crate) mod agent;
 mod child;
+mod dmabuf;
 pub(crate) mod filter;
 mod launch;
 mod listener;
 mod mailbox;
 mod mapping;
+pub(crate) mod maps;
 mod memory;
 mod namespace;
 mod peek;
@@ -33,6 +35,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 
 pub(crate) use self::affinity::{Pinned, spawn_elsewhere};
+pub(crate) use self::dmabuf::DmaBuf;
 pub(crate) use self::launch::{Launch, Reaper};
 pub(crate) use self::listener::{Listener, Notification, Syscall};
 pub(crate) use self::mailbox::Mailbox;
@@ -40,6 +43,7 @@ pub(crate) use self::memory::{SharedMemory, Touched};
 pub(crate) use self::namespace::Namespace;
 pub(crate) use self::peek::Memory;
 pub(crate) use self::watchpoint::Watchpoint;
+pub(crate) use self::window::PAGE;
 
 /// The id of a process or a thread, as this process sees it.
 pub(crate) type Pid = libc::pid_t;

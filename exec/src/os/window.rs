@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-pub(super) const PAGE: u64 = 4096;
+pub(crate) const PAGE: u64 = 4096;
 /// The most to read ahead or hold back. More would fall out of the processor's cache.
 pub(super) const BATCH: usize = 256 << 10;
 

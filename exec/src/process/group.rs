@@ -33,6 +33,8 @@ pub(crate) struct ThreadGroup {
     /// The thread that waits in `vfork` for it to start a program or end.
     pub(super) vfork_parent: RefCell<Option<Rc<Task>>>,
     next_host: RefCell<Rc<str>>,
+    /// Its limits on locked memory, if they are no longer those of its host.
+    pub memlock: Cell<Option<Memlock>>,
     timers: RefCell<Timers>,
     times: Cell<Times>,
     random: RefCell<Xoshiro256PlusPlus>,
@@ -45,6 +47,20 @@ pub(crate) struct Times {
     pub children: Duration,
     /// That of the child which ended last.
     pub last_child: Duration,
+}
+
+/// An `rlimit`, in bytes.
+#[derive(Debug, Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Memlock {
+    pub soft: u64,
+    pub hard: u64,
+}
+
+impl Memlock {
+    pub fn enforced(self) -> Option<u64> {
+        Some(self.soft).filter(|soft| *soft != libc::RLIM_INFINITY)
+    }
 }
 
 impl ThreadGroup {
@@ -67,6 +83,7 @@ impl ThreadGroup {
             children: RefCell::default(),
             vfork_parent: RefCell::default(),
             next_host: RefCell::new(host),
+            memlock: Cell::default(),
             timers: RefCell::default(),
             times: Cell::default(),
             random: RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
@@ -84,7 +101,9 @@ impl ThreadGroup {
     }
 
     pub fn move_to(&self, host: &str) {
-        self.next_host.replace(host.into());
+        if *self.next_host.replace(host.into()) != *host {
+            self.memlock.set(None);
+        }
     }
 
     pub fn set_vfork_parent(&self, parent: &Rc<Task>) {

@@ -10,10 +10,11 @@ use std::rc::Rc;
 
 use verbsim_sim::guest::{Guest, Machine};
 
-pub(crate) use self::group::ThreadGroup;
+pub(crate) use self::group::{Memlock, ThreadGroup};
 pub(crate) use self::space::AddressSpace;
 pub(crate) use self::table::{Member, ProcessTable};
-use crate::os::{SharedMemory, Touched, procfs};
+use crate::os::{Syscall, procfs};
+use crate::pins::{self, Pins, ProcessMemory};
 use crate::report::Report;
 use crate::serve::{Channels, verbs};
 use crate::signals::Sigaction;
@@ -32,7 +33,7 @@ pub(crate) struct Process {
     pub title: Rc<str>,
     pub is_forked: bool,
     pub guest: Guest,
-    pub memory: SharedMemory,
+    pub memory: ProcessMemory,
     pub verbs: verbs::State,
     pub channels: Channels,
     /// Its threads that wait for a child.
@@ -53,11 +54,14 @@ impl Process {
         machine: &Machine,
         (group, space): Parts,
         parent: Option<&Self>,
-        touched: &Touched,
+        pins: &Rc<Pins>,
     ) -> Option<Self> {
         let name = parent.map_or_else(|| procfs::name_of(group.pid), |parent| parent.name.clone());
-        let (host, memory) = (group.next_host(), SharedMemory::new(group.pid, touched.clone()));
-        let guest = machine.start(&host, &name, Box::new(memory.clone())).ok()?;
+        let (host, memory) = (group.next_host(), ProcessMemory::new(group.pid, pins));
+        let guest = machine.start(&host, &name, Box::new(memory.clone()));
+        let guest = guest.inspect_err(|_| memory.end(machine.now())).ok()?;
+        parent.inspect(|parent| group.memlock.set(parent.group.memlock.get()));
+        group.memlock.get().inspect(|limits| guest.set_memlock(limits.enforced()));
         guest.set_pid(group.own_pid as u32);
         let title: Rc<str> = format!("{host}'s {name}").into();
         Some(Self {
@@ -98,6 +102,21 @@ impl Process {
         self.fault_action.replace(new.unwrap_or(self.fault_action.get()))
     }
 
+    /// Whether a call was caught only in case it took pages from a region, and takes none.
+    pub fn is_harmless(&self, call: &Syscall) -> bool {
+        pins::only_changes_memory(call) && self.memory.foresee(call).is_none()
+    }
+
+    pub fn memlock(&self) -> Memlock {
+        let of_host = self.guest.host_memlock().unwrap_or(libc::RLIM_INFINITY);
+        self.group.memlock.get().unwrap_or(Memlock { soft: of_host, hard: of_host })
+    }
+
+    pub fn set_memlock(&self, limits: Memlock) {
+        self.group.memlock.set(Some(limits));
+        self.guest.set_memlock(limits.enforced());
+    }
+
     /// Whether its loader has yet to ask what to preload.
     pub fn awaits_library(&self) -> bool {
         self.awaits_library.get()
@@ -122,8 +141,9 @@ impl Process {
 
     #[inline]
     fn synchronise_memory(&self, report: &Report) {
-        let (refusal, unmapped) = self.memory.get().synchronise();
+        let (refusal, unmapped) = self.memory.remote.get().synchronise();
         refusal.inspect(|it| report.cannot(&format!("reach the memory of {}", self.name), it));
-        unmapped.filter(|_| !self.is_exiting.get()).inspect(|it| self.guest.report_unmapped(*it));
+        let unmapped = unmapped.filter(|_| !self.is_exiting.get());
+        unmapped.inspect(|(span, stale)| self.guest.report_unmapped(*span, *stale));
     }
 }

@@ -9,7 +9,8 @@ use verbsim_sim::guest::Machine;
 
 use super::group::Rank;
 use super::{Parts, Process, ThreadGroup};
-use crate::os::{self, Pid, Touched, procfs};
+use crate::os::{self, Pid, procfs};
+use crate::pins::Pins;
 use crate::report::Report;
 use crate::task::Task;
 use crate::tracee::Tracee;
@@ -28,13 +29,13 @@ pub(crate) struct ProcessTable {
     /// The processes whose threads have never all waited at once.
     starting: RefCell<BTreeSet<Rank>>,
     ordinals: Cell<u64>,
-    touched: Touched,
+    pins: Rc<Pins>,
 }
 
 impl ProcessTable {
     pub fn new(machine: Machine) -> Self {
-        let (processes, tasks, own_tids, starting, ordinals, touched) = Default::default();
-        Self { machine, processes, tasks, own_tids, starting, ordinals, touched }
+        let (processes, tasks, own_tids, starting, ordinals, pins) = Default::default();
+        Self { machine, processes, tasks, own_tids, starting, ordinals, pins }
     }
 
     /// Numbers threads and address spaces in the order that they come.
@@ -103,7 +104,7 @@ impl ProcessTable {
 
     /// Starts a program, or with a `parent` a fork of one. It fails if its host has crashed.
     pub fn start(&self, parts: Parts, parent: Option<&Process>) -> Option<Rc<Process>> {
-        let process = Rc::new(Process::new(&self.machine, parts, parent, &self.touched)?);
+        let process = Rc::new(Process::new(&self.machine, parts, parent, &self.pins)?);
         self.get(process.group.pid).map(|before_exec| self.end(&before_exec));
         self.processes.borrow_mut().insert(process.group.pid, Rc::clone(&process));
         if parent.is_none_or(|parent| self.starting.borrow().contains(&parent.group.rank)) {
@@ -118,6 +119,7 @@ impl ProcessTable {
         let was_listed = self.contains(process)
             && self.processes.borrow_mut().remove(&process.group.pid).is_some();
         process.guest.end(process.is_exiting.get());
+        process.memory.end(self.machine.fabric_time());
         if let Some(parent) = was_listed.then(|| process.group.vfork_parent.take()).flatten() {
             process.tasks().next().inspect(|it| parent.requests.share_mailbox_of(&it.requests));
             parent.waker.wake();
@@ -143,7 +145,10 @@ impl ProcessTable {
             }
         }
         process.tasks.borrow_mut().remove(&task.waker.ordinal);
-        process.tasks().next().inspect(|it| process.memory.get().reach_through(it.tracee.tid()));
+        process
+            .tasks()
+            .next()
+            .inspect(|it| process.memory.remote.get().reach_through(it.tracee.tid()));
     }
 
     /// Notes that one of a process's threads waits, until the result is dropped. Once all do, the
@@ -184,7 +189,8 @@ impl ProcessTable {
     /// Call this before any real thread may run. Processes can share memory, so it is for all.
     #[inline]
     pub fn synchronise_memory(&self, report: &Report) {
-        while let Some(pid) = { self.touched.borrow_mut().pop() } {
+        while let Some(pid) = { self.pins.touched.borrow_mut().pop() } {
+            self.pins.forget_routes();
             self.get(pid).inspect(|process| process.synchronise_memory(report));
         }
     }

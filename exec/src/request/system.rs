@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::system::*;
-use verbsim_sim::guest::{Interface, Span};
+use verbsim_sim::guest::Interface;
 use verbsim_verbs::{Errno, Error, Result};
 
 use crate::os;
@@ -25,7 +25,6 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
     },
     Unwatch { source } => Ok(process.channels.forget(source)),
     Consumed { source } => Ok(process.channels.consumed(source)),
-    Remap { addr, len, is_gone } => Ok(process.memory.get().remap(Span { addr, len }, is_gone)),
     Unsupported { call } => Ok(run.report.name_unsupported(call)),
     Locate { path } => {
         let place = run.hosts.locate(&process.host, path.as_ref(), true);

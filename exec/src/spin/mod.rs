@@ -80,17 +80,36 @@ impl<'a> SpinDetector<'a> {
         thread.tracee.release(result)?;
         self.last_spin = self.last_spin.map(|(steps, turns)| (steps, turns.saturating_add(1)));
         let first = if self.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
-        if thread.tracee.await_call(first)? || self.watch_long_turn(first)? {
+        if self.await_call(first)? || self.watch_long_turn(first)? {
             self.is_served = false;
         }
         Ok(())
+    }
+
+    /// Waits about this long for a call that ends the turn. An allocator's calls are part of computing.
+    #[inline]
+    fn await_call(&self, mut most: Duration) -> Result<bool> {
+        let (Thread { tracee, process, .. }, mut deadline) = (self.thread, None);
+        while tracee.await_call(most)? {
+            if !process.is_harmless(&tracee.call()) {
+                return Ok(true);
+            }
+            tracee.take_new_call();
+            tracee.resume()?;
+            let now = std::time::Instant::now();
+            most = deadline.get_or_insert(now + most).saturating_duration_since(now);
+            if most.is_zero() {
+                break;
+            }
+        }
+        Ok(false)
     }
 
     /// Says whether the turn ended in a call.
     #[cold]
     fn watch_long_turn(&mut self, first: Duration) -> Result<bool> {
         let thread = self.thread;
-        let (run, tracee, began) = (&thread.run, &thread.tracee, std::time::Instant::now());
+        let (run, began) = (&thread.run, std::time::Instant::now());
         let (mut next_look, mut next_long_look, mut used_before) =
             (Duration::ZERO, Duration::ZERO, None);
         loop {
@@ -116,7 +135,7 @@ impl<'a> SpinDetector<'a> {
                 let lasted = began.elapsed();
                 next_look = lasted + (lasted * 2).clamp(first * 2, LONGEST_GAP.max(lasted / 8));
             }
-            if tracee.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
+            if self.await_call(next_look.saturating_sub(began.elapsed()).min(TICK))? {
                 return Ok(true);
             }
         }

@@ -3,8 +3,8 @@
 use verbsim_dropin::protocol::doorbell::{REQUEST, Ring};
 use verbsim_dropin::protocol::system::What;
 
-use super::fault;
 use super::prelude::*;
+use super::{fault, userfault};
 use crate::os::{Mailbox, Syscall};
 
 #[inline]
@@ -19,7 +19,7 @@ pub(super) fn is_hand_off(call: &Syscall) -> bool {
 
 pub(super) fn ioctl(thread: &Thread, args @ [_, _, ring, a, b, _]: Args) -> Outcome {
     if !is_rung(&thread.tracee.call()) {
-        return super::ip::ioctl(thread, args);
+        return userfault::ioctl(thread, args).unwrap_or_else(|| super::ip::ioctl(thread, args));
     }
     let (run, process) = (&thread.run, &thread.process);
     match Ring::from_raw(ring).ok_or(INVALID)? {

@@ -7,6 +7,7 @@ use super::prelude::*;
 use super::transfer;
 use crate::host::uuid;
 use crate::ip;
+use crate::process::Memlock;
 
 /// The unit of `times` and of `/proc`.
 const TICK: u64 = SECOND / 100;
@@ -146,6 +147,13 @@ pub(super) fn steady_text(
             key => Some(format!("{key} 0")),
         }),
         [_, "stat"] | [_, "task", _, "stat"] => steady_stat(thread, &real()?)?,
+        ["self", "limits"] => each_line(real()?, &|line| {
+            const NAME: &str = "Max locked memory";
+            let Memlock { soft, hard } = thread.process.memlock();
+            let show = |it| if it == RLIM_INFINITY { "unlimited".into() } else { format!("{it}") };
+            line.starts_with(NAME)
+                .then(|| format!("{NAME:26}{:21}{:21}bytes     ", show(soft), show(hard)))
+        }),
         [_, "status"] | [_, "task", _, "status"] => each_line(real()?, &|line| {
             line.split_once(':')
                 .filter(|(key, _)| key.ends_with("ctxt_switches"))

@@ -15,6 +15,7 @@ mod futex;
 mod host;
 mod ip;
 mod machine;
+mod memory;
 mod poll;
 mod prelude;
 mod signal;
@@ -24,12 +25,14 @@ mod task;
 mod terminal;
 mod timer;
 mod transfer;
+mod userfault;
 
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
 pub(crate) use self::prelude::Reply;
 use self::prelude::*;
 use crate::os::filter::Rule;
+use crate::pins::DISCARDS;
 use crate::{Clock, request};
 
 const SYS_FUTEX_WAKE: c_long = 454;
@@ -37,9 +40,8 @@ const SYS_FUTEX_WAIT: c_long = 455;
 const SYS_FUTEX_REQUEUE: c_long = 456;
 
 /// Calls that programs do without on older kernels, and whose effects no scheduler could see.
-const REFUSED: [c_long; 10] = [
+const REFUSED: [c_long; 9] = [
     SYS_io_uring_setup,
-    SYS_userfaultfd,
     SYS_perf_event_open,
     // It shows the real processor's number.
     SYS_rseq,
@@ -55,8 +57,11 @@ const REFUSED: [c_long; 10] = [
 const FORBIDDEN: [c_long; 5] =
     [SYS_clock_settime, SYS_settimeofday, SYS_sethostname, SYS_setdomainname, SYS_reboot];
 
-const IOCTLS: [u32; 18] = [
+const IOCTLS: [u32; 21] = [
     REQUEST,
+    userfault::API,
+    userfault::REGISTER,
+    userfault::UNREGISTER,
     FIONREAD as u32,
     TIOCOUTQ as u32,
     SIOCOUTQNSD as u32,
@@ -75,6 +80,14 @@ const IOCTLS: [u32; 18] = [
     SIOCGIFNETMASK as u32,
     SIOCGIFTXQLEN as u32,
 ];
+const CODE: [u32; 1] = [(PROT_READ | PROT_EXEC) as u32];
+const MEMLOCK: [u32; 1] = [RLIMIT_MEMLOCK];
+/// Only the loader sets the second flag, and it maps over nothing but the room that it has just taken.
+const FIXED_MMAP: Rule = Rule::CatchIfEither(
+    SYS_mmap,
+    (2, &CODE),
+    (3, MAP_FIXED as u32, (MAP_FIXED | MAP_DENYWRITE) as u32),
+);
 const FAMILIES: [u32; 3] = [AF_INET as u32, AF_INET6 as u32, AF_NETLINK as u32];
 
 /// Declares which calls are caught, by which arguments if not all, and what serves each. Those under
@@ -120,9 +133,16 @@ calls! {
         SYS_getsockopt => ip::get_option;
         SYS_execve, SYS_execveat => |_, _| Ok(Reply::Exec);
         SYS_exit_group => task::exit_group;
-        SYS_mmap if 2 in [(PROT_READ | PROT_EXEC) as u32] => fault::map_code;
+        SYS_mmap if 2 in CODE => memory::map;
+        SYS_munmap => memory::change;
+        SYS_getrlimit if 0 in MEMLOCK, SYS_setrlimit if 0 in MEMLOCK, SYS_prlimit64 if 1 in MEMLOCK
+            => memory::limit;
     }
     Virtual {
+        // On the real clock a signal could interrupt these, which no allocator expects.
+        SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise if 2 in DISCARDS => memory::change;
+        SYS_userfaultfd => userfault::open;
+
         SYS_futex => futex::futex;
 
         SYS_read, SYS_pread64, SYS_readv, SYS_preadv2 => transfer::read;
@@ -201,6 +221,7 @@ pub(crate) fn rules(clock: Clock) -> impl Iterator<Item = Rule> {
     let refused = REFUSED.map(|number| (Clock::Virtual, Rule::Refuse(number, ENOSYS)));
     let forbidden = FORBIDDEN.map(|number| (Clock::Real, Rule::Refuse(number, EPERM)));
     let all = CAUGHT.iter().copied().chain(refused).chain(forbidden);
+    let all = all.chain([(Clock::Virtual, FIXED_MMAP)]);
     all.filter(move |it| clock == Clock::Virtual || it.0 == Clock::Real).map(|it| it.1)
 }
 

@@ -1,6 +1,6 @@
 //! Reading a host's `devices`.
 
-use verbsim_sim::{DeviceConfig, MAX_PORTS_PER_HOST};
+use verbsim_sim::{DeviceConfig, MAX_PORTS_PER_HOST, Profile};
 use verbsim_verbs::PKey;
 
 use super::error::Result;
@@ -8,7 +8,7 @@ use super::node::Node;
 use super::object::keys;
 use super::scalars::{Integer, Size};
 use super::schema;
-use super::shape::{List, NameOr, Placed, shapes};
+use super::shape::{List, NameOr, Placed, as_printed, keywords, shapes};
 use super::suggest::quote;
 use crate::{limits, scenario};
 
@@ -18,12 +18,18 @@ shapes! {
     DeviceName: &'a str = |node| node.name(&['/', ':']), schema::name("/:");
 }
 
+keywords! {
+    ProfileName: Profile = "profile", as_printed(Profile::ALL);
+}
+
 keys! {
     pub(super) struct Device {
         /// What programs and faults call it.
         name: DeviceName,
         /// How many ports it has.
         ports: Integer<u8, 1, { MAX_PORTS_PER_HOST as u64 }> = 1,
+        /// The adapter that it is like, in place of the fabric's.
+        profile: Option<ProfileName>,
         /// What it reports and enforces, in place of the usual.
         limits: Limits<'a> = {},
         /// Its table of partition keys, such as ["0xFFFF", "0x8001"].
@@ -107,13 +113,14 @@ pub(super) fn nth_name(first: &str, index: usize) -> String {
 
 pub(super) fn check(
     written: Vec<(Node<'_>, NameOr<&str, Device<'_>>)>,
+    profile: Option<Profile>,
 ) -> Result<Vec<scenario::Device>> {
     let mut devices: Vec<scenario::Device> = Vec::new();
     let mut ports = 0;
     for (node, device) in written {
         let device = match device {
-            NameOr::Name(name) => scenario::Device::new(name.into()),
-            NameOr::Object(device) => device.configure(),
+            NameOr::Name(name) => scenario::Device::new(name.into(), profile),
+            NameOr::Object(device) => device.configure(profile),
         };
         if devices.iter().any(|other| other.name == device.name) {
             let name = quote(&device.name);
@@ -130,11 +137,12 @@ pub(super) fn check(
 }
 
 impl Device<'_> {
-    fn configure(self) -> scenario::Device {
-        let mut config = self.limits.apply(DeviceConfig::new(self.name).ports(self.ports));
+    fn configure(self, of_fabric: Option<Profile>) -> scenario::Device {
+        let plain = scenario::Device::new(self.name.into(), self.profile.or(of_fabric));
+        let mut config = self.limits.apply(plain.config.ports(self.ports));
         if let Some(pkeys) = self.pkeys {
             config = config.pkeys(Vec::from_iter(pkeys.into_iter().map(PKey)));
         }
-        scenario::Device { name: self.name.into(), ports: self.ports, config }
+        scenario::Device { ports: self.ports, config, ..plain }
     }
 }

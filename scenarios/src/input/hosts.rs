@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use verbsim_sim::guest::MANAGEMENT_SUFFIX;
-use verbsim_sim::{MAX_PORTS_PER_HOST, Network};
+use verbsim_sim::{MAX_PORTS_PER_HOST, Network, Profile};
 use verbsim_verbs::{LinkLayer, Mtu};
 
 use super::devices::{self, DeviceList, DeviceName};
 use super::error::Result;
 use super::node::Node;
 use super::object::{Inline, keys};
-use super::scalars::{Bandwidth, Flag, Integer, Time};
+use super::scalars::{Bandwidth, Flag, Integer, Size, Time};
 use super::schema::{self, Definitions};
 use super::shape::{List, NameOr, Placed, Shape, as_printed, keywords, shapes};
 use super::suggest::{quote, unknown};
 use super::switches::{GidTable, Switching};
 use super::units;
 use crate::limits;
-use crate::scenario::{self, Device, Link, Parts};
+use crate::scenario::{self, Device, Link, Parts, Profiles};
 
 keys! {
     pub(super) struct Fabric {
-        /// The kind of fabric.
-        link_layer: LinkLayerName = "infiniband",
+        /// The kind of fabric. By default infiniband, unless a profile has only roce.
+        link_layer: Option<Placed<LinkLayerName>>,
         /// The most payload in a packet, in bytes.
         mtu: MtuSize = 4096,
         /// One way, from port to port.
@@ -38,7 +38,11 @@ keys! {
         network: Placed<Cidr> = "127.1.0.0/16",
         /// Adds a network for programs' TCP and UDP alone, which outlives the RDMA links.
         management: Placed<Flag> = false,
-        /// On RoCE, `full` adds RoCE v1 and IPv6. By default, only `per_leaf` subnets have them.
+        /// The memory that each process may pin, as with `ulimit -l`.
+        memlock: Memlock = "unlimited",
+        /// The adapter that devices are like, unless they name their own. `all` tries each.
+        profile: Option<ProfileChoice>,
+        /// On RoCE, `full` adds RoCE v1 and IPv6. By default a profile decides, or else routing.
         gid_table: Option<GidTable>,
         switching: Inline<Switching<'a>>,
     }
@@ -52,6 +56,8 @@ keys! {
         latency: Option<Time>,
         /// In place of the fabric's.
         bandwidth: Option<Bandwidth>,
+        /// In place of the fabric's.
+        memlock: Option<Memlock>,
         /// Names and objects. Workloads use the first port of the first.
         devices: Option<DeviceList<'a>>,
     }
@@ -59,12 +65,18 @@ keys! {
 
 keywords! {
     LinkLayerName: LinkLayer = "link layer", as_printed([LinkLayer::InfiniBand, LinkLayer::Roce]);
+    ProfileChoice: Profiles = "profile", as_printed(Profiles::choices());
 }
 
 shapes! {
     HostName: &'a str = |node| node.name(&['/']), schema::name("/");
     MtuSize: Mtu = mtu, json!({ "anyOf": [
         { "enum": MTUS }, schema::quantity(units::SIZES, &["4KiB"]),
+    ] });
+    Memlock: Option<u64> = memlock, json!({ "anyOf": [
+        { "type": "integer", "minimum": 0 },
+        schema::quantity(units::SIZES, &["8MiB"]),
+        schema::in_any_case(["unlimited"]),
     ] });
     Cidr: Network = |node| node.text()?.parse().map_err(|why| node.invalid(why)), json!({
         "type": "string",
@@ -78,6 +90,13 @@ fn mtu(node: Node<'_>) -> Result<Mtu> {
     let bytes = node.quantity(units::bytes)?;
     (usize::try_from(bytes).ok().and_then(Mtu::from_bytes))
         .ok_or_else(|| node.invalid("is not an RDMA MTU; use 256, 512, 1024, 2048 or 4096"))
+}
+
+fn memlock(node: Node<'_>) -> Result<Option<u64>> {
+    match node.text().is_ok_and(|text| text.trim().eq_ignore_ascii_case("unlimited")) {
+        true => Ok(None),
+        false => Size::<u64, { u64::MAX }>::read(node).map(Some),
+    }
 }
 
 /// A list of hosts, or a count.
@@ -121,7 +140,29 @@ impl Fabric<'_> {
     fn plain_host(&self, name: String) -> scenario::Host {
         let link = self.link();
         let devices = (0..self.devices.1).map(|index| devices::nth_name(self.device_name, index));
-        scenario::Host { name, link, devices: devices.map(Device::new).collect() }
+        scenario::Host {
+            name,
+            link,
+            memlock: self.memlock,
+            devices: devices.map(|name| Device::new(name, self.one_profile())).collect(),
+        }
+    }
+
+    fn one_profile(&self) -> Option<Profile> {
+        self.profile.and_then(Profiles::one)
+    }
+
+    /// Its link layer, if every device exists for that.
+    pub fn link_layer_for(&self, hosts: &Hosts) -> Result<LinkLayer> {
+        let mut profiles = hosts.list.iter().flat_map(|it| &it.devices).filter_map(|it| it.profile);
+        match (self.link_layer, profiles.find(|it| !it.has(LinkLayer::InfiniBand))) {
+            (Some((node, LinkLayer::InfiniBand)), Some(profile)) => {
+                Err(node.problem(format!("{profile} has no InfiniBand; use roce")))
+            }
+            (Some((_, given)), _) => Ok(given),
+            (None, Some(_)) => Ok(LinkLayer::Roce),
+            (None, None) => Ok(LinkLayer::InfiniBand),
+        }
     }
 
     /// Its network, if that has an address for every port.
@@ -159,8 +200,14 @@ impl Fabric<'_> {
             latency: host.latency.unwrap_or(self.latency),
             bandwidth: host.bandwidth.unwrap_or(self.bandwidth),
         };
-        let devices = host.devices.map_or(Ok(plain.devices), devices::check)?;
-        Ok(scenario::Host { name: plain.name, link, devices })
+        let devices =
+            host.devices.map_or(Ok(plain.devices), |it| devices::check(it, self.one_profile()))?;
+        Ok(scenario::Host {
+            name: plain.name,
+            link,
+            memlock: host.memlock.unwrap_or(self.memlock),
+            devices,
+        })
     }
 }
 

@@ -4,12 +4,14 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use serde_json::Value;
+use verbsim_sim::Profile;
+use verbsim_verbs::LinkLayer;
 
 use super::bundled::BUNDLED;
 use super::fault_text::{fault_to_json, pairs_to_json};
 use super::shape::Shape;
 use super::{File, InputError, Node, schema, suggest, syntax, text};
-use crate::Scenario;
+use crate::{Profiles, Scenario};
 
 impl Scenario {
     /// Reads a file or, if there is no file of that name, a [bundled](Self::bundled) scenario.
@@ -79,6 +81,28 @@ impl Scenario {
         let mut json = self.to_json();
         overlay(&mut json["fabric"], pairs_to_json(text)?);
         self.replaced_by(&json)
+    }
+
+    /// Replaces `fabric.profile`. For an adapter that has no InfiniBand, the fabric becomes RoCE.
+    pub fn with_profiles(self, profiles: Profiles) -> Result<Self, String> {
+        let mut json = self.to_json();
+        json["fabric"]["profile"] = profiles.to_string().into();
+        if profiles.one().is_some_and(|profile| !profile.has(self.fabric.link_layer)) {
+            json["fabric"]["link_layer"] = LinkLayer::Roce.to_string().into();
+        }
+        self.replaced_by(&json)
+    }
+
+    /// The scenarios that it stands for, each with its profile if it is one of [several](Profiles::All).
+    pub fn on_each_profile(&self) -> Result<Vec<(Option<Profile>, Self)>, String> {
+        let on = |profile| {
+            let scenario = self.clone().with_profiles(Profiles::One(profile));
+            Ok((Some(profile), scenario.map_err(|why| format!("on {profile}: {why}"))?))
+        };
+        match self.profiles {
+            Some(Profiles::All) => Profile::ALL.into_iter().map(on).collect(),
+            _ => Ok(vec![(None, self.clone())]),
+        }
     }
 
     fn replaced_by(self, json: &Value) -> Result<Self, String> {

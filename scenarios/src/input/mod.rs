@@ -46,7 +46,7 @@ pub(crate) use text::Stored;
 use verbsim_exec::Clock;
 use verbsim_sim::SimError;
 
-use crate::{Allow, Scenario, VERSION, limits, scenario};
+use crate::{Allow, Profiles, Scenario, VERSION, limits, scenario};
 
 keys! {
     #[allow(dead_code, reason = "the version, the description and `$schema` are only checked")]
@@ -120,7 +120,7 @@ impl File<'_> {
         let mut hosts = Hosts::new(self.hosts, &self.fabric)?;
         let (blamed, switches) = self.fabric.switching.switches().unzip();
         let fabric = scenario::Fabric {
-            link_layer: self.fabric.link_layer,
+            link_layer: self.fabric.link_layer_for(&hosts)?,
             network: self.fabric.network_for(&hosts)?,
             management: self.fabric.management_for(&hosts)?,
             link: self.fabric.link(),
@@ -137,6 +137,7 @@ impl File<'_> {
             clock: self.clock,
             stop: Default::default(),
             fabric,
+            profiles: self.fabric.profile,
             workloads: workloads::check(self.workloads, &hosts, self.timeout)?,
             faults: faults::check(self.faults, &hosts)?,
             hosts: hosts.list,
@@ -159,6 +160,17 @@ impl FromStr for Allow {
         let known = || Self::all().map(|Self(rule)| rule);
         let found = known().find(|rule| rule.eq_ignore_ascii_case(name.trim()));
         found.map(Self).ok_or_else(|| suggest::unknown("rule", name, known()))
+    }
+}
+
+impl FromStr for Profiles {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::choices().find(|it| it.to_string().eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| {
+            suggest::unknown("profile", name, Self::choices().map(|it| it.to_string()))
+        })
     }
 }
 

@@ -13,6 +13,7 @@ use verbsim_view::{Observers, Recording, Verdict};
 use super::programs::Programs;
 use super::supervisor::supervise;
 use super::{Print, RunError};
+use crate::Profiles;
 use crate::report::{Criteria, Ground};
 use crate::scenario::Role;
 use crate::workload::{Clock, ControlPlane, Ending, Stage, Update, participate};
@@ -91,6 +92,11 @@ impl Scenario {
         observers: &Shared<Observers>,
         enough: &AtomicBool,
     ) -> Result<Report, RunError> {
+        if self.profiles == Some(Profiles::All) {
+            return Err(RunError::Usage(
+                "one run has one profile, and the scenario says all".into(),
+            ));
+        }
         let crashes = Crashes::default();
         // Any observer costs time at each event. A program may inject a crash of its own.
         let may_crash =

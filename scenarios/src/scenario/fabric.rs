@@ -105,5 +105,6 @@ fn longest_path(wiring: &Wiring) -> u32 {
 fn host_config(host: &Host) -> HostConfig {
     let Link { mtu, latency, bandwidth } = host.link;
     let config = HostConfig::new(&host.name).mtu(mtu).latency(latency).bandwidth(bandwidth);
+    let config = host.memlock.into_iter().fold(config, HostConfig::memlock);
     host.devices.iter().map(|device| device.config.clone()).fold(config, HostConfig::device)
 }

@@ -3,6 +3,7 @@
 mod allow;
 mod expectation;
 mod fabric;
+mod profiles;
 mod workload;
 
 use std::collections::BTreeSet;
@@ -15,9 +16,10 @@ pub use allow::Allow;
 pub(crate) use allow::NEVER_FIRED;
 pub(crate) use expectation::{Expectation, Wanted};
 pub(crate) use fabric::{Fabric, Parts};
+pub use profiles::Profiles;
 use serde_json::{Value, json};
 use verbsim_exec::Clock;
-use verbsim_sim::{DeviceConfig, Fault};
+use verbsim_sim::{DeviceConfig, Fault, Profile};
 use verbsim_verbs::Mtu;
 use verbsim_view::Setup;
 pub(crate) use workload::*;
@@ -34,6 +36,7 @@ pub struct Scenario {
     pub(crate) clock: Clock,
     pub(crate) fabric: Fabric,
     pub(crate) parts: Parts,
+    pub(crate) profiles: Option<Profiles>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) workloads: Vec<Workload>,
     pub(crate) faults: Faults,
@@ -61,6 +64,11 @@ impl Scenario {
     pub fn setup(&self) -> Setup {
         let ports = self.hosts.iter().flat_map(Host::port_names);
         Setup::new(&self.name, self.seed, self.fabric.link_layer, &Vec::from_iter(ports))
+    }
+
+    /// The adapters that its devices are like, unless they name their own.
+    pub fn profiles(&self) -> Option<Profiles> {
+        self.profiles
     }
 
     /// Whether it has faults, which only the simulator can inject.
@@ -132,6 +140,8 @@ impl Scenario {
         unchecked() => self.checked = false;
         /// Leaves these findings out of the report.
         allowing(allow: Allow) => self.allow.push(allow);
+        /// Replaces the title.
+        named(name: String) => self.name = name;
     }
 
     #[inline]
@@ -163,6 +173,7 @@ pub(crate) struct Link {
 pub(crate) struct Host {
     pub name: String,
     pub link: Link,
+    pub memlock: Option<u64>,
     pub devices: Vec<Device>,
 }
 
@@ -183,12 +194,15 @@ impl Host {
 pub(crate) struct Device {
     pub name: String,
     pub ports: u8,
+    pub profile: Option<Profile>,
     pub config: DeviceConfig,
 }
 
 impl Device {
-    pub fn new(name: String) -> Self {
-        Self { config: DeviceConfig::new(&name), name, ports: 1 }
+    pub fn new(name: String, profile: Option<Profile>) -> Self {
+        let config =
+            profile.map_or_else(|| DeviceConfig::new(&name), |it| DeviceConfig::like(it, &name));
+        Self { config, name, profile, ports: 1 }
     }
 }
 

@@ -86,7 +86,8 @@ impl ShardResults {
         };
         let left = swept.not_run.iter().map(|seeds| seeds.count());
         let share = swept.seeds.share(Some(shard)).map_or(0, Seeds::count);
-        if left.fold(results.runs, u64::saturating_add) != share
+        if left.fold(results.runs / results.profiles.len().max(1) as u64, u64::saturating_add)
+            != share
             || !swept.not_run.is_empty() && !results.interrupted
         {
             return Err(file.error(format!("its runs do not add up to the shard's {share} seeds")));

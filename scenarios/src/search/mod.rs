@@ -27,7 +27,7 @@ mod tally;
 use std::num::NonZeroUsize;
 
 pub use explore::Scope;
-pub use results::{Coverage, Failure, Results, Shrunk, Swept, Warning};
+pub use results::{Coverage, Failure, Results, Shrunk, Swept, Tried, Warning};
 pub use seeds::{Seeds, Shard};
 pub use verbsim_sim::search::Probe;
 

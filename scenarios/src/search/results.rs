@@ -44,6 +44,9 @@ pub struct Results {
     /// For an exploration, how much there was to try and how much was tried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Vec<Coverage>>,
+    /// For a sweep of every profile, how each fared.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub profiles: BTreeMap<String, Tried>,
     /// One for each cause, in the order of their names.
     pub failures: Vec<Failure>,
     /// The warnings of the runs that passed, by rule.
@@ -65,6 +68,15 @@ pub struct Swept {
     pub not_run: Vec<Seeds>,
     /// Whether a fault that fires in no run is let pass without a word.
     pub allows_unfired: bool,
+}
+
+/// The runs on one profile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tried {
+    /// How many were judged.
+    pub runs: u64,
+    /// How many of them failed.
+    pub failed: u64,
 }
 
 /// The runs whose last flipped decision is of one kind.
@@ -89,6 +101,9 @@ pub struct Coverage {
 pub struct Failure {
     /// What they have in common.
     pub cause: String,
+    /// In a sweep of every profile, the one that they ran on. The cause starts with it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     /// How many they are.
     pub runs: u64,
     /// The first one's seed.
@@ -153,6 +168,14 @@ pub struct Warning {
     pub message: String,
 }
 
+impl Failure {
+    /// Its cause, less the profile.
+    pub(super) fn bare_cause(&self) -> &str {
+        let rest = self.profile.as_ref().and_then(|_| self.cause.split_once(": "));
+        rest.map_or(&self.cause, |(_, rest)| rest)
+    }
+}
+
 impl Shrunk {
     /// The scenario, laid out for people.
     pub fn file(&self) -> String {
@@ -178,7 +201,16 @@ impl Results {
 
     /// Puts a tally in place of the one that it has, and gives the verdict.
     pub(super) fn with(self, tally: Tally) -> Self {
-        let Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits } = tally;
+        let Tally {
+            runs,
+            failed,
+            excused,
+            not_replayable,
+            failures,
+            warnings,
+            fault_hits,
+            profiles,
+        } = tally;
         let can_tell = |it: &Swept| it.shard.is_none() && !it.allows_unfired && !self.interrupted;
         let can_tell = self.sweep.as_ref().is_some_and(can_tell);
         let unfired = fault_hits.iter().filter(|(_, hits)| can_tell && **hits == 0);
@@ -192,15 +224,17 @@ impl Results {
             failures: failures.into_values().collect(),
             warnings,
             fault_hits,
+            profiles,
             never_fired,
             ..self
         }
     }
 
     pub(super) fn into_tally(self) -> Tally {
-        let Self { runs, failed, excused, not_replayable, warnings, fault_hits, .. } = self;
+        let Self { runs, failed, excused, not_replayable, warnings, fault_hits, profiles, .. } =
+            self;
         let failures = self.failures.into_iter().map(|it| (it.cause.clone(), it)).collect();
-        Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits }
+        Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits, profiles }
     }
 }
 

@@ -59,7 +59,10 @@ impl Search<'_> {
     ) -> Result<Result<Shrunk, String>, RunError> {
         let if_alike = |scenario: &Scenario, report| {
             let run = standard.judge(scenario, report);
-            run.cause.as_ref().is_some_and(|cause| cause.name == failure.cause).then_some(run)
+            run.cause
+                .as_ref()
+                .is_some_and(|cause| cause.name == failure.bare_cause())
+                .then_some(run)
         };
         let (mut smallest, mut error) = (None, None);
         let shrunk = minimise::shrink(&faults_of(scenario), |faults, recorder| {

@@ -43,6 +43,10 @@ impl Results {
         let parts: String = parts.map(|(count, what)| format!("; {count} {what}")).collect();
         let standard = if self.safety_only { ", judged on safety alone" } else { "" };
         rows.push(("runs", format!("{}{standard}{parts}", self.runs)));
+        rows.extend(self.profiles.iter().map(|(name, it)| match it.failed {
+            0 => ("profile", format!("{name} passes")),
+            failed => ("profile", format!("{name} FAILS {failed} of {}", counted(it.runs, "run"))),
+        }));
         if !self.fault_hits.is_empty() {
             let hits = self.fault_hits.iter().map(|(id, hits)| format!("{id} {hits}"));
             rows.push(("fault hits", listed(hits)));

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use verbsim_sim::Profile;
+
 use super::cause::Judged;
-use super::{Failure, Warning};
+use super::{Failure, Tried, Warning};
 use crate::Outcome;
 use crate::scenario::NEVER_FIRED;
 
@@ -25,6 +27,7 @@ pub(super) struct Tally {
     pub failures: BTreeMap<String, Failure>,
     pub warnings: BTreeMap<String, Warning>,
     pub fault_hits: BTreeMap<String, u64>,
+    pub profiles: BTreeMap<String, Tried>,
 }
 
 impl Tally {
@@ -42,7 +45,19 @@ impl Tally {
             failures: Failure::of(run, seed).map(|it| (it.cause.clone(), it)).into_iter().collect(),
             warnings: warnings.collect(),
             fault_hits: run.report.fault_stats.iter().map(|it| (it.id.clone(), it.hits)).collect(),
+            profiles: BTreeMap::new(),
         }
+    }
+
+    /// Says that its runs were on one of several profiles, which keeps their causes apart.
+    pub fn on(mut self, profile: Profile) -> Self {
+        let named = |mut failure: Failure| {
+            failure.cause = format!("on {profile}: {}", failure.cause);
+            failure.profile = Some(profile.to_string());
+            (failure.cause.clone(), failure)
+        };
+        self.profiles.insert(profile.to_string(), Tried { runs: self.runs, failed: self.failed });
+        Self { failures: self.failures.into_values().map(named).collect(), ..self }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -52,6 +67,10 @@ impl Tally {
         add(&mut self.excused, other.excused);
         add(&mut self.not_replayable, other.not_replayable);
         join(&mut self.fault_hits, other.fault_hits, add);
+        join(&mut self.profiles, other.profiles, |ours, theirs| {
+            add(&mut ours.runs, theirs.runs);
+            add(&mut ours.failed, theirs.failed);
+        });
         join(&mut self.warnings, other.warnings, |ours, mut theirs| {
             if (theirs.seed, &theirs.message) < (ours.seed, &ours.message) {
                 std::mem::swap(ours, &mut theirs);

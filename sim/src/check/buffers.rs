@@ -9,7 +9,7 @@ use super::failure::operation_name;
 use super::log::Findings;
 use super::view::Origin;
 use crate::id::ProcessId;
-use crate::outbox::{Request, WorkQueue};
+use crate::outbox::{Request, Stale, WorkQueue};
 use crate::{Call, Rule};
 
 /// So many buffers may stay listed after their requests have ended.
@@ -88,11 +88,22 @@ pub(super) fn on_change(to: &mut Findings<'_>, ends: &Ends, request: &Request, i
     });
 }
 
-pub(super) fn on_unmapped(to: &mut Findings<'_>, process: ProcessId, addr: u64, len: usize) {
-    to.report(Rule::MemoryUnmapped, Origin { process, call: "munmap", site: None }, "", || {
-        format!(
+pub(super) fn on_unmapped(
+    to: &mut Findings<'_>,
+    process: ProcessId,
+    (addr, len): (u64, usize),
+    stale: Option<&Stale>,
+) {
+    let call = stale.map_or("munmap", |stale| stale.call);
+    to.report(Rule::MemoryUnmapped, Origin { process, call, site: None }, "", || match stale {
+        Some(Stale { key, addr: start, len: size, at, .. }) => format!(
+            "the adapter used {len} bytes at {addr:#x} through a stale registration: the region of \
+             {size} bytes at {start:#x}, with key {key:#x}, holds old pages that are no longer \
+             mapped since {at}"
+        ),
+        None => format!(
             "the adapter needed {len} bytes at {addr:#x}, which are registered and no longer \
              mapped, or no longer accessible"
-        )
+        ),
     });
 }

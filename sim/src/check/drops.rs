@@ -11,7 +11,7 @@ use crate::PacketKind;
 use crate::id::PortId;
 use crate::outbox::{Header, Why};
 use crate::topology::Target;
-use crate::wire::{Discard, Kind, Traits, Transport};
+use crate::wire::{Discard, Kind, Traits};
 
 /// The most ways of losing its packets that a queue pair remembers.
 const MOST_TROUBLES: usize = 4;
@@ -61,7 +61,7 @@ impl Ends {
 
         let (is_answer, psn) = (packet.traits.contains(Traits::RESPONSE), packet.psn);
         let requester = match port {
-            _ if packet.transport != Transport::Rc || packet.kind.0 == Kind::Cnp => None,
+            _ if !packet.transport.is_reliable() || packet.kind.0 == Kind::Cnp => None,
             _ if !is_answer => self.sender_of(view, packet),
             port => port.and_then(|port| self.requester_of(view, packet, port)),
         };

@@ -41,6 +41,8 @@ pub(super) struct End {
     pub refused: Option<Reason>,
     /// Why it flushes its work.
     pub failure: Option<Reason>,
+    /// Whether its last RNR NAK was for a page fault.
+    awaits_pages: bool,
 }
 
 pub(super) struct Link {
@@ -54,6 +56,11 @@ pub(super) struct Link {
 }
 
 impl End {
+    /// Why it sent its last RNR NAK.
+    pub fn why_not_ready(&self) -> &'static str {
+        if self.awaits_pages { "had a page fault" } else { "had no receive posted" }
+    }
+
     pub fn name(&self, view: View<'_>) -> String {
         format!("{}'s QP {}", view.host_name(self.owner), self.qpn)
     }
@@ -73,10 +80,22 @@ impl End {
 impl Ends {
     pub fn on_created(&mut self, view: View<'_>, handle: QpHandle) {
         let (owner, qpn) = (view.nic.qps()[handle].owner, view.nic.qps()[handle].qpn);
-        let (connections, streak, link, troubles, refused, failure) = Default::default();
+        let (connections, streak, link, troubles, refused, failure, awaits_pages) =
+            Default::default();
         self.all.set(
             handle,
-            End { handle, owner, qpn, connections, streak, link, troubles, refused, failure },
+            End {
+                handle,
+                owner,
+                qpn,
+                connections,
+                streak,
+                link,
+                troubles,
+                refused,
+                failure,
+                awaits_pages,
+            },
         );
     }
 
@@ -109,6 +128,10 @@ impl Ends {
         if let Some(end) = self.all.get_mut(qp) {
             (end.link, end.troubles, end.refused, end.failure) = Default::default();
         }
+    }
+
+    pub fn on_not_ready(&mut self, qp: QpHandle, awaits_pages: bool) {
+        self.all.get_mut(qp).into_iter().for_each(|end| end.awaits_pages = awaits_pages);
     }
 
     pub fn on_destroyed(&mut self, qp: QpHandle) {

@@ -4,7 +4,7 @@ use verbsim_verbs::raw::{QpHandle, SendOp};
 use verbsim_verbs::{Psn, WcOpcode, WcStatus};
 
 use super::drops::explain_silence;
-use super::ends::Ends;
+use super::ends::{End, Ends};
 use super::keys::{self, Retired};
 use super::log::{Findings, Topic, Way};
 use super::mismatch::Setting;
@@ -48,7 +48,11 @@ pub(super) fn operation_name(op: Option<SendOp>) -> &'static str {
 
 /// The call that posted a receive.
 pub(super) fn receive_origin(qp: &Qp, site: Site) -> Origin {
-    Origin::new(qp.owner, if qp.srq.is_some() { Call::PostSrqRecv } else { Call::PostRecv }, site)
+    Origin::new(
+        qp.addressee,
+        if qp.srq.is_some() { Call::PostSrqRecv } else { Call::PostRecv },
+        site,
+    )
 }
 
 fn record(to: &mut Findings<'_>, qp: &Qp, status: WcStatus, reason: &Reason) {
@@ -83,7 +87,7 @@ impl Ends {
         };
         record(to, qp, status, &reason);
         if request.op.is_none() {
-            self.refusal = (qp.transport == Transport::Rc).then_some(reason);
+            self.refusal = qp.transport.is_reliable().then_some(reason);
         }
         if let Some(end) = self.all.get_mut(request.qp) {
             let earlier = format!("an earlier request failed with {status}");
@@ -132,10 +136,10 @@ impl Ends {
             (WcStatus::RetryExceeded, _) => self.explain_retries(to, qp, unacked),
             (WcStatus::RnrRetryExceeded, _) => {
                 let tries = qp.attr.rnr_retry.unwrap_or(0);
-                Reason::new(
-                    "no receive",
-                    format!("{peer} had no receive posted, and rnr_retry is {tries}"),
-                )
+                let why = self
+                    .peer_of(view, qp.handle)
+                    .map_or("had no receive posted", End::why_not_ready);
+                Reason::new(why, format!("{peer} {why}, and rnr_retry is {tries}"))
             }
             _ => {
                 let refused = self.all.get_mut(qp.handle).and_then(|end| end.refused.take());
@@ -216,7 +220,7 @@ impl Ends {
                 format!("{host}'s QP {} refused {what} from QP {from}: {}", qp.qpn, reason.text)
             });
         }
-        self.refusal = (qp.transport == Transport::Rc).then_some(reason);
+        self.refusal = qp.transport.is_reliable().then_some(reason);
     }
 
     pub fn on_refusal(

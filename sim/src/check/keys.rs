@@ -13,7 +13,6 @@ use crate::arena::Handle;
 use crate::id::Caller;
 use crate::nic::{Extent, Qp};
 use crate::outbox::Request;
-use crate::wire::Transport;
 use crate::{Call, Rule};
 
 /// The keys of regions that are gone. Keys come round again, which bounds their number.
@@ -70,7 +69,7 @@ impl Retired {
         );
         // A program may give up on what it sent to a peer that has left.
         let has_peer = ends.peer_of(view, qp.handle).is_some_and(|peer| peer.failure.is_none());
-        if has_peer || qp.transport != Transport::Rc {
+        if has_peer || !qp.transport.is_reliable() {
             to.report(Rule::MemoryDeregistered, gone.by, what, || {
                 let line =
                     posted.site.filter(|_| view.hosts.process(posted.process).program.is_none());
@@ -119,6 +118,12 @@ impl Retired {
         let is_local =
             |gone: &&Retirement| view.hosts.process(gone.by.process).host == view.host_of(user);
         Some(match (view.nic.keys().region_with(key), self.0.get(&key).filter(is_local)) {
+            (Some((_, region)), _) if region.pd == pd && region.lacks_pages(range, access) => {
+                let ((addr, len), start) = (range, "is of a region that is paged on demand");
+                let text =
+                    format!("{start}, whose {len} bytes at {addr:#x} are unmapped or protected");
+                Reason::new("unmapped", text)
+            }
             (Some((_, region)), _) if region.pd == pd => {
                 extent_flaw("region", region.extent, range, access)?
             }

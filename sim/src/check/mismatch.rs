@@ -63,8 +63,9 @@ impl Ends {
     ) -> Option<String> {
         let end = self.get(requester)?;
         let (link, peer) = (end.link.as_ref()?, self.partner_of(to.view, end)?);
-        // UC starts afresh at each message, whatever its PSN.
-        if link.transport == Transport::Uc && matches!(setting, Setting::Psn) {
+        // UC starts afresh at each message, whatever its PSN. One half of XRC sends no request.
+        let only_answers = to.view.nic.qps().get(requester).is_some_and(|qp| qp.domain.is_some());
+        if (link.transport == Transport::Uc || only_answers) && matches!(setting, Setting::Psn) {
             return None;
         }
         let [(own, value), (other, other_value)] =

@@ -17,6 +17,7 @@ mod log;
 mod mismatch;
 mod multicast;
 mod queues;
+mod refusal;
 mod sleep;
 mod switches;
 mod view;
@@ -113,11 +114,20 @@ impl Checker {
             Event::SourceChanged { request, is_late } => {
                 buffers::on_change(to, ends, &request, is_late)
             }
-            Event::Unmapped { process, addr, len } => buffers::on_unmapped(to, process, addr, len),
+            Event::Unmapped { process, addr, len, stale } => {
+                buffers::on_unmapped(to, process, (addr, len), stale.as_deref())
+            }
+            Event::CallRefused(caller, call, error) => {
+                refusal::on_refused(to, caller, call, &error)
+            }
 
             Event::Posted(queue) => queues.on_posted(to, queue),
             Event::Accepted(qp) => queues.on_accept(view, qp),
-            Event::NotReady(qp) => queues.on_receive_needed(to, qp),
+            Event::NotReady(qp) => {
+                ends.on_not_ready(qp, false);
+                queues.on_receive_needed(to, qp)
+            }
+            Event::PageFault(qp) => ends.on_not_ready(qp, true),
             Event::CqResized(cq) => queues.check_demand(to, cq),
             Event::CqOverrun(cq, status) => queues::on_overrun(to, cq, status),
             Event::PostedEarly(qp, call) => queues::on_early_post(to, qp, call),

@@ -40,18 +40,18 @@ impl Queues {
     }
 
     pub fn on_modified(&mut self, to: &mut Findings<'_>, change: &Modification) {
-        if change.states != (QpState::Init, QpState::Rtr) {
+        let qp = &to.view.nic.qps()[change.qp];
+        if change.states != (QpState::Init, QpState::Rtr) || qp.domain.is_some() {
             return;
         }
-        let (qp, notes) = (&to.view.nic.qps()[change.qp], self.qps.entry(change.qp));
-        notes.idle_receives = if qp.receives().used() == 0 { qp.caps.max_recv_wr } else { 0 };
-        let receives = qp.caps.max_recv_wr - notes.idle_receives;
-        let charges = [(qp.send_cq, qp.caps.max_send_wr), (qp.recv_cq, receives)];
+        let ([sends, receives], notes) = (qp.asked, self.qps.entry(change.qp));
+        notes.idle_receives = if qp.receives().used() == 0 { receives } else { 0 };
+        let charges = [(qp.send_cq, sends), (qp.recv_cq, receives - notes.idle_receives)];
         (notes.charges, notes.srq) = (Some(charges), qp.srq);
         charges.into_iter().for_each(|(cq, slots)| *self.demands.entry(cq) += u64::from(slots));
         if let Some(srq) = qp.srq {
             let (users, _) = self.shared.entry((qp.recv_cq, srq)).or_insert_with(|| {
-                let size = to.view.nic.srqs()[srq].queue.max_wr;
+                let size = to.view.nic.srqs()[srq].asked;
                 *self.demands.entry(qp.recv_cq) += u64::from(size);
                 (0, size)
             });
@@ -174,7 +174,8 @@ pub(super) fn on_rnr_wait(to: &mut Findings<'_>, ends: &Ends, qp: QpHandle, time
     to.report(Rule::RnrStall, link.made, "", || {
         let (qpn, sender) = (peer.qpn, end.name(view));
         format!(
-            "QP {qpn} had no receive posted, and its min_rnr_timer of 0 stalled {sender} for 655 ms"
+            "QP {qpn} {}, and its min_rnr_timer of 0 stalled {sender} for 655 ms",
+            peer.why_not_ready()
         )
     });
 }

@@ -7,6 +7,7 @@ use verbsim_verbs::{
 
 use super::{Id, Io};
 use crate::id::Caller;
+use crate::nic::QpExtras;
 use crate::nic::{Nic, Qp, Verbs};
 use crate::outbox::{Event, Failure};
 
@@ -66,6 +67,7 @@ impl Id {
         caller: Caller,
         pd: PdHandle,
         init: &QpInitAttr,
+        extras: QpExtras,
     ) -> Result<QpInfo> {
         let (call, topology, space) = ("rdma_create_qp", &io.env.topology, self.space);
         let no_device = || error!(EINVAL, "{call}: {}, so it has no device", self.describe());
@@ -77,7 +79,7 @@ impl Id {
         ensure!(suits, EINVAL, "{call}: a QP of type {kind} does not suit the port space {space}");
         ensure!(self.qp(io.nic).is_none(), EINVAL, "{call}: the id already has a QP");
 
-        let info = io.nic.verbs(io.env, io.fabric, caller).create_qp(pd, init)?;
+        let info = io.nic.verbs(io.env, io.fabric, caller).create_qp(pd, init, extras)?;
         self.qp = Some(info.handle);
         let states = [QpState::Init, QpState::Rtr, QpState::Rts];
         self.move_qp(io, &states[..if datagram { 3 } else { 1 }]).map(|()| info)

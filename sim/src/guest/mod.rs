@@ -26,8 +26,9 @@ pub use crate::fabric::{IpPacket, Passage};
 use crate::host::{Blocked, Ending, Probe};
 use crate::id::{HostId, PortId};
 use crate::nic::AddressSpace;
-pub use crate::nic::{Memory, Span};
+pub use crate::nic::{Hold, Memory, PageTable, Pages, Span, USER_ADDRESSES};
 use crate::outbox::Event;
+pub use crate::outbox::Stale;
 use crate::runtime::{Shared, SimDevice};
 use crate::topology::Topology;
 use crate::world::World;
@@ -308,13 +309,11 @@ impl Guest {
         Ok(self.0.runtime()?.world().ready_at(self.0.caller, source)? == Instant::ZERO)
     }
 
-    /// Tells the checker that the adapter used registered memory which the process has unmapped.
-    pub fn report_unmapped(&self, span: Span) {
-        self.world().tell(Event::Unmapped {
-            process: self.0.caller.process,
-            addr: span.addr,
-            len: span.len,
-        });
+    /// Tells the checker that the adapter used registered memory which the process can no longer
+    /// see, and how that came about if it is known.
+    pub fn report_unmapped(&self, span: Span, stale: Option<Stale>) {
+        let (process, stale) = (self.0.caller.process, stale.map(Box::new));
+        self.world().tell(Event::Unmapped { process, addr: span.addr, len: span.len, stale });
     }
 
     /// Ends the process. Its threads unwind, and its peers hear of it. What it leaves behind is a

@@ -105,8 +105,8 @@ fn resources(World { env, nic, cm, hosts, .. }: &World, device: DeviceId) -> Vec
         add(owner, handle.serial(), None, Some(srq.pd), Object::Srq { qps: qps.collect() });
     }
     for (_, owner, qp) in nic.qps().on(device) {
-        let object = Object::Qp { kind: qp.transport.qp_type(), attr: qp.current_attr().into() };
-        add(owner, qp.qpn.get(), qp.attr.port, Some(qp.pd), object);
+        let object = Object::Qp { kind: qp.qp_type, attr: qp.current_attr().into() };
+        add(owner, qp.qpn.get(), qp.attr.port, qp.domain.is_none().then_some(qp.pd), object);
     }
     for (handle, id) in cm.ids().iter() {
         let port = id.port.map(|port| &env.topology[port]);

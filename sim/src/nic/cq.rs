@@ -179,12 +179,21 @@ impl Io<'_> {
 
     /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
     pub(super) fn purge(&mut self, owner: Caller, handle: CqHandle, qp: QpHandle) {
+        self.purge_where(owner, handle, |cqe| cqe.qp == qp);
+    }
+
+    /// The same for a shared queue of XRC.
+    pub(super) fn purge_shared(&mut self, owner: Caller, handle: CqHandle, srq: SrqHandle) {
+        self.purge_where(owner, handle, |cqe| cqe.frees == Slots::Shared(srq));
+    }
+
+    fn purge_where(&mut self, owner: Caller, handle: CqHandle, goes: impl Fn(&Cqe) -> bool) {
         let tables = &mut *self.tables;
         let mut keep = |cqe: &Cqe| {
-            if let (true, Slots::Shared(srq)) = (cqe.qp == qp, cqe.frees) {
+            if let (true, Slots::Shared(srq)) = (goes(cqe), cqe.frees) {
                 tables.srqs[srq].queue.free_slots(1);
             }
-            cqe.qp != qp
+            !goes(cqe)
         };
         let cq = &mut tables.cqs.queues[handle];
         let before = cq.len();

@@ -1,6 +1,8 @@
 //! What each device and port keeps for itself: quotas, QP numbers, attachments and the rotation.
 
+use std::cell::{Cell, LazyCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{DeviceLimits, Gid, Qpn, Result};
@@ -16,6 +18,8 @@ pub(super) struct DeviceState {
     /// How many objects it has of each [`Resource`].
     pub usage: [u32; Resource::Srq as usize + 1],
     pub qpns: QpnTable,
+    /// The bytes of its own memory that programs have.
+    pub memory_taken: LazyCell<Rc<Cell<u64>>>,
     /// The queue pairs attached to each multicast group.
     pub attached: BTreeMap<Gid, Vec<QpHandle>>,
     /// The contexts that unmodified programs have open, each with its number among all so far.
@@ -25,8 +29,8 @@ pub(super) struct DeviceState {
 
 impl DeviceState {
     pub fn new(host: HostId) -> Self {
-        let (usage, attached, tracked, tracked_so_far) = Default::default();
-        Self { usage, qpns: QpnTable::new(host), attached, tracked, tracked_so_far }
+        let (usage, attached, tracked, tracked_so_far, memory_taken) = Default::default();
+        Self { usage, qpns: QpnTable::new(host), memory_taken, attached, tracked, tracked_so_far }
     }
 }
 

@@ -3,10 +3,15 @@
 use verbsim_verbs::raw::{MrHandle, MwHandle, PdHandle, QpHandle, Sge};
 use verbsim_verbs::{Access, RKey, RemoteAddr, Result};
 
+use super::backing::{Backing, Space};
+use super::locked::Locked;
 use super::memory::{AddressSpace, Span};
 use super::window::Window;
 use crate::arena::Arena;
-use crate::id::{Caller, HostId};
+use crate::id::{Caller, HostId, ProcessId};
+
+/// How many addresses a process has, which bounds a region of all of them.
+pub const USER_ADDRESSES: u64 = 1 << 47;
 
 /// A stretch of memory, with the addresses that requests know it by.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +39,7 @@ pub(crate) struct Region {
     pub key: u32,
     /// Its owner has promised that one request at a time has each part of it, and nothing else does.
     pub(super) is_exclusive: bool,
+    pub(super) backing: Backing,
 }
 
 /// One table serves the whole fabric, so that a key of one's own never works at a peer by luck. A
@@ -44,12 +50,14 @@ pub(crate) struct Keys {
     pub(super) windows: Arena<MwHandle, Window>,
     /// The last tag of each index, so that a stale key differs from the next 255.
     tags: Vec<u8>,
-    /// By process: its memory, and where its next region starts in the addresses that requests use.
-    spaces: Vec<(AddressSpace, u64)>,
+    /// By process.
+    pub(super) spaces: Vec<Space>,
     /// How many requests have been posted, which orders each against the retirement of its keys.
     pub(super) posts: u64,
     pub(super) scratch: Vec<u8>,
     watches_buffers: bool,
+    /// Whether any region has been paged on demand.
+    pub(super) may_fault: bool,
     /// The key of the exclusive region that was last used, or 0, which is no key.
     last_exclusive: u32,
 }
@@ -67,20 +75,31 @@ impl Keys {
         &self.windows
     }
 
-    pub(super) fn add_process(&mut self, host: HostId, memory: AddressSpace) {
+    pub(super) fn add_process(&mut self, host: HostId, memory: AddressSpace, memlock: Option<u64>) {
         // Hosts differ, so that an address of one's own never works at a peer by luck.
-        self.spaces.push((memory, u64::from(host.number()) << 48));
+        let next_iova = u64::from(host.number()) << 48;
+        let is_counted = memlock.is_some() || matches!(memory, AddressSpace::Guest(_));
+        self.spaces.push(Space {
+            memory,
+            locked: is_counted.then(|| Locked::new(memlock)),
+            next_iova,
+        });
+    }
+
+    pub fn locked(&self, process: ProcessId) -> Option<&Locked> {
+        self.spaces[process].locked.as_deref()
     }
 
     #[inline(always)]
     pub(super) fn memory(&self, owner: Caller) -> &AddressSpace {
-        &self.spaces[owner.process].0
+        &self.spaces[owner.process].memory
     }
 
     /// Makes up a region's address. Only its alignment within a word is real, for atomics.
-    pub(super) fn place(&mut self, owner: Caller, span: Span, access: Access) -> Extent {
+    pub(super) fn place(&mut self, owner: Caller, backing: &Backing, access: Access) -> Extent {
         const PAGE: u64 = 4096;
-        let (addr, len, next) = (span.addr, span.len as u64, &mut self.spaces[owner.process].1);
+        let (addr, len) = (backing.addr(), (backing.offer.span.len as u64).min(USER_ADDRESSES));
+        let next = &mut self.spaces[owner.process].next_iova;
         let iova = if access.contains(Access::ZERO_BASED) { 0 } else { *next + addr % 8 };
         *next = next.wrapping_add((len / PAGE + 2).wrapping_mul(PAGE));
         Extent { addr, iova, len, access }

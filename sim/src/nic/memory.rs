@@ -1,7 +1,13 @@
 //! How an adapter reaches a process's memory, which may be in this OS process or another.
 #![allow(unsafe_code)]
 
+use std::rc::Rc;
 use std::{ptr, slice};
+
+use verbsim_verbs::Result;
+
+use super::locked::DeviceMemory;
+use super::page_table::PageTable;
 
 /// The most that is copied at once. Above this glibc uses `rep movsb`, which on AMD's processors
 /// takes up to three times as long, depending on where the two buffers happen to lie.
@@ -33,6 +39,34 @@ pub trait Memory {
         self.gather(spans, into);
         true
     }
+    /// Takes hold of the pages of a new region, which the adapter may have to write. With `None`,
+    /// it goes by the span's own addresses.
+    fn hold(&self, _span: Span, _hold: &Hold, _writes: bool) -> Result<Option<Box<dyn Pages>>> {
+        Ok(None)
+    }
+}
+
+/// How a region has its pages.
+#[derive(Debug, Clone)]
+pub enum Hold {
+    /// It keeps those that are there now, and they count as locked memory.
+    Pinned,
+    /// It follows the process's mappings, which must tell the table of their changes.
+    OnDemand(Rc<PageTable>),
+    /// It keeps those of what the process has open as this descriptor. Addresses are offsets there.
+    DmaBuf(i32),
+    /// They stand in for memory on the adapter, which is in use until this is dropped.
+    Device(Rc<DeviceMemory>),
+}
+
+/// The pages of one region. Dropping it lets them go.
+pub trait Pages {
+    /// The address by which every [`Memory`] of the run finds the region's first byte.
+    fn addr(&self) -> u64;
+    /// Whether the process has some of those bytes mapped now, and for writing if need be.
+    fn is_mapped(&self, span: Span, writes: bool) -> bool;
+    /// Gives it the key to name the region by.
+    fn set_key(&self, key: u32);
 }
 
 /// Every span given to it must come from the key table, and so lie in a registered region.

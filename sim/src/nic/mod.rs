@@ -3,6 +3,7 @@
 //! Calls come in through [`Verbs`], and timers and packets through `dispatch`. Packets go down to
 //! the fabric, and all else goes into the outbox.
 
+mod backing;
 mod cq;
 mod device;
 mod dispatch;
@@ -10,8 +11,11 @@ mod dma;
 mod event;
 mod garbage;
 mod keys;
+mod locked;
 mod memory;
 mod mirror;
+mod page_table;
+mod paging;
 mod qp;
 mod query;
 mod requester;
@@ -20,30 +24,40 @@ mod ring;
 mod verbs;
 mod watch;
 mod window;
+mod xrc;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+pub(crate) use backing::Offer;
 pub(crate) use cq::{Channel, Cq};
+pub use keys::USER_ADDRESSES;
 pub(crate) use keys::{Extent, Keys};
+pub use locked::DeviceMemory;
 pub(crate) use memory::AddressSpace;
-pub use memory::{Memory, Span};
+pub use memory::{Hold, Memory, Pages, Span};
 pub use mirror::{Room, Unpolled};
+pub use page_table::PageTable;
 pub(crate) use qp::Qp;
+pub use query::Abilities;
+pub use verbs::QpExtras;
 pub(crate) use verbs::Verbs;
 use verbsim_verbs::Qpn;
 use verbsim_verbs::raw::*;
 pub use watch::Watched;
+pub use xrc::{FileId, XrcQueue, XrcdName, srq_number};
 
 use self::cq::Cqs;
 use self::device::{DeviceState, PortState};
 use self::event::AsyncEvents;
 use self::responder::{RecvQueue, RecvWqe};
 use self::watch::{Changes, Watch};
+use self::xrc::Xrcd;
 use crate::HwCounters;
 use crate::arena::Arena;
 use crate::env::Env;
 use crate::fabric::Fabric;
-use crate::id::{Caller, DeviceId, HostId, PortId, ProcessId};
+use crate::id::{Caller, DeviceId, DmHandle, HostId, PortId, ProcessId, XrcdHandle};
 use crate::outbox::WorkQueue;
 use crate::topology::{Path, Topology};
 
@@ -55,6 +69,7 @@ pub(crate) struct Nic {
     pds: Arena<PdHandle, Pd>,
     ahs: Arena<AhHandle, Ah>,
     qps: Arena<QpHandle, Qp>,
+    device_memory: Arena<DmHandle, Rc<DeviceMemory>>,
     tables: Tables,
     /// The queue pair that is taking a train, and answers when that has passed.
     in_train: Option<QpHandle>,
@@ -66,6 +81,7 @@ struct Tables {
     keys: Keys,
     cqs: Cqs,
     srqs: Arena<SrqHandle, Srq>,
+    xrcds: Arena<XrcdHandle, Xrcd>,
     events: AsyncEvents,
     changes: Changes,
     counters: Vec<HwCounters>,
@@ -92,6 +108,9 @@ pub(crate) struct Ah {
 pub(crate) struct Srq {
     pub pd: PdHandle,
     pub queue: RecvQueue,
+    /// The receives that the program asked room for.
+    pub asked: u32,
+    xrc: Option<XrcQueue>,
     /// The serial numbers of the receives that queue pairs have claimed, and are still filling.
     claimed: Vec<u64>,
     limit: u32,
@@ -117,8 +136,9 @@ impl Nic {
     }
 
     /// Takes in a new process, with its first context open.
-    pub fn add_process(&mut self, caller: Caller, host: HostId, memory: AddressSpace) {
-        self.tables.keys.add_process(host, memory);
+    pub fn add_process(&mut self, topology: &Topology, caller: Caller, memory: AddressSpace) {
+        let host = topology[caller.device].host;
+        self.tables.keys.add_process(host, memory, topology[host].memlock);
         self.tables.events.open(caller.process, caller.device);
     }
 
@@ -145,6 +165,14 @@ impl Nic {
 
     /// Destroys what a process left, children before parents, and closes its contexts.
     pub fn close(&mut self, env: &mut Env, fabric: &mut Fabric, process: ProcessId) {
+        if self.tables.xrcds.count(process) > 0 {
+            let holds =
+                self.qps.iter().flat_map(|(qp, it)| it.holders.iter().map(move |it| (it.0, qp)));
+            for (holder, qp) in Vec::from_iter(holds.filter(|it| it.0.process == process)) {
+                let destroyed = self.verbs(env, fabric, holder).destroy_qp(qp);
+                debug_assert!(destroyed.is_ok(), "{destroyed:?}");
+            }
+        }
         macro_rules! close {
             ($($arena:expr => $($destroy:ident),+;)*) => {$($(
                 for handle in $arena.owned_by(process) {
@@ -156,11 +184,13 @@ impl Nic {
         close! {
             self.qps => detach_all, destroy_qp;
             self.srqs() => destroy_srq;
+            self.tables.xrcds => close_xrcd;
             self.cqs() => destroy_cq;
             self.channels() => destroy_channel;
             self.ahs => destroy_ah;
             self.keys().windows() => dealloc_mw;
             self.keys().regions() => dereg_mr;
+            self.device_memory => free_dm;
             self.pds => dealloc_pd;
         }
         for device in self.tables.events.close(process) {

@@ -6,8 +6,25 @@ use verbsim_verbs::{
 
 use super::Nic;
 use super::device::MAX_MESSAGE;
+use super::locked::DEVICE_MEMORY;
 use crate::id::{DeviceId, PortId};
+use crate::profile::{Feature, Habits};
 use crate::topology::{GID_TABLE_LEN, Topology};
+
+/// What only an unmodified program's library needs to know of a device.
+#[derive(Debug, Clone, Copy)]
+pub struct Abilities {
+    /// Whether it has atomics.
+    pub has_atomics: bool,
+    /// Whether it has XRC.
+    pub has_xrc: bool,
+    /// Whether it has on-demand paging.
+    pub pages_on_demand: bool,
+    /// The bytes of its own memory that programs can have.
+    pub device_memory: u64,
+    /// Whether binding a type 2 window is to store the new key in `mw->rkey`.
+    pub bind_updates_rkey: bool,
+}
 
 impl Nic {
     /// The devices that are present on the host of `own`.
@@ -46,9 +63,24 @@ impl Nic {
             | DeviceCaps::MEM_WINDOW
             | DeviceCaps::MEM_MGT_EXTENSIONS
             | DeviceCaps::MEM_WINDOW_TYPE_2B;
-        attr.atomics = true;
+        let model = device.config.model();
+        if !model.has(Feature::SrqResize) || !model.has(Feature::Srq) {
+            attr.caps -= DeviceCaps::SRQ_RESIZE;
+        }
+        attr.atomics = model.has(Feature::Atomics);
         attr.limits = device.config.limits;
         Ok(attr)
+    }
+
+    pub fn abilities(topology: &Topology, id: DeviceId) -> Abilities {
+        let model = topology[id].config.model();
+        Abilities {
+            has_atomics: model.has(Feature::Atomics),
+            has_xrc: model.has(Feature::Xrc),
+            pages_on_demand: model.has(Feature::OnDemand),
+            device_memory: if model.has(Feature::DeviceMemory) { DEVICE_MEMORY } else { 0 },
+            bind_updates_rkey: model.does(Habits::BIND_UPDATES_RKEY),
+        }
     }
 
     pub fn port_attr(&self, topology: &Topology, id: PortId) -> PortAttr {

@@ -24,6 +24,10 @@ impl Window {
         Self { pd, rkey, mw_type, binding: None }
     }
 
+    pub(super) fn region(&self) -> Option<MrHandle> {
+        self.binding.map(|binding| binding.mr)
+    }
+
     /// What it opens to requests that arrive on `qp`.
     pub fn extent_for(&self, qp: QpHandle) -> Option<Extent> {
         let binding = self.binding.as_ref()?;

@@ -218,7 +218,9 @@ impl SimDevice {
         call: Option<Call>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
-        let body = |world: &mut World, caller| (body(world, caller), None);
+        let body = |world: &mut World, caller| {
+            (body(world, caller).inspect_err(|error| world.note_refusal(caller, call, error)), None)
+        };
         let (result, _) = runtime.world().perform(self.caller, call, body);
         self.sit_out(runtime);
         result

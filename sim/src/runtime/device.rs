@@ -13,7 +13,7 @@ use crate::Call;
 use crate::cm::Cm;
 use crate::host::{Ackable, Probe};
 use crate::id::Caller;
-use crate::nic::{Nic, Span};
+use crate::nic::{Nic, Offer, QpExtras, Span};
 use crate::world::World;
 
 pub(crate) struct SimDevice {
@@ -23,6 +23,21 @@ pub(crate) struct SimDevice {
 }
 
 impl SimDevice {
+    #[track_caller]
+    pub fn create_qp_with(
+        &self,
+        pd: PdHandle,
+        init: &QpInitAttr,
+        extras: QpExtras,
+    ) -> Result<QpInfo> {
+        self.control(Call::CreateQp, |w, caller| match init.cm_id {
+            None => w.verbs(caller).create_qp(pd, init, extras),
+            Some(id) => w.manager().on_id(caller, id, "rdma_create_qp", |id, io| {
+                id.create_qp(io, caller, pd, init, extras)
+            }),
+        })
+    }
+
     pub fn new(shared: &Arc<Shared>, caller: Caller, info: DeviceInfo) -> Self {
         Self { shared: Arc::clone(shared), caller, info }
     }
@@ -176,11 +191,13 @@ unsafe impl Device for SimDevice {
         len: usize,
         access: Access,
     ) -> Result<MrInfo> {
-        self.control(Call::RegMr, |w, caller| w.verbs(caller).reg_mr(pd, Span::of(at, len), access))
+        let offer = Offer::pinned(self.caller.process, Span::of(at, len));
+        self.control(Call::RegMr, |w, caller| w.verbs(caller).reg_mr(pd, offer, access))
     }
 
     unsafe fn rereg_mr(&self, mr: MrHandle, change: MrChange) -> Result<MrInfo> {
-        let memory = change.memory.map(|(at, len)| Span::of(at, len));
+        let memory =
+            change.memory.map(|(at, len)| Offer::pinned(self.caller.process, Span::of(at, len)));
         self.control(Call::ReregMr, |w, caller| {
             w.verbs(caller).rereg_mr(mr, memory, change.pd, change.access)
         })
@@ -215,12 +232,9 @@ unsafe impl Device for SimDevice {
     }
 
     fn create_qp(&self, pd: PdHandle, init: &QpInitAttr) -> Result<QpInfo> {
-        self.control(Call::CreateQp, |w, caller| match init.cm_id {
-            None => w.verbs(caller).create_qp(pd, init),
-            Some(id) => w
-                .manager()
-                .on_id(caller, id, "rdma_create_qp", |id, io| id.create_qp(io, caller, pd, init)),
-        })
+        let is_xrc = matches!(init.qp_type, QpType::XrcSend | QpType::XrcRecv);
+        ensure!(!is_xrc, EOPNOTSUPP, "create_qp: only unmodified programs have XRC");
+        self.create_qp_with(pd, init, QpExtras::default())
     }
 
     unsafe fn post_send(&self, qp: QpHandle, wrs: &[SendWr<'_>]) -> Result<(), PostError> {

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::SimError;
 use crate::id::{DeviceId, HostId, PortId};
+use crate::profile::{Feature, Profile};
 
 /// A port's place on its leaf, with its address there if that is a subnet.
 type Plug = (Socket, Option<Ipv4Addr>);
@@ -56,7 +57,7 @@ impl Topology {
             let (device, start) = (DeviceId(self.devices.len() as u32), self.ports.len() as u32);
             for number in 1..=config.ports {
                 let ordinal = (self.ports.len() as u32 - first_port) as u8;
-                self.add_port(host, device, number, ordinal, link);
+                self.add_port((host, device), config.profile, number, ordinal, link);
             }
             let ports = start..self.ports.len() as u32;
             self.devices.push(Device { host, config, ports, failed: false, removed: false });
@@ -68,7 +69,8 @@ impl Topology {
         self.config.management = self.config.management.map(|ordinal| ordinal.max(ports));
         let (devices, ports) =
             (first_device..self.devices.len() as u32, first_port..self.ports.len() as u32);
-        self.hosts.push(Host { name: config.name.into(), devices, ports, crashed: false });
+        let (name, memlock) = (config.name.into(), config.memlock);
+        self.hosts.push(Host { name, devices, ports, crashed: false, memlock });
         self.by_name.insert(self.hosts[host].name.clone(), host);
         Ok(host)
     }
@@ -109,7 +111,14 @@ impl Topology {
         }
     }
 
-    fn add_port(&mut self, host: HostId, device: DeviceId, number: u8, ordinal: u8, link: Link) {
+    fn add_port(
+        &mut self,
+        (host, device): (HostId, DeviceId),
+        profile: Option<Profile>,
+        number: u8,
+        ordinal: u8,
+        link: Link,
+    ) {
         let link_layer = self.link_layer();
         let lid = match (link_layer, ordinal) {
             (LinkLayer::Roce, _) => 0,
@@ -119,7 +128,9 @@ impl Topology {
                 (FIRST_EXTRA_LID + self.extra_lids.len() - 1) as u16
             }
         };
-        let has_full_table = self.config.full_gid_tables.unwrap_or(self.is_routed());
+        let own =
+            profile.map(|it| link_layer == LinkLayer::Roce && it.model().has(Feature::RoceV1));
+        let has_full_table = self.config.full_gid_tables.or(own).unwrap_or(self.is_routed());
         self.ports.push(Port {
             host,
             device,
@@ -160,6 +171,10 @@ impl Topology {
             require(*ports > 0, &|| format!("device \"{name}\" has no port"))?;
             let fits = (1..=usize::from(u16::MAX)).contains(&pkeys.len());
             require(fits, &|| format!("device \"{name}\" needs from 1 to 65,535 P_Keys"))?;
+        }
+        let mut profiles = host.devices.iter().filter_map(|device| device.profile);
+        if let Some(profile) = profiles.find(|profile| !profile.has(self.link_layer())) {
+            return Err(format!("{profile} has no InfiniBand; choose RoCE"));
         }
         let ports = host.port_count();
         require(ports <= MAX_PORTS_PER_HOST, &|| {

@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use verbsim_verbs::{DeviceLimits, LinkLayer, Mtu, PKey};
 
 use super::{Network, Switches};
+use crate::profile::{Model, Profile};
 
 /// The most hosts in a fabric.
 pub const MAX_HOSTS: usize = 16_384;
@@ -55,6 +56,7 @@ pub struct HostConfig {
     pub(crate) mtu: Option<Mtu>,
     pub(crate) latency: Option<Duration>,
     pub(crate) bandwidth: Option<u64>,
+    pub(crate) memlock: Option<u64>,
     pub(crate) devices: SmallVec<[DeviceConfig; 1]>,
 }
 
@@ -66,6 +68,7 @@ impl HostConfig {
             mtu: None,
             latency: None,
             bandwidth: None,
+            memlock: None,
             devices: SmallVec::new(),
         }
     }
@@ -77,6 +80,9 @@ impl HostConfig {
         latency(latency: Duration) => self.latency = Some(latency);
         /// Sets its links' rate in bits a second.
         bandwidth(bits_per_second: u64) => self.bandwidth = Some(bits_per_second);
+        /// Sets how many bytes each of its processes may pin, as `ulimit -l` does. By default there
+        /// is no limit.
+        memlock(bytes: u64) => self.memlock = Some(bytes);
         /// Adds a device, in place of the default one.
         device(device: DeviceConfig) => self.devices.push(device);
     }
@@ -100,6 +106,7 @@ pub struct DeviceConfig {
     pub(crate) ports: u8,
     pub(crate) limits: DeviceLimits,
     pub(crate) max_inline: u32,
+    pub(crate) profile: Option<Profile>,
     pub(crate) pkeys: SmallVec<[PKey; 4]>,
 }
 
@@ -129,8 +136,20 @@ impl DeviceConfig {
             ports: 1,
             limits,
             max_inline: 512,
+            profile: None,
             pkeys: smallvec![PKey::DEFAULT],
         }
+    }
+
+    /// An adapter with the limits, missing features and quirks of a real kind.
+    pub fn like(profile: Profile, name: impl Into<String>) -> Self {
+        let (plain, model) = (Self::new(name), profile.model());
+        let max_inline = model.max_inline.unwrap_or(plain.max_inline);
+        Self { profile: Some(profile), max_inline, ..plain.limits(model.limits) }
+    }
+
+    pub(crate) fn model(&self) -> &'static Model {
+        self.profile.map_or(&Model::DEFAULT, Profile::model)
     }
 
     verbsim_abi::setters! { self:

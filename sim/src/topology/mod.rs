@@ -47,6 +47,8 @@ pub(crate) struct Host {
     pub devices: Range<u32>,
     pub ports: Range<u32>,
     pub crashed: bool,
+    /// The bytes that a process may lock, unless it lowers that.
+    pub memlock: Option<u64>,
 }
 
 pub(crate) struct Device {

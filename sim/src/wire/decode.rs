@@ -120,6 +120,9 @@ impl Packet {
         if transport == Transport::Ud {
             (ext.qkey, self.src_qpn) = (QKey(reader.u32()?), Qpn::new(reader.u32()?));
         }
+        if transport == Transport::Xrc && !traits.contains(Traits::RESPONSE) {
+            ext.qkey = QKey(reader.u32()?);
+        }
         if traits.intersects(Traits::RETH | Traits::ATOMIC_ETH) {
             (ext.remote.addr, ext.remote.rkey) = (reader.u64()?, RKey(reader.u32()?));
         }
@@ -196,8 +199,9 @@ mod tests {
         }
         let (traits, ud) = (packet.operation.traits(), packet.transport == Transport::Ud);
         let mut field = |present: bool| if present { next() } else { 0 };
+        let names_srq = packet.srq_number().is_some();
         let ext = &mut packet.ext;
-        ext.qkey = QKey(field(ud) as u32);
+        ext.qkey = QKey(field(ud || names_srq) as u32);
         packet.src_qpn = Qpn::new(field(ud) as u32);
         ext.remote.addr = field(traits.intersects(Traits::RETH | Traits::ATOMIC_ETH));
         ext.remote.rkey = RKey(field(ext.remote.addr != 0) as u32);

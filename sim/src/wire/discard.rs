@@ -61,6 +61,8 @@ reasons! {
     BadRemoteKey "its rkey, range or permission is wrong",
     ReceiveTooShort "it does not fit the receive buffer",
     BadReceiveKey "the receive's lkey, range or permission is wrong",
+    NoSuchSrq "no SRQ of its QP's XRC domain has the number that it names",
+    PageFault "its memory is paged on demand, and had to be faulted in",
     UnusableKey "the key that it names cannot be used",
 
     OldAnswer "it answers a packet that is already acknowledged",

@@ -29,9 +29,9 @@ const EXTENSIONS: [(Traits, u8); 6] = [
     (Traits::IETH, 4),
 ];
 
-/// Their total length for each operation, by its code.
-const EXTENSIONS_LEN: [u8; 32] = {
-    let (mut lens, mut pair) = ([0; 32], 0);
+/// Their total length for each opcode, with a datagram's DETH and an XRC request's XRCETH.
+const EXTENSIONS_LEN: [u8; 256] = {
+    let (mut lens, mut pair) = ([0; 256], 0);
     while pair < Operation::ALL.len() * EXTENSIONS.len() {
         let operation = Operation::ALL[pair / EXTENSIONS.len()];
         let (header, len) = EXTENSIONS[pair % EXTENSIONS.len()];
@@ -40,6 +40,16 @@ const EXTENSIONS_LEN: [u8; 32] = {
         }
         pair += 1;
     }
+    let mut index = 0;
+    while index < Operation::ALL.len() {
+        let operation = Operation::ALL[index];
+        let (code, is_response) =
+            (operation as usize, operation.traits().contains(Traits::RESPONSE));
+        lens[Transport::Uc as usize | code] = lens[code];
+        lens[Transport::Ud as usize | code] = lens[code] + 8;
+        lens[Transport::Xrc as usize | code] = lens[code] + if is_response { 0 } else { 4 };
+        index += 1;
+    }
     lens
 };
 
@@ -47,9 +57,9 @@ impl Packet {
     /// Bytes from the BTH to the ICRC.
     #[inline]
     fn transport_len(&self) -> usize {
-        let deth = if self.transport == Transport::Ud { 8 } else { 0 };
-        let extensions = usize::from(EXTENSIONS_LEN[self.operation as usize]);
-        BTH_LEN + deth + extensions + ((self.payload.len() + 3) & !3) + ICRC_LEN
+        let extensions =
+            usize::from(EXTENSIONS_LEN[usize::from(self.transport as u8 | self.operation as u8)]);
+        BTH_LEN + extensions + ((self.payload.len() + 3) & !3) + ICRC_LEN
     }
 
     /// Bytes that it occupies the link for.
@@ -163,6 +173,7 @@ impl Packet {
             out.extend(ext.qkey.0.to_be_bytes());
             out.extend(self.src_qpn.get().to_be_bytes());
         }
+        out.extend(self.srq_number().into_iter().flat_map(u32::to_be_bytes));
         if traits.intersects(Traits::RETH | Traits::ATOMIC_ETH) {
             out.extend(ext.remote.addr.to_be_bytes());
             out.extend(ext.remote.rkey.0.to_be_bytes());

@@ -90,11 +90,20 @@ pub(crate) enum Transport {
     Rc = 0x00,
     Uc = 0x20,
     Ud = 0x60,
+    Xrc = 0xA0,
 }
 
 impl Transport {
+    const ALL: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Xrc];
+
     pub fn of(qp_type: QpType) -> Option<Self> {
-        [Self::Rc, Self::Uc, Self::Ud].into_iter().find(|transport| transport.qp_type() == qp_type)
+        let sender = if qp_type == QpType::XrcRecv { QpType::XrcSend } else { qp_type };
+        Self::ALL.into_iter().find(|transport| transport.qp_type() == sender)
+    }
+
+    #[inline(always)]
+    pub fn is_reliable(self) -> bool {
+        !matches!(self, Self::Uc | Self::Ud)
     }
 
     pub fn qp_type(self) -> QpType {
@@ -102,12 +111,13 @@ impl Transport {
             Self::Rc => QpType::Rc,
             Self::Uc => QpType::Uc,
             Self::Ud => QpType::Ud,
+            Self::Xrc => QpType::XrcSend,
         }
     }
 
     fn carries(self, operation: Operation) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Xrc => true,
             Self::Uc => operation <= Operation::WriteOnlyImm,
             Self::Ud => matches!(operation, Operation::SendOnly | Operation::SendOnlyImm),
         }
@@ -170,7 +180,7 @@ pub(crate) enum Kind {
 impl PacketKind {
     /// Every kind.
     pub fn all() -> impl Iterator<Item = Self> {
-        let opcodes = [Transport::Rc, Transport::Uc, Transport::Ud].into_iter().flat_map(|t| {
+        let opcodes = Transport::ALL.into_iter().flat_map(|t| {
             Operation::ALL
                 .iter()
                 .filter(move |op| t.carries(**op))
@@ -204,6 +214,7 @@ verbsim_abi::prints!(Display for PacketKind: |it, f| match it.0 {
     Kind::Opcode(Transport::Rc, operation) => write!(f, "rc_{}", operation.name()),
     Kind::Opcode(Transport::Uc, operation) => write!(f, "uc_{}", operation.name()),
     Kind::Opcode(Transport::Ud, operation) => write!(f, "ud_{}", operation.name()),
+    Kind::Opcode(Transport::Xrc, operation) => write!(f, "xrc_{}", operation.name()),
     Kind::Cnp => f.write_str("cnp"),
     Kind::Tcp => f.write_str("tcp"),
     Kind::Udp => f.write_str("udp"),

@@ -105,6 +105,7 @@ impl Syndrome {
 /// The fields of all the extended headers. The opcode says which of them exist, and the rest are 0.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Extensions {
+    /// In an XRC request, the number of the shared receive queue.
     pub qkey: QKey,
     pub remote: RemoteAddr,
     pub dma_len: u32,
@@ -198,6 +199,13 @@ impl Packet {
             forged: false,
             looped_back: false,
         }
+    }
+
+    /// The shared receive queue that it names, if it has an XRCETH.
+    #[inline]
+    pub fn srq_number(&self) -> Option<u32> {
+        let has_one = self.transport == Transport::Xrc && !self.operation.has(Traits::RESPONSE);
+        has_one.then_some(self.ext.qkey.0)
     }
 
     #[inline]

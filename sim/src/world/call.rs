@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PostError, QpHandle, SendWr, WaitSource};
-use verbsim_verbs::{Instant, Notify, Result, WorkCompletion};
+use verbsim_verbs::{Error, Instant, Notify, Result, WorkCompletion};
 
 use super::World;
 use crate::call::Role;
@@ -47,6 +47,17 @@ impl World {
             self.hosts.finish_call(&mut self.env, caller, call, found_nothing);
         }
         outcome
+    }
+
+    /// Keeps the reason for a call's failure, where the user has asked for a device or a limit
+    /// that may be to blame.
+    #[cold]
+    pub fn note_refusal(&mut self, caller: Caller, call: Option<Call>, error: &Error) {
+        let is_chosen = self.env.topology[caller.device].config.profile.is_some()
+            || self.nic.keys().locked(caller.process).is_some_and(|it| it.limit().is_some());
+        if is_chosen {
+            self.env.emit(Event::CallRefused(caller, call, Box::new(error.clone())));
+        }
     }
 
     /// Runs `body` as a step that is no call of a program's, and takes no time.

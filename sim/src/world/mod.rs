@@ -135,7 +135,7 @@ impl World {
         let process = self.hosts.add_process(&mut self.env, host, program);
         let caller =
             Caller { process, device: DeviceId(self.env.topology[host].devices.start), context: 0 };
-        self.nic.add_process(caller, host, memory);
+        self.nic.add_process(&self.env.topology, caller, memory);
         caller
     }
 

@@ -13,6 +13,8 @@ mod hangs;
 mod injection;
 mod links;
 mod lists;
+mod paging;
+mod profiles;
 mod programs;
 mod raw;
 mod rc_properties;

@@ -13,6 +13,7 @@ mod guest;
 mod hosts;
 mod interruption;
 mod manual;
+mod memory;
 mod net;
 mod network;
 mod pyverbs;

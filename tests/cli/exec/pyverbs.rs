@@ -65,6 +65,6 @@ fn the_pyverbs_suite_passes_on_roce() {
     let [passed, skipped, failed] = ["pass", "skip", "fail"].map(|it| with(it).collect::<Vec<_>>());
     println!("{} passed, {} skipped, failed: {failed:?}", passed.len(), skipped.len());
     assert!(failed.iter().all(|test| RACY.contains(test)), "{failed:?} failed:\n{log}");
-    assert!(passed.len() >= 100, "only {} passed:\n{log}", passed.len());
+    assert!(passed.len() >= 130, "only {} passed:\n{log}", passed.len());
     assert_eq!(passed.iter().filter(|test| test.contains(".test_rdmacm.")).count(), 10, "{log}");
 }

@@ -96,7 +96,8 @@ static void buffers(struct ibv_context *context)
 	attr.comp_mask = BUF;
 	FAILS(ibv_reg_mr_ex(pd, &attr), NULL, EINVAL);
 	attr.comp_mask = FD | FD_OFFSET | IOVA;
-	FAILS(ibv_reg_mr_ex(pd, &attr), NULL, EOPNOTSUPP);
+	attr.fd = -1;
+	FAILS(ibv_reg_mr_ex(pd, &attr), NULL, EBADF);
 	assert(!ibv_dereg_mr(to) && !ibv_dereg_mr(from));
 	ibv_free_buf(buf);
 	assert(!ibv_dealloc_pd(pd) && !ibv_dealloc_pd(other));

@@ -110,7 +110,7 @@ fn the_calls_of_newer_releases_are_as_their_manual_has_them() {
     for layer in LINK_LAYERS {
         let options = ["--strict", "--link-layer", layer, "--bandwidth", "25Gbps", "--hosts", "2"];
         let report = sandbox.exec(&[&options[..], &["program"]].concat()).passes();
-        let lacking = ["ibv_reg_mr_ex of a dma-buf", "ibv_query_comp_cntr_caps"];
+        let lacking = ["ibv_query_comp_cntr_caps"];
         assert_eq!(report["unsupported_calls"], json!(lacking));
     }
 }

@@ -12,6 +12,7 @@ mod limits;
 mod network;
 mod outputs;
 mod perf;
+mod profiles;
 mod schema;
 mod search;
 mod seeing;

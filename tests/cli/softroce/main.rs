@@ -3,4 +3,5 @@
 mod conformance;
 mod info;
 mod perf;
+mod pins;
 mod run;

@@ -15,9 +15,9 @@ c_enum! {
         Ud = 4 => "UD",
         /// Raw Ethernet frames. Neither backend creates one.
         RawPacket = 8 => "RAW_PACKET",
-        /// The sending half of XRC. Neither backend creates one.
+        /// The sending half of XRC. Only unmodified programs create one.
         XrcSend = 9 => "XRC_SEND",
-        /// The receiving half of XRC. Neither backend creates one.
+        /// The receiving half of XRC. Only unmodified programs create one.
         XrcRecv = 10 => "XRC_RECV",
     }
 }

@@ -34,14 +34,17 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
 
     let none = Mask::empty();
     let only = |applies: bool, mask: Mask| if applies { mask } else { none };
-    let rc = |mask| only(qp_type == QpType::Rc, mask);
+    let asks = |mask| only(matches!(qp_type, QpType::Rc | QpType::XrcSend), mask);
+    let answers = |mask| only(matches!(qp_type, QpType::Rc | QpType::XrcRecv), mask);
+    let reliable = |mask| asks(mask) | answers(mask);
     let connected = |mask| only(qp_type != QpType::Ud, mask);
     let admission = connected(Mask::ACCESS_FLAGS) | only(qp_type == QpType::Ud, Mask::QKEY);
     let identity = Mask::PKEY_INDEX | Mask::PORT | admission;
     let migration = connected(Mask::ALT_PATH | Mask::PATH_MIG_STATE);
-    let requester = rc(Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC);
-    let responder = rc(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER);
-    let running = Mask::CUR_STATE | admission | migration | rc(Mask::MIN_RNR_TIMER);
+    let requester =
+        reliable(Mask::TIMEOUT) | asks(Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC);
+    let responder = answers(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER);
+    let running = Mask::CUR_STATE | admission | migration | answers(Mask::MIN_RNR_TIMER);
 
     Some(match (from, to) {
         (_, Reset) => (none, none),
@@ -57,7 +60,7 @@ fn rule(qp_type: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
         (Rts | Sqd, Rts) => (none, running),
         (Rts, Sqd) => (none, Mask::EN_SQD_ASYNC_NOTIFY),
         (Sqd, Sqd) => {
-            let path = Mask::PKEY_INDEX | connected(Mask::AV) | rc(Mask::PORT) | migration;
+            let path = Mask::PKEY_INDEX | connected(Mask::AV) | reliable(Mask::PORT) | migration;
             (none, path | admission | requester | responder)
         }
         (Sqe, Rts) => (none, Mask::CUR_STATE | admission),

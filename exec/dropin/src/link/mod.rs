@@ -66,11 +66,6 @@ pub fn ask<R: Request>(request: &R) -> Result<R::Reply, Errno> {
     enter()?.call(request)
 }
 
-/// Whether the thread is in the library already.
-pub fn is_inside() -> bool {
-    local().inside.get()
-}
-
 /// Has `call` named in the report, and sets errno to `EOPNOTSUPP`, which it also gives.
 pub fn unsupported(call: &str) -> Errno {
     let _ = ask(&Unsupported { call });

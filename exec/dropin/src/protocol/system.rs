@@ -61,8 +61,6 @@ requests! {
     Unwatch { source: Source } -> ();
     /// The program has read the byte in that pipe.
     Consumed { source: Source } -> ();
-    /// Registered memory has been unmapped; or memory has been registered, perhaps in its place.
-    Remap { addr: u64, len: usize, is_gone: bool } -> ();
     /// Names a call that the library does not support.
     Unsupported<'a> { call: &'a str } -> ();
     /// Where an absolute path really is, if it is one of those that describe the host.

@@ -36,6 +36,7 @@ pub struct Work {
     pub imm_data: u32,
     /// Or a window's new key.
     pub rkey: u32,
+    /// Or the number of an XRC request's shared queue.
     pub remote_qpn: u32,
     pub remote_qkey: u32,
 }
@@ -109,6 +110,10 @@ choices! {
     #[derive(Debug, Clone, Copy)]
     Queue { Send(qp: u64), Receive(qp: u64), Shared(srq: u64) }
 
+    /// Where a region's memory is. In a dma-buf, its address is an offset.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    Origin { Process, DmaBuf(fd: i32), Device(dm: u64) }
+
     /// What an asynchronous event is about.
     #[derive(Debug, Clone, Copy)]
     Element { Device, Port(number: u8), Cq(handle: u64), Qp(handle: u64), Srq(handle: u64) }
@@ -133,6 +138,9 @@ requests! {
     OpenDevice<'a> { name: &'a str } -> Id;
     CloseDevice { context: u64 } -> ();
     QueryDevice { context: u64 } -> c::ibv_device_attr;
+    /// Gives the general and the per-transport capabilities of on-demand paging, with XRC's last,
+    /// and the size of the device's memory.
+    QueryExtended { context: u64 } -> (u64, [u32; 4], u64);
     QueryPort { context: u64, port: u8 } -> c::ibv_port_attr;
     /// In units of 100 Mb/s.
     QueryPortSpeed { context: u64, port: u32 } -> u64;
@@ -143,12 +151,16 @@ requests! {
 
     AllocPd { context: u64 } -> u64;
     DeallocPd { pd: Id } -> ();
-    RegMr { pd: Id, addr: u64, length: usize, iova: u64, access: u32 } -> Registered;
+    RegMr { pd: Id, addr: u64, length: usize, iova: u64, access: u32, source: Origin } -> Registered;
     ReregMr { mr: Id, memory: Option<(u64, usize)>, pd: Option<u64>, access: Option<u32> }
         -> Registered;
     DeregMr { mr: Id } -> ();
-    /// Gives the window and its first key.
-    AllocMw { pd: Id, mw_type: u32 } -> (u64, u32);
+    /// `sges` has the bytes of the `ibv_sge`s.
+    AdviseMr<'a> { pd: Id, advice: u32, flags: u32, sges: &'a [u8] } -> ();
+    AllocDm { context: u64, length: u64 } -> u64;
+    FreeDm { dm: Id } -> ();
+    /// Gives the window, its first key, and whether each bind is to store the next in it.
+    AllocMw { pd: Id, mw_type: u32 } -> (u64, u32, bool);
     DeallocMw { mw: Id } -> ();
     CreateAh { pd: Id, attr: c::ibv_ah_attr } -> u64;
     DestroyAh { ah: Id } -> ();
@@ -156,7 +168,8 @@ requests! {
     CreateChannel { context: u64 } -> u64;
     DestroyChannel { channel: Id } -> ();
     /// Gives the queue and its size.
-    CreateCq { context: u64, entries: u32, channel: Option<u64>, vector: u32 } -> (u64, u32);
+    CreateCq { context: u64, entries: u32, channel: Option<u64>, vector: u32, is_extended: bool }
+        -> (u64, u32);
     ResizeCq { cq: Id, entries: u32 } -> u32;
     DestroyCq { cq: Id } -> ();
     ReqNotifyCq { cq: Id, solicited_only: bool } -> ();
@@ -167,7 +180,7 @@ requests! {
     /// The library has answered a poll from its copy of the queue.
     Polled { cq: Id, count: u32 } -> ();
 
-    /// Gives the queue pair, its number and its sizes.
+    /// Gives the queue pair, its number, its sizes, and whether it has atomics.
     CreateQp {
         pd: Id,
         qp_type: u32,
@@ -178,13 +191,21 @@ requests! {
         signal_all: bool,
         block_self_multicast: bool,
         cm_id: Option<u64>,
-    } -> (u64, u32, c::ibv_qp_cap);
+        send_ops_flags: Option<u64>,
+        xrcd: Option<u64>,
+    } -> (u64, u32, c::ibv_qp_cap, bool);
+    OpenQp { xrcd: Id, qpn: u32 } -> u64;
+    /// A file is its device, its inode and that's generation.
+    OpenXrcd { context: u64, file: Option<[u64; 3]>, may_create: bool, must_create: bool } -> u64;
+    CloseXrcd { xrcd: Id } -> ();
     ModifyQp { qp: Id, attr: c::ibv_qp_attr, mask: u32 } -> ();
     QueryQp { qp: Id } -> c::ibv_qp_attr;
     DestroyQp { qp: Id } -> ();
     AttachMcast { qp: Id, gid: [u8; 16], lid: u16 } -> ();
     DetachMcast { qp: Id, gid: [u8; 16], lid: u16 } -> ();
-    CreateSrq { pd: Id, max_wr: u32, max_sge: u32 } -> (u64, c::ibv_srq_attr);
+    /// One of XRC has a domain and a completion queue. Gives the queue, its sizes and its number.
+    CreateSrq { pd: Id, max_wr: u32, max_sge: u32, xrc: Option<(u64, u64)> }
+        -> (u64, c::ibv_srq_attr, u32);
     ModifySrq { srq: Id, max_wr: Option<u32>, limit: Option<u32> } -> ();
     QuerySrq { srq: Id } -> c::ibv_srq_attr;
     DestroySrq { srq: Id } -> ();

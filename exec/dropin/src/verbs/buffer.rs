@@ -1,6 +1,6 @@
 //! Buffers that the library allocates, and the form of registration that can name one.
 
-use super::memory::ibv_reg_mr_iova2;
+use super::memory::{ibv_reg_dmabuf_mr, ibv_reg_mr_iova2};
 use super::object::only;
 use crate::prelude::*;
 
@@ -99,7 +99,8 @@ exports! {
             let known = IOVA | ADDR | FD | FD_OFFSET | BUF;
             only(mask, known, "ibv_reg_mr_ex with a DMA handle or an unknown comp_mask")?;
             if mask == FD | FD_OFFSET | IOVA {
-                return Err(link::unsupported("ibv_reg_mr_ex of a dma-buf"));
+                let Registration { fd, fd_offset, iova, access, .. } = *attr;
+                return Ok(ibv_reg_dmabuf_mr(pd, fd_offset, length, iova, fd, access));
             }
             if mask & (ADDR | FD | FD_OFFSET) != ADDR {
                 return Err(sys::EINVAL);

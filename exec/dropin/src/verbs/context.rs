@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::device::Device;
 use super::object::Object;
-use super::{cq, cq_ex, memory, pd, post, qp, query, srq, unsupported};
+use super::{cq, cq_ex, dm, memory, pd, post, qp, query, srq, unsupported, xrcd};
 use crate::channel::Fd;
 use crate::prelude::*;
 use crate::protocol::system::Source;
@@ -49,6 +49,14 @@ fn tables(device: *mut c::ibv_device, fd: c_int) -> c::verbs_context {
         create_cq_ex: Some(cq_ex::create_cq_ex),
         create_qp_ex: Some(qp::create_qp_ex),
         create_srq_ex: Some(srq::create_srq_ex),
+        advise_mr: Some(memory::advise_mr),
+        alloc_dm: Some(dm::alloc_dm),
+        free_dm: Some(dm::free_dm),
+        reg_dm_mr: Some(dm::reg_dm_mr),
+        open_xrcd: Some(xrcd::open_xrcd),
+        close_xrcd: Some(xrcd::close_xrcd),
+        open_qp: Some(qp::open_qp),
+        get_srq_num: Some(srq::get_srq_num),
         sz: size_of::<c::verbs_context>(),
         context: c::ibv_context {
             device,

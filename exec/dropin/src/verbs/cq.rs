@@ -84,6 +84,32 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut c::ibv_cq, solicited_only: c_int
     or_errno(ask(&ReqNotifyCq { cq, solicited_only: solicited_only != 0 }))
 }
 
+/// It reads only those attributes that `ibv_create_cq` takes.
+///
+/// # Safety
+///
+/// The context must be open, and the channel live if there is one.
+pub unsafe fn create(
+    context: *mut c::ibv_context,
+    attr: &c::ibv_cq_init_attr_ex,
+    is_extended: bool,
+) -> *mut c::ibv_cq_ex {
+    let c::ibv_cq_init_attr_ex { cqe: entries, cq_context, channel, comp_vector: vector, .. } =
+        *attr;
+    // SAFETY: as the caller promises.
+    let (id, events) = unsafe { (context::open(context).id, Channel::handle(channel)) };
+    or_null(|| {
+        let (handle, size) =
+            ask(&CreateCq { context: id.context, entries, channel: events, vector, is_extended })?;
+        mirror::with(|mirror| mirror.size_cq(handle, size));
+        let (cqe, low) = (size as c_int, handle as u32);
+        let cq = c::ibv_cq_ex { context, channel, cq_context, handle: low, cqe, ..cq_ex::table() };
+        let cq = Cq::give(cq, id.sibling(handle), Batch::default());
+        mirror::with(|mirror| mirror.cqs.entry(handle).object = cq.cast());
+        Ok(cq)
+    })
+}
+
 exports! {
     pub unsafe extern "C" fn ibv_create_cq(
         context: *mut c::ibv_context,
@@ -92,18 +118,10 @@ exports! {
         channel: *mut c::ibv_comp_channel,
         vector: c_int,
     ) -> *mut c::ibv_cq {
+        let (cqe, comp_vector) = (entries as u32, vector as u32);
+        let attr = c::ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Default::default() };
         // SAFETY: the context is open, and the channel is live if there is one.
-        let (id, events) = unsafe { (context::open(context).id, Channel::handle(channel)) };
-        let (entries, vector) = (entries as u32, vector as u32);
-        or_null(|| {
-            let (handle, size) = ask(&CreateCq { context: id.context, entries, channel: events, vector })?;
-            mirror::with(|mirror| mirror.size_cq(handle, size));
-            let (cqe, low) = (size as c_int, handle as u32);
-            let cq = c::ibv_cq_ex { context, channel, cq_context, handle: low, cqe, ..cq_ex::table() };
-            let cq = Cq::give(cq, id.sibling(handle), Batch::default());
-            mirror::with(|mirror| mirror.cqs.entry(handle).object = cq.cast());
-            Ok(cq.cast())
-        })
+        unsafe { create(context, &attr, false) }.cast()
     }
 
     pub unsafe extern "C" fn ibv_resize_cq(cq: *mut c::ibv_cq, entries: c_int) -> c_int {

@@ -1,6 +1,6 @@
 //! Polling through `ibv_cq_ex`, one completion at a time.
 
-use super::cq::{Cq, ibv_create_cq, poll};
+use super::cq::{Cq, create, poll};
 use super::object::only;
 use crate::prelude::*;
 
@@ -50,9 +50,8 @@ pub unsafe extern "C" fn create_cq_ex(
             let overrun = "ibv_create_cq_ex with IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN";
             only(attr.flags, c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED, overrun)?;
         }
-        let (entries, vector) = (attr.cqe as c_int, attr.comp_vector as c_int);
         // SAFETY: it asks the same of its caller.
-        Ok(unsafe { ibv_create_cq(context, entries, attr.cq_context, attr.channel, vector) }.cast())
+        Ok(unsafe { create(context, attr, true) })
     })
 }
 

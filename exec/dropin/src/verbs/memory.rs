@@ -1,55 +1,60 @@
 //! Memory regions and windows.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
+use super::fork;
 use super::object::Object;
 use super::pd::Pd;
+use super::post::sge_bytes;
 use crate::mirror::Extent;
 use crate::prelude::*;
-use crate::protocol::system::Remap;
-use crate::protocol::verbs::{AllocMw, DeallocMw, DeregMr, RegMr, Registered, ReregMr};
+use crate::protocol::verbs::{
+    AdviseMr, AllocMw, DeallocMw, DeregMr, Origin, RegMr, Registered, ReregMr,
+};
 
-pub type Mr = Object<c::ibv_mr>;
-pub type Mw = Object<c::ibv_mw>;
+pub type Mr = Object<c::ibv_mr, Own>;
+pub type Mw = Object<c::ibv_mw, FollowsBinds>;
 
-/// The address, or 0 if part of the memory is not mapped: the simulator refuses that as the kernel
-/// does when it cannot pin a page.
-fn mapped(addr: *mut c_void, length: usize) -> u64 {
-    const MS_ASYNC: usize = 1;
-    const ENOMEM: sys::Errno = 12;
-    let page = addr.addr() & !0xFFF;
-    let len = length.saturating_add(addr.addr() - page);
-    // SAFETY: this form of the call only checks the mappings.
-    let unmapped = unsafe { syscall!(MSYNC, page, len, MS_ASYNC) } == Err(ENOMEM);
-    if unmapped { 0 } else { addr.expose_provenance() as u64 }
+/// Whether posting a bind stores the new key in the window.
+pub struct FollowsBinds(pub bool);
+
+pub struct Own {
+    origin: Origin,
+    /// Whether it has told `fork` of its pages.
+    is_pinned: bool,
 }
 
 /// Takes in the keys of a region whose other members are up to date.
-fn note(mr: &mut c::ibv_mr, registered: &Registered) {
+fn note(mr: &mut c::ibv_mr, registered: &Registered, origin: Origin) {
     (mr.lkey, mr.rkey) = (registered.lkey, registered.rkey);
-    let extent = Extent { start: mr.addr.cast(), iova: registered.iova, len: mr.length as u64 };
-    mirror::with(|mirror| mirror.regions.insert(mr.lkey, extent));
-    if HAS_UNMAPPED.load(Ordering::Relaxed) {
-        let _ = ask(&Remap { addr: mr.addr.addr() as u64, len: mr.length, is_gone: false });
+    if origin == Origin::Process {
+        let extent = Extent { start: mr.addr.cast(), iova: registered.iova, len: mr.length as u64 };
+        mirror::with(|mirror| mirror.regions.insert(mr.lkey, extent));
     }
 }
 
-/// Whether registered memory has ever been unmapped.
-static HAS_UNMAPPED: AtomicBool = AtomicBool::new(false);
-
-/// An adapter keeps a region's pages, so it never sees what is mapped at their address afterwards.
-#[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn munmap(addr: *mut c_void, len: usize) -> c_int {
-    // SAFETY: the arguments are the caller's.
-    if let Err(errno) = unsafe { syscall!(MUNMAP, addr, len) } {
-        return sys::fail(errno);
-    }
-    let len = len.next_multiple_of(4096);
-    if !link::is_inside() && mirror::with(|mirror| mirror.regions.overlap(addr.addr(), len)) {
-        HAS_UNMAPPED.store(true, Ordering::Relaxed);
-        let _ = ask(&Remap { addr: addr.addr() as u64, len, is_gone: true });
-    }
-    0
+/// # Safety
+///
+/// The domain must be live.
+pub unsafe fn register(
+    pd: *mut c::ibv_pd,
+    (source, addr, length): (Origin, *mut c_void, usize),
+    iova: u64,
+    access: u32,
+) -> *mut c::ibv_mr {
+    // SAFETY: as the caller promises.
+    let Pd { c: c::ibv_pd { context, .. }, id, .. } = *unsafe { Pd::of(pd) };
+    let is_pinned = source == Origin::Process && access & c::IBV_ACCESS_ON_DEMAND == 0;
+    let request =
+        RegMr { pd: id, addr: addr.expose_provenance() as u64, length, iova, access, source };
+    or_null(|| {
+        let registered = match is_pinned {
+            true => fork::withholding(addr, length, || ask(&request))?,
+            false => ask(&request)?,
+        };
+        let handle = registered.handle as u32;
+        let mut mr = c::ibv_mr { context, pd, addr, length, handle, ..Default::default() };
+        note(&mut mr, &registered, source);
+        Ok(Mr::give(mr, id.sibling(registered.handle), Own { origin: source, is_pinned }))
+    })
 }
 
 exports! {
@@ -61,14 +66,20 @@ exports! {
         access: u32,
     ) -> *mut c::ibv_mr {
         // SAFETY: the domain is live.
-        let Pd { c: c::ibv_pd { context, .. }, id, .. } = *unsafe { Pd::of(pd) };
-        or_null(|| {
-            let registered = ask(&RegMr { pd: id, addr: mapped(addr, length), length, iova, access })?;
-            let handle = registered.handle as u32;
-            let mut mr = c::ibv_mr { context, pd, addr, length, handle, ..Default::default() };
-            note(&mut mr, &registered);
-            Ok(Mr::give(mr, id.sibling(registered.handle), ()))
-        })
+        unsafe { register(pd, (Origin::Process, addr, length), iova, access) }
+    }
+
+    pub unsafe extern "C" fn ibv_reg_dmabuf_mr(
+        pd: *mut c::ibv_pd,
+        offset: u64,
+        length: usize,
+        iova: u64,
+        fd: c_int,
+        access: c_int,
+    ) -> *mut c::ibv_mr {
+        let memory = (Origin::DmaBuf(fd), ptr::without_provenance_mut(offset as usize), length);
+        // SAFETY: the domain is live.
+        unsafe { register(pd, memory, iova, access as u32) }
     }
 
     pub unsafe extern "C" fn ibv_reg_mr_iova(
@@ -107,28 +118,38 @@ exports! {
         ];
         let [moves, changes_pd, changes_access] = CHANGES.map(|change| flags & change != 0);
         let unknown = CHANGES.iter().fold(flags, |rest, change| rest & !change) != 0;
+        // SAFETY: the region is live, and this call is the only one that uses it.
+        let region = unsafe { &mut *mr.cast::<Mr>() };
+        let unknown = unknown || region.own.origin != Origin::Process;
         if unknown || moves && (addr.is_null() || length == 0) || access != 0 && !changes_access {
             sys::set_errno(sys::EINVAL);
             return c::IBV_REREG_MR_ERR_INPUT;
         }
-        // SAFETY: the region is live, and this call is the only one that uses it.
-        let region = unsafe { &mut *mr.cast::<Mr>() };
         let request = ReregMr {
             mr: region.id,
-            memory: moves.then(|| (mapped(addr, length), length)),
+            memory: moves.then(|| (addr.expose_provenance() as u64, length)),
             // SAFETY: a new domain is live.
             pd: changes_pd.then(|| unsafe { Pd::handle(pd) }.unwrap_or(0)),
             access: changes_access.then_some(access as u32),
         };
-        let changed = ask(&request).map(|registered| {
+        let is_pinned = match changes_access {
+            true => access as u32 & c::IBV_ACCESS_ON_DEMAND == 0,
+            false => region.own.is_pinned,
+        };
+        let answer = match moves && is_pinned {
+            true => fork::withholding(addr, length, || ask(&request)),
+            false => ask(&request),
+        };
+        let changed = answer.map(|registered| {
             mirror::with(|mirror| mirror.regions.remove(region.c.lkey));
             if moves {
-                (region.c.addr, region.c.length) = (addr, length);
+                region.release();
+                (region.c.addr, region.c.length, region.own.is_pinned) = (addr, length, is_pinned);
             }
             if changes_pd {
                 region.c.pd = pd;
             }
-            note(&mut region.c, &registered);
+            note(&mut region.c, &registered, Origin::Process);
         });
         if or_errno(changed) == 0 { 0 } else { c::IBV_REREG_MR_ERR_CMD }
     }
@@ -136,34 +157,45 @@ exports! {
     pub unsafe extern "C" fn ibv_dereg_mr(mr: *mut c::ibv_mr) -> c_int {
         // SAFETY: the region is live.
         let gone = unsafe { Mr::destroy(mr, |mr| DeregMr { mr }) };
-        or_errno(gone.map(|region| mirror::with(|mirror| mirror.regions.remove(region.c.lkey))))
+        or_errno(gone.map(|region| {
+            mirror::with(|mirror| mirror.regions.remove(region.c.lkey));
+            region.release();
+        }))
     }
+}
 
-    /// The adapter reaches memory by its address in the parent, so a fork needs no care.
-    pub extern "C" fn ibv_is_fork_initialized() -> u32 {
-        c::IBV_FORK_UNNEEDED
+impl Mr {
+    /// Lets children have its memory again.
+    fn release(&self) {
+        if self.own.is_pinned {
+            fork::ibv_dofork_range(self.c.addr, self.c.length);
+        }
     }
+}
 
-    pub extern "C" fn ibv_fork_init() -> c_int {
-        0
-    }
-
-    pub extern "C" fn ibv_dontfork_range(_start: *mut c_void, _length: usize) -> c_int {
-        0
-    }
-
-    pub extern "C" fn ibv_dofork_range(_start: *mut c_void, _length: usize) -> c_int {
-        0
-    }
+pub unsafe extern "C" fn advise_mr(
+    pd: *mut c::ibv_pd,
+    advice: u32,
+    flags: u32,
+    list: *mut c::ibv_sge,
+    count: u32,
+) -> c_int {
+    /// So many entries fit in any request.
+    const AT_ONCE: u32 = 64;
+    // SAFETY: the domain is live, and the list has that many entries.
+    let (pd, sges) = unsafe { (Pd::of(pd).id, sge_bytes(list, count as usize, count)) };
+    let mut parts = sges.chunks(AT_ONCE as usize * size_of::<c::ibv_sge>());
+    let advised = parts.try_for_each(|sges| ask(&AdviseMr { pd, advice, flags, sges }));
+    or_errno(if count == 0 { Err(sys::EINVAL) } else { advised })
 }
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut c::ibv_pd, mw_type: u32) -> *mut c::ibv_mw {
     // SAFETY: the domain is live.
     let Pd { c: c::ibv_pd { context, .. }, id, .. } = *unsafe { Pd::of(pd) };
     or_null(|| {
-        let (handle, rkey) = ask(&AllocMw { pd: id, mw_type })?;
+        let (handle, rkey, follows_binds) = ask(&AllocMw { pd: id, mw_type })?;
         let mw = c::ibv_mw { context, pd, rkey, handle: handle as u32, r#type: mw_type };
-        Ok(Mw::give(mw, id.sibling(handle), ()))
+        Ok(Mw::give(mw, id.sibling(handle), FollowsBinds(follows_binds)))
     })
 }
 

@@ -10,8 +10,10 @@ mod context;
 mod cq;
 mod cq_ex;
 mod device;
+mod dm;
 mod event;
 mod files;
+mod fork;
 mod memory;
 
 mod names;
@@ -23,6 +25,7 @@ mod qp_ex;
 mod query;
 mod srq;
 mod unsupported;
+mod xrcd;
 
 pub use self::context::{ibv_close_device, ibv_open_device};
 pub use self::cq::{ibv_create_cq, ibv_destroy_cq};

@@ -73,6 +73,18 @@ impl Send {
         // SAFETY: as the caller promises.
         let (mw, mr) = unsafe { (Mw::handle(to.mw).unwrap_or(0), Mr::handle(mr).unwrap_or(0)) };
         (self.work.rkey, self.bind) = (to.rkey, Some(Bind { mw, mr, addr, length, access }));
+        // SAFETY: as the caller promises.
+        let window = unsafe { to.mw.cast::<Mw>().as_mut() }.filter(|it| it.own.0);
+        if let Some(window) = window.filter(|it| it.c.r#type == c::IBV_MW_TYPE_2) {
+            window.c.rkey = window.c.rkey & !0xFF | to.rkey & 0xFF;
+        }
+    }
+
+    /// Whether it is an atomic that some devices refuse.
+    #[inline]
+    fn is_doubtful(&self, qp: &Qp) -> bool {
+        matches!(self.work.opcode, c::IBV_WR_ATOMIC_CMP_AND_SWP | c::IBV_WR_ATOMIC_FETCH_AND_ADD)
+            && !(qp.own.has_atomics && self.work.remote_addr.is_multiple_of(8))
     }
 
     /// Whether a queue pair with room refuses it all the same.
@@ -92,7 +104,7 @@ impl Send {
         let Self { work, bind, .. } = *self;
         let digest = (self.sends_bytes() && !self.is_inline()).then(|| digest_of(data)).flatten();
         let request = PostSend { qp: qp.id, work, bind, data, digest, followers };
-        let sound = bind.is_none() && !self.is_malformed(qp, data);
+        let sound = bind.is_none() && !self.is_doubtful(qp) && !self.is_malformed(qp, data);
         submit(turn, Queue::Send(qp.id.handle), sound.then_some(followers + 1), &request)
     }
 }
@@ -175,7 +187,9 @@ pub unsafe fn gather(
 #[inline]
 unsafe fn post_one(turn: &mut Turn, qp: &Qp, wr: &c::ibv_send_wr) -> Result<(), Errno> {
     let c::ibv_send_wr { wr_id, opcode, send_flags, imm_data, .. } = *wr;
-    let mut send = Send::new(Work { wr_id, opcode, send_flags, imm_data, ..Work::default() });
+    let remote_qpn = if qp.c.qp_base.qp_type == c::IBV_QPT_XRC_SEND { wr.qp_type } else { 0 };
+    let mut send =
+        Send::new(Work { wr_id, opcode, send_flags, imm_data, remote_qpn, ..Work::default() });
     let (work, cap) = (&mut send.work, &qp.own.cap);
     // SAFETY: the opcode and the transport say which members of the unions are set.
     unsafe {
@@ -302,7 +316,7 @@ pub unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: the queue is live, and the chain is valid.
     unsafe {
-        let Srq { id, own: max_sge, .. } = Srq::of(srq);
-        post_receives((id.context, Queue::Shared(id.handle), max_sge.0), first, bad)
+        let Srq { id, own, .. } = Srq::of(srq);
+        post_receives((id.context, Queue::Shared(id.handle), own.max_sge), first, bad)
     }
 }

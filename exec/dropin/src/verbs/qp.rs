@@ -7,6 +7,7 @@ use super::object::{Object, Section, only};
 use super::pd::Pd;
 use super::qp_ex;
 use super::srq::Srq;
+use super::xrcd::Xrcd;
 use crate::prelude::*;
 use crate::protocol::verbs::*;
 
@@ -15,6 +16,7 @@ pub type Qp = Object<c::ibv_qp_ex, Own>;
 
 pub struct Own {
     pub cap: c::ibv_qp_cap,
+    pub has_atomics: bool,
     sq_sig_all: c_int,
     /// Whether the program asked for the extended interface.
     extended: bool,
@@ -42,6 +44,7 @@ pub unsafe fn extend_init_attr(
 /// The attributes must be valid.
 unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_attr_ex, Errno> {
     const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_XRCD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: the extended attributes start as the plain ones do.
@@ -49,6 +52,9 @@ unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_
     // SAFETY: they have what the mask says.
     unsafe {
         init.comp_mask = (*attr).comp_mask;
+        if init.comp_mask & c::IBV_QP_INIT_ATTR_XRCD != 0 {
+            init.xrcd = (*attr).xrcd;
+        }
         if init.comp_mask & c::IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 {
             init.create_flags = (*attr).create_flags;
         }
@@ -56,15 +62,26 @@ unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_
             init.send_ops_flags = (*attr).send_ops_flags;
         }
     }
-    only(init.comp_mask, KNOWN, "ibv_create_qp_ex for XRC, TSO or RSS")?;
+    only(init.comp_mask, KNOWN, "ibv_create_qp_ex for TSO or RSS")?;
     let flags = "ibv_create_qp_ex with create_flags for raw packets";
     only(init.create_flags, c::IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, flags)?;
     let operations = "ibv_create_qp_ex with operations that its transport lacks";
     only(init.send_ops_flags, qp_ex::operations(init.qp_type), operations)?;
-    if init.comp_mask & c::IBV_QP_INIT_ATTR_PD == 0 || init.pd.is_null() {
-        return Err(sys::EINVAL);
-    }
-    Ok(init)
+    let has_domain = match init.qp_type {
+        c::IBV_QPT_XRC_RECV => {
+            let c::ibv_qp_init_attr_ex { qp_context, qp_type, xrcd, .. } = init;
+            init = c::ibv_qp_init_attr_ex { qp_context, qp_type, xrcd, ..Default::default() };
+            !xrcd.is_null()
+        }
+        qp_type => {
+            init.xrcd = ptr::null_mut();
+            if qp_type == c::IBV_QPT_XRC_SEND {
+                (init.recv_cq, init.srq) = (ptr::null_mut(), ptr::null_mut());
+            }
+            init.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0 && !init.pd.is_null()
+        }
+    };
+    if has_domain { Ok(init) } else { Err(sys::EINVAL) }
 }
 
 /// As `ibv_create_qp_ex`. The id, if one is given, will drive the queue pair's state.
@@ -72,13 +89,22 @@ pub unsafe fn create_qp(attr: *mut c::ibv_qp_init_attr_ex, cm_id: Option<u64>) -
     or_null(|| {
         // SAFETY: the attributes are valid.
         let init = unsafe { read_init(attr) }?;
-        let c::ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, qp_type, pd, .. } = init;
-        // SAFETY: the domain is live.
-        let domain = unsafe { Pd::of(pd) };
-        // SAFETY: those of the queues that are given are live.
-        let queues = unsafe { (Cq::handle(send_cq), Cq::handle(recv_cq), Srq::handle(srq)) };
-        let (handle, qp_num, cap) = ask(&CreateQp {
-            pd: domain.id,
+        let c::ibv_qp_init_attr_ex { send_cq, recv_cq, srq, qp_type, pd, xrcd, .. } = init;
+        // SAFETY: those of the domains and queues that are given are live, and one domain is.
+        let ((context, domain), xrcd, queues) = unsafe {
+            let domain = match xrcd.is_null() {
+                true => (Pd::of(pd).c.context, Pd::of(pd).id),
+                false => (Xrcd::of(xrcd).c.context, Xrcd::of(xrcd).id),
+            };
+            (
+                domain,
+                Xrcd::handle(xrcd),
+                (Cq::handle(send_cq), Cq::handle(recv_cq), Srq::handle(srq)),
+            )
+        };
+        let is_extended = init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+        let (handle, qp_num, cap, has_atomics) = ask(&CreateQp {
+            pd: domain,
             qp_type,
             send_cq: queues.0.unwrap_or(0),
             recv_cq: queues.1.unwrap_or(0),
@@ -87,34 +113,69 @@ pub unsafe fn create_qp(attr: *mut c::ibv_qp_init_attr_ex, cm_id: Option<u64>) -
             signal_all: init.sq_sig_all != 0,
             block_self_multicast: init.create_flags != 0,
             cm_id,
+            send_ops_flags: is_extended.then_some(init.send_ops_flags),
+            xrcd,
         })?;
-        mirror::with(|mirror| mirror.qps.admit(handle));
         // SAFETY: the attributes are valid.
         unsafe { (*attr).cap = cap };
-        let qp_base = c::ibv_qp {
-            context: domain.c.context,
-            qp_context,
-            pd,
-            send_cq,
-            recv_cq,
-            srq,
-            handle: handle as u32,
-            qp_num,
-            state: c::IBV_QPS_RESET,
-            qp_type,
-            ..Default::default()
-        };
-        let own = Own {
-            cap,
-            sq_sig_all: init.sq_sig_all,
-            extended: init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0,
-            section: Section::default(),
-            batch: UnsafeCell::default(),
-        };
-        let qp =
-            Qp::give(c::ibv_qp_ex { qp_base, ..qp_ex::table() }, domain.id.sibling(handle), own);
-        mirror::with(|mirror| mirror.qps.entry(handle).object = qp.cast());
-        Ok(qp.cast())
+        let init = c::ibv_qp_init_attr_ex { cap, ..init };
+        Ok(give(context, domain.sibling(handle), qp_num, &init, has_atomics))
+    })
+}
+
+/// Makes the program's object for a queue pair that the simulator has.
+fn give(
+    context: *mut c::ibv_context,
+    id: Id,
+    qp_num: u32,
+    init: &c::ibv_qp_init_attr_ex,
+    has_atomics: bool,
+) -> *mut c::ibv_qp {
+    mirror::with(|mirror| mirror.qps.admit(id.handle));
+    let c::ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, qp_type, pd, .. } = *init;
+    let qp_base = c::ibv_qp {
+        context,
+        qp_context,
+        pd,
+        send_cq,
+        recv_cq,
+        srq,
+        handle: id.handle as u32,
+        qp_num,
+        state: c::IBV_QPS_RESET,
+        qp_type,
+        ..Default::default()
+    };
+    let own = Own {
+        cap: init.cap,
+        has_atomics,
+        sq_sig_all: init.sq_sig_all,
+        extended: init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0,
+        section: Section::default(),
+        batch: UnsafeCell::default(),
+    };
+    let qp = Qp::give(c::ibv_qp_ex { qp_base, ..qp_ex::table() }, id, own);
+    mirror::with(|mirror| mirror.qps.entry(id.handle).object = qp.cast());
+    qp.cast()
+}
+
+pub unsafe extern "C" fn open_qp(
+    context: *mut c::ibv_context,
+    attr: *mut c::ibv_qp_open_attr,
+) -> *mut c::ibv_qp {
+    const NEEDED: u32 =
+        c::IBV_QP_OPEN_ATTR_NUM | c::IBV_QP_OPEN_ATTR_XRCD | c::IBV_QP_OPEN_ATTR_TYPE;
+    // SAFETY: the attributes are valid.
+    let c::ibv_qp_open_attr { comp_mask, qp_num, xrcd, qp_context, qp_type } = unsafe { *attr };
+    or_null(|| {
+        if comp_mask & !c::IBV_QP_OPEN_ATTR_CONTEXT != NEEDED || qp_type != c::IBV_QPT_XRC_RECV {
+            return Err(sys::EINVAL);
+        }
+        // SAFETY: the domain is live, if there is one.
+        let xrcd = unsafe { xrcd.cast::<Xrcd>().as_ref() }.ok_or(sys::EINVAL)?.id;
+        let handle = ask(&OpenQp { xrcd, qpn: qp_num })?;
+        let init = c::ibv_qp_init_attr_ex { qp_context, qp_type, ..Default::default() };
+        Ok(give(context, xrcd.sibling(handle), qp_num, &init, false))
     })
 }
 

@@ -126,6 +126,7 @@ pub fn table() -> c::ibv_qp_ex {
         wr_atomic_write: starter!(IBV_WR_ATOMIC_WRITE() and u32, u64, *const c_void),
         wr_bind_mw: Some(bind_mw),
         wr_set_ud_addr: Some(set_ud_addr),
+        wr_set_xrc_srqn: Some(set_xrc_srqn),
         wr_set_sge: Some(set_sge),
         wr_set_sge_list: Some(set_sge_list),
         wr_set_inline_data: Some(set_inline_data),
@@ -173,6 +174,11 @@ unsafe extern "C" fn bind_mw(
 unsafe extern "C" fn set_ud_addr(ex: Ex, ah: *mut c::ibv_ah, remote_qpn: u32, remote_qkey: u32) {
     // SAFETY: the batch has been started, and the address handle is live.
     unsafe { set(ex, |qp, send, _| send.address(qp, c::ibv_wr_ud { ah, remote_qpn, remote_qkey })) }
+}
+
+unsafe extern "C" fn set_xrc_srqn(ex: Ex, number: u32) {
+    // SAFETY: the batch has been started.
+    unsafe { set(ex, |_, send, _| send.work.remote_qpn = number) }
 }
 
 unsafe extern "C" fn set_sge(ex: Ex, lkey: u32, addr: u64, length: u32) {

@@ -5,7 +5,9 @@ use std::mem::offset_of;
 use super::context;
 use super::object::write_sized;
 use crate::prelude::*;
-use crate::protocol::verbs::{QueryDevice, QueryGid, QueryPkey, QueryPort, QueryPortSpeed};
+use crate::protocol::verbs::{
+    QueryDevice, QueryExtended, QueryGid, QueryPkey, QueryPort, QueryPortSpeed,
+};
 
 /// The queries of one context.
 #[derive(Clone, Copy)]
@@ -22,6 +24,21 @@ impl Queries {
 
     fn device(self) -> Result<c::ibv_device_attr, Errno> {
         ask(&QueryDevice { context: self.0 })
+    }
+
+    fn extended(self) -> Result<c::ibv_device_attr_ex, Errno> {
+        let orig_attr = self.device()?;
+        let (general_caps, [rc, uc, ud, xrc], max_dm_size) =
+            ask(&QueryExtended { context: self.0 })?;
+        Ok(c::ibv_device_attr_ex {
+            orig_attr,
+            odp_caps: c::ibv_odp_caps { general_caps, per_transport_caps: [rc, uc, ud] },
+            xrc_odp_caps: xrc,
+            max_dm_size,
+            device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+            phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
+            ..Default::default()
+        })
     }
 
     pub fn port(self, port: u8) -> Result<c::ibv_port_attr, Errno> {
@@ -64,14 +81,8 @@ pub unsafe extern "C" fn query_device_ex(
     attr: *mut c::ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    let extend = |orig_attr: c::ibv_device_attr| c::ibv_device_attr_ex {
-        orig_attr,
-        device_cap_flags_ex: orig_attr.device_cap_flags.into(),
-        phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
-        ..Default::default()
-    };
     // SAFETY: the context is open, and the attributes have that size.
-    or_errno(unsafe { Queries::of(context).device().map(|it| write_sized(extend(it), attr, size)) })
+    or_errno(unsafe { Queries::of(context).extended().map(|it| write_sized(it, attr, size)) })
 }
 
 exports! {

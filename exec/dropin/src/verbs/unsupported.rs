@@ -33,7 +33,7 @@ macro_rules! functions {
 
 functions! {
     null -> *mut c_void:
-        ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm ibv_reg_dmabuf_mr
+        ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm
         ibv_alloc_dmah ibv_create_comp_cntr;
     minus_one -> c_int:
         ibv_dm_export_dmabuf_fd;
@@ -129,20 +129,14 @@ pub fn slots() -> c::verbs_context {
         null -> *mut c_void:
             alloc_null_mr "ibv_alloc_null_mr"
             create_counters "ibv_create_counters"
-            reg_dm_mr "ibv_reg_dm_mr"
-            alloc_dm "ibv_alloc_dm"
             create_flow_action_esp "ibv_create_flow_action_esp"
             create_rwq_ind_table "ibv_create_rwq_ind_table"
             create_wq "ibv_create_wq"
-            ibv_create_flow "ibv_create_flow"
-            open_qp "ibv_open_qp"
-            open_xrcd "ibv_open_xrcd";
+            ibv_create_flow "ibv_create_flow";
         errno -> c_int:
-            advise_mr "ibv_advise_mr"
             modify_qp_rate_limit "ibv_modify_qp_rate_limit"
             modify_cq "ibv_modify_cq"
-            query_rt_values "ibv_query_rt_values_ex"
-            get_srq_num "ibv_get_srq_num";
+            query_rt_values "ibv_query_rt_values_ex";
     }
 }
 

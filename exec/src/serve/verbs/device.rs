@@ -3,10 +3,18 @@
 use verbsim_abi as c;
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_verbs::raw::{CqHandle, Device, QpHandle, SrqHandle};
-use verbsim_verbs::{self as verbs, AsyncEvent, AsyncEventKind, GidType, Result};
+use verbsim_verbs::{self as verbs, AsyncEvent, AsyncEventKind, DeviceCaps, GidType, Result};
 
 use super::convert::{device_attr_to_c, known, port_attr_to_c};
 use super::{Verbs, invalid};
+
+/// What on-demand paging is promised for, as by a ConnectX-5: in general, and on RC, UC, UD and XRC.
+const PAGING: (u64, [u32; 4]) = {
+    let remote = c::IBV_ODP_SUPPORT_WRITE | c::IBV_ODP_SUPPORT_READ | c::IBV_ODP_SUPPORT_ATOMIC;
+    let xrc = c::IBV_ODP_SUPPORT_SEND | c::IBV_ODP_SUPPORT_SRQ_RECV | remote;
+    let each = [xrc | c::IBV_ODP_SUPPORT_RECV, 0, c::IBV_ODP_SUPPORT_SEND, xrc];
+    (c::IBV_ODP_SUPPORT | c::IBV_ODP_SUPPORT_IMPLICIT, each)
+};
 
 handlers! { |verbs|
     ListDevices {} => {
@@ -24,7 +32,14 @@ handlers! { |verbs|
     QueryDevice { context } => {
         let context = verbs.context(context)?;
         let pkeys = context.device().query_port(1)?.pkey_table_len;
-        Ok(device_attr_to_c(&context.device().query_device()?, pkeys))
+        let mut attr = context.device().query_device()?;
+        attr.caps.set(DeviceCaps::XRC, context.abilities().has_xrc);
+        Ok(device_attr_to_c(&attr, pkeys))
+    },
+    QueryExtended { context } => {
+        let abilities = verbs.context(context)?.abilities();
+        let (general, each) = if abilities.pages_on_demand { PAGING } else { Default::default() };
+        Ok((general, each, abilities.device_memory))
     },
     QueryPort { context, port } => {
         Ok(port_attr_to_c(&verbs.context(context)?.device().query_port(port)?))

@@ -31,7 +31,7 @@ handlers! { |verbs|
             _ => SendData::Inline(data),
         };
         let (qpn, qkey) = (Qpn::new(work.remote_qpn), QKey(work.remote_qkey));
-        let dest = (work.ah != 0).then_some(UdDest { ah: AhHandle(work.ah), qpn, qkey });
+        let dest = (work.ah != 0 || work.remote_qpn != 0).then_some(UdDest { ah: AhHandle(work.ah), qpn, qkey });
         let flags = SendFlags::from_bits_truncate(work.send_flags as u8);
         let op = operation(&work, bind)?;
         context.post_send(qp, SendWr { wr_id: work.wr_id, op, data, flags, dest }, digest)
@@ -92,7 +92,7 @@ fn check_batch(room: Option<Room>, followers: u32) -> Result<()> {
 }
 
 #[inline]
-fn decode<'a>(bytes: &[u8], sges: &'a mut Vec<Sge>) -> &'a [Sge] {
+pub(super) fn decode<'a>(bytes: &[u8], sges: &'a mut Vec<Sge>) -> &'a [Sge] {
     let mut reader = Reader(bytes);
     sges.clear();
     while let Some((addr, len, lkey)) = reader.get() {

@@ -68,8 +68,17 @@ impl Session {
         let context = self.ask(OpenDevice { name: "verbsim0" }).context;
         let id = |handle| Id { context, handle };
         let pd = id(self.ask(AllocPd { context }));
-        let cq = id(self.ask(CreateCq { context, entries: 16, channel: None, vector: 0 }).0);
-        let mr = self.ask(RegMr { pd, addr: BUFFER, length: 4096, iova: BUFFER, access: 0x1F });
+        let cq = id(self
+            .ask(CreateCq { context, entries: 16, channel: None, vector: 0, is_extended: false })
+            .0);
+        let mr = self.ask(RegMr {
+            pd,
+            addr: BUFFER,
+            length: 4096,
+            iova: BUFFER,
+            access: 0x1F,
+            source: Origin::Process,
+        });
         let (max_send_wr, max_recv_wr, max_inline_data) = (DEPTH, DEPTH, 64);
         let cap = c::ibv_qp_cap {
             max_send_wr,
@@ -78,7 +87,7 @@ impl Session {
             max_recv_sge: 2,
             max_inline_data,
         };
-        let (qp, dest_qp_num, _) = self.ask(CreateQp {
+        let (qp, dest_qp_num, ..) = self.ask(CreateQp {
             pd,
             qp_type: c::IBV_QPT_RC,
             send_cq: cq.handle,
@@ -88,6 +97,8 @@ impl Session {
             signal_all: true,
             block_self_multicast: false,
             cm_id: None,
+            send_ops_flags: None,
+            xrcd: None,
         });
         let dlid = self.ask(QueryPort { context, port: 1 }).lid;
         let attr = c::ibv_qp_attr {
@@ -146,7 +157,8 @@ impl Session {
         let on = self.connect();
         let (Loop { pd, cq, qp, .. }, context) = (&on, on.pd.context);
         let (pd, cq, qp, mr) = (*pd, *cq, *qp, Id { context, handle: on.mr.handle });
-        let srq = Id { context, handle: self.ask(CreateSrq { pd, max_wr: 4, max_sge: 1 }).0 };
+        let srq =
+            Id { context, handle: self.ask(CreateSrq { xrc: None, pd, max_wr: 4, max_sge: 1 }).0 };
         for queue in [Queue::Receive(qp.handle), Queue::Shared(srq.handle)] {
             self.ask(PostRecv { context, queue, wr_id: 0, sges: &on.sge() });
         }
@@ -313,7 +325,14 @@ fn a_region_has_the_address_that_its_program_gave() {
     let mut session = Session::new();
     let pd = session.connect().pd;
     let mut register = |iova, access| {
-        let region = session.try_ask(RegMr { pd, addr: BUFFER + 8, length: 8, iova, access });
+        let region = session.try_ask(RegMr {
+            source: Origin::Process,
+            pd,
+            addr: BUFFER + 8,
+            length: 8,
+            iova,
+            access,
+        });
         region.map(|region| region.iova).map_err(|error| error.errno())
     };
     assert_eq!(register(0x5008, 0), Ok(0x5008));

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PdHandle, QpHandle, QpInfo, QpInitAttr, SrqHandle};
 use verbsim_verbs::{
-    AsyncEvent, AsyncEventKind, Element, Instant, Mtu, PKey, QpAttr, QpCaps, QpState, Qpn,
+    AsyncEvent, AsyncEventKind, Element, Error, Instant, Mtu, PKey, QpAttr, QpCaps, QpState,
+    QpType, Qpn,
 };
 
-use crate::Quirk;
 use crate::decision::{Key, Series, Subject};
 use crate::env::Env;
 use crate::fault::QuirkDraw;
-use crate::id::{Caller, PortId};
+use crate::id::{Caller, PortId, XrcdHandle};
 use crate::nic::Io;
 use crate::nic::event::Raised;
 use crate::nic::watch::{Watch, Watched};
+use crate::outbox::Event;
+use crate::profile::Model;
 use crate::topology::Path;
 use crate::wire::{Packet, Transport};
+use crate::{Call, Quirk};
 
 /// Less than a control call takes, so a message that the peer saw acknowledged before it
 /// disconnected has completed here by the time that this end hears of that.
@@ -26,12 +29,21 @@ pub(crate) struct QpContext {
     pub handle: QpHandle,
     pub owner: Caller,
     pub qpn: Qpn,
+    pub qp_type: QpType,
     pub transport: Transport,
+    pub model: &'static Model,
+    /// Only the receiving half of XRC has one. For each request it takes `addressee`, `pd`,
+    /// `recv_cq` and `srq` from the shared queue that the request names.
+    pub domain: Option<XrcdHandle>,
+    /// Whose memory and receives the requests that arrive are for.
+    pub addressee: Caller,
     pub pd: PdHandle,
     pub send_cq: CqHandle,
     pub recv_cq: CqHandle,
     pub srq: Option<SrqHandle>,
     pub caps: QpCaps,
+    /// The sends and receives that the program asked room for.
+    pub asked: [u32; 2],
     pub signals_all: bool,
     pub blocks_own_multicast: bool,
 
@@ -68,12 +80,17 @@ impl QpContext {
             handle,
             owner,
             qpn,
+            qp_type: init.qp_type,
             transport,
+            model: device.config.model(),
+            domain: None,
+            addressee: owner,
             pd,
             send_cq: init.send_cq,
             recv_cq: init.recv_cq,
             srq: init.srq,
             caps,
+            asked: [init.caps.max_send_wr, init.caps.max_recv_wr.min(caps.max_recv_wr)],
             signals_all: init.signal_all,
             blocks_own_multicast: init.block_self_multicast,
             state: QpState::Reset,
@@ -107,6 +124,13 @@ impl QpContext {
         let after = self.lateness[0].1.max(self.lateness[1].1).filter(|_| follows);
         let raised = Raised { owner: self.owner, event, qpn: Some(self.qpn) };
         io.tables.events.raise_after(io.env, raised, after);
+    }
+
+    /// Tells the checker of a send that its profile is to blame for refusing.
+    #[cold]
+    pub(in crate::nic) fn refuse_post(&self, io: &mut Io<'_>, error: Error) -> Error {
+        io.env.emit(Event::CallRefused(self.owner, Some(Call::PostSend), Box::new(error.clone())));
+        error
     }
 
     /// Its state, or the slots that it has taken, may have changed.

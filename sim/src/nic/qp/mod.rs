@@ -15,7 +15,7 @@ use super::responder::{RecvQueue, Responder};
 use super::{Io, Room};
 use crate::clock::{Alarm, Timer};
 use crate::env::Env;
-use crate::id::PortId;
+use crate::id::{Caller, PortId, XrcdHandle};
 use crate::outbox::{Audience, Event};
 use crate::topology::Target;
 use crate::wire::{Discard, Packet, Traits, Transport};
@@ -26,6 +26,8 @@ pub(crate) struct Qp {
     pub(super) requester: Requester,
     pub(super) responder: Responder,
     pub groups: Vec<(Gid, Lid)>,
+    /// The contexts that have the receiving half of XRC, each with the opening that it came through.
+    pub(super) holders: Vec<(Caller, XrcdHandle)>,
     pub unacked_events: u32,
     in_rotation: bool,
     doorbell: Alarm,
@@ -45,13 +47,14 @@ impl Deref for Qp {
 impl Qp {
     pub(super) fn new(context: QpContext) -> Self {
         let responder = Responder::new(&context.caps);
-        let (requester, groups, unacked_events, in_rotation, doorbell, control) =
+        let (requester, groups, holders, unacked_events, in_rotation, doorbell, control) =
             Default::default();
         Self {
             context,
             requester,
             responder,
             groups,
+            holders,
             unacked_events,
             in_rotation,
             doorbell,
@@ -217,10 +220,15 @@ impl Qp {
         qp.note_change(io);
         self.requester.flush(qp, io);
         self.responder.receives.flush(qp, io);
-        if qp.srq.is_some() {
+        if qp.srq.is_some() && qp.domain.is_none() {
             qp.raise(io, AsyncEventKind::QpLastWqeReached);
         }
         io.env.wake(qp.owner.process, Audience::Pollers);
+    }
+
+    /// The shared queue that its last XRC request was for is going away.
+    pub(super) fn lose_srq(&mut self) {
+        (self.responder.receives, self.context.srq) = (RecvQueue::default(), None);
     }
 
     /// Drops all work, without completions.
@@ -231,7 +239,7 @@ impl Qp {
         if self.requester.slots_used() > 0 {
             io.purge(self.owner, self.send_cq, self.handle);
         }
-        if self.receives().used() > 0 || self.srq.is_some() {
+        if self.receives().used() > 0 || self.srq.is_some() && self.domain.is_none() {
             io.purge(self.owner, self.recv_cq, self.handle);
         }
         self.responder.receives.drop_claim(&self.context, io);

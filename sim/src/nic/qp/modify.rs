@@ -1,6 +1,8 @@
 //! Changing and reading a queue pair's attributes.
 
-use verbsim_verbs::{Error, MigrationState, Mtu, PKey, QpAttr, QpAttrMask, QpState, Result};
+use verbsim_verbs::{
+    Error, MigrationState, Mtu, PKey, QpAttr, QpAttrMask, QpState, QpType, Result,
+};
 
 use super::Qp;
 use crate::decision::Series;
@@ -8,6 +10,7 @@ use crate::id::PortId;
 use crate::nic::device::check_limit;
 use crate::nic::{Io, Nic};
 use crate::outbox::{Event, Modification};
+use crate::profile::Feature;
 use crate::topology::{Path, Target, Topology};
 use crate::wire::Transport;
 
@@ -21,7 +24,15 @@ struct Change {
 
 impl Qp {
     pub(in crate::nic) fn modify(&mut self, io: &mut Io<'_>, attr: &QpAttr) -> Result<()> {
-        let from = self.state;
+        // As in uverbs' `modify_qp_mask`, each half of XRC ignores what is for the other.
+        let ignored = match self.qp_type {
+            QpType::XrcSend => QpAttrMask::MAX_DEST_RD_ATOMIC | QpAttrMask::MIN_RNR_TIMER,
+            QpType::XrcRecv => {
+                QpAttrMask::MAX_QP_RD_ATOMIC | QpAttrMask::RETRY_CNT | QpAttrMask::RNR_RETRY
+            }
+            _ => QpAttrMask::empty(),
+        };
+        let (from, attr) = (self.state, &attr.without(ignored));
         let change = self.check(&io.env.topology, attr).map_err(|error| {
             let (to, cause) = (attr.state.unwrap_or(from), error.message());
             Error::new(error.errno(), format!("modify_qp {from}→{to} on QP {}{cause}", self.qpn))
@@ -45,8 +56,11 @@ impl Qp {
     fn check(&self, topology: &Topology, attr: &QpAttr) -> Result<Change> {
         let device = self.owner.device;
         topology.check_present(device, "")?;
-        let state = attr.check_transition(self.transport.qp_type(), self.state);
+        let state = attr.check_transition(self.qp_type, self.state);
         let state = state.map_err(|problem| error!(EINVAL, ": {problem}"))?;
+        if state == QpState::Sqd {
+            self.model.require(Feature::Sqd, "")?;
+        }
         if let Some(believed) = attr.cur_state {
             ensure!(believed == self.state, EINVAL, ": CUR_STATE says {believed}");
         }

@@ -22,6 +22,7 @@ use super::ring::Ring;
 use crate::clock::Alarm;
 use crate::id::Site;
 use crate::outbox::{Event, Request};
+use crate::profile::Habits;
 use crate::topology::Path;
 use crate::wire::Transport;
 
@@ -62,7 +63,7 @@ pub(crate) struct Requester {
     slots_used: u32,
     /// Finished unsignaled requests, whose slots the next completion will free.
     unreported: u32,
-    /// The destinations of the datagrams in the queue, kept apart so that requests stay small.
+    /// The destinations of the datagrams or XRC requests, kept apart so that requests stay small.
     destinations: VecDeque<Destination>,
 }
 
@@ -87,7 +88,8 @@ struct SendWqe {
     site: Site,
     /// Of its memory at the post, if the checker watches that.
     checksum: Option<u64>,
-    /// When it was posted, by its thread's clock, which may lead the fabric's.
+    /// When it was posted, by its thread's clock, which may lead the fabric's. A page fault puts
+    /// this off.
     posted_at: Instant,
     /// It cannot go on, and fails with this status once those before it have completed.
     error: Option<WcStatus>,
@@ -173,7 +175,7 @@ impl Requester {
             self.cursor = self.cursor.saturating_sub(1);
             self.fetches -= u8::from(wqe.is_fetch);
         }
-        if qp.transport == Transport::Ud {
+        if qp.transport != Transport::Rc {
             self.destinations.pop_front();
         }
         self.unreported += 1;
@@ -207,7 +209,7 @@ impl Requester {
     #[cold]
     fn fail_head(&mut self, qp: &mut QpContext, io: &mut Io<'_>, status: WcStatus) {
         self.complete_head_in_error(qp, io, status);
-        self.has_failed = qp.transport == Transport::Rc;
+        self.has_failed = qp.transport.is_reliable() || qp.model.does(Habits::NO_SQE);
         if !self.has_failed {
             qp.state = QpState::Sqe;
             qp.note_change(io);
@@ -248,7 +250,7 @@ impl Requester {
                 "the first is a READ or atomic, and max_rd_atomic is 0".into()
             }
             _ if self.was_not_ready => format!("its peer, QP {peer}, has no receive posted"),
-            1.. if qp.transport == Transport::Rc && !self.ack_timer.is_set() && self.cursor > 0 => {
+            1.. if qp.transport.is_reliable() && !self.ack_timer.is_set() && self.cursor > 0 => {
                 format!("QP {peer} has not answered, and a timeout of 0 never retries")
             }
             _ => "they are still under way".into(),

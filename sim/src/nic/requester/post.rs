@@ -1,7 +1,7 @@
 //! Writing requests into a send queue, with the checks that a driver makes at once.
 
 use verbsim_verbs::raw::{AhHandle, SendData, SendFlags, SendOp, SendWr};
-use verbsim_verbs::{Error, Instant, Result, WcOpcode, WcStatus};
+use verbsim_verbs::{Errno, Error, Instant, QKey, Result, WcOpcode, WcStatus};
 
 use super::{Destination, Requester};
 use crate::arena::Arena;
@@ -9,6 +9,7 @@ use crate::nic::device::MAX_MESSAGE;
 use crate::nic::qp::QpContext;
 use crate::nic::{Ah, Io};
 use crate::outbox::{Event, WorkQueue};
+use crate::profile::{Feature, Habits};
 use crate::wire::Transport;
 
 impl Requester {
@@ -30,13 +31,10 @@ impl Requester {
         let opcode = wr.op.opcode();
         let sends_bytes = matches!(opcode, WcOpcode::Send | WcOpcode::Write);
         check_data(qp, wr, sends_bytes)?;
-        if let SendOp::BindMw(bind) = &wr.op {
-            io.tables.keys.windows.check(qp.owner, bind.mw, "bind_mw")?;
-            if bind.len > 0 {
-                io.tables.keys.regions.check(qp.owner, bind.mr, "bind_mw")?;
-            }
+        if !sends_bytes {
+            check_operation(qp, io, &wr.op)?;
         }
-        let error = if qp.transport == Transport::Ud { self.address(qp, ahs, wr)? } else { None };
+        let error = if qp.transport == Transport::Rc { None } else { self.address(qp, ahs, wr)? };
 
         self.slots_used += 1;
         let (wqe, keys) = (self.queue.push(), &mut io.tables.keys);
@@ -74,6 +72,7 @@ impl Requester {
     }
 
     /// Copies a datagram's path out of its address handle. One of another PD fails it later.
+    /// An XRC request names a shared queue where a datagram names a queue pair.
     #[inline(never)]
     fn address(
         &mut self,
@@ -81,7 +80,18 @@ impl Requester {
         ahs: &mut Arena<AhHandle, Ah>,
         wr: &SendWr<'_>,
     ) -> Result<Option<WcStatus>> {
-        let dest = wr.dest.ok_or_else(|| {
+        match qp.transport {
+            Transport::Ud => {}
+            Transport::Xrc => {
+                let (qpn, srq) =
+                    (qp.attr.dest_qpn.unwrap_or_default(), wr.dest.map(|it| it.qpn.get()));
+                let qkey = QKey(srq.unwrap_or(0));
+                self.destinations.push_back(Destination { path: qp.path, qpn, qkey });
+                return Ok(None);
+            }
+            _ => return Ok(None),
+        }
+        let dest = wr.dest.filter(|it| it.ah != AhHandle(0)).ok_or_else(|| {
             error!(EINVAL, "post_send on QP {}: a datagram needs an address handle", qp.qpn)
         })?;
         let ah = ahs.check(qp.owner, dest.ah, "post_send")?;
@@ -106,15 +116,15 @@ impl Requester {
 /// How many packet numbers a request takes, if this queue pair can carry it out.
 #[inline(always)]
 fn count_packets(qp: &QpContext, io: &Io<'_>, op: &SendOp, len: u64) -> Result<u32, WcStatus> {
-    use Transport::{Rc, Uc, Ud};
+    use Transport::{Rc, Uc, Ud, Xrc};
     let (fits, packets) = match (qp.transport, op) {
-        (Rc | Uc, SendOp::Send { .. } | SendOp::Write { .. })
-        | (Rc, SendOp::SendWithInvalidate { .. } | SendOp::Read { .. }) => {
+        (Rc | Uc | Xrc, SendOp::Send { .. } | SendOp::Write { .. })
+        | (Rc | Xrc, SendOp::SendWithInvalidate { .. } | SendOp::Read { .. }) => {
             (len <= MAX_MESSAGE, (len.saturating_sub(1) >> qp.mtu.trailing_zeros()) as u32 + 1)
         }
         (Ud, SendOp::Send { .. }) => (len <= io.env.topology[qp.port].link.mtu.bytes() as u64, 1),
-        (Rc, SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }) => (len == 8, 1),
-        (Rc | Uc, SendOp::BindMw(_) | SendOp::LocalInvalidate { .. }) => (true, 0),
+        (Rc | Xrc, SendOp::CompareSwap { .. } | SendOp::FetchAdd { .. }) => (len == 8, 1),
+        (Rc | Uc | Xrc, SendOp::BindMw(_) | SendOp::LocalInvalidate { .. }) => (true, 0),
         _ => return Err(WcStatus::LocalQpOperationError),
     };
     if fits { Ok(packets) } else { Err(WcStatus::LocalLengthError) }
@@ -135,6 +145,37 @@ fn check_data(qp: &QpContext, wr: &SendWr<'_>, sends_bytes: bool) -> Result<()> 
         }
     };
     let fits = count <= most as usize;
-    ensure!(fits, ENOMEM, "post_send on QP {}: {count} {what}, and room for {most}", qp.qpn);
-    Ok(())
+    if fits { Ok(()) } else { Err(refuse_excess(qp, what, count, most)) }
+}
+
+#[cold]
+fn refuse_excess(qp: &QpContext, what: &str, count: usize, most: u32) -> Error {
+    let errno =
+        if qp.model.does(Habits::EXCESS_IS_INVALID) { Errno::EINVAL } else { Errno::ENOMEM };
+    Error::new(errno, format!("post_send on QP {}: {count} {what}, and room for {most}", qp.qpn))
+}
+
+/// Checks what is neither a SEND nor a WRITE.
+#[inline(always)]
+fn check_operation(qp: &QpContext, io: &mut Io<'_>, op: &SendOp) -> Result<()> {
+    match op {
+        SendOp::BindMw(bind) => {
+            io.tables.keys.windows.check(qp.owner, bind.mw, "bind_mw")?;
+            if bind.len > 0 {
+                io.tables.keys.regions.check(qp.owner, bind.mr, "bind_mw")?;
+            }
+            Ok(())
+        }
+        SendOp::CompareSwap { remote, .. } | SendOp::FetchAdd { remote, .. } => {
+            check_atomic(qp, remote.addr).map_err(|error| qp.refuse_post(io, error))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[inline(never)]
+fn check_atomic(qp: &QpContext, addr: u64) -> Result<()> {
+    let passes = addr.is_multiple_of(8) || !qp.model.does(Habits::CHECKS_ALIGNMENT);
+    ensure!(passes, EINVAL, "post_send on QP {}: the atomic's address is not aligned", qp.qpn);
+    qp.model.require(Feature::Atomics, "post_send")
 }

@@ -6,8 +6,10 @@ use super::{Requester, psn};
 use crate::clock::Timer;
 use crate::nic::Io;
 use crate::nic::dma::Local;
+use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::outbox::Event;
+use crate::profile::Habits;
 use crate::wire::{Discard, Operation, Packet, Syndrome, Traits};
 use crate::{Adapter, observe};
 
@@ -99,11 +101,10 @@ impl Requester {
         if !suits {
             return self.fail_head(qp, io, WcStatus::BadResponse);
         }
-        if io
-            .tables
-            .keys
-            .scatter(qp.owner, Local { pd: qp.pd, sges: &wqe.sges, offset }, bytes)
-            .is_none()
+        let (keys, into) = (&io.tables.keys, Local { pd: qp.pd, sges: &wqe.sges, offset });
+        let need = || Need { len: bytes.len() as u64, writes: true, now: io.env.now() };
+        if keys.may_fault && keys.page_in_local(into, need()) == Paging::Unmapped
+            || keys.scatter(qp.owner, into, bytes).is_none()
         {
             return self.fail_head(qp, io, WcStatus::LocalProtectionError);
         }
@@ -146,7 +147,9 @@ impl Requester {
         let Some(left) = self.retries_left.checked_sub(1) else {
             return self.fail_head(qp, io, WcStatus::RetryExceeded);
         };
-        self.retries_left = left;
+        if qp.attr.retry_count != Some(7) || !qp.model.does(Habits::RETRIES_FOR_EVER) {
+            self.retries_left = left;
+        }
         self.go_back();
     }
 

@@ -9,6 +9,7 @@ use crate::env::Env;
 use crate::fabric::LONGEST_TRAIN;
 use crate::nic::Io;
 use crate::nic::dma::Local;
+use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::wire::{Label, Operation, Packet, Route, Transport};
 
@@ -106,8 +107,16 @@ impl Requester {
     /// fetches them together.
     #[inline]
     pub(in crate::nic) fn send(&mut self, qp: &mut QpContext, io: &mut Io<'_>) {
+        match io.tables.keys.may_fault {
+            true => crate::seldom(|| self.send_train::<true>(qp, io)),
+            false => self.send_train::<false>(qp, io),
+        }
+    }
+
+    #[inline(always)]
+    fn send_train<const MAY_FAULT: bool>(&mut self, qp: &mut QpContext, io: &mut Io<'_>) {
         let (now, train_end) = (io.env.now(), io.env.now().after(LONGEST_TRAIN));
-        while self.step(qp, io)
+        while self.step::<MAY_FAULT>(qp, io)
             && io.fabric.free_at(qp.port) < train_end
             && self.ready_at(qp) <= now
         {}
@@ -116,7 +125,7 @@ impl Requester {
     /// Takes the send queue one step: a packet, a local operation or a failure. Says whether a
     /// train may go on.
     #[inline(always)]
-    fn step(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> bool {
+    fn step<const MAY_FAULT: bool>(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> bool {
         let wqe = &mut self.queue[self.cursor];
         let has_follower = wqe.has_follower;
         if self.cursor == self.started {
@@ -127,7 +136,15 @@ impl Requester {
             self.fetches += u8::from(wqe.is_fetch);
         }
         let is_local = wqe.packets == 0;
-        let done = if is_local { execute(qp, io, wqe) } else { self.send_packet(qp, io) };
+        let done = if is_local {
+            execute(qp, io, wqe)
+        } else {
+            match if MAY_FAULT { self.page_in(qp, io) } else { Paging::Present } {
+                Paging::Present => self.send_packet(qp, io),
+                Paging::Until(_) => return false,
+                Paging::Unmapped => Err(WcStatus::LocalProtectionError),
+            }
+        };
         match done {
             Ok(()) => self.skip_sent(),
             Err(status) => self.queue[self.cursor].error = Some(status),
@@ -137,6 +154,21 @@ impl Requester {
             self.retire(qp, io);
         }
         has_follower && !self.has_failed
+    }
+
+    /// A fault holds up the send queue. What a READ or atomic will fill is faulted in before it is sent.
+    #[cold]
+    fn page_in(&mut self, qp: &QpContext, io: &Io<'_>) -> Paging {
+        let wqe = &mut self.queue[self.cursor];
+        let offset = (self.next - wqe.first) * u64::from(qp.mtu);
+        let len = if wqe.is_fetch { wqe.len } else { qp.mtu.into() };
+        let need = Need { len, writes: wqe.is_fetch, now: io.env.now() };
+        let paging =
+            io.tables.keys.page_in_local(Local { pd: qp.pd, sges: &wqe.sges, offset }, need);
+        if let Paging::Until(time) = paging {
+            wqe.posted_at = time;
+        }
+        paging
     }
 
     #[inline(always)]
@@ -165,11 +197,14 @@ impl Requester {
         }
         (self.next, self.sent) = (next, self.sent.max(next));
         if let Some(dest) = self.destinations.get(index) {
-            (packet.route, packet.dest_qpn, target) = (dest.path.route, dest.qpn, dest.path.target);
+            if qp.transport == Transport::Ud {
+                (packet.route, packet.dest_qpn, target) =
+                    (dest.path.route, dest.qpn, dest.path.target);
+            }
             let own = qp.attr.qkey.unwrap_or_default();
             packet.ext.qkey = if dest.qkey.is_controlled() { own } else { dest.qkey };
         }
-        if qp.transport != Transport::Rc {
+        if !qp.transport.is_reliable() {
             self.unacked = next;
         } else if wants_answer {
             (packet.ack_request, self.awaited) = (true, next);

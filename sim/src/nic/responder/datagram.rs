@@ -10,7 +10,7 @@ use crate::outbox::Event;
 use crate::wire::{Discard, Packet};
 
 impl Responder {
-    #[inline(never)]
+    #[inline]
     pub(super) fn on_datagram(
         &mut self,
         qp: &mut QpContext,
@@ -34,9 +34,14 @@ impl Responder {
             word.copy_from_slice(&garbage.and(index).bits().to_le_bytes());
         }
         packet.fill_grh_area(io.env.topology.link_layer(), &mut area);
-        let stored = self
-            .receives
-            .fill(qp, io, 0, &area)
+        let paged =
+            if io.tables.keys.may_fault { self.receives.page_in(qp, io, 0, len) } else { Ok(()) };
+        let paged = match paged {
+            Err(Refusal::Receive(status)) => Err(status),
+            paged => Ok(paged.map_err(Refusal::reason)?),
+        };
+        let stored = paged
+            .and_then(|()| self.receives.fill(qp, io, 0, &area))
             .and_then(|()| self.receives.fill(qp, io, GRH_LEN as u64, &packet.payload));
         if let Err(status) = stored {
             self.receives.fail(qp, io, status);

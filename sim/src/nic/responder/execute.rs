@@ -1,11 +1,14 @@
 //! Checking and executing one packet of a connection, in the order that the protocol sets.
 
+use verbsim_verbs::raw::PdHandle;
 use verbsim_verbs::{Access, RKey, RemoteAddr, WcFlags, WcOpcode, WcStatus, WorkCompletion};
 
 use super::{Message, Refusal, Reply, Responder};
+use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::nic::{Io, Span};
 use crate::outbox::{Audience, Event};
+use crate::profile::Habits;
 use crate::wire::{Discard, Operation, Packet, Traits};
 
 /// The completion of a receive that `packet` ends.
@@ -23,7 +26,7 @@ pub(super) fn received(packet: &Packet, opcode: WcOpcode, byte_len: u32) -> Work
 impl Responder {
     /// Executes a packet of a SEND or WRITE.
     #[inline(always)]
-    pub(super) fn store(
+    pub(super) fn store<const MAY_FAULT: bool>(
         &mut self,
         qp: &mut QpContext,
         io: &mut Io<'_>,
@@ -32,7 +35,7 @@ impl Responder {
         let traits = packet.operation.traits();
         self.check_place(qp, packet, traits)?;
         if traits.contains(Traits::SEND) {
-            self.execute_send(qp, io, packet, traits)
+            self.execute_send::<MAY_FAULT>(qp, io, packet, traits)
         } else {
             self.execute_write(qp, io, packet, traits)
         }
@@ -56,7 +59,7 @@ impl Responder {
         if !is_read {
             return execute_atomic(qp, io, packet);
         }
-        admit(qp, io, packet, (packet.ext.remote, packet.ext.dma_len), access)?;
+        admit(qp, io, packet, (packet.ext.remote, packet.ext.dma_len), packet.ext.dma_len, access)?;
         Ok(Reply::read(packet))
     }
 
@@ -78,7 +81,7 @@ impl Responder {
     }
 
     #[inline(always)]
-    fn execute_send(
+    fn execute_send<const MAY_FAULT: bool>(
         &mut self,
         qp: &mut QpContext,
         io: &mut Io<'_>,
@@ -92,6 +95,9 @@ impl Responder {
         if !self.receives.claim(qp, io) {
             return Err(Refusal::NotReady);
         }
+        if MAY_FAULT && io.tables.keys.may_fault {
+            self.receives.page_in(qp, io, offset, packet.payload.len())?;
+        }
         self.receives.fill(qp, io, offset, &packet.payload).map_err(Refusal::Receive)?;
         let total = offset + packet.payload.len() as u64;
         if !traits.contains(Traits::LAST) {
@@ -100,7 +106,9 @@ impl Responder {
         }
         if traits.contains(Traits::IETH) {
             let revoked = io.tables.keys.invalidate(qp.pd, RKey(packet.ext.imm), Some(qp.handle));
-            revoked.ok_or(Refusal::Receive(WcStatus::LocalAccessError))?;
+            if revoked.is_none() {
+                return self.fail_invalidation(qp, io);
+            }
         }
         self.message = Message::None;
         self.receives.complete(
@@ -109,6 +117,16 @@ impl Responder {
             received(packet, WcOpcode::Recv, total as u32),
             packet.solicited,
         );
+        Ok(())
+    }
+
+    #[cold]
+    fn fail_invalidation(&mut self, qp: &mut QpContext, io: &mut Io<'_>) -> Result<(), Refusal> {
+        if !qp.model.does(Habits::INVALIDATES_AFTER_ACK) {
+            return Err(Refusal::Receive(WcStatus::LocalAccessError));
+        }
+        self.receives.fail(qp, io, WcStatus::LocalAccessError);
+        (self.message, self.has_failed) = (Message::None, true);
         Ok(())
     }
 
@@ -134,15 +152,24 @@ impl Responder {
             return Err(Refusal::NotReady);
         }
         // All that is left is checked each time, so that a bad range writes nothing.
-        match admit(qp, io, packet, (remote.offset(offset.into()), rest), Access::REMOTE_WRITE) {
+        match admit(
+            qp,
+            io,
+            packet,
+            (remote.offset(offset.into()), rest),
+            here,
+            Access::REMOTE_WRITE,
+        ) {
             Ok(None) => {}
             Ok(Some(span)) => {
                 io.tables
                     .keys
-                    .memory(qp.owner)
+                    .memory(qp.addressee)
                     .scatter(&[Span { len: here as usize, ..span }], &packet.payload);
             }
-            Err(_) if notifies => return Err(Refusal::Receive(WcStatus::LocalAccessError)),
+            Err(Refusal::BadRemoteKey) if notifies => {
+                return Err(Refusal::Receive(WcStatus::LocalAccessError));
+            }
             Err(refusal) => return Err(refusal),
         }
         if !traits.contains(Traits::LAST) {
@@ -150,7 +177,7 @@ impl Responder {
             return Ok(());
         }
         self.message = Message::None;
-        io.env.wake(qp.owner.process, Audience::Pollers);
+        io.env.wake(qp.addressee.process, Audience::Pollers);
         if notifies {
             self.receives.complete(
                 qp,
@@ -168,9 +195,9 @@ fn execute_atomic(qp: &QpContext, io: &mut Io<'_>, packet: &Packet) -> Result<Re
     if !ext.remote.addr.is_multiple_of(8) {
         return Err(Refusal::Excessive(Discard::Misaligned));
     }
-    let word = admit(qp, io, packet, (ext.remote, 8), Access::REMOTE_ATOMIC)?;
+    let word = admit(qp, io, packet, (ext.remote, 8), 8, Access::REMOTE_ATOMIC)?;
     let mut scratch = io.fabric.new_packet(&packet.route);
-    io.tables.keys.memory(qp.owner).gather(word.as_slice(), &mut scratch.payload);
+    io.tables.keys.memory(qp.addressee).gather(word.as_slice(), &mut scratch.payload);
     let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));
     io.fabric.recycle(scratch);
     let new = match packet.operation {
@@ -178,8 +205,8 @@ fn execute_atomic(qp: &QpContext, io: &mut Io<'_>, packet: &Packet) -> Result<Re
         _ if old == ext.compare => ext.operand,
         _ => old,
     };
-    io.tables.keys.memory(qp.owner).scatter(word.as_slice(), &new.to_ne_bytes());
-    io.env.wake(qp.owner.process, Audience::Pollers);
+    io.tables.keys.memory(qp.addressee).scatter(word.as_slice(), &new.to_ne_bytes());
+    io.env.wake(qp.addressee.process, Audience::Pollers);
     Ok(Reply::Atomic(old))
 }
 
@@ -199,25 +226,51 @@ fn check_permitted(
 /// An access of no bytes needs no key.
 #[inline]
 pub(super) fn locate(
-    qp: &QpContext,
+    (qp, pd): (&QpContext, PdHandle),
     io: &Io<'_>,
     (at, len): (RemoteAddr, u32),
     access: Access,
 ) -> Result<Option<Span>, Refusal> {
-    let find = || io.tables.keys.remote(qp.pd, qp.handle, at, len as usize, access);
+    let find = || io.tables.keys.remote(pd, qp.handle, at, len as usize, access);
     (len > 0).then(|| find().ok_or(Refusal::BadRemoteKey)).transpose()
 }
 
-/// As `locate`, for the packet that has just arrived.
+/// Faults in the first `needed` bytes of what a key has opened.
+#[cold]
+pub(super) fn page_in(
+    io: &Io<'_>,
+    rkey: RKey,
+    rest: Span,
+    needed: u32,
+    access: Access,
+) -> Result<(), Refusal> {
+    let need =
+        Need { len: needed.into(), writes: access != Access::REMOTE_READ, now: io.env.now() };
+    match io.tables.keys.page_in_remote(rkey, rest, need) {
+        Paging::Present => Ok(()),
+        Paging::Until(_) => Err(Refusal::PageFault),
+        Paging::Unmapped => Err(Refusal::BadRemoteKey),
+    }
+}
+
+/// As `locate`, for the packet that has just arrived and needs the first so many bytes.
 #[inline]
 fn admit(
     qp: &QpContext,
     io: &mut Io<'_>,
     packet: &Packet,
     (at, len): (RemoteAddr, u32),
+    needed: u32,
     access: Access,
 ) -> Result<Option<Span>, Refusal> {
-    locate(qp, io, (at, len), access).inspect_err(|_| {
+    let found = match locate((qp, qp.pd), io, (at, len), access) {
+        Ok(Some(span)) if io.tables.keys.may_fault => {
+            page_in(io, at.rkey, span, needed, access).map(|()| Some(span))
+        }
+        found => found,
+    };
+    if let Err(Refusal::BadRemoteKey) = found {
         io.env.emit(Event::BadRemoteKey { qp: qp.handle, packet: packet.into(), at, len, access });
-    })
+    }
+    found
 }

@@ -11,9 +11,11 @@ pub(crate) use receive::{RecvQueue, RecvWqe};
 use reply::{Reply, Response};
 use verbsim_verbs::{AsyncEventKind, Psn, QpCaps, QpState, RemoteAddr, WcStatus};
 
-use super::Io;
 use super::qp::QpContext;
+use super::xrc::find_srq;
+use super::{Io, Tables};
 use crate::outbox::Event;
+use crate::profile::Habits;
 use crate::wire::{Discard, Operation, Packet, Syndrome, Traits, Transport};
 
 #[derive(Default)]
@@ -59,6 +61,8 @@ enum Message {
 #[derive(Debug, Clone, Copy)]
 enum Refusal {
     NotReady,
+    /// It must come again when its pages are there.
+    PageFault,
     /// An opcode out of order, a wrong length, or an operation that the queue pair does not permit.
     Invalid(Discard),
     /// A misaligned atomic, or one READ or atomic too many.
@@ -72,6 +76,7 @@ impl Refusal {
     fn reason(self) -> Discard {
         match self {
             Self::NotReady => Discard::NoReceive,
+            Self::PageFault => Discard::PageFault,
             Self::Invalid(reason) | Self::Excessive(reason) => reason,
             Self::BadRemoteKey => Discard::BadRemoteKey,
             Self::Receive(WcStatus::LocalLengthError) => Discard::ReceiveTooShort,
@@ -99,17 +104,52 @@ impl Responder {
         io: &mut Io<'_>,
         packet: &Packet,
     ) -> Result<(), Discard> {
+        if qp.transport != Transport::Rc || io.tables.keys.may_fault {
+            return self.on_uncommon_request(qp, io, packet);
+        }
+        self.hear_from_peer(qp, io);
+        self.on_reliable_request::<false>(qp, io, packet)
+    }
+
+    /// Keeps the other transports, and paging, out of the code of plain RC.
+    #[inline(never)]
+    fn on_uncommon_request(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
         if qp.transport == Transport::Ud {
             return self.on_datagram(qp, io, packet);
         }
-        if !std::mem::replace(&mut self.heard_from_peer, true) && qp.state == QpState::Rtr {
-            qp.raise(io, AsyncEventKind::CommEstablished);
+        self.hear_from_peer(qp, io);
+        match qp.transport {
+            Transport::Uc => return self.on_unreliable_request(qp, io, packet),
+            Transport::Xrc => self.select_srq(qp, io, packet)?,
+            _ => {}
         }
-        if qp.transport == Transport::Uc {
-            return self.on_unreliable_request(qp, io, packet);
+        self.on_reliable_request::<true>(qp, io, packet)
+    }
+
+    #[inline(always)]
+    fn hear_from_peer(&mut self, qp: &QpContext, io: &mut Io<'_>) {
+        if !self.heard_from_peer {
+            self.heard_from_peer = true;
+            if qp.state == QpState::Rtr {
+                crate::seldom(|| qp.raise(io, AsyncEventKind::CommEstablished));
+            }
         }
+    }
+
+    #[inline(always)]
+    fn on_reliable_request<const MAY_FAULT: bool>(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
         if packet.psn == self.expected_psn {
-            return self.on_expected(qp, io, packet);
+            return self.on_expected::<MAY_FAULT>(qp, io, packet);
         }
         if packet.psn.since(self.expected_psn) < 0 {
             return self.on_duplicate(qp, io, packet);
@@ -120,8 +160,30 @@ impl Responder {
         Err(Discard::PsnAhead)
     }
 
+    /// Has the receiving half of XRC act for the shared queue that the expected request names.
+    fn select_srq(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        let (domain, Tables { srqs, xrcds, .. }) =
+            (qp.domain.ok_or(Discard::OtherType)?, &*io.tables);
+        if packet.psn != self.expected_psn {
+            return Ok(());
+        }
+        let is_free =
+            matches!(self.message, Message::None) && self.receives.oldest_serial().is_none();
+        let found = packet.srq_number().and_then(|number| find_srq((srqs, xrcds), domain, number));
+        let Some((srq, cq)) = found.filter(|(srq, _)| is_free || qp.srq == Some(*srq)) else {
+            return Err(self.refuse(qp, io, packet, Refusal::Invalid(Discard::NoSuchSrq)));
+        };
+        (qp.addressee, qp.pd, qp.recv_cq, qp.srq) = (srqs.owner(srq), srqs[srq].pd, cq, Some(srq));
+        Ok(())
+    }
+
     #[inline(always)]
-    fn on_expected(
+    fn on_expected<const MAY_FAULT: bool>(
         &mut self,
         qp: &mut QpContext,
         io: &mut Io<'_>,
@@ -132,7 +194,8 @@ impl Responder {
         if !traits.intersects(Traits::SEND | Traits::WRITE) {
             return self.on_fetch(qp, io, packet);
         }
-        self.store(qp, io, packet).map_err(|refusal| self.refuse(qp, io, packet, refusal))?;
+        self.store::<MAY_FAULT>(qp, io, packet)
+            .map_err(|refusal| self.refuse(qp, io, packet, refusal))?;
         self.expected_psn += 1;
         self.msn = (self.msn + u32::from(traits.contains(Traits::LAST))) & 0xFF_FFFF;
         if packet.ack_request {
@@ -170,7 +233,7 @@ impl Responder {
         refusal: Refusal,
     ) -> Discard {
         let (syndrome, event) = match refusal {
-            Refusal::NotReady => {
+            Refusal::NotReady | Refusal::PageFault => {
                 (Syndrome::ReceiverNotReady(qp.attr.min_rnr_timer.unwrap_or_default()), None)
             }
             Refusal::Invalid(_) => (Syndrome::InvalidRequest, Some(AsyncEventKind::QpRequestError)),
@@ -187,11 +250,13 @@ impl Responder {
         if let Refusal::Receive(status) = refusal {
             self.receives.fail(qp, io, status);
         }
-        if let Some(kind) = event {
+        if let Some(kind) = event.filter(|_| !qp.model.does(Habits::REFUSES_QUIETLY)) {
             qp.raise(io, kind);
         }
         if matches!(refusal, Refusal::NotReady) {
             io.env.emit(Event::NotReady(qp.handle));
+        } else if matches!(refusal, Refusal::PageFault) {
+            io.env.emit(Event::PageFault(qp.handle));
         } else {
             let (packet, reason) = (packet.into(), refusal.reason());
             io.env.emit(Event::RefusedForGood { qp: qp.handle, packet, reason });
@@ -241,7 +306,7 @@ impl Responder {
             self.message = Message::None;
         }
         self.expected_psn = packet.psn + 1;
-        let Err(refusal) = self.store(qp, io, packet) else { return Ok(()) };
+        let Err(refusal) = self.store::<true>(qp, io, packet) else { return Ok(()) };
         self.message = Message::None;
         if let Refusal::Receive(status @ WcStatus::LocalProtectionError) = refusal {
             self.receives.fail(qp, io, status);

@@ -5,10 +5,12 @@ use std::fmt::Display;
 use verbsim_verbs::raw::{RecvWr, Sge, SrqHandle};
 use verbsim_verbs::{AsyncEventKind, Element, Psn, Result, WcOpcode, WcStatus, WorkCompletion};
 
+use super::Refusal;
 use crate::arena::Arena;
 use crate::id::Site;
 use crate::nic::cq::{Cqe, Late, Slots};
 use crate::nic::dma::{Local, SgeList};
+use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::nic::ring::Ring;
 use crate::nic::{Io, Room, Srq, Watched};
@@ -117,7 +119,26 @@ impl RecvQueue {
             srq.queue.free_slots(1);
             srq.claimed.retain(|claimed| *claimed != serial);
         }
-        io.tables.changes.note(&mut srq.watch, qp.owner.process, Watched::Srq(handle));
+        io.tables.changes.note(&mut srq.watch, qp.addressee.process, Watched::Srq(handle));
+    }
+
+    /// Faults in a part of the claimed receive.
+    #[cold]
+    pub(super) fn page_in(
+        &self,
+        qp: &QpContext,
+        io: &Io<'_>,
+        offset: u64,
+        len: usize,
+    ) -> Result<(), Refusal> {
+        let pd = qp.srq.map_or(qp.pd, |srq| io.tables.srqs[srq].pd);
+        let need = Need { len: len as u64, writes: true, now: io.env.now() };
+        match io.tables.keys.page_in_local(Local { pd, sges: &self.waiting[0].sges, offset }, need)
+        {
+            Paging::Present => Ok(()),
+            Paging::Until(_) => Err(Refusal::PageFault),
+            Paging::Unmapped => Err(Refusal::Receive(WcStatus::LocalProtectionError)),
+        }
     }
 
     /// Stores bytes in the claimed receive.
@@ -134,7 +155,7 @@ impl RecvQueue {
             return Err(WcStatus::LocalLengthError);
         }
         let into = Local { pd: qp.srq.map_or(qp.pd, |srq| io.tables.srqs[srq].pd), sges, offset };
-        io.tables.keys.scatter(qp.owner, into, bytes).ok_or(WcStatus::LocalProtectionError)
+        io.tables.keys.scatter(qp.addressee, into, bytes).ok_or(WcStatus::LocalProtectionError)
     }
 
     /// Completes the claimed receive.
@@ -155,7 +176,7 @@ impl RecvQueue {
         }
         let cqe = Cqe { wc, qp: qp.handle, frees };
         match qp.completion_due(io.env, false, wc.status != WcStatus::Success) {
-            None => io.complete(qp.owner, qp.recv_cq, cqe, solicited),
+            None => io.complete(qp.addressee, qp.recv_cq, cqe, solicited),
             Some(due) => io.keep_back(qp.recv_cq, Late { due, cqe, solicited, source: None }),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use verbsim_verbs::{Access, Instant, Psn, RemoteAddr};
 
-use super::execute::locate;
+use super::execute::{locate, page_in};
 use super::{Refusal, Responder};
 use crate::Quirk;
 use crate::nic::Io;
@@ -199,8 +199,16 @@ impl Responder {
         (remote, len, begun): (RemoteAddr, u32, bool),
     ) -> Result<(), Refusal> {
         let here = len.min(qp.mtu);
-        let span = locate(qp, io, (remote, here), Access::REMOTE_READ)?;
-        io.tables.keys.memory(qp.owner).gather(span.as_slice(), &mut packet.payload);
+        // XRC may have gone on to a request for another shared queue since it admitted this one.
+        let pd = qp.domain.and_then(|_| io.tables.keys.pd_of(remote.rkey)).unwrap_or(qp.pd);
+        let span = locate((qp, pd), io, (remote, here), Access::REMOTE_READ)?;
+        if let Some(span) = span.filter(|_| io.tables.keys.may_fault)
+            && let Err(unmapped @ Refusal::BadRemoteKey) =
+                page_in(io, remote.rkey, span, here, Access::REMOTE_READ)
+        {
+            return Err(unmapped);
+        }
+        io.tables.keys.memory(qp.addressee).gather(span.as_slice(), &mut packet.payload);
         packet.operation = match (begun, here == len) {
             (false, true) => Operation::ReadResponseOnly,
             (false, false) => Operation::ReadResponseFirst,

@@ -24,18 +24,19 @@ impl Verbs<'_> {
         Ok(())
     }
 
-    fn check_cq_size(&self, entries: u32, call: &str) -> Result<()> {
+    /// What a queue will hold.
+    fn check_cq_size(&self, entries: u32, call: &str) -> Result<u32> {
         ensure!(entries > 0, EINVAL, "{call}: a CQ needs at least one entry");
-        check_limit(call, "cqe", entries, self.limits().max_cqe)
+        check_limit(call, "cqe", entries, self.limits().max_cqe)?;
+        Ok((self.model().size_queue)(entries))
     }
 
-    /// The queue holds exactly what was asked for, which is all that a program may count on.
     pub fn create_cq(
         &mut self,
         capacity: u32,
         channel: Option<ChannelHandle>,
     ) -> Result<(CqHandle, u32)> {
-        self.check_cq_size(capacity, "create_cq")?;
+        let capacity = self.check_cq_size(capacity, "create_cq")?;
         if let Some(channel) = channel {
             self.nic.tables.cqs.channels.check(self.caller, channel, "create_cq")?;
             if self.nic.channels().owner(channel) != self.caller {
@@ -51,7 +52,7 @@ impl Verbs<'_> {
 
     pub fn resize_cq(&mut self, handle: CqHandle, capacity: u32) -> Result<u32> {
         self.check_present("resize_cq")?;
-        self.check_cq_size(capacity, "resize_cq")?;
+        let capacity = self.check_cq_size(capacity, "resize_cq")?;
         let cq = self.nic.tables.cqs.queues.check(self.caller, handle, "resize_cq")?;
         let held = cq.len() as u32;
         ensure!(held <= capacity, EINVAL, "resize_cq to {capacity}: it holds {held} entries");

@@ -6,6 +6,7 @@ mod post;
 mod qp;
 mod srq;
 
+pub use qp::QpExtras;
 use verbsim_verbs::raw::{AhHandle, PdHandle};
 use verbsim_verbs::{AhAttr, AsyncEvent, DeviceInfo, DeviceLimits, Element, PortAttr, Result};
 
@@ -16,6 +17,7 @@ use crate::env::Env;
 use crate::fabric::Fabric;
 use crate::id::Caller;
 use crate::outbox::{Audience, Event};
+use crate::profile::Model;
 
 /// An adapter, lent to one of its contexts for a call.
 pub(crate) struct Verbs<'a> {
@@ -43,6 +45,10 @@ impl<'a> Verbs<'a> {
 
     fn limits(&self) -> &DeviceLimits {
         &self.env.topology[self.caller.device].config.limits
+    }
+
+    fn model(&self) -> &'static Model {
+        self.env.topology[self.caller.device].config.model()
     }
 
     fn check_present(&self, call: &str) -> Result<()> {
@@ -137,6 +143,9 @@ impl<'a> Verbs<'a> {
     }
 
     fn unacked_events(&mut self, of: Element) -> Result<Option<&mut u32>> {
+        if let Element::Qp(qp) = of {
+            self.nic.take_target(self.caller, qp);
+        }
         let (Nic { qps, tables, .. }, caller, call) =
             (&mut *self.nic, self.caller, "ack_async_event");
         Ok(Some(match of {

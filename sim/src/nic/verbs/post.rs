@@ -1,12 +1,13 @@
 //! Posting: a list of requests goes into a queue's ring, and one doorbell follows.
 
 use verbsim_verbs::raw::{PostError, QpHandle, RecvWr, SendWr, SrqHandle};
-use verbsim_verbs::{Error, Instant, QpState, Qpn, Result};
+use verbsim_verbs::{Errno, Error, Instant, QpState, Qpn, Result};
 
 use super::Verbs;
 use crate::Call;
-use crate::nic::{Io, Nic, Watched};
+use crate::nic::{Io, Nic, Qp, Watched};
 use crate::outbox::{Event, WorkQueue};
+use crate::profile::Habits;
 
 impl Verbs<'_> {
     /// The adapter learns of the requests at `rung_at`. A library in another process gives the
@@ -22,12 +23,9 @@ impl Verbs<'_> {
         let Nic { qps, ahs, tables, .. } = self.nic;
         let io = &mut Io { tables, fabric: self.fabric, env: self.env };
         let qp = qps.check(self.caller, handle, "post_send").map_err(refuse_all)?;
-        let (state, qpn) = (qp.state, qp.qpn);
-        if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) && !wrs.is_empty() {
-            io.env.emit(Event::PostedEarly(handle, Call::PostSend));
-            let error =
-                error!(EINVAL, "post_send on QP {qpn}: it is in {state}, and not yet in RTS");
-            return Err(refuse_all(error));
+        let state = qp.state;
+        if state != QpState::Rts && !wrs.is_empty() {
+            check_sends_outside_rts(qp, io).map_err(refuse_all)?;
         }
         let result = post_each(io, WorkQueue::Send(handle), wrs, |io, index, wr| {
             qp.requester.post(
@@ -70,7 +68,7 @@ impl Verbs<'_> {
             Ok(())
         });
         qp.context.note_change(io);
-        if qp.state == QpState::Error {
+        if qp.state == QpState::Error && !qp.model.does(Habits::KEEPS_LATE_RECEIVES) {
             qp.responder.receives.flush(&mut qp.context, io);
         }
         result
@@ -94,6 +92,24 @@ impl Verbs<'_> {
             Ok(())
         })
     }
+}
+
+#[cold]
+fn check_sends_outside_rts(qp: &Qp, io: &mut Io<'_>) -> Result<()> {
+    let (state, qpn, has_no_room) = (qp.state, qp.qpn, qp.model.does(Habits::NO_ROOM_BEFORE_RTS));
+    if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
+        io.env.emit(Event::PostedEarly(qp.handle, Call::PostSend));
+        let errno = if has_no_room { Errno::ENOMEM } else { Errno::EINVAL };
+        let cause = format!("post_send on QP {qpn}: it is in {state}, and not yet in RTS");
+        return Err(Error::new(errno, cause));
+    }
+    if has_no_room && qp.attr.sq_psn.is_none() {
+        let name = qp.model.name;
+        let error =
+            error!(ENOMEM, "post_send on QP {qpn}: {name} takes none before it has been in RTS");
+        return Err(qp.refuse_post(io, error));
+    }
+    Ok(())
 }
 
 /// Posts requests in order, up to the first that is refused.

@@ -1,13 +1,16 @@
-//! The verbs of shared receive queues.
+//! The verbs of shared receive queues, and of the XRC domains that they can be in.
 
 use verbsim_verbs::raw::{PdHandle, SrqHandle};
 use verbsim_verbs::{Element, Result, SrqAttr};
 
 use super::Verbs;
+use crate::id::XrcdHandle;
 use crate::nic::Srq;
 use crate::nic::device::{Resource, check_limit};
 use crate::nic::responder::RecvQueue;
 use crate::nic::watch::{Watch, Watched};
+use crate::nic::xrc::{XrcQueue, Xrcd, XrcdName};
+use crate::profile::Feature;
 
 impl Verbs<'_> {
     fn check_srq_size(&self, max_wr: u32, call: &str) -> Result<()> {
@@ -21,11 +24,33 @@ impl Verbs<'_> {
         max_wr: u32,
         max_sge: u32,
     ) -> Result<(SrqHandle, SrqAttr)> {
+        self.create_srq_ex(pd, max_wr, max_sge, None)
+    }
+
+    pub fn create_srq_ex(
+        &mut self,
+        pd: PdHandle,
+        max_wr: u32,
+        max_sge: u32,
+        xrc: Option<XrcQueue>,
+    ) -> Result<(SrqHandle, SrqAttr)> {
+        self.model().require(Feature::Srq, "create_srq")?;
         self.check_srq_size(max_wr, "create_srq")?;
         check_limit("create_srq", "max_sge", max_sge, self.limits().max_srq_sge)?;
+        if let Some(XrcQueue { xrcd, cq }) = xrc {
+            self.nic.tables.xrcds.check(self.caller, xrcd, "create_srq")?;
+            self.nic.tables.cqs.queues.check(self.caller, cq, "create_srq")?;
+        }
         self.claim(Resource::Srq, Some(pd), "create_srq")?;
+        if let Some(XrcQueue { xrcd, cq }) = xrc {
+            self.nic.tables.xrcds[xrcd].users += 1;
+            self.nic.tables.cqs.queues[cq].users += 1;
+        }
+        let (asked, max_wr) = (max_wr, (self.model().size_queue)(max_wr));
         let srq = Srq {
             pd,
+            asked,
+            xrc,
             queue: RecvQueue::new(max_wr, max_sge),
             claimed: Vec::new(),
             limit: 0,
@@ -45,7 +70,9 @@ impl Verbs<'_> {
     ) -> Result<()> {
         let call = "modify_srq";
         self.check_present(call)?;
+        max_wr.map(|_| self.model().require(Feature::SrqResize, call)).transpose()?;
         max_wr.map(|max_wr| self.check_srq_size(max_wr, call)).transpose()?;
+        let (asked, max_wr) = (max_wr, max_wr.map(self.model().size_queue));
         let srq = self.nic.tables.srqs.check(self.caller, handle, call)?;
         let (max_wr, limit) = (max_wr.unwrap_or(srq.queue.max_wr), limit.unwrap_or(srq.limit));
         let used = srq.queue.used();
@@ -55,7 +82,7 @@ impl Verbs<'_> {
             "{call}: max_wr {max_wr} is below the {used} receives in it"
         );
         ensure!(limit <= max_wr, EINVAL, "{call}: the limit {limit} is above max_wr {max_wr}");
-        (srq.queue.max_wr, srq.limit) = (max_wr, limit);
+        (srq.queue.max_wr, srq.limit, srq.asked) = (max_wr, limit, asked.unwrap_or(srq.asked));
         self.nic.tables.changes.note(&mut srq.watch, self.caller.process, Watched::Srq(handle));
         Ok(())
     }
@@ -68,9 +95,32 @@ impl Verbs<'_> {
     pub fn destroy_srq(&mut self, handle: SrqHandle) -> Result<()> {
         let users = self.nic.tables.srqs.check(self.caller, handle, "destroy_srq")?.users;
         ensure!(users == 0, EBUSY, "destroy_srq: {users} QP(s) still use it");
+        if let Some(XrcQueue { xrcd, cq }) = self.nic.tables.srqs[handle].xrc {
+            for qp in self.nic.qps.select(|_, qp| qp.srq == Some(handle)) {
+                self.nic.qps[qp].lose_srq();
+            }
+            let caller = self.caller;
+            self.arbiter().io.purge_shared(caller, cq, handle);
+            self.nic.tables.xrcds[xrcd].users -= 1;
+            self.nic.tables.cqs.queues[cq].users -= 1;
+        }
         let pd = self.nic.tables.srqs.remove(handle).pd;
         self.nic.tables.events.forget(self.caller, Element::Srq(handle));
         self.release(Resource::Srq, Some(pd));
+        Ok(())
+    }
+
+    pub fn open_xrcd(&mut self, name: XrcdName) -> Result<XrcdHandle> {
+        self.check_present("open_xrcd")?;
+        self.model().require(Feature::Xrc, "open_xrcd")?;
+        let xrcds = &mut self.nic.tables.xrcds;
+        Ok(xrcds.insert(self.caller, self.env.site, Xrcd::open(xrcds, self.caller, name)?))
+    }
+
+    pub fn close_xrcd(&mut self, handle: XrcdHandle) -> Result<()> {
+        let users = self.nic.tables.xrcds.check(self.caller, handle, "close_xrcd")?.users;
+        ensure!(users == 0, EBUSY, "close_xrcd: {users} QP(s) or SRQ(s) still use it");
+        self.nic.tables.xrcds.remove(handle);
         Ok(())
     }
 }

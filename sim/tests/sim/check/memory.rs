@@ -125,7 +125,7 @@ fn memory_that_an_unmodified_program_has_unmapped() {
     let sim = Sim::builder().host("a").build().unwrap();
     let guest = Machine::of(&sim).start("a", "server", Box::new(Nothing)).unwrap();
     assert_clean(&sim);
-    guest.report_unmapped(Span { addr: 0x7000, len: 64 });
+    guest.report_unmapped(Span { addr: 0x7000, len: 64 }, None);
     let [found] = &sim.findings()[..] else { panic!() };
     assert_eq!(found.rule, Rule::MemoryUnmapped);
     assert!(

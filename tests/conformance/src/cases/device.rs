@@ -166,13 +166,6 @@ cases!(
         t.refused("create_qp", t.a.end(QpType::RawPacket), ANY_ERRNO);
     }
 
-    /// A device without on-demand paging refuses it with EOPNOTSUPP or EINVAL.
-    fn on_demand_paging_absent(t: &Bench) {
-        let region = t.a.region(Access::LOCAL_WRITE | Access::ON_DEMAND);
-        require(region.is_err(), "no on-demand paging")?;
-        t.refused("reg_mr", region, &[Errno::EOPNOTSUPP, Errno::EINVAL]);
-    }
-
     /// An index past the end of the P_Key table is refused.
     fn pkey_index_out_of_range(t: &Bench) {
         let past = t.a.port.pkey_table_len;

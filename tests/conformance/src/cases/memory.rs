@@ -2,6 +2,15 @@
 
 use super::prelude::*;
 
+fn on_demand(host: &Host) -> Checked<Region<'_>> {
+    Ok(supported("on-demand paging", host.region(Region::OPEN | Access::ON_DEMAND))??)
+}
+
+/// A responder answers with RNR NAKs during a page fault.
+fn patient() -> QpAttr {
+    attr().rnr_retry(7)
+}
+
 cases!(
     /// Remote write or atomic access without local write gives EINVAL.
     fn remote_write_needs_local_write(t: &Bench) {
@@ -97,6 +106,32 @@ cases!(
         a.run(write(a.mem.sge(0, 8), b.mem.at(0)), Success)?;
         b.mem.holds_only(0, a.mem.original(0, 8));
         old.is_untouched();
+    }
+
+    /// Re-registering cannot grant writing to a region that was registered without any.
+    fn rereg_needs_writable_pages(t: &Bench) {
+        let changed = t.a.region(Access::REMOTE_READ)?.change(None, Some(Region::OPEN));
+        t.refused("rereg_mr", supported(REREG, changed)?, ANY_ERRNO);
+    }
+
+    /// A SEND goes from one region that is paged on demand to another.
+    fn on_demand_send(t: &Bench) {
+        let (mut a, mut b) = t.pair_with(Rc, patient(), patient())?;
+        (a.mem, b.mem) = (on_demand(&t.a)?, on_demand(&t.b)?);
+        b.recv(Region::LEN)?;
+        a.run(a.message(Region::LEN), Success)?;
+        b.received(Success)?;
+        b.mem.holds(0, a.mem.original(0, Region::LEN));
+    }
+
+    /// WRITE and READ reach regions that are paged on demand.
+    fn on_demand_rdma(t: &Bench) {
+        let (a, _b) = t.pair_with(Rc, patient(), patient())?;
+        let [written, source, sink] = [on_demand(&t.b)?, on_demand(&t.b)?, on_demand(&t.a)?];
+        a.run(write(a.mem.sge(0, Region::LEN), written.at(0)), Success)?;
+        written.holds(0, a.mem.original(0, Region::LEN));
+        a.run(read(sink.sge(0, Region::LEN), source.at(0)), Success)?;
+        sink.holds(0, source.original(0, Region::LEN));
     }
 
     /// Re-registering refuses remote write without local write.

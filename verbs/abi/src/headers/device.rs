@@ -67,15 +67,19 @@ declare! {
             query_port: Option<
                 unsafe extern "C" fn(*mut ibv_context, u8, *mut ibv_port_attr, usize) -> c_int,
             >,
-            advise_mr: *mut c_void,
+            advise_mr: Option<unsafe extern "C" fn(*mut ibv_pd, u32, u32, *mut ibv_sge, u32) -> c_int>,
             alloc_null_mr: *mut c_void,
             read_counters: *mut c_void,
             attach_counters_point_flow: *mut c_void,
             create_counters: *mut c_void,
             destroy_counters: *mut c_void,
-            reg_dm_mr: *mut c_void,
-            alloc_dm: *mut c_void,
-            free_dm: *mut c_void,
+            reg_dm_mr: Option<
+                unsafe extern "C" fn(*mut ibv_pd, *mut ibv_dm, u64, usize, u32) -> *mut ibv_mr,
+            >,
+            alloc_dm: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_alloc_dm_attr) -> *mut ibv_dm,
+            >,
+            free_dm: Option<unsafe extern "C" fn(*mut ibv_dm) -> c_int>,
             modify_flow_action_esp: *mut c_void,
             destroy_flow_action: *mut c_void,
             create_flow_action_esp: *mut c_void,
@@ -114,16 +118,20 @@ declare! {
             ABI_placeholder2: *mut c_void,
             ibv_create_flow: *mut c_void,
             ABI_placeholder1: *mut c_void,
-            open_qp: *mut c_void,
+            open_qp: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_qp_open_attr) -> *mut ibv_qp,
+            >,
             create_qp_ex: Option<
                 unsafe extern "C" fn(*mut ibv_context, *mut ibv_qp_init_attr_ex) -> *mut ibv_qp,
             >,
-            get_srq_num: *mut c_void,
+            get_srq_num: Option<unsafe extern "C" fn(*mut ibv_srq, *mut u32) -> c_int>,
             create_srq_ex: Option<
                 unsafe extern "C" fn(*mut ibv_context, *mut ibv_srq_init_attr_ex) -> *mut ibv_srq,
             >,
-            open_xrcd: *mut c_void,
-            close_xrcd: *mut c_void,
+            open_xrcd: Option<
+                unsafe extern "C" fn(*mut ibv_context, *mut ibv_xrcd_init_attr) -> *mut ibv_xrcd,
+            >,
+            close_xrcd: Option<unsafe extern "C" fn(*mut ibv_xrcd) -> c_int>,
             _ABI_placeholder3: u64,
             sz: usize,
             context: ibv_context,

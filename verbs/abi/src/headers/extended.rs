@@ -9,7 +9,7 @@ declare! {
         struct ibv_device_attr_ex {
             orig_attr: ibv_device_attr,
             comp_mask: u32,
-            odp_caps: [u64; 3],
+            odp_caps: ibv_odp_caps,
             completion_timestamp_mask: u64,
             hca_core_clock: u64,
             device_cap_flags_ex: u64,
@@ -24,6 +24,38 @@ declare! {
             pci_atomic_caps: [u16; 3],
             xrc_odp_caps: u32,
             phys_port_cnt_ex: u32,
+        }
+        // Its second member has the capabilities of RC, UC and UD.
+        struct ibv_odp_caps {
+            general_caps: u64,
+            per_transport_caps: [u32; 3],
+        }
+        struct ibv_alloc_dm_attr {
+            length: usize,
+            log_align_req: u32,
+            comp_mask: u32,
+        }
+        struct ibv_dm {
+            context: *mut ibv_context,
+            memcpy_to_dm: Option<unsafe extern "C" fn(*mut ibv_dm, u64, *const c_void, usize) -> c_int>,
+            memcpy_from_dm: Option<unsafe extern "C" fn(*mut c_void, *mut ibv_dm, u64, usize) -> c_int>,
+            comp_mask: u32,
+            handle: u32,
+        }
+        struct ibv_xrcd_init_attr {
+            comp_mask: u32,
+            fd: c_int,
+            oflags: c_int,
+        }
+        struct ibv_xrcd {
+            context: *mut ibv_context,
+        }
+        struct ibv_qp_open_attr {
+            comp_mask: u32,
+            qp_num: u32,
+            xrcd: *mut ibv_xrcd,
+            qp_context: *mut c_void,
+            qp_type: u32,
         }
         struct ibv_td_init_attr {
             comp_mask: u32,
@@ -45,7 +77,7 @@ declare! {
             comp_mask: u32,
             srq_type: u32,
             pd: *mut ibv_pd,
-            xrcd: *mut c_void,
+            xrcd: *mut ibv_xrcd,
             cq: *mut ibv_cq,
             tm_cap: [u32; 2],
         }
@@ -171,7 +203,32 @@ declare! {
         // ibv_srq_init_attr_mask, and ibv_srq_type
         IBV_SRQ_INIT_ATTR_TYPE: u32 = 1;
         IBV_SRQ_INIT_ATTR_PD: u32 = 1 << 1;
+        IBV_SRQ_INIT_ATTR_XRCD: u32 = 1 << 2;
+        IBV_SRQ_INIT_ATTR_CQ: u32 = 1 << 3;
         IBV_SRQT_BASIC: u32 = 0;
+        IBV_SRQT_XRC: u32 = 1;
+
+        // ibv_xrcd_init_attr_mask, and ibv_qp_open_attr_mask
+        IBV_XRCD_INIT_ATTR_FD: u32 = 1;
+        IBV_XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
+        IBV_QP_OPEN_ATTR_NUM: u32 = 1;
+        IBV_QP_OPEN_ATTR_XRCD: u32 = 1 << 1;
+        IBV_QP_OPEN_ATTR_CONTEXT: u32 = 1 << 2;
+        IBV_QP_OPEN_ATTR_TYPE: u32 = 1 << 3;
+
+        // ibv_odp_general_caps, ibv_odp_transport_cap_bits, and what ibv_advise_mr takes
+        IBV_ODP_SUPPORT: u64 = 1;
+        IBV_ODP_SUPPORT_IMPLICIT: u64 = 1 << 1;
+        IBV_ODP_SUPPORT_SEND: u32 = 1;
+        IBV_ODP_SUPPORT_RECV: u32 = 1 << 1;
+        IBV_ODP_SUPPORT_WRITE: u32 = 1 << 2;
+        IBV_ODP_SUPPORT_READ: u32 = 1 << 3;
+        IBV_ODP_SUPPORT_ATOMIC: u32 = 1 << 4;
+        IBV_ODP_SUPPORT_SRQ_RECV: u32 = 1 << 5;
+        IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE: u32 = 1;
+        IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT: u32 = 2;
+        IBV_ADVISE_MR_FLAG_FLUSH: u32 = 1;
+        IBV_DM_MASK_HANDLE: u32 = 1;
 
         // ibv_cq_init_attr_mask, ibv_create_cq_attr_flags and ibv_create_cq_wc_flags
         IBV_CQ_INIT_ATTR_MASK_FLAGS: u32 = 1;
@@ -180,6 +237,7 @@ declare! {
         IBV_WC_STANDARD_FLAGS: u64 = 0x7F;
 
         // ibv_qp_init_attr_mask, and ibv_qp_create_send_ops_flags
+        IBV_QP_INIT_ATTR_XRCD: u32 = 1 << 1;
         IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;
         IBV_QP_EX_WITH_RDMA_WRITE: u64 = 1;
         IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM: u64 = 1 << 1;

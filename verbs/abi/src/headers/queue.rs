@@ -93,7 +93,7 @@ declare! {
             sq_sig_all: c_int,
             comp_mask: u32,
             pd: *mut ibv_pd,
-            xrcd: *mut c_void,
+            xrcd: *mut ibv_xrcd,
             create_flags: u32,
             max_tso_header: u16,
             rwq_ind_tbl: *mut c_void,

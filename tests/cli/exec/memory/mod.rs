@@ -1,0 +1,134 @@
+//! What becomes of registered memory, and the features that only unmodified programs have.
+
+mod pins;
+
+use serde_json::Value;
+
+use crate::cm::compiled;
+use crate::fixture::{LINK_LAYERS, Running, Sandbox};
+use crate::tools::Tool;
+
+const FEATURES: &str = concat!(include_str!("rig.h"), include_str!("features.c"));
+
+/// The report of a case whose own checks hold.
+#[track_caller]
+fn run(sandbox: &Sandbox, options: &[&str], case: &str) -> Value {
+    let output = sandbox.exec(&[options, &["--allow=leak", "--", "program", case]].concat());
+    assert_eq!(output.json()["workloads"]["host1"]["status"], 0, "{case}: {}", output.stderr);
+    output.json()
+}
+
+fn errors(report: &Value) -> Vec<&Value> {
+    report["findings"].as_array().unwrap().iter().filter(|it| it["severity"] == "error").collect()
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn a_stale_registration_has_the_old_pages_and_is_named() {
+    let sandbox = compiled(pins::SOURCE);
+    for case in pins::STALE {
+        let report = run(&sandbox, &[], case);
+        let [error] = errors(&report)[..] else { panic!("{case}: {report:#}") };
+        assert_eq!(error["rule"], "memory_unmapped");
+        assert_eq!(error["call"], case.trim_start_matches("stale_"));
+        assert!(error["message"].to_string().contains("stale registration"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn pages_that_a_program_can_still_see_draw_no_finding() {
+    let sandbox = compiled(pins::SOURCE);
+    for case in pins::CORRECT {
+        let report = run(&sandbox, &["--link-layer=roce"], case);
+        assert_eq!(report["passed"], true, "{case}: {report:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn the_limit_on_locked_memory_is_the_hosts_and_not_the_machines() {
+    let sandbox = compiled(pins::SOURCE);
+    let line = "ulimit -l 0 && verbsim exec -- sh -c 'ulimit -l && program protections'";
+    let output = Running::start(sandbox.command("sh").args(["-c", line])).finish().exits(0);
+    assert!(output.stdout.contains("unlimited"), "{output:?}");
+
+    let output = sandbox.exec(&["--memlock=8KiB", "sh -c 'ulimit -l && program protections'"]);
+    assert!(output.stderr.starts_with("8\n"), "{output:?}");
+    let causes = output.fails()["causes"].to_string();
+    assert!(causes.contains("ENOMEM from reg_mr") && causes.contains("ulimit -l"), "{causes}");
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn paging_other_kinds_of_memory_and_xrc_work() {
+    let sandbox = compiled(FEATURES);
+    for case in ["explicit_paging", "implicit_paging", "dma_buf", "device_memory", "xrc", "monitor"]
+    {
+        for layer in LINK_LAYERS {
+            let report = run(&sandbox, &["--link-layer", layer], case);
+            assert_eq!(report["passed"], true, "{case}: {report:#}");
+        }
+    }
+    let findings = run(&sandbox, &[], "paging_without_memory")["findings"].to_string();
+    assert!(findings.contains("paged on demand, whose 16 bytes"), "{findings}");
+}
+
+#[test]
+#[ignore = "needs libopenmpi-dev"]
+fn the_registration_caches_of_ucx_and_libfabric_draw_no_finding() {
+    let sandbox = Sandbox::new();
+    sandbox.write("reuse.c", include_str!("reuse.c"));
+    let mut cc = sandbox.command("mpicc.openmpi");
+    Running::start(cc.args(["reuse.c", "-o", "reuse"])).finish().exits(0);
+    let launcher =
+        "mpirun.openmpi --mca plm_rsh_agent 'verbsim rsh' --bind-to none --host host1,host2";
+    let libfabric = "--mca pml cm --mca mtl ofi --mca btl self \
+                     --mca mtl_ofi_provider_include 'verbs;ofi_rxm' -x FI_MR_CACHE_MONITOR";
+    for cache in
+        ["--mca pml ucx", &format!("{libfabric}=userfaultfd"), &format!("{libfabric}=memhooks")]
+    {
+        let job = format!("{launcher} {cache} ./reuse");
+        let output = sandbox.exec(&["--hosts=2", "--link-layer=roce", &job]);
+        assert_eq!(output.stderr.matches("new bytes").count(), 2, "{cache}: {}", output.stderr);
+        assert!(output.passes()["fabric"]["packets"].as_u64().unwrap() > 6 * 256);
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn a_sweep_of_all_profiles_tells_which_lack_a_feature() {
+    let sandbox = compiled(FEATURES);
+    for (case, lacking) in [
+        ("xrc", &["bnxt_re", "irdma", "rxe"][..]),
+        ("explicit_paging", &["bnxt_re", "irdma", "rxe"]),
+        ("dma_buf", &["rxe"]),
+    ] {
+        let results =
+            sandbox.exec(&["--profile=all", "--no-shrink", "--", "program", case]).fails();
+        let failures = results["failures"].as_array().unwrap();
+        assert_eq!(
+            Vec::from_iter(failures.iter().map(|it| it["profile"].as_str().unwrap())),
+            lacking
+        );
+        assert!(
+            failures.iter().all(|it| it["explanations"].to_string().contains(" has no ")),
+            "{results:#}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ibverbs-utils and perftest"]
+fn debians_programs_use_xrc_and_paging() {
+    let sandbox = Sandbox::new();
+    for tool in [
+        Tool::new(&["ibv_xsrq_pingpong --odp", "ibv_xsrq_pingpong -e host1"], "[host1] success"),
+        Tool::perftest("write_bw", "--odp -n 50"),
+        Tool::perftest("send_bw", "--odp -n 50"),
+        Tool::perftest("send_bw", "-c XRC -n 50"),
+        Tool::perftest("read_bw", "-c XRC --odp -n 50"),
+    ] {
+        tool.run(&sandbox, "infiniband", &[]);
+    }
+}
