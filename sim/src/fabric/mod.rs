@@ -43,7 +43,7 @@ pub(crate) struct Fabric {
     /// Without it, the switch is ideal: it needs no timers, since it knows at once when a packet
     /// will arrive.
     network: Option<Box<Network>>,
-    landings: Vec<(Instant, Frame)>,
+    landings: Vec<Frame>,
     resumed: Vec<PortId>,
     degraded: Degraded,
 }
@@ -88,7 +88,7 @@ impl Fabric {
         self.network.as_deref()
     }
 
-    /// Has the switches take a step, if there are any, and puts what leaves them on its way.
+    /// Has the switches take a step, if there are any.
     #[inline(always)]
     fn in_switches<T>(
         &mut self,
@@ -96,21 +96,18 @@ impl Fabric {
         step: impl FnOnce(&mut Network, &mut Io<'_>) -> T,
     ) -> Option<T> {
         let Self { pool, landings, resumed, .. } = self;
-        let result = step(self.network.as_mut()?, &mut Io { env, pool, landings, resumed });
-        if !self.landings.is_empty() {
-            let mut landings = std::mem::take(&mut self.landings);
-            for (arrival, frame) in landings.drain(..) {
-                let verdict = frame.verdict();
-                self.land(env, frame.packet, (frame.to, verdict), arrival);
-            }
-            self.landings = landings;
-        }
-        Some(result)
+        Some(step(self.network.as_mut()?, &mut Io { env, pool, landings, resumed }))
     }
 
     #[inline(never)]
     pub fn on_switch_timer(&mut self, env: &mut Env) {
         self.in_switches(env, Network::on_timer);
+        let mut landings = std::mem::take(&mut self.landings);
+        for frame in landings.drain(..) {
+            let verdict = frame.verdict();
+            self.land(env, frame.packet, (frame.to, verdict), env.now());
+        }
+        self.landings = landings;
     }
 
     /// A port that flow control had stopped, and that may now send.

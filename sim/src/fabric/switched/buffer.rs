@@ -87,6 +87,12 @@ impl Buffers {
         self.lossless >> priority & 1 != 0
     }
 
+    #[inline(always)]
+    pub fn warm(&self, frame: &Frame) {
+        let ingress = &self.ingresses[frame.ingress];
+        std::hint::black_box((ingress.held[usize::from(frame.priority)], ingress.seen));
+    }
+
     /// A packet goes straight through, though a switch takes all of it before it sends any.
     #[inline(always)]
     pub fn pass(&mut self, switch: SwitchId, frame: &Frame) {

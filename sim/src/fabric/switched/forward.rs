@@ -78,7 +78,13 @@ impl Network {
 
     /// The lane that a flow's hash picks.
     #[inline(always)]
-    fn next_lane(&mut self, at: SwitchId, to: PortId, leaf: SwitchId, flow: u32) -> Option<LaneId> {
+    pub(super) fn next_lane(
+        &mut self,
+        at: SwitchId,
+        to: PortId,
+        leaf: SwitchId,
+        flow: u32,
+    ) -> Option<LaneId> {
         if at == leaf {
             return Some(self.uplink(to).reverse());
         }

@@ -154,6 +154,20 @@ impl Lane {
         if self.filled == 0 { 0 } else { self.backlog.queues[usize::from(priority)].1 }
     }
 
+    /// Reads its own memory, and says whether it has packets waiting.
+    #[inline(always)]
+    pub fn warm(&self) -> bool {
+        std::hint::black_box((self.link.latency, self.to, self.free_at));
+        self.filled != 0
+    }
+
+    /// The first and last packets of its lowest priority that has any.
+    #[inline(always)]
+    pub fn ends(&self) -> Option<[&Frame; 2]> {
+        let (queue, _) = self.backlog.queues.get(self.filled.trailing_zeros() as usize)?;
+        Some([queue.front()?, queue.back()?])
+    }
+
     pub fn frames(&self, priority: u8) -> impl Iterator<Item = &Frame> {
         self.backlog.queues[usize::from(priority)].0.iter()
     }

@@ -8,6 +8,7 @@ mod jam;
 mod lane;
 mod routes;
 mod send;
+mod warm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -53,13 +54,15 @@ pub(crate) struct Network {
 pub(super) struct Io<'a> {
     pub env: &'a mut Env,
     pub pool: &'a mut PacketPool,
-    /// Packets on their last link, with their times of arrival.
-    pub landings: &'a mut Vec<(Instant, Frame)>,
+    /// Packets that have reached their ports.
+    pub landings: &'a mut Vec<Frame>,
     pub resumed: &'a mut Vec<PortId>,
 }
 
 enum Task {
     Arrive(SwitchId, Frame),
+    /// A packet reaches its port.
+    Land(Frame),
     /// The lane is free for its next packet.
     Turn(LaneId),
     /// A PFC frame reaches the lane's sender.
@@ -163,6 +166,7 @@ impl Network {
         }
         loop {
             while let Some(mut tasks) = self.calendar.take(io.env.now()) {
+                self.warm(&tasks);
                 tasks.drain(..).for_each(|task| self.carry_out(io, task));
                 self.calendar.give_back(tasks);
             }
@@ -180,6 +184,7 @@ impl Network {
     fn carry_out(&mut self, io: &mut Io<'_>, task: Task) {
         match task {
             Task::Arrive(at, frame) => self.arrive(io, at, frame),
+            Task::Land(frame) => io.landings.push(frame),
             Task::Turn(lane) => {
                 self.lanes[lane].awaits_turn = false;
                 self.serve(io, lane);

@@ -93,7 +93,7 @@ impl Network {
             if self.is_routed {
                 frame.packet.route.grh.iter_mut().for_each(|grh| grh.hop_limit = frame.hop_limit);
             }
-            return io.landings.push((now.after(wait), frame));
+            return self.schedule(io.env, wait, Task::Land(frame));
         };
         if io.env.faults.watch_links()
             && id.link().0 < self.trunks
