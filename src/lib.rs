@@ -53,7 +53,7 @@ pub mod sim {
         Adapter, Cable, CmHeaders, Dcqcn, DeviceConfig, Event, Exit, FabricCounters, Fate,
         FaultStats, Hang, Headers, Hop, HostConfig, HwCounters, Injector, LinkStats, MAX_HOSTS,
         MAX_PORTS_PER_HOST, Nak, Observer, PacketKey, PacketKind, PacketView, PortStats, Profile,
-        ProgramFailure, Routing, Stats, Switch, SwitchStats, Switches, Wiring,
+        ProgramFailure, RefusedCall, Routing, Stats, Switch, SwitchStats, Switches, Wiring,
     };
 }
 

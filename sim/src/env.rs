@@ -7,11 +7,12 @@ use verbsim_verbs::Instant;
 use crate::clock::Clock;
 use crate::decision::{Draw, Key, Ordinals, Series, Subject};
 use crate::fault::{Faults, QuirkDraw};
-use crate::id::{DeviceId, ProcessId, Site};
+use crate::id::{DeviceId, FaultId, ProcessId, Site};
 use crate::observe::{self, PacketView, Trace};
 use crate::outbox::{Audience, Event, Outbox, Wakeup};
 use crate::topology::{Target, Topology};
 use crate::wire::Packet;
+use crate::{Fault, SimError};
 
 pub(crate) struct Env {
     pub clock: Clock,
@@ -53,6 +54,17 @@ impl Env {
     #[inline(always)]
     pub fn garbage(&self) -> Draw {
         self.garbage.and(self.trace.hash())
+    }
+
+    /// Adds a fault that has its id.
+    pub fn add_fault(&mut self, fault: Fault) -> Result<FaultId, SimError> {
+        let is_drawn = fault.start_time().is_none() && fault.awaited_packet().is_none();
+        let id = self.faults.add(fault, self.seed, &mut self.clock)?;
+        if is_drawn {
+            let (fault, start) = (self.faults.id(id), self.faults.window(id).start);
+            self.trace.emit(self.clock.now(), || observe::Event::Drawn { fault, start });
+        }
+        Ok(id)
     }
 
     /// Adds words, at the present time, to the trace hash.

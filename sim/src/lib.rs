@@ -30,11 +30,12 @@ fn seldom<T>(work: impl FnOnce() -> T) -> T {
 }
 
 // The layers, from the lowest up. Each names only those before it.
+mod call;
 mod id;
+
 mod report;
 
 mod arena;
-mod call;
 mod clock;
 mod profile;
 mod wire;

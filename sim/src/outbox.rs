@@ -69,6 +69,7 @@ pub(crate) enum Event {
         gid_index: u8,
     },
 
+    Refused(Caller, Call, Error),
     PortQueried(PortId),
     /// A call gives an address vector, which the kernel's checks may refuse.
     PathGiven(Caller, AhAttr),
@@ -192,8 +193,6 @@ pub(crate) enum Event {
     },
     /// A responder sends an RNR NAK, because it waits for pages.
     PageFault(QpHandle),
-    /// A call has failed, perhaps for a limit or a quirk that the user has chosen.
-    CallRefused(Caller, Option<Call>, Box<Error>),
     /// Repeats in the same `way` between the same hosts are counted.
     ConnectionFailed {
         hosts: [HostId; 2],

@@ -48,6 +48,25 @@ pub struct Cause {
     count: u64,
 }
 
+/// A call that failed, with the reason, as it last did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display("at {}, {host}'s {call} gave {errno}: {message}{}", Instant::from_nanos(*at_ns), times(*count))]
+pub struct RefusedCall {
+    host: String,
+    call: String,
+    errno: String,
+    message: String,
+    count: u64,
+    at_ns: u64,
+}
+
+impl From<verbsim_sim::RefusedCall> for RefusedCall {
+    fn from(it: verbsim_sim::RefusedCall) -> Self {
+        let (call, errno, at_ns) = (it.call.to_string(), it.errno.to_string(), it.at.as_nanos());
+        Self { host: it.host, call, errno, message: it.message, count: it.count, at_ns }
+    }
+}
+
 impl Finding {
     /// A warning about the whole run.
     pub fn warning(rule: &str, at: Instant, message: String) -> Self {

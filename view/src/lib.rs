@@ -33,7 +33,7 @@ mod page;
 mod recorder;
 
 pub use capture::Capture;
-pub use diagnosis::{Cause, Finding, fabric_counts};
+pub use diagnosis::{Cause, Finding, RefusedCall, fabric_counts};
 pub use junit::{Status, Suite};
 pub use ladder::ladder;
 pub use observers::Observers;

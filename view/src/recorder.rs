@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use verbsim_sim::{Event, Observer, Sim, SimBuilder, SimError};
 
 use crate::{
-    Capture, Cause, Failure, Finding, Observers, Page, Recording, Setup, Trace, Verdict,
-    fabric_counts, ladder,
+    Capture, Cause, Failure, Finding, Observers, Page, Recording, RefusedCall, Setup, Trace,
+    Verdict, fabric_counts, ladder,
 };
 
 /// Watches one run of a [`Sim`], without changing it.
@@ -123,6 +123,7 @@ fn verdict(setup: &Setup, sim: &Sim, error: Option<&SimError>) -> Verdict {
         "workloads": {},
         "findings": findings,
         "causes": Vec::from_iter(sim.causes().into_iter().map(Cause::from)),
+        "refused_calls": Vec::from_iter(sim.refused_calls().into_iter().map(RefusedCall::from)),
     });
     Verdict {
         report,

@@ -1,5 +1,7 @@
 //! The keys of a fault.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use verbsim_sim::{Call, Decision, Packets, Quirk, SimError};
 use verbsim_verbs::Errno;
@@ -63,8 +65,8 @@ keys! {
         effect: Inline<Type<'a>>,
         /// Its name in the report. By default its type and its number among that type: loss1.
         id: Option<Placed<Id>>,
-        /// When it starts. By default, 0.
-        at: Option<Time>,
+        /// When it starts, or a range such as "0..5ms" from which each seed draws. By default, 0.
+        at: Option<StartTime>,
         /// In place of `at`: it starts once this packet has been sent.
         after: Option<AfterPacket>,
     }
@@ -266,6 +268,33 @@ impl<'a> Shape<'a> for AfterPacket {
 
     fn schema(definitions: &mut Definitions) -> Value {
         After::schema(definitions)
+    }
+}
+
+/// A time or a range, as the first and the last time that it may be.
+pub(super) enum StartTime {}
+
+impl Shape<'_> for StartTime {
+    type Value = [Duration; 2];
+
+    fn read(node: Node<'_>) -> Result<Self::Value> {
+        start_time(node)
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        let range = json!({ "type": "string", "pattern": r"\.\.", "examples": ["0..5ms"] });
+        json!({ "anyOf": [Time::schema(definitions), range] })
+    }
+}
+
+fn start_time(node: Node<'_>) -> Result<[Duration; 2]> {
+    let Some((first, last)) = node.text().ok().and_then(|text| text.split_once("..")) else {
+        return Time::read(node).map(|time| [time; 2]);
+    };
+    match [first, last].map(|text| super::parse_time(text.trim())) {
+        [Ok(first), Ok(last)] if first <= last => Ok([first, last]),
+        [Ok(_), Ok(_)] => Err(node.invalid("ends before it begins")),
+        [Err(why), _] | [_, Err(why)] => Err(node.problem(format!("in this range, {why}"))),
     }
 }
 

@@ -45,7 +45,8 @@ impl Maker<'_> {
         let fault = self.effect(written.effect)?;
         match (written.at, written.after) {
             (None, None) => Ok(fault),
-            (Some(at), None) => Ok(fault.at(at)),
+            (Some([at, last]), None) if at == last => Ok(fault.at(at)),
+            (Some([first, last]), None) => Ok(fault.between(first, last)),
             (None, Some(after)) => Ok(fault.after(self.filter(after.filter)?, after.nth)),
             (Some(_), Some(after)) => Err(after.node.problem("give \"at\" or \"after\", not both")),
         }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use summary::{Rows, write_rows};
 use verbsim_sim::{FaultStats, HwCounters, LinkStats, Sim, Stats};
 use verbsim_verbs::Instant;
-use verbsim_view::{Cause, Finding};
+use verbsim_view::{Cause, Finding, RefusedCall};
 
 use crate::scenario::{Host, NEVER_FIRED, Parts};
 use crate::{Counter, Outcome, Scenario, VERSION};
@@ -62,6 +62,8 @@ pub struct Report {
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
     causes: Option<Vec<Cause>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    refused_calls: Option<Vec<RefusedCall>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) not_checked: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -189,6 +191,7 @@ impl Report {
         });
         self.findings.get_or_insert_default().splice(..0, found);
         self.causes = Some(sim.causes().into_iter().map(Cause::from).collect());
+        self.refused_calls = Some(sim.refused_calls().into_iter().map(RefusedCall::from).collect());
     }
 
     /// Adds what the coordinator of its programs saw.
@@ -275,6 +278,7 @@ impl Report {
             ports: Some(ports.map(|name| (name, port.clone())).collect()),
             switches: switches.iter().map(|name| (name.clone(), SwitchReport::default())).collect(),
             links: links.iter().map(|[name, _]| (name.clone(), LinkReport::default())).collect(),
+            refused_calls: Some(Vec::new()),
             unsupported_calls: scenario.has_programs().then(Vec::new),
             faults: Some(faults.map(|id| (id, FaultReport::default())).collect()),
             ..Self::simulated(scenario, workloads.collect(), &Stats::default())

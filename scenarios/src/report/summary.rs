@@ -29,15 +29,20 @@ pub(crate) fn write_rows(f: &mut fmt::Formatter<'_>, rows: Rows) -> fmt::Result 
 }
 
 impl Report {
-    /// The causes for a summary: failures, then drops, then flushes, as far as there is room.
+    /// The causes for a summary: failures, then drops, then flushes, as far as there is room. In a
+    /// run that failed, the last calls that were refused come first.
     pub(crate) fn cause_rows(&self) -> Vec<String> {
         const MOST_SHOWN: usize = 6;
+        const MOST_REFUSED: usize = 4;
         let mut causes: Vec<_> = self.causes.iter().flatten().collect();
         let flushed = Some(WcStatus::Flushed.to_raw());
         causes.sort_by_key(|cause| (cause.status == flushed, cause.status.is_none()));
         let more = causes.len().saturating_sub(MOST_SHOWN);
         let rest = (more > 0).then(|| format!("and {more} more, which --json lists"));
-        causes.into_iter().take(MOST_SHOWN).map(ToString::to_string).chain(rest).collect()
+        let refused = self.refused_calls.as_deref().filter(|_| !self.passed).unwrap_or_default();
+        let refused = refused[refused.len().saturating_sub(MOST_REFUSED)..].iter();
+        let causes = causes.into_iter().take(MOST_SHOWN).map(ToString::to_string);
+        refused.map(ToString::to_string).chain(causes).chain(rest).collect()
     }
 
     fn rows(&self, repeats_output: bool) -> Rows {

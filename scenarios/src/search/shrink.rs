@@ -246,6 +246,15 @@ fn narrowed(written: &Value, fault: &Fault) -> Value {
             narrowed[key] = value.clone();
         }
     }
+    // A range has become the packet or the time that the seed drew.
+    if written["at"].as_str().is_some_and(|at| at.contains("..")) {
+        if let Some(time) = fault.start_time() {
+            narrowed["at"] = format!("{}ns", time.as_nanos()).into();
+        } else if let (Some(nth), Some(keys)) = (fault.awaited_packet(), narrowed.as_object_mut()) {
+            keys.shift_remove("at");
+            keys.insert("after".into(), json!({ "nth": nth }));
+        }
+    }
     if let Some(decisions) = fault.decisions() {
         narrowed["only"] = decisions.iter().map(ToString::to_string).collect();
     }

@@ -181,6 +181,16 @@ impl Layers<'_> {
         }
     }
 
+    fn expects_completions(&self, cq: CqHandle) -> bool {
+        self.nic.qps().iter().any(|(handle, qp)| {
+            let receives = || {
+                qp.receives().oldest_serial().is_some() || self.nic.next_receive(handle).is_some()
+            };
+            qp.send_cq == cq && qp.requester().oldest_serial().is_some()
+                || qp.recv_cq == cq && receives()
+        })
+    }
+
     fn describe_cq(&self, handle: CqHandle, with_arming: bool) -> String {
         let state = match self.nic.cqs().get(handle) {
             None => "is destroyed".into(),
@@ -194,7 +204,9 @@ impl Layers<'_> {
                     }
                     (true, Some(verbsim_verbs::Notify::Any)) => " and is armed",
                 };
-                format!("holds {} completion(s){arming}", cq.len())
+                let is_awaited = cq.len() > 0 || self.expects_completions(handle);
+                let why = if is_awaited { "" } else { ", and has no request outstanding" };
+                format!("holds {} completion(s){arming}{why}", cq.len())
             }
         };
         format!("CQ {}, which {state}", handle.serial())

@@ -7,7 +7,7 @@ use verbsim_verbs::WcStatus;
 use super::view::{Actor, Origin, View};
 use crate::id::{HostId, Site};
 use crate::outbox::Why;
-use crate::{Call, Cause, Diagnosis, Finding, PacketKind, Rule};
+use crate::{Cause, Diagnosis, Finding, PacketKind, Rule};
 
 /// The most causes of one class, so that drops and flushes never crowd out a failure.
 const MOST_CAUSES: usize = 16;
@@ -46,7 +46,7 @@ pub(super) struct Log {
     causes: Vec<Cause>,
     cause_places: BTreeMap<(HostId, Topic), usize>,
     /// For each class of cause: how many are listed, and the place of the one that counts the rest.
-    classes: [(usize, Option<usize>); 7],
+    classes: [(usize, Option<usize>); 6],
 }
 
 /// What the repeats of a finding have in common.
@@ -80,8 +80,6 @@ pub(super) enum Topic {
     },
     /// A deadlock of this priority, or else a pause storm.
     Jam(Option<u8>),
-    /// A call, and its errno.
-    Refusal(Option<Call>, i32),
 }
 
 impl Topic {
@@ -93,7 +91,6 @@ impl Topic {
             Self::IpDrop { .. } => (3, "IP packets were dropped"),
             Self::Connection { .. } => (4, "TCP connections failed"),
             Self::Jam(_) => (5, "links were paused for good"),
-            Self::Refusal(..) => (6, "calls were refused"),
         }
     }
 }

@@ -17,7 +17,7 @@ mod log;
 mod mismatch;
 mod multicast;
 mod queues;
-mod refusal;
+mod refused;
 mod sleep;
 mod switches;
 mod view;
@@ -29,7 +29,7 @@ pub(crate) use view::{Actor, Layers, View};
 
 use crate::outbox::{Event, Why};
 use crate::wire::Discard;
-use crate::{Diagnosis, Finding, Hang, Rule, Severity};
+use crate::{Diagnosis, Finding, Hang, RefusedCall, Rule, Severity};
 
 #[derive(Default)]
 pub(crate) struct Checker {
@@ -43,6 +43,7 @@ pub(crate) struct Checker {
     groups: multicast::Groups,
     openers: idle::Openers,
     leaks: leak::Leaks,
+    refusals: refused::Refusals,
 }
 
 impl Checker {
@@ -75,6 +76,9 @@ impl Checker {
             }
             Event::AddressChanged { port, lid, gid_index } => {
                 moves.on_change(view, port, lid, gid_index)
+            }
+            Event::Refused(caller, call, error) => {
+                self.refusals.on_refusal(view, caller, call, &error)
             }
             Event::PortQueried(port) => moves.on_query(view, port),
             Event::PathGiven(caller, attr) => moves.on_path(to, caller, &attr),
@@ -116,9 +120,6 @@ impl Checker {
             }
             Event::Unmapped { process, addr, len, stale } => {
                 buffers::on_unmapped(to, process, (addr, len), stale.as_deref())
-            }
-            Event::CallRefused(caller, call, error) => {
-                refusal::on_refused(to, caller, call, &error)
             }
 
             Event::Posted(queue) => queues.on_posted(to, queue),
@@ -169,6 +170,10 @@ impl Checker {
         diagnosis.findings.extend(of_the_whole_run.filter(|it| self.log.checks().wants(it.rule)));
         diagnosis.findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));
         diagnosis
+    }
+
+    pub fn refused_calls(&self) -> Vec<RefusedCall> {
+        self.refusals.list()
     }
 
     /// Explains a run that cannot go on.

@@ -104,7 +104,7 @@ impl Id {
         if let Err(error) = verbs.attach_mcast(qp, join.gid, *join.attached.insert(ud.ah_attr.dlid))
         {
             (event.kind, event.status) = (CmEventKind::MulticastError, -error.errno().0);
-            io.env.emit(Event::CallRefused(self.owner, None, Box::new(error)));
+            io.env.emit(Event::Refused(self.owner, crate::Call::AttachMcast, error));
         }
     }
 

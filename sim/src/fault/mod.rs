@@ -12,6 +12,7 @@ mod validate;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::time::Duration;
 
 use choose::Script;
 pub use filter::PacketFilter;
@@ -100,7 +101,7 @@ impl Faults {
             bursts: BTreeSet::new(),
             stage: Stage::Waiting,
         };
-        if let Start::At(time) = fault.spec.start {
+        if let Some(time) = fault.start_time() {
             fault.start(index, (Instant::ZERO + time).max(clock.now()), clock);
         }
         self.list.push(fault);
@@ -207,6 +208,17 @@ impl Faults {
 }
 
 impl ActiveFault {
+    fn start_time(&self) -> Option<Duration> {
+        match self.spec.start {
+            Start::At(time) => Some(time),
+            Start::Between(first, last) => {
+                let span = (last - first).as_nanos().try_into().unwrap_or(u64::MAX);
+                Some(first + Duration::from_nanos(self.draw.and(u64::MAX).up_to(span)))
+            }
+            Start::After { .. } => None,
+        }
+    }
+
     fn blow(&self) -> Option<Blow> {
         let Effect::Strike { strike, .. } = &self.spec.effect else { return None };
         let Places { subject, switch, link, .. } = &self.places;

@@ -16,6 +16,8 @@ impl Fault {
         id(id: impl Into<String>) => self.id = Some(id.into());
         /// Starts it at this simulated time, rather than at 0.
         at(time: Duration) => self.start = Start::At(time);
+        /// Starts it at a time that each seed draws, from `first` to `last`.
+        between(first: Duration, last: Duration) => self.start = Start::Between(first, last);
         /// Starts it once the `nth` packet that `filter` picks has been sent, counting from 1. That
         /// packet itself is spared.
         after(filter: PacketFilter, nth: u64) => self.start = Start::After { filter, nth };

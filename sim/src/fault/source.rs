@@ -23,7 +23,8 @@ verbsim_abi::prints!(Display for Source<'_>: |it, f| {
     let shared = [
         match start {
             Start::At(time) => ("at", (!time.is_zero()).then(|| duration(*time))),
-            Start::After { filter, nth } => (
+            Start::Between(first, last) => ("between", Some(format!("{}, {}", duration(*first), duration(*last)))),
+        Start::After { filter, nth } => (
                 "after",
                 Some(format!("PacketFilter::default(){}, {nth}", calls(picker(filter)))),
             ),

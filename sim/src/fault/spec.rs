@@ -98,7 +98,12 @@ pub(crate) enum Strike {
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Start {
     At(Duration),
-    After { filter: PacketFilter, nth: u64 },
+    /// Each seed draws a time from the first to the second.
+    Between(Duration, Duration),
+    After {
+        filter: PacketFilter,
+        nth: u64,
+    },
 }
 
 /// Which of the decisions that are offered to a fault it takes.
@@ -373,6 +378,16 @@ impl Fault {
     /// Its `type` in a scenario, such as `link_down`.
     pub fn kind(&self) -> &'static str {
         self.effect.name()
+    }
+
+    /// The time that it was given to start [at](Self::at), if that is how it starts.
+    pub fn start_time(&self) -> Option<Duration> {
+        if let Start::At(time) = self.start { Some(time) } else { None }
+    }
+
+    /// The number of the packet that it starts [after](Self::after), if that is how it starts.
+    pub fn awaited_packet(&self) -> Option<u64> {
+        if let Start::After { nth, .. } = self.start { Some(nth) } else { None }
     }
 
     /// Whether it cannot act on the ideal switch, though it names no other.

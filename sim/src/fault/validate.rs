@@ -25,6 +25,9 @@ impl Fault {
         if let Some(setting) = self.misuse.or(duration).or(repeat) {
             return Err(format!("{setting} does not apply to {}", effect.name()));
         }
+        if matches!(self.start, Start::Between(first, last) if first > last) {
+            return Err("the range of its start ends before it begins".into());
+        }
         match self.repeat {
             Some((_, 0)) => return Err("it is repeated 0 times".into()),
             Some((period, _)) if self.lasting.is_none_or(|lasting| lasting >= period) => {

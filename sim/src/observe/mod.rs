@@ -76,6 +76,14 @@ pub enum Event<'a> {
         /// Whether the fault struck, rather than leave things harmless.
         taken: bool,
     },
+    /// The seed has drawn the start of a fault that was given a range for it.
+    #[non_exhaustive]
+    Drawn {
+        /// The fault's id.
+        fault: &'a str,
+        /// When it will start.
+        start: Instant,
+    },
     /// A fault took the processor from a thread. It follows the [offer](Self::Offered) that was taken.
     Switched(&'a Switch),
     /// A port or queue pair refused a packet, no port had its address, or it was lost among the switches.

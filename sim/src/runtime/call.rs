@@ -122,6 +122,9 @@ impl SimDevice {
         let posted = self.at_once(call, |world, caller| {
             let result = body(world, caller);
             let probe = result.is_err().then_some(Probe::FullQueue);
+            if let Err(refused) = &result {
+                world.note_refusal(caller, call, &refused.error);
+            }
             (Ok(result), probe)
         });
         posted.unwrap_or_else(|error| Err(PostError { index: 0, error }))
@@ -218,9 +221,7 @@ impl SimDevice {
         call: Option<Call>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
-        let body = |world: &mut World, caller| {
-            (body(world, caller).inspect_err(|error| world.note_refusal(caller, call, error)), None)
-        };
+        let body = |world: &mut World, caller| (body(world, caller), None);
         let (result, _) = runtime.world().perform(self.caller, call, body);
         self.sit_out(runtime);
         result

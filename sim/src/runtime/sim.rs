@@ -127,6 +127,11 @@ impl Sim {
         self.shared.runtime().world().diagnosis().causes
     }
 
+    /// The calls that have failed so far, and why, with the latest last.
+    pub fn refused_calls(&self) -> Vec<crate::RefusedCall> {
+        self.shared.runtime().world().refused_calls()
+    }
+
     /// A handle that changes this simulation's faults.
     pub fn injector(&self) -> Injector {
         Injector::new(&self.shared)

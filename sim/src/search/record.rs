@@ -20,6 +20,16 @@ struct Record {
     switches: Vec<Switch>,
     /// The ids of the other faults that had a decision to take.
     others: BTreeSet<String>,
+    starts: Vec<Start>,
+}
+
+/// The start that the seed drew for a fault.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Start {
+    pub fault: usize,
+    pub at: Instant,
+    /// How many packets were sent before it.
+    pub packets: u64,
 }
 
 /// A decision that came up in a run.
@@ -57,6 +67,10 @@ impl Recorder {
         first.cloned().collect()
     }
 
+    pub(super) fn starts(&self) -> Vec<Start> {
+        std::mem::take(&mut self.0.borrow_mut().starts)
+    }
+
     /// The switches of threads that its faults brought about, in order.
     pub(super) fn switches(&self) -> Vec<Switch> {
         std::mem::take(&mut self.0.borrow_mut().switches)
@@ -64,6 +78,19 @@ impl Recorder {
 }
 
 impl Record {
+    fn follow_starts(&mut self, now: Instant, event: &Event<'_>) {
+        match *event {
+            Event::Drawn { fault, start: at } => {
+                let fault = self.faults.iter().position(|id| id == fault);
+                self.starts.extend(fault.map(|fault| Start { fault, at, packets: 0 }));
+            }
+            Event::Transmitted(_) => {
+                self.starts.iter_mut().for_each(|start| start.packets += u64::from(now < start.at));
+            }
+            _ => {}
+        }
+    }
+
     /// Whether one of its faults has just taken this decision. All are offered it in a row.
     fn has_just_taken(&self, decision: &Decision) -> bool {
         let mut latest = self.offers.iter().rev().take_while(|offer| offer.decision == *decision);
@@ -72,7 +99,8 @@ impl Record {
 }
 
 impl Observer for Recorder {
-    fn observe(&mut self, _: Instant, event: &Event<'_>) {
+    fn observe(&mut self, now: Instant, event: &Event<'_>) {
+        self.0.borrow_mut().follow_starts(now, event);
         if let Event::Switched(switch) = *event
             && self.0.borrow().has_just_taken(&switch.decision)
         {

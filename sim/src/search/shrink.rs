@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::record::Recorder;
-use crate::{Decision, Fault, Switch};
+use verbsim_verbs::Instant;
+
+use super::record::{Recorder, Start};
+use crate::{Decision, Fault, PacketFilter, Switch};
 
 /// The most runs that one failure is given.
 const BUDGET: u32 = 2000;
@@ -46,9 +48,9 @@ pub struct Shrunk {
 pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) -> Option<Shrunk> {
     let faults = Fault::named(faults.to_vec());
     let whole = (0..faults.len()).map(|fault| Piece { fault, decision: None }).collect();
-    let (best, taken, switches, reserved) = Default::default();
+    let (best, taken, switches, starts, reserved) = Default::default();
     let mut shrinker =
-        Shrinker { faults, run, best, taken, switches, reserved, runs: 0, gave_up: false };
+        Shrinker { faults, run, best, taken, switches, starts, reserved, runs: 0, gave_up: false };
     if !shrinker.improves(whole) {
         return None;
     }
@@ -62,6 +64,7 @@ pub fn shrink(faults: &[Fault], run: impl FnMut(&[Fault], Recorder) -> Trial) ->
     if shrinker.release_ids() {
         shrinker.remove_pieces();
     }
+    shrinker.pin_starts();
     Some(Shrunk {
         faults: shrinker.faults_of(&shrinker.best),
         size: shrinker.size(),
@@ -105,6 +108,7 @@ struct Shrinker<F> {
     /// Every decision taken in its run.
     taken: Vec<Piece>,
     switches: Vec<Switch>,
+    starts: Vec<Start>,
     /// The faults that stay, with no decisions, when they are dropped. A fault that the run adds by
     /// itself would otherwise get another default id, and so other draws.
     reserved: BTreeSet<usize>,
@@ -137,7 +141,7 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
         // Decisions that no longer came up go at no cost.
         self.taken =
             offers.map(|it| Piece { fault: it.fault, decision: Some(it.decision) }).collect();
-        self.switches = recorder.switches();
+        (self.switches, self.starts) = (recorder.switches(), recorder.starts());
         candidate.retain(|piece| piece.decision.is_none());
         let whole: BTreeSet<_> = candidate.iter().map(|piece| piece.fault).collect();
         candidate.extend(self.taken.iter().filter(|piece| !whole.contains(&piece.fault)).cloned());
@@ -180,6 +184,17 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
                 let others = self.best.iter().filter(|piece| piece.fault != fault);
                 let own = self.taken.iter().filter(|piece| piece.fault == fault);
                 self.improves(others.chain(own).cloned().collect());
+            }
+        }
+    }
+
+    /// Has each fault whose start was drawn follow the packet before it, or else start at that time.
+    fn pin_starts(&mut self) {
+        for Start { fault, at, packets } in self.starts.clone() {
+            let timed = self.faults[fault].clone().at(at - Instant::ZERO);
+            self.faults[fault] = timed.clone().after(PacketFilter::default(), packets);
+            if packets == 0 || !self.improves(self.best.clone()) {
+                self.faults[fault] = timed;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PostError, QpHandle, SendWr, WaitSource};
-use verbsim_verbs::{Error, Instant, Notify, Result, WorkCompletion};
+use verbsim_verbs::{Errno, Error, Instant, Notify, Result, WorkCompletion};
 
 use super::World;
 use crate::call::Role;
@@ -41,6 +41,9 @@ impl World {
             }
             None => body(self, caller),
         };
+        if let (Err(error), Some(call)) = (&outcome.0, call) {
+            self.note_refusal(caller, call, error);
+        }
         self.settle(call.map_or(Actor::Other, Actor::Call));
         if let Some(call) = touched {
             let found_nothing = outcome.1.is_some_and(|probe| probe != Probe::Other);
@@ -49,14 +52,11 @@ impl World {
         outcome
     }
 
-    /// Keeps the reason for a call's failure, where the user has asked for a device or a limit
-    /// that may be to blame.
+    /// An empty fetch, or a call that the end of the run cuts short, is no refusal.
     #[cold]
-    pub fn note_refusal(&mut self, caller: Caller, call: Option<Call>, error: &Error) {
-        let is_chosen = self.env.topology[caller.device].config.profile.is_some()
-            || self.nic.keys().locked(caller.process).is_some_and(|it| it.limit().is_some());
-        if is_chosen {
-            self.env.emit(Event::CallRefused(caller, call, Box::new(error.clone())));
+    pub fn note_refusal(&mut self, caller: Caller, call: Call, error: &Error) {
+        if ![Errno::EAGAIN, Errno::ECANCELED].contains(&error.errno()) {
+            self.env.emit(Event::Refused(caller, call, error.clone()));
         }
     }
 

@@ -23,8 +23,8 @@ use crate::observe::Trace;
 use crate::outbox::Event;
 use crate::topology::{FabricConfig, Target, Topology};
 use crate::{
-    Diagnosis, Fault, Hang, HostConfig, Observer, PortStats, ProgramFailure, Rule, SimError, Stats,
-    observe,
+    Diagnosis, Fault, Hang, HostConfig, Observer, PortStats, ProgramFailure, RefusedCall, Rule,
+    SimError, Stats, observe,
 };
 
 /// What a world is made from.
@@ -100,7 +100,7 @@ impl World {
         let (topology, trace) = (Topology::new(fabric, &hosts)?, Trace::new(observers));
         let mut env = Env::new(seed, Instant::ZERO + timeout, topology, trace);
         for fault in Fault::named(faults) {
-            env.faults.add(fault, seed, &mut env.clock)?;
+            env.add_fault(fault)?;
         }
         let mut world = Self {
             fabric: Fabric::new(&env),
@@ -290,6 +290,10 @@ impl World {
 
     pub fn diagnosis(&self) -> Diagnosis {
         self.checker.diagnosis(view!(self, Actor::Other))
+    }
+
+    pub fn refused_calls(&self) -> Vec<RefusedCall> {
+        self.checker.refused_calls()
     }
 
     /// Fails if the checker has found an error so far, or a warning in a strict run.

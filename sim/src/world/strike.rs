@@ -16,9 +16,9 @@ use crate::{Fault, SimError, observe};
 impl World {
     /// Adds a fault in mid-run, and gives its id.
     pub fn inject(&mut self, fault: Fault) -> Result<String, SimError> {
-        let (fault, seed, env) = (self.env.faults.name(fault), self.env.seed(), &mut self.env);
+        let (fault, env) = (self.env.faults.name(fault), &mut self.env);
         Faults::check_places(&fault, &env.topology)?;
-        let id = env.faults.add(fault, seed, &mut env.clock)?;
+        let id = env.add_fault(fault)?;
         if env.faults.window(id).contains(&env.now()) {
             self.strike(id);
         }

@@ -211,3 +211,39 @@ fn ctrl_c_ends_a_sweep_with_its_results_written() {
     let left = merged["sweep"]["not_run"].as_array().unwrap();
     assert!(left.last().unwrap().as_str().unwrap().ends_with("..1000000000"));
 }
+
+#[test]
+fn a_range_of_times_is_swept_and_shrunk_to_a_packet() {
+    let folder = Folder::new();
+    // Messages leave from about 0.6 ms to 2.6 ms, and one that meets the outage ends the connection.
+    let stream = json!({
+        "type": "rc", "client": "a", "server": "b", "messages": 20, "interval": "100us",
+        "retry_count": 0, "ack_timeout": 8,
+    });
+    let cut = json!({ "type": "link_down", "host": "b", "at": "1ms .. 4ms", "for": "200us" });
+    folder.write("s.json", json!({ "hosts": ["a", "b"], "workloads": [stream], "faults": [cut] }));
+    let results = folder.verbsim("sweep s.json --seeds 40 --json").exits(1).json();
+    assert!((10..30).contains(&results["failed"].as_u64().unwrap()), "{results:#}");
+    let fault = &results["failures"][0]["shrunk"]["scenario"]["faults"][0];
+    assert!(fault["at"].is_null() && fault["after"]["nth"].as_u64() > Some(3), "{results:#}");
+    folder
+        .execute(crate::VERBSIM, &["run", "s.json", "--fault=pause host=a at=2ms..1ms"])
+        .refuses("ends before it begins");
+}
+
+#[test]
+fn a_failed_run_and_its_sweep_give_the_reason_for_a_refused_call() {
+    let folder = Folder::new();
+    let small = json!({ "name": "a", "devices": [{ "name": "d", "limits": { "max_qp_wr": 16 } }] });
+    let stream = json!({ "type": "rc", "client": "a", "server": "b" });
+    folder.write("s.json", json!({ "hosts": [small, "b"], "workloads": [stream] }));
+    let refused = &folder.verbsim("run s.json --json").exits(1).json()["refused_calls"][0];
+    assert_eq!(
+        json!([refused["host"], refused["errno"], refused["count"]]),
+        json!(["a", "EINVAL", 1])
+    );
+    for command in ["run s.json", "sweep s.json --seeds 2"] {
+        let summary = folder.verbsim(command).exits(1).stdout;
+        assert!(summary.contains("create_qp gave EINVAL: max_send_wr 256 is above"), "{summary}");
+    }
+}

@@ -141,7 +141,8 @@ fn outline(verdict: &Verdict) -> Value {
         let text = finding.to_string();
         run["failures"].as_array_mut().into_iter().for_each(|all| all.retain(|it| *it != text));
     }
-    for key in ["workloads", "failures", "findings", "causes"] {
+    run["refused_calls"].as_array_mut().into_iter().for_each(|latest_last| latest_last.reverse());
+    for key in ["workloads", "failures", "findings", "causes", "refused_calls"] {
         let Some(list) = run[key].as_array_mut() else { continue };
         let left_out = list.len().saturating_sub(MOST_LISTED);
         list.truncate(MOST_LISTED);

@@ -78,6 +78,8 @@ function details(run) {
     warnings.length > 0 && section('Warnings', warnings), more(run, 'findings', 'finding'),
     run.causes?.length > 0 && section('Why requests failed and packets were dropped',
       table(['First at', 'Cause'], run.causes.map(it => [duration(it.at_ns, 6), it.message + times(it.count)])), more(run, 'causes', 'cause')),
+    run.refused_calls?.length > 0 && section('Calls that were refused', table(['Last at', 'Host', 'Call', 'Gave', 'Why'],
+      run.refused_calls.map(it => [duration(it.at_ns, 6), it.host, it.call, it.errno, it.message + times(it.count)])), more(run, 'refused_calls', 'call')),
     section('Workloads', table(['Id', 'Outcome', 'Ended', ''], run.workloads.map(workload)), more(run, 'workloads', 'workload')),
     run.faults.length > 0 && section('Faults that fired',
       table(['Id', 'Type', 'In force', 'Hits'], run.faults.map(it => [it.id, it.kind, when(it), count(it.hits)])), more(run, 'faults', 'fault')),

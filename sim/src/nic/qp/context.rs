@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PdHandle, QpHandle, QpInfo, QpInitAttr, SrqHandle};
 use verbsim_verbs::{
-    AsyncEvent, AsyncEventKind, Element, Error, Instant, Mtu, PKey, QpAttr, QpCaps, QpState,
-    QpType, Qpn,
+    AsyncEvent, AsyncEventKind, Element, Instant, Mtu, PKey, QpAttr, QpCaps, QpState, QpType, Qpn,
 };
 
+use crate::Quirk;
 use crate::decision::{Key, Series, Subject};
 use crate::env::Env;
 use crate::fault::QuirkDraw;
@@ -15,11 +15,9 @@ use crate::id::{Caller, PortId, XrcdHandle};
 use crate::nic::Io;
 use crate::nic::event::Raised;
 use crate::nic::watch::{Watch, Watched};
-use crate::outbox::Event;
 use crate::profile::Model;
 use crate::topology::Path;
 use crate::wire::{Packet, Transport};
-use crate::{Call, Quirk};
 
 /// Less than a control call takes, so a message that the peer saw acknowledged before it
 /// disconnected has completed here by the time that this end hears of that.
@@ -124,13 +122,6 @@ impl QpContext {
         let after = self.lateness[0].1.max(self.lateness[1].1).filter(|_| follows);
         let raised = Raised { owner: self.owner, event, qpn: Some(self.qpn) };
         io.tables.events.raise_after(io.env, raised, after);
-    }
-
-    /// Tells the checker of a send that its profile is to blame for refusing.
-    #[cold]
-    pub(in crate::nic) fn refuse_post(&self, io: &mut Io<'_>, error: Error) -> Error {
-        io.env.emit(Event::CallRefused(self.owner, Some(Call::PostSend), Box::new(error.clone())));
-        error
     }
 
     /// Its state, or the slots that it has taken, may have changed.

@@ -127,7 +127,7 @@ impl Requester {
         psn(qp, self.sent)
     }
 
-    pub(super) fn oldest_serial(&self) -> Option<u64> {
+    pub fn oldest_serial(&self) -> Option<u64> {
         self.queue.front().map(|wqe| wqe.serial)
     }
 

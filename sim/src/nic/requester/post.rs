@@ -167,7 +167,7 @@ fn check_operation(qp: &QpContext, io: &mut Io<'_>, op: &SendOp) -> Result<()> {
             Ok(())
         }
         SendOp::CompareSwap { remote, .. } | SendOp::FetchAdd { remote, .. } => {
-            check_atomic(qp, remote.addr).map_err(|error| qp.refuse_post(io, error))
+            check_atomic(qp, remote.addr)
         }
         _ => Ok(()),
     }

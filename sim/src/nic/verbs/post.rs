@@ -105,9 +105,10 @@ fn check_sends_outside_rts(qp: &Qp, io: &mut Io<'_>) -> Result<()> {
     }
     if has_no_room && qp.attr.sq_psn.is_none() {
         let name = qp.model.name;
-        let error =
-            error!(ENOMEM, "post_send on QP {qpn}: {name} takes none before it has been in RTS");
-        return Err(qp.refuse_post(io, error));
+        return Err(error!(
+            ENOMEM,
+            "post_send on QP {qpn}: {name} takes none before it has been in RTS"
+        ));
     }
     Ok(())
 }

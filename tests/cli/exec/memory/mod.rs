@@ -55,8 +55,11 @@ fn the_limit_on_locked_memory_is_the_hosts_and_not_the_machines() {
 
     let output = sandbox.exec(&["--memlock=8KiB", "sh -c 'ulimit -l && program protections'"]);
     assert!(output.stderr.starts_with("8\n"), "{output:?}");
-    let causes = output.fails()["causes"].to_string();
-    assert!(causes.contains("ENOMEM from reg_mr") && causes.contains("ulimit -l"), "{causes}");
+    let causes = output.fails()["refused_calls"].to_string();
+    assert!(
+        causes.contains("ENOMEM") && causes.contains("ibv_reg_mr") && causes.contains("ulimit -l"),
+        "{causes}"
+    );
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! The calls that were refused, each with the reason that its errno does not give.
+
+use std::collections::BTreeMap;
+
+use verbsim_verbs::Error;
+
+use super::view::View;
+use crate::id::{Caller, HostId};
+use crate::{Call, RefusedCall};
+
+/// Beyond this, a host's refusals of one call with one errno count as repeats, whatever the reason.
+const MOST_REASONS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Refusals {
+    list: Vec<RefusedCall>,
+    places: BTreeMap<(HostId, Call, i32, String), usize>,
+}
+
+impl Refusals {
+    pub fn on_refusal(&mut self, view: View<'_>, caller: Caller, call: Call, error: &Error) {
+        let message = error.message();
+        // A message begins with the call's name, as the Rust API knows it.
+        let reason = message.split_once(": ").filter(|(name, _)| call.name().ends_with(name));
+        let reason = reason.map_or(message, |(_, reason)| reason);
+        // Those that differ only in their figures are repeats.
+        let words = reason.split(' ').filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
+        let words = words.filter(|_| self.list.len() < MOST_REASONS).collect();
+        let key = (view.host_of(caller), call, error.errno().0, words);
+        let place = *self.places.entry(key).or_insert(self.list.len());
+        if place == self.list.len() {
+            let (host, errno, at) = (view.host_name(caller).into(), error.errno(), view.now());
+            self.list.push(RefusedCall { host, call, errno, message: reason.into(), at, count: 0 });
+        }
+        let refused = &mut self.list[place];
+        (refused.at, refused.count) = (view.now(), refused.count + 1);
+        reason.clone_into(&mut refused.message);
+    }
+
+    pub fn list(&self) -> Vec<RefusedCall> {
+        let mut list = self.list.clone();
+        list.sort_by_key(|refused| refused.at);
+        list
+    }
+}
