@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use verbsim_verbs::{Errno, Instant};
+
 use crate::SimError;
 
 macro_rules! calls {
@@ -127,4 +129,24 @@ impl FromStr for Call {
             SimError::Config(format!("no call is called \"{text}\"; use {known}"))
         })
     }
+}
+
+/// A call that failed, with the reason. A program that handles the failure has made no mistake.
+///
+/// It tells of the last time, and repeats on the same host are counted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RefusedCall {
+    /// Where.
+    pub host: String,
+    /// Which.
+    pub call: Call,
+    /// What it gave.
+    pub errno: Errno,
+    /// Why.
+    pub message: String,
+    /// When.
+    pub at: Instant,
+    /// How often.
+    pub count: u64,
 }

@@ -30,12 +30,11 @@ fn seldom<T>(work: impl FnOnce() -> T) -> T {
 }
 
 // The layers, from the lowest up. Each names only those before it.
-mod call;
 mod id;
-
 mod report;
 
 mod arena;
+mod call;
 mod clock;
 mod profile;
 mod wire;
@@ -68,7 +67,7 @@ mod runtime;
 pub mod guest;
 pub mod search;
 
-pub use call::Call;
+pub use call::{Call, RefusedCall};
 pub use decision::{Decision, PacketKey, Quirk};
 pub use fault::{Fault, PacketFilter};
 pub use observe::{

@@ -112,11 +112,14 @@ impl Scenario {
     }
 }
 
-/// An object keeps the keys that are not given, unless it is given another `type`.
+/// An object keeps the keys that are not given, unless it becomes another type of thing.
 fn overlay(old: &mut Value, new: Value) {
+    let is_listed_anew = new.get("switches").is_some() && old.get("switches").is_none();
     match new {
         Value::Object(keys)
-            if old.is_object() && keys.get("type").is_none_or(|it| *it == old["type"]) =>
+            if old.is_object()
+                && !is_listed_anew
+                && keys.get("type").is_none_or(|it| *it == old["type"]) =>
         {
             keys.into_iter().for_each(|(key, value)| overlay(&mut old[key], value));
         }

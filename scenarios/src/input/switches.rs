@@ -157,9 +157,13 @@ impl<'a> Shape<'a> for AnyTopology {
     fn read(node: Node<'a>) -> Result<Type<'a>> {
         let entries = node.entries()?;
         let has = |key| entries.iter().any(|entry| entry.key().eq_ignore_ascii_case(key));
-        match !has("type") && (has("switches") || has("links")) {
-            true => Listed::read(node).map(Type::Listed),
-            false => Topology::read(node).map(|topology| topology.kind),
+        match (has("type"), has("switches") || has("links")) {
+            (true, _) => Topology::read(node).map(|topology| topology.kind),
+            (false, true) => Listed::read(node).map(Type::Listed),
+            (false, false) => {
+                Err(node
+                    .problem("the topology needs a \"type\": leaf_spine, fat_tree, rail or listed"))
+            }
         }
     }
 

@@ -14,7 +14,7 @@ fn the_report_has_its_documented_keys() {
     assert_eq!(
         keys(&report),
         "version name seed passed failures simulated_ns trace_hash replayable fabric ports faults \
-         workloads findings causes"
+         workloads findings causes refused_calls"
     );
     assert_eq!(
         keys(&report["fabric"]),

@@ -8,7 +8,7 @@ use super::log::{Findings, Topic, Way};
 use super::switches::describe_loss;
 use super::view::View;
 use crate::PacketKind;
-use crate::id::PortId;
+use crate::id::{FaultId, PortId};
 use crate::outbox::{Header, Why};
 use crate::topology::Target;
 use crate::wire::{Discard, Kind, Traits};
@@ -99,6 +99,12 @@ fn passive(why: Why, verb: &'static str) -> &'static str {
     if matches!(why, Why::InSwitch(..)) { "" } else { verb }
 }
 
+fn lost_to(view: View<'_>, fault: FaultId) -> String {
+    let link = view.env.faults.link_of(fault).zip(view.env.topology.graph());
+    let link = link.map(|(link, graph)| format!(" on the link {}", graph.link_name(link)));
+    format!("lost to the fault {}{}", view.env.faults.id(fault), link.unwrap_or_default())
+}
+
 fn describe_fate(
     view: View<'_>,
     packet: &Header,
@@ -108,7 +114,7 @@ fn describe_fate(
 ) -> String {
     let port = |port| format!("{}'s port", view.host_at(port));
     let (dropper, reason) = match (why, to) {
-        (Why::Lost(fault), _) => return format!("lost to the fault {}", view.env.faults.id(fault)),
+        (Why::Lost(fault), _) => return lost_to(view, fault),
         (Why::InSwitch(at, loss), to) => {
             return describe_loss(view, [packet.from, to.unwrap_or(packet.from)], at, loss);
         }
@@ -137,7 +143,7 @@ pub(super) fn on_ip_drop(
     let [from, peer] = ends.map(|port| view.env.topology[port].host);
     to.cause(from, Topic::IpDrop { kind, to: peer, why }, || {
         let fate = match why {
-            Why::Lost(fault) => format!("lost to the fault {}", view.env.faults.id(fault)),
+            Why::Lost(fault) => lost_to(view, fault),
             Why::InSwitch(at, loss) => describe_loss(view, ends, at, loss),
             Why::Undelivered(reason) | Why::Refused(reason) => {
                 format!("dropped by {}'s port, because {reason}", view.host_at(at))

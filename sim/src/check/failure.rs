@@ -8,7 +8,7 @@ use super::ends::{End, Ends};
 use super::keys::{self, Retired};
 use super::log::{Findings, Topic, Way};
 use super::mismatch::Setting;
-use super::switches::explain_holdup;
+use super::switches::{explain_holdup, explain_lateness};
 use super::view::{Actor, Origin, View};
 use crate::id::Site;
 use crate::nic::Qp;
@@ -168,7 +168,8 @@ impl Ends {
                 "its retry count of {retries} was spent, though nothing was dropped: packets came \
                  out of order, or answers took longer than the ACK timeout of {timeout:?}"
             );
-            Reason::new("late", text)
+            let why = explain_lateness(to.view, qp).map(|why| format!("; {why}"));
+            Reason::new("late", text + &why.unwrap_or_default())
         })
     }
 

@@ -24,7 +24,10 @@ pub(super) fn describe_loss(
     };
     let why = match loss {
         Loss::HopLimit { limit, hops } => {
-            format!("hop limit {limit}, and {peer} is {hops} hops away")
+            format!(
+                "hop limit {limit}, and {peer} is {hops} hops away, which takes a limit of {}",
+                u32::from(hops) + 1
+            )
         }
         Loss::RoceV1 { sgid_index, is_link_local: true } => {
             unroutable(sgid_index, "a link-local GID of RoCE v1")
@@ -73,7 +76,7 @@ pub(super) fn describe_jam(view: View<'_>, jam: &Jam) -> String {
         Jam::Storm(port, fault) => {
             let (host, fault) = (view.host_at(*port), view.env.faults.id(*fault));
             format!(
-                "{host}'s port pauses its link without end (the fault {fault}), and so all that feed it"
+                "{host}'s port keeps pausing its link (the fault {fault}), and so all that feed it"
             )
         }
         Jam::Deadlock { priority, cycle } => {
@@ -100,13 +103,42 @@ pub(super) fn on_jam(to: &mut Findings<'_>, jam: &Jam) {
     to.cause(port.map_or(HostId(0), |port| topology[port].host), topic, || describe_jam(view, jam));
 }
 
-/// Why a requester has had no answer, if flow control holds its packets or its peer's.
+/// Why a requester has had no answer, if flow control holds its packets or its peer's for good.
 pub(super) fn explain_holdup(view: View<'_>, qp: &Qp) -> Option<Reason> {
-    let priority = qp.path.route.priority(view.env.topology.link_layer());
-    let jam =
-        view.fabric.network()?.jam_between([qp.port, qp.path.target.port()?], qp.qpn, priority)?;
-    Some(Reason::new(
-        "flow control",
-        format!("its packets or their answers are held up: {}", describe_jam(view, &jam)),
+    let (ports, priority) = path_of(view, qp)?;
+    let jam = describe_jam(view, &view.fabric.network()?.jam_between(ports, qp.qpn, priority)?);
+    Some(Reason::new("flow control", format!("its packets or their answers are held up: {jam}")))
+}
+
+/// What makes its packets or their answers late, if that can be seen.
+pub(super) fn explain_lateness(view: View<'_>, qp: &Qp) -> Option<String> {
+    let ((ports, priority), topology) = (path_of(view, qp)?, &view.env.topology);
+    let slowed = |link| {
+        let (fault, rate) = view.fabric.degraded_by(link)?;
+        Some(format!(
+            ", which the fault {} has slowed to {rate} bits a second",
+            view.env.faults.id(fault)
+        ))
+    };
+    let found = view.fabric.network().and_then(|it| it.bottleneck(ports, qp.qpn, priority));
+    let Some((link, ends, is_paused)) = found else {
+        let own = |port| {
+            Some(format!(
+                "they cross {}'s link{}",
+                view.host_at(port),
+                slowed(topology.link_of(port))?
+            ))
+        };
+        return ports.into_iter().find_map(own);
+    };
+    let [from, to] = ends.map(|end| topology.end_name(end));
+    let how = if is_paused { "flow control holds them behind" } else { "they wait for" };
+    Some(format!("{how} the link from {from} to {to}{}", slowed(link).unwrap_or_default()))
+}
+
+fn path_of(view: View<'_>, qp: &Qp) -> Option<([PortId; 2], u8)> {
+    Some((
+        [qp.port, qp.path.target.port()?],
+        qp.path.route.priority(view.env.topology.link_layer()),
     ))
 }

@@ -27,6 +27,18 @@ impl Fabric {
         self.in_switches(env, |network, io| network.storm(io, port, fault, is_on)) == Some(true)
     }
 
+    /// A port's link has gone down or come up.
+    pub fn on_port_change(&mut self, env: &mut Env, port: PortId) {
+        self.in_switches(env, |network, io| network.on_port_change(io, port));
+    }
+
+    /// The fault that slows a link most, and the rate that it leaves.
+    pub fn degraded_by(&self, link: LinkId) -> Option<(FaultId, u64)> {
+        let (full, limits) = self.degraded.get(&link)?;
+        let slowest = limits.iter().map(|(fault, limit)| (*fault, *limit)).min_by_key(|it| it.1);
+        slowest.filter(|(_, limit)| limit < full)
+    }
+
     /// Has a fault limit a link's rate, or no longer. Says whether the limit is below its full rate.
     pub fn degrade(
         &mut self,
@@ -37,10 +49,9 @@ impl Fabric {
     ) -> bool {
         let (id, rate) = match (link, env.topology.graph()) {
             (AnyLink::Trunk(id), graph) => (id, graph.map_or(0, |it| it.trunks[id].link.bandwidth)),
-            (AnyLink::Port(port), graph) => (
-                graph.map_or(LinkId(port.0), |it| it.link_of(port)),
-                env.topology[port].link.bandwidth,
-            ),
+            (AnyLink::Port(port), _) => {
+                (env.topology.link_of(port), env.topology[port].link.bandwidth)
+            }
         };
         let (full, limits) = self.degraded.entry(id).or_insert((rate, BTreeMap::new()));
         limits.insert(fault, limit.unwrap_or(u64::MAX));

@@ -127,6 +127,11 @@ impl Faults {
         &self.list[fault].id
     }
 
+    /// The link on which a packet fault acts.
+    pub fn link_of(&self, fault: FaultId) -> Option<LinkId> {
+        self.list[fault].places.filter.link
+    }
+
     /// When a fault is in force, as far as is known.
     pub fn window(&self, fault: FaultId) -> &Range<Instant> {
         &self.list[fault].window

@@ -86,9 +86,10 @@ impl Nic {
 
     /// Flow control lets a port send one of its priorities again.
     pub fn on_resumed(&mut self, env: &mut Env, fabric: &mut Fabric, port: PortId) {
-        if let Some(paused) = self.tables.paused.remove(&port) {
-            self.ports[port].ready.extend(paused);
-            self.arbiter(env, fabric).serve(port);
+        for handle in self.tables.paused.remove(&port).unwrap_or_default() {
+            if self.qps.get_mut(handle).map(Qp::on_resumed).is_some() {
+                self.arbiter(env, fabric).ring_doorbell(handle);
+            }
         }
     }
 

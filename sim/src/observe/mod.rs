@@ -116,7 +116,7 @@ pub enum Event<'a> {
         /// Which of the two.
         is_paused: bool,
     },
-    /// A link between switches goes down, or comes up.
+    /// A link of a switch goes down, or comes up.
     #[non_exhaustive]
     Link {
         /// Its place in [`Stats::links`](crate::Stats::links).

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::panic::Location;
 
-use verbsim_verbs::{Errno, Instant, WcStatus};
+use verbsim_verbs::{Instant, WcStatus};
 
 use super::{Rule, Severity};
-use crate::Call;
 
 /// The most findings in an error's text. Each of many hosts may make the same mistake.
 const MOST_SHOWN: usize = 16;
@@ -50,26 +49,6 @@ pub struct Cause {
     pub status: Option<WcStatus>,
     /// What happened, and why.
     pub message: String,
-    /// How often.
-    pub count: u64,
-}
-
-/// A call that failed, with the reason. A program that handles the failure has made no mistake.
-///
-/// It tells of the last time, and repeats on the same host are counted.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RefusedCall {
-    /// Where.
-    pub host: String,
-    /// Which.
-    pub call: Call,
-    /// What it gave.
-    pub errno: Errno,
-    /// Why.
-    pub message: String,
-    /// When.
-    pub at: Instant,
     /// How often.
     pub count: u64,
 }

@@ -6,6 +6,6 @@ mod rule;
 mod stats;
 
 pub use error::{Hang, ProgramFailure, SimError};
-pub use finding::{Cause, Diagnosis, Finding, RefusedCall};
+pub use finding::{Cause, Diagnosis, Finding};
 pub use rule::{Rule, Severity};
 pub use stats::{FabricCounters, FaultStats, HwCounters, LinkStats, PortStats, Stats, SwitchStats};

@@ -1,6 +1,7 @@
 //! The switches and the links between them, laid out from a [`Wiring`] and checked.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use verbsim_verbs::{LinkLayer, Mtu};
 
@@ -26,6 +27,8 @@ pub(crate) struct Graph {
     pub names: Vec<String>,
     /// The links between switches. The ports' own links are numbered after them.
     pub trunks: Vec<Trunk>,
+    /// The switches that may be the root of a multicast tree.
+    pub top_tier: Range<u32>,
     pub(super) leaves: Leaves,
 }
 
@@ -41,6 +44,8 @@ struct Drawing {
     /// So many of the switches, from the first, can have hosts.
     leaves: usize,
     rails: usize,
+    /// So many, from the last, are in the top tier.
+    top: usize,
 }
 
 impl Graph {
@@ -50,7 +55,7 @@ impl Graph {
         hosts: &[HostConfig],
     ) -> Result<Self, String> {
         config.problem(fabric.link_layer == LinkLayer::Roce).map_or(Ok(()), Err)?;
-        let Drawing { switches: names, cables, leaves, rails } =
+        let Drawing { switches: names, cables, leaves, rails, top } =
             Drawing::of(&config.wiring, hosts)?;
         let mut ids = BTreeMap::new();
         for (id, name) in (0..).map(SwitchId).zip(&names) {
@@ -83,7 +88,8 @@ impl Graph {
                 [None, None] => return refuse("neither of its ends is a switch"),
             }
         }
-        let graph = Self { config, names, trunks, leaves };
+        let top_tier = (names.len() - top) as u32..names.len() as u32;
+        let graph = Self { config, names, trunks, top_tier, leaves };
         graph.check_connected()?;
         Ok(graph)
     }
@@ -112,10 +118,6 @@ impl Graph {
             all[b].push((link, a));
         }
         all
-    }
-
-    pub fn link_of(&self, port: PortId) -> LinkId {
-        LinkId(self.trunks.len() as u32 + port.0)
     }
 
     pub fn switch_named(&self, name: &str) -> Option<SwitchId> {
@@ -151,9 +153,6 @@ impl Drawing {
                     leaves if leaves.checked_rem(rails) != Some(0) => {
                         Err(format!("{leaves} leaves cannot be shared evenly by {rails} rails"))
                     }
-                    leaves if leaves > rails && spines == 0 => {
-                        Err("the leaves of one rail need a spine to join them".into())
-                    }
                     leaves => Self::two_tiers(leaves, spines, rails),
                 }
             }
@@ -163,14 +162,17 @@ impl Drawing {
     fn listed(switches: &[String], links: &[Cable]) -> Result<Self, String> {
         check_size(switches.len(), switches.len(), links.len())?;
         let (switches, cables) = (switches.to_vec(), links.to_vec());
-        Ok(Self { leaves: switches.len(), switches, cables, rails: 1 })
+        Ok(Self { leaves: switches.len(), top: switches.len(), switches, cables, rails: 1 })
     }
 
     fn two_tiers(leaves: usize, spines: usize, rails: usize) -> Result<Self, String> {
         check_size(leaves, leaves.saturating_add(spines), leaves.saturating_mul(spines))?;
+        if leaves > rails && spines == 0 {
+            return Err(format!("no link joins leaf1 to leaf{}; add a spine", rails + 1));
+        }
         let (below, above) = (tier("leaf", leaves), tier("spine", spines));
         let cables = mesh(&below, &above).collect();
-        Ok(Self { switches: [below, above].concat(), cables, leaves, rails })
+        Ok(Self { switches: [below, above].concat(), cables, leaves, rails, top: spines })
     }
 
     fn fat_tree(k: usize) -> Result<Self, String> {
@@ -185,7 +187,7 @@ impl Drawing {
         // The Nth spine of every pod has the Nth group of cores.
         let upward = tiers[1].chunks(1).zip(tiers[2].chunks(half).cycle());
         let cables = within.chain(upward.flat_map(|(spine, cores)| mesh(spine, cores))).collect();
-        Ok(Self { switches: tiers.concat(), cables, leaves, rails: 1 })
+        Ok(Self { switches: tiers.concat(), cables, leaves, rails: 1, top: half * half })
     }
 }
 

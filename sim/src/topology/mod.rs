@@ -24,7 +24,7 @@ pub use switches::{Cable, Dcqcn, MAX_LINKS, MAX_SWITCHES, Routing, Switches, Wir
 use verbsim_verbs::{Guid, LinkLayer, PKey, Result};
 
 use crate::decision::{Decision, Key};
-use crate::id::{DeviceId, HostId, PortId, SwitchId};
+use crate::id::{DeviceId, HostId, LinkId, PortId, SwitchId};
 use crate::wire::Discard;
 
 /// Indexing it by an id lends the host, device or port, to be read.
@@ -114,6 +114,10 @@ impl Topology {
             End::Port(port) if self[self[port].host].ports.len() > 1 => self.port_name(port),
             End::Port(port) => self[self[port].host].name.to_string(),
         }
+    }
+
+    pub fn link_of(&self, port: PortId) -> LinkId {
+        LinkId(self.graph().map_or(0, |graph| graph.trunks.len() as u32) + port.0)
     }
 
     pub fn set_bandwidth(&mut self, port: PortId, bandwidth: u64) {

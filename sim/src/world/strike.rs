@@ -137,6 +137,7 @@ impl World {
 
     fn take_link_down(&mut self, port: PortId) {
         if self.env.topology.hold_link_down(port, true) {
+            self.fabric.on_port_change(&mut self.env, port);
             self.announce(port, AsyncEventKind::PortError);
             if self.env.topology.link_layer() == LinkLayer::InfiniBand {
                 self.manager().void_joins(|joined| joined == port);
@@ -146,6 +147,7 @@ impl World {
 
     fn bring_link_up(&mut self, port: PortId) {
         if self.env.topology.hold_link_down(port, false) {
+            self.fabric.on_port_change(&mut self.env, port);
             self.announce(port, AsyncEventKind::PortActive);
         }
     }

@@ -163,13 +163,7 @@ fn a_cyclic_buffer_dependency_deadlocks_and_the_cycle_is_drawn() {
     const CYCLE: &str = "deadlock on priority 0, with each switch waiting for room in the next: s1 -> s2 -> s3 -> s4 -> s5 -> s1";
     for link_layer in LINK_LAYERS {
         let (sim, flows) = ring(link_layer, None);
-        assert!(
-            flows.iter().all(|flow| flow
-                .from
-                .drain(ms(20))
-                .iter()
-                .all(|it| it.status() != WcStatus::Success))
-        );
+        flows.iter().for_each(|flow| assert_eq!(flow.finish(), WcStatus::RetryExceeded));
         assert_eq!(rates(&sim, 5, ms(1)), [0.0; 5]);
         assert_cause(&sim, CYCLE);
     }
@@ -190,23 +184,84 @@ fn a_pause_storm_spreads_to_bystanders_and_ends() {
         let flows = start(&sim, [[1, 3], [2, 4]], 8 * MIB, usual());
         rates(&sim, 0, ms(1));
         assert_eq!(rates(&sim, 2, ms(2)), [0.0; 2]);
-        assert_cause(&sim, "host3's port pauses its link without end (the fault pause_storm1)");
+        assert_cause(&sim, "host3's port keeps pausing its link (the fault pause_storm1)");
         assert_delivered(&flows);
         assert_eq!(sim.stats().fabric.overflowed + sim.stats().fabric.retransmits, 0);
     }
 }
 
 #[test]
-fn a_request_that_times_out_behind_a_storm_names_it() {
-    let sim = Sim::builder()
-        .host("host1")
-        .host("host2")
-        .fault(Fault::pause_storm("host2"))
+fn a_request_behind_a_storm_runs_out_of_tries_on_time_whether_or_not_its_port_is_paused() {
+    let switches = Switches::default;
+    for (switches, link_layer) in [switches(), with_buffer(MIB / 4, switches())]
+        .into_iter()
+        .flat_map(|it| LINK_LAYERS.map(|layer| (it.clone(), layer)))
+    {
+        let sim = fabric(switches, 2)
+            .link_layer(link_layer)
+            .fault(Fault::pause_storm("host2"))
+            .build()
+            .unwrap();
+        // The second flow finds its port paused before it has sent anything.
+        for _ in 0..2 {
+            let flows = start(&sim, [[1, 2]], MIB / 2, usual().timeout(AckTimeout(8)));
+            let start = flows[0].from.ctx.now();
+            assert_eq!(flows[0].finish(), WcStatus::RetryExceeded);
+            assert_within_5_percent(
+                (flows[0].from.ctx.now() - start).as_nanos() as f64,
+                8.0 * 4096.0 * 256.0,
+            );
+        }
+        assert_cause(&sim, "their answers are held up: host2's port keeps pausing its link");
+    }
+}
+
+#[test]
+fn taking_a_storming_port_down_frees_the_fabric_until_it_comes_back() {
+    let sim = fabric(with_buffer(MIB, leaf_spine(2, 1)), 4)
+        .fault(Fault::pause_storm("host3"))
         .build()
         .unwrap();
-    let flows = start(&sim, [[1, 2]], 64, usual());
+    let flows = start(&sim, [[1, 3], [2, 4]], 8 * MIB, usual());
+    rates(&sim, 0, ms(1));
+    let outage = sim.injector().inject(Fault::link_down("host3")).unwrap();
+    assert_delivered(&flows[1..]);
+    sim.injector().heal(&outage).unwrap();
     assert_eq!(flows[0].finish(), WcStatus::RetryExceeded);
-    assert_cause(&sim, "its packets or their answers are held up: host2's port pauses its link");
+    assert_cause(&sim, "held up: host3's port keeps pausing");
+}
+
+#[test]
+fn a_request_that_times_out_behind_a_slow_link_names_it() {
+    let slow = |place| Fault::degrade(place, 100_000);
+    let buffered = fabric(with_buffer(MIB / 4, leaf_spine(2, 1)), 2);
+    for (builder, len, words) in [
+        (
+            fabric(leaf_spine(2, 1), 2).fault(slow("leaf1-spine1")),
+            64,
+            "they wait for the link from leaf1 to spine1",
+        ),
+        (
+            buffered.fault(slow("host2")),
+            64 << 10,
+            "flow control holds them behind the link from leaf2 to host2",
+        ),
+        (
+            Sim::builder().host("host1").host("host2").fault(slow("host2")),
+            64,
+            "they cross host2's link",
+        ),
+    ] {
+        let sim = builder.build().unwrap();
+        assert_eq!(
+            start(&sim, [[1, 2]], len, usual().timeout(AckTimeout(8)))[0].finish(),
+            WcStatus::RetryExceeded
+        );
+        assert_cause(
+            &sim,
+            &format!("{words}, which the fault degrade1 has slowed to 100000 bits a second"),
+        );
+    }
 }
 
 #[test]

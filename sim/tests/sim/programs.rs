@@ -48,7 +48,7 @@ fn a_deadlock_says_who_waits_for_what() {
         hang.waits,
         [
             "server waits for a CM event (the id on 127.1.0.1:7471 is listening)",
-            "client waits for a completion event (CQ 1, which holds 0 completion(s) and is not armed)",
+            "client waits for a completion event (CQ 1, which holds 0 completion(s) and is not armed, and has no request outstanding)",
         ]
     );
 }

@@ -129,6 +129,33 @@ fn a_multicast_crosses_each_link_of_its_tree_once() {
     }
 }
 
+#[test]
+fn a_group_whose_members_all_send_loses_nothing_and_keeps_to_one_tree() {
+    let switches = Vec::from_iter((1..=5).map(|number| format!("s{number}")));
+    let links = Vec::from_iter((0..5).map(|it| [&switches[it], &switches[(it + 1) % 5]].into()));
+    // A tree has one link fewer than switches: all five of the ring, or four leaves and one spine.
+    let wirings = [Wiring::Listed { switches, links }, Wiring::LeafSpine { leaves: 4, spines: 4 }];
+    for (wiring, link_layer) in
+        wirings.into_iter().flat_map(|it| LINK_LAYERS.map(|layer| (it.clone(), layer)))
+    {
+        let switches = Switches { wiring, buffer: Some(256 << 10), ..Switches::default() };
+        let sim = fabric(switches, 10).link_layer(link_layer).build().unwrap();
+        let members = Vec::from_iter(
+            (1..=10).map(|it| Member::join(sim.context(&format!("host{it}")).unwrap())),
+        );
+        members.iter().for_each(|it| it.end.expect_messages(900, GRH_LEN + 4096));
+        members.iter().for_each(|it| it.send_to_all(100));
+        members.iter().for_each(|it| assert_eq!(it.end.drain(ms(1)).len(), 100 + 10 * 100));
+        let stats = sim.stats();
+        assert!(stats.switches.iter().all(|it| it.peak_buffer <= 256 << 10));
+        assert!(stats.links.iter().any(|it| !it.paused[0].is_zero()));
+        assert_eq!(
+            stats.links.iter().filter(|it| it.is_between_switches && it.bytes != [0; 2]).count(),
+            4
+        );
+    }
+}
+
 struct Member {
     end: End,
     path: AddressHandle,

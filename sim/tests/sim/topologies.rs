@@ -80,7 +80,7 @@ fn what_cannot_be_built_is_refused_by_name() {
         (graph(&[]), "no path joins a to b; add a link such as a-b"),
         (wired(listed(&["a", "a"], &[]), 2), "two switches are called \"a\""),
         (wired(listed(&["host1"], &[]), 2), "a switch has this name"),
-        (with(leaf_spine(2, 0)), "no path joins leaf1 to leaf2"),
+        (with(leaf_spine(2, 0)), "no link joins leaf1 to leaf2; add a spine"),
         (with(leaf_spine(0, 2)), "no switch for hosts"),
         (with(leaf_spine(usize::MAX, usize::MAX)), "at most 4096 switches"),
         (with(leaf_spine(2000, 2000)), "at most 131072 links"),

@@ -56,6 +56,7 @@ fn the_command_line_changes_single_keys_and_another_type_replaces_the_topology()
     };
     assert_eq!(links("--strict"), (2, 2));
     assert_eq!(links("--fabric topology.spines=3"), (6, 2));
+    assert_eq!(links(r#"--fabric topology={"switches":["a","b"],"links":[["a","b"]]}"#), (1, 1));
     assert_eq!(links("--fabric topology.type=fat_tree --fabric topology.k=2"), (4, 4));
 }
 
@@ -88,7 +89,7 @@ fn what_is_not_there_is_refused_with_its_name() {
         r#"--fabric=topology={"type":"listed","switches":["a","b"],"links":[["a","b"],["b","c"]]}"#;
     for (option, complaint) in [
         (listed, r#"link b-c: there is no switch, host or port "c""#),
-        ("--fabric=topology.spines=0", "add a link such as leaf1-leaf2"),
+        ("--fabric=topology.spines=0", "add a spine"),
         ("--fabric=congestion_control=dcqcn", "DCQCN needs the link layer roce"),
         ("--fault=link_down link=leaf1-spine2", "leaf1-spine1"),
         ("--fault=switch_down switch=spine2", "spine1"),

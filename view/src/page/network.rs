@@ -46,7 +46,13 @@ pub(super) fn describe(recording: &Recording, links: &[LinkStats]) -> Option<Val
         (values.iter().max().copied(), format!("{} to {}", ends[from], ends[1 - from]), values)
     });
     let flows = network.flows.iter().map(|((from, qpn, to), bytes)| {
-        let name = format!("{} QP {qpn} to {}", setup.host(from.host), setup.host(*to));
+        let device = (!setup.has_one_port(from.host)).then(|| format!("/{}", setup.device(*from)));
+        let name = format!(
+            "{}{} QP {qpn} to {}",
+            setup.host(from.host),
+            device.unwrap_or_default(),
+            setup.host(*to)
+        );
         (
             Some(bytes.iter().sum()),
             name,

@@ -2,7 +2,8 @@
 
 use verbsim_verbs::LinkLayer;
 
-use super::lane::{Frame, Lane};
+use super::frame::Frame;
+use super::lane::Lane;
 use crate::decision::Draw;
 use crate::id::{LaneId, SwitchId};
 use crate::topology::Switches;
@@ -111,12 +112,17 @@ impl Buffers {
     ) -> Admission {
         let (len, bit) = (u64::from(frame.len), 1 << frame.priority);
         let (is_lossless, buffer) = (self.lossless & bit != 0, &mut self.switches[at]);
-        let has_room = self.has_credits || self.size.is_none_or(|size| buffer.used + len <= size);
+        let is_stored = frame.is_stored();
+        let has_room =
+            is_stored || self.has_credits || self.size.is_none_or(|size| buffer.used + len <= size);
         if !has_room
             || !is_lossless && depth > 0 && !buffer.has_lossy_room(self.size, depth + len, luck)
         {
             buffer.overflowed += 1;
             return Admission::Refused;
+        }
+        if is_stored {
+            return Admission::Held;
         }
         buffer.used += len;
         buffer.peak = buffer.peak.max(buffer.used);

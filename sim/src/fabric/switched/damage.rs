@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Io, Network, Task};
+use crate::env::Env;
 use crate::id::{FaultId, LaneId, LinkId, PortId, SwitchId};
 use crate::observe::Event;
 use crate::outbox::Loss;
@@ -54,13 +55,34 @@ impl Network {
         fault: FaultId,
         is_on: bool,
     ) -> bool {
-        let priorities: Vec<_> = (0..8).filter(|it| self.buffers.is_lossless(*it)).collect();
-        if !priorities.is_empty() && hold(&mut self.storms, port, fault, is_on) {
-            for priority in &priorities {
-                self.send_pause(io.env, self.uplink(port).reverse(), *priority, is_on);
+        let is_heeded = (0..8).any(|priority| self.buffers.is_lossless(priority));
+        if is_heeded
+            && hold(&mut self.storms, port, fault, is_on)
+            && io.env.topology[port].is_link_up()
+        {
+            self.pause_all(io.env, port, is_on);
+        }
+        is_heeded
+    }
+
+    /// A port's link has gone down or come up. One that is down carries no pauses.
+    pub(in crate::fabric) fn on_port_change(&mut self, io: &mut Io<'_>, port: PortId) {
+        let (lane, is_up) = (self.uplink(port), io.env.topology[port].is_link_up());
+        let name = &[self.lanes[lane].from, self.lanes[lane].to]
+            .map(|end| io.env.topology.end_name(end))
+            .join("-");
+        io.env.show(|_| Event::Link { link: lane.hop().link, name, is_up });
+        if self.storms.contains_key(&port) {
+            self.pause_all(io.env, port, is_up);
+        }
+    }
+
+    fn pause_all(&mut self, env: &mut Env, port: PortId, is_paused: bool) {
+        for priority in 0..8 {
+            if self.buffers.is_lossless(priority) {
+                self.send_pause(env, self.uplink(port).reverse(), priority, is_paused);
             }
         }
-        !priorities.is_empty()
     }
 }
 

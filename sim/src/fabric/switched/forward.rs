@@ -1,11 +1,7 @@
 //! What a switch does with a packet that comes in: picks its way, and queues it or drops it.
 
-use std::collections::BTreeMap;
-
-use smallvec::SmallVec;
-
 use super::buffer::Admission;
-use super::lane::{Frame, Receiver};
+use super::frame::{Frame, Notes, Receiver, Tree};
 use super::{Io, Network};
 use crate::decision::Draw;
 use crate::env::Env;
@@ -27,18 +23,20 @@ impl Network {
     ) {
         let (topology, grh) = (&io.env.topology, packet.route.grh.as_ref());
         let (to, lane) = (receivers[0].0, self.uplink(packet.from));
-        let is_plain = matches!(receivers, [(_, verdict)] if verdict.fate.is_empty());
         let group = grh.filter(|grh| grh.dgid.is_multicast());
         let flow = match group {
-            // One tree serves all of a group's senders.
             Some(grh) => self.draw.and(grh.dgid.interface_id()),
             None => {
                 let label = u64::from(grh.map_or(0, |grh| grh.flow_label));
                 self.flow([packet.from, to], label << 16 | u64::from(packet.source_port()))
             }
         };
+        let tree = group
+            .and(topology.graph())
+            .map(|graph| Tree::new(&mut self.routes, graph, topology[packet.from].leaf, flow));
+        let is_plain = tree.is_none() && receivers[0].1.fate.is_empty();
         let frame = Frame {
-            receivers: (!is_plain).then(|| Box::new(receivers.into())),
+            notes: (!is_plain).then(|| Box::new(Notes { receivers: receivers.into(), tree })),
             to,
             leaf: topology[to].leaf.0 as u16,
             flow: flow.bits() as u32,
@@ -63,16 +61,13 @@ impl Network {
 
     #[inline(always)]
     pub(super) fn arrive(&mut self, io: &mut Io<'_>, at: SwitchId, frame: Frame) {
-        if frame.receivers.as_ref().is_some_and(|all| all.len() > 1) {
-            return self.replicate(io, at, frame);
+        if let Some(root) = frame.tree().map(|tree| tree.root) {
+            return self.replicate(io, at, root, frame);
         }
-        let lane = match self.next_lane(at, frame.to, frame.leaf(), frame.flow) {
-            Some(lane) if self.is_adaptive && at != frame.leaf() => {
-                self.least_loaded(io.env, at, &frame, lane)
-            }
-            Some(lane) => lane,
-            None => return self.refuse(io, at, frame, Loss::NoRoute),
-        };
+        let mut lane = self.next_lane(at, frame.to, frame.leaf(), frame.flow);
+        if self.is_adaptive && at != frame.leaf() {
+            lane = self.least_loaded(io.env, at, &frame, lane);
+        }
         self.forward(io, at, lane, frame);
     }
 
@@ -88,7 +83,12 @@ impl Network {
         if at == leaf {
             return Some(self.uplink(to).reverse());
         }
-        match self.routes.next_hops(at, leaf) {
+        self.trunk_toward(at, leaf, flow)
+    }
+
+    #[inline(always)]
+    pub(super) fn trunk_toward(&mut self, at: SwitchId, to: SwitchId, flow: u32) -> Option<LaneId> {
+        match self.routes.next_hops(at, to) {
             [] => None,
             [only] => Some(*only),
             all => {
@@ -98,45 +98,32 @@ impl Network {
         }
     }
 
-    /// A flow keeps to its own lane while that is as good as any. A multicast keeps to its tree.
+    /// A flow keeps to its own lane while that is as good as any.
     #[inline(never)]
-    fn least_loaded(&mut self, env: &Env, at: SwitchId, frame: &Frame, own: LaneId) -> LaneId {
+    fn least_loaded(
+        &mut self,
+        env: &Env,
+        at: SwitchId,
+        frame: &Frame,
+        own: Option<LaneId>,
+    ) -> Option<LaneId> {
         let cost = |id: &LaneId| {
             let lane = &self.lanes[*id];
-            (lane.is_down, lane.is_paused(frame.priority), lane.load(env.now()), *id != own)
+            (lane.is_down, lane.is_paused(frame.priority), lane.load(env.now()), Some(*id) != own)
         };
-        let best = self.routes.next_hops(at, frame.leaf()).iter().copied().min_by_key(cost);
-        let is_multicast = || frame.packet.route.grh.is_some_and(|grh| grh.dgid.is_multicast());
-        best.filter(|best| *best == own || !is_multicast()).unwrap_or(own)
+        self.routes.next_hops(at, frame.leaf()).iter().copied().min_by_key(cost)
     }
 
-    /// Sends one copy of a multicast down each branch of its tree.
-    #[cold]
-    fn replicate(&mut self, io: &mut Io<'_>, at: SwitchId, mut frame: Frame) {
-        let mut branches = BTreeMap::<_, SmallVec<[Receiver; 1]>>::new();
-        for receiver @ (to, _) in frame.take_receivers() {
-            let lane = self.next_lane(at, to, io.env.topology[to].leaf, frame.flow);
-            branches.entry(lane).or_default().push(receiver);
-        }
-        // Every copy's leaving gives its credit back, though the sender spent only one's.
-        if self.buffers.has_credits() {
-            let others = (branches.len() as i64 - 1) * i64::from(frame.len);
-            self.spend(io, frame.ingress, frame.priority, others);
-        }
-        for (lane, receivers) in branches {
-            let (to, packet) = (receivers[0].0, io.pool.copy(&frame.packet));
-            let leaf = io.env.topology[to].leaf.0 as u16;
-            let copy = Frame { packet, receivers: Some(Box::new(receivers)), to, leaf, ..frame };
-            match lane {
-                Some(lane) => self.forward(io, at, lane, copy),
-                None => self.refuse(io, at, copy, Loss::NoRoute),
-            }
-        }
-        io.pool.give(frame.packet);
-    }
-
+    /// Sends a packet on by this lane, or queues it, or drops it.
     #[inline(always)]
-    fn forward(&mut self, io: &mut Io<'_>, at: SwitchId, id: LaneId, mut frame: Frame) {
+    pub(super) fn forward(
+        &mut self,
+        io: &mut Io<'_>,
+        at: SwitchId,
+        id: Option<LaneId>,
+        mut frame: Frame,
+    ) {
+        let Some(id) = id else { return self.refuse(io, at, frame, Loss::NoRoute) };
         if self.is_routed
             && let Err(loss) = self.route(io.env, id, &mut frame)
         {
@@ -148,7 +135,9 @@ impl Network {
         }
         if lane.is_clear(io.env.now(), frame.priority) {
             self.buffers.pass(at, &frame);
-            self.give_credit(io.env, &frame);
+            if frame.tree().is_none() {
+                self.give_credit(io.env, &frame);
+            }
             return self.send(io, id, frame);
         }
         let (toward, priority) = (lane.to, frame.priority);
@@ -165,6 +154,7 @@ impl Network {
             Admission::HeldAndFull => self.send_pause(io.env, frame.ingress, priority, true),
             Admission::Held => {}
         }
+        frame.count_waiting(1);
         self.queue(io, id, frame);
     }
 
@@ -193,7 +183,9 @@ impl Network {
     /// Drops a packet that has just come in.
     #[cold]
     fn refuse(&mut self, io: &mut Io<'_>, at: SwitchId, frame: Frame, loss: Loss) {
-        self.give_credit(io.env, &frame);
+        if frame.tree().is_none() {
+            self.give_credit(io.env, &frame);
+        }
         lose(io, at, frame, loss);
     }
 
@@ -237,7 +229,7 @@ impl Network {
 #[cold]
 pub(super) fn lose(io: &mut Io<'_>, at: SwitchId, mut frame: Frame, loss: Loss) {
     let env = &mut *io.env;
-    for (to, _) in frame.take_receivers() {
+    for (to, _) in frame.take_notes().receivers {
         let (counters, packet) = (&mut env.trace.counters, &*frame.packet);
         *match loss {
             Loss::Overflow { .. } => &mut counters.overflowed,

@@ -1,4 +1,4 @@
-//! Finding the queues that flow control will never let move: behind a pause storm, or in a cycle.
+//! Finding what holds packets up: a slow link, a pause storm, or a cycle of pauses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use verbsim_verbs::Qpn;
 
 use super::{Network, Task};
 use crate::env::Env;
-use crate::id::{FaultId, LaneId, PortId};
+use crate::id::{FaultId, LaneId, LinkId, PortId};
 use crate::observe;
 use crate::outbox::{Event, Jam};
 use crate::topology::End;
@@ -51,17 +51,58 @@ impl Network {
     }
 
     /// What holds up a queue pair's packets of this priority, or the answers to them.
-    pub fn jam_between(&self, [own, peer]: [PortId; 2], qpn: Qpn, priority: u8) -> Option<Jam> {
+    pub fn jam_between(&self, ports: [PortId; 2], qpn: Qpn, priority: u8) -> Option<Jam> {
         let stuck = self.stuck();
-        let holds_it = |&&(lane, queue): &&Queue| {
-            queue == priority && [own, peer].iter().any(|port| self.uplink(*port) == lane)
-                || self.lanes[lane].frames(queue).any(|frame| {
-                    let packet = &frame.packet;
-                    (packet.from, packet.src_qpn) == (own, qpn)
-                        || (frame.to, packet.dest_qpn) == (own, qpn)
-                })
-        };
+        let holds_it = |queue: &&Queue| self.holds(**queue, ports, qpn, priority);
         self.root(&stuck, *stuck.keys().find(holds_it)?).map(|(jam, _)| jam)
+    }
+
+    /// The link that the same packets wait for, at the end of any chain of pauses. It comes with its
+    /// sender and its receiver, and with whether there was such a chain.
+    pub fn bottleneck(
+        &self,
+        ports: [PortId; 2],
+        qpn: Qpn,
+        priority: u8,
+    ) -> Option<(LinkId, [End; 2], bool)> {
+        let holding = self.queues().filter(|queue| self.holds(*queue, ports, qpn, priority));
+        let (mut id, priority) = holding.max_by_key(|(lane, it)| {
+            (self.lanes[*lane].is_paused(*it), self.lanes[*lane].depth(*it))
+        })?;
+        let mut chain = BTreeSet::new();
+        while self.lanes[id].is_paused(priority) && chain.insert(id) {
+            let brought = |next: &LaneId| {
+                self.lanes[*next].frames(priority).filter(|it| it.ingress == id).count()
+            };
+            let onward = self
+                .queues()
+                .map(|(lane, _)| lane)
+                .step_by(8)
+                .filter(|it| self.lanes[*it].from == self.lanes[id].to);
+            id = onward.filter(|next| brought(next) > 0).max_by_key(brought).unwrap_or(id);
+        }
+        Some((id.link(), [self.lanes[id].from, self.lanes[id].to], !chain.is_empty()))
+    }
+
+    fn holds(
+        &self,
+        (lane, queue): Queue,
+        [own, peer]: [PortId; 2],
+        qpn: Qpn,
+        priority: u8,
+    ) -> bool {
+        let is_theirs =
+            queue == priority && [own, peer].iter().any(|port| self.uplink(*port) == lane);
+        is_theirs && self.lanes[lane].is_paused(priority)
+            || self.lanes[lane].frames(queue).any(|frame| {
+                let packet = &frame.packet;
+                (packet.from, packet.src_qpn) == (own, qpn)
+                    || (frame.to, packet.dest_qpn) == (own, qpn)
+            })
+    }
+
+    fn queues(&self) -> impl Iterator<Item = Queue> + use<> {
+        (0..self.lanes.len() as u32).flat_map(|lane| (0..8).map(move |it| (LaneId(lane), it)))
     }
 
     fn roots(&self) -> BTreeMap<Jam, Vec<LaneId>> {
@@ -95,15 +136,13 @@ impl Network {
     /// A paused lane goes on only when a packet that it brought leaves the next switch. So it is
     /// stuck if all of those are in queues that are stuck too.
     fn stuck(&self) -> Stuck {
-        let all =
-            (0..self.lanes.len() as u32).flat_map(|lane| (0..8).map(move |it| (LaneId(lane), it)));
         let mut paused: BTreeSet<Queue> =
-            all.filter(|it| self.lanes[it.0].is_paused(it.1)).collect();
-        let mut brought = BTreeMap::<Queue, BTreeMap<Queue, u64>>::new();
+            self.queues().filter(|it| self.lanes[it.0].is_paused(it.1)).collect();
+        let mut brought = BTreeMap::<Queue, BTreeMap<Queue, Vec<(u64, u16)>>>::new();
         for &(id, priority) in paused.iter().filter(|it| self.lanes[it.0].from.switch().is_some()) {
             for frame in self.lanes[id].frames(priority) {
                 let waits_in = brought.entry((frame.ingress, priority)).or_default();
-                *waits_in.entry((id, priority)).or_default() += u64::from(frame.len);
+                waits_in.entry((id, priority)).or_default().push((frame.packet.number, frame.len));
             }
         }
         let blocker = |queue: &Queue, paused: &BTreeSet<Queue>| {
@@ -111,7 +150,10 @@ impl Network {
                 return Some(None);
             }
             let held = || Some(brought.get(queue)?.iter().filter(|(it, _)| paused.contains(it)));
-            let bytes: u64 = held()?.map(|(_, bytes)| bytes).sum();
+            // A multicast may be in several, and is stored once.
+            let packets =
+                BTreeMap::from_iter(held()?.flat_map(|(_, packets)| packets.iter().copied()));
+            let bytes: u64 = packets.into_values().map(u64::from).sum();
             let first = held()?.next().map(|(it, _)| *it)?;
             (self.buffers.owed(queue.0, queue.1)? == bytes).then_some(Some(first))
         };

@@ -2,48 +2,12 @@
 
 use std::collections::VecDeque;
 
-use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
+use super::frame::Frame;
 use crate::Hop;
-use crate::fault::Verdict;
-use crate::id::{LaneId, LinkId, PortId, SwitchId};
+use crate::id::{LaneId, LinkId};
 use crate::topology::{End, Link};
-use crate::wire::Packet;
-
-/// A port that a packet is for, and what the faults will have done to it when it gets there.
-pub(in crate::fabric) type Receiver = (PortId, Verdict);
-
-/// A packet among the switches. It has all that they look at, so that they seldom touch the packet.
-pub(in crate::fabric) struct Frame {
-    pub packet: Box<Packet>,
-    /// Only a multicast, or a packet that a fault has hit, lists them.
-    pub(super) receivers: Option<Box<SmallVec<[Receiver; 1]>>>,
-    /// The first receiver, and its leaf.
-    pub to: PortId,
-    pub(super) leaf: u16,
-    pub(super) flow: u32,
-    /// The lane that it came in on.
-    pub(super) ingress: LaneId,
-    pub(super) len: u16,
-    pub(super) priority: u8,
-    pub(super) hop_limit: u8,
-    pub(super) can_be_marked: bool,
-}
-
-impl Frame {
-    pub fn verdict(&self) -> Verdict {
-        self.receivers.as_ref().map_or_else(Verdict::default, |all| all[0].1)
-    }
-
-    pub(super) fn leaf(&self) -> SwitchId {
-        SwitchId(self.leaf.into())
-    }
-
-    pub(super) fn take_receivers(&mut self) -> SmallVec<[Receiver; 1]> {
-        self.receivers.take().map_or_else(|| [(self.to, Verdict::default())].into(), |all| *all)
-    }
-}
 
 impl LaneId {
     /// What one end of a link sends. A port is end 0 of its own.

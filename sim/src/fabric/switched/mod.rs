@@ -4,20 +4,23 @@ mod buffer;
 mod calendar;
 mod damage;
 mod forward;
+mod frame;
 mod jam;
 mod lane;
+mod multicast;
 mod routes;
 mod send;
-mod warm;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hint::black_box;
 use std::time::Duration;
 
 use buffer::Buffers;
 use calendar::Calendar;
+pub(super) use frame::{Frame, Receiver};
 use lane::Lane;
-pub(super) use lane::{Frame, Receiver};
 use routes::Routes;
+use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
 use crate::clock::{After, Alarm, Timer};
@@ -28,6 +31,9 @@ use crate::outbox::Jam;
 use crate::topology::{End, Graph, Topology};
 use crate::wire::PacketPool;
 use crate::{Dcqcn, LinkStats, Routing, SwitchStats};
+
+/// A smaller fabric stays in the cache.
+const FEWEST_LANES: usize = 1024;
 
 pub(crate) struct Network {
     lanes: Vec<Lane>,
@@ -177,6 +183,43 @@ impl Network {
                 self.due = next;
                 return self.alarm.set(&mut io.env.clock, next, Timer::Switches);
             }
+        }
+    }
+
+    /// Brings into the cache what a batch of tasks will need. On a large fabric nearly every read
+    /// misses, and here those of many tasks overlap, where each task would wait for one after another.
+    #[inline(always)]
+    fn warm(&mut self, tasks: &[Task]) {
+        if self.lanes.len() < FEWEST_LANES {
+            return;
+        }
+        // Each pass follows the pointers that the one before has fetched.
+        let mut lanes = SmallVec::<[_; 64]>::new();
+        for task in tasks {
+            match task {
+                Task::Arrive(at, frame) => {
+                    self.buffers.warm(frame);
+                    lanes.extend(self.next_lane(*at, frame.to, frame.leaf(), frame.flow));
+                }
+                Task::Land(frame) => {
+                    let packet = &frame.packet;
+                    black_box((
+                        packet.route.sl,
+                        packet.ext.dma_len,
+                        packet.payload.len(),
+                        packet.psn,
+                        packet.has_follower,
+                    ));
+                }
+                Task::Turn(lane) => lanes.push(*lane),
+                _ => {}
+            }
+        }
+        lanes.retain(|lane| self.lanes[*lane].warm());
+        black_box(lanes.iter().filter(|lane| self.lanes[**lane].ends().is_some()).count());
+        for [first, last] in lanes.iter().filter_map(|lane| self.lanes[*lane].ends()) {
+            self.buffers.warm(first);
+            black_box(last.len);
         }
     }
 

@@ -3,7 +3,7 @@
 use verbsim_verbs::LinkLayer;
 
 use super::forward::lose;
-use super::lane::Frame;
+use super::frame::Frame;
 use super::{Io, Network, Task};
 use crate::clock::After;
 use crate::env::Env;
@@ -42,10 +42,13 @@ impl Network {
             && let Some(mut frame) = self.lanes[id].pop()
         {
             if let End::Switch(at) = self.lanes[id].from {
-                if self.buffers.release(at, &frame) {
-                    self.send_pause(io.env, frame.ingress, frame.priority, false);
+                frame.count_waiting(-1);
+                if !frame.is_stored() {
+                    if self.buffers.release(at, &frame) {
+                        self.send_pause(io.env, frame.ingress, frame.priority, false);
+                    }
+                    self.give_credit(io.env, &frame);
                 }
-                self.give_credit(io.env, &frame);
                 if self.lanes[id].is_down {
                     lose(io, at, frame, self.outage(id.link()));
                     io.env.show(|_| Event::Queue {
@@ -169,14 +172,14 @@ impl Network {
 /// Has a packet meet the faults on a link. Says whether it still has a receiver.
 #[cold]
 fn survives(env: &mut Env, lane: LaneId, frame: &mut Frame) -> bool {
-    let mut receivers = frame.take_receivers();
-    receivers.retain(|(to, verdict)| {
+    let mut notes = frame.take_notes();
+    notes.receivers.retain(|(to, verdict)| {
         judge(env, &frame.packet, *to, Some(lane.link())).map(|it| verdict.add(it)).is_some()
     });
-    let Some(&(to, verdict)) = receivers.first() else { return false };
+    let Some(&(to, verdict)) = notes.receivers.first() else { return false };
     (frame.to, frame.leaf) = (to, env.topology[to].leaf.0 as u16);
-    if receivers.len() > 1 || !verdict.fate.is_empty() {
-        frame.receivers = Some(Box::new(receivers));
+    if notes.tree.is_some() || !verdict.fate.is_empty() {
+        frame.notes = Some(Box::new(notes));
     }
     true
 }

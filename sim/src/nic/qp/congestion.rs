@@ -20,6 +20,8 @@ const CNP_HOP_LIMIT: u8 = 64;
 pub(super) struct Control {
     rate: Option<Rate>,
     next_cnp: Instant,
+    /// It is on its port's list of those that a pause has stopped.
+    awaits_resume: bool,
 }
 
 impl Qp {
@@ -29,12 +31,20 @@ impl Qp {
         let (now, port) = (io.env.now(), self.port);
         let route = self.requester.next_route(&self.context);
         let priority = route.priority(io.env.topology.link_layer());
-        if io.fabric.network().is_some_and(|network| network.is_paused(port, priority)) {
-            io.tables.paused.entry(port).or_default().push(self.handle);
+        let is_paused =
+            io.fabric.network().is_some_and(|network| network.is_paused(port, priority));
+        // A requester whose packets are stuck must still run out of tries. So it hands the port as
+        // much as starts its timer, whether or not that can go.
+        if is_paused && !self.requester.has_no_timer_to_run(&self.context, now) {
+            if !std::mem::replace(&mut self.control.get_or_insert_default().awaits_resume, true) {
+                io.tables.paused.entry(port).or_default().push(self.handle);
+            }
+            self.in_rotation = false;
             return false;
         }
+        let send = if is_paused { Self::send_request } else { Self::send_next };
         let Some(rate) = self.control.as_ref().and_then(|it| it.rate.as_ref()) else {
-            return self.send_next(io);
+            return send(self, io);
         };
         if rate.next_send > now && !self.responder.owes_ack() {
             self.in_rotation = false;
@@ -46,7 +56,7 @@ impl Qp {
             return false;
         }
         let before = io.fabric.counters(port).sent_bytes;
-        let has_more = self.send_next(io);
+        let has_more = send(self, io);
         let (sent, topology) = (io.fabric.counters(port).sent_bytes - before, &io.env.topology);
         if let Some((rate, config)) =
             self.control.as_mut().and_then(|it| it.rate.as_mut()).zip(topology.dcqcn())
@@ -54,6 +64,23 @@ impl Qp {
             rate.on_sent(config, topology[port].link.bandwidth, now, sent);
         }
         has_more
+    }
+
+    /// As [`send_next`](Self::send_next), but a READ's responses wait.
+    fn send_request(&mut self, io: &mut Io<'_>) -> bool {
+        while self.responder.owes_ack() {
+            self.send_response(io);
+        }
+        if self.requester.ready_at(&self.context) <= io.env.now() {
+            self.requester.send(&mut self.context, io);
+            self.follow_requester(io);
+        }
+        self.in_rotation = false;
+        self.wants_turn(io.env)
+    }
+
+    pub(in crate::nic) fn on_resumed(&mut self) {
+        self.control.iter_mut().for_each(|control| control.awaits_resume = false);
     }
 
     /// Takes note of a mark or a CNP. Says whether there is more to the packet than that.

@@ -103,6 +103,11 @@ impl Requester {
         &self.destinations.get(self.cursor).map_or(&qp.path, |dest| &dest.path).route
     }
 
+    /// Whether it is RC's and has something to send, but awaits no answer that could time out.
+    pub(in crate::nic) fn has_no_timer_to_run(&self, qp: &QpContext, now: Instant) -> bool {
+        qp.transport == Transport::Rc && self.awaited <= self.unacked && self.ready_at(qp) <= now
+    }
+
     /// Takes a turn on the link. The requests of one list leave as a train, since an adapter
     /// fetches them together.
     #[inline]
