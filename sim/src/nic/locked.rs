@@ -21,10 +21,6 @@ impl Locked {
         Rc::new(Self { limit: Cell::new(limit), pages: Cell::new(0) })
     }
 
-    pub fn limit(&self) -> Option<u64> {
-        self.limit.get()
-    }
-
     pub fn set_limit(&self, limit: Option<u64>) {
         self.limit.set(limit);
     }
