@@ -118,12 +118,18 @@ impl ProcessTree {
     }
 
     /// Tells its owner, if this is the process that the command started.
-    pub fn notice_end_of(&self, pid: Pid) {
+    /// `on_failure` comes first, if it gave up or crashed of itself.
+    pub fn notice_end_of(&self, pid: Pid, on_failure: impl FnOnce()) {
+        use libc::{SIGABRT, SIGBUS, SIGILL, SIGSEGV};
         self.pass_on_output();
         if self.state() != Ok(pid) {
             return;
         }
         let status = self.reaper.borrow().await_status();
+        let crashed = matches!(status.signal(), Some(SIGABRT | SIGBUS | SIGILL | SIGSEGV));
+        if crashed || status.code().is_some_and(|code| code != 0) {
+            on_failure();
+        }
         let exited = Status::Exited(status.code().unwrap_or_default());
         self.status.get_or_init(|| status.signal().map_or(exited, Status::Signalled));
         if let Some(on_exit) = self.on_exit.take() {

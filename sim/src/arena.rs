@@ -8,6 +8,7 @@ use verbsim_verbs::raw::*;
 use verbsim_verbs::{Error, Result};
 
 use crate::id::{Caller, DeviceId, DmHandle, ProcessId, Site, XrcdHandle};
+use crate::kin::Kin;
 
 /// An object's serial number above its slot. Slots are reused, and serial numbers are not.
 pub(crate) trait Handle: Copy + From<u64> {
@@ -68,8 +69,10 @@ struct Entry<T> {
 
 impl<T> Entry<T> {
     #[inline]
-    fn is_open_to<H: Handle>(&self, caller: Caller) -> bool {
-        self.owner == caller || H::PROGRAM_WIDE && self.owner.process == caller.process
+    fn is_open_to<H: Handle>(&self, caller: Caller, kin: &Kin) -> bool {
+        self.owner == caller
+            || H::PROGRAM_WIDE && self.owner.process == caller.process
+            || kin.are_one(self.owner, caller)
     }
 }
 
@@ -87,12 +90,15 @@ pub(crate) struct Arena<H, T> {
     created: u32,
     /// How many each process owns, which spares a search when it ends with none.
     counts: Vec<u32>,
+    /// The contexts that may use each other's objects of this kind.
+    pub kin: Kin,
     handle: PhantomData<H>,
 }
 
 impl<H, T> Default for Arena<H, T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), created: 0, counts: Vec::new(), handle: PhantomData }
+        let (entries, counts, kin) = Default::default();
+        Self { entries, created: 0, counts, kin, handle: PhantomData }
     }
 }
 
@@ -106,9 +112,24 @@ impl<H: Handle, T> Arena<H, T> {
         let handle = self.next_handle();
         self.created = handle.serial();
         self.entries.insert(Entry { bits: handle.bits(), owner, site, value });
-        self.counts.resize(self.counts.len().max(owner.process.0 as usize + 1), 0);
-        self.counts[owner.process] += 1;
+        self.count_in(owner.process);
         handle
+    }
+
+    fn count_in(&mut self, process: ProcessId) {
+        self.counts.resize(self.counts.len().max(process.0 as usize + 1), 0);
+        self.counts[process] += 1;
+    }
+
+    /// Gives the objects of the contexts that `closes` picks to their kin, where they have any.
+    pub fn hand_on(&mut self, closes: impl Fn(Caller) -> bool) {
+        for (context, heir) in self.kin.close(closes) {
+            for handle in self.select(|owner, _| owner == context) {
+                self.entries[handle.slot()].owner = heir;
+                self.counts[context.process] -= 1;
+                self.count_in(heir.process);
+            }
+        }
     }
 
     pub fn remove(&mut self, handle: H) -> T {
@@ -165,7 +186,7 @@ impl<H: Handle, T> Arena<H, T> {
     #[inline]
     pub fn find(&self, caller: Caller, handle: H, call: &str) -> Result<&T> {
         let entry = self.entry(handle);
-        let entry = entry.filter(|entry| entry.is_open_to::<H>(caller));
+        let entry = entry.filter(|entry| entry.is_open_to::<H>(caller, &self.kin));
         entry
             .map(|entry| &entry.value)
             .ok_or_else(|| refusal::<H>(self.get(handle).is_some(), call))
@@ -175,7 +196,7 @@ impl<H: Handle, T> Arena<H, T> {
     #[inline]
     pub fn check(&mut self, caller: Caller, handle: H, call: &str) -> Result<&mut T> {
         match self.entries.get_mut(handle.slot()).filter(|entry| entry.bits == handle.bits()) {
-            Some(entry) if entry.is_open_to::<H>(caller) => Ok(&mut entry.value),
+            Some(entry) if entry.is_open_to::<H>(caller, &self.kin) => Ok(&mut entry.value),
             entry => Err(refusal::<H>(entry.is_some(), call)),
         }
     }

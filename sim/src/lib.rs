@@ -31,6 +31,8 @@ fn seldom<T>(work: impl FnOnce() -> T) -> T {
 
 // The layers, from the lowest up. Each names only those before it.
 mod id;
+mod inbox;
+mod kin;
 mod report;
 
 mod arena;

@@ -180,6 +180,10 @@ pub(crate) enum Event {
     },
     /// A process exits, and its objects are about to be destroyed.
     Exiting(ProcessId),
+    /// The same for one of its contexts.
+    Closing(Caller),
+    /// A program has given up, or crashed of itself.
+    Failed(ProcessId),
     /// A process was killed, or a fault failed one of its destroys, so it may leave objects behind.
     LeaksExcused(ProcessId),
     /// An unmodified program has opened a device, as one that means to use it.

@@ -10,6 +10,9 @@ use verbsim_verbs::{
 use crate::loan::Lender;
 use crate::{Error, Result};
 
+/// The size at which a queue starts on iWARP, whose drivers may be unable to resize it.
+const FIXED_ENTRIES: u32 = 1 << 15;
+
 /// The device objects that a transport's queue pairs share.
 #[derive(Debug)]
 pub(crate) struct Resources {
@@ -42,6 +45,10 @@ impl Resources {
         channel: Option<CompletionChannel>,
         cm: Option<CmChannel>,
     ) -> Result<Self> {
+        let entries = match context.is_iwarp() {
+            true => entries.max(FIXED_ENTRIES.min(context.query_device()?.limits.max_cqe)),
+            false => entries,
+        };
         let cq = match &channel {
             Some(channel) => channel.create_cq(entries)?,
             None => context.create_cq(entries)?,

@@ -51,11 +51,19 @@ pub fn device_attr(attr: &c::ibv_device_attr) -> DeviceAttr {
     }
 }
 
-/// What `ibv_query_port` gave.
-pub fn port_attr(attr: &c::ibv_port_attr) -> PortAttr {
+/// What `ibv_query_port` gave, for a device with this `transport_type`.
+pub fn port_attr(attr: &c::ibv_port_attr, transport: i32) -> PortAttr {
+    let link_layer = match transport {
+        c::IBV_TRANSPORT_IWARP => LinkLayer::Iwarp,
+        _ => LinkLayer::from_raw(attr.link_layer.into()).unwrap_or_default(),
+    };
     PortAttr {
         state: PortState::from_raw(attr.state).unwrap_or_default(),
-        link_layer: LinkLayer::from_raw(attr.link_layer.into()).unwrap_or_default(),
+        link_layer,
+        // EFA names no transport, and addresses by GID alone.
+        grh_required: link_layer == LinkLayer::Roce
+            || attr.flags & c::IBV_QPF_GRH_REQUIRED != 0
+            || transport == c::IBV_TRANSPORT_UNSPECIFIED,
         max_mtu: Mtu::from_raw(attr.max_mtu).unwrap_or_default(),
         active_mtu: Mtu::from_raw(attr.active_mtu).unwrap_or_default(),
         lid: Lid(attr.lid),

@@ -44,7 +44,7 @@ impl Capture {
         let header = PcapHeader {
             datalink: match link_layer {
                 LinkLayer::InfiniBand => DataLink::ERF,
-                LinkLayer::Roce => DataLink::ETHERNET,
+                LinkLayer::Roce | LinkLayer::Iwarp => DataLink::ETHERNET,
             },
             ts_resolution: PcapTsResolution::NanoSecond,
             endianness: Endianness::Little,

@@ -1,13 +1,13 @@
 //! The file descriptors of completion channels, CM channels and asynchronous events.
 //!
-//! Each is a pipe that holds a byte exactly while its source holds an event. So `poll`, `epoll`,
+//! Each is a pipe that holds a byte for each event that its source holds. So `poll`, `epoll`,
 //! `O_NONBLOCK`, signals and cancellation all act on it as they would on the kernel's.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 
 use crate::link::{self, Turn};
-use crate::protocol::system::{Consumed, Source, Unwatch, Watch};
+use crate::protocol::system::{PutBack, Source, Unwatch, Watch};
 use crate::sys::{self, Errno};
 
 unsafe extern "C" {
@@ -56,8 +56,10 @@ impl Fd {
                 _ => return Err(sys::errno()),
             }
             let mut turn = link::enter()?;
-            turn.log(&Consumed { source: self.source });
-            if let Some(event) = take(&mut turn)? {
+            let taken = take(&mut turn);
+            if let Some(event) =
+                taken.inspect_err(|_| _ = turn.call(&PutBack { source: self.source }))?
+            {
                 turn.progress();
                 return Ok(event);
             }

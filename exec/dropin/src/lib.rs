@@ -2,8 +2,8 @@
 //!
 //! **This crate is internal to verbsim, and any release may change it.** The library is `verbsim`.
 //!
-//! It holds no protocol: it passes each call to the coordinator, and gives programs their
-//! host's names and a clock that takes no system call. The build script compiles this source with
+//! It holds none of the adapter's or the kernel's protocols: it passes each call to the coordinator,
+//! builds rsockets on those calls, and gives programs their host's names and a fast clock. The build script compiles this source with
 //! `--cfg preloaded`, which exports the C names. As an ordinary crate it offers the result,
 //! [`IMAGES`], and the [`protocol`] that the coordinator speaks with it.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
@@ -33,6 +33,8 @@ mod net;
 mod verbs;
 
 mod cm;
+
+mod rsocket;
 
 #[cfg(preloaded)]
 #[allow(unsafe_code)]

@@ -18,6 +18,8 @@ pub const ENOENT: Errno = 2;
 pub const EINTR: Errno = 4;
 pub const EIO: Errno = 5;
 pub const E2BIG: Errno = 7;
+pub const EACCES: Errno = 13;
+pub const EBUSY: Errno = 16;
 pub const ENODEV: Errno = 19;
 pub const EINVAL: Errno = 22;
 pub const ERANGE: Errno = 34;
@@ -44,6 +46,7 @@ pub mod number {
     pub const MADVISE: c_long = 28;
     pub const FCNTL: c_long = 72;
     pub const FTRUNCATE: c_long = 77;
+    pub const CAPGET: c_long = 125;
     pub const ARCH_PRCTL: c_long = 158;
     pub const PIPE2: c_long = 293;
     pub const MEMFD_CREATE: c_long = 319;
@@ -156,6 +159,15 @@ pub fn ring(ring: Ring, argument: u64) -> Result<usize, Errno> {
 pub fn yield_processor() {
     // SAFETY: it takes no argument.
     let _ = unsafe { syscall!(SCHED_YIELD) };
+}
+
+/// Whether the thread has one of the first 32 capabilities in effect.
+pub fn is_capable(capability: u32) -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, mut sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: this version of the call fills two sets of three words.
+    let found = unsafe { syscall!(CAPGET, header.as_mut_ptr(), sets.as_mut_ptr()) };
+    found.is_ok() && sets[0] >> capability & 1 != 0
 }
 
 /// Closes a descriptor that the library opened.

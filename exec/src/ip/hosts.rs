@@ -34,7 +34,9 @@ impl Hosts {
         for interface in all {
             let host = *by_name.entry(interface.host.clone()).or_insert(interfaces.len());
             interfaces.resize_with(interfaces.len().max(host + 1), Vec::new);
-            by_address.insert(interface.ip, (host, interfaces[host].len()));
+            for ip in [interface.ip].into_iter().chain(interface.link_local.map(IpAddr::V6)) {
+                by_address.insert(ip, (host, interfaces[host].len()));
+            }
             interfaces[host].push(interface);
         }
         Self { interfaces, by_name, by_address, prefix_len }
@@ -59,7 +61,10 @@ impl Hosts {
 
     /// Whether it is on one of the hosts' networks, though no host has it.
     pub fn is_vacant(&self, ip: IpAddr) -> bool {
-        let IpAddr::V4(v4) = ip else { return false };
+        let v4 = match ip {
+            IpAddr::V4(v4) => v4,
+            IpAddr::V6(v6) => return v6.is_unicast_link_local() && self.route(0, ip).is_none(),
+        };
         let places = u32::MAX.checked_shr(self.prefix_len.into()).unwrap_or(0);
         let [first, last] = [v4.to_bits() & !places, v4.to_bits() | places]
             .map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits)));
@@ -84,7 +89,8 @@ impl Hosts {
         }
         let (&(host, place), own) = (self.by_address.get(&to)?, &self.interfaces[from]);
         let network = &self.interfaces[host][place].name;
-        let source = own.iter().find(|interface| interface.name == *network).unwrap_or(&own[0]).ip;
+        let own = own.iter().find(|interface| interface.name == *network).unwrap_or(&own[0]);
+        let source = if to.is_ipv4() { own.ip } else { own.link_local?.into() };
         Some(Route { host, to, source })
     }
 }
@@ -99,6 +105,7 @@ mod tests {
             host: host.into(),
             name: name.into(),
             ip: ip.into(),
+            link_local: None,
             known_as: host.into(),
         };
         let a = [port("a", "ib0", [10, 1, 0, 1]), port("a", "ib1", [127, 2, 0, 1])];

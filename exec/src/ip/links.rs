@@ -1,7 +1,7 @@
 //! A host's network interfaces, as its kernel would describe them: the loopback, one for each port,
 //! and perhaps one on the management network. Netlink, the `ioctl`s, `/proc` and `/sys` all tell this.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use libc::*;
 use verbsim_sim::Network;
@@ -68,6 +68,12 @@ impl Link {
         (IFF_UP | kind | if self.is_running() { IFF_RUNNING | IFF_LOWER_UP } else { 0 }) as u32
     }
 
+    /// Its IPv6 address, with the length of the prefix.
+    pub fn ipv6(&self) -> Option<(Ipv6Addr, u8)> {
+        let link_local = self.port.as_ref().and_then(|port| Some((port.interface.link_local?, 64)));
+        link_local.or(self.is_loopback().then_some((Ipv6Addr::LOCALHOST, 128)))
+    }
+
     pub fn netmask(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(!u32::MAX.checked_shr(self.prefix_len.into()).unwrap_or(0))
     }
@@ -95,7 +101,9 @@ impl Link {
             LinkLayer::InfiniBand => {
                 (ARPHRD_INFINIBAND, [&[0, 0, 0, 2][..], &port.gid.0].concat(), 2044)
             }
-            LinkLayer::Roce => (ARPHRD_ETHER, [&[2, 0, 0], &port.gid.0[13..]].concat(), 1500),
+            LinkLayer::Roce | LinkLayer::Iwarp => {
+                (ARPHRD_ETHER, [&[2, 0, 0], &port.gid.0[13..]].concat(), 1500)
+            }
         }
     }
 

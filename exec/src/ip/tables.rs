@@ -29,7 +29,7 @@ pub(crate) fn proc_net(ip: &Ip, machine: &Machine, host: &str, name: &str) -> Op
             ROUTES.to_owned()
                 + &links().filter(|it| !it.is_loopback()).map(route).collect::<String>()
         }
-        "if_inet6" => format!("{:032x} 01 80 10 80       lo\n", 1),
+        "if_inet6" => links().filter_map(v6_address).collect(),
         "ipv6_route" => String::new(),
         "tcp" => sockets(Transport::Stream, Family::V4),
         "tcp6" => sockets(Transport::Stream, Family::V6),
@@ -46,6 +46,12 @@ fn hex(octets: &[u8]) -> String {
 
 fn device(link: Link) -> String {
     format!("{:>6}:{}\n", link.name, "       0".repeat(16))
+}
+
+fn v6_address(link: Link) -> Option<String> {
+    let ((ip, prefix_len), scope) = (link.ipv6()?, if link.is_loopback() { 0x10 } else { 0x20 });
+    let (ip, Link { index, name, .. }) = (ip.to_bits(), link);
+    Some(format!("{ip:032x} {index:02x} {prefix_len:02x} {scope:02x} 80 {name:>8}\n"))
 }
 
 fn route(link: Link) -> String {

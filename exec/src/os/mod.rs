@@ -75,13 +75,15 @@ pub(crate) fn open_pipe_of(tid: Pid, fd: c_int) -> io::Result<File> {
     File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
-/// Takes all that a pipe holds, given its writing end.
-pub(crate) fn drain_pipe(writer: &File) -> Vec<u8> {
+/// Takes all that a pipe holds beyond `kept` bytes, given its writing end.
+pub(crate) fn trim_pipe(writer: &File, kept: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    if rustix::io::ioctl_fionread(writer).is_ok_and(|held| held > 0) {
+    let excess = rustix::io::ioctl_fionread(writer).unwrap_or(0).saturating_sub(kept as u64);
+    if excess > 0 {
         let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
         let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        let _ = reader.and_then(|mut reader| io::Read::read_to_end(&mut reader, &mut bytes));
+        let _ = reader
+            .and_then(|it| io::Read::read_to_end(&mut io::Read::take(it, excess), &mut bytes));
     }
     bytes
 }

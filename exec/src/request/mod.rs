@@ -66,7 +66,7 @@ pub(crate) fn update_mailbox(thread: &Thread, answer: Option<Result<()>>) {
     let version = (run.machine.fabric_time(), run.scheduler.switches());
     let Some(outcome) = answer else { return requests.outdate_unless(version) };
     if process.is_forked && outcome.as_ref().is_err_and(Error::is_foreign_object) {
-        run.report.name_unsupported("use of an object that was inherited through fork");
+        run.report.name_unsupported("use of a queue that was inherited through fork");
     }
     let news = |news: &mut _, room| process.verbs.news(&process.guest, news, room);
     requests.answer(outcome, may_log(thread).then_some(news), version);

@@ -16,7 +16,7 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
     Yield {} => Ok(thread.yield_for(Duration::ZERO)),
     Idle { what } => Ok(thread.park(what)),
     Watch { source, fd } => {
-        process.guest.is_ready(wait_source(source))?;
+        process.guest.backlog(wait_source(source))?;
         let pipe = os::open_pipe_of(thread.tid(), fd).map_err(|error| {
             let errno = error.raw_os_error().map_or(Errno::EINVAL, Errno);
             Error::new(errno, format!("cannot open the program's pipe: {error}"))
@@ -24,7 +24,7 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
         Ok(process.channels.watch(source, pipe))
     },
     Unwatch { source } => Ok(process.channels.forget(source)),
-    Consumed { source } => Ok(process.channels.consumed(source)),
+    PutBack { source } => Ok(process.channels.put_back(source)),
     Unsupported { call } => Ok(run.report.name_unsupported(call)),
     Locate { path } => {
         let place = run.hosts.locate(&process.host, path.as_ref(), true);

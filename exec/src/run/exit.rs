@@ -19,7 +19,7 @@ impl Run {
             return;
         }
         os::await_end(&group.pidfd);
-        group.tree.notice_end_of(group.pid);
+        group.tree.notice_end_of(group.pid, || process.guest.note_failure());
         match self.processes.parent_of(group) {
             Some(parent) => parent.group.note_end_of_child(group),
             None if self.is_virtual() => os::await_reaping(&group.pidfd),

@@ -21,7 +21,7 @@ impl Run {
                 Effect::Nothing => continue,
                 Effect::Signal(notice) => self.signal(process, &expiry, *notice),
                 Effect::Count(pipe) => {
-                    let unread = os::drain_pipe(pipe).try_into().map_or(0, u64::from_ne_bytes);
+                    let unread = os::trim_pipe(pipe, 0).try_into().map_or(0, u64::from_ne_bytes);
                     let _ = (&**pipe).write(&unread.saturating_add(expiry.count).to_ne_bytes());
                 }
             }

@@ -29,7 +29,10 @@ pub(super) fn exit(thread: &Thread, _: Args) -> Outcome {
     Ok(Reply::Ended)
 }
 
-pub(super) fn exit_group(thread: &Thread, _: Args) -> Outcome {
+pub(super) fn exit_group(thread: &Thread, [status, ..]: Args) -> Outcome {
+    if status as u8 != 0 {
+        thread.process.guest.note_failure();
+    }
     thread.sync_point(SyncPoint::Exit);
     end_process(thread)
 }

@@ -45,7 +45,7 @@ fn exchange(
     };
     timer.schedule = (value > 0).then_some(Schedule { first, interval });
     if let Effect::Count(pipe) = &timer.effect {
-        os::drain_pipe(pipe);
+        os::trim_pipe(pipe, 0);
     }
     process.timer_thread.unpark();
     Ok(old)

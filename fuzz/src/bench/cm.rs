@@ -179,5 +179,6 @@ fn param(input: &mut Input<'_>) -> ConnParam {
     let [responder_resources, initiator_depth, retry_count, rnr_retry_count] =
         input.u32().to_be_bytes();
     let qpn = Qpn::new(input.u32());
-    ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, qpn }
+    let rest = ConnParam::default();
+    ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, qpn, ..rest }
 }

@@ -120,11 +120,11 @@ impl Scenario {
         for (role, ctx) in local {
             let workload = &self.workloads[role.workload];
             if matches!(&workload.kind, Kind::Rc(it) if it.connect == Connect::Gid)
-                && ctx.query_port(ctx.port()).is_ok_and(|it| it.link_layer == LinkLayer::Roce)
+                && ctx.query_port(ctx.port()).is_ok_and(|it| it.link_layer != LinkLayer::InfiniBand)
             {
                 return Err(RunError::Environment(format!(
                     "workload {} connects by GID, but a native address needs an InfiniBand port, \
-                     and {}:{} is RoCE",
+                     and {}:{} is Ethernet",
                     workload.id,
                     ctx.name(),
                     ctx.port()

@@ -31,7 +31,9 @@ impl Moves {
                 self.lids.insert(lid, (port, view.now()));
                 self.queried.entry(port).or_default();
             }
-            LinkLayer::Roce => drop(self.gid_indices.insert((port, gid_index), view.now())),
+            LinkLayer::Roce | LinkLayer::Iwarp => {
+                self.gid_indices.insert((port, gid_index), view.now());
+            }
         }
     }
 
@@ -48,15 +50,18 @@ impl Moves {
         };
         let origin = view.origin(caller.process, call);
         let refusal = topology.resolve_path(caller.device, attr, "").err();
+        if refusal.is_none() {
+            to.acquit(caller.process);
+        }
         let moved = attr.grh.and_then(|grh| self.gid_indices.get(&(port, grh.sgid_index)));
         match (refusal, moved.copied(), self.lids.get(&attr.dlid).copied()) {
             (Some(_), Some(at), _) if had_time_to_hear(view, port, at) => {
-                to.report(Rule::StaleAddress, origin, "GID index", || {
+                to.suspect(Rule::StaleAddress, origin, "GID index", || {
                     let index = attr.grh.unwrap_or_default().sgid_index;
                     format!("sgid_index {index} has been empty since the GID_CHANGE at {at}")
                 });
             }
-            (Some(error), None, _) => to.report(Rule::BadAddress, origin, "refused", || {
+            (Some(error), None, _) => to.suspect(Rule::BadAddress, origin, "refused", || {
                 format!("the path was refused with {}{}", error.errno(), error.message())
             }),
             // If the port's own programs have read its new LID, they may be about to pass it on.

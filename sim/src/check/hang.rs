@@ -140,10 +140,16 @@ impl Layers<'_> {
             Blocked::Waiting(sources) => format!("waits for {}", self.describe_any(sources)),
             Blocked::Joining(thread) => format!("waits for its thread {} to end", thread.serial()),
             Blocked::Destroying(object) => {
-                let verb = if matches!(object, Ackable::Join(..)) { "leave" } else { "destroy" };
-                let (name, events) =
-                    (object.name(self.nic), object.unacknowledged(self.nic, self.cm));
-                format!("waits to {verb} {name}: {events} fetched event(s) were never acknowledged")
+                let verb = match object {
+                    Ackable::Join(..) => "leave",
+                    Ackable::Migration(_) => "migrate",
+                    _ => "destroy",
+                };
+                let why = match object.unacknowledged(self.nic, self.cm) {
+                    surplus @ ..0 => format!("it has had {} acknowledgement(s) too many", -surplus),
+                    events => format!("{events} fetched event(s) were never acknowledged"),
+                };
+                format!("waits to {verb} {}: {why}", object.name(self.nic))
             }
         }
     }

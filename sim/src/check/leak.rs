@@ -5,20 +5,24 @@ use std::collections::BTreeSet;
 use super::log::Findings;
 use super::view::Origin;
 use crate::arena::{Arena, Handle};
-use crate::id::ProcessId;
+use crate::id::{Caller, ProcessId};
 use crate::{Call, Rule};
 
 /// The processes that may leave objects behind.
 #[derive(Default)]
 pub(super) struct Leaks(BTreeSet<ProcessId>);
 
-/// How many objects of one kind a process has, and the call that made one of them.
+/// A process, and the one context of it that is meant, if not all are.
+type Scope = (ProcessId, Option<Caller>);
+
+/// How many objects of one kind are left, and the call that made one of them.
 fn left_by<H: Handle, T>(
-    process: ProcessId,
+    (process, context): Scope,
     arena: &Arena<H, T>,
     call: Call,
 ) -> Option<(String, Origin)> {
-    let handles = arena.owned_by(process);
+    let mut handles = arena.owned_by(process);
+    handles.retain(|it| context.is_none_or(|one| !H::PROGRAM_WIDE && arena.owner(*it) == one));
     let (first, plural) = (*handles.first()?, if handles.len() > 1 { "s" } else { "" });
     Some((format!("{} {}{plural}", handles.len(), H::NOUN), Origin::birth(arena, first, call)))
 }
@@ -28,8 +32,16 @@ impl Leaks {
         self.0.insert(process);
     }
 
+    pub fn on_exit(&self, to: &mut Findings<'_>, process: ProcessId) {
+        self.report(to, (process, None), "ended");
+    }
+
+    pub fn on_close(&self, to: &mut Findings<'_>, context: Caller) {
+        self.report(to, (context.process, Some(context)), "closed its device");
+    }
+
     /// The finding points at a child, which holds its parents.
-    pub fn on_exit(&self, to: &mut Findings<'_>, id: ProcessId) {
+    fn report(&self, to: &mut Findings<'_>, id: Scope, how: &'static str) {
         let (nic, cm) = (to.view.nic, to.view.cm);
         let left = [
             left_by(id, nic.qps(), Call::CreateQp),
@@ -44,9 +56,9 @@ impl Leaks {
             left_by(id, nic.pds(), Call::AllocPd),
         ];
         let (kinds, origins): (Vec<_>, Vec<_>) = left.into_iter().flatten().unzip();
-        if let Some(origin) = origins.first().filter(|_| !self.0.contains(&id)) {
-            to.report(Rule::Leak, *origin, "", || {
-                format!("the program ended with these alive: {}", kinds.join(", "))
+        if let Some(origin) = origins.first().filter(|_| !self.0.contains(&id.0)) {
+            to.report(Rule::Leak, *origin, how, || {
+                format!("the program {how} with these alive: {}", kinds.join(", "))
             });
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use verbsim_verbs::WcStatus;
 
 use super::view::{Actor, Origin, View};
-use crate::id::{HostId, Site};
+use crate::id::{HostId, ProcessId, Site};
 use crate::outbox::Why;
 use crate::{Cause, Diagnosis, Finding, PacketKind, Rule};
 
@@ -43,6 +43,8 @@ pub(super) struct Log {
     given: usize,
     findings: Vec<(Way, Finding)>,
     finding_places: BTreeMap<Repeat, usize>,
+    /// The refusals that each process may yet turn out to have handled.
+    suspicions: BTreeMap<ProcessId, Vec<(Repeat, Finding)>>,
     causes: Vec<Cause>,
     cause_places: BTreeMap<(HostId, Topic), usize>,
     /// For each class of cause: how many are listed, and the place of the one that counts the rest.
@@ -111,6 +113,40 @@ impl Log {
         self.findings[given..].iter().map(|(_, finding)| finding)
     }
 
+    /// The process has got on with its work, so it has handled its refusals.
+    #[inline]
+    pub fn acquit(&mut self, process: impl FnOnce() -> Option<ProcessId>) {
+        if !self.suspicions.is_empty() {
+            process().and_then(|process| self.suspicions.remove(&process));
+        }
+    }
+
+    /// The refusals of the processes that `failed` picks were not handled, and become findings.
+    pub fn convict(&mut self, failed: impl Fn(ProcessId) -> bool) {
+        let all = std::mem::take(&mut self.suspicions).into_iter();
+        let (guilty, rest): (BTreeMap<_, _>, _) = all.partition(|(process, _)| failed(*process));
+        self.suspicions = rest;
+        for (repeat, finding) in guilty.into_values().flatten() {
+            self.enter(repeat, finding.count, || finding);
+        }
+    }
+
+    /// Takes back some occurrences of the finding at this place.
+    pub fn withdraw(&mut self, place: usize, times: u64) {
+        self.findings[place].1.count -= times;
+    }
+
+    fn enter(&mut self, repeat: Repeat, times: u64, finding: impl FnOnce() -> Finding) -> usize {
+        let (way, end) = (repeat.way, self.findings.len());
+        let place = *self.finding_places.entry(repeat).or_insert(end);
+        match self.findings.get_mut(place) {
+            None => self.findings.push((way, finding())),
+            Some((_, withdrawn)) if withdrawn.count == 0 => *withdrawn = finding(),
+            Some((_, found)) => found.count += times,
+        }
+        place
+    }
+
     pub fn diagnosis(&self) -> Diagnosis {
         // A disagreement that has done harm is no longer a warning.
         let harmful = self.findings.iter().filter(|(_, found)| found.rule == Rule::MismatchedEnds);
@@ -118,6 +154,7 @@ impl Log {
         let current = self
             .findings
             .iter()
+            .filter(|(_, it)| it.count > 0)
             .filter(|(way, it)| it.rule != Rule::EndsDisagree || !harmful.contains(way));
         let findings = current.map(|(_, found)| found.clone()).collect();
         Diagnosis { findings, causes: self.causes.clone() }
@@ -135,6 +172,16 @@ impl<'a> Findings<'a> {
         Self { log, view }
     }
 
+    /// What a finding's repeats would have in common, unless it is not wanted.
+    fn repeat(&self, rule: Rule, origin: Origin, way: Way) -> Option<Repeat> {
+        let process = self.view.hosts.process(origin.process);
+        let program =
+            process.program.as_ref().map(|name| verbsim_abi::digest::add(0, name.as_bytes()));
+        let site = origin.site.filter(|_| program.is_none());
+        let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
+        (self.log.checks.wants(rule) && self.view.actor != Actor::Forgery).then_some(repeat)
+    }
+
     /// Reports a broken rule. `detail` is asked only if it is no repeat.
     #[cold]
     pub fn report(
@@ -144,21 +191,42 @@ impl<'a> Findings<'a> {
         way: Way,
         detail: impl FnOnce() -> String,
     ) {
-        let (log, process) = (&mut *self.log, self.view.hosts.process(origin.process));
-        if !log.checks.wants(rule) || self.view.actor == Actor::Forgery {
-            return;
+        self.report_for_now(rule, origin, way, detail);
+    }
+
+    /// The same, giving the place by which to [withdraw](Log::withdraw) it.
+    pub fn report_for_now(
+        &mut self,
+        rule: Rule,
+        origin: Origin,
+        way: Way,
+        detail: impl FnOnce() -> String,
+    ) -> Option<usize> {
+        let (repeat, view) = (self.repeat(rule, origin, way)?, self.view);
+        Some(self.log.enter(repeat, 1, || view.finding(rule, origin, detail())))
+    }
+
+    /// Notes a call that every driver refuses. A program may try one on purpose, so it becomes a
+    /// finding only if the process fails or the run hangs before the process has got any further.
+    #[cold]
+    pub fn suspect(
+        &mut self,
+        rule: Rule,
+        origin: Origin,
+        way: Way,
+        detail: impl FnOnce() -> String,
+    ) {
+        let Some(repeat) = self.repeat(rule, origin, way) else { return };
+        let held = self.log.suspicions.entry(origin.process).or_default();
+        match held.iter_mut().find(|(other, _)| *other == repeat) {
+            Some((_, finding)) => finding.count += 1,
+            None => held.push((repeat, self.view.finding(rule, origin, detail()))),
         }
-        let program =
-            process.program.as_ref().map(|name| verbsim_abi::digest::add(0, name.as_bytes()));
-        let site = origin.site.filter(|_| program.is_none());
-        let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
-        match log.finding_places.get(&repeat) {
-            Some(&place) => log.findings[place].1.count += 1,
-            None => {
-                log.finding_places.insert(repeat, log.findings.len());
-                log.findings.push((way, self.view.finding(rule, origin, detail())));
-            }
-        }
+    }
+
+    /// See [`Log::acquit`].
+    pub fn acquit(&mut self, process: ProcessId) {
+        self.log.acquit(|| Some(process));
     }
 
     /// Records why something failed on a host. `message` is asked only if it is no repeat.

@@ -134,16 +134,6 @@ impl Ends {
                 Rule::MismatchedEnds,
                 format!("QP {qpn} sends to {host}'s QP {dest}, which is of another type"),
             ),
-            Discard::WrongQkey if numbers_hold => {
-                let theirs =
-                    self.at(to.view, port, dest).and_then(|end| end.link.as_ref()?.attr.qkey);
-                let theirs = theirs.map_or("another".into(), |qkey| qkey.to_string());
-                let sent = packet.qkey;
-                let detail = format!(
-                    "QP {qpn} sends with Q_Key {sent}, and {host}'s QP {dest} has {theirs}"
-                );
-                (Rule::MismatchedEnds, detail)
-            }
             Discard::OtherGid => {
                 let gid = packet.dgid?;
                 let detail =

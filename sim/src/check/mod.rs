@@ -16,6 +16,7 @@ mod leak;
 mod log;
 mod mismatch;
 mod multicast;
+mod qkeys;
 mod queues;
 mod refused;
 mod sleep;
@@ -27,7 +28,7 @@ pub(crate) use log::Checks;
 use log::{Findings, Log};
 pub(crate) use view::{Actor, Layers, View};
 
-use crate::outbox::{Event, Why};
+use crate::outbox::{Event, Why, WorkQueue};
 use crate::wire::Discard;
 use crate::{Diagnosis, Finding, Hang, RefusedCall, Rule, Severity};
 
@@ -37,6 +38,7 @@ pub(crate) struct Checker {
     ends: ends::Ends,
     retired: keys::Retired,
     destinations: buffers::Destinations,
+    qkeys: qkeys::QKeys,
     queues: queues::Queues,
     sleepers: sleep::Sleepers,
     moves: address::Moves,
@@ -61,6 +63,9 @@ impl Checker {
                 let detail = match (why, port) {
                     (Why::Undelivered(Discard::NoSuchLid), _) => {
                         Some(moves.blame_lid(to, ends, &packet))
+                    }
+                    (Why::Refused(Discard::WrongQkey), Some(port)) => {
+                        self.qkeys.blame(to, ends, port, &packet)
                     }
                     (Why::Refused(reason), Some(port)) => {
                         ends.blame_refusal(to, port, &packet, reason)
@@ -87,6 +92,7 @@ impl Checker {
             Event::QpModified(change) => {
                 queues.on_modified(to, &change);
                 ends.on_modified(to, &change);
+                self.qkeys.on_modified(log, view, &change);
             }
             Event::QpReset(qp) => {
                 queues.on_reset(qp);
@@ -122,7 +128,15 @@ impl Checker {
                 buffers::on_unmapped(to, process, (addr, len), stale.as_deref())
             }
 
-            Event::Posted(queue) => queues.on_posted(to, queue),
+            Event::Posted(queue) => {
+                queues.on_posted(to, queue);
+                log.acquit(|| match queue {
+                    WorkQueue::Send(qp) | WorkQueue::Receive(qp) => {
+                        view.nic.qps().get(qp).map(|qp| qp.owner.process)
+                    }
+                    WorkQueue::Shared(srq) => Some(view.nic.srqs().owner(srq).process),
+                });
+            }
             Event::Accepted(qp) => queues.on_accept(view, qp),
             Event::NotReady(qp) => {
                 ends.on_not_ready(qp, false);
@@ -153,6 +167,8 @@ impl Checker {
 
             Event::Opened(process, at) => self.openers.on_open(view, process, at),
             Event::Exiting(process) => self.leaks.on_exit(to, process),
+            Event::Closing(context) => self.leaks.on_close(to, context),
+            Event::Failed(process) => log.convict(|suspect| suspect == process),
             Event::LeaksExcused(process) => self.leaks.excuse(process),
         }
     }
@@ -178,6 +194,7 @@ impl Checker {
 
     /// Explains a run that cannot go on.
     pub fn explain_hang(&mut self, view: View<'_>) -> Hang {
+        self.log.convict(|_| true);
         self.sleepers.on_hang(&mut Findings::new(&mut self.log, view), &self.queues);
         hang::explain(view, self.diagnosis(view))
     }

@@ -147,7 +147,7 @@ pub(super) fn on_early_post(to: &mut Findings<'_>, qp: QpHandle, call: Call) {
 
 pub(super) fn on_nothing_signaled(to: &mut Findings<'_>, qp: QpHandle) {
     let qp = &to.view.nic.qps()[qp];
-    to.report(Rule::NothingSignaled, to.view.origin(qp.owner.process, Call::PostSend), "", || {
+    to.suspect(Rule::NothingSignaled, to.view.origin(qp.owner.process, Call::PostSend), "", || {
         format!("all {} send slots of QP {} hold unsignaled requests", qp.caps.max_send_wr, qp.qpn)
     });
 }

@@ -262,18 +262,21 @@ fn any_channel(
 
 fn find_blocked_destroy(view: View<'_>, object: Ackable) -> Option<Stuck> {
     let (nic, ids) = (view.nic, view.cm.ids());
-    let events = Some(object.unacknowledged(nic, view.cm)).filter(|events| *events > 0)?;
+    let events = Some(object.unacknowledged(nic, view.cm)).filter(|events| *events != 0)?;
     let (owner, call) = match object {
         Ackable::Cq(cq) => (nic.cqs().owner(cq), Call::DestroyCq),
         Ackable::Qp(qp) => (nic.qps().owner(qp), Call::DestroyQp),
         Ackable::Srq(srq) => (nic.srqs().owner(srq), Call::DestroySrq),
         Ackable::CmId(id) => (ids.owner(id), Call::DestroyId),
+        Ackable::Migration(id) => (ids.owner(id), Call::MigrateId),
         Ackable::Join(id, _) => (ids.owner(id), Call::LeaveMulticast),
     };
     let the = if call == Call::LeaveMulticast { "the " } else { "" };
-    let detail = format!(
-        "{events} event(s) of {the}{} were fetched and never acknowledged",
-        object.name(nic)
-    );
+    let fate = if events < 0 {
+        "acknowledged and never fetched"
+    } else {
+        "fetched and never acknowledged"
+    };
+    let detail = format!("{} event(s) of {the}{} were {fate}", events.abs(), object.name(nic));
     Some((Rule::BlockedDestroy, owner, call, detail))
 }

@@ -1,15 +1,16 @@
 //! Binding and listening: which id holds which port number.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use verbsim_verbs::raw::CmIdHandle;
-use verbsim_verbs::{CmAddr, Gid, LinkLayer, PortSpace, Result};
+use verbsim_verbs::{CmAddr, LinkLayer, PortSpace, Result};
 
-use super::resolve::{is_localhost, manager_of, place_of, port_at, service_of};
+use super::address::*;
+use super::id::Options;
 use super::{Id, Index, Manager, State};
 use crate::arena::Handle;
-use crate::id::{Caller, PortId};
+use crate::id::{Caller, HostId, PortId};
+use crate::topology::Topology;
 
 const EPHEMERAL_PORTS: std::ops::Range<u16> = 32_768..61_000;
 const MAX_BACKLOG: u32 = 1024;
@@ -25,34 +26,40 @@ impl Index {
     }
 }
 
+/// The port that an id on `host` gets by binding to `addr`, if it gets one.
+fn port_for(topology: &Topology, host: HostId, addr: CmAddr) -> Result<Option<PortId>> {
+    let (call, name) = ("rdma_bind_addr", &topology[host].name);
+    let usable = addr.ip().is_some() || topology.link_layer() == LinkLayer::InfiniBand;
+    ensure!(usable, ENODEV, "{call}: a native address needs an InfiniBand port, and this is RoCE");
+    ensure!(
+        manager_of(topology, addr) != Some(host),
+        ENODEV,
+        "{call}: {addr} is on the management network, which has no RDMA device"
+    );
+    if is_any(topology, addr) {
+        return Ok(None);
+    }
+    let is_own =
+        |port: &PortId| topology[*port].host == host && !topology[topology[*port].device].removed;
+    let port = port_at(topology, host, addr).filter(is_own);
+    if let Some(scope) = scope_of(addr) {
+        ensure!(scope != 0, EINVAL, "{call}: the link-local address {addr} needs a scope");
+        let is_there = port.is_some() && port == port_in_scope(topology, host, scope);
+        ensure!(is_there, ENODEV, "{call}: {addr} is not an address of that interface of {name}");
+    }
+    ensure!(port.is_some(), EADDRNOTAVAIL, "{call}: {addr} is not an address of {name}");
+    Ok(port)
+}
+
 impl Manager<'_> {
     pub fn bind_addr(&mut self, caller: Caller, handle: CmIdHandle, addr: CmAddr) -> Result<()> {
         let (call, topology) = ("rdma_bind_addr", &self.io.env.topology);
         let id = self.ids.check(caller, handle, call)?;
         id.expect(&[State::Idle], call)?;
-        let usable = addr.ip().is_some() || topology.link_layer() == LinkLayer::InfiniBand;
-        ensure!(
-            usable,
-            ENODEV,
-            "{call}: a native address needs an InfiniBand port, and this is RoCE"
-        );
         let (space, host) = (id.space, id.host);
-        ensure!(
-            manager_of(topology, addr) != Some(host),
-            ENODEV,
-            "{call}: {addr} is on the management network, which has no RDMA device"
-        );
-        // Linux binds localhost as it does a wildcard: to no device.
-        let place = place_of(addr).filter(|_| !addr.ip().is_some_and(is_localhost));
-        let port = place.map(|_| {
-            let own = |port: &PortId| topology[*port].host == host;
-            let port = port_at(topology, host, addr).filter(own);
-            let present = |port: &PortId| !topology[topology[*port].device].removed;
-            let name = topology.host_name(caller.device);
-            port.filter(present)
-                .ok_or_else(|| error!(EADDRNOTAVAIL, "{call}: {addr} is not an address of {name}"))
-        });
-        let port = port.transpose()?;
+        let port = port_for(topology, host, addr)?;
+        let af_only = id.options.af_only.or(Some(Family::of(addr) == Family::V4));
+        let options = Options { af_only, ..id.options };
         let wanted = service_of(addr, space);
         let base = wanted & !0xFFFF;
         let in_space = base == space.service_id(0)
@@ -72,53 +79,43 @@ impl Manager<'_> {
                 .find(|s| !self.io.index.bound.contains_key(&(host, *s)));
             free.ok_or_else(|| error!(EADDRNOTAVAIL, "{call}: no port number is free"))?
         } else {
-            self.check_free(handle, wanted, port, self.ids[handle].options.reuse_addr, call)?;
+            self.check_free(handle, with_service(addr, wanted), options, call)?;
             wanted
         };
         self.io.index.bound.entry((host, service)).or_default().push(handle);
         let id = &mut self.ids[handle];
         (id.state, id.port, id.service) = (State::Bound, port, Some(service));
-        id.local = Some(match addr {
-            CmAddr::Ib { gid, .. } => CmAddr::Ib { gid, service_id: service },
-            _ => SocketAddr::new(addr.ip().unwrap_or(Ipv4Addr::UNSPECIFIED.into()), service as u16)
-                .into(),
-        });
+        (id.local, id.options) = (Some(with_service(addr, service)), options);
         Ok(())
     }
 
-    fn check_free(
-        &self,
-        id: CmIdHandle,
-        service: u64,
-        port: Option<PortId>,
-        reuse: bool,
-        call: &str,
-    ) -> Result<()> {
-        let holders = self.io.index.bound.get(&(self.ids[id].host, service)).into_iter().flatten();
-        let mut rivals = holders.filter(|other| **other != id).map(|other| &self.ids[*other]);
-        let rival = rivals.find(|other| {
-            let overlaps = port.is_none() || other.port.is_none() || other.port == port;
-            overlaps && !(reuse && other.options.reuse_addr && other.state != State::Listening)
-        });
-        rival.map_or(Ok(()), |rival| {
-            Err(error!(EADDRINUSE, "{call}: the port is taken: {}", rival.describe()))
-        })
+    /// Whether an id with these options may have `addr` beside those that hold its port number.
+    fn check_free(&self, id: CmIdHandle, addr: CmAddr, own: Options, call: &str) -> Result<()> {
+        let (topology, Id { host, space, .. }) = (&self.io.env.topology, &self.ids[id]);
+        let holders = self.io.index.bound.get(&(*host, service_of(addr, *space)));
+        let rivals = holders.into_iter().flatten().filter(|other| **other != id);
+        for rival in rivals.map(|other| &self.ids[*other]) {
+            let (Some(held), theirs) = (rival.local, rival.options) else { continue };
+            let are_apart = [own.af_only, theirs.af_only] == [Some(true); 2]
+                && Family::of(addr) != Family::of(held);
+            if are_apart || own.reuse_addr && theirs.reuse_addr {
+                continue;
+            }
+            let taken = || format!("{call}: the port is taken: {}", rival.describe());
+            ensure!(
+                !is_any(topology, addr) && !is_any(topology, held),
+                EADDRNOTAVAIL,
+                "{}",
+                taken()
+            );
+            ensure!(with_service(addr, 0) != with_service(held, 0), EADDRINUSE, "{}", taken());
+        }
+        Ok(())
     }
 
-    /// Binds an id that has no address yet to `addr`, or to a wildcard of the family of `like`.
-    fn bind_if_idle(
-        &mut self,
-        caller: Caller,
-        id: CmIdHandle,
-        addr: Option<CmAddr>,
-        like: Option<CmAddr>,
-    ) -> Result<()> {
-        let wildcard = match like {
-            Some(CmAddr::Ib { .. }) => CmAddr::Ib { gid: Gid::default(), service_id: 0 },
-            _ => (IpAddr::from(Ipv4Addr::UNSPECIFIED), 0).into(),
-        };
+    fn bind_if_idle(&mut self, caller: Caller, id: CmIdHandle, addr: CmAddr) -> Result<()> {
         match self.ids[id].state {
-            State::Idle => self.bind_addr(caller, id, addr.unwrap_or(wildcard)),
+            State::Idle => self.bind_addr(caller, id, addr),
             _ => Ok(()),
         }
     }
@@ -126,11 +123,15 @@ impl Manager<'_> {
     pub fn listen(&mut self, caller: Caller, handle: CmIdHandle, backlog: u32) -> Result<()> {
         let call = "rdma_listen";
         self.ids.check(caller, handle, call)?.expect(&[State::Idle, State::Bound], call)?;
-        self.bind_if_idle(caller, handle, None, None)?;
-        let id = &self.ids[handle];
-        self.check_free(handle, id.service.unwrap_or_default(), id.port, false, call)?;
+        self.bind_if_idle(caller, handle, Family::V4.wildcard())?;
+        // A listener shares its port with nobody.
+        let (local, options) = (self.ids[handle].local, self.ids[handle].options);
+        let alone = Options { reuse_addr: false, ..options };
+        if let Some(local) = local.filter(|_| options.reuse_addr) {
+            self.check_free(handle, local, alone, call)?;
+        }
         let id = &mut self.ids[handle];
-        id.state = State::Listening;
+        (id.state, id.options) = (State::Listening, alone);
         id.backlog = if backlog == 0 { MAX_BACKLOG } else { backlog.min(MAX_BACKLOG) };
         Ok(())
     }
@@ -154,11 +155,10 @@ impl Manager<'_> {
             "{call}: {} has no device left",
             topology.host_name(caller.device)
         );
-        let local = self.ids[handle].local.or(src);
-        let one_family = local.is_none_or(|local| local.ip().is_some() == dst.ip().is_some());
+        self.bind_if_idle(caller, handle, src.unwrap_or(Family::of(dst).wildcard()))?;
+        let id = &mut self.ids[handle];
+        let one_family = id.family() == Family::of(dst);
         ensure!(one_family, EINVAL, "{call}: {dst} and the id's own address are not of one family");
-        self.bind_if_idle(caller, handle, src, Some(dst))?;
-        self.ids[handle].resolve_addr(&mut self.io, dst, timeout);
-        Ok(())
+        id.resolve_addr(&mut self.io, dst, timeout)
     }
 }

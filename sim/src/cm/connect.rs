@@ -2,9 +2,9 @@
 
 use verbsim_verbs::{CmAddr, CmEvent, CmEventKind, ConnParam, QpState, Result};
 
+use super::address::{gid_index_of, service_of};
 use super::exchange::{MAX_RETRIES, RESPONSE_TIMEOUT};
 use super::qp::qkey_of;
-use super::resolve::service_of;
 use super::{Id, Io, State};
 use crate::arena::Handle;
 use crate::decision::Series;
@@ -42,8 +42,8 @@ impl Id {
             return Err(error!(EINVAL, "{call}: the id has no route"));
         };
         let header = match (local, peer) {
-            (CmAddr::Ip(source), CmAddr::Ip(_)) => {
-                IpHeader { source, destination: io.env.topology[peer_port].ip() }.encode()
+            (CmAddr::Ip(source), CmAddr::Ip(destination)) => {
+                IpHeader { source, destination: destination.ip() }.encode()
             }
             _ => Vec::new(),
         };
@@ -60,7 +60,8 @@ impl Id {
         self.exchange.transaction = self.own_transaction();
         self.link.retry_count = param.retry_count.min(7);
         let (state, request) = if kind == CmKind::Req {
-            (State::ReqSent, self.req(topology, [port, peer_port], service, param))
+            let request = self.req(topology, [port, peer_port], service, param);
+            (State::ReqSent, request.with(req::SRQ, self.has_srq(io, param)))
         } else {
             let request = Mad::new(kind).with(mad::LOCAL_COMM_ID, self.handle.serial());
             let request = request.with(sidr_req::PKEY, topology.default_pkey(port).0);
@@ -68,6 +69,10 @@ impl Id {
         };
         self.send_reliably(io, state, request.with_private_data(&data));
         Ok(())
+    }
+
+    fn has_srq(&self, io: &Io<'_>, param: &ConnParam) -> bool {
+        self.qp(io.nic).map_or(param.srq, |qp| qp.srq.is_some())
     }
 
     fn own_transaction(&self) -> u64 {
@@ -105,12 +110,15 @@ impl Id {
         let (link, [own, peer]) = (&self.link, ports.map(|port| &topology[port]));
         let grh = link.av.grh.unwrap_or_default();
         let [own_gid, peer_gid] =
-            [own, peer].map(|port| port.gid(grh.sgid_index).unwrap_or_default());
+            [own, peer].map(|port| port.gid(gid_index_of(port, self.peer)).unwrap_or_default());
         // RoCE has no LIDs, and fills their fields with the permissive one.
         let [own_lid, peer_lid] =
             [own, peer].map(|port| if link.av.grh.is_some() { 0xFFFF } else { port.lid.0 });
         self.message(CmKind::Req)
+            .with(mad::MODIFIER, self.own_ece.options)
+            .with(req::VENDOR_ID, self.own_ece.vendor_id)
             .with(req::SERVICE_ID, service)
+            .with(req::FLOW_CONTROL, param.flow_control)
             .with(req::CA_GUID, ca_guid(topology, ports[0]))
             .with(req::QPN, link.own_qpn.get())
             .with(req::STARTING_PSN, link.own_psn.get())
@@ -133,26 +141,49 @@ impl Id {
             .with(req::ACK_TIMEOUT, link.lifetime + 1)
     }
 
+    /// librdmacm's part comes first, and a call that it refuses can be made again. What the kernel
+    /// refuses is final: the queue pair fails, and the request is rejected.
     pub fn accept(&mut self, io: &mut Io<'_>, param: &ConnParam, data: &[u8]) -> Result<()> {
         let call = "rdma_accept";
-        self.expect(&[State::ReqReceived, State::LookupReceived], call)?;
-        let (State::ReqReceived, Some(port)) = (self.state, self.port) else {
+        let port = self.port.ok_or_else(|| error!(EINVAL, "{call}: {}", self.describe()))?;
+        let (waiting, answer) = match self.space.is_datagram() {
+            true => (State::LookupReceived, CmKind::SidrRep),
+            false => (State::ReqReceived, CmKind::Rep),
+        };
+        if self.state == State::ReqReceived {
+            let offered = [self.link.responder_resources, self.link.initiator_depth];
+            self.settle_own_side(io, port, param, offered, call)?;
+        }
+        if answer == CmKind::Rep {
+            self.move_qp(io, &[QpState::Init, QpState::Rtr, QpState::Rts])?;
+        }
+        let fits = check_private_data(data, answer.private_len(), call);
+        if let Err(error) = self.expect(&[waiting], call).and(fits) {
+            self.fail_qp(io, None);
+            let _ = self.reject(io, CmEvent::REJECT_CONSUMER, &[]);
+            return Err(error);
+        }
+        if answer == CmKind::SidrRep {
             let (qpn, qkey) = (self.qp(io.nic).map_or(param.qpn, |qp| qp.qpn), qkey_of(self.space));
             self.unaccepted = false;
             let fill = |mad: Mad| mad.with(sidr_rep::QPN, qpn.get()).with(sidr_rep::QKEY, qkey.0);
             return self.answer_lookup(io, data, call, fill);
-        };
-        check_private_data(data, CmKind::Rep.private_len(), call)?;
-        let offered = [self.link.responder_resources, self.link.initiator_depth];
-        self.settle_own_side(io, port, param, offered, call)?;
-        self.move_qp(io, &[QpState::Init, QpState::Rtr, QpState::Rts])?;
+        }
         self.unaccepted = false;
         let link = &self.link;
         if let Some(qp) = io.nic.qp_numbered(io.env.topology[port].device, link.own_qpn) {
             io.env.emit(Event::Accepted(qp));
         }
+        // The reply names the vendor that the request did.
+        let [_, high, middle, low] = self.peer_ece.vendor_id.to_be_bytes();
         let reply = self
             .message(CmKind::Rep)
+            .with(mad::MODIFIER, self.own_ece.options)
+            .with(rep::VENDOR_ID_HIGH, high)
+            .with(rep::VENDOR_ID_MIDDLE, middle)
+            .with(rep::VENDOR_ID_LOW, low)
+            .with(rep::FLOW_CONTROL, param.flow_control)
+            .with(rep::SRQ, self.has_srq(io, param))
             .with(rep::QPN, link.own_qpn.get())
             .with(rep::STARTING_PSN, link.own_psn.get())
             .with(rep::RESPONDER_RESOURCES, link.responder_resources)
@@ -163,15 +194,15 @@ impl Id {
         Ok(())
     }
 
-    pub fn reject(&mut self, io: &mut Io<'_>, data: &[u8]) -> Result<()> {
-        use State::{LookupReceived, RepReceived, RepSent, ReqReceived};
+    pub fn reject(&mut self, io: &mut Io<'_>, reason: i32, data: &[u8]) -> Result<()> {
+        use State::{LookupReceived, RepReceived, RepSent, ReqReceived, ReqSent};
         let call = "rdma_reject";
-        self.expect(&[ReqReceived, RepSent, RepReceived, LookupReceived], call)?;
+        self.expect(&[ReqSent, ReqReceived, RepSent, RepReceived, LookupReceived], call)?;
         if self.state == LookupReceived {
             return self.answer_lookup(io, data, call, |mad| mad.with(sidr_rep::STATUS, REJECTED));
         }
         check_private_data(data, CmKind::Rej.private_len(), call)?;
-        self.send_rej(io, CmEvent::REJECT_CONSUMER, data);
+        self.send_rej(io, reason, data);
         self.close(io);
         Ok(())
     }
@@ -216,6 +247,7 @@ impl Id {
             Ok(()) => event.kind = CmEventKind::Established,
             Err(error) => {
                 (event.kind, event.status) = (CmEventKind::ConnectError, -error.errno().0);
+                self.link.has_failed = true;
                 self.fail_qp(io, None);
             }
         }
@@ -247,7 +279,7 @@ impl Id {
     pub fn disconnect(&mut self, io: &mut Io<'_>) -> Result<()> {
         use State::*;
         let call = "rdma_disconnect";
-        ensure!(!self.space.is_datagram(), EINVAL, "{call}: a UD id has no connection");
+        ensure!(self.port.is_some(), EINVAL, "{call}: {}, so it has no device", self.describe());
         self.fail_qp(io, None);
         match self.state {
             Established => self.send_dreq(io),
@@ -255,11 +287,7 @@ impl Id {
                 self.send_once(io, self.message(CmKind::Drep));
                 self.enter_timewait(io);
             }
-            _ => {
-                let harmless =
-                    [ReqSent, ReqReceived, RepSent, RepReceived, DreqSent, Timewait, Closed];
-                self.expect(&harmless, call)?;
-            }
+            _ => ensure!(self.is_in_use(), EINVAL, "{call}: {}", self.describe()),
         }
         Ok(())
     }
@@ -277,7 +305,7 @@ impl Id {
             State::Established => self.send_dreq(io),
             State::DreqReceived => self.send_once(io, self.message(CmKind::Drep)),
             State::ReqReceived | State::RepSent | State::RepReceived | State::LookupReceived => {
-                drop(self.reject(io, &[]));
+                drop(self.reject(io, CmEvent::REJECT_CONSUMER, &[]));
             }
             _ => {}
         }

@@ -1,7 +1,5 @@
 //! Raising, fetching and acknowledging events.
 
-use std::collections::VecDeque;
-
 use verbsim_verbs::raw::{CmChannelHandle, CmIdHandle};
 use verbsim_verbs::{CmEvent, CmEventKind, Errno, Instant, Result};
 
@@ -11,12 +9,13 @@ use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::env::Env;
 use crate::id::Caller;
+use crate::inbox::Inbox;
 use crate::observe;
 use crate::outbox::Audience;
 
 #[derive(Default)]
 pub(crate) struct CmChannel {
-    pub events: VecDeque<CmEvent>,
+    pub events: Inbox<CmEvent>,
     pub(super) users: u32,
 }
 
@@ -37,6 +36,11 @@ pub(super) fn failure(id: CmIdHandle, kind: CmEventKind, errno: Errno) -> CmEven
 /// Whether an event is of this id, or is a request that came to it.
 fn concerns(event: &CmEvent, id: CmIdHandle) -> bool {
     event.id == id || event.listener == Some(id)
+}
+
+fn is_hidden(ids: &Arena<CmIdHandle, Id>, event: &CmEvent) -> bool {
+    matches!(event.kind, CmEventKind::Rejected | CmEventKind::Disconnected)
+        && ids[event.id].link.has_failed
 }
 
 impl Events {
@@ -101,6 +105,14 @@ impl Manager<'_> {
         Ok(())
     }
 
+    /// The id whose queue pair the channel's next event will act on, if that is such an event.
+    pub fn next_to_act_on(&self, channel: CmChannelHandle) -> Option<CmIdHandle> {
+        use CmEventKind::{ConnectResponse, MulticastJoin, Rejected};
+        let mut events = self.io.events.channels.get(channel)?.events.iter();
+        let next = events.find(|event| !is_hidden(self.ids, event))?;
+        matches!(next.kind, ConnectResponse | Rejected | MulticastJoin).then_some(next.id)
+    }
+
     /// Also does what librdmacm does on seeing the event.
     pub fn get_event(
         &mut self,
@@ -108,7 +120,10 @@ impl Manager<'_> {
         channel: CmChannelHandle,
     ) -> Result<Option<CmEvent>> {
         let channel = self.io.events.channels.check(caller, channel, "rdma_get_cm_event")?;
-        let Some(mut event) = channel.events.pop_front() else { return Ok(None) };
+        let mut events = std::iter::from_fn(|| channel.events.pop_front());
+        let Some(mut event) = events.find(|event| !is_hidden(self.ids, event)) else {
+            return Ok(None);
+        };
         let (id, io) = (&mut self.ids[event.listener.unwrap_or(event.id)], &mut self.io);
         match event.kind {
             CmEventKind::ConnectResponse => id.complete_connection(io, &mut event),

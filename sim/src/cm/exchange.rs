@@ -146,6 +146,10 @@ impl Id {
             (None, State::ResolvingRoute, _) => self.finish_resolving_route(&io.env.topology),
             (None, ..) => {
                 self.enter(State::Closed);
+                // Linux tells only an id that was disconnected.
+                if !self.link.told_of_end {
+                    return;
+                }
                 CmEvent::new(self.handle, CmEventKind::TimewaitExit)
             }
         };

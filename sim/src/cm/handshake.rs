@@ -2,14 +2,14 @@
 
 use verbsim_verbs::raw::CmIdHandle;
 use verbsim_verbs::{
-    AhAttr, CmAddr, CmEvent, CmEventKind, ConnParam, Errno, Gid, GlobalRoute, Guid, Mtu, Psn, QKey,
-    Qpn, UdParam,
+    AhAttr, CmAddr, CmEvent, CmEventKind, ConnParam, Errno, GlobalRoute, Guid, Mtu, Psn, QKey, Qpn,
+    UdParam,
 };
 
+use super::address::{Family, address_of, is_any};
 use super::connect::{NO_LISTENER, REJECTED, lookup_reply};
 use super::exchange::{Arrival, coded_time};
-use super::resolve::address_of;
-use super::{Id, Io, Manager, State};
+use super::{Ece, Id, Io, Manager, State};
 use crate::id::PortId;
 use crate::wire::mad::{self, IpHeader, Mad, mra, rej, rep, req, sidr_rep, sidr_req};
 use crate::wire::{CmKind, Discard, GSI_QKEY, Packet};
@@ -78,32 +78,40 @@ impl Manager<'_> {
         let topology = &self.io.env.topology;
         let holders = self.io.index.bound.get(&(topology[arrival.port].host, service));
         let is_lookup = state == State::LookupReceived;
-        let listens = |id: &&Id| id.is_listening() && id.space.is_datagram() == is_lookup;
+        let device = topology[arrival.port].device;
+        let listens =
+            |id: &&Id| id.is_listening() && id.port.is_none_or(|it| topology[it].device == device);
         let listeners = holders.into_iter().flatten().map(|id| &self.ids[*id]);
         let mut listeners = listeners.filter(listens).peekable();
         listeners.peek().ok_or(Untaken::NoListener)?;
-        let here = listeners.find(|id| id.port.is_none_or(|port| port == arrival.port));
-        let handle = here.ok_or(Untaken::Unsuitable)?.handle;
 
         // Linux reads the private data as an IP header even for a native address, which therefore
         // works only if the data does not look like one, or like another version of one.
-        let (listener, data) = (&mut self.ids[handle], arrival.mad.private_data());
-        let (local, peer, data) = match (IpHeader::parse(data), listener.local) {
-            (Some(header), Some(CmAddr::Ip(_))) => (
-                (header.destination, service as u16).into(),
-                header.source.into(),
-                &data[IpHeader::LEN..],
-            ),
-            (None, Some(CmAddr::Ib { .. })) if data[0] == 0 => {
-                let like = CmAddr::Ib { gid: Gid::default(), service_id: 0 };
-                (
-                    address_of(&topology[arrival.port], like, service),
-                    address_of(&topology[arrival.from], like, 0),
-                    data,
-                )
+        let data = arrival.mad.private_data();
+        let (local, peer, data): (CmAddr, _, _) = match IpHeader::parse(data) {
+            Some(IpHeader { source, destination }) => {
+                ((destination, service as u16).into(), source.into(), &data[IpHeader::LEN..])
             }
-            _ => return Err(Untaken::Unsuitable),
+            None if data[0] == 0 => (
+                address_of(&topology[arrival.port], Family::Native.wildcard(), service),
+                address_of(&topology[arrival.from], Family::Native.wildcard(), 0),
+                data,
+            ),
+            None => return Err(Untaken::Unsuitable),
         };
+        let takes = |id: &&Id| {
+            let is_wide = id.local.is_some_and(|own| is_any(topology, own));
+            let families = [id.family(), Family::of(local)];
+            let suits = match families {
+                [Family::Native, _] | [_, Family::Native] => families[0] == families[1],
+                [own, asked] if is_wide => own == asked || id.options.af_only == Some(false),
+                _ => id.local.and_then(|own| own.ip()) == local.ip(),
+            };
+            let is_here = id.port.is_none_or(|port| port == arrival.port);
+            suits && is_here && id.space.is_datagram() == is_lookup
+        };
+        let handle = listeners.find(takes).ok_or(Untaken::Unsuitable)?.handle;
+        let listener = &mut self.ids[handle];
         listener.backlog = listener.backlog.checked_sub(1).ok_or(Untaken::BacklogFull)?;
 
         let (owner, channel, space) = (listener.owner, listener.channel, listener.space);
@@ -158,7 +166,10 @@ impl Manager<'_> {
             (mad.get(req::RETRY_COUNT), mad.get(req::RNR_RETRY_COUNT));
         link.mtu = Mtu::from_raw(mad.get(req::PATH_MTU));
         link.lifetime = mad.get::<u8>(req::ACK_TIMEOUT).saturating_sub(1);
-        event.conn = Some(link.as_param());
+        let [srq, flow_control] = [req::SRQ, req::FLOW_CONTROL].map(|it| mad.get::<u8>(it) != 0);
+        event.conn = Some(ConnParam { srq, flow_control, ..link.as_param() });
+        self.ids[event.id].peer_ece =
+            Ece { vendor_id: mad.get(req::VENDOR_ID), options: mad.get(mad::MODIFIER) };
         self.io.index.by_peer_qp.insert((arrival.port, guid, qpn), event.id);
         self.ids[event.id].raise(&mut self.io, event);
         Ok(())
@@ -218,8 +229,12 @@ impl Manager<'_> {
         link.initiator_depth = mad.get(rep::RESPONDER_RESOURCES);
         link.rnr_retry_count = mad.get(rep::RNR_RETRY_COUNT);
         let mut event = arrival.event(handle, CmEventKind::ConnectResponse);
+        let [srq, flow_control] = [rep::SRQ, rep::FLOW_CONTROL].map(|it| mad.get::<u8>(it) != 0);
         // A REP has no retry count.
-        event.conn = Some(ConnParam { retry_count: 0, ..link.as_param() });
+        event.conn = Some(ConnParam { retry_count: 0, srq, flow_control, ..link.as_param() });
+        let vendor = [rep::VENDOR_ID_HIGH, rep::VENDOR_ID_MIDDLE, rep::VENDOR_ID_LOW];
+        let vendor_id = vendor.into_iter().fold(0, |id, part| id << 8 | mad.get::<u32>(part));
+        self.ids[handle].peer_ece = Ece { vendor_id, options: mad.get(mad::MODIFIER) };
         self.io.index.by_peer_qp.insert((arrival.port, guid, qpn), handle);
         self.ids[handle].raise(&mut self.io, event);
         Ok(())
@@ -261,7 +276,7 @@ fn on_rej(id: &mut Id, io: &mut Io<'_>, arrival: &Arrival) -> Taken {
     match id.state {
         State::ReqSent => id.close(io),
         State::ReqReceived | State::RepSent | State::RepReceived if from_its_peer => id.close(io),
-        State::Established if from_its_peer => id.enter_timewait(io),
+        State::Established | State::DreqSent if from_its_peer => id.enter_timewait(io),
         _ => return Err(Discard::OutOfTurn),
     }
     let mut event = arrival.event(id.handle, CmEventKind::Rejected);

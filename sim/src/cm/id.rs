@@ -87,6 +87,8 @@ pub(crate) struct Id {
     pub(super) exchange: Exchange,
     pub(super) timer: Alarm,
     pub(super) joins: Vec<Join>,
+    pub own_ece: Ece,
+    pub peer_ece: Ece,
     pub(super) unacked_events: u32,
     /// The group of each multicast event that is not acknowledged.
     pub(super) unacked_groups: Vec<IpAddr>,
@@ -97,6 +99,17 @@ pub(super) struct Options {
     pub(super) type_of_service: u8,
     pub(super) reuse_addr: bool,
     pub(super) ack_timeout: Option<AckTimeout>,
+    /// Binding settles it, if the program has not.
+    pub(super) af_only: Option<bool>,
+}
+
+/// What an end offers in enhanced connection establishment. The connection manager only carries it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Ece {
+    /// The IEEE number of the adapter's maker, or 0 for no offer.
+    pub vendor_id: u32,
+    /// Their meaning is that maker's.
+    pub options: u32,
 }
 
 /// What the route and the handshake have settled so far.
@@ -119,13 +132,15 @@ pub(super) struct Connection {
     pub(super) rnr_retry_count: u8,
     /// Whether the program has been told of the disconnection.
     pub(super) told_of_end: bool,
+    /// Whether it has been given CONNECT_ERROR, after which librdmacm hides how the connection ends.
+    pub(super) has_failed: bool,
 }
 
 impl Connection {
     pub fn as_param(&self) -> ConnParam {
         let Self { responder_resources, initiator_depth, retry_count, rnr_retry_count, .. } = *self;
-        let qpn = self.peer_qpn;
-        ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, qpn }
+        let rest = ConnParam { qpn: self.peer_qpn, ..ConnParam::default() };
+        ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, ..rest }
     }
 }
 
@@ -158,6 +173,8 @@ impl Id {
             exchange: Exchange::default(),
             timer: Alarm::default(),
             joins: Vec::new(),
+            own_ece: Ece::default(),
+            peer_ece: Ece::default(),
             unacked_events: 0,
             unacked_groups: Vec::new(),
         }
@@ -196,6 +213,11 @@ impl Id {
         }
     }
 
+    /// Whether it has listened, connected or come with a request, so that the IB CM knows of it.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_listening() || matches!(self.state_in_linux(), 5 | 6)
+    }
+
     pub fn is_listening(&self) -> bool {
         self.state == State::Listening
     }
@@ -226,6 +248,10 @@ impl Id {
                 let in_time = self.state == State::Idle || reuse && self.state != State::Listening;
                 ensure!(in_time, EINVAL, "{call}: {}", self.describe());
                 self.options.reuse_addr = reuse;
+            }
+            CmOption::AfOnly(only) => {
+                self.expect(&[State::Idle, State::Bound], call)?;
+                self.options.af_only = Some(only);
             }
             CmOption::AckTimeout(timeout) => {
                 ensure!(!self.space.is_datagram(), EINVAL, "{call}: a UD id has no ACK timeout");

@@ -2,6 +2,7 @@
 //!
 //! What concerns one id is a method of [`Id`], and what must find one is a method of [`Manager`].
 
+mod address;
 mod bind;
 mod connect;
 mod event;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use event::CmChannel;
 use event::Events;
+pub use id::Ece;
 pub(crate) use id::Id;
 use id::State;
 pub use route::CmRoute;
@@ -113,6 +115,14 @@ impl<'a> Manager<'a> {
         Ok(())
     }
 
+    /// Closes a channel's file, and so destroys its ids.
+    pub fn close_channel(&mut self, caller: Caller, channel: CmChannelHandle) -> Result<()> {
+        if self.io.events.channels.find(caller, channel, "rdma_destroy_event_channel")?.users > 0 {
+            self.remove_ids(self.ids.select(|_, id| id.channel == channel));
+        }
+        self.destroy_channel(caller, channel)
+    }
+
     pub fn create_id(
         &mut self,
         caller: Caller,
@@ -158,13 +168,19 @@ impl<'a> Manager<'a> {
         self.ids.remove(handle);
     }
 
+    fn remove_ids(&mut self, mut ids: Vec<CmIdHandle>) {
+        // Listeners first, since each takes its unfetched requests with it.
+        ids.sort_by_key(|id| self.ids[*id].service.is_none());
+        for id in ids {
+            if self.ids.get(id).is_some() {
+                self.remove_id(id);
+            }
+        }
+    }
+
     /// Destroys what a process left.
     pub fn close(&mut self, process: ProcessId) {
-        // Listeners first, since each takes its unfetched requests with it.
-        let mut own = self.ids.owned_by(process);
-        own.retain(|id| self.ids[*id].service.is_some());
-        own.into_iter().for_each(|id| self.remove_id(id));
-        self.ids.owned_by(process).into_iter().for_each(|id| self.remove_id(id));
+        self.remove_ids(self.ids.owned_by(process));
         for channel in self.io.events.channels.owned_by(process) {
             self.io.events.channels.remove(channel);
         }

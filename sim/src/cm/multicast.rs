@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use verbsim_verbs::{
-    AhAttr, CmEvent, CmEventKind, Errno, Gid, GlobalRoute, Instant, JoinMode, Lid, LinkLayer, PKey,
-    PortSpace, Qpn, Result, UdParam,
+    AhAttr, CmEvent, CmEventKind, Errno, Error, Gid, GlobalRoute, Instant, JoinMode, Lid,
+    LinkLayer, PKey, PortSpace, Qpn, Result, UdParam,
 };
 
 use super::event::failure;
@@ -14,6 +14,9 @@ use super::{Id, Io, State};
 use crate::clock::Timer;
 use crate::id::PortId;
 use crate::outbox::Event;
+
+/// An error number of the kernel's own, which leaks to programs.
+const KERNEL_ENOTSUPP: Errno = Errno(524);
 
 pub(super) struct Join {
     group: IpAddr,
@@ -57,11 +60,15 @@ impl Id {
         })?;
         ensure!(self.space.is_datagram(), EINVAL, "{call}: only a UD id has multicast");
         ensure!(group.is_multicast(), EINVAL, "{call}: {group} is not a multicast address");
+        if group.is_ipv6() && topology.link_layer() == LinkLayer::Roce {
+            let cause = format!("{call}: Linux joins no IPv6 group over RoCE v2");
+            return Err(Error::new(KERNEL_ENOTSUPP, cause));
+        }
         let gid = match topology.link_layer() {
             LinkLayer::InfiniBand => {
                 infiniband_mgid(group, self.space, topology.default_pkey(port))
             }
-            LinkLayer::Roce => group.into(),
+            LinkLayer::Roce | LinkLayer::Iwarp => group.into(),
         };
         let due = io.env.now() + LOOKUP_TIME;
         self.joins.push(Join { group, gid, mode, progress: Progress::DueAt(due), attached: None });

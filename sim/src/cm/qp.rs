@@ -5,7 +5,7 @@ use verbsim_verbs::{
     Access, AckTimeout, PortSpace, Psn, QKey, QpAttr, QpState, QpType, Result, RnrTimer,
 };
 
-use super::{Id, Io};
+use super::{Id, Io, State};
 use crate::id::Caller;
 use crate::nic::QpExtras;
 use crate::nic::{Nic, Qp, Verbs};
@@ -22,16 +22,27 @@ impl Id {
     /// The attributes that take its queue pair, on the port with this number, to `state`.
     fn qp_attr(&self, port: u8, state: QpState) -> Option<QpAttr> {
         let (attr, link) = (QpAttr::new().state(state), &self.link);
+        let is_connecting = matches!(
+            self.state,
+            State::ReqSent
+                | State::ReqReceived
+                | State::RepSent
+                | State::RepReceived
+                | State::Established
+        );
+        if self.is_in_use() && !is_connecting && !self.is_listening() && !self.space.is_datagram() {
+            return None;
+        }
         // The path MTU is known before the handshake, but the peer's number is not.
         let mtu = link.mtu.filter(|_| link.peer_comm_id != 0);
         Some(match (state, self.space.is_datagram()) {
             (QpState::Init, true) => attr.port(port).pkey_index(0).qkey(qkey_of(self.space)),
             (QpState::Rtr, true) => attr,
             (QpState::Rts, true) => attr.sq_psn(Psn::new(0)),
-            (QpState::Init, false) => attr.port(port).pkey_index(0).access(match mtu {
-                None => Access::empty(),
-                Some(_) if link.responder_resources == 0 => Access::REMOTE_WRITE,
-                Some(_) => Access::REMOTE,
+            (QpState::Init, false) => attr.port(port).pkey_index(0).access(match is_connecting {
+                false => Access::empty(),
+                true if link.responder_resources == 0 => Access::REMOTE_WRITE,
+                true => Access::REMOTE,
             }),
             (QpState::Rtr, false) => attr
                 .av(link.av)
@@ -82,7 +93,17 @@ impl Id {
         let info = io.nic.verbs(io.env, io.fabric, caller).create_qp(pd, init, extras)?;
         self.qp = Some(info.handle);
         let states = [QpState::Init, QpState::Rtr, QpState::Rts];
-        self.move_qp(io, &states[..if datagram { 3 } else { 1 }]).map(|()| info)
+        if let Err(error) = self.move_qp(io, &states[..if datagram { 3 } else { 1 }]) {
+            io.nic.verbs(io.env, io.fabric, caller).destroy_qp(info.handle)?;
+            return Err(error);
+        }
+        Ok(info)
+    }
+
+    /// librdmacm drives whichever queue pair a program has put in the id.
+    pub fn set_qp(&mut self, io: &Io<'_>, qp: Option<QpHandle>) {
+        let is_own = |qp: &Qp| qp.owner.process == self.owner.process;
+        self.qp = qp.filter(|qp| io.nic.qps().get(*qp).is_some_and(is_own));
     }
 
     pub fn init_qp_attr(&self, io: &mut Io<'_>, state: QpState) -> Result<QpAttr> {

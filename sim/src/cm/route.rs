@@ -3,7 +3,7 @@
 use verbsim_abi as c;
 use verbsim_verbs::CmIdInfo;
 
-use super::resolve::port_at;
+use super::address::{gid_index_of, port_at};
 use super::{Id, Io};
 use crate::id::PortId;
 
@@ -26,7 +26,8 @@ impl CmRoute {
         let (info, topology) = (id.info(io), &io.env.topology);
         let peer = id.peer.and_then(|peer| port_at(topology, id.host, peer));
         let gid = |port: Option<PortId>| {
-            let gid = port.and_then(|port| topology[port].gid(topology[port].ip_gid_index));
+            let port = port.map(|port| &topology[port]);
+            let gid = port.and_then(|port| port.gid(gid_index_of(port, id.peer.or(id.local))));
             c::ibv_gid { raw: gid.unwrap_or_default().0 }
         };
         let pkey = id.port.map_or(0, |port| topology.default_pkey(port).0.to_be());

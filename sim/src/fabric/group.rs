@@ -27,7 +27,7 @@ impl Groups {
             self.created += 1;
             let mlid = match link_layer {
                 LinkLayer::InfiniBand => Lid(0xC000 + (self.created % 0x3FFF) as u16),
-                LinkLayer::Roce => Lid(0),
+                LinkLayer::Roce | LinkLayer::Iwarp => Lid(0),
             };
             Group { mlid, joins: 0, receivers: BTreeMap::new() }
         });

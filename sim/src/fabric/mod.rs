@@ -190,7 +190,9 @@ impl Fabric {
         let mut packet = Packet::decode(topology.link_layer(), bytes)?;
         let from = match topology.link_layer() {
             LinkLayer::InfiniBand => topology.port_by_lid(packet.route.slid),
-            LinkLayer::Roce => packet.route.grh.and_then(|grh| topology.port_by_gid(grh.sgid)),
+            LinkLayer::Roce | LinkLayer::Iwarp => {
+                packet.route.grh.and_then(|grh| topology.port_by_gid(grh.sgid))
+            }
         };
         (packet.from, packet.forged) = (from.ok_or("no port has its source address")?, true);
         packet.wire_len = packet.encoded_len(topology.link_layer()) as u32;

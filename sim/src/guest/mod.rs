@@ -3,6 +3,7 @@
 //! A simulated thread stands in for each real one, and makes its calls on the ordinary `Device`.
 
 mod cm;
+mod fork;
 mod inventory;
 mod ip;
 mod resources;
@@ -10,21 +11,23 @@ pub mod verbs;
 
 use std::borrow::Cow;
 use std::cell::RefMut;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
+pub use fork::Inheritable;
 pub use inventory::{DeviceFacts, Devices, PortFacts};
 pub use ip::{HostNetwork, PortStatus};
 pub use resources::{Object, Resource};
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
-use verbsim_verbs::{Instant, Result};
+use verbsim_verbs::{Instant, LinkLayer, Result};
 
-pub use crate::cm::CmRoute;
+pub use crate::cm::{CmRoute, Ece};
 use crate::decision::Draw;
 pub use crate::decision::SyncPoint;
 pub use crate::fabric::{IpPacket, Passage};
-use crate::host::{Blocked, Ending, Probe};
+use crate::host::{Blocked, Ending, Hosts, Probe};
 use crate::id::{HostId, PortId};
+pub use crate::inbox::Backlog;
 use crate::nic::AddressSpace;
 pub use crate::nic::{Hold, Memory, PageTable, Pages, Span, USER_ADDRESSES};
 use crate::outbox::Event;
@@ -50,6 +53,8 @@ pub struct Interface {
     pub name: String,
     /// Its address.
     pub ip: IpAddr,
+    /// Its IPv6 address. Only a RoCE port has one, which is its first GID.
+    pub link_local: Option<Ipv6Addr>,
     /// The name that its address resolves to.
     pub known_as: String,
 }
@@ -58,7 +63,9 @@ impl Interface {
     fn of(topology: &Topology, port: PortId) -> Self {
         let port = &topology[port];
         let (host, name) = (topology[port.host].name.to_string(), port.interface());
-        Self { known_as: host.clone(), host, name, ip: port.ip() }
+        let gid = port.gid(0).filter(|_| port.link_layer == LinkLayer::Roce);
+        let link_local = gid.map(|gid| gid.0.into());
+        Self { known_as: host.clone(), host, name, ip: port.ip(), link_local }
     }
 
     fn management(topology: &Topology, host: HostId) -> Option<Self> {
@@ -69,6 +76,7 @@ impl Interface {
             host,
             name: "mgmt0".into(),
             ip,
+            link_local: None,
         })
     }
 }
@@ -304,9 +312,10 @@ impl Guest {
         }
     }
 
-    /// Whether a source holds an event. It takes no time.
-    pub fn is_ready(&self, source: WaitSource) -> Result<bool> {
-        Ok(self.0.runtime()?.world().ready_at(self.0.caller, source)? == Instant::ZERO)
+    /// The events of a source. It takes no time.
+    pub fn backlog(&self, source: WaitSource) -> Result<Backlog> {
+        let world = self.0.runtime()?.world();
+        Hosts::backlog(&world.nic, &world.cm, self.0.caller, source)
     }
 
     /// Tells the checker that the adapter used registered memory which the process can no longer
@@ -324,6 +333,11 @@ impl Guest {
             world.tell(Event::LeaksExcused(self.0.caller.process));
         }
         world.end_process(self.0.caller.process, Ending::Exit);
+    }
+
+    /// Tells the checker that the program has given up, or has crashed of itself.
+    pub fn note_failure(&self) {
+        self.world().tell(Event::Failed(self.0.caller.process));
     }
 
     /// Whether the process has ended, by any cause.

@@ -2,7 +2,7 @@
 //! safe for them: a guest's addresses are only ever given to its own `Memory`.
 
 use verbsim_verbs::raw::*;
-use verbsim_verbs::{Access, Qpn, Result, SrqAttr};
+use verbsim_verbs::{Access, Element, Qpn, Result, SrqAttr};
 
 use super::{Guest, Hold, Span};
 use crate::Call;
@@ -203,10 +203,21 @@ impl Guest {
         self.world().nic.unpolled(cq, skip).all(each);
     }
 
-    /// Closes the context.
+    /// Counts acknowledgements of completion events, whether or not so many were fetched.
+    pub fn ack_cq_events(&self, cq: CqHandle, count: u32) -> Result<()> {
+        self.0
+            .light(Call::AckCqEvents, |world, caller| world.verbs(caller).count_cq_acks(cq, count))
+    }
+
+    /// The same for an asynchronous event.
+    pub fn ack_async_event(&self, of: Element) -> Result<()> {
+        self.0.light(Call::AckAsyncEvent, |world, caller| world.verbs(caller).count_async_ack(of))
+    }
+
+    /// Closes the context, and destroys what is left in it.
     pub fn close(&self) -> Result<()> {
         self.0.destroy(None, None, |world, caller| {
-            world.verbs(caller).stop();
+            world.close_context(caller);
             Ok(())
         })
     }

@@ -10,6 +10,7 @@ use crate::arena::Handle;
 use crate::cm::Cm;
 use crate::env::Env;
 use crate::id::{Caller, ProcessId};
+use crate::inbox::Backlog;
 use crate::nic::Nic;
 use crate::outbox::Audience;
 
@@ -25,6 +26,8 @@ pub(crate) enum Ackable {
     Qp(QpHandle),
     Srq(SrqHandle),
     CmId(CmIdHandle),
+    /// An id that has moved to another channel.
+    Migration(CmIdHandle),
     Join(CmIdHandle, IpAddr),
 }
 
@@ -36,13 +39,14 @@ impl Ackable {
                 format!("QP {}", nic.qps().get(qp).map(|qp| qp.qpn).unwrap_or_default())
             }
             Self::Srq(srq) => format!("SRQ {}", srq.serial()),
-            Self::CmId(id) => format!("CM id {}", id.serial()),
+            Self::CmId(id) | Self::Migration(id) => format!("CM id {}", id.serial()),
             Self::Join(_, group) => format!("group {group}"),
         }
     }
 
-    /// How many acknowledgements its destruction waits for. One that will be refused waits for none.
-    pub fn unacknowledged(self, nic: &Nic, cm: &Cm) -> u32 {
+    /// How many acknowledgements its destruction waits for, or if negative, how many it has had too
+    /// many. One that will be refused waits for none.
+    pub fn unacknowledged(self, nic: &Nic, cm: &Cm) -> i64 {
         match self {
             Self::Cq(cq) => {
                 nic.cqs().get(cq).filter(|it| it.users == 0).map(|it| it.unacknowledged())
@@ -53,8 +57,12 @@ impl Ackable {
             Self::Srq(srq) => {
                 nic.srqs().get(srq).filter(|it| it.users == 0).map(|it| it.unacked_events)
             }
-            Self::CmId(id) => cm.ids().get(id).map(|id| id.unacknowledged(None)),
-            Self::Join(id, group) => cm.ids().get(id).map(|id| id.unacknowledged(Some(group))),
+            Self::CmId(id) | Self::Migration(id) => {
+                cm.ids().get(id).map(|id| id.unacknowledged(None).into())
+            }
+            Self::Join(id, group) => {
+                cm.ids().get(id).map(|id| id.unacknowledged(Some(group)).into())
+            }
         }
         .unwrap_or(0)
     }
@@ -69,22 +77,30 @@ impl Hosts {
         caller: Caller,
         source: WaitSource,
     ) -> Result<Instant> {
-        let holds_event = match source {
-            WaitSource::Channel(it) => !nic.channels().find(caller, it, "wait")?.events.is_empty(),
-            WaitSource::CmChannel(it) => !cm.channels().find(caller, it, "wait")?.events.is_empty(),
-            WaitSource::AsyncEvents(AsyncQueueHandle(context)) => nic
-                .has_async_event(Caller { context: context as u32, ..caller })
-                .ok_or_else(|| error!(EINVAL, "wait: the context is another program's"))?,
-            WaitSource::WaitSet(handle) => {
-                let set = self.wait_sets.find(caller, handle, "wait")?;
-                // Members are older than their set, so this recursion ends.
-                let ready =
-                    set.members.iter().filter_map(|it| self.ready_at(nic, cm, caller, *it).ok());
-                return Ok(ready.fold(set.alarm.unwrap_or(Instant::MAX), Instant::min));
-            }
-            _ => return Err(error!(EOPNOTSUPP, "wait: the simulator has no {source:?}")),
+        let WaitSource::WaitSet(handle) = source else {
+            let holds_event = Self::backlog(nic, cm, caller, source)?.held > 0;
+            return Ok(if holds_event { Instant::ZERO } else { Instant::MAX });
         };
-        Ok(if holds_event { Instant::ZERO } else { Instant::MAX })
+        let set = self.wait_sets.find(caller, handle, "wait")?;
+        // Members are older than their set, so this recursion ends.
+        let ready = set.members.iter().filter_map(|it| self.ready_at(nic, cm, caller, *it).ok());
+        Ok(ready.fold(set.alarm.unwrap_or(Instant::MAX), Instant::min))
+    }
+
+    #[inline]
+    pub fn backlog(nic: &Nic, cm: &Cm, caller: Caller, source: WaitSource) -> Result<Backlog> {
+        match source {
+            WaitSource::Channel(it) => {
+                Ok(nic.channels().find(caller, it, "wait")?.events.backlog())
+            }
+            WaitSource::CmChannel(it) => {
+                Ok(cm.channels().find(caller, it, "wait")?.events.backlog())
+            }
+            WaitSource::AsyncEvents(AsyncQueueHandle(context)) => nic
+                .async_backlog(Caller { context: context as u32, ..caller })
+                .ok_or_else(|| error!(EINVAL, "wait: the context is another program's")),
+            _ => Err(error!(EOPNOTSUPP, "wait: the simulator has no {source:?}")),
+        }
     }
 
     pub fn create_wait_set(&mut self, caller: Caller, members: &[WaitSource]) -> WaitSetHandle {

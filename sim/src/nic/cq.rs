@@ -12,6 +12,7 @@ use super::watch::{Watch, Watched};
 use crate::arena::Arena;
 use crate::clock::Timer;
 use crate::id::Caller;
+use crate::inbox::Inbox;
 use crate::outbox::{Audience, Event, Request};
 use crate::{Adapter, observe};
 
@@ -32,8 +33,9 @@ pub(crate) struct Cq {
     pub overrun: bool,
     /// Work queues that complete here.
     pub users: u32,
-    pub(super) unacked_events: u32,
-    pub(super) unacked_async_events: u32,
+    /// Events that were fetched, less acknowledgements, of which there may be too many.
+    pub(super) unacked_events: i64,
+    pub(super) unacked_async_events: i64,
     pub(super) watch: Watch,
     /// Entries have left it unpolled, and its copy has yet to hear of that.
     pub(super) was_purged: bool,
@@ -41,7 +43,7 @@ pub(crate) struct Cq {
 
 #[derive(Default)]
 pub(crate) struct Channel {
-    pub events: VecDeque<CqHandle>,
+    pub events: Inbox<CqHandle>,
     pub(super) users: u32,
 }
 
@@ -82,8 +84,12 @@ impl Cq {
         self.entries.len()
     }
 
-    pub fn unacknowledged(&self) -> u32 {
-        self.unacked_events + self.unacked_async_events
+    /// Each of its two counts must come out even.
+    pub fn unacknowledged(&self) -> i64 {
+        match (self.unacked_events, self.unacked_async_events) {
+            (surplus @ ..0, _) | (_, surplus @ ..0) => surplus,
+            (events, async_events) => events + async_events,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Asynchronous events, from their raising to their fetching.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -10,11 +10,12 @@ use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::env::Env;
 use crate::id::{Caller, DeviceId, ProcessId};
+use crate::inbox::{Backlog, Inbox};
 use crate::outbox::Audience;
 use crate::{Adapter, observe};
 
 /// A context's device, and its unfetched events.
-type Queue = (DeviceId, VecDeque<AsyncEvent>);
+type Queue = (DeviceId, Inbox<AsyncEvent>);
 
 #[derive(Default)]
 pub(super) struct AsyncEvents {
@@ -39,7 +40,7 @@ impl AsyncEvents {
     pub fn open(&mut self, process: ProcessId, device: DeviceId) -> Caller {
         self.queues.resize_with(self.queues.len().max(process.0 as usize + 1), SmallVec::new);
         let caller = Caller { process, device, context: self.queues[process].len() as u32 };
-        self.queues[process].push((device, VecDeque::new()));
+        self.queues[process].push((device, Inbox::default()));
         self.by_device.insert((device, caller));
         caller
     }
@@ -53,12 +54,12 @@ impl AsyncEvents {
         queues.into_iter().map(|(device, _)| device)
     }
 
-    fn queue(&mut self, caller: Caller) -> Option<&mut VecDeque<AsyncEvent>> {
+    fn queue(&mut self, caller: Caller) -> Option<&mut Inbox<AsyncEvent>> {
         self.queues[caller.process].get_mut(caller.context as usize).map(|(_, events)| events)
     }
 
-    pub fn holds_any(&self, caller: Caller) -> Option<bool> {
-        self.queues[caller.process].get(caller.context as usize).map(|(_, it)| !it.is_empty())
+    pub fn backlog(&self, caller: Caller) -> Option<Backlog> {
+        self.queues[caller.process].get(caller.context as usize).map(|(_, it)| it.backlog())
     }
 
     pub fn fetch(&mut self, caller: Caller) -> Option<AsyncEvent> {

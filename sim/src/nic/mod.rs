@@ -54,10 +54,11 @@ use self::responder::{RecvQueue, RecvWqe};
 use self::watch::{Changes, Watch};
 use self::xrc::Xrcd;
 use crate::HwCounters;
-use crate::arena::Arena;
+use crate::arena::{Arena, Handle};
 use crate::env::Env;
 use crate::fabric::Fabric;
 use crate::id::{Caller, DeviceId, DmHandle, HostId, PortId, ProcessId, XrcdHandle};
+use crate::inbox::Backlog;
 use crate::outbox::WorkQueue;
 use crate::topology::{Path, Topology};
 
@@ -115,7 +116,7 @@ pub(crate) struct Srq {
     claimed: Vec<u64>,
     limit: u32,
     pub users: u32,
-    pub unacked_events: u32,
+    pub unacked_events: i64,
     watch: Watch,
 }
 
@@ -163,12 +164,50 @@ impl Nic {
             + self.channels().count(process)
     }
 
-    /// Destroys what a process left, children before parents, and closes its contexts.
+    /// A forked child's context is the same file as its parent's, so the two share their PDs.
+    pub fn share(&mut self, parent: Caller, child: Caller) {
+        self.pds.kin.add(parent, child);
+    }
+
+    pub fn are_kin(&self, one: Caller, other: Caller) -> bool {
+        self.pds.kin.are_one(one, other)
+    }
+
+    /// Leaves the PDs of contexts that are about to close to others that share them.
+    pub fn hand_on(&mut self, closes: impl Fn(Caller) -> bool) {
+        self.pds.hand_on(closes);
+    }
+
+    /// Destroys what a process left, and closes its contexts.
     pub fn close(&mut self, env: &mut Env, fabric: &mut Fabric, process: ProcessId) {
+        self.destroy_all(env, fabric, process, None);
+        for device in self.tables.events.close(process) {
+            self.devices[device].tracked.retain(|(owner, _)| owner.process != process);
+        }
+    }
+
+    /// The same for one context. Its completion channels are files of their own, and stay.
+    pub fn close_context(&mut self, env: &mut Env, fabric: &mut Fabric, context: Caller) {
+        self.destroy_all(env, fabric, context.process, Some(context));
+        self.devices[context.device].tracked.retain(|(owner, _)| *owner != context);
+    }
+
+    /// Children go before their parents.
+    fn destroy_all(
+        &mut self,
+        env: &mut Env,
+        fabric: &mut Fabric,
+        process: ProcessId,
+        only: Option<Caller>,
+    ) {
+        fn goes<H: Handle>(_: H, owner: Caller, only: Option<Caller>) -> bool {
+            only.is_none_or(|context| !H::PROGRAM_WIDE && owner == context)
+        }
         if self.tables.xrcds.count(process) > 0 {
             let holds =
                 self.qps.iter().flat_map(|(qp, it)| it.holders.iter().map(move |it| (it.0, qp)));
-            for (holder, qp) in Vec::from_iter(holds.filter(|it| it.0.process == process)) {
+            let holds = holds.filter(|it| it.0.process == process && goes(it.1, it.0, only));
+            for (holder, qp) in Vec::from_iter(holds) {
                 let destroyed = self.verbs(env, fabric, holder).destroy_qp(qp);
                 debug_assert!(destroyed.is_ok(), "{destroyed:?}");
             }
@@ -176,8 +215,11 @@ impl Nic {
         macro_rules! close {
             ($($arena:expr => $($destroy:ident),+;)*) => {$($(
                 for handle in $arena.owned_by(process) {
-                    let destroyed = self.verbs(env, fabric, $arena.owner(handle)).$destroy(handle);
-                    debug_assert!(destroyed.is_ok(), "{destroyed:?}");
+                    let owner = $arena.owner(handle);
+                    if goes(handle, owner, only) {
+                        let destroyed = self.verbs(env, fabric, owner).$destroy(handle);
+                        debug_assert!(destroyed.is_ok(), "{destroyed:?}");
+                    }
                 }
             )+)*};
         }
@@ -192,9 +234,6 @@ impl Nic {
             self.keys().regions() => dereg_mr;
             self.device_memory => free_dm;
             self.pds => dealloc_pd;
-        }
-        for device in self.tables.events.close(process) {
-            self.devices[device].tracked.retain(|(owner, _)| owner.process != process);
         }
     }
 
@@ -270,8 +309,8 @@ impl Nic {
         &self.tables.keys
     }
 
-    /// Whether a context holds an asynchronous event, if it is open.
-    pub fn has_async_event(&self, caller: Caller) -> Option<bool> {
-        self.tables.events.holds_any(caller)
+    /// A context's asynchronous events, if it is open.
+    pub fn async_backlog(&self, caller: Caller) -> Option<Backlog> {
+        self.tables.events.backlog(caller)
     }
 }

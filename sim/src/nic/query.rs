@@ -1,7 +1,8 @@
 //! What devices and ports say of themselves.
 
 use verbsim_verbs::{
-    DeviceAttr, DeviceCaps, DeviceInfo, GidEntry, Lid, Mtu, PKey, PortAttr, PortState, Result,
+    DeviceAttr, DeviceCaps, DeviceInfo, GidEntry, Lid, LinkLayer, Mtu, PKey, PortAttr, PortState,
+    Result,
 };
 
 use super::Nic;
@@ -87,6 +88,7 @@ impl Nic {
         let (port, mut attr) = (&topology[id], PortAttr::default());
         attr.state = if port.is_link_up() { PortState::Active } else { PortState::Down };
         attr.link_layer = port.link_layer;
+        attr.grh_required = port.link_layer == LinkLayer::Roce;
         (attr.max_mtu, attr.active_mtu) = (Mtu::Mtu4096, port.link.mtu);
         (attr.lid, attr.sm_lid) = (port.lid, Lid(port.lid.0.min(1)));
         attr.gid_table_len = GID_TABLE_LEN.into();

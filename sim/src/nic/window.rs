@@ -68,15 +68,10 @@ impl Keys {
         Some(())
     }
 
-    /// Revokes a type 2 window. A peer can do so only `through` the queue pair that bound it.
-    pub(super) fn invalidate(
-        &mut self,
-        pd: PdHandle,
-        rkey: RKey,
-        through: Option<QpHandle>,
-    ) -> Option<()> {
+    /// Revokes a type 2 window. That works only `through` the queue pair that bound it.
+    pub(super) fn invalidate(&mut self, pd: PdHandle, rkey: RKey, through: QpHandle) -> Option<()> {
         let (handle, window) = self.window(rkey, pd)?;
-        let foreign = through.zip(window.binding).is_some_and(|(qp, binding)| binding.qp != qp);
+        let foreign = window.binding.is_some_and(|binding| binding.qp != through);
         (window.mw_type == MwType::Type2 && !foreign).then(|| self.unbind(handle))
     }
 

@@ -93,7 +93,7 @@ rules! {
         "The entries wait for the next event or timeout. The last message of an exchange waits for ever."
         "After each event, arm the CQ and then poll it until it is empty, before sleeping again.";
     BlockedDestroy "blocked_destroy" Error
-        "The run hangs in a destroy, on events that were fetched and never acknowledged."
+        "The run hangs in a destroy, on events that were fetched and not acknowledged exactly once."
         "The call blocks until every fetched CQ, asynchronous or CM event of the object is acknowledged."
         "Acknowledge each event that was fetched before destroying its object.";
     MismatchedEnds "mismatched_ends" Error
@@ -145,7 +145,7 @@ rules! {
         "The group's datagrams stop arriving. Nothing joins again by itself."
         "On MULTICAST_ERROR or CLIENT_REREGISTER, leave the group, join it again, and make a new address handle.";
     Leak "leak" Warning
-        "A program ended with objects alive."
+        "A program ended, or closed its device, with objects alive."
         "The kernel frees them at exit. A process that lives on runs out of them, or of pinned memory."
         "Destroy each object, children before parents, and check what the destroy returns.";
     IdleFabric "idle_fabric" Warning

@@ -105,7 +105,7 @@ impl SimDevice {
         let mut world = self.runtime()?.world();
         world.spend(DATA_CALL);
         let (result, probe) = match world.check_alive(self.caller) {
-            Ok(()) => world.perform(self.caller, call.into(), body),
+            Ok(()) => world.perform(self.caller, call.into(), |it, _| body(it, self.acts_as)),
             Err(error) => (Err(error), Some(Probe::Other)),
         };
         world.hosts.note_probe(self.caller, probe);
@@ -221,7 +221,7 @@ impl SimDevice {
         call: Option<Call>,
         body: impl FnOnce(&mut World, Caller) -> Result<T>,
     ) -> Result<T> {
-        let body = |world: &mut World, caller| (body(world, caller), None);
+        let body = |world: &mut World, _| (body(world, self.acts_as), None);
         let (result, _) = runtime.world().perform(self.caller, call, body);
         self.sit_out(runtime);
         result
@@ -264,15 +264,20 @@ impl SimDevice {
             return Ok(());
         }
         self.shared.take_control_time(runtime);
-        let acknowledged = self.block_until(|world| {
-            let waiting = object.filter(|object| object.unacknowledged(&world.nic, &world.cm) > 0);
-            Ok(waiting.map_or(Ok(()), |object| Err((Blocked::Destroying(object), Instant::MAX))))
-        });
+        let acknowledged = self.await_acknowledgements(object);
         if gone() {
             return Ok(());
         }
         acknowledged?;
         self.take_effect(runtime, call.into(), body)
+    }
+
+    #[track_caller]
+    pub fn await_acknowledgements(&self, object: Option<Ackable>) -> Result<()> {
+        self.block_until(|world| {
+            let waiting = object.filter(|object| object.unacknowledged(&world.nic, &world.cm) != 0);
+            Ok(waiting.map_or(Ok(()), |object| Err((Blocked::Destroying(object), Instant::MAX))))
+        })
     }
 
     /// Blocks for as long as `attempt` says why, and until when at most.

@@ -19,6 +19,8 @@ use crate::world::World;
 pub(crate) struct SimDevice {
     pub shared: Arc<Shared>,
     pub caller: Caller,
+    /// The context whose objects its calls reach. It is another only for what a fork has inherited.
+    pub acts_as: Caller,
     info: DeviceInfo,
 }
 
@@ -39,7 +41,7 @@ impl SimDevice {
     }
 
     pub fn new(shared: &Arc<Shared>, caller: Caller, info: DeviceInfo) -> Self {
-        Self { shared: Arc::clone(shared), caller, info }
+        Self { shared: Arc::clone(shared), caller, acts_as: caller, info }
     }
 }
 
@@ -129,7 +131,6 @@ unsafe impl Device for SimDevice {
         id:
         cm_connect(param: &ConnParam, private_data: &[u8]) = Connect connect;
         cm_accept(param: &ConnParam, private_data: &[u8]) = Accept accept;
-        cm_reject(private_data: &[u8]) = Reject reject;
         cm_establish() = Establish establish;
         cm_notify_established() = Notify notify_established;
         cm_disconnect() = Disconnect disconnect;
@@ -286,8 +287,12 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn cm_resolve_route(&self, id: CmIdHandle, _timeout: Duration) -> Result<()> {
-        self.on_id(Call::ResolveRoute, id, |id, io| id.resolve_route(io))
+    fn cm_resolve_route(&self, id: CmIdHandle, timeout: Duration) -> Result<()> {
+        self.on_id(Call::ResolveRoute, id, |id, io| id.resolve_route(io, timeout))
+    }
+
+    fn cm_reject(&self, id: CmIdHandle, private_data: &[u8]) -> Result<()> {
+        self.on_id(Call::Reject, id, |id, io| id.reject(io, CmEvent::REJECT_CONSUMER, private_data))
     }
 
     fn cm_init_qp_attr(&self, id: CmIdHandle, state: QpState) -> Result<QpAttr> {

@@ -44,7 +44,10 @@ impl Topology {
     }
 
     pub fn port_by_ip(&self, ip: IpAddr) -> Option<PortId> {
-        let ip = Gid::from(ip).to_ipv4()?;
+        let Some(ip) = Gid::from(ip).to_ipv4() else {
+            // A RoCE port's link-local GID is an address of its interface.
+            return self.port_by_gid(ip.into()).filter(|_| self.link_layer() == LinkLayer::Roce);
+        };
         if self.is_routed() {
             return self.by_address.get(&ip).copied();
         }
@@ -145,13 +148,13 @@ impl Topology {
             (LinkLayer::InfiniBand, _) => {
                 self.port_by_lid(attr.dlid).map_or(Target::Nowhere, Target::Port)
             }
-            (LinkLayer::Roce, None) => {
+            (LinkLayer::Roce | LinkLayer::Iwarp, None) => {
                 return Err(error!(
                     EINVAL,
                     "{call}: RoCE addresses by GID, so the path needs a GRH"
                 ));
             }
-            (LinkLayer::Roce, Some(grh @ Grh { sgid, dgid, .. })) => {
+            (LinkLayer::Roce | LinkLayer::Iwarp, Some(grh @ Grh { sgid, dgid, .. })) => {
                 route.dlid = Lid(0);
                 let one_family = sgid.to_ipv4().is_some() == dgid.to_ipv4().is_some();
                 ensure!(one_family, EINVAL, "{call}: {sgid} and {dgid} are not of one IP version");

@@ -41,6 +41,11 @@ impl Topology {
     }
 
     pub fn add_host(&mut self, mut config: HostConfig) -> Result<HostId, SimError> {
+        if self.link_layer() == LinkLayer::Iwarp {
+            return Err(SimError::Config(
+                "iWARP is not simulated; choose InfiniBand or RoCE".into(),
+            ));
+        }
         if config.devices.is_empty() {
             config.devices.push(DeviceConfig::new(&self.config.device_name));
         }
@@ -121,7 +126,7 @@ impl Topology {
     ) {
         let link_layer = self.link_layer();
         let lid = match (link_layer, ordinal) {
-            (LinkLayer::Roce, _) => 0,
+            (LinkLayer::Roce | LinkLayer::Iwarp, _) => 0,
             (LinkLayer::InfiniBand, 0) => host.number(),
             (LinkLayer::InfiniBand, _) => {
                 self.extra_lids.push(PortId(self.ports.len() as u32));

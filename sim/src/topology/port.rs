@@ -77,7 +77,7 @@ impl Port {
         match self.link_layer {
             LinkLayer::InfiniBand => GidType::InfiniBand,
             LinkLayer::Roce if self.has_full_table && index.is_multiple_of(2) => GidType::RoceV1,
-            LinkLayer::Roce => GidType::RoceV2,
+            _ => GidType::RoceV2,
         }
     }
 

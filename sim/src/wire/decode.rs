@@ -69,7 +69,7 @@ impl Packet {
         let (mut packet, mut reader) = (Self::blank(Vec::new()), Reader(bytes));
         match link_layer {
             LinkLayer::InfiniBand => packet.decode_infiniband(&mut reader),
-            LinkLayer::Roce => packet.decode_roce(&mut reader),
+            LinkLayer::Roce | LinkLayer::Iwarp => packet.decode_roce(&mut reader),
         }?;
         Ok(packet)
     }

@@ -71,7 +71,7 @@ impl Packet {
                 LinkLayer::Roce if self.route.grh.as_ref().is_some_and(|grh| grh.is_v1) => {
                     ETHERNET_FRAMING + ETHERNET_LEN + GRH_LEN
                 }
-                LinkLayer::Roce => ETHERNET_FRAMING + ETHERNET_LEN + self.network_len() + UDP_LEN,
+                _ => ETHERNET_FRAMING + ETHERNET_LEN + self.network_len() + UDP_LEN,
             }
     }
 

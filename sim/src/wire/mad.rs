@@ -23,6 +23,8 @@ const fn field(byte: usize, bit: usize, width: usize) -> Field {
 
 pub(crate) const TRANSACTION: Field = Field { first_bit: 8 * 8, width: 64 };
 const ATTRIBUTE: Field = Field { first_bit: 16 * 8, width: 16 };
+/// In a REQ or REP, the vendor's options of enhanced connection establishment.
+pub(crate) const MODIFIER: Field = Field { first_bit: 20 * 8, width: 32 };
 /// The sender's number for the connection. In a service lookup and its reply, the asker's.
 pub(crate) const LOCAL_COMM_ID: Field = field(0, 0, 32);
 pub(crate) const REMOTE_COMM_ID: Field = field(4, 0, 32);
@@ -37,12 +39,14 @@ macro_rules! messages {
 
 messages! {
     req {
+        VENDOR_ID = 5, 0, 24;
         SERVICE_ID = 8, 0, 64;
         CA_GUID = 16, 0, 64;
         QPN = 32, 0, 24;
         RESPONDER_RESOURCES = 35, 0, 8;
         INITIATOR_DEPTH = 39, 0, 8;
         REMOTE_RESPONSE_TIMEOUT = 43, 0, 5;
+        FLOW_CONTROL = 43, 7, 1;
         STARTING_PSN = 44, 0, 24;
         LOCAL_RESPONSE_TIMEOUT = 47, 0, 5;
         RETRY_COUNT = 47, 5, 3;
@@ -50,6 +54,7 @@ messages! {
         PATH_MTU = 50, 0, 4;
         RNR_RETRY_COUNT = 50, 5, 3;
         MAX_CM_RETRIES = 51, 0, 4;
+        SRQ = 51, 4, 1;
         LOCAL_LID = 52, 0, 16;
         REMOTE_LID = 54, 0, 16;
         LOCAL_GID = 56, 0, 128;
@@ -71,10 +76,15 @@ messages! {
     }
     rep {
         QPN = 12, 0, 24;
+        VENDOR_ID_HIGH = 15, 0, 8;
+        VENDOR_ID_MIDDLE = 19, 0, 8;
         STARTING_PSN = 20, 0, 24;
+        VENDOR_ID_LOW = 23, 0, 8;
         RESPONDER_RESOURCES = 24, 0, 8;
         INITIATOR_DEPTH = 25, 0, 8;
+        FLOW_CONTROL = 26, 7, 1;
         RNR_RETRY_COUNT = 27, 0, 3;
+        SRQ = 27, 3, 1;
         CA_GUID = 28, 0, 64;
     }
     dreq {

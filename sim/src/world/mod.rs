@@ -142,6 +142,7 @@ impl World {
     /// Destroys a process's objects, and dooms its threads. Its handles are void from here on.
     pub fn end_process(&mut self, id: ProcessId, ending: Ending) {
         if self.hosts.end_process(&mut self.env, id, ending) && ending != Ending::Shutdown {
+            self.nic.hand_on(|owner| owner.process == id);
             let objects = self.count(id);
             if ending == Ending::Exit && objects > 0 {
                 self.leaked_objects += objects;
@@ -152,6 +153,15 @@ impl World {
             self.hosts.close_wait_sets(id);
         }
         self.settle(Actor::Other);
+    }
+
+    /// Destroys the objects of one context, as the kernel does when its file is closed.
+    pub fn close_context(&mut self, context: Caller) {
+        self.nic.hand_on(|owner| owner == context);
+        self.tell(Event::Closing(context));
+        let before = self.nic.count(context.process);
+        self.nic.close_context(&mut self.env, &mut self.fabric, context);
+        self.leaked_objects += before - self.nic.count(context.process);
     }
 
     fn count(&self, process: ProcessId) -> u64 {
@@ -310,7 +320,8 @@ impl World {
     }
 
     /// The failure, now, of a thread's program.
-    pub fn program_failure(&self, thread: ThreadHandle, message: String) -> ProgramFailure {
+    pub fn program_failure(&mut self, thread: ThreadHandle, message: String) -> ProgramFailure {
+        self.tell(Event::Failed(self.hosts.threads().owner(thread).process));
         let host = self.env.topology.host_name(self.hosts.threads().owner(thread).device).into();
         let (seed, at) = (self.env.seed(), self.env.now());
         ProgramFailure { seed, at, host, message, diagnosis: self.diagnosis() }

@@ -295,3 +295,32 @@ proptest! {
         scene.tap.assert_keys_distinct();
     }
 }
+
+#[test]
+fn ids_connect_by_the_ipv6_addresses_of_a_full_gid_table() {
+    let mut sim = Sim::builder().link_layer(LinkLayer::Roce).full_gid_tables(true).build().unwrap();
+    let gids = ["a", "b"].map(|host| sim.context(host).unwrap().query_gid(1, 5).unwrap().unwrap());
+    let service = (std::net::Ipv6Addr::from(gids[1].gid.0), PORT);
+    sim.host("b", move |ctx| {
+        let channel = ctx.create_cm_channel()?;
+        let listener = channel.create_id(PortSpace::Tcp)?;
+        listener.bind(service).and_then(|()| listener.listen(0))?;
+        let link = answer(&ctx, &channel)?;
+        let peer = link.id.query()?.peer.and_then(|peer| peer.ip());
+        assert_eq!(peer.map(Gid::from), Some(gids[0].gid));
+        channel.expect(Established).map(drop)
+    });
+    sim.host("a", move |ctx| {
+        let channel = ctx.create_cm_channel()?;
+        let id = channel.create_id(PortSpace::Tcp)?;
+        id.resolve_addr(service, ms(100)).and_then(|()| channel.expect(AddrResolved))?;
+        id.resolve_route(ms(100)).and_then(|()| channel.expect(RouteResolved))?;
+        let link = Link::new(&ctx, channel, id, QpType::Rc)?;
+        link.id.connect(&ConnParam::default(), &[])?;
+        link.channel.expect(Established)?;
+        let route = link.end.qp.query()?.av.and_then(|path| path.grh).unwrap();
+        assert_eq!((route.sgid_index, route.dgid), (5, gids[1].gid));
+        ctx.sleep(ms(1))
+    });
+    sim.run().unwrap();
+}

@@ -108,7 +108,7 @@ fn host_n_has_lid_n_and_an_address_that_carries_into_the_third_byte() {
         assert_eq!(gid(0).unwrap().subnet_prefix(), 0xFE80 << 48);
         let (lid, ip_gid) = match link_layer {
             LinkLayer::InfiniBand => (258, None),
-            LinkLayer::Roce => (0, Some(ctx.ip().unwrap().into())),
+            _ => (0, Some(ctx.ip().unwrap().into())),
         };
         assert_eq!((ctx.query_port(1).unwrap().lid, gid(1)), (Lid(lid), ip_gid));
     }

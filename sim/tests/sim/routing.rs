@@ -236,6 +236,7 @@ fn only_roce_v2_with_a_global_address_leaves_its_subnet() {
             Ok(path) => path,
             Err(error) => {
                 assert_eq!((index, to, error.errno()), (1, "host3", Errno::ETIMEDOUT));
+                assert!(a.ctx.wait(&[], None).is_err());
                 assert!(sim.findings()[0].detail.contains("a link-local GID is not routed"));
                 continue;
             }

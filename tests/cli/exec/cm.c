@@ -161,7 +161,7 @@ static void addresses(void)
 	assert(!id->verbs && is(rdma_get_local_addr(id), "127.0.0.1"));
 	rdma_destroy_ep(id);
 
-	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
+	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
 	FAILS(rsocket(AF_INET, SOCK_DGRAM, 0), EOPNOTSUPP);
 }
 

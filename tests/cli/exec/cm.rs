@@ -36,6 +36,30 @@ fn a_host_sees_its_own_name_and_interfaces() {
     }
 }
 
+/// `.ci/guest` runs the same program on Soft-RoCE.
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn the_libraries_keep_their_own_state_as_rdma_core_does() {
+    let sandbox = compiled(include_str!("../programs/libraries.c"));
+    for layer in LINK_LAYERS {
+        let report = sandbox.exec(&["--link-layer", layer, "program 127.1.0.1"]).passes();
+        assert_eq!(report["unsupported_calls"], serde_json::json!([]));
+    }
+}
+
+/// `.ci/guest` runs the same program on Soft-RoCE.
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn rsockets_are_streams_whatever_is_lost() {
+    let sandbox = compiled(include_str!("../programs/rsockets.c"));
+    for layer in LINK_LAYERS {
+        for faults in [&[][..], &["--fault", "loss rate=0.01 packets=data"]] {
+            let run = [&["--strict", "--link-layer", layer], faults, &["program 127.1.0.1"]];
+            assert_eq!(sandbox.exec(&run.concat()).passes()["findings"], serde_json::json!([]));
+        }
+    }
+}
+
 /// The server takes its queue pair to RTS before it accepts.
 #[test]
 #[ignore = "needs rping"]

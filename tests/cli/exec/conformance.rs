@@ -63,7 +63,7 @@ fn logging_calls_changes_no_trace() {
 #[ignore = "needs libibverbs-dev"]
 fn batches_errors_files_and_forks_are_as_the_manual_has_them() {
     let sandbox = compiled(include_str!("verbs.c"));
-    let inherited = "use of an object that was inherited through fork";
+    let inherited = "use of a queue that was inherited through fork";
     let raw_packets = "ibv_create_qp (the device has no RAW_PACKET QPs)";
     for layer in LINK_LAYERS {
         for clock in ["virtual", "real"] {
@@ -73,6 +73,13 @@ fn batches_errors_files_and_forks_are_as_the_manual_has_them() {
             assert_eq!(report["unsupported_calls"], named);
         }
     }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev and iproute2"]
+fn closing_a_device_destroys_its_objects_and_names_the_leak() {
+    let report = compiled(include_str!("verbs.c")).exec(&["program close"]).passes();
+    assert!(report["findings"].to_string().contains("closed its device"), "{report:#}");
 }
 
 #[test]

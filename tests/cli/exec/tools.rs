@@ -78,6 +78,7 @@ macro_rules! tools {
 }
 
 const FIO: &str = "fio --name=job --ioengine=rdma --port=8999 --bs=64k --size=4m";
+const RIOSTREAM: &str = "riostream -T verify -S 70000 -C 5 -I 2";
 const UCX: &str = "UCX_TLS=rc_verbs,ud_verbs";
 
 // The pingpongs, rping, ucmatose and perftest's plain runs are in `replay`.
@@ -90,6 +91,7 @@ tools! {
         "[host1] return status 0",
     );
     rdma_server: Tool::new(&["rdma_server", "rdma_client -s host1"], "rdma_client: end 0");
+    riostream: Tool::new(&[RIOSTREAM, &format!("{RIOSTREAM} -s host1")], "custom");
     perftest_for_a_duration: Tool::perftest("write_bw", "-D 2 -t 2"), "--bandwidth=20Mbps";
     qperf: Tool::new(&["qperf", "qperf host1 -t 1 -cm1 rc_bw"], "bw  ="),
         "--background=1", "--bandwidth=100Mbps";
@@ -147,8 +149,17 @@ fn ib_write_bw_measures_the_modelled_link() {
 
 #[test]
 #[ignore = "needs rdmacm-utils"]
+fn rstream_in_each_of_its_modes() {
+    for mode in ["async", "blocking", "nonblocking", "fork", "resolve"] {
+        let server = format!("rstream -T {mode} -T verify -S 70000 -C 5 -I 2");
+        Tool::new(&[&server, &format!("{server} -s host1")], "custom").replays(&[]);
+    }
+}
+
+#[test]
+#[ignore = "needs rdmacm-utils"]
 fn an_unsupported_call_fails_and_is_named_once() {
-    let output = Sandbox::new().exec(&["rstream", "rstream"]);
+    let output = Sandbox::new().exec(&["udpong", "udpong"]);
     assert_eq!(output.stderr.matches("Operation not supported").count(), 2, "{}", output.stderr);
-    assert_eq!(output.fails()["unsupported_calls"], serde_json::json!(["rsocket"]));
+    assert_eq!(output.fails()["unsupported_calls"], serde_json::json!(["rsocket with SOCK_DGRAM"]));
 }

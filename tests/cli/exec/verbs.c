@@ -189,17 +189,44 @@ static void the_device_has_its_files(void)
     CHECK(open("/sys/class/infiniband/none/fw_ver", O_RDONLY) == -1 && errno == ENOENT);
 }
 
-static void a_child_keeps_the_context_and_nothing_in_it(void)
+static void a_child_keeps_the_context_but_cannot_arm_its_queues(void)
 {
     int status;
     if (!fork()) {
         struct ibv_pd *own = ibv_alloc_pd(context);
-        _exit(!(own && !ibv_dealloc_pd(own) && ibv_dereg_mr(mr) == EINVAL));
+        _exit(!(own && !ibv_dealloc_pd(own) && ibv_req_notify_cq(ibv_cq_ex_to_cq(cq), 0)));
     }
     CHECK(wait(&status) > 0 && status == 0);
 }
 
-int main(void)
+static void a_parent_domain_is_busy_and_keeps_its_base_so(void)
+{
+    struct ibv_pd *base = ibv_alloc_pd(context);
+    struct ibv_parent_domain_init_attr init = { base };
+    struct ibv_pd *parent = ibv_alloc_parent_domain(context, &init);
+    struct ibv_cq *queue = ibv_cq_ex_to_cq(cq);
+    struct ibv_qp_init_attr shape = { NULL, queue, queue, NULL, { 1, 1, 1, 1 }, IBV_QPT_RC };
+    struct ibv_qp *qp = ibv_create_qp(parent, &shape);
+    CHECK(qp && ibv_dealloc_pd(parent) == EBUSY && !ibv_destroy_qp(qp));
+    CHECK(ibv_dealloc_pd(base) == EBUSY && !ibv_dealloc_pd(parent) && !ibv_dealloc_pd(base));
+}
+
+static void closing_a_device_destroys_its_queue_pairs(void)
+{
+    struct ibv_context *other = ibv_open_device(context->device);
+    struct ibv_pd *own_pd = pd;
+    struct ibv_cq_ex *own_cq = cq;
+    struct ibv_cq_init_attr_ex cq_attr = { .cqe = 2 * DEPTH };
+    CHECK((pd = ibv_alloc_pd(other)) && (cq = ibv_create_cq_ex(other, &cq_attr)));
+    struct ibv_context *own = context;
+    context = other;
+    char listed[128];
+    snprintf(listed, sizeof listed, "rdma resource show qp | grep -qw 'lqpn %d'", datagram_qp()->qp_num);
+    CHECK(!system(listed) && !ibv_close_device(other) && system(listed));
+    context = own, pd = own_pd, cq = own_cq;
+}
+
+int main(int count, char **args)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
     CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
@@ -215,11 +242,14 @@ int main(void)
     CHECK((self = ibv_create_ah(pd, &path)));
 
     a_batch_is_posted_whole_or_not_at_all();
-    a_child_keeps_the_context_and_nothing_in_it();
+    a_child_keeps_the_context_but_cannot_arm_its_queues();
     an_extended_poll_reads_each_member();
     a_datagram_leads_back_to_its_sender();
     calls_fail_each_in_its_own_way();
+    if (count > 1)
+        closing_a_device_destroys_its_queue_pairs();
     the_device_has_its_files();
+    a_parent_domain_is_busy_and_keeps_its_base_so();
 
     CHECK(!ibv_destroy_ah(self) && !ibv_dereg_mr(mr) && !ibv_destroy_cq(ibv_cq_ex_to_cq(cq)));
     CHECK(!ibv_dealloc_pd(pd) && !ibv_close_device(context));

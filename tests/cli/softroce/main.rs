@@ -4,4 +4,5 @@ mod conformance;
 mod info;
 mod perf;
 mod pins;
+mod programs;
 mod run;

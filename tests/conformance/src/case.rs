@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::fixture::{Bench, Checked, Difference, Stop};
+use crate::fixture::{Bench, Checked, Difference, Stop, require};
+use crate::iwarp;
 use crate::target::{Needs, Target};
 
 /// One fact about RDMA hardware, and the calls that check it.
@@ -60,6 +61,8 @@ impl Case {
     pub fn run(&self, target: &Target) -> Outcome {
         let mut differences = Vec::new();
         let ending = target.with_bench(self.needs, |bench| {
+            let applies = !bench.a.context.is_iwarp() || iwarp::applies(&self.name());
+            require(applies, "InfiniBand's transport, which iWARP lacks")?;
             let ending = (self.body)(bench);
             differences = bench.take_differences();
             ending

@@ -17,6 +17,7 @@
 //! ```
 
 mod fixture;
+mod iwarp;
 
 mod target;
 

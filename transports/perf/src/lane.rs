@@ -49,6 +49,12 @@ impl Lane {
         let Step { operation, size, .. } = step;
         let (context, size) = (pd.context(), size as usize);
         let device = context.query_device()?;
+        if context.is_iwarp() {
+            let name = context.name();
+            return Err(Error::Environment(format!(
+                "{name} is iWARP, which has no immediate data"
+            )));
+        }
         if operation == Operation::Atomic && !device.atomics {
             return Err(Error::Environment(format!("{} has no atomics", context.name())));
         }

@@ -3,6 +3,7 @@
 //! Nothing here returns a failure. The link notes it, and [`Link::outcome`] gives it in due course.
 
 mod credit;
+mod framing;
 mod receive;
 mod table;
 
@@ -15,6 +16,7 @@ use verbsim_verbs::{
 
 use self::credit::Credits;
 pub(crate) use self::credit::{Kind, MAX_WINDOW};
+use self::framing::Framing;
 pub(crate) use self::receive::Report;
 pub(crate) use self::table::Table;
 use crate::config::check;
@@ -28,6 +30,9 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 /// The body of a `Ready`, `Clear` or `Refuse` frame.
 pub(crate) type Control = [u8; CONTROL_LEN];
 pub(crate) const CONTROL_LEN: usize = 24;
+
+/// How many probe intervals a muted end, which cannot probe, waits for its peer.
+const MUTE_TICKS: u8 = 60;
 
 /// The sizes of a link.
 #[derive(Debug, Clone, Copy)]
@@ -96,6 +101,9 @@ pub(crate) struct Link {
     pub pool: Pool,
     tag: u64,
     shape: Shape,
+    framing: Framing,
+    /// On iWARP the end that accepted must not send until the other has.
+    is_muted: bool,
     credits: Credits,
     /// Frames that wait for a credit, and those that wait only for the send queue.
     paid: VecDeque<Frame>,
@@ -115,18 +123,28 @@ impl Link {
     pub fn open(
         res: &mut Resources,
         tag: u64,
-        shape: Shape,
+        mut shape: Shape,
         create: impl FnOnce(&Resources, QpInit<'_>) -> Result<QueuePair>,
     ) -> Result<Self> {
+        let framing = if res.context().is_iwarp() { Framing::Trailer } else { Framing::Immediate };
+        let inline = if shape.spare > 0 { CONTROL_LEN } else { framing.overhead() };
+        // One more receive takes the connector's opening.
+        shape.spare += u32::from(res.context().is_iwarp());
+        shape.buffer_size += framing.overhead();
         res.reserve(shape.entries())?;
-        let inline = if shape.spare > 0 { CONTROL_LEN as u32 } else { 0 };
         let init = QpInit::new(QpType::Rc, &res.cq).depth(shape.send_depth, shape.receives());
-        let qp = create(res, init.max_inline(inline));
-        let link = qp.and_then(|qp| Self::new(res, qp, tag, shape));
+        let qp = create(res, init.max_inline(inline as u32));
+        let link = qp.and_then(|qp| Self::new(res, qp, tag, shape, framing));
         link.inspect_err(|_| res.release(shape.entries()))
     }
 
-    fn new(res: &Resources, qp: QueuePair, tag: u64, shape: Shape) -> Result<Self> {
+    fn new(
+        res: &Resources,
+        qp: QueuePair,
+        tag: u64,
+        shape: Shape,
+        framing: Framing,
+    ) -> Result<Self> {
         for buffer in res.pd.alloc_buffers(shape.receives() as usize, shape.buffer_size)? {
             qp.post_recv(buffer, tag)?;
         }
@@ -135,6 +153,8 @@ impl Link {
             pool: Pool::new(&res.pd, shape.send_depth, shape.buffer_size)?,
             tag,
             shape,
+            framing,
+            is_muted: res.context().is_iwarp(),
             credits: Credits::new(shape.window().into()),
             paid: VecDeque::new(),
             free: VecDeque::new(),
@@ -154,6 +174,13 @@ impl Link {
     /// Takes the credits that the peer's handshake grants.
     pub fn start(&mut self, window: u16) {
         self.credits.start(window.into());
+    }
+
+    /// Lets the peer speak, on a link that this end has asked for.
+    pub fn speak_first(&mut self) {
+        if std::mem::take(&mut self.is_muted) {
+            self.post(None, SendRequest::send(Buffers::new()));
+        }
     }
 
     /// Messages that it has taken, and that are neither acknowledged nor refused.
@@ -258,19 +285,25 @@ impl Link {
         // A nudge that has become due serves as the probe.
         self.flush();
         let silent = self.silence >= 2 && self.posted.is_empty() && self.failure.is_none();
-        if silent && (probe_anyway || self.awaits_peer()) {
+        if silent && self.is_muted && self.silence >= MUTE_TICKS {
+            self.fail(Error::Protocol("a connection on which the peer never spoke"));
+        } else if silent && !self.is_muted && (probe_anyway || self.awaits_peer()) {
             self.post(None, SendRequest::write(Buffers::new(), RemoteAddr::default()));
         }
     }
 
     fn flush(&mut self) {
-        while self.failure.is_none() && self.posted.len() < self.shape.send_depth as usize {
+        while self.failure.is_none()
+            && !self.is_muted
+            && self.posted.len() < self.shape.send_depth as usize
+        {
             let Some(frame) = self.next_frame() else { break };
             let kind = frame.kind();
             let header = self.credits.send(kind);
+            let bytes = header.to_be_bytes();
             let request = match frame {
-                Frame::Data(buffer) => SendRequest::send_with_imm(buffer, header),
-                Frame::Empty(_) => SendRequest::send_with_imm(Buffers::new(), header),
+                Frame::Data(buffer) => self.framing.send(Some(buffer), &bytes),
+                Frame::Empty(_) => self.framing.send(None, &bytes),
                 Frame::Control(_, ref body) => {
                     SendRequest::send_with_imm(Payload::Inline(body), header)
                 }

@@ -73,9 +73,14 @@ impl Link {
         &mut self,
         res: &Resources,
         wc: &WorkCompletion,
-        buffer: Buffer,
+        mut buffer: Buffer,
     ) -> Result<Option<Report>> {
-        let header = wc.imm().ok_or(Error::Protocol("a frame without a header"))?;
+        if std::mem::take(&mut self.is_muted) {
+            self.repost(buffer);
+            return Ok(None);
+        }
+        let header = self.framing.header(wc, &mut buffer);
+        let header = header.ok_or(Error::Protocol("a frame without a header"))?;
         let kind = self.credits.receive(header).map_err(Error::Protocol)?;
         Self::check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
         let body = buffer.first_chunk().copied().unwrap_or_default();

@@ -235,6 +235,7 @@ impl Connection {
             return Err(Error::Protocol("a first answer above the limit"));
         }
         self.meet(hello);
+        self.link.iter_mut().for_each(Link::speak_first);
         self.connected(conn, events);
         let message = answer.map(|answer| Message::owned(answer.to_vec()));
         events.extend(message.map(|message| Event::Message { conn, message }));

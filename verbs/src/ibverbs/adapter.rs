@@ -107,6 +107,11 @@ impl Adapter {
         unsafe { (*self.context.get()).async_fd }
     }
 
+    pub fn transport(&self) -> i32 {
+        // SAFETY: the context is open and keeps its device, and this field never changes.
+        unsafe { (*(*self.context.get()).device).transport_type }
+    }
+
     /// The provider's own functions.
     #[inline]
     pub fn ops(&self) -> &c::ibv_context_ops {
@@ -127,7 +132,7 @@ impl Adapter {
         // SAFETY: the context is open.
         let code = unsafe { (library()?.ibv_query_port)(self.context.get(), port, &mut attr) };
         check(code, format_args!("query_port on {}:{port}", self.name), &[NO_SUCH_PORT])?;
-        Ok(convert::port_attr(&attr))
+        Ok(convert::port_attr(&attr, self.transport()))
     }
 
     pub fn query_gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {

@@ -19,14 +19,19 @@ pub struct Ibverbs {
     pub owner: Owner,
     pub async_events: Unacked<AsyncEvent>,
     pub cq_events: Unacked<CqHandle>,
-    info: DeviceInfo,
+    pub info: DeviceInfo,
 }
 
 impl Ibverbs {
     pub fn new(adapter: Arc<Adapter>, port: u8, gid_index: Option<u8>) -> Result<Self> {
         let gid_index = select::gid_index(&adapter, port, gid_index)?;
         Ok(Self {
-            info: DeviceInfo { name: adapter.name.clone(), port, gid_index },
+            info: DeviceInfo {
+                name: adapter.name.clone(),
+                port,
+                gid_index,
+                is_iwarp: adapter.transport() == verbsim_abi::IBV_TRANSPORT_IWARP,
+            },
             owner: adapter.subscribe()?,
             async_events: Unacked::new(),
             cq_events: Unacked::new(),

@@ -13,7 +13,7 @@ use super::device::Ibverbs;
 use super::failure::{explain, invalid, status};
 use super::library::provided;
 use super::memory::{AHS, MRS, MWS};
-use super::qp::{QPS, Qp};
+use super::qp::{QPS, Qp, query_qp};
 use super::srq::SRQS;
 use crate::raw::{MwBind, PostError, QpHandle, RecvWr, SendData, SendOp, SendWr, Sge, SrqHandle};
 use crate::{Errno, Error, QpState, QpType, RKey, RemoteAddr, Result};
@@ -64,10 +64,19 @@ pub unsafe fn post_send(
     qp: QpHandle,
     wrs: &[SendWr<'_>],
 ) -> Result<(), PostError> {
-    let qp = QPS.get("post_send", device.owner, qp.0).map_err(at(0))?;
+    let held = || QPS.get("post_send", device.owner, qp.0).map_err(at(0));
+    let mut held_qp = held()?;
+    // On iWARP the kernel takes a queue pair to RTS, and only a query tells the library.
+    if is_early(&held_qp) && device.info.is_iwarp {
+        drop(held_qp);
+        query_qp(device, qp).map_err(at(0))?;
+        held_qp = held()?;
+    }
+    let qp = held_qp;
     // Soft-RoCE refuses an early send but keeps it queued, and later uses its memory. Other
     // providers take it without a word. So the device is not asked.
-    if let state @ (QpState::Reset | QpState::Init | QpState::Rtr) = qp.last_state() {
+    if is_early(&qp) {
+        let state = qp.last_state();
         return Err(at(0)(refuse(&qp, format_args!("it is in {state}, not yet in RTS"))));
     }
     let mut done = 0;
@@ -84,6 +93,11 @@ pub unsafe fn post_send(
         .map_err(|refusal| at(done + refusal.index)(refusal.error))?;
     }
     Ok(())
+}
+
+#[inline]
+fn is_early(qp: &Qp) -> bool {
+    matches!(qp.last_state(), QpState::Reset | QpState::Init | QpState::Rtr)
 }
 
 #[cold]
@@ -183,7 +197,7 @@ unsafe fn post_bind(device: &Ibverbs, qp: &Qp, wr: &SendWr<'_>, bind: &MwBind) -
     let ah = dest.map(|dest| AHS.get("bind_mw", device.owner, dest.ah.0)).transpose()?;
     let window = MWS.get_mut("bind_mw", device.owner, bind.mw.0)?;
     let region = MRS.get("bind_mw", device.owner, bind.mr.0)?;
-    let (ops, mw, mr) = (device.adapter.ops(), window.get(), region.raw.get());
+    let (ops, mw, mr) = (device.adapter.ops(), window.get(), region.usable("bind_mw")?);
     let mw_access_flags = bind.access.bits();
     let bind_info = c::ibv_mw_bind_info { mr, addr: bind.addr, length: bind.len, mw_access_flags };
     let c::ibv_send_wr { wr_id, send_flags, opcode, .. } = request(wr);

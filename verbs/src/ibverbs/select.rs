@@ -66,7 +66,9 @@ fn check_active(adapter: &Adapter, port: u8) -> Result<()> {
     let attr = adapter.query_port(port)?;
     let advice = match (attr.state, attr.link_layer) {
         (PortState::Active | PortState::ActiveDefer, _) => return Ok(()),
-        (_, LinkLayer::Roce) => "check its cable, and run `ip link set INTERFACE up`",
+        (_, LinkLayer::Roce | LinkLayer::Iwarp) => {
+            "check its cable, and run `ip link set INTERFACE up`"
+        }
         (PortState::Down, _) => "check its cable and its switch port",
         _ => "start a subnet manager, such as opensm",
     };

@@ -85,7 +85,8 @@ pub unsafe trait Device: Send + Sync {
         len: usize,
         access: Access,
     ) -> Result<MrInfo>;
-    /// Changes a region. Its keys may change too.
+    /// Changes a region. Its keys may change too. A real device that fails to may leave the region fit
+    /// only for deregistration, and the error then says so.
     ///
     /// # Safety
     ///

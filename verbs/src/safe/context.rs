@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::raw::Device;
 use crate::{
     AhAttr, AsyncEvent, Completion, DeviceAttr, Errno, Error, GRH_LEN, Gid, GidEntry, GlobalRoute,
-    Instant, LinkLayer, PKey, PortAttr, QpAddress, Result, WcFlags,
+    Instant, PKey, PortAttr, QpAddress, Result, WcFlags,
 };
 
 /// An open device on either backend, with its host's clock and threads. Clones share the device.
@@ -61,6 +61,11 @@ impl Context {
         self.0.info().gid_index
     }
 
+    /// Whether the device is iWARP, which has no immediate data, and connects only by rdma_cm.
+    pub fn is_iwarp(&self) -> bool {
+        self.0.info().is_iwarp
+    }
+
     /// The default GID.
     pub fn gid(&self) -> Result<Gid> {
         let (port, index) = (self.port(), self.gid_index());
@@ -84,10 +89,17 @@ impl Context {
         self.0.port_interface(self.port())
     }
 
-    /// The path from the default port to a peer: by LID on InfiniBand, and by GID on RoCE.
+    /// The path from the default port to a peer: by LID, and by GID too if the port requires that.
+    /// iWARP has no paths, and gives `EOPNOTSUPP`.
     pub fn path_to(&self, peer: &QpAddress) -> Result<AhAttr> {
-        let global = self.query_port(self.port())?.link_layer == LinkLayer::Roce;
-        let grh = global.then(|| GlobalRoute::new(peer.gid, self.gid_index()));
+        if self.is_iwarp() {
+            let message = format!("{} is iWARP, which only rdma_cm can connect", self.name());
+            return Err(Error::environment(Errno::EOPNOTSUPP, message));
+        }
+        let grh = self
+            .query_port(self.port())?
+            .grh_required
+            .then(|| GlobalRoute::new(peer.gid, self.gid_index()));
         Ok(AhAttr { port: self.port(), dlid: peer.lid, sl: 0, grh })
     }
 

@@ -98,6 +98,10 @@ pub struct ConnParam {
     pub rnr_retry_count: u8,
     /// The queue pair of an id that was not given one by `create_qp`; in an event, the peer's.
     pub qpn: Qpn,
+    /// Whether that queue pair receives from a shared queue.
+    pub srq: bool,
+    /// Tells the peer that this end has end-to-end flow control. It changes nothing by itself.
+    pub flow_control: bool,
 }
 
 impl ConnParam {
@@ -115,6 +119,8 @@ impl Default for ConnParam {
             retry_count: 7,
             rnr_retry_count: 7,
             qpn: Qpn::new(0),
+            srq: false,
+            flow_control: false,
         }
     }
 }
@@ -142,6 +148,8 @@ pub enum CmOption {
     ReuseAddr(bool),
     /// Its queue pair's timeout, in place of the one that follows from the path.
     AckTimeout(AckTimeout),
+    /// Whether a wildcard address stands for its own family alone. IPv4's does by default.
+    AfOnly(bool),
 }
 
 /// How an id takes part in a multicast group.
@@ -202,6 +210,8 @@ impl CmEvent {
     pub const REJECT_STALE: i32 = 10;
     /// The reject reason when the peer's application refused.
     pub const REJECT_CONSUMER: i32 = 28;
+    /// The reject reason when the peer's application refused the vendor's options.
+    pub const REJECT_VENDOR_OPTION: i32 = 35;
 
     /// An event with status 0 and no further parts.
     pub fn new(id: CmIdHandle, kind: CmEventKind) -> Self {

@@ -12,6 +12,8 @@ pub struct DeviceInfo {
     pub port: u8,
     /// The default entry in that port's GID table.
     pub gid_index: u8,
+    /// Whether the device is iWARP.
+    pub is_iwarp: bool,
 }
 
 /// A device's identity and abilities.
@@ -120,6 +122,8 @@ c_enum! {
         InfiniBand = 1 => "infiniband",
         /// RoCE: Ethernet, with IP addresses for GIDs.
         Roce = 2 => "roce",
+        /// iWARP: RDMA over TCP, which only the connection manager connects. It is not simulated.
+        Iwarp = 3 => "iwarp",
     }
 }
 
@@ -150,8 +154,11 @@ c_enum! {
 pub struct PortAttr {
     /// Whether it carries traffic.
     pub state: PortState,
-    /// InfiniBand or RoCE.
+    /// InfiniBand, RoCE or iWARP.
     pub link_layer: LinkLayer,
+    /// Whether every path needs a global route: on RoCE, on EFA, and on some InfiniBand ports, such
+    /// as those of virtual functions.
+    pub grh_required: bool,
     /// The largest MTU that the hardware supports.
     pub max_mtu: Mtu,
     /// The MTU in force.

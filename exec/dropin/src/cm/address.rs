@@ -6,20 +6,22 @@ use crate::protocol::cm::Address;
 
 const DEFAULT_PKEY: u16 = 0xFFFF;
 
-/// Gives `None` for a null address, and for one with no family.
+/// Gives `None` for a null address.
 ///
 /// # Safety
 ///
 /// `addr` must be null, or a whole address of its family.
 pub unsafe fn read(addr: *const c::sockaddr) -> Result<Option<Address>, Errno> {
+    if addr.is_null() {
+        return Ok(None);
+    }
     // SAFETY: any address starts with its family, which gives its length.
     let addr = unsafe {
         let len = match SockAddr::read(addr, 2).family() {
-            0 => return Ok(None),
             c::AF_INET => size_of::<c::sockaddr_in>(),
             c::AF_INET6 => size_of::<c::sockaddr_in6>(),
             c::AF_IB => size_of::<c::sockaddr_ib>(),
-            _ => return Err(sys::EOPNOTSUPP),
+            _ => return Err(sys::EINVAL),
         };
         SockAddr::read(addr, len as u32)
     };
@@ -56,13 +58,17 @@ pub fn encode(addr: Address) -> SockAddr {
     }
 }
 
+impl Address {
+    pub(super) fn port(self) -> u16 {
+        match self {
+            Self::Ip(addr) => addr.port(),
+            Self::Ib((_, service)) => service as u16,
+        }
+    }
+}
+
 /// The port number, big-endian, or 0 if there is no address.
 pub fn port(addr: &c::sockaddr_storage) -> u16 {
     // SAFETY: the storage holds any address.
-    let port = match unsafe { read(addr.as_ptr().cast()) } {
-        Ok(Some(Address::Ip(addr))) => addr.port(),
-        Ok(Some(Address::Ib((_, service)))) => service as u16,
-        _ => 0,
-    };
-    port.to_be()
+    unsafe { require(addr.as_ptr().cast()) }.map_or(0, Address::port).to_be()
 }

@@ -11,8 +11,6 @@ use crate::net::{self, SockAddr};
 use crate::prelude::*;
 use crate::protocol::cm::{Address, WriteEvent};
 
-const EBUSY: Errno = 16;
-
 // Flags that older headers lack: ask the subnet administrator, or the name service.
 const RAI_SA: c_int = 0x10;
 const RAI_DNS: c_int = 0x20;
@@ -85,7 +83,7 @@ calls! {
     ) {
         let id = id_of(id)?;
         if !(*id).resolved.is_null() {
-            return Err(EBUSY);
+            return Err(sys::EBUSY);
         }
         match hints.as_ref().map_or(0, |hints| hints.ai_flags & (RAI_SA | RAI_DNS)) {
             0 | RAI_DNS => {}

@@ -1,8 +1,10 @@
 //! Making and ending connections.
 
-use super::id::id_of;
-use super::{done, event, given, queues};
+use super::id::{Id, id_of};
+use super::queues::{id_with_qp, show_state};
+use super::{event, given};
 use crate::prelude::*;
+use crate::protocol::Request;
 use crate::protocol::cm::*;
 
 /// # Safety
@@ -25,21 +27,48 @@ unsafe fn read_param<'a>(param: *const c::rdma_conn_param) -> (Option<Param>, &'
         retry_count: given.retry_count,
         rnr_retry_count: given.rnr_retry_count,
         qpn: given.qp_num,
+        srq: given.srq != 0,
+        flow_control: given.flow_control & 1 != 0,
     };
     // SAFETY: as above.
     (Some(param), unsafe { private_data(given.private_data, given.private_data_len) })
 }
 
+/// A connection needs a queue pair's number from somewhere.
+///
+/// # Safety
+///
+/// The id must be live.
+unsafe fn check_has_qp(id: *mut Id, param: &Option<Param>) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for it.
+    let c::rdma_cm_id { ps, qp, .. } = unsafe { (*id).public };
+    (ps != c::RDMA_PS_TCP || !qp.is_null() || param.is_some()).then_some(()).ok_or(sys::EINVAL)
+}
+
+/// Makes a request that may move the id's queue pair, even if it fails.
+///
+/// # Safety
+///
+/// The id must be live.
+unsafe fn ask_moving(id: *mut Id, request: &impl Request<Reply = ()>) -> Result<(), Errno> {
+    let result = ask(request);
+    // SAFETY: the caller vouches for it.
+    unsafe { show_state(id, ask(&QpStateOf { id: (*id).handle })?) };
+    result
+}
+
 calls! {
     unsafe fn rdma_connect(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
-        let (id, (param, private_data)) = (id_of(id)?, read_param(param));
-        ask(&Connect { id: (*id).handle, param, private_data })?;
+        let (id, (param, private_data)) = (id_with_qp(id)?, read_param(param));
+        check_has_qp(id, &param)?;
+        ask(&Connect { id: (*id).handle, param, ece: (*id).own_ece, private_data })?;
         event::complete(id)
     }
 
     unsafe fn rdma_accept(id: *mut c::rdma_cm_id, param: *mut c::rdma_conn_param) {
-        let (id, (param, private_data)) = (id_of(id)?, read_param(param));
-        queues::show_state(id, ask(&Accept { id: (*id).handle, param, private_data })?);
+        let (id, (param, private_data)) = (id_with_qp(id)?, read_param(param));
+        check_has_qp(id, &param)?;
+        ask_moving(id, &Accept { id: (*id).handle, param, ece: (*id).own_ece, private_data })?;
         // No event follows the answer to a lookup.
         if (*id).public.qp_type == c::IBV_QPT_UD {
             event::drop_held(id);
@@ -49,7 +78,8 @@ calls! {
     }
 
     unsafe fn rdma_reject(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
-        ask(&Reject { id: (*id_of(id)?).handle, private_data: private_data(data, len) })
+        let (id, private_data) = ((*id_of(id)?).handle, private_data(data, len));
+        ask(&Reject { id, for_ece: false, private_data })
     }
 
     unsafe fn rdma_init_qp_attr(
@@ -64,7 +94,7 @@ calls! {
     }
 
     unsafe fn rdma_establish(id: *mut c::rdma_cm_id) {
-        ask(&Establish { id: (*id_of(id)?).handle })
+        ask(&Establish { id: (*id_with_qp(id)?).handle })
     }
 
     unsafe fn rdma_notify(id: *mut c::rdma_cm_id, event: u32) {
@@ -72,26 +102,29 @@ calls! {
     }
 
     unsafe fn rdma_disconnect(id: *mut c::rdma_cm_id) {
-        let id = id_of(id)?;
-        queues::show_state(id, ask(&Disconnect { id: (*id).handle })?);
+        let id = id_with_qp(id)?;
+        ask_moving(id, &Disconnect { id: (*id).handle })?;
         event::complete(id)
     }
 
-    // Enhanced connection establishment negotiates vendors' options. The simulated adapter has none,
-    // so every peer is one that does not take part: it ignores what it is offered, and offers zeros.
+    // Enhanced connection establishment carries vendors' options. The simulated adapter has none,
+    // so only a program that drives its own queue pair offers any.
 
     unsafe fn rdma_set_local_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
-        let (qp, ece) = ((*given(id)?).qp, *given(ece)?);
-        let is_valid = qp.is_null() && ece.vendor_id != 0 && ece.comp_mask == 0;
-        is_valid.then_some(()).ok_or(sys::EINVAL)
+        let (id, ece) = (given(id.cast::<Id>())?, *given(ece)?);
+        let is_valid = (*id).public.qp.is_null() && ece.vendor_id != 0 && ece.comp_mask == 0;
+        is_valid.then(|| (*id).own_ece = (ece.vendor_id, ece.options)).ok_or(sys::EINVAL)
     }
 
     unsafe fn rdma_get_remote_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
-        let (qp, ece) = ((*given(id)?).qp, given(ece)?);
-        qp.is_null().then(|| ece.write(c::ibv_ece::default())).ok_or(sys::EINVAL)
+        let (id, ece) = (given(id.cast::<Id>())?, given(ece)?);
+        let (vendor_id, options) = (*id).peer_ece;
+        let offered = c::ibv_ece { vendor_id, options, comp_mask: 0 };
+        (*id).public.qp.is_null().then(|| ece.write(offered)).ok_or(sys::EINVAL)
     }
 
     unsafe fn rdma_reject_ece(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {
-        done(rdma_reject(id, data, len))
+        let (id, private_data) = ((*id_of(id)?).handle, private_data(data, len));
+        ask(&Reject { id, for_ece: true, private_data })
     }
 }

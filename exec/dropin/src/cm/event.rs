@@ -3,7 +3,7 @@
 use super::id::{self, Channel, Id, rdma_destroy_id, rdma_migrate_id};
 use super::{given, queues};
 use crate::prelude::*;
-use crate::protocol::cm::{self, AckEvent, GetEvent, Receipt, WriteEvent};
+use crate::protocol::cm::{self, AckEvent, Fetched, GetEvent, Receipt, WriteEvent};
 
 // Kinds of event that older headers lack.
 pub const ADDRINFO_RESOLVED: u32 = 16;
@@ -17,6 +17,21 @@ struct Event {
     private_data: Vec<u8>,
 }
 
+fn take(turn: &mut link::Turn, channel: u64) -> Result<Option<cm::Event>, Errno> {
+    let mut checked = None;
+    loop {
+        match turn.call(&GetEvent { channel, checked })? {
+            Fetched::Nothing => return Ok(None),
+            Fetched::Event(event) => return Ok(Some(event)),
+            Fetched::Check(handle) => checked = Some(handle),
+        }
+        if let Some(id) = checked.and_then(id::find) {
+            // SAFETY: an id that is listed is live.
+            unsafe { queues::follow_qp(turn, id) }?;
+        }
+    }
+}
+
 /// Waits for the channel's next event.
 ///
 /// # Safety
@@ -24,9 +39,9 @@ struct Event {
 /// The channel must be live.
 pub unsafe fn fetch(channel: *mut c::rdma_event_channel) -> Result<*mut c::rdma_cm_event, Errno> {
     // SAFETY: the caller vouches for it.
-    let &Channel { handle, fd, .. } = unsafe { &*given(channel)?.cast() };
+    let &Channel { handle, fd, .. } = unsafe { Channel::of(channel) }?;
     loop {
-        let event = fd.fetch(|turn| turn.call(&GetEvent { channel: handle }))?;
+        let event = fd.fetch(|turn| take(turn, handle))?;
         let receipt = event.receipt;
         // SAFETY: an id outlives its events that are not acknowledged.
         match unsafe { deliver(channel, event) } {
@@ -70,6 +85,13 @@ unsafe fn deliver(
         } else if let Err(errno) = shown {
             (public.event, public.status) = (c::RDMA_CM_EVENT_ADDR_ERROR, -errno);
         }
+        // Where a step of the library's own fails, the status is what that call returned.
+        if kind == c::RDMA_CM_EVENT_CONNECT_ERROR
+            || kind == c::RDMA_CM_EVENT_MULTICAST_ERROR && event.ud.is_some()
+        {
+            public.status = sys::fail(-event.status);
+        }
+        (*id).peer_ece = event.ece;
         queues::show_state(id, event.qp_state);
         fill_param(&mut public.param, &event, id);
     }
@@ -89,6 +111,7 @@ unsafe fn fill_param(param: &mut c::rdma_event_param, event: &cm::Event, id: *mu
             conn.initiator_depth = peer.initiator_depth;
             (conn.retry_count, conn.rnr_retry_count) = (peer.retry_count, peer.rnr_retry_count);
             conn.qp_num = peer.qpn;
+            (conn.srq, conn.flow_control) = (peer.srq.into(), peer.flow_control.into());
         }
         if let Some(found) = event.ud {
             (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) = found;
@@ -160,7 +183,9 @@ calls! {
     }
 
     unsafe fn rdma_ack_cm_event(event: *mut c::rdma_cm_event) {
-        ask(&AckEvent { receipt: Box::from_raw(given(event)?.cast::<Event>()).receipt })
+        // librdmacm only counts, so it cannot fail for an id that has gone with its channel.
+        let _ = ask(&AckEvent { receipt: Box::from_raw(given(event)?.cast::<Event>()).receipt });
+        Ok(())
     }
 
     unsafe fn rdma_write_cm_event(id: *mut c::rdma_cm_id, kind: u32, status: c_int, arg: u64) {

@@ -17,9 +17,26 @@ pub struct Channel {
     public: c::rdma_event_channel,
     pub handle: u64,
     pub fd: Fd,
+    generation: usize,
+}
+
+/// The kernel takes commands only from the process that opened their channel.
+fn check_opener(generation: usize) -> Result<(), Errno> {
+    (generation == link::generation()).then_some(()).ok_or(sys::EACCES)
 }
 
 impl Channel {
+    /// The channel behind a program's pointer.
+    ///
+    /// # Safety
+    ///
+    /// It must be null or live.
+    pub unsafe fn of<'a>(channel: *mut c::rdma_event_channel) -> Result<&'a Self, Errno> {
+        // SAFETY: the caller vouches for it.
+        let channel: &Self = unsafe { &*given(channel)?.cast() };
+        check_opener(channel.generation).map(|()| channel)
+    }
+
     fn create() -> Result<*mut c::rdma_event_channel, Errno> {
         let mut turn = link::enter()?;
         let handle = turn.call(&CreateChannel {})?;
@@ -27,7 +44,8 @@ impl Channel {
             let _ = turn.call(&DestroyChannel { channel: handle });
         })?;
         let public = c::rdma_event_channel { fd: fd.raw };
-        Ok(Box::into_raw(Box::new(Self { public, handle, fd })).cast())
+        Ok(Box::into_raw(Box::new(Self { public, handle, fd, generation: link::generation() }))
+            .cast())
     }
 }
 
@@ -41,7 +59,12 @@ pub struct Id {
     /// The default protection domain of its device, once it has one.
     domain: *mut c::ibv_pd,
     path: c::ibv_sa_path_rec,
-    pub v6_only: bool,
+    generation: usize,
+    /// The queue pair that the simulator takes it to have.
+    pub driven_qp: Option<u64>,
+    /// The vendor and the options that it offers, and that its peer does.
+    pub own_ece: (u32, u32),
+    pub peer_ece: (u32, u32),
     /// Each group that it has joined, with the program's context for that.
     pub joins: Lock<Vec<(IpAddr, Shared<c_void>)>>,
     /// What a passive endpoint makes each request's queue pair from.
@@ -55,8 +78,14 @@ pub fn qp_type_of(space: u32) -> u32 {
 }
 
 /// The id behind a program's pointer.
-pub fn id_of(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
-    given(id.cast())
+///
+/// # Safety
+///
+/// It must be null or live.
+pub unsafe fn id_of(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
+    let id: *mut Id = given(id.cast())?;
+    // SAFETY: the caller vouches for it.
+    check_opener(unsafe { (*id).generation }).map(|()| id)
 }
 
 pub fn find(handle: u64) -> Option<*mut Id> {
@@ -77,7 +106,10 @@ pub fn adopt(
         is_synchronous: false,
         domain: ptr::null_mut(),
         path: c::ibv_sa_path_rec::default(),
-        v6_only: false,
+        generation: link::generation(),
+        driven_qp: None,
+        own_ece: (0, 0),
+        peer_ece: (0, 0),
         joins: Lock::new(Vec::new()),
         template: None,
         resolved: ptr::null_mut(),
@@ -125,7 +157,7 @@ unsafe fn on_channel<T>(
     let used = given(channel).or_else(|_| Channel::create())?;
     // SAFETY: it is live, and a new one has no other user.
     unsafe {
-        let result = use_it((*used.cast::<Channel>()).handle);
+        let result = use_it(Channel::of(used)?.handle);
         if result.is_err() && channel.is_null() {
             rdma_destroy_event_channel(used);
         }
@@ -176,7 +208,7 @@ calls! {
             event::drop_held(id);
             rdma_destroy_event_channel(old);
         }
-        Ok(())
+        ask(&FinishMigration { id: handle })
     }
 
     unsafe fn rdma_set_option(
@@ -194,9 +226,7 @@ calls! {
             (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_TOS) => IdOption::TypeOfService(byte()?),
             (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_REUSEADDR) => IdOption::ReuseAddr(flag()?),
             (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_ACK_TIMEOUT) => IdOption::AckTimeout(byte()?),
-            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_AFONLY) => {
-                return flag().map(|on| (*id).v6_only = on);
-            }
+            (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_AFONLY) => IdOption::AfOnly(flag()?),
             (c::RDMA_OPTION_IB, c::RDMA_OPTION_IB_PATH) => {
                 return Err(link::unsupported("rdma_set_option with RDMA_OPTION_IB_PATH"));
             }
@@ -207,16 +237,18 @@ calls! {
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
-extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
+pub extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
     or_null(Channel::create)
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
-unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
+pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
     let Ok(channel) = given(channel.cast::<Channel>()) else { return };
     // SAFETY: it is from `Channel::create`, and the program is done with it.
     let channel = unsafe { Box::from_raw(channel) };
-    if let Ok(mut turn) = link::enter() {
+    if check_opener(channel.generation).is_err() {
+        sys::close(channel.fd.raw);
+    } else if let Ok(mut turn) = link::enter() {
         channel.fd.close(&mut turn);
         let _ = turn.call(&DestroyChannel { channel: channel.handle });
     }

@@ -30,12 +30,19 @@ mod id;
 mod multicast;
 mod queues;
 mod resolve;
-mod rsocket;
 
+pub use self::connect::{rdma_accept, rdma_connect, rdma_disconnect};
+pub use self::event::{rdma_ack_cm_event, rdma_get_cm_event};
+pub use self::id::{
+    rdma_create_event_channel, rdma_create_id, rdma_destroy_event_channel, rdma_destroy_id,
+    rdma_migrate_id, rdma_set_option,
+};
+pub use self::queues::{rdma_create_qp, rdma_destroy_qp};
+pub use self::resolve::{rdma_bind_addr, rdma_listen, rdma_resolve_addr, rdma_resolve_route};
 use crate::prelude::*;
 
 /// Reads the result of another call of this library.
-fn done(status: c_int) -> Result<(), Errno> {
+pub fn done(status: c_int) -> Result<(), Errno> {
     if status == 0 { Ok(()) } else { Err(sys::errno()) }
 }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::id::{Id, id_of};
-use super::{address, event, given};
+use super::{address, event, given, queues};
 use crate::lock::Shared;
 use crate::prelude::*;
 use crate::protocol::cm::{Address, Join, Leave};
@@ -66,7 +66,7 @@ calls! {
     }
 
     unsafe fn rdma_leave_multicast(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
-        let (id, group) = (id_of(id)?, group_at(addr)?);
+        let (id, group) = (queues::id_with_qp(id)?, group_at(addr)?);
         // Leaving waits for the join's event to be acknowledged, which a synchronous id may hold.
         event::drop_held(id);
         ask(&Leave { id: (*id).handle, group })?;

@@ -6,7 +6,36 @@ use std::ptr::null_mut;
 use super::id::{Id, id_of};
 use super::{done, given};
 use crate::prelude::*;
+use crate::protocol::cm::SetQp;
 use crate::verbs;
+
+/// Has the simulator drive the queue pair that the id holds now, which the program may have put
+/// there itself.
+///
+/// # Safety
+///
+/// The id must be live.
+pub unsafe fn follow_qp(turn: &mut link::Turn, id: *mut Id) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let qp = verbs::handle_of_qp((*id).public.qp);
+        if qp != (*id).driven_qp {
+            turn.call(&SetQp { id: (*id).handle, qp })?;
+            (*id).driven_qp = qp;
+        }
+    }
+    Ok(())
+}
+
+/// The id behind a program's pointer, for a call that acts on its queue pair.
+///
+/// # Safety
+///
+/// It must be null or live.
+pub unsafe fn id_with_qp(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
+    // SAFETY: the caller vouches for it.
+    unsafe { id_of(id).and_then(|id| follow_qp(&mut link::enter()?, id).map(|()| id)) }
+}
 
 /// Shows the state to which the connection manager has taken the id's queue pair.
 ///
@@ -47,13 +76,20 @@ impl OwnCq {
         }
     }
 
-    /// The program's choice, or else a new one for a queue of this size.
+    /// Whether the program chooses one queue, and has put another in the id.
+    fn conflicts_with(self, chosen: *mut c::ibv_cq) -> bool {
+        // SAFETY: the id is live.
+        !chosen.is_null() && ![null_mut(), chosen].contains(unsafe { &*self.cq })
+    }
+
+    /// The program's choice, or else the id's own, which is made for a queue of this size.
     fn or_create(self, chosen: *mut c::ibv_cq, entries: u32) -> Result<*mut c::ibv_cq, Errno> {
-        if !chosen.is_null() || entries == 0 {
-            return Ok(chosen);
-        }
         // SAFETY: the id is live, and has a device.
         unsafe {
+            let found = given(chosen).unwrap_or(*self.cq);
+            if !found.is_null() || entries == 0 {
+                return Ok(found);
+            }
             let (context, entries) = ((*self.id).verbs, entries as c_int);
             *self.channel = made(verbs::ibv_create_comp_channel(context))?;
             *self.cq =
@@ -62,13 +98,17 @@ impl OwnCq {
         }
     }
 
-    fn destroy(self) {
-        // SAFETY: the id is live, and owns both.
+    /// A program may have put one queue, or one channel, in both places.
+    fn destroy(both: [Self; 2]) {
+        fn distinct<T>([one, other]: [*mut T; 2]) -> impl Iterator<Item = *mut T> {
+            [one].into_iter().chain((other != one).then_some(other)).filter(|it| !it.is_null())
+        }
+        // SAFETY: the id is live, and owns them all.
         unsafe {
-            if let Ok(cq) = given(self.cq.replace(null_mut())) {
+            for cq in distinct(both.map(|it| it.cq.replace(null_mut()))) {
                 verbs::ibv_destroy_cq(cq);
             }
-            if let Ok(channel) = given(self.channel.replace(null_mut())) {
+            for channel in distinct(both.map(|it| it.channel.replace(null_mut()))) {
                 verbs::ibv_destroy_comp_channel(channel);
             }
         }
@@ -90,7 +130,7 @@ unsafe fn domain(id: *mut c::rdma_cm_id, pd: *mut c::ibv_pd) -> Result<*mut c::i
 
 calls! {
     unsafe fn rdma_create_qp_ex(public: *mut c::rdma_cm_id, attr: *mut c::ibv_qp_init_attr_ex) {
-        let (id, attr) = (id_of(public)?, &mut *given(attr)?);
+        let (id, attr) = (id_with_qp(public)?, &mut *given(attr)?);
         if !(*public).qp.is_null() {
             return Err(sys::EINVAL);
         }
@@ -99,6 +139,9 @@ calls! {
         attr.comp_mask |= c::IBV_QP_INIT_ATTR_PD;
         attr.srq = given(attr.srq).unwrap_or((*public).srq);
         let (chosen, [recv, send]) = ((attr.recv_cq, attr.send_cq), OwnCq::both(public));
+        if recv.conflicts_with(attr.recv_cq) || send.conflicts_with(attr.send_cq) {
+            return Err(sys::EINVAL);
+        }
         let mut create = || {
             attr.recv_cq = recv.or_create(attr.recv_cq, attr.cap.max_recv_wr)?;
             attr.send_cq = send.or_create(attr.send_cq, attr.cap.max_send_wr)?;
@@ -106,9 +149,11 @@ calls! {
         };
         let qp = create().inspect_err(|_| {
             (attr.recv_cq, attr.send_cq) = chosen;
-            [recv, send].into_iter().for_each(OwnCq::destroy);
+            OwnCq::destroy([recv, send]);
         })?;
         ((*public).qp, (*public).pd) = (qp, attr.pd);
+        // The adapter has no options to offer.
+        ((*id).driven_qp, (*id).own_ece) = (verbs::handle_of_qp(qp), (0, 0));
         (*qp).state = if attr.qp_type == c::IBV_QPT_UD { c::IBV_QPS_RTS } else { c::IBV_QPS_INIT };
         Ok(())
     }
@@ -160,7 +205,7 @@ pub unsafe extern "C" fn rdma_destroy_qp(id: *mut c::rdma_cm_id) {
         if let Ok(qp) = given(replace(&mut (*id).qp, null_mut())) {
             verbs::ibv_destroy_qp(qp);
         }
-        OwnCq::both(id).into_iter().for_each(OwnCq::destroy);
+        OwnCq::destroy(OwnCq::both(id));
     }
 }
 

@@ -1,20 +1,20 @@
 //! Binding, listening, and resolving a peer's address and route.
 
-use std::net::Ipv6Addr;
-
 use super::id::{id_of, show_route};
 use super::{address, event};
 use crate::prelude::*;
 use crate::protocol::cm::{Address, BindAddr, Listen, ResolveAddr, ResolveRoute};
 
+fn check_privilege(own: Address) -> Result<(), Errno> {
+    const CAP_NET_BIND_SERVICE: u32 = 10;
+    let is_allowed = !(1..1024).contains(&own.port()) || sys::is_capable(CAP_NET_BIND_SERVICE);
+    is_allowed.then_some(()).ok_or(sys::EACCES)
+}
+
 calls! {
     unsafe fn rdma_bind_addr(id: *mut c::rdma_cm_id, addr: *mut c::sockaddr) {
         let (id, addr) = (id_of(id)?, address::require(addr)?);
-        // The option matters nowhere else, and the ports have no IPv6 address to listen on.
-        if (*id).v6_only && matches!(addr, Address::Ip(addr) if addr.ip() == Ipv6Addr::UNSPECIFIED)
-        {
-            return Err(link::unsupported("rdma_bind_addr to :: with RDMA_OPTION_ID_AFONLY"));
-        }
+        check_privilege(addr)?;
         show_route(id, &ask(&BindAddr { id: (*id).handle, addr })?)
     }
 
@@ -30,6 +30,8 @@ calls! {
         timeout_ms: c_int,
     ) {
         let (id, src, dst) = (id_of(id)?, address::read(src)?, address::require(dst)?);
+        // An id that is bound ignores the source.
+        src.filter(|_| rdma_get_src_port(id.cast()) == 0).map_or(Ok(()), check_privilege)?;
         ask(&ResolveAddr { id: (*id).handle, src, dst, timeout_ms })?;
         (*id).public.route.addr.dst_storage = address::encode(dst).storage;
         event::complete(id)

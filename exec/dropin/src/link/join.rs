@@ -25,6 +25,14 @@ static PACE: AtomicUsize = AtomicUsize::new(UNKNOWN);
 const NONE: usize = 0;
 const UNKNOWN: usize = 1;
 
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many forks lie between this process and its program's start. An object that was made at a
+/// lower number is inherited.
+pub fn generation() -> usize {
+    FORKS.load(Relaxed)
+}
+
 #[cfg(preloaded)]
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -33,6 +41,7 @@ static CONSTRUCTOR: Callback = set_up;
 extern "C" fn set_up() {
     /// The child has none of its parent's mailboxes or objects.
     extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
         crate::mirror::forget_parent();
         local().mailbox.set(None);
     }

@@ -5,7 +5,7 @@ mod mailbox;
 
 use std::cell::Cell;
 
-pub use join::pace;
+pub use join::{generation, pace};
 
 use self::mailbox::Mailbox;
 use crate::protocol::doorbell::Ring;

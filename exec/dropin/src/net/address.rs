@@ -1,6 +1,6 @@
 //! Socket addresses, as C has them.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV6};
 use std::ptr;
 
 use verbsim_abi as c;
@@ -62,7 +62,8 @@ impl SockAddr {
             }
             (c::AF_INET6, 24..) => {
                 let v6: c::sockaddr_in6 = self.view();
-                Some((v6.sin6_addr, u16::from_be(v6.sin6_port)).into())
+                let (ip, port) = (v6.sin6_addr.into(), u16::from_be(v6.sin6_port));
+                Some(SocketAddrV6::new(ip, port, 0, v6.sin6_scope_id).into())
             }
             _ => None,
         }
@@ -82,6 +83,7 @@ impl From<SocketAddr> for SockAddr {
                 sin6_family: c::AF_INET6,
                 sin6_port: addr.port().to_be(),
                 sin6_addr: addr.ip().octets(),
+                sin6_scope_id: addr.scope_id(),
                 ..Default::default()
             }),
         }

@@ -27,6 +27,16 @@ choices! {
         TypeOfService(tos: u8),
         ReuseAddr(on: bool),
         AckTimeout(timeout: u8),
+        AfOnly(on: bool),
+    }
+
+    /// What an attempt to fetch an event comes to.
+    #[allow(missing_debug_implementations, clippy::large_enum_variant)]
+    Fetched {
+        Nothing,
+        Event(event: Event),
+        /// The next event acts on this id's queue pair, so the library must say which that is.
+        Check(id: u64),
     }
 }
 
@@ -38,6 +48,8 @@ records! {
         retry_count: u8,
         rnr_retry_count: u8,
         qpn: u32,
+        srq: bool,
+        flow_control: bool,
     }
 
     /// What an id is bound and connected to, so far.
@@ -71,6 +83,8 @@ records! {
         route: Option<Route>,
         /// The state of the id's queue pair, if the event changes it.
         qp_state: Option<u32>,
+        /// The vendor and the options that the id's peer has offered.
+        ece: (u32, u32),
     }
 }
 
@@ -82,7 +96,7 @@ requests! {
     /// `rdma_destroy_event_channel`.
     DestroyChannel { channel: u64 } -> ();
     /// `rdma_get_cm_event`, without the wait.
-    GetEvent { channel: u64 } -> Option<Event>;
+    GetEvent { channel: u64, checked: Option<u64> } -> Fetched;
     /// `rdma_ack_cm_event`.
     AckEvent { receipt: Receipt } -> ();
     /// Queues an event of the library's or the program's own making.
@@ -93,6 +107,10 @@ requests! {
     DestroyId { id: u64 } -> ();
     /// `rdma_migrate_id`.
     MigrateId { id: u64, channel: u64 } -> ();
+    /// Its wait for acknowledgements.
+    FinishMigration { id: u64 } -> ();
+    /// The program has changed `id->qp`.
+    SetQp { id: u64, qp: Option<u64> } -> ();
     /// `rdma_set_option`.
     SetOption { id: u64, option: IdOption } -> ();
     /// `rdma_bind_addr`.
@@ -104,19 +122,21 @@ requests! {
     /// `rdma_resolve_route`.
     ResolveRoute { id: u64, timeout_ms: i32 } -> ();
     /// `rdma_connect`.
-    Connect<'a> { id: u64, param: Option<Param>, private_data: &'a [u8] } -> ();
-    /// `rdma_accept`. The reply is the state of the id's queue pair, if it has one.
-    Accept<'a> { id: u64, param: Option<Param>, private_data: &'a [u8] } -> Option<u32>;
-    /// `rdma_reject`.
-    Reject<'a> { id: u64, private_data: &'a [u8] } -> ();
+    Connect<'a> { id: u64, param: Option<Param>, ece: (u32, u32), private_data: &'a [u8] } -> ();
+    /// `rdma_accept`.
+    Accept<'a> { id: u64, param: Option<Param>, ece: (u32, u32), private_data: &'a [u8] } -> ();
+    /// `rdma_reject`, or `rdma_reject_ece`.
+    Reject<'a> { id: u64, for_ece: bool, private_data: &'a [u8] } -> ();
     /// `rdma_init_qp_attr`. The reply ends with the mask.
     InitQpAttr { id: u64, state: u32 } -> (c::ibv_qp_attr, u32);
     /// `rdma_establish`.
     Establish { id: u64 } -> ();
     /// `rdma_notify`.
     Notify { id: u64, event: u32 } -> ();
-    /// `rdma_disconnect`. The reply is as for [`Accept`].
-    Disconnect { id: u64 } -> Option<u32>;
+    /// `rdma_disconnect`.
+    Disconnect { id: u64 } -> ();
+    /// The state of the id's queue pair, which accepting and disconnecting may change even if they fail.
+    QpStateOf { id: u64 } -> Option<u32>;
     /// `rdma_join_multicast_ex`.
     Join { id: u64, group: IpAddr, flags: u32 } -> ();
     /// `rdma_leave_multicast`.

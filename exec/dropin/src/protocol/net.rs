@@ -1,6 +1,6 @@
 //! Requests about the hosts' names and addresses.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 
 requests! {
     family 3;
@@ -16,7 +16,13 @@ requests! {
 sent_as! {
     Ipv4Addr => [u8; 4], |ip| ip.octets(), Self::from;
 
-    SocketAddr => (IpAddr, u16), |addr| (addr.ip(), addr.port()), Self::from;
+    SocketAddr => (IpAddr, u16, u32), |addr| match addr {
+        SocketAddr::V4(_) => (addr.ip(), addr.port(), 0),
+        SocketAddr::V6(v6) => (addr.ip(), addr.port(), v6.scope_id()),
+    }, |(ip, port, scope)| match ip {
+        IpAddr::V4(_) => Self::new(ip, port),
+        IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, scope).into(),
+    };
     IpAddr => (bool, [u8; 16]), |ip| match ip {
         IpAddr::V4(ip) => (true, ip.to_ipv6_mapped().octets()),
         IpAddr::V6(ip) => (false, ip.octets()),

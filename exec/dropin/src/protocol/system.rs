@@ -55,12 +55,12 @@ requests! {
     Yield {} -> ();
     /// Parks a thread that gets nowhere.
     Idle { what: What } -> ();
-    /// Keeps the pipe `fd` readable exactly while `source` holds an event.
+    /// Keeps a byte in the pipe `fd` for each event that `source` holds.
     Watch { source: Source, fd: i32 } -> ();
     /// Undoes that.
     Unwatch { source: Source } -> ();
-    /// The program has read the byte in that pipe.
-    Consumed { source: Source } -> ();
+    /// The program has read such a byte, and then failed to fetch its event.
+    PutBack { source: Source } -> ();
     /// Names a call that the library does not support.
     Unsupported<'a> { call: &'a str } -> ();
     /// Where an absolute path really is, if it is one of those that describe the host.

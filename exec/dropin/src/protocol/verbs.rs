@@ -147,7 +147,7 @@ requests! {
     QueryGid { context: u64, port: u32, index: u32 } -> Option<c::ibv_gid_entry>;
     QueryPkey { context: u64, port: u8, index: u32 } -> u16;
     GetAsyncEvent { context: u64 } -> Option<(u32, Element)>;
-    AckAsyncEvent { context: u64, kind: u32, element: Element } -> ();
+    AckAsyncEvent { context: u64, element: Element } -> ();
 
     AllocPd { context: u64 } -> u64;
     DeallocPd { pd: Id } -> ();

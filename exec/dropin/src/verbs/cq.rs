@@ -1,6 +1,8 @@
 //! Completion queues.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::event::Channel;
 use super::object::{Object, Section};
@@ -13,13 +15,14 @@ use crate::protocol::verbs::*;
 /// Every queue is an extended one, which starts as a plain one does.
 pub type Cq = Object<c::ibv_cq_ex, Batch>;
 
-/// The state of polling it. All but the last is for the extended interface.
+/// The state of polling it. The first two are for the extended interface.
 #[derive(Default)]
 pub struct Batch {
     pub section: Section,
     pub current: Cell<c::ibv_wc>,
     /// The horizon when it was last found empty. While that stays, the fabric has not moved.
     empty_at: Cell<u64>,
+    pub parent_domain: Cell<Option<super::pd::Hold>>,
 }
 
 /// Passes on at most `most` completions, and gives their number.
@@ -102,12 +105,24 @@ pub unsafe fn create(
         let (handle, size) =
             ask(&CreateCq { context: id.context, entries, channel: events, vector, is_extended })?;
         mirror::with(|mirror| mirror.size_cq(handle, size));
+        // SAFETY: the channel is live, if there is one.
+        unsafe { count_user(channel, 1) };
         let (cqe, low) = (size as c_int, handle as u32);
         let cq = c::ibv_cq_ex { context, channel, cq_context, handle: low, cqe, ..cq_ex::table() };
         let cq = Cq::give(cq, id.sibling(handle), Batch::default());
         mirror::with(|mirror| mirror.cqs.entry(handle).object = cq.cast());
         Ok(cq)
     })
+}
+
+/// # Safety
+///
+/// The channel must be null or live.
+unsafe fn count_user(channel: *mut c::ibv_comp_channel, change: c_int) {
+    if !channel.is_null() {
+        // SAFETY: as the caller promises, and the library reaches the count only in this way.
+        unsafe { AtomicI32::from_ptr(&raw mut (*channel).refcnt) }.fetch_add(change, Relaxed);
+    }
 }
 
 exports! {
@@ -137,6 +152,10 @@ exports! {
     pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut c::ibv_cq) -> c_int {
         // SAFETY: the queue is live.
         let gone = unsafe { Cq::destroy(cq, |cq| DestroyCq { cq }) };
-        or_errno(gone.map(|cq| mirror::with(|mirror| mirror.cqs.remove(cq.id.handle))))
+        or_errno(gone.map(|cq| {
+            // SAFETY: a channel outlives its queues.
+            unsafe { count_user(cq.c.channel, -1) };
+            mirror::with(|mirror| mirror.cqs.remove(cq.id.handle))
+        }))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::cq::{Cq, create, poll};
 use super::object::only;
+use super::pd::Pd;
 use crate::prelude::*;
 
 /// A reader of one member of the current completion.
@@ -50,8 +51,17 @@ pub unsafe extern "C" fn create_cq_ex(
             let overrun = "ibv_create_cq_ex with IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN";
             only(attr.flags, c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED, overrun)?;
         }
-        // SAFETY: it asks the same of its caller.
-        Ok(unsafe { create(context, attr, true) })
+        // SAFETY: it asks the same of its caller, and a domain that the mask names is live.
+        unsafe {
+            let hold = (attr.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_PD != 0).then(|| {
+                let domain = attr.parent_domain.cast::<Pd>().as_ref();
+                domain.and_then(|it| it.own.hold_if_parent()).ok_or(sys::EINVAL)
+            });
+            let hold = hold.transpose()?;
+            let cq = made(create(context, attr, true))?;
+            Cq::of(cq).own.parent_domain.set(hold);
+            Ok(cq)
+        }
     })
 }
 

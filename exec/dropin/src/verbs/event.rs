@@ -64,7 +64,11 @@ exports! {
 
     pub unsafe extern "C" fn ibv_ack_cq_events(cq: *mut c::ibv_cq, count: u32) {
         // SAFETY: the queue is live.
-        let _ = ask(&AckCqEvents { cq: unsafe { Cq::of(cq) }.id, count });
+        let id = unsafe {
+            (*cq).comp_events_completed = (*cq).comp_events_completed.wrapping_add(count);
+            Cq::of(cq).id
+        };
+        let _ = ask(&AckCqEvents { cq: id, count });
     }
 
     pub unsafe extern "C" fn ibv_get_async_event(
@@ -98,6 +102,6 @@ exports! {
                 _ => return,
             }
         };
-        let _ = ask(&AckAsyncEvent { context: id.context, kind, element: name(id.handle) });
+        let _ = ask(&AckAsyncEvent { context: id.context, element: name(id.handle) });
     }
 }

@@ -1,17 +1,31 @@
 //! Protection domains, and the parent and thread domains that only steer a driver's own memory
 //! and locks. The library has none to steer, so a parent domain is another name for its PD.
 
+use std::sync::Arc;
+
 use super::context;
 use super::object::{Object, only};
 use crate::prelude::*;
 use crate::protocol::verbs::{AllocPd, DeallocPd};
 
-pub type Pd = Object<c::ibv_pd, Kind>;
+pub type Pd = Object<c::ibv_pd, Domain>;
+type Td = Object<c::ibv_td, Hold>;
 
-#[derive(PartialEq)]
-pub enum Kind {
-    Protection,
-    Parent,
+/// Keeps a domain from being deallocated, as mlx5's counts of references do.
+pub type Hold = Arc<()>;
+
+#[derive(Default)]
+pub struct Domain {
+    holders: Hold,
+    /// What a parent domain rests on. A protection domain has none.
+    beneath: Vec<Hold>,
+}
+
+impl Domain {
+    /// The simulator knows what rests on a protection domain, but nothing of parent domains.
+    pub fn hold_if_parent(&self) -> Option<Hold> {
+        (!self.beneath.is_empty()).then(|| self.holders.clone())
+    }
 }
 
 exports! {
@@ -21,14 +35,17 @@ exports! {
         or_null(|| {
             let handle = ask(&AllocPd { context: id.context })?;
             let pd = c::ibv_pd { context, handle: handle as u32 };
-            Ok(Pd::give(pd, id.sibling(handle), Kind::Protection))
+            Ok(Pd::give(pd, id.sibling(handle), Domain::default()))
         })
     }
 
     pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut c::ibv_pd) -> c_int {
         // SAFETY: the domain is live, and the program gives it up.
         unsafe {
-            if Pd::of(pd).own == Kind::Parent {
+            if Arc::strong_count(&Pd::of(pd).own.holders) > 1 {
+                return or_errno::<()>(Err(sys::EBUSY));
+            }
+            if !Pd::of(pd).own.beneath.is_empty() {
                 drop(Box::from_raw(pd.cast::<Pd>()));
                 return 0;
             }
@@ -49,7 +66,10 @@ pub unsafe extern "C" fn alloc_parent_domain(
         only(attr.comp_mask, KNOWN, "ibv_alloc_parent_domain with an unknown comp_mask")?;
         // SAFETY: the domain is live, if there is one.
         let pd = unsafe { attr.pd.cast::<Pd>().as_ref() }.ok_or(sys::EINVAL)?;
-        Ok(Pd::give(pd.c, pd.id, Kind::Parent))
+        // SAFETY: so is the thread domain.
+        let td = unsafe { attr.td.cast::<Td>().as_ref() }.map(|td| td.own.clone());
+        let beneath = td.into_iter().chain([pd.own.holders.clone()]).collect();
+        Ok(Pd::give(pd.c, pd.id, Domain { beneath, ..Domain::default() }))
     })
 }
 
@@ -57,11 +77,16 @@ pub unsafe extern "C" fn alloc_td(
     context: *mut c::ibv_context,
     _attr: *mut c::ibv_td_init_attr,
 ) -> *mut c::ibv_td {
-    Box::into_raw(Box::new(c::ibv_td { context }))
+    Td::give(c::ibv_td { context }, Default::default(), Hold::default())
 }
 
 pub unsafe extern "C" fn dealloc_td(td: *mut c::ibv_td) -> c_int {
     // SAFETY: `alloc_td` made the box, and the program gives it up.
-    drop(unsafe { Box::from_raw(td) });
+    unsafe {
+        if Arc::strong_count(&Td::of(td).own) > 1 {
+            return or_errno::<()>(Err(sys::EBUSY));
+        }
+        drop(Box::from_raw(td.cast::<Td>()));
+    }
     0
 }

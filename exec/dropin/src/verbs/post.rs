@@ -210,6 +210,10 @@ unsafe fn post_one(turn: &mut Turn, qp: &Qp, wr: &c::ibv_send_wr) -> Result<(), 
         return send.post(turn, qp, &[], 0);
     }
     let count = wr.num_sge as usize;
+    // Inline or not, a list that is too long is refused unread.
+    if count > cap.max_send_sge as usize {
+        send.work.send_flags &= !c::IBV_SEND_INLINE;
+    }
     if !send.is_inline() {
         // SAFETY: the list has that many entries.
         return send.post(turn, qp, &unsafe { sge_bytes(wr.sg_list, count, cap.max_send_sge) }, 0);

@@ -1,10 +1,11 @@
 //! Queue pairs: making, changing and destroying them.
 
 use std::cell::UnsafeCell;
+use std::mem::{MaybeUninit, offset_of};
 
 use super::cq::Cq;
 use super::object::{Object, Section, only};
-use super::pd::Pd;
+use super::pd::{Hold, Pd};
 use super::qp_ex;
 use super::srq::Srq;
 use super::xrcd::Xrcd;
@@ -20,6 +21,7 @@ pub struct Own {
     sq_sig_all: c_int,
     /// Whether the program asked for the extended interface.
     extended: bool,
+    _parent_domain: Option<Hold>,
     pub section: Section,
     pub batch: UnsafeCell<qp_ex::Batch>,
 }
@@ -119,7 +121,9 @@ pub unsafe fn create_qp(attr: *mut c::ibv_qp_init_attr_ex, cm_id: Option<u64>) -
         // SAFETY: the attributes are valid.
         unsafe { (*attr).cap = cap };
         let init = c::ibv_qp_init_attr_ex { cap, ..init };
-        Ok(give(context, domain.sibling(handle), qp_num, &init, has_atomics))
+        // SAFETY: the domain is live, if there is one.
+        let hold = unsafe { pd.cast::<Pd>().as_ref() }.and_then(|pd| pd.own.hold_if_parent());
+        Ok(give(context, domain.sibling(handle), qp_num, &init, has_atomics, hold))
     })
 }
 
@@ -130,6 +134,7 @@ fn give(
     qp_num: u32,
     init: &c::ibv_qp_init_attr_ex,
     has_atomics: bool,
+    parent_domain: Option<Hold>,
 ) -> *mut c::ibv_qp {
     mirror::with(|mirror| mirror.qps.admit(id.handle));
     let c::ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, qp_type, pd, .. } = *init;
@@ -151,6 +156,7 @@ fn give(
         has_atomics,
         sq_sig_all: init.sq_sig_all,
         extended: init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0,
+        _parent_domain: parent_domain,
         section: Section::default(),
         batch: UnsafeCell::default(),
     };
@@ -175,7 +181,18 @@ pub unsafe extern "C" fn open_qp(
         let xrcd = unsafe { xrcd.cast::<Xrcd>().as_ref() }.ok_or(sys::EINVAL)?.id;
         let handle = ask(&OpenQp { xrcd, qpn: qp_num })?;
         let init = c::ibv_qp_init_attr_ex { qp_context, qp_type, ..Default::default() };
-        Ok(give(context, xrcd.sibling(handle), qp_num, &init, false))
+        Ok(give(context, xrcd.sibling(handle), qp_num, &init, false, None))
+    })
+}
+
+/// The handle of the queue pair at `qp`, unless that is null or the program has destroyed it.
+pub fn handle_of_qp(qp: *mut c::ibv_qp) -> Option<u64> {
+    let mut room = [MaybeUninit::uninit(); 8];
+    let at = qp.cast::<u8>().wrapping_add(offset_of!(Qp, id.handle));
+    let bytes = (!qp.is_null()).then(|| sys::try_copy(at, &mut room))??;
+    let handle = u64::from_ne_bytes(bytes.try_into().ok()?);
+    mirror::with(|mirror| {
+        mirror.qps.get(handle).filter(|it| it.object == qp.cast()).map(|_| handle)
     })
 }
 

@@ -1,7 +1,7 @@
 //! `NETLINK_ROUTE`: links, addresses and routes.
 
 use std::ffi::c_int;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 
 use libc::*;
 use verbsim_sim::Network;
@@ -20,7 +20,8 @@ pub(super) fn answer(links: &[Link], request: &Request<'_>) -> Answer {
         (RTM_GETLINK, true) => Ok(links.iter().map(link).collect()),
         (RTM_GETLINK, false) => Ok(vec![link(asked_link(links, request).ok_or(ENODEV)?)]),
         (RTM_GETADDR, true) => {
-            Ok(with_v4.map(address).chain(wants(AF_INET6).then(v6_loopback)).collect())
+            let with_v6 = links.iter().filter(|_| wants(AF_INET6));
+            Ok(with_v4.map(address).chain(with_v6.filter_map(v6_address)).collect())
         }
         (RTM_GETROUTE, true) => Ok(with_v4.flat_map(routes).collect()),
         (RTM_GETROUTE, false) if family == AF_INET => Ok(vec![look_up(links, request)?]),
@@ -61,10 +62,12 @@ fn address(link: &Link) -> Message {
         .with_text(IFA_LABEL, &link.name)
 }
 
-fn v6_loopback() -> Message {
-    let head = [AF_INET6 as u8, 128, IFA_F_PERMANENT as u8, RT_SCOPE_HOST];
-    Message::new(RTM_NEWADDR, &[&head, &1u32.to_ne_bytes()])
-        .with(IFA_ADDRESS, &Ipv6Addr::LOCALHOST.octets())
+fn v6_address(link: &Link) -> Option<Message> {
+    let (ip, prefix_len) = link.ipv6()?;
+    let scope = if link.is_loopback() { RT_SCOPE_HOST } else { RT_SCOPE_LINK };
+    let head = [AF_INET6 as u8, prefix_len, IFA_F_PERMANENT as u8, scope];
+    let message = Message::new(RTM_NEWADDR, &[&head, &link.index.to_ne_bytes()]);
+    Some(message.with(IFA_ADDRESS, &ip.octets()))
 }
 
 /// One to a network and its router, through the link with the index `via`.

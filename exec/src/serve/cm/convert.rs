@@ -34,6 +34,7 @@ pub fn option(option: IdOption) -> CmOption {
     match option {
         IdOption::TypeOfService(tos) => CmOption::TypeOfService(tos),
         IdOption::ReuseAddr(on) => CmOption::ReuseAddr(on),
+        IdOption::AfOnly(on) => CmOption::AfOnly(on),
         IdOption::AckTimeout(timeout) => CmOption::AckTimeout(AckTimeout(timeout)),
     }
 }
@@ -53,13 +54,21 @@ pub fn conn_param(param: Option<Param>) -> ConnParam {
         retry_count: param.retry_count,
         rnr_retry_count: param.rnr_retry_count,
         qpn: Qpn::new(param.qpn),
+        srq: param.srq,
+        flow_control: param.flow_control,
     })
 }
 
 fn param(param: ConnParam) -> Param {
-    let ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, qpn } =
-        param;
-    Param { responder_resources, initiator_depth, retry_count, rnr_retry_count, qpn: qpn.get() }
+    Param {
+        responder_resources: param.responder_resources,
+        initiator_depth: param.initiator_depth,
+        retry_count: param.retry_count,
+        rnr_retry_count: param.rnr_retry_count,
+        qpn: param.qpn.get(),
+        srq: param.srq,
+        flow_control: param.flow_control,
+    }
 }
 
 pub fn route(guest: &Guest, id: CmIdHandle) -> Result<Route> {
@@ -90,6 +99,7 @@ pub fn event(guest: &Guest, event: CmEvent) -> Event {
         conn: event.conn.map(param),
         ud: event.ud.map(|ud| (ah_attr_to_c(&ud.ah_attr), ud.qpn.get(), ud.qkey.0)),
         route: changes_route.then(|| route(guest, id).ok()).flatten(),
+        ece: guest.cm_peer_ece(id).map_or((0, 0), |ece| (ece.vendor_id, ece.options)),
         qp_state: moves_qp.then(|| qp_state(guest, id)).flatten(),
     }
 }

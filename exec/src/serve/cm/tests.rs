@@ -49,7 +49,12 @@ impl Program {
     fn event(&self, channel: u64) -> u64 {
         let device = self.guest.device();
         device.wait(&[], Some(device.now() + Duration::from_millis(1))).unwrap();
-        let Some(Some(Event { receipt, .. })) = self.ask(GetEvent { channel }) else { return 0 };
+        let mut fetched = self.ask(GetEvent { channel, checked: None });
+        if let Some(Fetched::Check(id)) = fetched {
+            self.ask(SetQp { id, qp: None });
+            fetched = self.ask(GetEvent { channel, checked: Some(id) });
+        }
+        let Some(Fetched::Event(Event { receipt, .. })) = fetched else { return 0 };
         self.events.borrow_mut().push(receipt.kind);
         self.ask(AckEvent { receipt });
         receipt.id
@@ -68,6 +73,8 @@ impl Program {
                 retry_count: 7,
                 rnr_retry_count: 7,
                 qpn,
+                srq: false,
+                flow_control: true,
             })
         };
         self.ask(BindAddr { id: listener, addr });
@@ -77,17 +84,19 @@ impl Program {
         self.event(channel);
         self.ask(ResolveRoute { id, timeout_ms: 1 });
         self.event(channel);
-        self.ask(Connect { id, param: param(20), private_data: b"hello" });
+        self.ask(Connect { id, param: param(20), ece: (1, 2), private_data: b"hello" });
         let request = self.event(channel);
         self.ask(InitQpAttr { id: request, state: c::IBV_QPS_RTS });
-        self.ask(Accept { id: request, param: param(21), private_data: b"welcome" });
+        self.ask(Accept { id: request, param: param(21), ece: (1, 3), private_data: b"welcome" });
         self.event(channel);
         self.ask(Establish { id });
         self.event(channel);
         self.ask(Notify { id: request, event: c::IBV_EVENT_COMM_EST });
-        self.ask(Reject { id: request, private_data: b"too late" });
+        self.ask(Reject { id: request, for_ece: true, private_data: b"too late" });
         self.ask(MigrateId { id, channel });
+        self.ask(FinishMigration { id });
         self.ask(Disconnect { id });
+        self.ask(QpStateOf { id });
         self.event(channel);
         let group = IpAddr::from([239, 0, 0, 1]);
         self.ask(BindAddr { id: member, addr });
@@ -133,7 +142,7 @@ proptest! {
     #[test]
     fn damaged_requests_never_panic(
         damage in prop::collection::vec(
-            (0..41usize, any::<usize>(), prop_oneof![0..24u8, any::<u8>()]),
+            (0..47usize, any::<usize>(), prop_oneof![0..24u8, any::<u8>()]),
             1..4,
         ),
     ) {

@@ -90,7 +90,7 @@ pub fn port_attr_to_c(attr: &PortAttr) -> c::ibv_port_attr {
             _ => LINK_UP,
         },
         link_layer: attr.link_layer.to_raw() as u8,
-        flags: if roce { c::IBV_QPF_GRH_REQUIRED } else { 0 },
+        flags: if attr.grh_required { c::IBV_QPF_GRH_REQUIRED } else { 0 },
         ..Default::default()
     }
 }

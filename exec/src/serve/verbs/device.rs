@@ -3,9 +3,9 @@
 use verbsim_abi as c;
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_verbs::raw::{CqHandle, Device, QpHandle, SrqHandle};
-use verbsim_verbs::{self as verbs, AsyncEvent, AsyncEventKind, DeviceCaps, GidType, Result};
+use verbsim_verbs::{self as verbs, DeviceCaps, GidType, Result};
 
-use super::convert::{device_attr_to_c, known, port_attr_to_c};
+use super::convert::{device_attr_to_c, port_attr_to_c};
 use super::{Verbs, invalid};
 
 /// What on-demand paging is promised for, as by a ConnectX-5: in general, and on RC, UC, UD and XRC.
@@ -56,10 +56,8 @@ handlers! { |verbs|
         let event = verbs.context(context)?.device().get_async_event()?;
         Ok(event.map(|event| (event.kind.to_raw(), element_to_c(event.element))))
     },
-    AckAsyncEvent { context, kind, element } => {
-        let kind = known("the event type", kind, AsyncEventKind::from_raw)?;
-        let event = AsyncEvent { kind, element: element_from_c(element) };
-        verbs.context(context)?.device().ack_async_event(event)
+    AckAsyncEvent { context, element } => {
+        verbs.context(context)?.ack_async_event(element_from_c(element))
     },
 }
 

@@ -16,7 +16,7 @@ use verbsim_dropin::protocol::pace::QUICK_CALL;
 
 use verbsim_dropin::protocol::verbs::Id;
 use verbsim_sim::guest::verbs::WorkQueue;
-use verbsim_sim::guest::{Guest, Machine};
+use verbsim_sim::guest::{Guest, Inheritable, Machine};
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
@@ -29,6 +29,7 @@ use crate::report::Report;
 pub(crate) struct State {
     /// Closed ones stay, so that a number names one context for good.
     contexts: RefCell<Vec<Option<Rc<Guest>>>>,
+    is_forked: bool,
     mirror: RefCell<Mirror>,
     scratch: RefCell<post::Scratch>,
     /// The queue that receives last went to, and how many went anywhere since a poller last parked.
@@ -61,11 +62,10 @@ impl State {
     /// The state of a child that the process has forked. Its contexts stay open, unless their
     /// device is gone.
     pub fn fork(&self, child: &Guest) -> Self {
-        let reopen = |context: &Option<Rc<Guest>>| {
-            child.open(&context.as_ref()?.device().info().name).ok().map(Rc::new)
-        };
+        let reopen =
+            |context: &Option<Rc<Guest>>| child.inherit(context.as_ref()?).ok().map(Rc::new);
         let contexts = RefCell::new(self.contexts.borrow().iter().map(reopen).collect());
-        Self { contexts, ..Self::default() }
+        Self { contexts, is_forked: true, ..Self::default() }
     }
 
     /// How long a poller that is about to park should stay parked, whatever arrives.
@@ -141,9 +141,26 @@ impl<'a> Verbs<'a> {
         context.ok_or_else(|| invalid("the context is not open"))
     }
 
-    /// Makes a call on the object that `id` names.
+    /// The context through which control calls reach an object, which may be inherited.
+    fn context_of(self, number: u64, object: impl Into<Inheritable>) -> Result<Rc<Guest>> {
+        let own = self.context(number)?;
+        let maker = self.state.is_forked.then(|| own.as_maker_of(object.into())).flatten();
+        Ok(maker.map_or(own, Rc::new))
+    }
+
+    /// Makes a control call on the object that `id` names.
+    fn on<H: Copy + Into<Inheritable>, T>(
+        self,
+        id: Id,
+        name: fn(u64) -> H,
+        call: impl FnOnce(&dyn Device, H) -> Result<T>,
+    ) -> Result<T> {
+        call(self.context_of(id.context, name(id.handle))?.device(), name(id.handle))
+    }
+
+    /// Makes a call that the kernel has no part in, or that makes an object of the process's own.
     #[inline]
-    fn on<H, T>(
+    fn on_own<H, T>(
         self,
         id: Id,
         name: fn(u64) -> H,

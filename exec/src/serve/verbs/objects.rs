@@ -29,7 +29,7 @@ handlers! { |verbs|
     ReregMr { mr, memory, pd, access } => {
         let memory = memory.map(|(addr, len)| verbs.process.offer(Span { addr, len }, Hold::Pinned));
         let (pd, access) = (pd.map(PdHandle), access.map(convert::access));
-        verbs.context(mr.context)?.rereg_mr(MrHandle(mr.handle), memory, pd, access).map(registered)
+        verbs.context_of(mr.context, MrHandle(mr.handle))?.rereg_mr(MrHandle(mr.handle), memory, pd, access).map(registered)
     },
     DeregMr { mr } => verbs.on(mr, MrHandle, |device, mr| device.dereg_mr(mr)),
     AdviseMr { pd, advice, flags, sges } => {
@@ -44,12 +44,12 @@ handlers! { |verbs|
     FreeDm { dm } => verbs.context(dm.context)?.free_dm(DmHandle(dm.handle)),
     AllocMw { pd, mw_type } => {
         let mw_type = known("the window type", mw_type, MwType::from_raw)?;
-        let (mw, rkey) = verbs.on(pd, PdHandle, |device, pd| device.alloc_mw(pd, mw_type))?;
+        let (mw, rkey) = verbs.on_own(pd, PdHandle, |device, pd| device.alloc_mw(pd, mw_type))?;
         Ok((mw.0, rkey.0, verbs.context(pd.context)?.abilities().bind_updates_rkey))
     },
     DeallocMw { mw } => verbs.on(mw, MwHandle, |device, mw| device.dealloc_mw(mw)),
     CreateAh { pd, attr } => {
-        Ok(verbs.on(pd, PdHandle, |device, pd| device.create_ah(pd, &convert::ah_attr(&attr)))?.0)
+        Ok(verbs.on_own(pd, PdHandle, |device, pd| device.create_ah(pd, &convert::ah_attr(&attr)))?.0)
     },
     DestroyAh { ah } => verbs.on(ah, AhHandle, |device, ah| device.destroy_ah(ah)),
 
@@ -61,7 +61,8 @@ handlers! { |verbs|
         if vector >= COMP_VECTORS {
             return Err(invalid(format!("create_cq: there is no completion vector {vector}")));
         }
-        let (context, channel) = (verbs.context(context)?, channel.map(ChannelHandle));
+        let context = verbs.context_of(context, ChannelHandle(channel.unwrap_or(0)))?;
+        let channel = channel.map(ChannelHandle);
         let (cq, size) = match is_extended {
             true => context.create_cq_ex(entries, channel)?,
             false => context.device().create_cq(entries, channel)?,
@@ -75,13 +76,13 @@ handlers! { |verbs|
     }),
     ReqNotifyCq { cq, solicited_only } => {
         let notify = if solicited_only { Notify::Solicited } else { Notify::Any };
-        verbs.on(cq, CqHandle, |device, cq| device.req_notify_cq(cq, notify))
+        verbs.on_own(cq, CqHandle, |device, cq| device.req_notify_cq(cq, notify))
     },
     GetCqEvent { channel } => {
-        let event = verbs.on(channel, ChannelHandle, |device, it| device.get_cq_event(it))?;
+        let event = verbs.on_own(channel, ChannelHandle, |device, it| device.get_cq_event(it))?;
         Ok(event.map(|cq| cq.0))
     },
-    AckCqEvents { cq, count } => verbs.on(cq, CqHandle, |device, cq| device.ack_cq_events(cq, count)),
+    AckCqEvents { cq, count } => verbs.context(cq.context)?.ack_cq_events(CqHandle(cq.handle), count),
 
     CreateQp {
         pd, qp_type, send_cq, recv_cq, srq, cap, signal_all, block_self_multicast, cm_id,
@@ -92,7 +93,7 @@ handlers! { |verbs|
         (init.srq, init.caps, init.cm_id) = (srq.map(SrqHandle), caps(&cap), cm_id.map(CmIdHandle));
         (init.signal_all, init.block_self_multicast) = (signal_all, block_self_multicast);
         let extras = QpExtras { operations: send_ops_flags, xrcd: xrcd.map(XrcdHandle) };
-        let context = verbs.context(pd.context)?;
+        let context = verbs.context_of(pd.context, init.send_cq)?;
         let qp = context.create_qp(PdHandle(pd.handle), &init, extras)?;
         if qp_type != QpType::XrcRecv {
             verbs.mirror().add(verbs.process, Watched::Qp(qp.handle));

@@ -76,7 +76,7 @@ fn poll<T>(
     let (most, all) =
         (most.min(MOST_POLLED) as usize, &mut verbs.state.scratch.borrow_mut().completions);
     all.resize(all.len().max(most), WorkCompletion::default());
-    let count = verbs.on(cq, CqHandle, |device, cq| device.poll_cq(cq, &mut all[..most]))?;
+    let count = verbs.on_own(cq, CqHandle, |device, cq| device.poll_cq(cq, &mut all[..most]))?;
     Ok(then(&all[..count]))
 }
 

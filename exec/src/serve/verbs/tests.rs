@@ -175,7 +175,7 @@ impl Session {
         self.ask(GetCqEvent { channel });
         self.ask(AckCqEvents { cq, count: 0 });
         self.ask(GetAsyncEvent { context });
-        self.ask(AckAsyncEvent { context, kind: 0, element: Element::Port(1) });
+        self.ask(AckAsyncEvent { context, element: Element::Port(1) });
         self.ask(QueryGid { context, port: 1, index: 0 });
         self.ask(QueryPkey { context, port: 1, index: 0 });
         self.ask(ModifySrq { srq, max_wr: Some(2), limit: Some(1) });

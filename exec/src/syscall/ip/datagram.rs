@@ -182,7 +182,12 @@ fn packet_info(handle: Handle<'_>, to: IpAddr) -> Result<Option<Vec<u8>>> {
     let asks = |name| Ok::<_, Abort>(handle.socket()?.options.is_on(name));
     let index = || {
         let links = Link::all(&thread.run.machine, &thread.process.host);
-        links.iter().find(|link| link.ip == to).unwrap_or(&links[0]).index.to_ne_bytes()
+        links
+            .iter()
+            .find(|link| link.ip == to || link.ipv6().is_some_and(|(ip, _)| ip == to))
+            .unwrap_or(&links[0])
+            .index
+            .to_ne_bytes()
     };
     let (name, data) = match to {
         IpAddr::V4(ip) if asks((IPPROTO_IP, IP_PKTINFO))? => {

@@ -28,7 +28,7 @@ pub(crate) struct Qp {
     pub groups: Vec<(Gid, Lid)>,
     /// The contexts that have the receiving half of XRC, each with the opening that it came through.
     pub(super) holders: Vec<(Caller, XrcdHandle)>,
-    pub unacked_events: u32,
+    pub unacked_events: i64,
     in_rotation: bool,
     doorbell: Alarm,
     /// It has none until it meets congestion.

@@ -270,7 +270,9 @@ fn execute(qp: &QpContext, io: &mut Io<'_>, wqe: &SendWqe) -> Result<(), WcStatu
     wqe.error.map_or(Ok(()), Err)?;
     let executed = match &wqe.op {
         Some(SendOp::BindMw(bind)) => io.tables.keys.bind(qp.pd, qp.handle, bind),
-        Some(SendOp::LocalInvalidate { rkey }) => io.tables.keys.invalidate(qp.pd, *rkey, None),
+        Some(SendOp::LocalInvalidate { rkey }) => {
+            io.tables.keys.invalidate(qp.pd, *rkey, qp.handle)
+        }
         _ => Some(()),
     };
     executed.ok_or(WcStatus::MwBindError)

@@ -105,7 +105,7 @@ impl Responder {
             return Ok(());
         }
         if traits.contains(Traits::IETH) {
-            let revoked = io.tables.keys.invalidate(qp.pd, RKey(packet.ext.imm), Some(qp.handle));
+            let revoked = io.tables.keys.invalidate(qp.pd, RKey(packet.ext.imm), qp.handle);
             if revoked.is_none() {
                 return self.fail_invalidation(qp, io);
             }

@@ -134,10 +134,17 @@ impl Verbs<'_> {
     }
 
     pub fn ack_cq_events(&mut self, cq: CqHandle, count: u32) -> Result<()> {
-        let unacked =
-            &mut self.nic.tables.cqs.queues.check(self.caller, cq, "ack_cq_events")?.unacked_events;
-        ensure!(count <= *unacked, EINVAL, "ack_cq_events of {count}: only {unacked} were fetched");
-        *unacked -= count;
+        let unacked = self.nic.cqs().find(self.caller, cq, "ack_cq_events")?.unacked_events;
+        let is_due = i64::from(count) <= unacked;
+        ensure!(is_due, EINVAL, "ack_cq_events of {count}: only {unacked} were fetched");
+        self.count_cq_acks(cq, count)
+    }
+
+    /// libibverbs only counts, so a C program's acknowledgements may be early, or too many.
+    pub fn count_cq_acks(&mut self, cq: CqHandle, count: u32) -> Result<()> {
+        let cq = self.nic.tables.cqs.queues.check(self.caller, cq, "ack_cq_events")?;
+        // Its counter has 32 bits.
+        cq.unacked_events = (cq.unacked_events as i32).wrapping_sub_unsigned(count).into();
         self.env.wake(self.caller.process, Audience::Waiters);
         Ok(())
     }

@@ -134,15 +134,21 @@ impl<'a> Verbs<'a> {
     }
 
     pub fn ack_async_event(&mut self, event: AsyncEvent) -> Result<()> {
-        if let Some(unacked) = self.unacked_events(event.element)? {
-            ensure!(*unacked > 0, EINVAL, "ack_async_event: no such event is unacknowledged");
+        let is_due = self.unacked_events(event.element)?.is_none_or(|unacked| *unacked > 0);
+        ensure!(is_due, EINVAL, "ack_async_event: no such event is unacknowledged");
+        self.count_async_ack(event.element)
+    }
+
+    /// As [`count_cq_acks`](Self::count_cq_acks).
+    pub fn count_async_ack(&mut self, of: Element) -> Result<()> {
+        if let Some(unacked) = self.unacked_events(of)? {
             *unacked -= 1;
             self.env.wake(self.caller.process, Audience::Waiters);
         }
         Ok(())
     }
 
-    fn unacked_events(&mut self, of: Element) -> Result<Option<&mut u32>> {
+    fn unacked_events(&mut self, of: Element) -> Result<Option<&mut i64>> {
         if let Element::Qp(qp) = of {
             self.nic.take_target(self.caller, qp);
         }

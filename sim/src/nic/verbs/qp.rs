@@ -1,7 +1,7 @@
 //! The verbs of queue pairs, other than posts.
 
 use verbsim_verbs::raw::{CqHandle, PdHandle, QpHandle, QpInfo, QpInitAttr};
-use verbsim_verbs::{Element, Gid, Lid, LinkLayer, QpAttr, QpCaps, QpState, QpType, Qpn, Result};
+use verbsim_verbs::{Element, Gid, Lid, LinkLayer, QpAttr, QpCaps, QpType, Qpn, Result};
 
 use super::Verbs;
 use crate::id::XrcdHandle;
@@ -153,16 +153,6 @@ impl Verbs<'_> {
         self.release(Resource::Qp, qp.domain.is_none().then_some(qp.pd));
         self.env.emit(Event::QpDestroyed(handle));
         Ok(())
-    }
-
-    /// Stops the queue pairs of a context that is being closed, so that no DMA outlasts it. What
-    /// the context leaves behind goes with its process.
-    pub fn stop(&mut self) {
-        self.nic.devices[self.caller.device].tracked.retain(|(it, _)| *it != self.caller);
-        for qp in self.nic.qps.select(|owner, qp| owner == self.caller && qp.holders.len() < 2) {
-            // Only a device that is gone refuses, and that has stopped already.
-            let _ = self.modify_qp(qp, &QpAttr::new().state(QpState::Reset));
-        }
     }
 
     pub fn attach_mcast(&mut self, handle: QpHandle, group: Gid, lid: Lid) -> Result<()> {

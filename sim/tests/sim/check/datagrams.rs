@@ -44,6 +44,20 @@ fn a_qkey_that_is_not_the_receivers() {
     only_when_broken(Rule::MismatchedEnds, "Q_Key 0x7, and b's QP 0x12 has 0x1111", case);
 }
 
+#[test]
+fn a_qkey_that_the_receiver_had_or_comes_to_have() {
+    let take = |b: &Node, qkey| b.modify(QpAttr::new().qkey(qkey)).unwrap();
+    for (before, sent, after) in [(QKey(7), QKEY, QKey(7)), (QKEY, QKey(7), QKey(7))] {
+        let (sim, a, b) = joined(Sim::builder(), QpType::Ud);
+        b.receive(&[b.sge(0, 48)]);
+        take(&b, before);
+        a.send_to(&a.path_to(&b), b.qp.qpn, sent, 8);
+        assert_eq!(b.statuses(), []);
+        take(&b, after);
+        assert_clean(&sim);
+    }
+}
+
 /// A join by an id with no queue pair, so that attaching is a step of its own.
 struct Membership {
     channel: CmChannel,

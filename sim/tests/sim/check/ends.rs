@@ -139,8 +139,29 @@ fn an_address_that_leads_nowhere() {
             if link_layer == InfiniBand {
                 write_and_read(&a, &b);
             }
+            a.hang();
             sim
         });
+    }
+}
+
+#[test]
+fn a_refused_path_is_blamed_only_if_its_process_then_fails() {
+    for (tries_another, fails) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut sim = Sim::builder().link_layer(LinkLayer::Roce).build().unwrap();
+        sim.host("a", move |ctx| {
+            let a = Node::new(ctx, QpType::Rc, 16);
+            let mut plan = a.plan(&a);
+            plan.rtr.av.as_mut().unwrap().grh = None;
+            let refusal = a.follow(plan).unwrap_err();
+            if tries_another {
+                a.follow(a.plan(&a))?;
+            }
+            if fails { Err(refusal) } else { Ok(()) }
+        });
+        assert_eq!(sim.run().is_err(), fails);
+        let is_blamed = sim.findings().iter().any(|found| found.rule == Rule::BadAddress);
+        assert_eq!(is_blamed, fails && !tries_another);
     }
 }
 
@@ -157,6 +178,7 @@ fn an_address_that_is_used_long_after_it_changed() {
             let plan = a.plan(&b);
             a.ctx.sleep(ms(if broken { 20 } else { 2 })).unwrap();
             let _ = a.follow(plan);
+            a.hang();
             sim
         });
     }
@@ -184,6 +206,7 @@ fn an_address_is_not_stale_until_its_host_has_had_time_to_run() {
             let plan = a.plan(&b);
             a.ctx.sleep(ms(wait)).unwrap();
             let _ = a.follow(plan);
+            a.hang();
             let rules: Vec<_> = sim.findings().iter().map(|found| found.rule).collect();
             assert_eq!(rules, Vec::from_iter(is_stale.then_some(Rule::StaleAddress)), "{wait}");
         }

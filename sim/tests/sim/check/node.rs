@@ -130,6 +130,11 @@ impl Node {
         self.poll()
     }
 
+    /// Waits for what will never come, as a program does that has ignored a refusal.
+    pub fn hang(&self) {
+        assert!(self.device().wait(&[], None).is_err());
+    }
+
     pub fn poll(&self) -> Vec<WcStatus> {
         let mut wc = [WorkCompletion::default()];
         let next = || (self.device().poll_cq(self.cq, &mut wc).unwrap() > 0).then(|| wc[0].status);

@@ -73,8 +73,21 @@ fn a_full_send_queue_in_which_nothing_is_signaled() {
             let flags = if n == 3 && !broken { SendFlags::SIGNALED } else { SendFlags::empty() };
             assert_eq!(a.try_post(write_to(b.remote()), a.sge(0, 8), flags, None), n < 8);
         }
+        a.hang();
         sim
     });
+}
+
+#[test]
+fn filling_a_send_queue_to_learn_its_depth_is_no_mistake() {
+    let (sim, a, b) = rc();
+    while a.try_post(write_to(b.remote()), a.sge(0, 8), SendFlags::empty(), None) {}
+    assert_clean(&sim);
+    [&a, &b].iter().for_each(|end| end.modify(QpAttr::new().state(QpState::Reset)).unwrap());
+    connect(&a, &b);
+    a.post(write_to(b.remote()), a.sge(0, 8));
+    a.hang();
+    assert_clean(&sim);
 }
 
 #[test]

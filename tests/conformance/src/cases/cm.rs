@@ -169,7 +169,7 @@ cases!(
 
     /// On RoCE the timeout is one more than a packet lifetime of 16 or, in older kernels, 18.
     fn roce_timeout(t: &Bench) {
-        require(!t.a.is_infiniband(), "RoCE")?;
+        require(t.a.is_roce(), "RoCE")?;
         let timeout = present("a timeout", t.connection()?.a.query()?.timeout)?;
         t.one_of("timeout", timeout.0, &[17, 18, 19, 20]);
     }
@@ -297,5 +297,34 @@ cases!(
         server.end()?;
         server.accept(ConnParam::default(), b"me")?;
         carries(t, &client.expect(Established, 0)?, b"me", 136);
+    }
+
+    /// A request tells whether the connector has an SRQ and wants flow control.
+    fn request_flags(t: &Bench) {
+        let listener = t.b.listener(PortSpace::Tcp, 0)?;
+        for (srq, flow_control) in [(true, false), (false, true)] {
+            let asked = ConnParam { qpn: t.a.end(Rc)?.qpn, srq, flow_control, ..depths(1, 1) };
+            t.a.connector(&listener)?.connect(asked, &[])?;
+            let seen = present("the request's parameters", listener.request()?.1.conn)?;
+            t.equal("the flags", (seen.srq, seen.flow_control), (srq, flow_control));
+        }
+    }
+
+    /// Disconnecting a UD id succeeds, and moves its queue pair to ERR.
+    fn datagram_disconnect(t: &Bench) {
+        let (client, a, server, _) = t.looked_up(&[])?;
+        server.end()?;
+        server.accept(ConnParam::default(), &[])?;
+        client.expect(Established, 0)?;
+        client.disconnect()?;
+        a.is_in(ERR)?;
+    }
+
+    /// Disconnecting a listener succeeds, and it goes on listening.
+    fn listener_disconnect(t: &Bench) {
+        let listener = t.b.listener(PortSpace::Tcp, 0)?;
+        listener.disconnect()?;
+        t.a.connector(&listener)?.call(&[])?;
+        listener.request()?;
     }
 );

@@ -260,4 +260,40 @@ cases!(
         c.client.disconnect()?;
         c.client.expect(Disconnected, 0)?;
     }
+
+    /// An accept that the kernel refuses is final: the queue pair fails and the request is rejected.
+    fn refused_accept_is_final(t: &Bench) {
+        let c = t.requested(ConnParam::default(), &[])?;
+        t.refused("accept", c.server.accept(ConnParam::default(), &[7; 200]), EINVAL);
+        c.b.is_in(ERR)?;
+        c.client.expect(Rejected, 28)?;
+        t.refused("another accept", c.server.accept(ConnParam::default(), &[]), EINVAL);
+    }
+
+    /// An accept with a READ depth above the device's limit gives EINVAL, and can be tried again.
+    fn accept_after_excess_depth(t: &Bench) {
+        let depth = t.b.attr.limits.max_qp_rd_atom + 1;
+        require(depth < 255, "a limit below 254")?;
+        let c = t.requested(ConnParam::default(), &[])?;
+        let param = ConnParam { responder_resources: depth as u8, ..ConnParam::default() };
+        t.refused("accept", c.server.accept(param, &[]), EINVAL);
+        c.establish(ConnParam::default(), &[])?;
+    }
+
+    /// A connector may reject its own request while that has no answer.
+    fn connector_withdraws(t: &Bench) {
+        let c = t.requested(ConnParam::default(), &[])?;
+        c.client.reject(&[])?;
+        c.client.is_quiet()?;
+    }
+
+    /// A connection that ends in REJECTED gives no TIMEWAIT_EXIT.
+    fn no_timewait_after_reject(t: &Bench) {
+        let (client, _a, server, _b) = t.responded()?;
+        t.b.device().cm_notify_established(server.handle)?;
+        server.expect(Established, 0)?;
+        client.reject(&[])?;
+        server.expect(Rejected, 28)?;
+        t.equal("the next event", server.next_event(PATIENCE / 2)?.map(|it| it.kind), None);
+    }
 );

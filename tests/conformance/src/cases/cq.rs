@@ -2,6 +2,8 @@
 
 use super::prelude::*;
 
+const RESIZING: &str = "CQs that can be resized";
+
 /// A pair in which `b` has a completion channel for its receives.
 struct Watched<'t> {
     a: End<'t>,
@@ -125,7 +127,11 @@ cases!(
     fn resize_keeps_entries(t: &Bench) {
         let (a, b, size) = tiny_cq(t)?;
         complete_writes(&a, &b, size)?;
-        t.at_least("cqe", t.a.device().resize_cq(a.init.send_cq, size + 8)?, size + 8);
+        t.at_least(
+            "cqe",
+            supported(RESIZING, t.a.device().resize_cq(a.init.send_cq, size + 8))??,
+            size + 8,
+        );
         complete_writes(&a, &b, 8)?;
         a.sent_all(&vec![Success; size as usize + 8])?;
     }
@@ -133,14 +139,18 @@ cases!(
     /// Resizing to fewer entries than a queue holds is refused, and loses nothing.
     fn resize_below_contents(t: &Bench, (a, b): Rc) {
         complete_writes(&a, &b, 20)?;
-        t.refused("resize_cq", t.a.device().resize_cq(a.init.send_cq, 2), ANY_ERRNO);
+        t.refused(
+            "resize_cq",
+            supported(RESIZING, t.a.device().resize_cq(a.init.send_cq, 2))?,
+            ANY_ERRNO,
+        );
         a.sent_all(&[Success; 20])?;
     }
 
     /// Resizing beyond max_cqe gives EINVAL.
     fn resize_beyond_limit(t: &Bench) {
         let (cq, entries) = (t.a.new_cq(4, None)?.0, t.a.attr.limits.max_cqe + 1);
-        t.refused("resize_cq", t.a.device().resize_cq(cq, entries), EINVAL);
+        t.refused("resize_cq", supported(RESIZING, t.a.device().resize_cq(cq, entries))?, EINVAL);
     }
 
     /// A queue that is not armed makes no event.

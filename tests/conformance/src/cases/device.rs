@@ -41,7 +41,7 @@ cases!(
 
     /// A RoCE port has no LID, and its IP address is among its GIDs.
     fn roce_addresses(t: &Bench) {
-        require(!t.a.is_infiniband(), "RoCE")?;
+        require(t.a.is_roce(), "RoCE")?;
         t.equal("the LID", t.a.port.lid, Lid(0));
         let (context, own) = (&t.a.context, Gid::from(t.a.context.ip()?));
         let entries = (0..=u8::MAX).filter_map(|i| context.query_gid(context.port(), i).ok()?);
@@ -50,7 +50,7 @@ cases!(
 
     /// On RoCE, a path without a global route gives EINVAL.
     fn roce_needs_global_route(t: &Bench) {
-        require(!t.a.is_infiniband(), "RoCE")?;
+        require(t.a.is_roce(), "RoCE")?;
         let path = AhAttr { grh: None, ..t.a.path_to(&t.b)? };
         t.refused("create_ah", t.a.new_ah(t.a.pd, &path), EINVAL);
         let (a, _b) = t.ends(Rc)?;

@@ -134,6 +134,17 @@ cases!(
         sink.holds(0, source.original(0, Region::LEN));
     }
 
+    /// A zero-based region is addressed from 0, also once it has been moved to other memory.
+    fn zero_based(t: &Bench, (a, _b): Rc) {
+        let mut target = t.b.region(Region::OPEN | Access::ZERO_BASED)?;
+        for _ in 0..2 {
+            t.equal("the iova", target.info.iova, 0);
+            a.run(write(a.mem.sge(0, 8), target.at(16)), Success)?;
+            target.holds_only(16, a.mem.original(0, 8));
+            supported(REREG, target.relocate())??;
+        }
+    }
+
     /// Re-registering refuses remote write without local write.
     fn rereg_checks_access(t: &Bench) {
         let changed = t.a.region(Region::OPEN)?.change(None, Some(Access::REMOTE_WRITE));

@@ -13,6 +13,7 @@ macro_rules! subjects {
 
 mod atomic;
 mod cm;
+mod cm_address;
 mod cm_error;
 mod cq;
 mod device;
@@ -32,7 +33,7 @@ mod window;
 
 subjects!(
     device, transition, state, post, cq, memory, window, srq, teardown, rc, atomic, rc_error,
-    retry, uc, ud, multicast, cm, cm_error
+    retry, uc, ud, multicast, cm, cm_address, cm_error
 );
 
 /// What every subject imports.

@@ -72,7 +72,7 @@ cases!(
 
     /// On RoCEv2, 239.1.2.3 is ::ffff:239.1.2.3.
     fn roce_group_address(t: &Bench) {
-        require(!t.b.is_infiniband(), "RoCE")?;
+        require(t.b.is_roce(), "RoCE")?;
         t.equal("the MGID", address(&t.b.member(GROUP, Full)?)?.0, GROUP.into());
     }
 

@@ -190,6 +190,14 @@ cases!(
         w.is_open()?;
     }
 
+    /// A local invalidate on another queue pair fails, and leaves a type 2 window open.
+    fn local_invalidate_on_other_queue_pair(t: &Bench) {
+        let (w, (_peer, other)) = (Window::bound(t, Type2)?, t.pair(Rc)?);
+        other.post(invalidate(w.bind.rkey))?;
+        other.is_in(ERR)?;
+        w.is_open()?;
+    }
+
     /// A window admits nothing outside its own range, though the region goes on.
     fn bounds(t: &Bench) {
         for at in [252, 508] {

@@ -228,9 +228,18 @@ quirks! {
     }
     /// Any queue pair can invalidate a type 2 window (`rxe_check_invalidate_mw`).
     InvalidateIgnoresQueuePair {
-        "b's state: RTS" => ["window.invalidate_through_other_queue_pair"],
-        "a's send: REM_ACCESS_ERR" => ["window.invalidate_through_other_queue_pair"],
-        "b's memory: the old byte, *" => ["window.invalidate_through_other_queue_pair"],
+        "b's state: RTS" => [
+            "window.invalidate_through_other_queue_pair",
+            "window.local_invalidate_on_other_queue_pair",
+        ],
+        "a's send: REM_ACCESS_ERR" => [
+            "window.invalidate_through_other_queue_pair",
+            "window.local_invalidate_on_other_queue_pair",
+        ],
+        "b's memory: the old byte, *" => [
+            "window.invalidate_through_other_queue_pair",
+            "window.local_invalidate_on_other_queue_pair",
+        ],
     }
     /// A bind must name the window's current key (`rxe_bind_mw`). The `ibverbs` backend takes the
     /// new key for current once a bind is posted, so after one that fails, all later ones do.

@@ -183,6 +183,8 @@ declare! {
     constants {
         IBV_NODE_CA: c_int = 1;
         IBV_TRANSPORT_IB: c_int = 0;
+        IBV_TRANSPORT_IWARP: c_int = 1;
+        IBV_TRANSPORT_UNSPECIFIED: c_int = 4;
         IBV_FORK_UNNEEDED: u32 = 2;
         IBV_ACCESS_OPTIONAL_RANGE: u32 = 0x3FF0_0000;
         IBV_QPF_GRH_REQUIRED: u8 = 1;
@@ -194,7 +196,9 @@ declare! {
 
         // ibv_rereg_mr_err_code
         IBV_REREG_MR_ERR_INPUT: c_int = -1;
+        IBV_REREG_MR_ERR_DO_FORK_OLD: c_int = -3;
         IBV_REREG_MR_ERR_CMD: c_int = -4;
+        IBV_REREG_MR_ERR_CMD_AND_DO_FORK_NEW: c_int = -5;
 
         // ibv_parent_domain_init_attr_mask
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS: u32 = 1;

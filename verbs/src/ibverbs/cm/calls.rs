@@ -78,10 +78,10 @@ fn conn_param(call: &str, param: &ConnParam, data: &[u8]) -> Result<c::rdma_conn
         private_data_len: private_len(call, data)?,
         responder_resources: param.responder_resources,
         initiator_depth: param.initiator_depth,
-        flow_control: 0,
+        flow_control: param.flow_control.into(),
         retry_count: param.retry_count,
         rnr_retry_count: param.rnr_retry_count,
-        srq: 0,
+        srq: param.srq.into(),
         qp_num: param.qpn.get(),
     })
 }
@@ -92,6 +92,7 @@ pub fn cm_set_option(id: CmIdHandle, option: CmOption) -> Result<()> {
         CmOption::ReuseAddr(on) => {
             (c::RDMA_OPTION_ID_REUSEADDR, &mut c_int::from(on).to_ne_bytes())
         }
+        CmOption::AfOnly(on) => (c::RDMA_OPTION_ID_AFONLY, &mut c_int::from(on).to_ne_bytes()),
         CmOption::AckTimeout(timeout) => (c::RDMA_OPTION_ID_ACK_TIMEOUT, &mut [timeout.0]),
     };
     // SAFETY: see `call`. The value has the length given.

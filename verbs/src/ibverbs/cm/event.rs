@@ -104,14 +104,21 @@ unsafe fn translate(cm: &mut Cm, raw: &c::rdma_cm_event) -> Option<CmEvent> {
             let ah_attr = convert::ah_attr(&ud.ah_attr);
             event.ud = Some(UdParam { ah_attr, qpn: Qpn::new(ud.qp_num), qkey: QKey(ud.qkey) });
         }
-        // The acceptor's ESTABLISHED carries no parameters.
-        ConnectRequest | ConnectResponse | Established if !datagram && conn.qp_num != 0 => {
+        // The acceptor's ESTABLISHED carries no parameters, and iWARP's events no QP number.
+        ConnectRequest | ConnectResponse | Established
+            if !datagram
+                && (kind == ConnectRequest
+                    || conn.qp_num != 0
+                    || conn.initiator_depth | conn.responder_resources != 0) =>
+        {
             event.conn = Some(ConnParam {
                 responder_resources: conn.responder_resources,
                 initiator_depth: conn.initiator_depth,
                 retry_count: conn.retry_count,
                 rnr_retry_count: conn.rnr_retry_count,
                 qpn: Qpn::new(conn.qp_num),
+                srq: conn.srq != 0,
+                flow_control: conn.flow_control != 0,
             });
         }
         _ => {}

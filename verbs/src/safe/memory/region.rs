@@ -77,6 +77,7 @@ impl MemoryRegion {
     }
 
     /// Changes what peers may do. The key may change too, so hand out [`remote`](Self::remote) anew.
+    /// If a real device fails to, the error says whether the region must be dropped.
     #[doc(alias = "ibv_rereg_mr")]
     pub fn set_access(&mut self, access: Access) -> Result<()> {
         self.leases.fill(None);

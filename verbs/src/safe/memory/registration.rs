@@ -25,10 +25,13 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
-    fn zeroed(len: usize) -> Option<Self> {
+    fn zeroed(len: usize, access: Access) -> Option<Self> {
         // No stricter alignment than the allocator's own: then a large block is fresh pages, which
         // cost nothing until they are touched.
         let layout = Layout::array::<AtomicU64>(len.div_ceil(8).max(1)).ok()?;
+        // But Linux wants a region's iova and address at one offset in their pages, of up to 64 KiB.
+        let layout =
+            layout.align_to(if access.contains(Access::ZERO_BASED) { 1 << 16 } else { 1 }).ok()?;
         // SAFETY: the layout has at least one word.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
         Some(Self { start, layout })
@@ -90,7 +93,7 @@ impl Registration {
         len: usize,
         access: Access,
     ) -> Result<Arc<Owned<Self>>> {
-        let memory = Allocation::zeroed(len).ok_or_else(|| {
+        let memory = Allocation::zeroed(len, access).ok_or_else(|| {
             Error::environment(Errno::ENOMEM, format!("this machine has no {len} bytes of memory to spare for registering; use fewer or smaller buffers"))
         })?;
         // Some drivers refuse an empty region.
