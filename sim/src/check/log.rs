@@ -91,7 +91,7 @@ impl Topic {
             Self::Completion(..) => (1, "requests failed"),
             Self::Drop { .. } => (2, "packets were dropped"),
             Self::IpDrop { .. } => (3, "IP packets were dropped"),
-            Self::Connection { .. } => (4, "TCP connections failed"),
+            Self::Connection { .. } => (4, "connections failed"),
             Self::Jam(_) => (5, "links were paused for good"),
         }
     }

@@ -11,6 +11,7 @@ use super::connect::{NO_LISTENER, REJECTED, lookup_reply};
 use super::exchange::{Arrival, coded_time};
 use super::{Ece, Id, Io, Manager, State};
 use crate::id::PortId;
+use crate::outbox::Event;
 use crate::wire::mad::{self, IpHeader, Mad, mra, rej, rep, req, sidr_rep, sidr_req};
 use crate::wire::{CmKind, Discard, GSI_QKEY, Packet};
 
@@ -153,6 +154,7 @@ impl Manager<'_> {
                     let nobody = matches!(untaken, Untaken::NoListener);
                     let reason =
                         if nobody { CmEvent::REJECT_NO_LISTENER } else { CmEvent::REJECT_CONSUMER };
+                    self.explain_refusal(arrival, mad.get(req::SERVICE_ID), nobody);
                     refuse(&mut self.io, arrival, reason);
                     return Ok(());
                 }
@@ -181,13 +183,28 @@ impl Manager<'_> {
             Ok(event) => self.ids[event.id].raise(&mut self.io, event),
             Err(Untaken::BacklogFull) => return Err(Discard::BacklogFull),
             Err(untaken) => {
-                let status =
-                    if matches!(untaken, Untaken::NoListener) { NO_LISTENER } else { REJECTED };
+                let nobody = matches!(untaken, Untaken::NoListener);
+                let status = if nobody { NO_LISTENER } else { REJECTED };
+                self.explain_refusal(arrival, service, nobody);
                 let reply = lookup_reply(arrival.peer_comm_id(), service);
                 arrival.answer(&mut self.io, reply.with(sidr_rep::STATUS, status));
             }
         }
         Ok(())
+    }
+
+    /// The sender gets only a number for this.
+    fn explain_refusal(&mut self, arrival: &Arrival, service: u64, nobody_listens: bool) {
+        let topology = &self.io.env.topology;
+        let hosts = [arrival.from, arrival.port].map(|port| topology[port].host);
+        let ([from, to], port) = (hosts.map(|host| &topology[host].name), service as u16);
+        let way = match nobody_listens {
+            true => "nothing listens on that port",
+            false => "what listens on that port is bound to another address, or of another kind",
+        };
+        let message =
+            format!("{from}'s rdma_cm request to port {port} of {to} was rejected: {way}");
+        self.io.env.emit(Event::ConnectionFailed { hosts, way, message });
     }
 
     /// A peer that names a queue pair which is still connected has lost track, as after a restart.

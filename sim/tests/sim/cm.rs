@@ -324,3 +324,19 @@ fn ids_connect_by_the_ipv6_addresses_of_a_full_gid_table() {
     });
     sim.run().unwrap();
 }
+
+#[test]
+fn a_request_that_nothing_listens_for_has_that_as_its_cause() {
+    let sim = Sim::builder().host("a").host("b").build().unwrap();
+    let (a, b) = (sim.context("a").unwrap(), sim.context("b").unwrap());
+    let channel = a.create_cm_channel().unwrap();
+    let id = channel.create_id(PortSpace::Tcp).unwrap();
+    id.resolve_addr((b.ip().unwrap(), 7471), ms(10)).unwrap();
+    drop(channel.expect(CmEventKind::AddrResolved).unwrap());
+    id.resolve_route(ms(10)).unwrap();
+    drop(channel.expect(CmEventKind::RouteResolved).unwrap());
+    id.connect(&ConnParam::default(), &[]).unwrap();
+    drop(channel.expect(CmEventKind::Rejected).unwrap());
+    let cause = "a's rdma_cm request to port 7471 of b was rejected: nothing listens on that port";
+    assert_eq!(sim.causes()[0].message, cause);
+}

@@ -109,7 +109,8 @@ impl Requester {
         } else {
             "until completions are polled"
         };
-        error!(ENOMEM, "post_send on QP {}: all {slots} slots are in use {until}", qp.qpn)
+        let qpn = qp.qpn;
+        error!(ENOMEM, "post_send: all {slots} slots of QP {qpn}'s send queue are in use {until}")
     }
 }
 
