@@ -41,7 +41,10 @@ impl Program {
             let (listener, ending) = (Rc::new(listener), reaper.news().try_clone_to_owned()?);
             let tracee = Tracee::new(0, Rc::clone(&listener), ending.into());
             while !tracee.await_call(Duration::from_millis(10))? {}
+            // It is held in its `execve`. Any later, and it could see that it was pinned.
+            pinned.release(tracee.tid()).or(Err(Abort::Gone))?;
             reaper.pid().map(|reaper| pinned.release(reaper));
+            drop(pinned);
             let processes = (tracee.tid(), reaper, listener);
             let tree = Rc::new(ProcessTree::new(place, processes, (output, streams), on_exit));
             let program = Self { run: Rc::clone(run), tree };
@@ -49,9 +52,7 @@ impl Program {
             if let Some(result) = tracee.execute(group.pid)? {
                 return Err(Abort::Errno(-result as i32));
             }
-            driver::start_program(run, &tracee, &group)?;
-            // It is held before its first instruction, so it never sees that it was pinned.
-            pinned.release(group.pid).map(|()| program).or(Err(Abort::Gone))
+            driver::start_program(run, &tracee, &group).map(|()| program)
         };
         start().map_err(|abort| match abort {
             Abort::Errno(errno) => explain(&path, &io::Error::from_raw_os_error(errno)),

@@ -101,3 +101,11 @@ fn eight_runs_side_by_side_give_what_each_gives_alone() {
     let hashes: BTreeSet<_> = together.iter().map(|it| it["trace_hash"].to_string()).collect();
     assert_eq!(hashes.len(), seeds.len());
 }
+
+#[test]
+fn every_program_may_run_on_all_of_verbsims_processors() {
+    let sandbox = Sandbox::new();
+    let outside = sandbox.command("nproc").output().unwrap().stdout;
+    let command = format!("sh -c 'test $(nproc) = {}'", String::from_utf8(outside).unwrap().trim());
+    under_load(|| sandbox.exec(&[&*command; 8]).passes());
+}
