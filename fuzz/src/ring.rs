@@ -146,7 +146,14 @@ impl Program {
     }
 
     fn event(&mut self, channel: u64) -> u64 {
-        let receipt = self.ask(cm::GetEvent { channel }).expect("an event").receipt;
+        let mut checked = None;
+        let receipt = loop {
+            match self.ask(cm::GetEvent { channel, checked }) {
+                cm::Fetched::Check(id) => checked = Some(id),
+                cm::Fetched::Event(event) => break event.receipt,
+                _ => panic!("there is no event"),
+            }
+        };
         self.ask(cm::AckEvent { receipt });
         receipt.id
     }
@@ -155,11 +162,25 @@ impl Program {
         let context = self.ask(OpenDevice { name: "verbsim0" }).context;
         let id = |handle| Id { context, handle };
         let (pd, events) = (id(self.ask(AllocPd { context })), self.ask(CreateChannel { context }));
-        let cq =
-            id(self.ask(CreateCq { context, entries: 16, channel: Some(events), vector: 0 }).0);
-        let mr = self.ask(RegMr { pd, addr: BUFFER, length: 4096, iova: BUFFER, access: 0x1F });
-        let (mw, rkey) = self.ask(AllocMw { pd, mw_type: 2 });
-        let srq = self.ask(CreateSrq { pd, max_wr: 4, max_sge: 1 }).0;
+        let cq = id(self
+            .ask(CreateCq {
+                context,
+                entries: 16,
+                channel: Some(events),
+                vector: 0,
+                is_extended: false,
+            })
+            .0);
+        let mr = self.ask(RegMr {
+            pd,
+            addr: BUFFER,
+            length: 4096,
+            iova: BUFFER,
+            access: 0x1F,
+            source: Origin::Process,
+        });
+        let (mw, rkey, _) = self.ask(AllocMw { pd, mw_type: 2 });
+        let srq = self.ask(CreateSrq { pd, max_wr: 4, max_sge: 1, xrc: None }).0;
         let create_qp = |cm_id, srq| CreateQp {
             pd,
             qp_type: c::IBV_QPT_RC,
@@ -176,6 +197,8 @@ impl Program {
             signal_all: true,
             block_self_multicast: false,
             cm_id: Some(cm_id),
+            send_ops_flags: None,
+            xrcd: None,
         };
 
         let channel = self.ask(cm::CreateChannel {});
@@ -189,10 +212,10 @@ impl Program {
         self.ask(cm::ResolveRoute { id: client, timeout_ms: 10 });
         self.event(channel);
         let qp = id(self.ask(create_qp(client, None)).0);
-        self.ask(cm::Connect { id: client, param: None, private_data: b"hello" });
+        self.ask(cm::Connect { id: client, param: None, ece: (0, 0), private_data: b"hello" });
         let server = self.event(channel);
         self.ask(create_qp(server, Some(srq)));
-        self.ask(cm::Accept { id: server, param: None, private_data: &[] });
+        self.ask(cm::Accept { id: server, param: None, ece: (0, 0), private_data: &[] });
         self.event(channel);
 
         let (attr, mut sge) = (self.ask(QueryQp { qp }), Vec::new());
