@@ -95,6 +95,7 @@ errnos! {
     ENOENT = 2, "There is no such entry.";
     EINTR = 4, "A signal interrupted the call.";
     EIO = 5, "The device failed.";
+    EBADF = 9, "The descriptor is not open, or is of the wrong kind.";
     EAGAIN = 11, "Nothing is ready yet.";
     ENOMEM = 12, "A queue is full, or a resource is used up.";
     EACCES = 13, "Permission was refused.";

@@ -146,14 +146,14 @@ fn check_data(qp: &QpContext, wr: &SendWr<'_>, sends_bytes: bool) -> Result<()> 
         }
     };
     let fits = count <= most as usize;
-    if fits { Ok(()) } else { Err(refuse_excess(qp, what, count, most)) }
+    if fits { Ok(()) } else { Err(refuse_excess(qp, what, most)) }
 }
 
 #[cold]
-fn refuse_excess(qp: &QpContext, what: &str, count: usize, most: u32) -> Error {
+fn refuse_excess(qp: &QpContext, what: &str, most: u32) -> Error {
     let errno =
         if qp.model.does(Habits::EXCESS_IS_INVALID) { Errno::EINVAL } else { Errno::ENOMEM };
-    Error::new(errno, format!("post_send on QP {}: {count} {what}, and room for {most}", qp.qpn))
+    Error::new(errno, format!("post_send: it has more {what} than the {most} of QP {}", qp.qpn))
 }
 
 /// Checks what is neither a SEND nor a WRITE.

@@ -73,7 +73,7 @@ impl RecvQueue {
             "{call}: all {max_wr} slots are in use until completions are polled"
         );
         let fits = sges <= max_sge as usize;
-        ensure!(fits, EINVAL, "{call}: {sges} scatter entries, and room for {max_sge}");
+        ensure!(fits, EINVAL, "{call}: it has more scatter entries than the queue's {max_sge}");
         self.used += 1;
         let wqe = self.waiting.push();
         (wqe.wr_id, wqe.serial, wqe.site) = (wr.wr_id, serial, site);
