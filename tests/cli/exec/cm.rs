@@ -60,6 +60,13 @@ fn rsockets_are_streams_whatever_is_lost() {
     }
 }
 
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn rsockets_are_streams_whatever_the_timing() {
+    let sandbox = compiled(include_str!("../programs/rsockets.c"));
+    sandbox.exec(&["--strict", "--fault", "timing", "--seeds", "20", "program 127.1.0.1"]).passes();
+}
+
 /// The server takes its queue pair to RTS before it accepts.
 #[test]
 #[ignore = "needs rping"]

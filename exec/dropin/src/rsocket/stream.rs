@@ -158,10 +158,11 @@ impl Stream {
             let polled = self.queues.poll(&mut room);
             let polled = polled.inspect_err(|errno| self.end(Err(*errno))).unwrap_or_default();
             polled.iter().for_each(|wc| self.on_completion(wc));
-            any |= !polled.is_empty();
-            if polled.len() < room.len() {
+            // A short batch does not show that the queue is empty.
+            if polled.is_empty() {
                 break;
             }
+            any = true;
         }
         self.send_news();
         any
