@@ -46,6 +46,7 @@ fn cases_differ_only_as_the_table_says() {
                 "PATH_MIG",
                 "MCAST_LB",
                 "re-registration",
+                "on-demand paging",
                 "unprivileged",
             ]
             .iter()

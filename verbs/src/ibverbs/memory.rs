@@ -42,8 +42,10 @@ impl Region {
     /// The domain must be live, and the memory as for [`reg_mr`].
     unsafe fn new(pd: *mut c::ibv_pd, at: *mut u8, len: usize, access: Access) -> Result<Self> {
         let (register, iova) = (library()?.ibv_reg_mr_iova2, iova_of(at, access));
+        // The iova says all that the flag would, and some drivers refuse the flag.
+        let flags = access.difference(Access::ZERO_BASED).bits();
         // SAFETY: the caller vouches for both.
-        let mr = unsafe { register(pd, at.cast(), len, iova, access.bits()) };
+        let mr = unsafe { register(pd, at.cast(), len, iova, flags) };
         let raw = object(mr).map_err(|errno| {
             explain_pinning(errno, format_args!("reg_mr of {len} bytes"), len as u64, REGISTRATION)
         })?;
