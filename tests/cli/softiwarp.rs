@@ -27,14 +27,14 @@ fn report(output: Output) -> Value {
 }
 
 #[test]
-#[ignore = "needs Soft-iWARP: run .ci/guest"]
+#[ignore = "needs Soft-iWARP: run .ci/guest with SOFTROCE_IWARP"]
 fn the_ports_are_iwarp() {
     let listed = report(verbsim(&["info"], &[])).to_string();
     assert_eq!(listed.matches(r#""link_layer":"iwarp""#).count(), 2, "{listed}");
 }
 
 #[test]
-#[ignore = "needs Soft-iWARP: run .ci/guest"]
+#[ignore = "needs Soft-iWARP: run .ci/guest with SOFTROCE_IWARP"]
 fn every_case_passes_or_does_not_apply() {
     let report = report(verbsim(&["conformance"], &BOTH));
     let cases = report["cases"].as_array().unwrap();
@@ -47,7 +47,7 @@ fn every_case_passes_or_does_not_apply() {
 }
 
 #[test]
-#[ignore = "needs Soft-iWARP: run .ci/guest"]
+#[ignore = "needs Soft-iWARP: run .ci/guest with SOFTROCE_IWARP"]
 fn the_rc_transport_carries_messages_both_ways() {
     let rc = json!({
         "type": "rc", "client": "a", "server": "b", "messages": 500, "size": "10KiB", "echo": true,
@@ -56,7 +56,7 @@ fn the_rc_transport_carries_messages_both_ways() {
 }
 
 #[test]
-#[ignore = "needs Soft-iWARP: run .ci/guest"]
+#[ignore = "needs Soft-iWARP: run .ci/guest with SOFTROCE_IWARP"]
 fn what_iwarp_cannot_do_is_the_machines_lack() {
     let rendezvous = run(json!([{ "type": "rendezvous", "client": "a", "server": "b" }]));
     for output in [rendezvous, verbsim(&["perf", "send", "--sizes", "64"], &BOTH)] {
