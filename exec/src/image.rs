@@ -157,12 +157,14 @@ fn virtualise(
 /// Gives its address. The stack is grown to `stack`, which only the thread itself can do.
 fn install_agent(run: &Run, thread: &Injector<'_>, stack: u64, is_static: bool) -> Result<u64> {
     const ARCH_SET_CPUID: u64 = 0x1012;
+    /// It has no effect, except that the filter lets the call through.
+    const PROT_SEM: u64 = 8;
     let done = |result: i64| u64::try_from(result).map_err(|_| Abort::Errno(-result as i32));
     let fd = done(thread.receive(run.agent.as_fd())?)?;
     let (code, data) = (libc::PROT_READ | libc::PROT_EXEC, libc::PROT_READ | libc::PROT_WRITE);
     let mapping = [0, agent::SIZE, data as u64, libc::MAP_SHARED as u64, fd];
     let start = done(thread.call(libc::SYS_mmap, &mapping)?)?;
-    done(thread.call(libc::SYS_mprotect, &[start, agent::DATA, code as u64])?)?;
+    done(thread.call(libc::SYS_mprotect, &[start, agent::DATA, code as u64 | PROT_SEM])?)?;
     thread.call(libc::SYS_close, &[fd])?;
 
     let action = Sigaction::of_agent(start);

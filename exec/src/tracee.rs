@@ -431,8 +431,16 @@ impl Tracee {
 
     /// Has it make another call on a descriptor, which must not block. It is held after that.
     pub fn inject_call(&self, number: c_long, fd: u64, rest: &[u64]) -> Result<i64> {
+        self.inject_before_call(|it| it.call_unfiltered(number, fd as c_int, rest))
+    }
+
+    /// Holds a thread that waits in a call, and has it make others.
+    pub fn inject_before_call<T>(
+        &self,
+        work: impl FnOnce(&Injector<'_>) -> Result<T>,
+    ) -> Result<T> {
         self.hold()?;
-        self.inject(self.call().ip - 2, |it| it.call_unfiltered(number, fd as c_int, rest))
+        self.inject(self.call().ip - 2, work)
     }
 
     /// Has a held thread make other calls, with the `syscall` instruction at `site`, and then puts
@@ -476,6 +484,17 @@ impl Injector<'_> {
     /// Makes a call that the filter lets through.
     pub fn call(&self, number: c_long, args: &[u64]) -> Result<i64> {
         self.enter(number, args).and_then(|()| self.leave())
+    }
+
+    /// Makes a call that the filter catches, and lets that through.
+    pub fn call_caught(&self, number: c_long, args: &[u64]) -> Result<i64> {
+        let (tracee, own) = (self.tracee, self.tracee.call());
+        self.enter(number, args)?;
+        let id = tracee.expect_call()?;
+        tracee.has_new_call.set(false);
+        tracee.call.set(own);
+        tracee.listener.answer(id, None).map_err(lost)?;
+        self.leave()
     }
 
     /// Makes a call that the filter would catch, whose first argument is an `int`.

@@ -49,6 +49,8 @@ pub mod number {
     pub const CAPGET: c_long = 125;
     pub const ARCH_PRCTL: c_long = 158;
     pub const PIPE2: c_long = 293;
+    pub const GETTID: c_long = 186;
+    pub const PROCESS_VM_READV: c_long = 310;
     pub const MEMFD_CREATE: c_long = 319;
 }
 
@@ -199,6 +201,19 @@ pub fn try_copy(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> 
     unsafe {
         let left = copy(into.as_mut_ptr().cast(), from, 0, into.len());
         (left == 0).then(|| std::slice::from_raw_parts(into.as_ptr().cast(), into.len()))
+    }
+}
+
+/// The same on either clock, at the cost of system calls.
+pub fn try_copy_slowly(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
+    let len = into.len();
+    let local = [into.as_mut_ptr().expose_provenance(), len];
+    let remote = [from.expose_provenance(), len];
+    // SAFETY: it writes only `into`, and all of that if it says so.
+    unsafe {
+        let tid = syscall!(GETTID, 0).ok()?;
+        let copied = syscall!(PROCESS_VM_READV, tid, &raw const local, 1, &raw const remote, 1, 0);
+        (copied.ok()? == len).then(|| std::slice::from_raw_parts(into.as_ptr().cast(), len))
     }
 }
 

@@ -25,6 +25,17 @@ pub(crate) struct Area {
 }
 
 impl Area {
+    /// The bytes of its file that it shows.
+    pub fn offsets(&self) -> Range<u64> {
+        self.offset..self.offset + (self.range.end - self.range.start)
+    }
+
+    /// The part of it in a range that it overlaps.
+    pub fn within(&self, range: &Range<u64>) -> Self {
+        let range = self.range.start.max(range.start)..self.range.end.min(range.end);
+        Self { offset: self.offset + (range.start - self.range.start), range, ..self.clone() }
+    }
+
     /// Whether `brk` sets its end.
     pub fn is_heap(&self) -> bool {
         self.name.as_os_str() == "[heap]"

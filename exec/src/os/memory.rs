@@ -13,6 +13,7 @@ use std::rc::Rc;
 use verbsim_sim::guest::{Span, Stale};
 
 use super::Pid;
+use super::maps::{self, Area};
 use super::peek::{self, piece};
 use super::window::{BATCH, PAGE, Window};
 
@@ -24,6 +25,12 @@ pub(crate) type Touched = Rc<RefCell<Vec<Pid>>>;
 
 /// Memory that the process no longer has, and why if that is known.
 pub(crate) type Unmapped = (Span, Option<Stale>);
+
+/// Writes to shared pages whose mapping cannot, even by force.
+pub(crate) trait Detour {
+    /// The bytes start where the area does.
+    fn write(&self, area: &Area, bytes: &[u8]) -> io::Result<()>;
+}
 
 #[derive(Clone)]
 pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
@@ -46,6 +53,7 @@ pub(crate) struct RemoteMemory {
     unmapped: Option<Unmapped>,
     /// Why the process cannot be reached at all, though it is there.
     refusal: Option<io::Error>,
+    detour: Option<Rc<dyn Detour>>,
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -57,8 +65,8 @@ fn range_of(span: Span) -> Range<u64> {
 }
 
 impl SharedMemory {
-    pub fn new(pid: Pid, list: Touched) -> Self {
-        let memory = RemoteMemory { thread: pid, pid, list, ..RemoteMemory::default() };
+    pub fn new(pid: Pid, list: Touched, detour: Option<Rc<dyn Detour>>) -> Self {
+        let memory = RemoteMemory { thread: pid, pid, list, detour, ..RemoteMemory::default() };
         Self(Rc::new(RefCell::new(memory)))
     }
 
@@ -100,6 +108,11 @@ impl RemoteMemory {
         self.unmapped.get_or_insert((span, stale));
     }
 
+    pub fn note_refusal(&mut self, why: io::Error) {
+        self.enlist();
+        self.refusal = Some(why);
+    }
+
     #[inline]
     pub fn enlist(&mut self) {
         if !std::mem::replace(&mut self.is_listed, true) {
@@ -129,10 +142,12 @@ impl RemoteMemory {
                 let Some(more) = written.checked_sub(piece.iov_len) else {
                     let addr = (piece.iov_base.addr() + written) as u64;
                     let missed = &self.held[offset - (piece.iov_len - written)..offset];
-                    // An adapter ignores `mprotect` once pages are pinned.
-                    let forced = peek::Memory(self.thread).by_force();
-                    if forced.and_then(|all| all.write_all_at(missed, addr)).is_err() {
-                        self.unmapped.get_or_insert((Span { addr, len: missed.len() }, None));
+                    match self.force(addr, missed) {
+                        Ok(true) => {}
+                        Ok(false) => {
+                            self.unmapped.get_or_insert((Span { addr, len: missed.len() }, None));
+                        }
+                        Err(why) => self.refusal = Some(why),
                     }
                     break;
                 };
@@ -142,6 +157,24 @@ impl RemoteMemory {
         self.pieces.clear();
         self.held.clear();
         self.held_range = 0..0;
+    }
+
+    /// An adapter ignores `mprotect` once pages are pinned. Says whether all were mapped.
+    #[cold]
+    fn force(&self, addr: u64, bytes: &[u8]) -> io::Result<bool> {
+        let (range, mut written) = (range_of(Span { addr, len: bytes.len() }), 0);
+        for area in maps::overlapping(self.thread, &range).iter().map(|it| it.within(&range)) {
+            let Range { start, end } = area.range;
+            let part = &bytes[(start - addr) as usize..(end - addr) as usize];
+            let forced = || peek::Memory(self.thread).by_force()?.write_all_at(part, start);
+            match self.detour.as_ref().filter(|_| area.is_shared && !area.is_writable) {
+                Some(detour) => detour.write(&area, part)?,
+                None if forced().is_err() => continue,
+                None => {}
+            }
+            written += part.len();
+        }
+        Ok(written == bytes.len())
     }
 
     pub fn write(&mut self, span: Span, bytes: &[u8]) {
@@ -223,7 +256,7 @@ mod tests {
     const SIZE: usize = 600_000;
 
     fn own_memory() -> SharedMemory {
-        SharedMemory::new(std::process::id() as Pid, Touched::default())
+        SharedMemory::new(std::process::id() as Pid, Touched::default(), None)
     }
 
     proptest! {

@@ -93,6 +93,13 @@ pub(crate) fn descriptor_flags(tid: Pid, fd: i32) -> Option<i32> {
     i32::from_str_radix(value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "flags:")?, 8).ok()
 }
 
+/// Whether any descriptor has been sent to a socket of a thread's, and not yet received.
+pub(crate) fn awaits_descriptors(tid: Pid) -> bool {
+    let entries = std::fs::read_dir(format!("/proc/{tid}/fdinfo")).into_iter().flatten().flatten();
+    let mut texts = entries.filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
+    texts.any(|text| value(&text, "scm_fds:").is_some_and(|count| count != "0"))
+}
+
 /// The number of the pseudo-terminal whose master a thread has open as `fd`.
 pub(crate) fn terminal_number(tid: Pid, fd: i32) -> Option<u32> {
     value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "tty-index:")?.parse().ok()

@@ -8,7 +8,7 @@ use std::ops::Range;
 use libc::*;
 use verbsim_sim::guest::USER_ADDRESSES;
 
-use crate::os::{PAGE, Pid, Syscall, maps};
+use crate::os::{Memory, PAGE, Pid, Segment, Syscall, maps};
 
 const MADV_GUARD_INSTALL: c_int = 102;
 /// The advice with which a process gives pages up. `MADV_FREE` spares those that are pinned.
@@ -29,6 +29,8 @@ pub(crate) enum Fate {
     Removed,
     /// They go to the address that the call gives.
     Moved,
+    /// They stay, and the process can no longer write them.
+    Protected,
 }
 
 pub(crate) struct Change {
@@ -41,7 +43,17 @@ pub(crate) struct Change {
 pub(crate) fn only_changes_memory(call: &Syscall) -> bool {
     match call.number {
         SYS_mmap => call.args[2] != (PROT_READ | PROT_EXEC) as u64,
+        SYS_mprotect | SYS_pkey_mprotect | SYS_shmat | SYS_process_madvise => true,
         number => matches!(number, SYS_munmap | SYS_mremap | SYS_madvise | SYS_brk | SYS_shmdt),
+    }
+}
+
+/// Whether a call takes pages from their file, and so from other processes too.
+pub(super) fn removes(call: &Syscall) -> bool {
+    match call.number {
+        SYS_madvise => advised(call.args[2]) == Fate::Removed,
+        SYS_process_madvise => advised(call.args[3]) == Fate::Removed,
+        _ => false,
     }
 }
 
@@ -61,10 +73,19 @@ impl Change {
         let (call, mut parts) = match call.number {
             SYS_munmap => ("munmap", unmaps(pages(start, len))),
             SYS_mmap if flags as c_int & MAP_FIXED != 0 => ("mmap", unmaps(pages(start, len))),
-            SYS_madvise => {
-                let removes = third as c_int == MADV_REMOVE;
-                let fate = if removes { Fate::Removed } else { Fate::Discarded };
-                ("madvise", vec![(pages(start, len), fate)])
+            SYS_madvise => ("madvise", vec![(pages(start, len), advised(third))]),
+            // The kernel takes such advice only about the caller's own memory.
+            SYS_process_madvise if third <= UIO_MAXIOV as u64 => {
+                let list = Memory(tid).read_list::<[u64; 2]>(len, third).ok()?;
+                let parts = list.iter().map(|[start, len]| (pages(*start, *len), advised(flags)));
+                ("process_madvise", parts.collect())
+            }
+            SYS_mprotect | SYS_pkey_mprotect => {
+                ("mprotect", vec![(pages(start, len), Fate::Protected)])
+            }
+            SYS_shmat => {
+                let size = Segment::of(tid, start as c_int).ok()?.size().ok()??;
+                ("shmat", unmaps(pages(len - len % PAGE, size)))
             }
             SYS_mremap => {
                 let (kept, is_fixed) =
@@ -81,6 +102,19 @@ impl Change {
         parts.retain(|(range, _)| !range.is_empty());
         Some(Self { call, parts })
     }
+
+    /// Drops the parts that a call did not come to, if it stopped after so many bytes.
+    pub fn stop_after(&mut self, mut bytes: u64) {
+        self.parts.retain(|(range, _)| {
+            let is_done = bytes > 0;
+            bytes = bytes.saturating_sub(range.end - range.start);
+            is_done
+        });
+    }
+}
+
+fn advised(advice: u64) -> Fate {
+    if advice as c_int == MADV_REMOVE { Fate::Removed } else { Fate::Discarded }
 }
 
 /// What a new break takes from the heap.

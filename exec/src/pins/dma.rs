@@ -1,13 +1,12 @@
 //! The adapter's reads and writes, wherever the pages have gone.
 
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use verbsim_sim::guest::{Hold, Memory, Pages, Span, Stale};
 use verbsim_verbs::Result;
 
 use super::lost::Lost;
-use super::shared::Route;
+use super::shared::{Reach, barred};
 use super::table::{Kind, Piece, Place};
 use super::{Pins, ProcessMemory};
 use crate::os::PAGE;
@@ -35,27 +34,25 @@ impl Pins {
 
     /// Has all that is held back written, since pages may be mapped in more than one place.
     #[cold]
-    fn step_aside(&self) {
+    pub(super) fn step_aside(&self) {
         self.table.borrow().spaces.values().for_each(|space| space.memory.get().step_aside());
     }
 
-    /// Another way to a piece that is no longer mapped, and the position of a byte of it there.
-    fn route(&self, piece: &Piece, offset: u64, writes: bool) -> Option<(Rc<Route>, u64)> {
-        let Kind::Shared(file, start) = &piece.kind else { return None };
+    /// What has become of a byte of a piece that is no longer mapped, and its offset in its file.
+    pub(super) fn reach(&self, piece: &Piece, offset: u64, writes: bool) -> (Reach, u64) {
+        let Kind::Shared(file, start) = &piece.kind else { return (Reach::Lost, 0) };
         let (offset, mut routes) = (start + offset, self.routes.borrow_mut());
-        let known = routes.iter().find(|(it, is_writable, route)| {
-            Rc::ptr_eq(it, file) && (*is_writable || !writes) && route.offsets.contains(&offset)
+        let known = routes.iter().find(|(id, is_writable, route)| {
+            *id == file.id && (*is_writable || !writes) && route.offsets.contains(&offset)
         });
-        let route = known.map(|it| Rc::clone(&it.2)).or_else(|| {
-            let table = self.table.borrow();
-            let threads: Vec<_> =
-                table.spaces.values().map(|it| it.memory.get().thread()).collect();
-            let route = Rc::new(file.find(offset, &threads, writes)?);
-            routes.push((Rc::clone(file), writes, Rc::clone(&route)));
-            Some(route)
-        })?;
-        let position = route.position + (offset - route.offsets.start);
-        Some((route, position))
+        if let Some((.., route)) = known {
+            return (Reach::By(Rc::clone(route)), offset);
+        }
+        let reach = self.shared.find(file, offset, &self.threads(), writes);
+        if let Reach::By(route) = &reach {
+            routes.push((file.id, writes, Rc::clone(route)));
+        }
+        (reach, offset)
     }
 }
 
@@ -98,12 +95,12 @@ impl ProcessMemory {
         self.pins.step_aside();
         let start = into.len();
         into.resize(start + len, 0);
-        match (&piece.place, self.pins.route(piece, offset, false)) {
-            (_, Some((route, position))) => _ = route.file.read_at(&mut into[start..], position),
+        match (&piece.place, self.pins.reach(piece, offset, false)) {
+            (_, (Reach::By(route), offset)) => route.read(offset, &mut into[start..]),
             (Place::DmaBuf(buffer, at), _) => buffer.read(at + offset, &mut into[start..]),
-            (Place::Lost(lost, at), _) => {
+            (Place::Lost(lost, at), (reach, _)) => {
                 lost.read(at + offset, &mut into[start..]);
-                if complains {
+                if complains && matches!(reach, Reach::Lost) {
                     self.note_stale(piece, lost, Span { addr: at + offset, len });
                 }
             }
@@ -115,8 +112,13 @@ impl ProcessMemory {
     fn write_elsewhere(&self, piece: &Piece, offset: u64, bytes: &[u8]) {
         self.remote.get().enlist();
         self.pins.step_aside();
-        match (&piece.place, self.pins.route(piece, offset, true)) {
-            (_, Some((route, position))) => _ = route.file.write_at(bytes, position),
+        match (&piece.place, self.pins.reach(piece, offset, true)) {
+            (_, (Reach::By(route), offset)) => {
+                route
+                    .write(offset, bytes)
+                    .unwrap_or_else(|why| self.remote.get().note_refusal(why));
+            }
+            (_, (Reach::Barred, _)) => self.remote.get().note_refusal(barred()),
             (Place::DmaBuf(buffer, at), _) => buffer.write(at + offset, bytes),
             (Place::Lost(lost, at), _) => {
                 lost.write(at + offset, bytes);

@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
-use std::rc::Rc;
 
 use verbsim_sim::guest::Span;
 use verbsim_verbs::{Errno, Error, Result};
 
-use super::shared::SharedFile;
+use super::shared::SharedFiles;
 use super::table::Kind;
 use crate::os::maps::{self, Area};
 use crate::os::{self, DmaBuf, Memory, PAGE, Pid, procfs};
@@ -22,8 +21,7 @@ pub(super) fn usable_areas(tid: Pid, pages: &Range<u64>, writes: bool) -> Result
         if area.range.start > next {
             break;
         }
-        area.offset += next - area.range.start;
-        area.range = next..area.range.end.min(pages.end);
+        *area = area.within(pages);
         let last = area.range.end - PAGE;
         if writes && !area.is_writable {
             return Err(fault(next, "cannot be written, and the access flags need that"));
@@ -37,9 +35,9 @@ pub(super) fn usable_areas(tid: Pid, pages: &Range<u64>, writes: bool) -> Result
     if next < pages.end { Err(fault(next, "is not mapped")) } else { Ok(areas) }
 }
 
-pub(super) fn kind_of(area: &Area) -> Kind {
+pub(super) fn kind_of(tid: Pid, area: &Area, shared: &SharedFiles) -> Kind {
     match area {
-        Area { is_shared: true, .. } => Kind::Shared(Rc::new(SharedFile::of(area)), area.offset),
+        Area { is_shared: true, .. } => Kind::Shared(shared.hold(tid, area), area.offset),
         Area { device: 0, .. } => Kind::Anonymous,
         _ => Kind::Private { is_writable: area.is_writable },
     }

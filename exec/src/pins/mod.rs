@@ -5,12 +5,14 @@
 //! take them away, and has them followed or copied first.
 
 mod change;
+mod cut;
 mod dma;
 mod hold;
 mod index;
 mod lost;
 mod monitor;
 mod shared;
+mod spare;
 mod table;
 
 use std::cell::{Cell, RefCell, RefMut};
@@ -22,18 +24,21 @@ use verbsim_verbs::{Errno, Error, Instant, Result};
 
 use self::change::Fate;
 pub(crate) use self::change::{Change, DISCARDS, only_changes_memory};
+pub(crate) use self::cut::Cut;
 use self::index::Index;
 use self::lost::Lost;
 pub(crate) use self::monitor::{EVENT_FEATURES, Monitor};
-use self::shared::{Route, SharedFile};
+use self::shared::{FileId, Route, SharedFiles};
 use self::table::{Kind, Piece, Place, Registration, Space, Table};
-use crate::os::maps::Area;
+use crate::os::maps::{self, Area};
 use crate::os::{PAGE, Pid, SharedMemory, Syscall, Touched};
+use crate::tracee::{self, Tracee};
 
 /// Those of one run.
 #[derive(Default)]
 pub(crate) struct Pins {
     table: RefCell<Table>,
+    shared: Rc<SharedFiles>,
     next_space: Cell<u64>,
     /// The ways to shared pages that have been found since a program last ran.
     routes: RefCell<Vec<Found>>,
@@ -41,7 +46,7 @@ pub(crate) struct Pins {
 }
 
 /// A way to a file, and whether it writes.
-type Found = (Rc<SharedFile>, bool, Rc<Route>);
+type Found = (FileId, bool, Rc<Route>);
 
 /// One process's memory.
 #[derive(Clone)]
@@ -59,6 +64,9 @@ struct Own {
     monitors: RefCell<Vec<Monitor>>,
 }
 
+/// The copies that a change needs: of what it unmaps, and of what each part cuts out of files.
+pub(crate) struct Copies(Rc<Lost>, Vec<Cut>);
+
 /// The pages of one region.
 struct Held {
     memory: ProcessMemory,
@@ -71,6 +79,11 @@ impl Pins {
     pub fn forget_routes(&self) {
         self.routes.borrow_mut().clear();
     }
+
+    /// One of each process.
+    fn threads(&self) -> Vec<Pid> {
+        self.table.borrow().spaces.values().map(|it| it.memory.get().thread()).collect()
+    }
 }
 
 /// The whole pages that a span touches. One of all addresses stands for those that a process has.
@@ -82,7 +95,7 @@ fn pages_of(Span { addr, len }: Span) -> Range<u64> {
 impl ProcessMemory {
     pub fn new(pid: Pid, pins: &Rc<Pins>) -> Self {
         let space = pins.next_space.replace(pins.next_space.get() + 1);
-        let remote = SharedMemory::new(pid, pins.touched.clone());
+        let remote = SharedMemory::new(pid, pins.touched.clone(), Some(pins.shared.clone()));
         let entry = Space { memory: remote.clone(), mapped: Index::default() };
         pins.table.borrow_mut().spaces.insert(space, entry);
         Self { pins: Rc::clone(pins), space, remote, own: Rc::default() }
@@ -90,6 +103,7 @@ impl ProcessMemory {
 
     /// Call it once the process's own regions have gone.
     pub fn end(&self, now: Instant) {
+        self.pins.shared.spares.end(self.space);
         self.pins.table.borrow_mut().end(self.space, &Rc::new(Lost::new("exit", now)));
     }
 
@@ -114,40 +128,80 @@ impl ProcessMemory {
     /// What a call of the process will change, if a region or a monitor has any part in that.
     pub fn foresee(&self, call: &Syscall) -> Option<Change> {
         let (table, monitors) = (self.pins.table.borrow(), self.monitors());
-        if monitors.is_empty() && table.spaces.get(&self.space)?.mapped.is_empty() {
+        let is_idle = monitors.is_empty() && table.spaces.get(&self.space)?.mapped.is_empty();
+        if is_idle && (!change::removes(call) || self.pins.shared.all().is_empty()) {
             return None;
         }
         let matters = |part: &(Range<u64>, Fate)| {
             table.struck(self.space, part).next().is_some()
-                || monitors.iter().any(|monitor| monitor.watches(&part.0))
+                || part.1 != Fate::Protected && monitors.iter().any(|it| it.watches(&part.0))
+                || part.1 == Fate::Removed && !self.held_behind(&part.0).is_empty()
         };
         Change::of(self.tid(), call, self.own.heap_end.get())
             .filter(|it| it.parts.iter().any(matters))
     }
 
+    /// Keeps a way to write the shared pages that a change is about to unmap or protect. Only a
+    /// `thread` that waits in that call can be given spare mappings.
+    pub fn secure(&self, change: &Change, thread: Option<&Tracee>) -> tracee::Result<()> {
+        let (shared, tid, threads) = (&self.pins.shared, self.tid(), self.pins.threads());
+        thread.map_or(Ok(()), |thread| shared.spares.release(self.space, thread))?;
+        let closes = |it: &&(_, Fate)| matches!(it.1, Fate::Unmapped | Fate::Protected);
+        for part @ (range, fate) in change.parts.iter().filter(closes) {
+            let is_shared = |it: (_, &Piece, _)| matches!(it.1.kind, Kind::Shared(..));
+            if !self.pins.table.borrow().struck(self.space, part).any(is_shared) {
+                continue;
+            }
+            for area in maps::overlapping(tid, range) {
+                let Some(file) = shared.get(&area) else { continue };
+                file.keep(tid, area.range.start, &threads);
+                let stays_in_view = || {
+                    let offsets = area.within(range).offsets();
+                    let stays = |by: Pid, it: &Area| {
+                        by != tid
+                            || *it != area
+                                && (it.range.start < range.start || it.range.end > range.end)
+                    };
+                    threads.iter().any(|by| {
+                        shared.views(&file, *by, &offsets).iter().any(|it| stays(*by, it))
+                    })
+                };
+                if let Some(thread) = thread.filter(|_| area.is_writable && !file.is_in_hand())
+                    && (*fate == Fate::Protected || stays_in_view())
+                {
+                    shared.spares.add(self.space, thread, &file, &area)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the pinned pages that a change is about to take away.
-    pub fn prepare(&self, change: &Change, now: Instant) -> Rc<Lost> {
+    pub fn prepare(&self, change: &Change, now: Instant) -> Copies {
+        let cuts = change.parts.iter().map(|(range, fate)| match fate {
+            Fate::Removed => self.prepare_removal(range, (change.call, now)),
+            _ => Cut::default(),
+        });
         let (table, lost) = (self.pins.table.borrow(), Lost::new(change.call, now));
-        let parts = change.parts.iter().filter(|(_, fate)| *fate != Fate::Moved);
+        let parts =
+            change.parts.iter().filter(|it| matches!(it.1, Fate::Unmapped | Fate::Discarded));
         let struck = parts.flat_map(|part| table.struck(self.space, part));
         let mut pinned: Vec<_> =
             struck.filter(|it| !matches!(it.1.kind, Kind::OnDemand(_))).collect();
         pinned.sort_by_key(|(.., range)| range.start);
         let mut copied = 0;
         for (_, piece, range) in pinned {
-            if let Kind::Shared(file, _) = &piece.kind {
-                file.keep(self.tid(), &range);
-            }
             let is_anonymous = matches!(piece.kind, Kind::Anonymous);
             lost.keep(self.tid(), range.start.max(copied)..range.end, is_anonymous);
             copied = copied.max(range.end);
         }
-        Rc::new(lost)
+        Copies(Rc::new(lost), cuts.collect())
     }
 
     /// Follows a change, whose call gave `result`.
-    pub fn follow(&self, change: &Change, lost: &Rc<Lost>, result: u64) {
-        self.pins.table.borrow_mut().apply(self.space, change, lost, result);
+    pub fn follow(&self, change: &Change, Copies(lost, cuts): Copies, result: u64) {
+        cuts.into_iter().take(change.parts.len()).for_each(|cut| self.follow_cut(cut));
+        self.pins.table.borrow_mut().apply(self.space, change, &lost, result);
         self.monitors().retain(|monitor| !monitor.is_closed());
         self.monitors().iter_mut().for_each(|monitor| monitor.tell(change, result));
     }
@@ -169,7 +223,12 @@ impl ProcessMemory {
             }
             Hold::Pinned | Hold::Device(_) => {
                 let areas = self.usable_areas(&pages, writes)?;
-                areas.iter().map(|area| mapped(hold::kind_of(area), &area.range)).collect()
+                areas
+                    .iter()
+                    .map(|area| {
+                        mapped(hold::kind_of(self.tid(), area, &self.pins.shared), &area.range)
+                    })
+                    .collect()
             }
             Hold::OnDemand(table) => vec![mapped(Kind::OnDemand(Rc::clone(table)), &pages)],
             Hold::DmaBuf(fd) => {

@@ -58,7 +58,7 @@ impl Monitor {
 
     /// Tells of a change that has been made. Pages that it moved start at `result`.
     pub fn tell(&mut self, change: &Change, result: u64) {
-        for (range, fate) in &change.parts {
+        for (range, fate) in change.parts.iter().filter(|it| it.1 != Fate::Protected) {
             let watched: Vec<_> = self.within(range).collect();
             if watched.is_empty() || *fate == Fate::Moved && result == range.start {
                 continue;

@@ -10,7 +10,7 @@ use verbsim_sim::guest::{PageTable, Span, USER_ADDRESSES};
 use super::change::{Change, Fate};
 use super::index::Index;
 use super::lost::Lost;
-use super::shared::SharedFile;
+use super::shared::{FileId, SharedFile};
 use crate::os::{DmaBuf, PAGE, SharedMemory};
 
 /// What a finding says of a region.
@@ -63,7 +63,7 @@ pub(super) struct Table {
     /// By the ordinals that [`Place::Mapped`] starts with.
     pub spaces: BTreeMap<u64, Space>,
     /// For each shared file that a piece has had: the process, and where its offset 0 would be there.
-    first_places: BTreeMap<(u64, u64), (u64, u64)>,
+    first_places: BTreeMap<FileId, (u64, u64)>,
     /// Whether one file has been registered in two places.
     has_aliases: bool,
 }
@@ -80,11 +80,13 @@ impl Piece {
         rest
     }
 
-    /// Whether its pages part from their address.
+    /// Whether its pages part from their address, or can no longer be written there.
     fn suffers(&self, fate: Fate) -> bool {
-        let comes_back =
-            matches!(self.kind, Kind::Shared(..) | Kind::Private { is_writable: false });
-        fate != Fate::Discarded || !comes_back
+        match (fate, &self.kind) {
+            (Fate::Discarded, Kind::Shared(..) | Kind::Private { is_writable: false }) => false,
+            (Fate::Protected, kind) => matches!(kind, Kind::Shared(..) | Kind::OnDemand(_)),
+            _ => true,
+        }
     }
 }
 
@@ -118,7 +120,7 @@ impl Table {
             (&piece.kind, &piece.place)
         {
             let place = (*space, at.wrapping_sub(*offset));
-            self.has_aliases |= *self.first_places.entry(file.id()).or_insert(place) != place;
+            self.has_aliases |= *self.first_places.entry(file.id).or_insert(place) != place;
         }
         self.index_of(&piece).into_iter().for_each(|(index, range)| index.insert(&range, start));
         self.pieces.insert(start, piece);
@@ -148,6 +150,27 @@ impl Table {
         pieces.filter(|(_, piece, _)| piece.suffers(*fate))
     }
 
+    /// The pieces that have some of a file's pages, each with the offsets of those in it.
+    pub fn holding(
+        &self,
+        id: FileId,
+        offsets: &Range<u64>,
+    ) -> impl Iterator<Item = (u64, &Piece, Range<u64>)> {
+        self.pieces.iter().filter_map(move |(start, piece)| {
+            let Kind::Shared(file, first) = &piece.kind else { return None };
+            let within = |offset: u64| offset.saturating_sub(*first).min(piece.len);
+            let part = within(offsets.start)..within(offsets.end);
+            (file.id == id && !part.is_empty()).then_some((*start, piece, part))
+        })
+    }
+
+    /// Gives another place to pages of one piece that their file no longer has.
+    pub fn cut_off(&mut self, addresses: Range<u64>, place: Place) {
+        let Some((piece, offset)) = self.find(addresses.start) else { return };
+        let end = piece.len.min(offset + (addresses.end - addresses.start));
+        self.replace(addresses.start - offset, offset..end, place, Fate::Removed);
+    }
+
     /// Follows a change that has been made. Pages that it moved start at `result`.
     pub fn apply(&mut self, space: u64, change: &Change, lost: &Rc<Lost>, result: u64) {
         for part @ (range, fate) in &change.parts {
@@ -162,6 +185,7 @@ impl Table {
                         table.invalidate(offsets.start / PAGE..offsets.end / PAGE);
                         continue;
                     }
+                    (_, Fate::Protected) => continue,
                     (_, Fate::Moved) => {
                         Place::Mapped(space, memory, result + (addresses.start - range.start))
                     }

@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use rustix::pipe::SpliceFlags;
 
 use super::prelude::*;
-use super::{block, machine, terminal};
+use super::{block, machine, memory, terminal};
 use crate::library::PRELOAD_LIST;
 use crate::tracee::ERESTARTSYS;
 
@@ -118,7 +118,10 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
     let path = name.path(thread);
     match fs::metadata(&path) {
         Ok(file) if waits_for_other_end(&file, flags) => return open_pipe(thread, &path, flags),
-        Ok(file) if flags & O_TRUNC != 0 => times.touch(&file),
+        Ok(file) if flags & O_TRUNC != 0 => {
+            times.touch(&file);
+            memory::cut(thread, Some(file))?;
+        }
         Ok(_) if flags & O_TMPFILE != O_TMPFILE => {}
         Err(_) if flags & O_CREAT == 0 => {}
         _ => {

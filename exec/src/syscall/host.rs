@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{self, Name};
 use super::prelude::*;
-use super::stat;
+use super::{memory, stat};
 use crate::host::Place;
 use crate::os::agent;
 
@@ -135,7 +135,9 @@ pub(super) fn redirect(thread: &Thread, args: Args) -> Result<Option<Reply>> {
         thread.memory().write_bytes(room, &text)?;
         (new[*index], room) = (room, room + PATH_MAX as u64);
     }
+    let cut = memory::prepare_cut(thread, || fs::metadata(real).ok());
     if thread.tracee.attempt_with(new)? >= 0 {
+        cut.into_iter().for_each(|cut| thread.process.memory.follow_cut(cut));
         if changes {
             let sets_times =
                 matches!(number, SYS_utime | SYS_utimes | SYS_futimesat | SYS_utimensat);

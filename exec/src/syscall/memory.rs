@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::{block, fault};
+use crate::pins::Cut;
 use crate::process::Memlock;
 use crate::signals::Accepts;
 
@@ -15,21 +16,55 @@ pub(super) fn map(thread: &Thread, args: Args) -> Outcome {
 
 pub(super) fn change(thread: &Thread, [first, ..]: Args) -> Outcome {
     let (call, memory) = (thread.tracee.call(), &thread.process.memory);
-    let Some(change) = memory.foresee(&call) else { return RESUME };
-    let lost = memory.prepare(&change, thread.run.machine.now());
+    let Some(mut change) = memory.foresee(&call) else { return RESUME };
+    memory.secure(&change, thread.run.is_virtual().then_some(&thread.tracee))?;
+    let copies = memory.prepare(&change, thread.run.machine.now());
     // A debugger may have the thread on the real clock, and there its arguments must tell.
     let result = if thread.run.is_virtual() { thread.tracee.attempt()? } else { 0 };
     let took_effect = match call.number {
         SYS_brk => result as u64 == first,
         // It skips what is not mapped, and says so.
         SYS_madvise => result == 0 || result == -i64::from(ENOMEM),
+        // It may have protected a part before it failed.
+        SYS_mprotect | SYS_pkey_mprotect => true,
+        SYS_process_madvise => {
+            change.stop_after(result.max(0) as u64);
+            true
+        }
         _ => result >= 0,
     };
     if took_effect {
-        memory.follow(&change, &lost, result as u64);
+        memory.follow(&change, copies, result as u64);
         await_monitors(thread);
     }
     RESUME
+}
+
+/// Copies the pinned pages that the thread's call would cut out of a file, if there are any.
+pub(super) fn prepare_cut(thread: &Thread, file: impl FnOnce() -> Option<Metadata>) -> Option<Cut> {
+    let (number, [_, b, c, d, ..]) = (thread.number(), thread.tracee.call().args);
+    let has = |flags: u64, flag: c_int| flags as c_int & flag != 0;
+    let truncates = |flags| has(flags, O_TRUNC) && !has(flags, O_PATH);
+    let (call, bytes) = match number {
+        SYS_truncate => ("truncate", b..u64::MAX),
+        SYS_ftruncate => ("ftruncate", b..u64::MAX),
+        SYS_fallocate if has(b, FALLOC_FL_PUNCH_HOLE) => ("fallocate", c..c.checked_add(d)?),
+        SYS_creat => ("creat", 0..u64::MAX),
+        SYS_open if truncates(b) => ("open", 0..u64::MAX),
+        SYS_openat if truncates(c) => ("open", 0..u64::MAX),
+        _ => return None,
+    };
+    thread.process.memory.prepare_cut(file, bytes, (call, thread.run.machine.now()))
+}
+
+/// Makes a call that may cut pinned pages out of a file, if it does.
+pub(super) fn cut(thread: &Thread, file: Option<Metadata>) -> Result<()> {
+    if let Some(cut) = prepare_cut(thread, || file)
+        && let Some(0..) = thread.tracee.attempt_quick()?
+    {
+        thread.process.memory.follow_cut(cut);
+    }
+    Ok(())
 }
 
 /// As in the kernel, the call ends only once its events have been read, whatever signals come.

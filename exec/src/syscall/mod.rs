@@ -81,6 +81,9 @@ const IOCTLS: [u32; 21] = [
     SIOCGIFTXQLEN as u32,
 ];
 const CODE: [u32; 1] = [(PROT_READ | PROT_EXEC) as u32];
+const NOT_WRITABLE: [u32; 4] = [PROT_NONE as u32, PROT_READ as u32, PROT_EXEC as u32, CODE[0]];
+/// `SHM_REMAP`, with any of `SHM_RDONLY`, `SHM_RND` and `SHM_EXEC`.
+const REMAPS: [u32; 8] = [0x4000, 0x5000, 0x6000, 0x7000, 0xC000, 0xD000, 0xE000, 0xF000];
 const MEMLOCK: [u32; 1] = [RLIMIT_MEMLOCK];
 /// Only the loader sets the second flag, and it maps over nothing but the room that it has just taken.
 const FIXED_MMAP: Rule = Rule::CatchIfEither(
@@ -140,7 +143,9 @@ calls! {
     }
     Virtual {
         // On the real clock a signal could interrupt these, which no allocator expects.
-        SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise if 2 in DISCARDS => memory::change;
+        SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise if 2 in DISCARDS,
+        SYS_process_madvise if 3 in DISCARDS, SYS_shmat if 2 in REMAPS,
+        SYS_mprotect if 2 in NOT_WRITABLE, SYS_pkey_mprotect if 2 in NOT_WRITABLE => memory::change;
         SYS_userfaultfd => userfault::open;
 
         SYS_futex => futex::futex;

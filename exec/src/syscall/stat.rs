@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::file::{HERE, Name};
-use super::host;
 use super::prelude::*;
+use super::{host, memory};
 use crate::tracee::was_interrupted;
 
 /// A `struct stat`.
@@ -142,6 +142,7 @@ pub(super) fn change_file(thread: &Thread, [target, ..]: Args) -> Outcome {
     };
     file.iter().for_each(|file| thread.run.file_times.touch(file));
     thread.pace.progress();
+    memory::cut(thread, file.ok())?;
     RESUME
 }
 

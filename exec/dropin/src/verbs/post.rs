@@ -140,7 +140,12 @@ fn digest_of(sges: &[u8]) -> Option<u64> {
         let start = mirror::with(|mirror| mirror.regions.locate(&sge))?;
         digest::samples(sge.length as usize).try_fold(sum, |sum, (at, len)| {
             let mut room = [MaybeUninit::uninit(); digest::MOST_SAMPLED];
-            Some(digest::add(sum, sys::try_copy(start.wrapping_add(at), &mut room[..len])?))
+            let (from, into) = (start.wrapping_add(at), &mut room[..len]);
+            let bytes = match link::pace() {
+                Some(_) => sys::try_copy(from, into),
+                None => sys::try_copy_slowly(from, into),
+            };
+            Some(digest::add(sum, bytes?))
         })
     })
 }

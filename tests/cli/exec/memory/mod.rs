@@ -9,6 +9,7 @@ use crate::fixture::{LINK_LAYERS, Running, Sandbox};
 use crate::tools::Tool;
 
 const FEATURES: &str = concat!(include_str!("rig.h"), include_str!("features.c"));
+const SHARED: &str = concat!(include_str!("rig.h"), include_str!("shared.c"));
 
 /// The report of a case whose own checks hold.
 #[track_caller]
@@ -22,17 +23,76 @@ fn errors(report: &Value) -> Vec<&Value> {
     report["findings"].as_array().unwrap().iter().filter(|it| it["severity"] == "error").collect()
 }
 
+#[track_caller]
+fn assert_is_stale(sandbox: &Sandbox, case: &str) {
+    let report = run(sandbox, &[], case);
+    let [error] = errors(&report)[..] else { panic!("{case}: {report:#}") };
+    assert_eq!(error["rule"], "memory_unmapped");
+    assert_eq!(error["call"], case.trim_start_matches("stale_"));
+    assert!(error["message"].to_string().contains("stale registration"), "{error}");
+}
+
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn a_stale_registration_has_the_old_pages_and_is_named() {
     let sandbox = compiled(pins::SOURCE);
-    for case in pins::STALE {
-        let report = run(&sandbox, &[], case);
-        let [error] = errors(&report)[..] else { panic!("{case}: {report:#}") };
-        assert_eq!(error["rule"], "memory_unmapped");
-        assert_eq!(error["call"], case.trim_start_matches("stale_"));
-        assert!(error["message"].to_string().contains("stale registration"), "{error}");
+    pins::STALE.iter().for_each(|case| assert_is_stale(&sandbox, case));
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn pages_that_are_replaced_in_other_ways_are_stale_too() {
+    let sandbox = compiled(SHARED);
+    for call in ["ftruncate", "truncate", "open", "fallocate", "madvise", "shmat", "munmap"] {
+        assert_is_stale(&sandbox, &format!("stale_{call}"));
     }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev and Linux 6.13"]
+fn pages_that_a_list_of_advice_discards_are_stale() {
+    assert_is_stale(&compiled(SHARED), "stale_process_madvise");
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn shared_pages_take_writes_while_the_run_can_see_them() {
+    let sandbox = compiled(SHARED);
+    for case in [
+        "renamed",
+        "descriptor_on_its_way",
+        "protected",
+        "protected_and_sealed",
+        "protected_over_and_over",
+        "only_a_reader_is_left",
+        "only_a_child_reads",
+        "detached_for_a_while",
+        "cut_nearby",
+    ] {
+        let report = run(&sandbox, &[], case);
+        assert_eq!(report["passed"], true, "{case}: {report:#}");
+    }
+    let report = run(&sandbox, &["--clock=real"], "protected_with_a_descriptor");
+    assert_eq!(report["passed"], true, "{report:#}");
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn paging_on_demand_heeds_mprotect() {
+    let sandbox = compiled(SHARED);
+    for case in ["on_demand_shared", "on_demand_private"] {
+        let findings = run(&sandbox, &[], case)["findings"].to_string();
+        assert!(
+            findings.contains("paged on demand") && !findings.contains("memory_unmapped"),
+            "{findings}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn closing_a_device_gives_its_locked_memory_back() {
+    assert_eq!(run(&compiled(SHARED), &[], "closing_unlocks")["passed"], true);
 }
 
 #[test]
