@@ -6,12 +6,10 @@ use verbsim_verbs::{CmAddr, Context, Instant, Mtu};
 
 use crate::control::{Control, Message, path_mtu};
 use crate::dial::port_name;
-use crate::lane::{Lane, Side, check_inline};
-use crate::plan::Step;
+use crate::lane::{Address, Lane, Side, check_inline};
+use crate::plan::{Step, WARM_UP};
 use crate::{Error, Latency, Operation, PATIENCE, Plan, Report, Result, Row, Server};
 
-/// Untimed operations, which also wait out the setting up of a multicast route.
-const WARM_UP: u32 = 8;
 /// When a multicast ping is taken for lost, and sent again.
 const PING_TIMEOUT: Duration = Duration::from_millis(200);
 /// How often a step looks at the control connection. Completions prove nothing: a datagram
@@ -83,6 +81,9 @@ fn run(control: &mut Control, plan: &Plan, mut progress: impl FnMut(&Report)) ->
 fn run_step(control: &mut Control, step: Step, mtu: Mtu) -> Result<Row> {
     let mut lane = Lane::open(&control.pd, step, Side::Client)?;
     match control.ask(&Message::Open { step, address: lane.address()? })? {
+        Message::Opened(Address { listener: Some(listener), .. }) => {
+            lane.dial(control.peer_address()?, listener)?
+        }
         Message::Opened(peer) => lane.connect(&peer, mtu)?,
         other => return Err(other.unexpected()),
     }
@@ -121,7 +122,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn latency(&mut self) -> Result<Latency> {
-        let wanted = (WARM_UP + self.step.samples) as usize;
+        let wanted = self.step.pings() as usize;
         let mut nanos = Vec::with_capacity(wanted);
         let mut number = 0u32;
         while nanos.len() < wanted {
@@ -171,13 +172,13 @@ impl Run<'_> {
         let interval = (self.step.send_depth() / 2).clamp(1, SIGNAL_INTERVAL);
         let (start, mut left) = (self.context.now(), self.step.messages);
         while left > 0 {
-            for _ in 0..self.lane.room().min(left) {
+            for _ in 0..self.lane.window().min(left) {
                 left -= 1;
                 self.lane.post(None, left.is_multiple_of(interval))?;
             }
             self.advance()?;
         }
-        while self.lane.room() < self.step.send_depth() {
+        while self.lane.room() < self.step.send_depth() || self.lane.awaits_confirmation() {
             self.advance()?;
         }
         Ok(self.context.now() - start)

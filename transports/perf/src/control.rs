@@ -6,13 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
-use crate::dial::{Handshake, port_name};
+use crate::dial::{GREETING, Handshake, port_name};
 use crate::lane::Address;
 use crate::plan::Step;
 use crate::{Error, Operation, PATIENCE, RETRY_COUNT, Result, Row};
-
-/// The private data of a request. Its number changes with [`Message`].
-pub const GREETING: &[u8] = b"verbsim perf 1\0";
 
 const MESSAGE_BYTES: usize = 2048;
 const DEPTH: u32 = 8;
@@ -71,6 +68,8 @@ pub struct Control {
     qp: QueuePair,
     spare: Vec<Buffer>,
     probing: bool,
+    /// On iWARP the end that accepted must not send until the other has.
+    is_muted: bool,
     next_probe: Instant,
     /// When the peer's adapter last showed that it is there.
     answered: Instant,
@@ -93,7 +92,8 @@ impl Control {
     pub fn accept(context: &Context, request: CmId) -> Result<Self> {
         let events = context.create_cm_channel()?;
         request.migrate(&events)?;
-        let control = Self::new(context, "client", request, events)?;
+        let mut control = Self::new(context, "client", request, events)?;
+        control.is_muted = context.is_iwarp();
         control.id.accept(&ConnParam::default(), &[])?;
         Handshake::start(&control.events).expect(CmEventKind::Established)?;
         Ok(control)
@@ -118,10 +118,20 @@ impl Control {
             qp,
             spare,
             probing: false,
+            is_muted: false,
             next_probe,
             answered: context.now(),
             ended: false,
         })
+    }
+
+    pub fn own_address(&self) -> Result<CmAddr> {
+        self.id.query()?.local.ok_or_else(|| Error::Failed("this end has no address".into()))
+    }
+
+    pub fn peer_address(&self) -> Result<CmAddr> {
+        let unknown = || Error::Failed(format!("the {} has no address", self.peer));
+        self.id.query()?.peer.ok_or_else(unknown)
     }
 
     pub fn send(&mut self, message: &Message) -> Result<()> {
@@ -137,7 +147,7 @@ impl Control {
     pub fn poll(&mut self) -> Result<Option<Message>> {
         while let Some(completion) = self.cq.poll_one()? {
             let mut completion = completion.ok().map_err(|error| self.lost(error))?;
-            self.answered = self.pd.context().now();
+            (self.answered, self.is_muted) = (self.pd.context().now(), false);
             match (completion.is_recv(), completion.buffers.pop()) {
                 (true, Some(buffer)) => return self.read(buffer).map(Some),
                 (_, Some(buffer)) => self.spare.push(buffer),
@@ -228,7 +238,10 @@ impl Control {
         if let Some(notice) = self.events.poll_event()? {
             return Err(self.lost(notice.to_error()));
         }
-        if !std::mem::replace(&mut self.probing, true) {
+        if self.is_muted && self.pd.context().now() - self.answered > PATIENCE {
+            return Err(self.lost("it never spoke"));
+        }
+        if !self.is_muted && !std::mem::replace(&mut self.probing, true) {
             self.qp.post_send(SendRequest::write(Buffers::new(), RemoteAddr::default()))?;
         }
         Ok(())

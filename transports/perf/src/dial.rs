@@ -8,14 +8,24 @@ use verbsim_verbs::{
 
 use crate::{Error, Result};
 
+/// The private data of a request. Its number changes with the control messages.
+pub const GREETING: &[u8] = b"verbsim perf 1\0";
 /// How long connecting may take in all. The connection manager alone would try for over a minute.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout of each try at resolving. They start short because Linux may sit one out in full,
 /// although the neighbour has long since answered.
 const RESOLVE_MILLIS: [u64; 5] = [250, 500, 1000, 2000, 3000];
 
 pub fn port_name(context: &Context) -> String {
     format!("{}:{}", context.name(), context.port())
+}
+
+/// Another port number at the same IP address.
+pub fn at_port(mut address: CmAddr, port: u16) -> CmAddr {
+    if let CmAddr::Ip(socket) = &mut address {
+        socket.set_port(port);
+    }
+    address
 }
 
 pub struct Handshake {

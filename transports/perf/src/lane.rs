@@ -1,11 +1,13 @@
 //! One end of the queue pairs that carry a step's messages.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 use verbsim_verbs::*;
 
-use crate::dial::port_name;
+use crate::dial::{GREETING, Handshake, at_port, port_name};
+use crate::pacing::Pacing;
 use crate::plan::Step;
 use crate::{Error, Operation, RETRY_COUNT, Result};
 
@@ -27,10 +29,24 @@ pub struct Address {
     rd_atomic: u8,
     addr: u64,
     rkey: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listener: Option<Listener>,
+}
+
+/// Where a server on iWARP awaits the lane's connection.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Listener {
+    port: u16,
+    receives: NonZeroU32,
 }
 
 pub struct Lane {
     step: Step,
+    side: Side,
+    /// On iWARP, the connection and its flow control.
+    id: Option<CmId>,
+    pacing: Option<Pacing>,
+    receives: u32,
     cq: CompletionQueue,
     qp: QueuePair,
     /// What the peer's one-sided requests reach.
@@ -49,10 +65,10 @@ impl Lane {
         let Step { operation, size, .. } = step;
         let (context, size) = (pd.context(), size as usize);
         let device = context.query_device()?;
-        if context.is_iwarp() {
+        if context.is_iwarp() && operation != Operation::Send {
             let name = context.name();
             return Err(Error::Environment(format!(
-                "{name} is iWARP, which has no immediate data"
+                "{name} is iWARP, on which only send can be measured"
             )));
         }
         if operation == Operation::Atomic && !device.atomics {
@@ -97,6 +113,10 @@ impl Lane {
         let (inline, remote) = (vec![0; inline as usize], RemoteAddr::default());
         Ok(Self {
             step,
+            side,
+            id: None,
+            pacing: None,
+            receives,
             cq,
             qp,
             region,
@@ -115,7 +135,40 @@ impl Lane {
         let rd_atomic = RD_ATOMIC.min(limits.max_qp_rd_atom).min(limits.max_qp_init_rd_atom) as u8;
         let RemoteAddr { addr, rkey } =
             self.region.as_ref().map(MemoryRegion::remote).unwrap_or_default();
-        Ok(Address { qpn: qpn.get(), lid: lid.0, gid: gid.0, rd_atomic, addr, rkey: rkey.0 })
+        let (qpn, lid, gid, rkey) = (qpn.get(), lid.0, gid.0, rkey.0);
+        Ok(Address { qpn, lid, gid, rd_atomic, addr, rkey, listener: None })
+    }
+
+    /// The address of a server's lane on iWARP, which listens on `port`.
+    pub fn address_behind(&self, port: u16) -> Result<Address> {
+        let listener = NonZeroU32::new(self.receives).map(|receives| Listener { port, receives });
+        Ok(Address { listener, ..self.address()? })
+    }
+
+    /// Connects a client on iWARP to a listener at the IP address of `server`.
+    pub fn dial(&mut self, server: CmAddr, Listener { port, receives }: Listener) -> Result<()> {
+        let handshake = Handshake::start(&self.qp.context().create_cm_channel()?);
+        let id = handshake.route(at_port(server, port))?;
+        id.connect(&self.param(), GREETING)?;
+        handshake.expect(CmEventKind::Established).map_err(|error| {
+            Error::from(error).within(format_args!("cannot connect to the server's port {port}"))
+        })?;
+        (self.id, self.pacing) = (Some(id), Some(Pacing::new(&self.step, receives.get())));
+        Ok(())
+    }
+
+    /// Connects a server on iWARP.
+    pub fn accept(&mut self, request: CmId) -> Result<()> {
+        let events = self.qp.context().create_cm_channel()?;
+        request.migrate(&events)?;
+        request.accept(&self.param(), &[])?;
+        Handshake::start(&events).expect(CmEventKind::Established)?;
+        (self.id, self.pacing) = (Some(request), Some(Pacing::new(&self.step, self.receives)));
+        Ok(())
+    }
+
+    fn param(&self) -> ConnParam {
+        ConnParam { qpn: self.qp.qpn(), ..ConnParam::default() }
     }
 
     pub fn connect(&mut self, peer: &Address, mtu: Mtu) -> Result<()> {
@@ -138,10 +191,24 @@ impl Lane {
         self.room
     }
 
+    /// How many more messages of the stream may be posted.
+    pub fn window(&self) -> u32 {
+        self.pacing.as_ref().map_or(self.room, |pacing| pacing.credits().min(self.room))
+    }
+
+    /// Whether the stream may still be on its way, although its requests have completed.
+    pub fn awaits_confirmation(&self) -> bool {
+        self.pacing.as_ref().is_some_and(|pacing| !pacing.is_confirmed())
+    }
+
     /// Posts one message, for which there must be [room](Self::room). With `imm`, a SEND or WRITE
     /// is a ping or an echo.
     #[inline]
     pub fn post(&mut self, imm: Option<u32>, signaled: bool) -> Result<()> {
+        if let (Some(pacing), None) = (&mut self.pacing, imm) {
+            pacing.count_message();
+        }
+        let imm = imm.filter(|_| self.pacing.is_none());
         let mut buffer = || self.spare.pop().expect("each free slot has a buffer");
         let mut payload =
             || if self.step.inline { Payload::Inline(&self.inline) } else { buffer().into() };
@@ -171,12 +238,30 @@ impl Lane {
         for completion in self.batch.drain(..) {
             let mut completion = completion.ok()?;
             if completion.is_recv() {
-                arrived(completion.wc.imm());
+                match &mut self.pacing {
+                    None => arrived(completion.wc.imm()),
+                    Some(pacing) => match (pacing.number(), self.side) {
+                        (None, Side::Client) => pacing.count_note(),
+                        (None, Side::Server) => {
+                            pacing.count_message();
+                            arrived(None);
+                        }
+                        (number, _) => arrived(number),
+                    },
+                }
                 self.qp.post_recv(completion.buffers, 0)?;
             } else {
                 self.spare.extend(completion.buffers.pop());
                 self.room += 1;
             }
+        }
+        if let (Some(pacing), Side::Server) = (&mut self.pacing, self.side)
+            && self.room > 0
+            && pacing.owes_note()
+        {
+            self.qp.post_send(SendRequest::send(Buffers::new()))?;
+            pacing.count_note();
+            self.room -= 1;
         }
         Ok(count > 0)
     }

@@ -11,6 +11,7 @@ mod error;
 mod plan;
 
 mod dial;
+mod pacing;
 mod report;
 
 mod lane;

@@ -8,6 +8,8 @@ use verbsim_verbs::Mtu;
 
 use crate::{Error, Result};
 
+/// Untimed operations, which also wait out the setting up of a multicast route.
+pub(crate) const WARM_UP: u32 = 8;
 const MAX_SIZE: u32 = 1 << 30;
 const MAX_DEPTH: u32 = 4096;
 const MAX_SAMPLES: u32 = 100_000_000;
@@ -142,6 +144,11 @@ impl Step {
             return Err(Error::Plan(format!("{} is not a multicast address", self.group)));
         }
         Ok(())
+    }
+
+    /// The single operations that come before the stream, if none is lost.
+    pub fn pings(&self) -> u32 {
+        WARM_UP + self.samples
     }
 
     /// The most requests outstanding.

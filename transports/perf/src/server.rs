@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use verbsim_verbs::{CmAddr, CmChannel, CmId, Context, Instant, Mtu, PortSpace, WaitSet, Waitable};
 
-use crate::control::{Control, GREETING, Message, path_mtu};
-use crate::dial::port_name;
+use crate::control::{Control, Message, path_mtu};
+use crate::dial::{CONNECT_TIMEOUT, GREETING, at_port, port_name};
 use crate::lane::{Address, Lane, Side};
 use crate::plan::Step;
 use crate::{Error, Operation, Report, Result};
@@ -120,9 +120,17 @@ fn run(
 
 fn run_step(control: &mut Control, step: Step, client: &Address, mtu: Mtu) -> Result<()> {
     let mut lane = Lane::open(&control.pd, step, Side::Server)?;
-    lane.connect(client, mtu)?;
-    control.send(&Message::Opened(lane.address()?))?;
     let context = control.pd.context().clone();
+    if context.is_iwarp() {
+        let door = Server::listen(&context, control.own_address().map(|own| at_port(own, 0))?)?;
+        control.send(&Message::Opened(lane.address_behind(door.address.port())?))?;
+        let patience = context.create_wait_set(&[])?;
+        patience.set_alarm(Some(context.now() + CONNECT_TIMEOUT))?;
+        lane.accept(door.await_client(Some(&patience))?)?;
+    } else {
+        lane.connect(client, mtu)?;
+        control.send(&Message::Opened(lane.address()?))?;
+    }
     let mut sink = Sink { context, lane, ping: None, received: 0, span: None };
     let order = loop {
         if !step.operation.is_one_way() {
