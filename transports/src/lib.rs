@@ -6,7 +6,7 @@
 //! | [`token`] | the same, and beside them a token to one successor |
 //! | [`ring`] | reliable, totally ordered multicast among fixed members |
 //! | [`rc`] | reliable connections through the connection manager, and the boot link |
-//! | [`rendezvous`] | reliable messages of any size, with no connection manager |
+//! | [`rendezvous`] | reliable messages of any size, with no connection manager except on iWARP |
 //! | [`discovery`] | the devices and ports that suit an application |
 //!
 //! The transports all work the same way:

@@ -33,6 +33,20 @@ impl Framing {
         }
     }
 
+    /// The SEND of a frame whose body goes inline. `scratch` holds it until it is posted.
+    pub fn send_inline<'a>(
+        self,
+        body: &'a [u8],
+        header: u32,
+        scratch: &'a mut Vec<u8>,
+    ) -> SendRequest<'a> {
+        if self == Self::Immediate {
+            return SendRequest::send_with_imm(Payload::Inline(body), header);
+        }
+        *scratch = [body, &header.to_be_bytes()].concat();
+        SendRequest::send(Payload::Inline(scratch))
+    }
+
     /// Takes the header off a frame that has arrived.
     pub fn header(self, wc: &WorkCompletion, frame: &mut Buffer) -> Option<u32> {
         if self == Self::Immediate {

@@ -10,8 +10,8 @@ mod table;
 use std::collections::VecDeque;
 
 use verbsim_verbs::{
-    AsyncEvent, AsyncEventKind, Buffer, Buffers, Element, Payload, QpInit, QpType, QueuePair,
-    RemoteAddr, SendRequest, WcStatus,
+    AsyncEvent, AsyncEventKind, Buffer, Buffers, Element, QpInit, QpType, QueuePair, RemoteAddr,
+    SendRequest, WcStatus,
 };
 
 use self::credit::Credits;
@@ -73,6 +73,8 @@ pub(crate) enum Frame {
     Empty(Kind),
     Control(Kind, Control),
     Written(Buffer, RemoteAddr),
+    /// With no immediate data, the SEND that follows a WRITE to give its length.
+    Wrote([u8; 4]),
 }
 
 impl Frame {
@@ -80,7 +82,7 @@ impl Frame {
         match self {
             Self::Data(_) => Kind::Data,
             Self::Empty(kind) | Self::Control(kind, _) => *kind,
-            Self::Written(..) => Kind::Written,
+            Self::Written(..) | Self::Wrote(_) => Kind::Written,
         }
     }
 }
@@ -108,7 +110,7 @@ pub(crate) struct Link {
     /// Frames that wait for a credit, and those that wait only for the send queue.
     paid: VecDeque<Frame>,
     free: VecDeque<Frame>,
-    /// What the send queue holds, in order. A probe has no kind.
+    /// What the send queue holds, in order. A probe has no kind, nor has a plain WRITE.
     posted: VecDeque<Option<Kind>>,
     /// Messages that were taken, and are neither acknowledged nor refused.
     unfinished: usize,
@@ -127,7 +129,7 @@ impl Link {
         create: impl FnOnce(&Resources, QpInit<'_>) -> Result<QueuePair>,
     ) -> Result<Self> {
         let framing = if res.context().is_iwarp() { Framing::Trailer } else { Framing::Immediate };
-        let inline = if shape.spare > 0 { CONTROL_LEN } else { framing.overhead() };
+        let inline = framing.overhead() + if shape.spare > 0 { CONTROL_LEN } else { 0 };
         // One more receive takes the connector's opening.
         shape.spare += u32::from(res.context().is_iwarp());
         shape.buffer_size += framing.overhead();
@@ -298,15 +300,22 @@ impl Link {
             && self.posted.len() < self.shape.send_depth as usize
         {
             let Some(frame) = self.next_frame() else { break };
+            let frame = match frame {
+                Frame::Written(buffer, to) if self.framing == Framing::Trailer => {
+                    self.free.push_front(Frame::Wrote((buffer.len() as u32).to_be_bytes()));
+                    self.post(None, SendRequest::write(buffer, to));
+                    continue;
+                }
+                frame => frame,
+            };
             let kind = frame.kind();
             let header = self.credits.send(kind);
-            let bytes = header.to_be_bytes();
+            let (bytes, mut scratch) = (header.to_be_bytes(), Vec::new());
             let request = match frame {
                 Frame::Data(buffer) => self.framing.send(Some(buffer), &bytes),
                 Frame::Empty(_) => self.framing.send(None, &bytes),
-                Frame::Control(_, ref body) => {
-                    SendRequest::send_with_imm(Payload::Inline(body), header)
-                }
+                Frame::Control(_, ref body) => self.framing.send_inline(body, header, &mut scratch),
+                Frame::Wrote(ref len) => self.framing.send_inline(len, header, &mut scratch),
                 Frame::Written(buffer, to) => SendRequest::write_with_imm(buffer, to, header),
             };
             self.post(Some(kind), request);

@@ -2,7 +2,7 @@
 
 use verbsim_verbs::{Buffer, Completion, WcOpcode, WcStatus, WorkCompletion};
 
-use super::{CONTROL_LEN, Close, Control, Kind, Link};
+use super::{CONTROL_LEN, Close, Control, Framing, Kind, Link};
 use crate::loan::{Loan, Purpose, Returned};
 use crate::resources::Resources;
 use crate::{Error, Result};
@@ -82,14 +82,17 @@ impl Link {
         let header = self.framing.header(wc, &mut buffer);
         let header = header.ok_or(Error::Protocol("a frame without a header"))?;
         let kind = self.credits.receive(header).map_err(Error::Protocol)?;
-        Self::check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
+        self.check_frame(kind, wc, buffer.len()).map_err(Error::Protocol)?;
         let body = buffer.first_chunk().copied().unwrap_or_default();
         let lend = |buffer| res.lender.lend(self.tag, Purpose::Receive, buffer);
         let report = match kind {
             Kind::Data => return Ok(Some(Report::Data(lend(buffer)))),
             Kind::Ready => return Ok(Some(Report::Ready(body, lend(buffer)))),
             Kind::Clear | Kind::Refuse => Some(Report::Answer(kind, body)),
-            Kind::Written => Some(Report::Written(wc.byte_len as usize)),
+            Kind::Written => {
+                let stated = buffer.first_chunk().copied().map(u32::from_be_bytes);
+                Some(Report::Written(stated.unwrap_or(wc.byte_len) as usize))
+            }
             Kind::Nudge => {
                 self.credits.reposted();
                 None
@@ -100,12 +103,14 @@ impl Link {
         Ok(report)
     }
 
-    fn check_frame(kind: Kind, wc: &WorkCompletion, len: usize) -> Result<(), &'static str> {
-        if (kind == Kind::Written) != (wc.opcode == WcOpcode::RecvWriteWithImm) {
+    fn check_frame(&self, kind: Kind, wc: &WorkCompletion, len: usize) -> Result<(), &'static str> {
+        let is_write = kind == Kind::Written && self.framing == Framing::Immediate;
+        if is_write != (wc.opcode == WcOpcode::RecvWriteWithImm) {
             return Err("a header that contradicts the operation");
         }
         let expected = match kind {
             Kind::Data => len,
+            Kind::Written if !is_write => size_of::<u32>(),
             Kind::Update | Kind::Finish | Kind::UnpaidFinish | Kind::Nudge | Kind::Written => 0,
             Kind::Ready | Kind::Clear | Kind::Refuse => CONTROL_LEN,
         };

@@ -1,5 +1,6 @@
 //! What two ends exchange in order to connect.
 
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use verbsim_verbs::{Gid, Lid, Mtu, Psn, QpAddress, Qpn};
@@ -8,15 +9,23 @@ use crate::wire::Reader;
 use crate::{Error, Result};
 
 const MAGIC: [u8; 2] = [b'V', 1];
+const IWARP_MAGIC: [u8; 2] = [b'W', 1];
+
+/// How a queue pair is reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Directly. The PSN is the first that it sends.
+    Qp(QpAddress, Psn),
+    /// On iWARP, through the connection manager.
+    Listener(SocketAddr),
+}
 
 /// All that a peer needs to connect to one queue pair of an [`Endpoint`](super::Endpoint).
 ///
 /// It travels as [bytes](Self::to_bytes), or as the hexadecimal text that it prints and parses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Address {
-    pub(super) qp: QpAddress,
-    /// The first PSN that it sends.
-    pub(super) psn: Psn,
+    pub(super) place: Place,
     /// The credits that it grants.
     pub(super) window: u16,
     pub(super) eager_limit: u32,
@@ -29,15 +38,27 @@ impl Address {
 
     /// Its form on the wire.
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
+        let (magic, mtu, qpn, psn, lid_or_port, gid_or_ip) = match self.place {
+            Place::Qp(qp, psn) => {
+                (MAGIC, qp.mtu.to_raw() as u8, qp.qpn.get(), psn.get(), qp.lid.0, qp.gid.0)
+            }
+            Place::Listener(socket) => {
+                let ip = match socket.ip() {
+                    IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+                    IpAddr::V6(ip) => ip,
+                };
+                (IWARP_MAGIC, 0, 0, 0, socket.port(), ip.octets())
+            }
+        };
         crate::wire::join(&[
-            &MAGIC,
-            &[self.qp.mtu.to_raw() as u8, self.max_transfers],
-            &self.qp.qpn.get().to_be_bytes(),
-            &self.psn.get().to_be_bytes(),
-            &self.qp.lid.0.to_be_bytes(),
+            &magic,
+            &[mtu, self.max_transfers],
+            &qpn.to_be_bytes(),
+            &psn.to_be_bytes(),
+            &lid_or_port.to_be_bytes(),
             &self.window.to_be_bytes(),
             &self.eager_limit.to_be_bytes(),
-            &self.qp.gid.0,
+            &gid_or_ip,
         ])
     }
 
@@ -48,16 +69,26 @@ impl Address {
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
-        reader.constant(MAGIC)?;
-        let mtu = Mtu::from_raw(reader.u8()?.into())?;
+        let (magic, mtu) = (reader.array()?, reader.u8()?);
         let max_transfers = reader.u8().filter(|count| *count > 0)?;
         let qpn = Qpn::new(reader.u32().filter(|qpn| *qpn < Qpn::MULTICAST.get())?);
         let psn = Psn::new(reader.u32().filter(|psn| *psn <= Psn::MAX.get())?);
-        let lid = Lid(reader.u16()?);
+        let lid_or_port = reader.u16()?;
         let window = reader.u16().filter(|credits| *credits > 0)?;
         let eager_limit = reader.u32()?;
-        let qp = QpAddress { qpn, lid, gid: Gid(reader.array()?), mtu };
-        reader.0.is_empty().then_some(Self { qp, psn, window, eager_limit, max_transfers })
+        let gid_or_ip = reader.array()?;
+        let place = match magic {
+            MAGIC => {
+                let (lid, gid, mtu) =
+                    (Lid(lid_or_port), Gid(gid_or_ip), Mtu::from_raw(mtu.into())?);
+                Place::Qp(QpAddress { qpn, lid, gid, mtu }, psn)
+            }
+            IWARP_MAGIC if (mtu, qpn.get(), psn.get()) == (0, 0, 0) && lid_or_port != 0 => {
+                Place::Listener((Ipv6Addr::from(gid_or_ip).to_canonical(), lid_or_port).into())
+            }
+            _ => return None,
+        };
+        reader.0.is_empty().then_some(Self { place, window, eager_limit, max_transfers })
     }
 }
 

@@ -33,7 +33,7 @@ impl Peers {
     pub fn close(&mut self, res: &mut Resources, peer: PeerId) {
         self.events.retain(|event| event.peer() != Some(peer));
         if let Some(gone) = self.table.remove(peer.0) {
-            gone.link.release(res);
+            gone.release(res);
         }
     }
 
@@ -63,7 +63,12 @@ impl Machine for Peers {
                 }
             }
             Input::Async(event) => self.on_async(res, event)?,
-            Input::Cm(_) => {}
+            Input::Cm(notice) => {
+                let id = notice.listener.unwrap_or(notice.id);
+                if let Some(key) = self.table.find(|peer| peer.owns(id)) {
+                    self.table.touch(key)?.on_cm(*notice);
+                }
+            }
         }
         Ok(())
     }
@@ -72,7 +77,7 @@ impl Machine for Peers {
         self.table.tick(res.context(), |peer| peer.tick(&self.config));
         while let Some((key, peer)) = self.table.next_touched() {
             if let Some(reason) = peer.advance(res, &mut self.events) {
-                self.table.remove(key).into_iter().for_each(|gone| gone.link.release(res));
+                self.table.remove(key).into_iter().for_each(|gone| gone.release(res));
                 self.events.push_back(Event::Closed { peer: PeerId(key), reason });
             } else if peer.wants_tick(&self.config) {
                 self.table.want_tick(res.context());

@@ -5,10 +5,13 @@
 //! through registered buffers. For a larger one the sender says that it is ready, the receiver
 //! registers memory and clears it to send, the sender WRITEs, and both deregister. Many transfers
 //! run at once in each direction, and messages of both kinds are delivered in the order sent.
+//!
+//! On iWARP the calls are the same, and the connection manager brings the queue pairs up.
 
 mod address;
 mod inbox;
 mod machine;
+mod meeting;
 mod outbox;
 mod peer;
 mod terms;
@@ -119,7 +122,8 @@ pub enum Event {
         len: usize,
     },
     /// The peer's adapter has the whole of a message. An eager one can get there before a large one
-    /// that was sent earlier, and is still delivered after it.
+    /// that was sent earlier, and is still delivered after it. On iWARP it means only that TCP has
+    /// the message.
     #[non_exhaustive]
     Sent {
         /// Its receiver.
@@ -185,7 +189,8 @@ impl Endpoint {
             Completions::Poll => None,
             Completions::Events => Some(context.create_completion_channel()?),
         };
-        let res = Resources::new(context, shape.entries(), channel, None)?;
+        let cm = context.is_iwarp().then(|| context.create_cm_channel()).transpose()?;
+        let res = Resources::new(context, shape.entries(), channel, cm)?;
         Ok(Self(Driver::new(res, Peers::new(config.clone(), shape))))
     }
 
@@ -196,6 +201,8 @@ impl Endpoint {
 
     /// Connects to the address that the peer's [`open`](Self::open) gave. It can send at once, and
     /// the peer then has `retry_count + 1` times `ack_timeout` to connect too.
+    ///
+    /// On iWARP messages wait until both ends have connected and polled.
     pub fn connect(&mut self, peer: PeerId, address: &Address) -> Result<()> {
         self.0.call(|all, _| all.table.touch(peer.0)?.connect(&all.config, address))
     }
@@ -237,7 +244,7 @@ impl Endpoint {
     }
 
     /// Forgets a peer at once, with the events that were waiting. The peer is not told, and finds
-    /// out when it next sends or probes.
+    /// out when it next sends or probes. On iWARP it is disconnected.
     pub fn close(&mut self, peer: PeerId) {
         // An endpoint that has stopped has closed everything already.
         let _ = self.0.call(|all, res| {

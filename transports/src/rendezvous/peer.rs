@@ -1,10 +1,16 @@
 //! One peer: its queue pair, and the two halves of the protocol.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use verbsim_verbs::{Access, Buffer, Completion, ConnectOptions, Psn, QpAttr, QpState};
+use verbsim_verbs::raw::CmIdHandle;
+use verbsim_verbs::{
+    Access, Buffer, CmNotice, Completion, ConnectOptions, Psn, QpAddress, QpAttr, QpState,
+};
 
+use super::address::Place;
 use super::inbox::Inbox;
+use super::meeting::Meeting;
 use super::outbox::Outbox;
 use super::terms::Terms;
 use super::{Address, Config, Event, PeerId, SendId};
@@ -20,6 +26,8 @@ const RNR_RETRY: u8 = 6;
 #[derive(Debug)]
 pub(super) struct Peer {
     id: PeerId,
+    /// Present on iWARP. It goes before the queue pair, which its connection holds on to.
+    meeting: Option<Meeting>,
     pub link: Link,
     pub address: Address,
     /// Present once it is connected.
@@ -35,40 +43,63 @@ struct Session {
 
 impl Peer {
     pub fn open(res: &mut Resources, id: PeerId, config: &Config, shape: Shape) -> Result<Self> {
-        let mut own = Default::default();
+        let (mut own, mut meeting) = (QpAddress::default(), None);
         let link = Link::open(res, id.0, shape, |res, init| {
             let qp = res.pd.create_qp(init)?;
             let attr = QpAttr::new().state(QpState::Init).port(res.context().port());
             qp.modify(&attr.pkey_index(0).access(Access::REMOTE_WRITE))?;
-            own = qp.address()?;
+            match &res.cm {
+                Some(cm) => meeting = Some(Meeting::listen(cm, res.context().ip()?, qp.qpn())?),
+                None => own = qp.address()?,
+            }
             Ok(qp)
         })?;
-        let address = Address {
-            qp: own,
+        let place = match &meeting {
+            Some(meeting) => Place::Listener(meeting.address()),
             // Packets of an earlier queue pair with this number are unlikely to fit such a PSN.
-            psn: Psn::new(res.context().now().as_nanos() as u32),
+            None => Place::Qp(own, Psn::new(res.context().now().as_nanos() as u32)),
+        };
+        let address = Address {
+            place,
             window: shape.window(),
             eager_limit: config.eager_limit as u32,
             max_transfers: config.max_transfers,
         };
-        Ok(Self { id, link, address, session: None })
+        Ok(Self { id, meeting, link, address, session: None })
+    }
+
+    /// Ends its connection, and destroys its queue pair.
+    pub fn release(self, res: &mut Resources) {
+        drop(self.meeting);
+        self.link.release(res);
     }
 
     pub fn connect(&mut self, config: &Config, remote: &Address) -> Result<()> {
         if self.session.is_some() {
             return Err(Error::Invalid(format!("{} is connected already", self.id)));
         }
-        let options = ConnectOptions::default()
-            .sq_psn(self.address.psn)
-            .rq_psn(remote.psn)
-            .access(Access::REMOTE_WRITE)
-            .timeout(config.ack_timeout)
-            .traffic_class(config.traffic_class)
-            .hop_limit(config.hop_limit)
-            .retry_count(config.retry_count)
-            .rnr_retry(RNR_RETRY)
-            .max_rd_atomic(1);
-        self.link.qp.connect_with(&remote.qp, &options)?;
+        match (self.address.place, remote.place, &mut self.meeting) {
+            (Place::Qp(_, own), Place::Qp(qp, psn), _) => {
+                self.link.qp.connect_with(&qp, &options(config).sq_psn(own).rq_psn(psn))?;
+            }
+            (Place::Listener(own), Place::Listener(peer), Some(meeting)) => match own.cmp(&peer) {
+                Ordering::Less => {
+                    meeting.dial(peer, &self.address.to_bytes(), config.traffic_class)?
+                }
+                // A request that cannot be accepted is spent, so there is no trying again.
+                Ordering::Greater => {
+                    meeting
+                        .expect(&remote.to_bytes())
+                        .unwrap_or_else(|error| self.link.fail(error));
+                }
+                Ordering::Equal => {
+                    return Err(Error::Invalid(
+                        "on iWARP a queue pair cannot connect to itself".into(),
+                    ));
+                }
+            },
+            _ => return Err(Error::Invalid("one end is on iWARP, and the other is not".into())),
+        }
         self.link.start(remote.window);
         let transfers = config.max_transfers.min(remote.max_transfers);
         self.session = Some(Session {
@@ -103,6 +134,17 @@ impl Peer {
             session.outbox.free_slot();
         }
         self.link.take_back(returned);
+    }
+
+    /// Whether events of this connection manager id are for it.
+    pub fn owns(&self, id: CmIdHandle) -> bool {
+        self.meeting.as_ref().is_some_and(|meeting| meeting.owns(id))
+    }
+
+    pub fn on_cm(&mut self, notice: CmNotice) {
+        if let Some(meeting) = &mut self.meeting {
+            meeting.on_cm(&mut self.link, notice).unwrap_or_else(|error| self.link.fail(error));
+        }
     }
 
     pub fn on_completion(
@@ -156,7 +198,10 @@ impl Peer {
     }
 
     pub fn tick(&mut self, config: &Config) {
-        self.link.tick(self.probes(config));
+        // On iWARP silence counts against the peer, which owes nothing before this end connects.
+        if self.meeting.is_none() || self.session.is_some() {
+            self.link.tick(self.probes(config));
+        }
     }
 
     pub fn wants_tick(&self, config: &Config) -> bool {
@@ -184,4 +229,15 @@ impl Peer {
         }
         self.link.outcome()
     }
+}
+
+fn options(config: &Config) -> ConnectOptions {
+    ConnectOptions::default()
+        .access(Access::REMOTE_WRITE)
+        .timeout(config.ack_timeout)
+        .traffic_class(config.traffic_class)
+        .hop_limit(config.hop_limit)
+        .retry_count(config.retry_count)
+        .rnr_retry(RNR_RETRY)
+        .max_rd_atomic(1)
 }

@@ -239,3 +239,16 @@ fn held_messages_never_block_an_orderly_close() {
         assert_eq!(sim.stats().fabric.rnr_naks, 0);
     }
 }
+
+#[test]
+fn an_iwarp_address_is_read_and_is_refused_by_another_kind_of_port() {
+    let sim = verbsim_sim::Sim::builder().host("a").build().unwrap();
+    let mut end = Endpoint::new(&sim.context("a").unwrap(), &Config::default()).unwrap();
+    // Port 18515 of 192.0.2.1, with 8 transfers, 63 credits and an eager limit of 32 KiB.
+    let text = "5701000800000000000000004853003f0000800000000000000000000000ffffc0000201";
+    let address: Address = text.parse().unwrap();
+    assert_eq!(address.to_string(), text);
+    let (peer, _) = end.open().unwrap();
+    assert!(matches!(end.connect(peer, &address), Err(Error::Invalid(_))));
+    assert!(text.replace("4853", "0000").parse::<Address>().is_err());
+}
