@@ -97,6 +97,12 @@ calls! {
     Disconnect "rdma_disconnect" Fallible,
     JoinMulticast "rdma_join_multicast" Fallible,
     LeaveMulticast "rdma_leave_multicast" Releases,
+    AdviseMr "ibv_advise_mr" Fallible,
+    AllocDm "ibv_alloc_dm" Fallible,
+    FreeDm "ibv_free_dm" Releases,
+    OpenXrcd "ibv_open_xrcd" Fallible,
+    CloseXrcd "ibv_close_xrcd" Releases,
+    OpenQp "ibv_open_qp" Fallible,
 }
 
 /// Other C calls that come to one of these.

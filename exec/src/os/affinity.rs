@@ -31,10 +31,13 @@ impl Drop for Pinned {
 
 /// Starts a thread on another processor than this one, if there is any. It may fail to start at all.
 pub(crate) fn spawn_elsewhere(work: fn()) {
+    // It must outlast this call: glibc would move the caller in place of a thread that has ended.
+    let (_keeps_it, kept) = std::sync::mpsc::channel::<()>();
+    let work = move || (work(), kept.recv());
     let Ok(thread) = std::thread::Builder::new().spawn(work) else { return };
     let Ok(mut others) = sched_getaffinity(None) else { return };
     others.unset(sched_getcpu());
     let (size, set) = (size_of::<CpuSet>(), (&raw const others).cast());
-    // SAFETY: the thread has not been joined, and the set is the kernel's, of that size.
+    // SAFETY: the thread has not ended, and the set is the kernel's, of that size.
     unsafe { libc::pthread_setaffinity_np(thread.as_pthread_t(), size, set) };
 }

@@ -64,15 +64,15 @@ impl Guest {
 
     /// Faults in pages of on-demand regions. With `waits`, they are there when it returns.
     pub fn prefetch(&self, pd: PdHandle, sges: &[Sge], writes: bool, waits: bool) -> Result<()> {
-        let ready_at = self
-            .0
-            .control(None, |world, caller| world.verbs(caller).prefetch(pd, sges, writes, waits))?;
+        let ready_at = self.0.control(Call::AdviseMr, |world, caller| {
+            world.verbs(caller).prefetch(pd, sges, writes, waits)
+        })?;
         if waits { self.0.wait_for(&[], ready_at).map(drop) } else { Ok(()) }
     }
 
     /// Takes so many bytes of the adapter's own memory.
     pub fn alloc_dm(&self, len: u64) -> Result<DmHandle> {
-        self.0.control(None, |world, caller| world.verbs(caller).alloc_dm(len))
+        self.0.control(Call::AllocDm, |world, caller| world.verbs(caller).alloc_dm(len))
     }
 
     /// The hold of a region in that memory. It takes no time.
@@ -82,7 +82,7 @@ impl Guest {
 
     /// Gives that memory back.
     pub fn free_dm(&self, dm: DmHandle) -> Result<()> {
-        self.0.destroy(None, None, |world, caller| world.verbs(caller).free_dm(dm))
+        self.0.destroy(Call::FreeDm, None, |world, caller| world.verbs(caller).free_dm(dm))
     }
 
     /// What the device has that its attributes do not show. It takes no time.
@@ -125,17 +125,17 @@ impl Guest {
 
     /// Opens an XRC domain.
     pub fn open_xrcd(&self, name: XrcdName) -> Result<XrcdHandle> {
-        self.0.control(None, |world, caller| world.verbs(caller).open_xrcd(name))
+        self.0.control(Call::OpenXrcd, |world, caller| world.verbs(caller).open_xrcd(name))
     }
 
     /// Closes it.
     pub fn close_xrcd(&self, xrcd: XrcdHandle) -> Result<()> {
-        self.0.destroy(None, None, |world, caller| world.verbs(caller).close_xrcd(xrcd))
+        self.0.destroy(Call::CloseXrcd, None, |world, caller| world.verbs(caller).close_xrcd(xrcd))
     }
 
     /// Shares the receiving queue pair of a domain that has this number.
     pub fn open_qp(&self, xrcd: XrcdHandle, qpn: Qpn) -> Result<QpInfo> {
-        self.0.control(None, |world, caller| world.verbs(caller).open_qp(xrcd, qpn))
+        self.0.control(Call::OpenQp, |world, caller| world.verbs(caller).open_qp(xrcd, qpn))
     }
 
     /// The locked-memory limit that the process's host gives it, in bytes.

@@ -105,7 +105,10 @@ fn eight_runs_side_by_side_give_what_each_gives_alone() {
 #[test]
 fn every_program_may_run_on_all_of_verbsims_processors() {
     let sandbox = Sandbox::new();
-    let outside = sandbox.command("nproc").output().unwrap().stdout;
-    let command = format!("sh -c 'test $(nproc) = {}'", String::from_utf8(outside).unwrap().trim());
-    under_load(|| sandbox.exec(&[&*command; 8]).passes());
+    let outside = String::from_utf8(sandbox.command("nproc").output().unwrap().stdout).unwrap();
+    let command = format!("sh -c 'test $(nproc) = {}'", outside.trim());
+    // The race that this guards against is with a thread that only a release build ends soon.
+    for _ in 0..4 {
+        under_load(|| sandbox.exec(&[&*command; 2]).passes());
+    }
 }
