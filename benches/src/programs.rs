@@ -39,6 +39,11 @@ impl Programs {
         sample(Command::new(std::env::current_exe()?).arg("--work"), work, count)
     }
 
+    /// Work whose count is not its size: the packet-hops of a permutation on so many hosts.
+    pub fn hops(&self, work: &str, hosts: u64) -> Result<Sample> {
+        measure(Command::new(std::env::current_exe()?).arg("--work"), work, hosts)
+    }
+
     /// Does this binary's own work under `verbsim exec`, and gives the wall time of the command.
     pub fn guest(&self, work: &str, count: u64) -> Result<f64> {
         let (own, count) = (std::env::current_exe()?, count.to_string());
@@ -76,12 +81,17 @@ fn output_of(command: &mut Command) -> Result<String> {
 }
 
 fn sample(command: &mut Command, work: &str, count: u64) -> Result<Sample> {
+    let sample = measure(command, work, count)?;
+    ensure!(sample.count == count as f64, "{command:?} saw {} done, not {count}", sample.count);
+    Ok(sample)
+}
+
+fn measure(command: &mut Command, work: &str, count: u64) -> Result<Sample> {
     let output = output_of(command.args([work, &count.to_string()]))?;
     let numbers = output.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
     let [done, nanos, peak_bytes] = numbers[..] else { bail!("{command:?} printed {output:?}") };
-    ensure!(done == count, "{command:?} saw {done} done, not {count}");
     let seconds = Duration::from_nanos(nanos).as_secs_f64();
-    Ok(Sample { count: count as f64, seconds, peak_bytes: peak_bytes as f64 })
+    Ok(Sample { count: done as f64, seconds, peak_bytes: peak_bytes as f64 })
 }
 
 /// The release build of a package's binary, which is brought up to date the first time.

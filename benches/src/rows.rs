@@ -109,19 +109,19 @@ pub const ALL: &[Row] = &[
     }),
     row("fat-tree", "A permutation on 1,024 hosts", AtLeast(1.5), |programs| {
         let stream = programs.own("stream", 2_000_000)?.rate();
-        let own = programs.own("permutation", 1024)?.rate();
+        let own = programs.hops("permutation", 1024)?.rate();
         Ok(Reading::ratio(Unit::Rate("hops"), own, "`stream`", stream))
     }),
     row("fat-tree-small", "The same with 64-byte WRITEs", AtLeast(1.5), |programs| {
         let stream = programs.own("stream", 2_000_000)?.rate();
-        let own = programs.own("small-permutation", 1024)?.rate();
+        let own = programs.hops("small-permutation", 1024)?.rate();
         Ok(Reading::ratio(Unit::Rate("hops"), own, "`stream`", stream))
     }),
     row("fat-tree-memory", "`fat-tree`: memory", AtMost(GIB), |programs| {
-        Ok(Reading::plain(Unit::Bytes, programs.own("permutation", 1024)?.peak_bytes))
+        Ok(Reading::plain(Unit::Bytes, programs.hops("permutation", 1024)?.peak_bytes))
     }),
     row("fat-tree-hosts", "`fat-tree`: time per hop", AtMost(2.0), |programs| {
-        let [many, few] = [programs.own("permutation", 1024)?, programs.own("permutation", 102)?];
+        let [many, few] = [programs.hops("permutation", 1024)?, programs.hops("permutation", 102)?];
         Ok(Reading::ratio(Unit::Seconds, many.rate().recip(), "a tenth", few.rate().recip()))
     }),
     row("seeds", "A million tiny simulations: memory", NO_GROWTH, |programs| {
