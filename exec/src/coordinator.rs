@@ -69,7 +69,7 @@ impl Coordinator {
             let trees = || self.trees.borrow().iter().filter_map(Weak::upgrade).collect();
             return real_clock::keep_pace(run, trees, &mut done);
         }
-        let mut hung_since = None;
+        let (mut hung_since, _traps) = (None, os::traps::Scope::new());
         loop {
             match sim.run_until(&mut done) {
                 Err(SimError::Deadlock(_)) if self.await_outside(&mut hung_since) => {}

@@ -8,7 +8,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use rustix::time::{ClockId, clock_gettime};
 use verbsim_dropin::protocol::pace::{EPOCH, SECOND};
 
 use crate::timekeeper::Timekeeper;
@@ -47,15 +46,14 @@ fn split(stamp: Stamp) -> [i64; 2] {
     [stamp.div_euclid(SECOND.into()) as i64, stamp.rem_euclid(SECOND.into()) as i64]
 }
 
-fn real_time(clock: ClockId) -> Stamp {
-    let now = clock_gettime(clock);
-    stamp([now.tv_sec, now.tv_nsec])
+fn real_time(clock: libc::clockid_t) -> Stamp {
+    crate::os::traps::read_clock(clock).as_nanos() as Stamp
 }
 
 impl FileTimes {
     pub fn new(clock: Rc<Timekeeper>) -> Self {
         // Files are stamped by this clock, or a finer one.
-        Self { clock, began: real_time(ClockId::RealtimeCoarse), changes: RefCell::default() }
+        Self { clock, began: real_time(libc::CLOCK_REALTIME_COARSE), changes: RefCell::default() }
     }
 
     pub fn note(&self, file: &Metadata, set_times: bool) {
@@ -95,7 +93,7 @@ impl FileTimes {
             || Change { at: (EPOCH + self.clock.time().as_nanos()).into(), set_times: false };
         match *self.changes.borrow_mut().entry(file).or_insert_with(unseen) {
             Change { at, set_times: true } => {
-                let has_been_read = (self.began..=real_time(ClockId::Realtime)).contains(&read);
+                let has_been_read = (self.began..=real_time(libc::CLOCK_REALTIME)).contains(&read);
                 [if has_been_read { at } else { read }, written, at]
             }
             Change { at, .. } if written < self.began => [aged(written), aged(written), at],

@@ -42,6 +42,7 @@ impl Folder {
         let mut sweeper = Command::new("/bin/sh");
         sweeper.args(["-c", script]).arg(&path).env("PATH", "/usr/bin:/bin").current_dir("/");
         sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        crate::os::traps::lift();
         let sweeper = sweeper.process_group(0).spawn()?;
         let _ = folder.keep();
         fs::set_permissions(&inner, Permissions::from_mode(0o755))?;

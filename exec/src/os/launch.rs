@@ -99,6 +99,7 @@ impl Launch {
             stacks: Default::default(),
         });
         let flags = libc::CLONE_VM | libc::CLONE_VFORK;
+        super::traps::lift();
         // SAFETY: this thread is suspended until it ends.
         child::await_child(unsafe { child::start(flags, &plan.stacks[0], go_between, &*plan) }?);
         let id = plan.reaper.load(Relaxed);

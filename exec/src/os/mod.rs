@@ -18,6 +18,7 @@ pub(crate) mod procfs;
 pub(crate) mod ptrace;
 mod segment;
 pub(crate) mod socket;
+pub(crate) mod traps;
 mod watchpoint;
 mod window;
 
@@ -241,7 +242,7 @@ pub(crate) fn await_reaping(pidfd: &OwnedFd) {
     // SAFETY: it touches no memory.
     let exists =
         || unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), 0, 0, 0) } == 0;
-    let began = std::time::Instant::now();
+    let began = traps::Stopwatch::start();
     while exists() && began.elapsed() < Duration::from_secs(5) {
         std::thread::sleep(Duration::from_micros(20));
     }

@@ -15,6 +15,7 @@ use verbsim_verbs::Instant;
 
 use self::trace::Tracer;
 use crate::os::ptrace::Stop;
+use crate::os::traps::{self, Stopwatch};
 use crate::os::{Watchpoint, procfs};
 use crate::request::end_turn;
 use crate::scheduler::Spinner;
@@ -77,6 +78,7 @@ impl<'a> SpinDetector<'a> {
         if thread.take_pause() && step_lock_holder(thread, &mut result)? {
             return Ok(());
         }
+        traps::count_turn();
         thread.tracee.release(result)?;
         self.last_spin = self.last_spin.map(|(steps, turns)| (steps, turns.saturating_add(1)));
         let first = if self.is_recent().is_some() { FIRST_LOOK_AT_SPINNER } else { FIRST_LOOK };
@@ -88,17 +90,16 @@ impl<'a> SpinDetector<'a> {
 
     /// Waits about this long for a call that ends the turn. An allocator's calls are part of computing.
     #[inline]
-    fn await_call(&self, mut most: Duration) -> Result<bool> {
-        let (Thread { tracee, process, .. }, mut deadline) = (self.thread, None);
-        while tracee.await_call(most)? {
+    fn await_call(&self, most: Duration) -> Result<bool> {
+        let (Thread { tracee, process, .. }, mut began, mut left) = (self.thread, None, most);
+        while tracee.await_call(left)? {
             if !process.is_harmless(&tracee.call()) {
                 return Ok(true);
             }
             tracee.take_new_call();
             tracee.resume()?;
-            let now = std::time::Instant::now();
-            most = deadline.get_or_insert(now + most).saturating_duration_since(now);
-            if most.is_zero() {
+            left = most.saturating_sub(began.get_or_insert_with(Stopwatch::start).elapsed());
+            if left.is_zero() {
                 break;
             }
         }
@@ -109,7 +110,7 @@ impl<'a> SpinDetector<'a> {
     #[cold]
     fn watch_long_turn(&mut self, first: Duration) -> Result<bool> {
         let thread = self.thread;
-        let (run, began) = (&thread.run, std::time::Instant::now());
+        let (run, began) = (&thread.run, Stopwatch::start());
         let (mut next_look, mut next_long_look, mut used_before) =
             (Duration::ZERO, Duration::ZERO, None);
         loop {
