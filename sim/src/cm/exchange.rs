@@ -54,7 +54,7 @@ fn send_mad(io: &mut Io<'_>, from: PortId, av: &AhAttr, mad: &Mad, label: Label)
     (packet.from, packet.label) = (from, label);
     (packet.transport, packet.src_qpn, packet.dest_qpn) = (Transport::Ud, GSI_QPN, GSI_QPN);
     (packet.ext.qkey, packet.pkey) = (GSI_QKEY, topology.default_pkey(from));
-    packet.payload.extend_from_slice(mad.bytes());
+    packet.payload.own().extend_from_slice(mad.bytes());
     io.fabric.transmit(io.env, packet, path.target);
 }
 

@@ -1,4 +1,5 @@
 //! Moving bytes between a packet and the memory that a request lists.
+#![allow(unsafe_code)]
 
 use smallvec::SmallVec;
 use verbsim_abi::digest;
@@ -6,8 +7,9 @@ use verbsim_verbs::Access;
 use verbsim_verbs::raw::{PdHandle, Sge};
 
 use super::Keys;
-use super::memory::Span;
+use super::memory::{AddressSpace, Span};
 use crate::id::Caller;
+use crate::wire::{Lender, Payload};
 
 /// A request's scatter/gather list.
 #[derive(Debug, Default)]
@@ -73,6 +75,29 @@ impl Keys {
             memory.gather(&self.spans(from, len, access)?, into);
         }
         Some(())
+    }
+
+    /// As `gather`, without a copy, if the bytes cannot change. Says whether it did.
+    #[inline(never)]
+    pub(super) fn lend(
+        &self,
+        owner: Caller,
+        from: Local<'_>,
+        len: usize,
+        lender: &mut Lender,
+        into: &mut Payload,
+    ) -> bool {
+        let sge = &from.sges.only;
+        let is_steady = matches!(self.memory(owner), AddressSpace::Own)
+            && from.is_one_span(len)
+            && self.region_with(sge.lkey.0).is_some_and(|(_, region)| region.is_exclusive);
+        let span = is_steady.then(|| self.span(from, len, Access::empty())).flatten();
+        // SAFETY: the span lies in a region of this process, whose owner has promised to keep it as it
+        // is until the request has completed or its queue is reset. Both recall the loan.
+        span.map(|at| unsafe {
+            lender.lend(at.addr - from.offset, from.offset as u32, len as u32, into);
+        })
+        .is_some()
     }
 
     /// Stores all of `bytes` if the keys allow it, and otherwise none.

@@ -204,7 +204,7 @@ unsafe impl Device for SimDevice {
         })
     }
 
-    fn mark_exclusive(&self, mr: MrHandle) {
+    unsafe fn mark_exclusive(&self, mr: MrHandle) {
         // Nothing is lost if this fails, but the time of checks that find nothing.
         let _ = self.runtime().and_then(|it| it.world().verbs(self.caller).mark_exclusive(mr));
     }

@@ -66,7 +66,7 @@ impl Reader<'_> {
 impl Packet {
     /// The reverse of [`encode`](Self::encode). The simulator's own notes are left blank.
     pub fn decode(link_layer: LinkLayer, bytes: &[u8]) -> Result<Self> {
-        let (mut packet, mut reader) = (Self::blank(Vec::new()), Reader(bytes));
+        let (mut packet, mut reader) = (Self::blank(Default::default()), Reader(bytes));
         match link_layer {
             LinkLayer::InfiniBand => packet.decode_infiniband(&mut reader),
             LinkLayer::Roce | LinkLayer::Iwarp => packet.decode_roce(&mut reader),
@@ -143,7 +143,7 @@ impl Packet {
             ext.imm = reader.u32()?;
         }
         reader.drop_last(usize::from(flags >> 4 & 3))?;
-        self.payload.extend(reader.0);
+        self.payload.own().extend(reader.0);
         Ok(())
     }
 }
@@ -176,7 +176,7 @@ mod tests {
             Kind::Opcode(transport, operation) => Some((transport, operation)),
             _ => None,
         });
-        let (mut packet, mut draw) = (Packet::blank(Vec::new()), Draw::new(noise, ""));
+        let (mut packet, mut draw) = (Packet::blank(Default::default()), Draw::new(noise, ""));
         let mut next = || {
             draw = draw.and(1);
             draw.bits()
@@ -184,7 +184,7 @@ mod tests {
         (packet.transport, packet.operation) = *kind.get(&opcodes.collect::<Vec<_>>());
         (packet.solicited, packet.ack_request) = (next() & 1 == 0, next() & 1 == 0);
         (packet.dest_qpn, packet.psn) = (Qpn::new(next() as u32), Psn::new(next() as u32));
-        (packet.pkey, packet.payload) = (PKey(next() as u16), payload);
+        (packet.pkey, *packet.payload.own()) = (PKey(next() as u16), payload);
         let (roce, plain) = (link_layer == LinkLayer::Roce, next() & 1 == 0);
         let prefix = if plain { (0, 0xFFFF << 32) } else { (0xFE80 << 48, 0) };
         let [sgid, dgid] = [next(), next()].map(|id| Gid::new(prefix.0, prefix.1 | id >> 32));

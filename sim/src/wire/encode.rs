@@ -193,7 +193,7 @@ impl Packet {
         if traits.intersects(Traits::IMM | Traits::IETH) {
             out.extend(ext.imm.to_be_bytes());
         }
-        out.extend(&self.payload);
+        out.extend_from_slice(&self.payload);
         out.extend(&[0; 3][..pad]);
     }
 }
@@ -273,7 +273,7 @@ mod tests {
 
     fn ping(hop_limit: u8, traffic_class: u8) -> Packet {
         let gid = |last| Gid::from(IpAddr::from([10, 0, 0, last]));
-        let mut packet = Packet::blank(Vec::new());
+        let mut packet = Packet::blank(Default::default());
         packet.route.grh = Some(Grh {
             sgid: gid(1),
             sgid_index: 0,
@@ -286,7 +286,7 @@ mod tests {
         });
         (packet.src_qpn, packet.dest_qpn) = (Qpn::new(0x11), Qpn::new(0x11));
         (packet.ack_request, packet.psn) = (true, Psn::new(1));
-        packet.payload.extend(b"ping");
+        packet.payload.own().extend(b"ping");
         packet
     }
 

@@ -5,10 +5,12 @@ mod discard;
 mod encode;
 mod kind;
 pub(crate) mod mad;
+mod payload;
 
 pub(crate) use discard::Discard;
 pub(crate) use kind::{CmKind, Kind, Operation, Traits, Transport};
 pub use kind::{PacketKind, Packets};
+pub(crate) use payload::{Lender, Payload};
 
 use std::net::Ipv6Addr;
 
@@ -150,7 +152,7 @@ pub(crate) struct Packet {
     pub syndrome: Syndrome,
     pub congestion: Congestion,
     pub ext: Extensions,
-    pub payload: Vec<u8>,
+    pub payload: Payload,
 
     // The simulator's own notes.
     pub from: PortId,
@@ -171,10 +173,9 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
-    /// An empty SEND with no addresses, which keeps `payload`'s allocation.
+    /// A SEND with no addresses.
     #[inline]
-    pub fn blank(mut payload: Vec<u8>) -> Self {
-        payload.clear();
+    pub fn blank(payload: Payload) -> Self {
         Self {
             route: Route::default(),
             transport: Transport::Rc,
@@ -264,23 +265,22 @@ pub(crate) struct PacketPool(Vec<Box<Packet>>);
 impl PacketPool {
     #[inline(always)]
     pub fn take(&mut self, route: &Route) -> Box<Packet> {
-        let fresh = || crate::seldom(|| Box::new(Packet::blank(Vec::new())));
+        let fresh = || crate::seldom(|| Box::new(Packet::blank(Payload::default())));
         let mut packet = self.0.pop().unwrap_or_else(fresh);
-        let blank = Packet::blank(std::mem::take(&mut packet.payload));
-        *packet = Packet { route: *route, ..blank };
+        *packet = Packet { route: *route, ..Packet::blank(packet.payload) };
         packet
     }
 
     pub fn copy(&mut self, original: &Packet) -> Box<Packet> {
         let mut copy = self.take(&original.route);
-        let mut payload = std::mem::take(&mut copy.payload);
-        payload.extend_from_slice(&original.payload);
-        *copy = Packet { payload, ..*original };
+        copy.payload.copy_from(&original.payload);
+        *copy = Packet { payload: copy.payload, ..*original };
         copy
     }
 
     #[inline(always)]
-    pub fn give(&mut self, packet: Box<Packet>) {
+    pub fn give(&mut self, mut packet: Box<Packet>) {
+        packet.payload.clear();
         self.0.push(packet);
     }
 }

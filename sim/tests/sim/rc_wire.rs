@@ -281,3 +281,22 @@ fn an_owed_ack_leaves_before_its_queue_pair_does() {
     }
     assert!(outcomes.contains(&true) && outcomes.contains(&false));
 }
+
+#[test]
+fn packets_under_way_keep_their_bytes_when_the_sender_has_its_buffer_back() {
+    for is_destroyed in [false, true] {
+        let (_sim, a, b) = rc_pair(Sim::builder().fault(Fault::delay(1.0, ms(1), ms(0))));
+        b.expect_messages(1, 10_000);
+        a.send(&pattern(1, 10_000));
+        a.ctx.sleep(us(10)).unwrap();
+        let mut reused = if is_destroyed {
+            drop((a.qp, a.cq));
+            a.pd.buffer_from(&[0; 10_000]).unwrap()
+        } else {
+            a.qp.modify(&QpAttr::new().state(QpState::Error)).unwrap();
+            a.next().buffers.pop().unwrap()
+        };
+        reused.fill(0xEE);
+        assert!(b.next().bytes() == pattern(1, 10_000));
+    }
+}

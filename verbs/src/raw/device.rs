@@ -93,9 +93,13 @@ pub unsafe trait Device: Send + Sync {
     /// As for [`reg_mr`](Self::reg_mr).
     #[track_caller]
     unsafe fn rereg_mr(&self, mr: MrHandle, change: MrChange) -> Result<MrInfo>;
-    /// Says that one request at a time will have each part of a region, and that nothing else will
-    /// write there meanwhile. A backend that checks for such mistakes may then spare itself the work.
-    fn mark_exclusive(&self, _mr: MrHandle) {}
+    /// Lets a backend spare itself the checks of a region's buffers, and copies of them.
+    ///
+    /// # Safety
+    ///
+    /// One request at a time must have each part of the region. Until that has completed, or its queue
+    /// pair is reset or destroyed, nothing else may write there, and the region must stay registered.
+    unsafe fn mark_exclusive(&self, _mr: MrHandle) {}
     /// Deregisters memory. Work that still needs it fails.
     #[track_caller]
     fn dereg_mr(&self, mr: MrHandle) -> Result<()>;

@@ -118,7 +118,7 @@ impl Qp {
         (cnp.from, cnp.src_qpn, cnp.dest_qpn) = (port, self.qpn, packet.src_qpn);
         (cnp.congestion, cnp.pkey, cnp.label) =
             (Congestion::Notification, packet.pkey, packet.label);
-        cnp.payload.extend(CNP_RESERVED);
+        cnp.payload.own().extend(CNP_RESERVED);
         io.fabric.transmit(io.env, cnp, Target::Port(packet.from));
         true
     }

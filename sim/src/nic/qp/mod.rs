@@ -243,7 +243,8 @@ impl Qp {
             io.purge(self.owner, self.recv_cq, self.handle);
         }
         self.responder.receives.drop_claim(&self.context, io);
-        (self.requester, self.responder) = (Requester::default(), Responder::new(&self.caps));
+        self.requester.reset();
+        self.responder = Responder::new(&self.caps);
         (self.context.state, self.context.attr) = (QpState::Reset, QpAttr::new());
         (self.in_rotation, self.control) = (false, None);
     }

@@ -24,7 +24,7 @@ use crate::id::Site;
 use crate::outbox::{Event, Request};
 use crate::profile::Habits;
 use crate::topology::Path;
-use crate::wire::Transport;
+use crate::wire::{Lender, Transport};
 
 #[derive(Default)]
 pub(crate) struct Requester {
@@ -84,6 +84,7 @@ struct SendWqe {
     /// Its memory, or else the bytes that were copied at the post. One of the two is empty.
     sges: SgeList,
     inline: Vec<u8>,
+    lender: Lender,
     serial: u64,
     site: Site,
     /// Of its memory at the post, if the checker watches that.
@@ -170,6 +171,7 @@ impl Requester {
     #[inline(always)]
     fn complete_head(&mut self, qp: &mut QpContext, io: &mut Io<'_>, status: WcStatus) {
         let Some(wqe) = self.queue.pop() else { return };
+        wqe.lender.recall();
         if self.started > 0 {
             self.started -= 1;
             self.cursor = self.cursor.saturating_sub(1);
@@ -225,6 +227,14 @@ impl Requester {
         self.ack_timer.cancel();
         let sent = self.sent;
         (self.unacked, self.next, self.awaited, self.numbered) = (sent, sent, sent, sent);
+    }
+
+    /// Drops all work. Its memory is the program's again.
+    pub(super) fn reset(&mut self) {
+        while let Some(wqe) = self.queue.pop() {
+            wqe.lender.recall();
+        }
+        *self = Self::default();
     }
 
     #[inline]

@@ -11,12 +11,14 @@ use crate::nic::Io;
 use crate::nic::dma::Local;
 use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
-use crate::wire::{Label, Operation, Packet, Route, Transport};
+use crate::wire::{Label, Operation, Packet, Payload, Route, Transport};
 
 /// A long message asks for an ACK this often, so that the timer sees its progress.
 const ACK_REQUEST_INTERVAL: u32 = 16;
 /// Packets in flight must stay well within half the PSN space, or old would pass for new.
 const MOST_IN_FLIGHT: u64 = 1 << 22;
+/// A shorter message is cheaper to copy twice.
+const SHORTEST_LOAN: u64 = 512;
 
 impl SendWqe {
     /// Sets the operation and the extended headers of the packet that starts `offset` bytes into it.
@@ -226,16 +228,20 @@ impl Requester {
     fn load_payload(
         qp: &QpContext,
         io: &Io<'_>,
-        wqe: &SendWqe,
+        wqe: &mut SendWqe,
         offset: u64,
-        into: &mut Vec<u8>,
+        into: &mut Payload,
     ) -> bool {
         let len = (wqe.len - offset).min(u64::from(qp.mtu)) as usize;
         if wqe.inline.is_empty() {
             let from = Local { pd: qp.pd, sges: &wqe.sges, offset };
-            return io.tables.keys.gather(qp.owner, from, len, into).is_some();
+            let (keys, lender) = (&io.tables.keys, &mut wqe.lender);
+            // An unreliable request completes before its packets arrive.
+            let may_lend = wqe.len >= SHORTEST_LOAN && qp.transport.is_reliable();
+            return may_lend && keys.lend(qp.owner, from, len, lender, into)
+                || keys.gather(qp.owner, from, len, into.own()).is_some();
         }
-        into.extend_from_slice(&wqe.inline[offset as usize..][..len]);
+        into.own().extend_from_slice(&wqe.inline[offset as usize..][..len]);
         true
     }
 

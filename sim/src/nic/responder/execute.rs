@@ -197,7 +197,7 @@ fn execute_atomic(qp: &QpContext, io: &mut Io<'_>, packet: &Packet) -> Result<Re
     }
     let word = admit(qp, io, packet, (ext.remote, 8), 8, Access::REMOTE_ATOMIC)?;
     let mut scratch = io.fabric.new_packet(&packet.route);
-    io.tables.keys.memory(qp.addressee).gather(word.as_slice(), &mut scratch.payload);
+    io.tables.keys.memory(qp.addressee).gather(word.as_slice(), scratch.payload.own());
     let old = u64::from_ne_bytes(std::array::from_fn(|i| scratch.payload[i]));
     io.fabric.recycle(scratch);
     let new = match packet.operation {

@@ -208,7 +208,7 @@ impl Responder {
         {
             return Err(unmapped);
         }
-        io.tables.keys.memory(qp.addressee).gather(span.as_slice(), &mut packet.payload);
+        io.tables.keys.memory(qp.addressee).gather(span.as_slice(), packet.payload.own());
         packet.operation = match (begun, here == len) {
             (false, true) => Operation::ReadResponseOnly,
             (false, false) => Operation::ReadResponseFirst,

@@ -57,11 +57,11 @@ impl ProtectionDomain {
     }
 }
 
-/// A buffer is moved into its request, so nothing else can reach it while it is in flight.
 #[track_caller]
 fn register(pd: &ProtectionDomain, len: usize) -> Result<SharedRegistration> {
     let registration = Registration::new(pd, len, Access::LOCAL_WRITE)?;
-    pd.context().device().mark_exclusive(registration.info.handle);
+    // SAFETY: a buffer moves into its request with its hold on the region, which has no remote access.
+    unsafe { pd.context().device().mark_exclusive(registration.info.handle) };
     Ok(registration)
 }
 
