@@ -59,7 +59,7 @@ impl Env {
     /// Adds a fault that has its id.
     pub fn add_fault(&mut self, fault: Fault) -> Result<FaultId, SimError> {
         let is_drawn = fault.start_time().is_none() && fault.awaited_packet().is_none();
-        let id = self.faults.add(fault, self.seed, &mut self.clock)?;
+        let id = self.faults.add(fault, self.seed, self.time_limit, &mut self.clock)?;
         if is_drawn {
             let (fault, start) = (self.faults.id(id), self.faults.window(id).start);
             self.trace.emit(self.clock.now(), || observe::Event::Drawn { fault, start });

@@ -57,6 +57,8 @@ types! {
         "timing" => Timing(Timing),
         /// Varies which thread runs next. `timing` includes it.
         "schedule" => Schedule(Schedule),
+        /// A mix of faults, drawn from the seed, that a correct program survives.
+        "chaos" => Chaos(Chaos),
     }
 }
 
@@ -221,6 +223,13 @@ keys! {
         quirks: Option<OneOrList<QuirkName>>,
         /// The longest that a thread is descheduled. By default, 1ms.
         by: Option<Span>,
+        decisions: Inline<Decisions<'a>>,
+        shared: Inline<PerCall<'a>>,
+    }
+
+    pub(super) struct Chaos {
+        /// How long its losses may keep the run waiting in all. By default, 10s or a quarter of the timeout.
+        by: Option<Time>,
         decisions: Inline<Decisions<'a>>,
         shared: Inline<PerCall<'a>>,
     }

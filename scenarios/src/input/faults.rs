@@ -95,6 +95,7 @@ impl Maker<'_> {
             Type::FailCall(keys) => self.fail_call(keys)?,
             Type::Timing(keys) => self.timing(keys)?,
             Type::Schedule(keys) => self.schedule(keys)?,
+            Type::Chaos(keys) => self.chaos(keys)?,
         })
     }
 
@@ -164,6 +165,13 @@ impl Maker<'_> {
     fn schedule(&mut self, keys: keys::Schedule<'_>) -> Result<Fault> {
         self.faults.longest_delay += keys.by.unwrap_or(Duration::from_micros(200));
         let fault = self.decisions(Fault::schedule(), keys.decisions)?;
+        self.per_call(keys.by.into_iter().fold(fault, Fault::by), keys.shared)
+    }
+
+    fn chaos(&mut self, keys: keys::Chaos<'_>) -> Result<Fault> {
+        // A datagram can be delayed, and its receiver descheduled.
+        self.faults.longest_delay += Duration::from_millis(2);
+        let fault = self.decisions(Fault::chaos(), keys.decisions)?;
         self.per_call(keys.by.into_iter().fold(fault, Fault::by), keys.shared)
     }
 

@@ -102,6 +102,29 @@ impl PortReport {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct FaultReport {
     hits: u64,
+    /// The parts of `chaos`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    drew: IndexMap<String, IngredientReport>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct IngredientReport {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rate: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    by_ns: Option<u64>,
+    hits: u64,
+}
+
+impl From<&FaultStats> for FaultReport {
+    fn from(fault: &FaultStats) -> Self {
+        let drew = fault.drew.iter().map(|it| {
+            let rate = it.per_million.map(|rate| f64::from(rate) / 1e6);
+            let by_ns = it.by.map(|by| by.as_nanos() as u64);
+            (it.name.into(), IngredientReport { rate, by_ns, hits: it.hits })
+        });
+        Self { hits: fault.hits, drew: drew.collect() }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -237,7 +260,7 @@ impl Report {
             let paused_ns = (it.paused[0] + it.paused[1]).as_nanos() as u64;
             (it.name.clone(), LinkReport { bytes: it.bytes[0] + it.bytes[1], paused_ns })
         });
-        let faults = stats.faults.iter().map(|f| (f.id.clone(), FaultReport { hits: f.hits }));
+        let faults = stats.faults.iter().map(|f| (f.id.clone(), f.into()));
         let is_allowed = scenario.allow.iter().any(|allow| allow.covers(NEVER_FIRED));
         let unfired = stats.faults.iter().filter(|fault| fault.hits == 0 && !is_allowed);
         let findings = unfired.map(|FaultStats { id, .. }| {

@@ -45,6 +45,14 @@ impl Report {
         refused.map(ToString::to_string).chain(causes).chain(rest).collect()
     }
 
+    /// What the seed drew for each `chaos`.
+    pub(crate) fn mixes(&self) -> impl Iterator<Item = String> {
+        self.fault_stats.iter().filter(|fault| !fault.drew.is_empty()).map(|fault| {
+            let parts: Vec<_> = fault.drew.iter().map(ToString::to_string).collect();
+            format!("{} drew {}", fault.id, parts.join(", "))
+        })
+    }
+
     fn rows(&self, repeats_output: bool) -> Rows {
         let mut rows = Vec::new();
         if let Some(part) = &self.part {
@@ -57,6 +65,7 @@ impl Report {
         if let Some(faults) = self.faults.as_ref().filter(|faults| !faults.is_empty()) {
             rows.push(("fault hits", counts(faults.iter().map(|(id, fault)| (id, &fault.hits)))));
         }
+        rows.extend(self.mixes().map(|mix| ("mix", mix)));
         if let (Some(nanos), Some(hash)) = (self.simulated_ns, &self.trace_hash) {
             rows.push(("simulated", format!("{}, trace {hash}", Instant::from_nanos(nanos))));
         }

@@ -13,7 +13,7 @@ use crate::{Outcome, Report, Scenario};
 pub(super) const TOO_HIGH: &str = "is too high";
 
 const UNPROVOKED: &str = "a clean failure is excused only if a fault fired before it, and legal \
-                          timing is no excuse";
+                          timing is no excuse, nor is chaos";
 
 /// What a search holds a run to.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -118,6 +118,9 @@ pub struct Failure {
     pub failures: Vec<String>,
     /// Why its requests failed or its packets were dropped.
     pub explanations: Vec<String>,
+    /// What its seed drew for each `chaos`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mixes: Vec<String>,
     /// The last lines that its programs printed, by workload. Of many programs, a few are kept.
     pub output: BTreeMap<String, Vec<String>>,
     /// Why it may not happen again, if so.

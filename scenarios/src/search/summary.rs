@@ -97,6 +97,7 @@ impl Failure {
         };
         rows.extend(self.failures.iter().take(SHOWN).map(|failure| ("FAILED", failure.clone())));
         rows.extend(self.explanations.iter().take(SHOWN).map(|why| ("cause", why.clone())));
+        rows.extend(self.mixes.iter().map(|mix| ("mix", mix.clone())));
         for (id, tail) in &self.output {
             let lines: Vec<_> = tail.iter().map(|line| format!("[{id}] {line}")).collect();
             rows.push(("output", lines.join("\n")));

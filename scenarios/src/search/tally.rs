@@ -118,6 +118,7 @@ impl Failure {
             needs_strict: run.needs_strict(),
             failures: run.sentences.clone(),
             explanations: run.report.cause_rows(),
+            mixes: run.report.mixes().collect(),
             output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
             not_replayable_because: run.report.not_replayable_because.clone(),
             ..Self::default()

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod bundled;
+mod chaos;
 mod faults;
 mod mistakes;
 mod outcomes;

@@ -58,6 +58,35 @@ fn two_losses_that_end_a_connection_are_found_among_a_thousand() {
 }
 
 #[test]
+fn chaos_shrinks_to_its_decisions() {
+    let link = rc(json!({ "messages": 40, "send_depth": 8, "recv_depth": 8 }));
+    let scenario = pair(link, json!([{ "type": "chaos" }]), json!({ "fabric.dropped": 0 }));
+    let results = sweep(&scenario, "20");
+    assert!(results.failures[0].mixes[0].starts_with("chaos1 drew "), "{results}");
+    let shrunk = shrunk(&results);
+    assert!(decisions(shrunk).len() == 1 && shrunk.original_size > 1, "{results}");
+}
+
+#[test]
+fn a_range_of_starts_shrinks_to_the_packet_that_the_fault_followed() {
+    let link = rc(json!({ "messages": 50, "window": 1, "send_depth": 4, "recv_depth": 4 }));
+    let crash = |start: Value| json!([crate::with(json!({ "type": "crash", "host": "b" }), start)]);
+    let scenario = pair(link.clone(), crash(json!({ "at": "0..3ms" })), json!({}));
+    let sent = |scenario: &Value, seed| {
+        parse(scenario).with_seed(seed).simulate().unwrap().to_json()["fabric"]["packets"].as_u64()
+    };
+    let whole = sent(&pair(link, json!([]), json!({})), 1);
+    let is_midway =
+        |seed: &u64| (Some(10)..whole.map(|it| it - 10)).contains(&sent(&scenario, *seed));
+    let seed = (1..200).find(is_midway).unwrap();
+    let results = sweep(&scenario, &format!("{seed}..{seed}"));
+    let fault = &shrunk(&results).scenario["faults"][0];
+    // Only the client's DREQ follows the crash.
+    let before = sent(&scenario, seed).map(|all| all - 1);
+    assert_eq!((fault["after"]["nth"].as_u64(), fault.get("at")), (before, None));
+}
+
+#[test]
 fn a_chain_of_resends_shrinks_to_one_loss_for_each_try() {
     let link = rc(
         json!({ "messages": 12, "send_depth": 16, "recv_depth": 16, "size": "9KiB", "retry_count": 3, "ack_timeout": 4 }),

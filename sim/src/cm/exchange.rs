@@ -103,7 +103,8 @@ impl Id {
             return;
         };
         let sent = &mut sent[mad.kind.index()];
-        let label = Label { connection: *ordinal, message: *side, segment: 0, attempt: *sent };
+        let label =
+            Label { connection: *ordinal, message: *side, attempt: *sent, ..Label::default() };
         *sent += 1;
         send_mad(io, port, &self.link.av, &mad.with(mad::TRANSACTION, *transaction), label);
     }

@@ -104,7 +104,7 @@ impl IpQueues {
         };
         check(&env.topology, from)?;
         self.sent += 1;
-        let label = Label { connection, message, segment, attempt };
+        let label = Label { connection, message, segment, attempt, ..Label::default() };
         let mut crossing =
             crossing(&env.topology, [from, to], kind, label, FIRST_SERIAL + self.sent);
         let mut verdict =

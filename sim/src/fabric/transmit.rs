@@ -201,14 +201,14 @@ pub(super) fn crossing(
     topology: &Topology,
     [from, to]: [PortId; 2],
     kind: crate::PacketKind,
-    Label { connection, message, segment, attempt }: Label,
+    Label { connection, message, segment, attempt, slack }: Label,
     serial: u64,
 ) -> Crossing {
     let ([sender, host], receiver) =
         ([from, to].map(|port| topology[port].host.number()), topology[to].ordinal);
     let key =
         PacketKey { from: sender, to: host, receiver, connection, kind, message, segment, attempt };
-    Crossing { from, to, link: None, key, serial }
+    Crossing { from, to, link: None, key, serial, slack }
 }
 
 pub(super) fn crossing_of(topology: &Topology, packet: &Packet, to: PortId) -> Crossing {

@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
 use super::choose::{Offer, Script};
-use super::place::Filter;
+use super::place::{Filter, Places};
 use super::spec::{Effect, Harm, Picks, Start};
 use super::{ActiveFault, Faults, Stage};
 use crate::clock::Clock;
 use crate::id::{FaultId, LinkId, PortId};
 use crate::observe::Trace;
 use crate::topology::Topology;
+use crate::wire::Slack;
 use crate::{Fate, PacketKey, Packets};
 
 /// One copy of a packet, between two ports.
@@ -25,6 +26,7 @@ pub(crate) struct Crossing {
     pub key: PacketKey,
     /// The same for all the copies of a multicast.
     pub serial: u64,
+    pub slack: Slack,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,27 +76,30 @@ impl Faults {
         trace: &mut Trace,
         crossing: &Crossing,
     ) -> Verdict {
-        let (mut hitting, now) = (SmallVec::<[FaultId; 4]>::new(), clock.now());
+        let (mut hitting, now) = (SmallVec::<[(FaultId, Harm); 4]>::new(), clock.now());
         for (id, fault) in (0..).map(FaultId).zip(&mut self.list) {
             if !fault.count_towards_start(id, crossing, clock)
                 && fault.window.contains(&now)
-                && fault.hits(now, topology, crossing, &mut self.script, trace)
+                && let Some(harm) = fault.harm(now, topology, crossing, &mut self.script, trace)
             {
-                hitting.push(id);
+                // What a correct program survives is no excuse for a failure.
+                if fault.mix.is_none() {
+                    trace.note_mishap(now);
+                }
+                hitting.push((id, harm));
             }
         }
         if hitting.is_empty() {
             return Verdict::default();
         }
-        trace.note_mishap(now);
         // Nothing else can happen to a packet that is lost.
-        let drops = |id: &FaultId| matches!(self.list[*id].harm(), Harm::Loss { .. });
+        let drops = |(_, harm): &(FaultId, Harm)| matches!(harm, Harm::Loss { .. });
         if hitting.iter().any(drops) {
-            hitting.retain(|id| drops(id));
+            hitting.retain(|hit| drops(hit));
         }
         let mut verdict = Verdict::default();
-        for id in hitting {
-            self.list[id].apply(id, &crossing.key, &mut verdict);
+        for (id, harm) in hitting {
+            self.list[id].apply(id, harm, &crossing.key, &mut verdict);
         }
         verdict
     }
@@ -117,36 +122,46 @@ impl Faults {
 }
 
 impl ActiveFault {
-    /// What it does to a packet that it hits. A partition loses it.
-    fn harm(&self) -> Harm {
-        match self.spec.effect {
-            Effect::Packets { harm, .. } => harm,
-            _ => Harm::Loss { burst: None },
-        }
-    }
-
-    fn hits(
+    /// What it does to a packet, if it hits it. A partition loses it.
+    fn harm(
         &mut self,
         now: Instant,
         topology: &Topology,
         crossing: &Crossing,
         script: &mut Option<Script>,
         trace: &mut Trace,
-    ) -> bool {
-        let Effect::Packets { choice, .. } = &self.spec.effect else {
-            return crossing.link.is_none() && self.parts(crossing.from, crossing.to);
+    ) -> Option<Harm> {
+        let (Places { filter, subject, .. }, key) = (&self.places, &crossing.key);
+        let (harm, threat) = match (&self.spec.effect, &self.mix) {
+            (Effect::Packets { harm, choice, .. }, _) => {
+                let is_offered = match choice.picks {
+                    Picks::Rate(_) => filter.picks(crossing),
+                    Picks::Keys(_) if self.places.lists_ip => filter.picks(crossing),
+                    Picks::Keys(_) | Picks::Nth(_) => filter.counts(crossing),
+                };
+                (is_offered.then_some(*harm)?, None)
+            }
+            _ if crossing.link.is_some() => return None,
+            (_, Some(mix)) => {
+                [crossing.from, crossing.to].into_iter().find(|end| subject.contains(&end.0))?;
+                let threat =
+                    mix.threat(crossing, self.draw.for_packet(key), trace.counters.timeouts)?;
+                (threat.harm, Some(threat))
+            }
+            _ => {
+                return self
+                    .parts(crossing.from, crossing.to)
+                    .then_some(Harm::Loss { burst: None });
+            }
         };
-        let (filter, key) = (&self.places.filter, &crossing.key);
-        let is_offered = match choice.picks {
-            Picks::Rate(_) => filter.picks(crossing),
-            Picks::Keys(_) if self.places.lists_ip => filter.picks(crossing),
-            Picks::Keys(_) | Picks::Nth(_) => filter.counts(crossing),
-        };
-        is_offered && {
-            let ports = Some((crossing.from, crossing.to, key.kind.is_ip()));
-            let (draw, key) = (self.draw.for_packet(key), &key.into());
-            self.takes(&Offer { now, topology, key, draw, weight: 1.0, ports }, script, trace)
+        let ports = Some((crossing.from, crossing.to, key.kind.is_ip()));
+        let (draw, key) = (self.draw.for_packet(key), &key.into());
+        let weight = threat.map_or(1.0, |threat| threat.chance);
+        let is_hit = self.takes(&Offer { now, topology, key, draw, weight, ports }, script, trace);
+        if let (true, Some(mix), Some(threat)) = (is_hit, &mut self.mix, &threat) {
+            mix.count(threat);
         }
+        is_hit.then_some(harm)
     }
 
     /// Whether it is a partition that stops what one port sends to another.
@@ -169,13 +184,13 @@ impl ActiveFault {
         self.awaited.1 == crossing.serial
     }
 
-    fn apply(&mut self, id: FaultId, key: &PacketKey, verdict: &mut Verdict) {
+    fn apply(&mut self, id: FaultId, harm: Harm, key: &PacketKey, verdict: &mut Verdict) {
         self.hits += 1;
         let up_to = |most: Duration| {
             let most = most.as_nanos().try_into().unwrap_or(u64::MAX);
             Duration::from_nanos(self.draw.for_packet(key).and(2).up_to(most))
         };
-        verdict.fate |= match self.harm() {
+        verdict.fate |= match harm {
             Harm::Loss { .. } => Fate::DROPPED,
             Harm::Duplicate => Fate::DUPLICATED,
             Harm::Corrupt => Fate::CORRUPTED,

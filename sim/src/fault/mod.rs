@@ -1,5 +1,6 @@
 //! Faults: what users ask for, turned into fates for packets, answers for calls, and timed strikes.
 
+mod chaos;
 mod choose;
 mod filter;
 mod judge;
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
+use chaos::Mix;
 use choose::Script;
 pub use filter::PacketFilter;
 pub(crate) use judge::{Crossing, Verdict};
@@ -68,6 +70,8 @@ struct ActiveFault {
     /// The pairs of ports that are in a burst of losses, and whether that is IP's.
     bursts: BTreeSet<(PortId, PortId, bool)>,
     stage: Stage,
+    /// What the seed drew, if it is `chaos`.
+    mix: Option<Mix>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,18 +83,33 @@ enum Stage {
 
 impl Faults {
     /// Adds a fault that has its id.
-    pub fn add(&mut self, spec: Fault, seed: u64, clock: &mut Clock) -> Result<FaultId, SimError> {
+    pub fn add(
+        &mut self,
+        spec: Fault,
+        seed: u64,
+        time_limit: Instant,
+        clock: &mut Clock,
+    ) -> Result<FaultId, SimError> {
         let (id, index) = (spec.id.clone().unwrap_or_default(), FaultId(self.list.len() as u32));
         spec.check().map_err(|problem| SimError::Config(format!("fault {id}: {problem}")))?;
         if self.named(&id).is_ok() {
             return Err(SimError::Config(format!("two faults have the id \"{id}\"")));
         }
         let effect = &spec.effect;
-        self.has_timing |= matches!(effect, Effect::Timing { .. });
+        self.has_timing |= matches!(effect, Effect::Timing { .. } | Effect::Chaos { .. });
         self.preempts |= effect.longest(Quirk::Preempt).is_some();
         self.touch_calls |= spec.decides() && !matches!(effect, Effect::Packets { .. });
+        let draw = Draw::new(seed, &id);
+        let mix = match effect {
+            Effect::Chaos { by, .. } => {
+                let usual = chaos::USUAL_PATIENCE.min((time_limit - Instant::ZERO) / 4);
+                Some(Mix::draw(draw, by.unwrap_or(usual)))
+            }
+            _ => None,
+        };
         let mut fault = ActiveFault {
-            draw: Draw::new(seed, &id),
+            draw,
+            mix,
             id,
             spec,
             places: Places::default(),
@@ -234,7 +253,8 @@ impl ActiveFault {
         let (effect, Range { start, end }) = (&self.spec.effect, self.window.clone());
         let end = if effect.lasts() { end.max(start) } else { start };
         let window = (start < Instant::MAX).then_some(start..end);
-        FaultStats { id: self.id.clone(), kind: effect.name(), window, hits: self.hits }
+        let drew = self.mix.as_ref().map(Mix::ingredients).unwrap_or_default();
+        FaultStats { id: self.id.clone(), kind: effect.name(), window, hits: self.hits, drew }
     }
 
     fn start(&mut self, id: FaultId, at: Instant, clock: &mut Clock) {

@@ -106,12 +106,13 @@ impl Fault {
             }
             _ => self.misuse = self.misuse.or(Some("restart_after")),
         };
-        /// Limits call failures, awkward timing or a varied schedule to this place, rather than all
-        /// hosts. A port stands for its device, and for a `preempt` either stands for its host.
+        /// Limits call failures, awkward timing, a varied schedule or chaos to this place, rather
+        /// than all hosts. A port stands for its device, and for a `preempt` either stands for its host.
         #[doc(alias = "host")]
         on(place: impl Into<String>) => match &mut self.effect {
             Effect::FailCall { on, .. }
             | Effect::Timing { on, .. }
+            | Effect::Chaos { on, .. }
             | Effect::Schedule { on, .. } => *on = Some(place.into()),
             _ => self.misuse = self.misuse.or(Some("on")),
         };
@@ -132,8 +133,11 @@ impl Fault {
         };
         /// Sets the longest that awkward timing deschedules a thread, rather than 1 ms. No other
         /// quirk lasts longer than this, nor does a switch of [`schedule`](Self::schedule).
+        /// For [`chaos`](Self::chaos), it is how long losses may keep the run waiting in all.
         by(longest: Duration) => match &mut self.effect {
-            Effect::Timing { by, .. } | Effect::Schedule { by, .. } => *by = Some(longest),
+            Effect::Timing { by, .. } | Effect::Schedule { by, .. } | Effect::Chaos { by, .. } => {
+                *by = Some(longest)
+            }
             _ => self.misuse = self.misuse.or(Some("by")),
         };
     }
@@ -152,6 +156,7 @@ impl Fault {
             Effect::Packets { choice, .. }
             | Effect::FailCall { choice, .. }
             | Effect::Timing { choice, .. }
+            | Effect::Chaos { choice, .. }
             | Effect::Schedule { choice, .. } => change(choice),
             _ => self.misuse = self.misuse.or(Some("a list of decisions")),
         }

@@ -64,7 +64,9 @@ fn parts(effect: &Effect, rate: f64) -> (String, Vec<Setting>) {
             let quirks = ("quirks", quirks.as_ref().map(|quirks| variants("Quirk", quirks)));
             (String::new(), vec![on, quirks, ("by", by.map(duration))])
         }
-        Effect::Schedule { by, .. } => (String::new(), vec![on, ("by", by.map(duration))]),
+        Effect::Schedule { by, .. } | Effect::Chaos { by, .. } => {
+            (String::new(), vec![on, ("by", by.map(duration))])
+        }
         Effect::Strike { strike, .. } => {
             let own = match strike {
                 Strike::Crash { restart_after } => {
@@ -159,6 +161,7 @@ mod tests {
             Fault::fail_call(0.1).on("a").calls([Call::RegMr]).errno(Errno(22));
             Fault::timing().quirks([Quirk::Stall]).by(Duration::from_micros(9)).only([]);
             Fault::schedule().on("a").by(Duration::from_micros(9));
+            Fault::chaos().on("a").by(Duration::from_secs(1));
             Fault::sm_restart();
         }
     }

@@ -61,6 +61,11 @@ pub(super) enum Effect {
         by: Option<Duration>,
         choice: Choice,
     },
+    Chaos {
+        on: Option<String>,
+        by: Option<Duration>,
+        choice: Choice,
+    },
     /// With no place, it strikes the whole subnet.
     Strike {
         strike: Strike,
@@ -141,6 +146,7 @@ impl Effect {
             Self::FailCall { .. } => "fail_call",
             Self::Timing { .. } => "timing",
             Self::Schedule { .. } => "schedule",
+            Self::Chaos { .. } => "chaos",
             Self::Strike { strike, .. } => match strike {
                 Strike::Crash { .. } => "crash",
                 Strike::Pause => "pause",
@@ -180,6 +186,7 @@ impl Effect {
             Self::Packets { choice, .. }
             | Self::FailCall { choice, .. }
             | Self::Timing { choice, .. }
+            | Self::Chaos { choice, .. }
             | Self::Schedule { choice, .. } => Some(choice),
             Self::Partition { .. } | Self::Strike { .. } => None,
         }
@@ -191,6 +198,7 @@ impl Effect {
             Self::FailCall { on: place, .. }
             | Self::Timing { on: place, .. }
             | Self::Schedule { on: place, .. }
+            | Self::Chaos { on: place, .. }
             | Self::Strike { place, .. } => place.as_deref(),
             Self::Packets { .. } | Self::Partition { .. } => None,
         }
@@ -202,6 +210,7 @@ impl Effect {
         let by = match self {
             Self::Timing { quirks: Some(quirks), .. } if !quirks.contains(&quirk) => return None,
             Self::Timing { by, .. } => by,
+            Self::Chaos { .. } => &None,
             Self::Schedule { by, .. } if matches!(quirk, Quirk::Preempt | Quirk::Stall) => by,
             _ => return None,
         };
@@ -352,6 +361,13 @@ impl Fault {
     /// synchronisation points of unmodified programs. [`timing`](Self::timing) includes both.
     pub fn schedule() -> Self {
         Self::new(Effect::Schedule { on: None, by: None, choice: Choice::rate(1.0) })
+    }
+
+    /// Has each seed draw a mix of lost, damaged, repeated and late packets and of
+    /// [`timing`](Self::timing). It harms a packet only as far as its queue pair or the connection
+    /// manager is sure to recover, so a correct program passes under every seed of it.
+    pub fn chaos() -> Self {
+        Self::new(Effect::Chaos { on: None, by: None, choice: Choice::rate(1.0) })
     }
 
     /// Gives each of these faults that has no [id](Self::id) its default one, which it then keeps

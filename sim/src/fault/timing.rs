@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
+use super::chaos::Mix;
 use super::choose::Offer;
 use super::spec::Effect;
 use super::{ActiveFault, Faults};
@@ -71,6 +72,7 @@ impl Faults {
             let offer = Offer { now, topology, key, draw, weight, ports: None };
             if fault.takes(&offer, &mut self.script, trace) {
                 fault.hits += 1;
+                fault.mix.iter_mut().for_each(Mix::count_quirk);
                 first.get_or_insert(QuirkDraw { draw, longest });
             }
         }
@@ -127,6 +129,7 @@ impl ActiveFault {
     #[inline(always)]
     fn quirk_chance(&self, subject: Subject, quirk: Quirk, nth: u64) -> f64 {
         match subject {
+            _ if self.mix.as_ref().is_some_and(|mix| !mix.has_timing()) => 0.0,
             Subject::AtSync(SyncPoint::Start) => LATE_START,
             // As the chance falls with `nth`, each doubling of a run's length adds as many switches
             // as the one before. A point that is always taken would vary nothing.

@@ -9,7 +9,9 @@ impl Fault {
     /// Whether this is the kind of decision that it makes.
     pub fn could_take(&self, decision: &Decision) -> bool {
         match (decision.point.subject, &self.effect) {
-            (Subject::Packet(_), effect) => matches!(effect, Effect::Packets { .. }),
+            (Subject::Packet(_), effect) => {
+                matches!(effect, Effect::Packets { .. } | Effect::Chaos { .. })
+            }
             (Subject::Failure(_), effect) => matches!(effect, Effect::FailCall { .. }),
             (_, Effect::Timing { .. }) => true,
             (subject, effect) => subject.quirk().and_then(|quirk| effect.longest(quirk)).is_some(),

@@ -8,4 +8,6 @@ mod stats;
 pub use error::{Hang, ProgramFailure, SimError};
 pub use finding::{Cause, Diagnosis, Finding};
 pub use rule::{Rule, Severity};
-pub use stats::{FabricCounters, FaultStats, HwCounters, LinkStats, PortStats, Stats, SwitchStats};
+pub use stats::{
+    FabricCounters, FaultStats, HwCounters, Ingredient, LinkStats, PortStats, Stats, SwitchStats,
+};

@@ -24,7 +24,7 @@ pub struct Stats {
     /// Every fault, in the order given.
     pub faults: Vec<FaultStats>,
     /// When a fault first hit a packet, failed a call or struck. Timing that healthy hardware may
-    /// show does not count.
+    /// show does not count, nor does `chaos`.
     pub first_mishap: Option<Instant>,
     /// Verbs and connection manager objects that running programs hold.
     pub live_objects: u64,
@@ -164,4 +164,28 @@ pub struct FaultStats {
     pub window: Option<Range<Instant>>,
     /// The packets, calls or timings that it hit; for a fault of a host, link or subnet, the times that it struck.
     pub hits: u64,
+    /// What the seed drew, if it is [`chaos`](crate::Fault::chaos).
+    pub drew: Vec<Ingredient>,
 }
+
+/// A part of the mix that a seed drew. It prints as in `reorder 2% by 100µs (3 hits)`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ingredient {
+    /// The kind of fault, or `cm` for all that befalls the connection manager's messages.
+    pub name: &'static str,
+    /// How many in a million packets it hits, among those that can bear it. `timing` has no rate.
+    pub per_million: Option<u32>,
+    /// The most that it makes a packet late.
+    pub by: Option<Duration>,
+    /// The packets or timings that it hit.
+    pub hits: u64,
+}
+
+verbsim_abi::prints!(Display for Ingredient: |it, f| {
+    let rate = it.per_million.map(|rate| format!(" {}%", f64::from(rate) / 1e4));
+    let by = it.by.map(|by| format!(" by {by:?}"));
+    let plural = if it.hits == 1 { "" } else { "s" };
+    let [rate, by] = [rate, by].map(Option::unwrap_or_default);
+    write!(f, "{}{rate}{by} ({} hit{plural})", it.name, it.hits)
+});

@@ -126,6 +126,21 @@ pub(crate) struct Label {
     pub message: u64,
     pub segment: u32,
     pub attempt: u32,
+    /// No part of the key.
+    pub slack: Slack,
+}
+
+/// What a reliable requester had in hand to mend a loss with, when it sent a packet.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Slack {
+    pub retries: u8,
+    pub timeout: verbsim_verbs::AckTimeout,
+}
+
+impl Default for Slack {
+    fn default() -> Self {
+        Self { retries: 0, timeout: verbsim_verbs::AckTimeout(0) }
+    }
 }
 
 impl Label {

@@ -1,6 +1,7 @@
 //! What RC promises, whatever the fabric does.
 
 use proptest::prelude::*;
+use verbsim_sim::{Fault, Sim, SimBuilder};
 use verbsim_verbs::*;
 
 use crate::fixture::*;
@@ -67,8 +68,18 @@ fn request(a: &End, index: usize, work: &Work, remote: RemoteAddr) -> SendReques
 /// Runs the work, checks every promise that holds for success and failure alike, and gives the
 /// number of requests that succeeded.
 fn run(weather: &Weather, all: &[Work], retry_count: u8, receives_first: bool) -> usize {
-    let (tap, options) = (Tap::default(), weather.options().retry_count(retry_count));
-    let (sim, a, b) = pair(tap.on(weather.builder()), QpType::Rc, options);
+    run_on(weather.builder(), weather.options().retry_count(retry_count), all, receives_first).0
+}
+
+/// It also says whether a fault gave an excuse for failing.
+fn run_on(
+    fabric: SimBuilder,
+    options: ConnectOptions,
+    all: &[Work],
+    receives_first: bool,
+) -> (usize, bool) {
+    let tap = Tap::default();
+    let (sim, a, b) = pair(tap.on(fabric), QpType::Rc, options);
     let region = b.pd.alloc_region(all.len() * STRIDE, Access::REMOTE).unwrap();
     for (index, work) in all.iter().enumerate().filter(|(_, work)| work.op == Op::Read) {
         region.write(index * STRIDE, &pattern(index, work.len));
@@ -126,7 +137,7 @@ fn run(weather: &Weather, all: &[Work], retry_count: u8, receives_first: bool) -
     drop((sent, received, region, a, b));
     assert_eq!(sim.stats().live_objects, 0);
     tap.assert_keys_distinct();
-    succeeded
+    (succeeded, sim.stats().first_mishap.is_some())
 }
 
 proptest! {
@@ -146,6 +157,16 @@ proptest! {
         weather in weather(0.4), all in workload(), retry_count in 0..=7_u8, receives_first: bool,
     ) {
         run(&weather, &all, retry_count, receives_first);
+    }
+
+    #[test]
+    fn chaos_delivers_everything_with_any_retries_and_excuses_nothing(
+        seed: u64, all in workload(), retry_count in 0..=7_u8, receives_first: bool,
+        timeout in prop::sample::select(&[0, 5, 8, 14, 20, 31]),
+    ) {
+        let fabric = Sim::builder().seed(seed).mtu(Mtu::ALL[1]).fault(Fault::chaos());
+        let options = ConnectOptions::default().retry_count(retry_count).timeout(AckTimeout(timeout));
+        prop_assert_eq!(run_on(fabric, options, &all, receives_first), (all.len(), false));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Turning requests into packets.
 
 use verbsim_verbs::raw::{SendFlags, SendOp};
-use verbsim_verbs::{Instant, QpState, WcOpcode, WcStatus};
+use verbsim_verbs::{AckTimeout, Instant, QpState, WcOpcode, WcStatus};
 
 use super::{Requester, SendWqe, psn};
 use crate::clock::{After, Timer};
@@ -11,7 +11,7 @@ use crate::nic::Io;
 use crate::nic::dma::Local;
 use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
-use crate::wire::{Label, Operation, Packet, Payload, Route, Transport};
+use crate::wire::{Label, Operation, Packet, Payload, Route, Slack, Transport};
 
 /// A long message asks for an ACK this often, so that the timer sees its progress.
 const ACK_REQUEST_INTERVAL: u32 = 16;
@@ -193,8 +193,10 @@ impl Requester {
         wqe.fill_headers(&mut packet, offset, next == wqe.end);
         (packet.psn, packet.site) = (psn(qp, number), wqe.site);
         packet.has_follower = wqe.has_follower;
+        let slack =
+            Slack { retries: self.retries_left, timeout: qp.attr.timeout.unwrap_or(AckTimeout(0)) };
         packet.label =
-            Label { connection: qp.connection, message: wqe.message, segment, attempt: 0 };
+            Label { connection: qp.connection, message: wqe.message, segment, attempt: 0, slack };
         let wants_answer = next == wqe.end || (segment + 1).is_multiple_of(ACK_REQUEST_INTERVAL);
 
         let mut target = qp.path.target;
