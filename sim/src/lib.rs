@@ -30,6 +30,7 @@ fn seldom<T>(work: impl FnOnce() -> T) -> T {
 }
 
 // The layers, from the lowest up. Each names only those before it.
+mod cache;
 mod id;
 mod inbox;
 mod kin;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use verbsim_sim::Sim;
-use verbsim_verbs::Context;
+use verbsim_verbs::{Context, Mtu};
 
 pub use self::scale::MESH_MESSAGES_PER_HOST;
 use crate::sample::Work;
@@ -28,8 +28,9 @@ pub const ALL: &[(&str, Work)] = &[
     ("tiny", tiny::seeds),
     ("mesh", scale::mesh),
     ("group", scale::group),
-    ("permutation", network::permutation::<{ 32 << 10 }, 128>),
-    ("small-permutation", network::permutation::<64, 512>),
+    ("permutation", |hosts| network::permutation::<{ 32 << 10 }, 32>(hosts, Mtu::Mtu1024)),
+    ("jumbo-permutation", |hosts| network::permutation::<{ 32 << 10 }, 128>(hosts, Mtu::Mtu4096)),
+    ("small-permutation", |hosts| network::permutation::<64, 512>(hosts, Mtu::Mtu1024)),
     ("qps", scale::idle_qps),
     ("memcpy", machine::memcpy),
     ("udp", machine::udp),

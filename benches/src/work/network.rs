@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context as _, Result, ensure};
 use verbsim_sim::{Sim, SimBuilder, Switches, Wiring};
 use verbsim_verbs::{
-    Access, Context, LinkLayer, Notify, QpAddress, QpInit, QpType, RemoteAddr, SendRequest,
+    Access, Context, LinkLayer, Mtu, Notify, QpAddress, QpInit, QpType, RemoteAddr, SendRequest,
 };
 
 use super::scale::{Barrier, STEP};
@@ -24,14 +24,14 @@ const WINDOW: usize = 4;
 
 /// Each host of the smallest fat tree that holds them writes `MESSAGES` of `LEN` bytes to the one
 /// half-way round. It counts each time that a switch passes a packet on.
-pub fn permutation<const LEN: usize, const MESSAGES: usize>(hosts: u64) -> Result<Timed> {
+pub fn permutation<const LEN: usize, const MESSAGES: usize>(hosts: u64, mtu: Mtu) -> Result<Timed> {
     ensure!(hosts.is_multiple_of(2), "a permutation here is of pairs");
     let hosts = hosts as usize;
     let k = (2..).step_by(2).find(|k| k * k * k / 4 >= hosts).context("no such tree")?;
     let switches =
         Switches { wiring: Wiring::FatTree { k }, buffer: Some(4 << 20), ..Switches::default() };
     let names = Vec::from_iter((0..hosts).map(|host| format!("host{host}")));
-    let builder = Sim::builder().link_layer(LinkLayer::Roce).switches(switches);
+    let builder = Sim::builder().link_layer(LinkLayer::Roce).mtu(mtu).switches(switches);
     let mut sim = names.iter().map(String::as_str).fold(builder, SimBuilder::host).build()?;
     let cluster = Rc::new(Cluster { targets: vec![Cell::new(None); hosts], ..Cluster::default() });
     for (host, name) in names.iter().enumerate() {

@@ -4,6 +4,7 @@ use verbsim_verbs::LinkLayer;
 
 use super::frame::Frame;
 use super::lane::Lane;
+use crate::cache::prefetch;
 use crate::decision::Draw;
 use crate::id::{LaneId, SwitchId};
 use crate::topology::Switches;
@@ -36,14 +37,15 @@ pub(super) struct Buffer {
 
 /// What a lane's receiver has taken from it.
 #[derive(Default)]
+#[repr(C)]
 struct Ingress {
+    /// Masks of the priorities that it has paused, and that it has ever held.
+    pausing: u8,
+    seen: u8,
     /// By priority. With credits, bytes count from when they are sent until their credit is back.
     held: [u64; 8],
     /// What the lane carries while a pause crosses it and takes effect.
     headroom: u64,
-    /// Masks of the priorities that it has paused, and that it has ever held.
-    pausing: u8,
-    seen: u8,
 }
 
 pub(super) enum Admission {
@@ -89,9 +91,10 @@ impl Buffers {
     }
 
     #[inline(always)]
-    pub fn warm(&self, frame: &Frame) {
+    pub fn prefetch(&self, frame: &Frame) {
         let ingress = &self.ingresses[frame.ingress];
-        std::hint::black_box((ingress.held[usize::from(frame.priority)], ingress.seen));
+        prefetch(&ingress.seen);
+        prefetch(&ingress.held[usize::from(frame.priority % 8)]);
     }
 
     /// A packet goes straight through, though a switch takes all of it before it sends any.

@@ -72,10 +72,23 @@ impl<T> Calendar<T> {
     #[inline(always)]
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
         let distant = self.distant.first_key_value().map(|(at, _)| *at);
+        let Some(near) = self.next_near(now, now) else { return distant };
+        Some(distant.map_or(near, |distant| distant.min(near)))
+    }
+
+    /// What is in the slot of a time.
+    #[inline(always)]
+    pub fn peek(&self, at: Instant) -> &[T] {
+        &self.slots[slot_of(at)]
+    }
+
+    /// The first time, from `from` on, whose slot is filled.
+    #[inline(always)]
+    pub fn next_near(&self, now: Instant, from: Instant) -> Option<Instant> {
         if self.summary == 0 {
-            return distant;
+            return None;
         }
-        let slot = slot_of(now);
+        let slot = slot_of(from);
         let next = match self.filled[slot / 64] >> (slot % 64) {
             0 => {
                 let after = slot / 64 + 1;
@@ -86,8 +99,8 @@ impl<T> Calendar<T> {
             }
             rest => slot + rest.trailing_zeros() as usize,
         };
-        let near = now.after(((next + SLOTS - slot) % SLOTS) as u64);
-        Some(distant.map_or(near, |distant| distant.min(near)))
+        let at = from.after(((next + SLOTS - slot) % SLOTS) as u64);
+        (at.as_nanos() - now.as_nanos() < SLOTS as u64).then_some(at)
     }
 }
 

@@ -88,14 +88,7 @@ impl Network {
 
     #[inline(always)]
     pub(super) fn trunk_toward(&mut self, at: SwitchId, to: SwitchId, flow: u32) -> Option<LaneId> {
-        match self.routes.next_hops(at, to) {
-            [] => None,
-            [only] => Some(*only),
-            all => {
-                let draw = self.draw.and(u64::from(at.0) << 32 | u64::from(flow));
-                Some(all[draw.up_to(all.len() as u64 - 1) as usize])
-            }
-        }
+        self.routes.pick(at, to, self.draw, flow)
     }
 
     /// A flow keeps to its own lane while that is as good as any.

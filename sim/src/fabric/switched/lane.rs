@@ -6,13 +6,20 @@ use verbsim_verbs::Instant;
 
 use super::frame::Frame;
 use crate::Hop;
-use crate::id::{LaneId, LinkId};
+use crate::cache::prefetch;
+use crate::id::{LaneId, LinkId, PortId};
 use crate::topology::{End, Link};
 
 impl LaneId {
     /// What one end of a link sends. A port is end 0 of its own.
     pub(super) fn of(link: LinkId, from: usize) -> Self {
         Self(link.0 * 2 + from as u32)
+    }
+
+    /// That on which a port sends, where so many links join switches.
+    #[inline(always)]
+    pub(super) fn uplink(trunks: u32, port: PortId) -> Self {
+        Self::of(LinkId(trunks + port.0), 0)
     }
 
     pub(super) fn link(self) -> LinkId {
@@ -28,6 +35,7 @@ impl LaneId {
     }
 }
 
+#[repr(align(64))]
 pub(super) struct Lane {
     pub link: Link,
     pub from: End,
@@ -118,20 +126,25 @@ impl Lane {
         if self.filled == 0 { 0 } else { self.backlog.queues[usize::from(priority)].1 }
     }
 
-    /// Reads its own memory, and says whether it has packets waiting.
+    /// The lowest priority that has packets, or else 0.
     #[inline(always)]
-    pub fn warm(&self) -> bool {
-        std::hint::black_box((self.link.latency, self.to, self.free_at));
-        self.filled != 0
+    pub fn lowest(&self) -> u8 {
+        self.filled.trailing_zeros() as u8 % 8
     }
 
-    /// The first and last packets of its lowest priority that has any.
     #[inline(always)]
-    pub fn ends(&self) -> Option<[&Frame; 2]> {
-        let (queue, _) = self.backlog.queues.get(self.filled.trailing_zeros() as usize)?;
-        Some([queue.front()?, queue.back()?])
+    pub fn prefetch_queue(&self, priority: u8) {
+        prefetch(&self.backlog.queues[usize::from(priority % 8)]);
     }
 
+    /// Fetches the place that a queue's next packet will most likely take.
+    #[inline(always)]
+    pub fn prefetch_back(&self, priority: u8) {
+        let (older, newer) = self.backlog.queues[usize::from(priority % 8)].0.as_slices();
+        prefetch(if newer.is_empty() { older } else { newer }.as_ptr_range().end);
+    }
+
+    #[inline(always)]
     pub fn frames(&self, priority: u8) -> impl Iterator<Item = &Frame> {
         self.backlog.queues[usize::from(priority)].0.iter()
     }

@@ -8,19 +8,19 @@ mod frame;
 mod jam;
 mod lane;
 mod multicast;
+mod prefetch;
 mod routes;
 mod send;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hint::black_box;
 use std::time::Duration;
 
 use buffer::Buffers;
 use calendar::Calendar;
 pub(super) use frame::{Frame, Receiver};
 use lane::Lane;
+use prefetch::Pipeline;
 use routes::Routes;
-use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
 use crate::clock::{After, Alarm, Timer};
@@ -32,9 +32,6 @@ use crate::topology::{End, Graph, Topology};
 use crate::wire::PacketPool;
 use crate::{Dcqcn, LinkStats, Routing, SwitchStats};
 
-/// A smaller fabric stays in the cache.
-const FEWEST_LANES: usize = 1024;
-
 pub(crate) struct Network {
     lanes: Vec<Lane>,
     /// The number of the first port's link.
@@ -42,6 +39,7 @@ pub(crate) struct Network {
     buffers: Buffers,
     routes: Routes,
     calendar: Calendar<Task>,
+    pipeline: Pipeline,
     /// The clock's one timer for the whole calendar, and when it is due.
     alarm: Alarm,
     due: Instant,
@@ -100,6 +98,7 @@ impl Network {
             buffers: Buffers::new(config, env.topology.link_layer(), graph.names.len()),
             routes: Routes::new(graph),
             calendar: Calendar::new(),
+            pipeline: Pipeline::default(),
             alarm,
             due: Instant::MAX,
             is_adaptive: config.routing == Routing::Adaptive,
@@ -134,10 +133,9 @@ impl Network {
         }
     }
 
-    /// The lane on which a port sends.
     #[inline(always)]
     fn uplink(&self, port: PortId) -> LaneId {
-        LaneId::of(LinkId(self.trunks + port.0), 0)
+        LaneId::uplink(self.trunks, port)
     }
 
     #[inline(always)]
@@ -172,7 +170,7 @@ impl Network {
         }
         loop {
             while let Some(mut tasks) = self.calendar.take(io.env.now()) {
-                self.warm(&tasks);
+                self.prefetch(io.env.now());
                 tasks.drain(..).for_each(|task| self.carry_out(io, task));
                 self.calendar.give_back(tasks);
             }
@@ -183,43 +181,6 @@ impl Network {
                 self.due = next;
                 return self.alarm.set(&mut io.env.clock, next, Timer::Switches);
             }
-        }
-    }
-
-    /// Brings into the cache what a batch of tasks will need. On a large fabric nearly every read
-    /// misses, and here those of many tasks overlap, where each task would wait for one after another.
-    #[inline(always)]
-    fn warm(&mut self, tasks: &[Task]) {
-        if self.lanes.len() < FEWEST_LANES {
-            return;
-        }
-        // Each pass follows the pointers that the one before has fetched.
-        let mut lanes = SmallVec::<[_; 64]>::new();
-        for task in tasks {
-            match task {
-                Task::Arrive(at, frame) => {
-                    self.buffers.warm(frame);
-                    lanes.extend(self.next_lane(*at, frame.to, frame.leaf(), frame.flow));
-                }
-                Task::Land(frame) => {
-                    let packet = &frame.packet;
-                    black_box((
-                        packet.route.sl,
-                        packet.ext.dma_len,
-                        packet.payload.len(),
-                        packet.psn,
-                        packet.has_follower,
-                    ));
-                }
-                Task::Turn(lane) => lanes.push(*lane),
-                _ => {}
-            }
-        }
-        lanes.retain(|lane| self.lanes[*lane].warm());
-        black_box(lanes.iter().filter(|lane| self.lanes[**lane].ends().is_some()).count());
-        for [first, last] in lanes.iter().filter_map(|lane| self.lanes[*lane].ends()) {
-            self.buffers.warm(first);
-            black_box(last.len);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::decision::Draw;
 use crate::id::{LaneId, LinkId, SwitchId};
 use crate::topology::Graph;
 
@@ -54,6 +55,19 @@ impl Routes {
     pub fn next_hops(&mut self, at: SwitchId, leaf: SwitchId) -> &[LaneId] {
         let entry = self.entry(at, leaf);
         self.list(entry)
+    }
+
+    /// The one of them that a flow's hash picks.
+    #[inline(always)]
+    pub fn pick(&mut self, at: SwitchId, leaf: SwitchId, draw: Draw, flow: u32) -> Option<LaneId> {
+        match self.next_hops(at, leaf) {
+            [] => None,
+            [only] => Some(*only),
+            all => {
+                let draw = draw.and(u64::from(at.0) << 32 | u64::from(flow));
+                Some(all[draw.up_to(all.len() as u64 - 1) as usize])
+            }
+        }
     }
 
     /// The links between the two.
