@@ -1,6 +1,6 @@
 //! The kernel does with registered pages what the tests of `verbsim exec` expect.
 
-#[path = "../exec/memory/pins.rs"]
+#[path = "../exec/memory/cases.rs"]
 mod cases;
 
 use std::fs;
@@ -10,11 +10,17 @@ use std::process::Command;
 #[ignore = "needs Soft-RoCE: run .ci/guest"]
 fn regions_keep_their_pages() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("pins.c"), cases::SOURCE).unwrap();
-    let mut cc = Command::new("cc");
-    assert!(cc.args(["pins.c", "-libverbs"]).current_dir(&folder).status().unwrap().success());
-    for case in cases::STALE.iter().chain(&cases::CORRECT) {
-        let output = Command::new(folder.path().join("a.out")).arg(case).output().unwrap();
-        assert!(output.status.success(), "{case}: {output:?}");
+    let mut failed = Vec::new();
+    for program in cases::ALL {
+        fs::write(folder.path().join("cases.c"), program.source).unwrap();
+        let mut cc = Command::new("cc");
+        assert!(cc.args(["cases.c", "-libverbs"]).current_dir(&folder).status().unwrap().success());
+        let stale = program.stale.iter().map(|call| format!("stale_{call}"));
+        for case in stale.chain(program.correct.iter().map(ToString::to_string)) {
+            let mut program = Command::new(folder.path().join("a.out"));
+            let output = program.arg(&case).current_dir(&folder).output().unwrap();
+            failed.extend((!output.status.success()).then_some((case, output)));
+        }
     }
+    assert!(failed.is_empty(), "{failed:#?}");
 }

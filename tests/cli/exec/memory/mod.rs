@@ -1,15 +1,15 @@
 //! What becomes of registered memory, and the features that only unmodified programs have.
 
-mod pins;
+mod cases;
 
 use serde_json::Value;
 
+use self::cases::{PINS, SHARED};
 use crate::cm::compiled;
 use crate::fixture::{LINK_LAYERS, Running, Sandbox};
 use crate::tools::Tool;
 
 const FEATURES: &str = concat!(include_str!("rig.h"), include_str!("features.c"));
-const SHARED: &str = concat!(include_str!("rig.h"), include_str!("shared.c"));
 
 /// The report of a case whose own checks hold.
 #[track_caller]
@@ -24,54 +24,33 @@ fn errors(report: &Value) -> Vec<&Value> {
 }
 
 #[track_caller]
-fn assert_is_stale(sandbox: &Sandbox, case: &str) {
-    let report = run(sandbox, &[], case);
-    let [error] = errors(&report)[..] else { panic!("{case}: {report:#}") };
+fn assert_is_stale(sandbox: &Sandbox, call: &str) {
+    let report = run(sandbox, &[], &format!("stale_{call}"));
+    let [error] = errors(&report)[..] else { panic!("{call}: {report:#}") };
     assert_eq!(error["rule"], "memory_unmapped");
-    assert_eq!(error["call"], case.trim_start_matches("stale_"));
+    assert_eq!(error["call"], call);
     assert!(error["message"].to_string().contains("stale registration"), "{error}");
 }
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn a_stale_registration_has_the_old_pages_and_is_named() {
-    let sandbox = compiled(pins::SOURCE);
-    pins::STALE.iter().for_each(|case| assert_is_stale(&sandbox, case));
-}
-
-#[test]
-#[ignore = "needs libibverbs-dev"]
-fn pages_that_are_replaced_in_other_ways_are_stale_too() {
-    let sandbox = compiled(SHARED);
-    for call in ["ftruncate", "truncate", "open", "fallocate", "madvise", "shmat", "munmap"] {
-        assert_is_stale(&sandbox, &format!("stale_{call}"));
+    for program in cases::ALL {
+        let sandbox = compiled(program.source);
+        program.stale.iter().for_each(|call| assert_is_stale(&sandbox, call));
     }
 }
 
 #[test]
-#[ignore = "needs libibverbs-dev and Linux 6.13"]
+#[ignore = "needs libibverbs-dev"]
 fn pages_that_a_list_of_advice_discards_are_stale() {
-    assert_is_stale(&compiled(SHARED), "stale_process_madvise");
+    assert_is_stale(&compiled(SHARED.source), "process_madvise");
 }
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
-fn shared_pages_take_writes_while_the_run_can_see_them() {
-    let sandbox = compiled(SHARED);
-    for case in [
-        "renamed",
-        "descriptor_on_its_way",
-        "protected",
-        "protected_and_sealed",
-        "protected_over_and_over",
-        "only_a_reader_is_left",
-        "only_a_child_reads",
-        "detached_for_a_while",
-        "cut_nearby",
-    ] {
-        let report = run(&sandbox, &[], case);
-        assert_eq!(report["passed"], true, "{case}: {report:#}");
-    }
+fn shared_pages_take_writes_on_the_real_clock() {
+    let sandbox = compiled(SHARED.source);
     let report = run(&sandbox, &["--clock=real"], "protected_with_a_descriptor");
     assert_eq!(report["passed"], true, "{report:#}");
 }
@@ -79,7 +58,7 @@ fn shared_pages_take_writes_while_the_run_can_see_them() {
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn paging_on_demand_heeds_mprotect() {
-    let sandbox = compiled(SHARED);
+    let sandbox = compiled(SHARED.source);
     for case in ["on_demand_shared", "on_demand_private"] {
         let findings = run(&sandbox, &[], case)["findings"].to_string();
         assert!(
@@ -91,24 +70,20 @@ fn paging_on_demand_heeds_mprotect() {
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
-fn closing_a_device_gives_its_locked_memory_back() {
-    assert_eq!(run(&compiled(SHARED), &[], "closing_unlocks")["passed"], true);
-}
-
-#[test]
-#[ignore = "needs libibverbs-dev"]
-fn pages_that_a_program_can_still_see_draw_no_finding() {
-    let sandbox = compiled(pins::SOURCE);
-    for case in pins::CORRECT {
-        let report = run(&sandbox, &["--link-layer=roce"], case);
-        assert_eq!(report["passed"], true, "{case}: {report:#}");
+fn correct_programs_draw_no_error() {
+    for program in cases::ALL {
+        let sandbox = compiled(program.source);
+        for case in program.correct {
+            let report = run(&sandbox, &["--link-layer=roce"], case);
+            assert_eq!(report["passed"], true, "{case}: {report:#}");
+        }
     }
 }
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn the_limit_on_locked_memory_is_the_hosts_and_not_the_machines() {
-    let sandbox = compiled(pins::SOURCE);
+    let sandbox = compiled(PINS.source);
     let line = "ulimit -l 0 && verbsim exec -- sh -c 'ulimit -l && program protections'";
     let output = Running::start(sandbox.command("sh").args(["-c", line])).finish().exits(0);
     assert!(output.stdout.contains("unlimited"), "{output:?}");

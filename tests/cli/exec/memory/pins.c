@@ -1,6 +1,5 @@
 /* A region keeps the pages that it was registered with. Soft-RoCE passes every case too. */
 
-#include <linux/capability.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -121,9 +120,7 @@ static void protections(void)
 /* Each region counts every page that it touches, whether or not another has it too. */
 static void locked_memory(void)
 {
-    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct none[2] = { 0 };
-    CHECK(!syscall(SYS_capset, &header, none));
+    drop_privilege();
     CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 5 * PAGE, 6 * PAGE }));
     open_device();
     char *pages = fresh(2);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -124,6 +125,14 @@ int finds(struct ibv_mr *mr, void *at, const char *text)
 {
     post(IBV_WR_RDMA_WRITE, mr, at, plain_mr, strcpy(plain, "?"), 16);
     return next_completion().status == IBV_WC_SUCCESS && !strcmp(plain, text);
+}
+
+/* Root may lock any amount of memory. */
+void drop_privilege(void)
+{
+    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct none[2] = { 0 };
+    CHECK(!syscall(SYS_capset, &header, none));
 }
 
 int status_of(pid_t child)

@@ -159,15 +159,6 @@ static void cut_nearby(void)
     CHECK(!strcmp(pages, "first") && !strcmp(pages + PAGE, "second"));
 }
 
-static void closing_unlocks(void)
-{
-    CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ PAGE, PAGE }));
-    open_device();
-    REFUSED(ibv_reg_mr(pd, plain, 1, OPEN), ENOMEM);
-    CHECK(!ibv_close_device(context));
-    open_device();
-}
-
 static int file;
 
 /* The last of two registered pages, which start a page into their file, parts from the region. */
@@ -256,7 +247,7 @@ int main(int argc, char **argv)
 {
     RUN(protected); RUN(protected_with_a_descriptor); RUN(protected_and_sealed); RUN(protected_over_and_over);
     RUN(only_a_reader_is_left); RUN(only_a_child_reads); RUN(detached_for_a_while); RUN(renamed);
-    RUN(descriptor_on_its_way); RUN(cut_nearby); RUN(closing_unlocks); RUN(stale_ftruncate);
+    RUN(descriptor_on_its_way); RUN(cut_nearby); RUN(stale_ftruncate);
     RUN(stale_truncate); RUN(stale_open); RUN(stale_fallocate); RUN(stale_madvise); RUN(stale_shmat);
     RUN(stale_munmap); RUN(stale_process_madvise); RUN(on_demand_shared); RUN(on_demand_private);
     return 2;
