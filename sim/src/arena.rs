@@ -172,6 +172,11 @@ impl<H: Handle, T> Arena<H, T> {
         (entry.bits == handle.bits()).then_some(&mut entry.value)
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, handle: H) {
+        self.entries.get(handle.slot()).into_iter().for_each(|it| crate::cache::prefetch(it));
+    }
+
     /// Whatever lives in a slot, with its handle.
     #[inline]
     pub fn at_slot(&self, slot: usize) -> Option<(H, &T)> {

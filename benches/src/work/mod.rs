@@ -28,7 +28,7 @@ pub const ALL: &[(&str, Work)] = &[
     ("tiny", tiny::seeds),
     ("mesh", scale::mesh),
     ("group", scale::group),
-    ("permutation", |hosts| network::permutation::<{ 32 << 10 }, 32>(hosts, Mtu::Mtu1024)),
+    ("permutation", |hosts| network::permutation::<{ 32 << 10 }, 96>(hosts, Mtu::Mtu1024)),
     ("jumbo-permutation", |hosts| network::permutation::<{ 32 << 10 }, 128>(hosts, Mtu::Mtu4096)),
     ("small-permutation", |hosts| network::permutation::<64, 512>(hosts, Mtu::Mtu1024)),
     ("qps", scale::idle_qps),

@@ -14,7 +14,8 @@ use damage::Degraded;
 use group::Groups;
 use ip::IpQueues;
 pub use ip::{IpPacket, Passage};
-use switched::{Frame, Io, Network};
+pub(crate) use switched::PortNews;
+use switched::{Io, Network};
 use verbsim_verbs::{Instant, LinkLayer};
 
 use crate::clock::{After, Alarm, Timer};
@@ -43,8 +44,7 @@ pub(crate) struct Fabric {
     /// Without it, the switch is ideal: it needs no timers, since it knows at once when a packet
     /// will arrive.
     network: Option<Box<Network>>,
-    landings: Vec<Frame>,
-    resumed: Vec<PortId>,
+    news: PortNews,
     degraded: Degraded,
 }
 
@@ -53,6 +53,10 @@ pub(crate) struct Fabric {
 struct LinkState {
     /// When the port can next transmit.
     free_at: Instant,
+    /// Tells the adapter of that.
+    free: Alarm,
+    /// The last such time that the switches were to tell it of, in that alarm's place.
+    announced: Instant,
     /// When the switch will have passed on all that it holds for the port.
     drained_at: Instant,
     /// Packets on their way to it, by time of arrival. Only the first has a timer.
@@ -95,24 +99,50 @@ impl Fabric {
         env: &mut Env,
         step: impl FnOnce(&mut Network, &mut Io<'_>) -> T,
     ) -> Option<T> {
-        let Self { pool, landings, resumed, .. } = self;
-        Some(step(self.network.as_mut()?, &mut Io { env, pool, landings, resumed }))
+        let Self { pool, news, .. } = self;
+        Some(step(self.network.as_mut()?, &mut Io { env, pool, news }))
     }
 
     #[inline(never)]
-    pub fn on_switch_timer(&mut self, env: &mut Env) {
+    pub fn on_switch_timer(&mut self, env: &mut Env) -> &PortNews {
         self.in_switches(env, Network::on_timer);
-        let mut landings = std::mem::take(&mut self.landings);
+        &self.news
+    }
+
+    /// Has the packets that the switches have brought arrive at their ports.
+    #[inline(never)]
+    pub fn land_all(&mut self, env: &mut Env) {
+        let mut landings = std::mem::take(&mut self.news.landings);
         for frame in landings.drain(..) {
             let verdict = frame.verdict();
             self.land(env, frame.packet, (frame.to, verdict), env.now());
         }
-        self.landings = landings;
+        self.news.landings = landings;
     }
 
-    /// A port that flow control had stopped, and that may now send.
-    pub fn take_resumed(&mut self) -> Option<PortId> {
-        self.resumed.pop()
+    pub fn news(&mut self) -> &mut PortNews {
+        &mut self.news
+    }
+
+    /// Arranges for a port to be told when its link, which is busy, is free.
+    #[inline(always)]
+    pub fn await_free(&mut self, env: &mut Env, port: PortId) {
+        let link = &mut self.links[port];
+        match &mut self.network {
+            None => link.free.set(&mut env.clock, link.free_at, Timer::LinkFree(port)),
+            // Their calendar is quicker than the clock, with many ports.
+            Some(network) if link.announced != link.free_at => {
+                link.announced = link.free_at;
+                network.announce_free(env, port, link.free_at);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Call when a port's `LinkFree` comes up. Says whether that is still meant.
+    #[inline(always)]
+    pub fn is_freed(&mut self, env: &mut Env, port: PortId) -> bool {
+        self.links[port].free.rings(&mut env.clock, Timer::LinkFree(port))
     }
 
     pub fn stats(&self, env: &Env) -> (Vec<SwitchStats>, Vec<LinkStats>) {

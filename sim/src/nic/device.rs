@@ -4,11 +4,11 @@ use std::cell::{Cell, LazyCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use smallvec::SmallVec;
 use verbsim_verbs::raw::QpHandle;
 use verbsim_verbs::{DeviceLimits, Gid, Qpn, Result};
 
 use crate::HwCounters;
-use crate::clock::Alarm;
 use crate::id::{Caller, HostId};
 use crate::wire::Discard;
 
@@ -38,7 +38,6 @@ impl DeviceState {
 pub(super) struct PortState {
     /// Queue pairs with a packet to send, served in turn.
     pub ready: VecDeque<QpHandle>,
-    pub link_free: Alarm,
     pub bad_pkeys: u32,
     pub bad_qkeys: u32,
 }
@@ -96,7 +95,7 @@ pub(super) struct QpnTable {
     first: u32,
     next: usize,
     /// By number, from `first`. A destroyed queue pair's handle stays, and finds nothing.
-    handles: Vec<QpHandle>,
+    handles: SmallVec<[QpHandle; 2]>,
     pub restarted: bool,
 }
 
@@ -106,7 +105,7 @@ impl QpnTable {
         Self {
             first: 0x10 + u32::from(host.number()),
             next: 0,
-            handles: Vec::new(),
+            handles: SmallVec::new(),
             restarted: false,
         }
     }

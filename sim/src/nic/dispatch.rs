@@ -7,9 +7,8 @@ use verbsim_verbs::{AsyncEvent, QpState, Qpn};
 use super::device::PortState;
 use super::{Io, Nic, Qp};
 use crate::arena::Arena;
-use crate::clock::Timer;
 use crate::env::Env;
-use crate::fabric::{self, Fabric};
+use crate::fabric::{self, Fabric, PortNews};
 use crate::id::{DeviceId, PortId};
 use crate::outbox::{Event, Failure};
 use crate::wire::{Congestion, Discard, Packet};
@@ -44,9 +43,8 @@ impl Arbiter<'_> {
     fn serve(&mut self, id: PortId) {
         let (port, io) = (&mut self.ports[id], &mut self.io);
         while let Some(&handle) = port.ready.front() {
-            let free_at = io.fabric.free_at(id);
-            if free_at > io.env.now() {
-                return port.link_free.set(&mut io.env.clock, free_at, Timer::LinkFree(id));
+            if io.fabric.free_at(id) > io.env.now() {
+                return io.fabric.await_free(io.env, id);
             }
             port.ready.pop_front();
             if self.qps.get_mut(handle).is_some_and(|qp| qp.port == id && qp.take_turn(io)) {
@@ -79,9 +77,19 @@ impl Nic {
 
     #[inline(always)]
     pub fn on_link_free(&mut self, env: &mut Env, fabric: &mut Fabric, port: PortId) {
-        if self.ports[port].link_free.rings(&mut env.clock, Timer::LinkFree(port)) {
-            self.arbiter(env, fabric).serve(port);
-        }
+        self.arbiter(env, fabric).serve(port);
+    }
+
+    /// Begins to fetch the queue pairs that the news concerns, so that those waits for memory overlap.
+    #[inline(never)]
+    pub fn prefetch(&self, env: &Env, news: &PortNews) {
+        let numbered =
+            |(port, qpn): (PortId, Qpn)| self.qp_numbered(env.topology[port].device, qpn);
+        let senders = news.freed.iter().filter_map(|port| self.ports[*port].ready.front());
+        senders
+            .copied()
+            .chain(news.addressees().filter_map(numbered))
+            .for_each(|qp| self.qps.prefetch(qp));
     }
 
     /// Flow control lets a port send one of its priorities again.

@@ -7,6 +7,8 @@ use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
+use crate::cache::prefetch;
+
 /// It has bytes of its own, or else a part of a loan.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Payload {
@@ -55,6 +57,17 @@ impl Payload {
         self.own.clone_from(&other.own);
         (self.loan, self.offset, self.lent_len) =
             (other.loan.clone(), other.offset, other.lent_len);
+    }
+
+    #[inline]
+    pub fn prefetch_loan(&self) {
+        self.loan.iter().for_each(|loan| prefetch(Rc::as_ptr(loan)));
+    }
+
+    /// The processor follows on by itself from the first kilobyte.
+    #[inline]
+    pub fn prefetch_bytes(&self) {
+        self.iter().step_by(64).take(16).for_each(|byte| prefetch(byte));
     }
 
     #[inline(never)]

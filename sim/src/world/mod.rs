@@ -203,13 +203,12 @@ impl World {
         let Self { env, fabric, nic, hosts, .. } = self;
         match timer {
             Timer::Arrival(port) => self.deliver(port),
-            Timer::LinkFree(port) => nic.on_link_free(env, fabric, port),
-            Timer::Switches => {
-                fabric.on_switch_timer(env);
-                while let Some(port) = fabric.take_resumed() {
-                    nic.on_resumed(env, fabric, port);
+            Timer::LinkFree(port) => {
+                if fabric.is_freed(env, port) {
+                    nic.on_link_free(env, fabric, port);
                 }
             }
+            Timer::Switches => self.run_switches(),
             Timer::Doorbell(qp) => nic.on_doorbell(env, fabric, qp),
             Timer::AckTimeout(qp) => nic.on_ack_timeout(env, fabric, qp),
             Timer::Overrun(cq) => nic.on_overrun(env, fabric, cq),
@@ -235,6 +234,20 @@ impl World {
             Timer::GuestAlarm => return Some(Step::GuestAlarm),
         }
         None
+    }
+
+    #[inline(never)]
+    fn run_switches(&mut self) {
+        let Self { env, fabric, nic, .. } = self;
+        let news = fabric.on_switch_timer(env);
+        nic.prefetch(env, news);
+        fabric.land_all(env);
+        while let Some(port) = fabric.news().resumed.pop() {
+            nic.on_resumed(env, fabric, port);
+        }
+        let mut freed = std::mem::take(&mut fabric.news().freed);
+        freed.drain(..).for_each(|port| nic.on_link_free(env, fabric, port));
+        fabric.news().freed = freed;
     }
 
     /// Carries the packets that have reached a port to the layer that each is for.

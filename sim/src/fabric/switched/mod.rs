@@ -21,7 +21,7 @@ pub(super) use frame::{Frame, Receiver};
 use lane::Lane;
 use prefetch::Pipeline;
 use routes::Routes;
-use verbsim_verbs::Instant;
+use verbsim_verbs::{Instant, Qpn};
 
 use crate::clock::{After, Alarm, Timer};
 use crate::decision::Draw;
@@ -58,15 +58,36 @@ pub(crate) struct Network {
 pub(super) struct Io<'a> {
     pub env: &'a mut Env,
     pub pool: &'a mut PacketPool,
+    pub news: &'a mut PortNews,
+}
+
+#[derive(Default)]
+pub(crate) struct PortNews {
     /// Packets that have reached their ports.
-    pub landings: &'a mut Vec<Frame>,
-    pub resumed: &'a mut Vec<PortId>,
+    pub(super) landings: Vec<Frame>,
+    /// Ports whose links are free, as they asked to be told.
+    pub freed: Vec<PortId>,
+    /// Ports that flow control had stopped, and that may now send.
+    pub resumed: Vec<PortId>,
+}
+
+impl PortNews {
+    fn is_empty(&self) -> bool {
+        self.landings.is_empty() && self.freed.is_empty() && self.resumed.is_empty()
+    }
+
+    /// The port and queue pair that each packet which has landed is for.
+    pub fn addressees(&self) -> impl Iterator<Item = (PortId, Qpn)> {
+        self.landings.iter().map(|frame| (frame.to, frame.packet.dest_qpn))
+    }
 }
 
 enum Task {
     Arrive(SwitchId, Frame),
     /// A packet reaches its port.
     Land(Frame),
+    /// A port's link is free.
+    Free(PortId),
     /// The lane is free for its next packet.
     Turn(LaneId),
     /// A PFC frame reaches the lane's sender.
@@ -162,6 +183,11 @@ impl Network {
         }
     }
 
+    #[inline]
+    pub(super) fn announce_free(&mut self, env: &mut Env, port: PortId, at: Instant) {
+        self.schedule(env, at.as_nanos() - env.now().as_nanos(), Task::Free(port));
+    }
+
     /// Does what is due, and goes on in time until it has something for a port or the checker, or
     /// another layer's timer comes up.
     pub(super) fn on_timer(&mut self, io: &mut Io<'_>) {
@@ -175,8 +201,7 @@ impl Network {
                 self.calendar.give_back(tasks);
             }
             let next = self.calendar.next_due(io.env.now()).unwrap_or(Instant::MAX);
-            let is_quiet =
-                io.landings.is_empty() && io.resumed.is_empty() && io.env.outbox.events.is_empty();
+            let is_quiet = io.news.is_empty() && io.env.outbox.events.is_empty();
             if !is_quiet || next >= io.env.time_limit() || !io.env.clock.skip_to(next) {
                 self.due = next;
                 return self.alarm.set(&mut io.env.clock, next, Timer::Switches);
@@ -188,7 +213,8 @@ impl Network {
     fn carry_out(&mut self, io: &mut Io<'_>, task: Task) {
         match task {
             Task::Arrive(at, frame) => self.arrive(io, at, frame),
-            Task::Land(frame) => io.landings.push(frame),
+            Task::Land(frame) => io.news.landings.push(frame),
+            Task::Free(port) => io.news.freed.push(port),
             Task::Turn(lane) => {
                 self.lanes[lane].awaits_turn = false;
                 self.serve(io, lane);

@@ -10,6 +10,7 @@ use super::{Network, Task};
 use crate::cache::prefetch;
 use crate::clock::After;
 use crate::id::LaneId;
+use crate::wire::Payload;
 
 /// A smaller fabric stays in the cache.
 const FEWEST_LANES: usize = 1024;
@@ -67,6 +68,15 @@ impl Network {
                 }
                 Task::Land(frame) => prefetch(&*frame.packet),
                 _ => {}
+            }
+        }
+        for (batch, step) in
+            [(&third, Payload::prefetch_loan as fn(&Payload)), (&fourth, Payload::prefetch_bytes)]
+        {
+            for task in calendar.peek(batch.due) {
+                if let Task::Land(frame) = task {
+                    step(&frame.packet.payload);
+                }
             }
         }
         for &(lane, priority) in &third.joins {

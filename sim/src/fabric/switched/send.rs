@@ -163,7 +163,7 @@ impl Network {
             return self.watch(io.env);
         }
         if let End::Port(port) = lane.from {
-            io.resumed.push(port);
+            io.news.resumed.push(port);
         }
         self.await_turn(io.env, id);
     }
