@@ -2,7 +2,6 @@
 //!
 //! Descriptors stay real, and one epoll set holds a copy of each that is waited on.
 
-use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags};
 
-use crate::os::{self, Pid};
+use crate::os;
 use crate::report::Report;
 use crate::wait::{WaitQueue, Waker};
 
@@ -26,7 +25,6 @@ pub(crate) struct Readiness {
 /// A descriptor that a thread waits on.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Interest {
-    pub fd: c_int,
     /// As for `poll`.
     pub events: i16,
     /// Whether something outside the run is at its other end.
@@ -37,13 +35,9 @@ pub(crate) struct Interest {
 pub(crate) struct Copies(Vec<(OwnedFd, Interest)>);
 
 impl Copies {
-    /// `None` unless all can be copied from the thread, whose process has this pidfd.
-    pub fn of(tid: Pid, pidfd: &OwnedFd, interests: &[Interest]) -> Option<Self> {
-        let copy = |interest: &Interest| {
-            let copied = os::copy_descriptor(pidfd, interest.fd).ok();
-            Some((copied.or_else(|| os::reopen_pipe(tid, interest.fd))?, *interest))
-        };
-        interests.iter().map(copy).collect::<Option<_>>().map(Self)
+    /// `None` unless there is a copy of each.
+    pub fn of(all: impl Iterator<Item = (Option<OwnedFd>, Interest)>) -> Option<Self> {
+        all.map(|(copy, interest)| Some((copy?, interest))).collect::<Option<_>>().map(Self)
     }
 
     pub fn into_last(mut self) -> Option<OwnedFd> {

@@ -3,6 +3,9 @@
 //! Each is [attempted](crate::tracee::Tracee::attempt). If it would block, its thread sleeps until
 //! something may have changed, and then attempts it again.
 
+use std::fs::File;
+use std::os::fd::OwnedFd;
+
 use verbsim_dropin::protocol::pace::EPOCH;
 use verbsim_dropin::protocol::system::{Source, What};
 
@@ -10,6 +13,7 @@ use super::clock::Timespec;
 use super::closed_file::ClosedFile;
 use super::prelude::*;
 use super::{ip, name};
+use crate::os;
 use crate::readiness::{Copies, Interest};
 use crate::serve::wait_source;
 use crate::signals::Accepts;
@@ -127,7 +131,7 @@ fn note_empty_poll(thread: &Thread, wait: &Wait<'_>) {
 /// What is behind a wait's descriptors.
 #[derive(Default)]
 struct Descriptors {
-    interests: Vec<Interest>,
+    interests: Vec<(Option<OwnedFd>, Interest)>,
     /// The simulator's channels among them.
     sources: Vec<Source>,
     /// Whether one is a socket to the outside, or all are standard input.
@@ -143,7 +147,12 @@ impl Descriptors {
             (&thread.run.outside, &thread.process.channels, Self::default());
         let is_epoll = name(thread.number()).starts_with("epoll");
         for &(fd, events) in fds {
-            let Ok(file) = procfs::descriptor(thread.tid(), fd) else { continue };
+            let copy = os::copy_descriptor(&thread.process.group.pidfd, fd).ok();
+            let copy = copy.or_else(|| os::reopen_pipe(thread.tid(), fd)).map(File::from);
+            // A path in /proc takes several times as long.
+            let file =
+                copy.as_ref().map_or_else(|| procfs::descriptor(thread.tid(), fd), File::metadata);
+            let Ok(file) = file else { continue };
             let has_members =
                 file.mode() & S_IFMT == 0 && (!channels.is_empty() || outside.has_sockets());
             let members =
@@ -155,7 +164,8 @@ impl Descriptors {
             found.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
             found.expects_outside |= is_remote || is_input && fds.len() == 1;
             found.has_terminal |= file.file_type().is_char_device() && !is_input;
-            found.interests.push(Interest { fd, events, is_outside: is_remote || is_input });
+            let interest = Interest { events, is_outside: is_remote || is_input };
+            found.interests.push((copy.map(OwnedFd::from), interest));
         }
         found
     }
@@ -200,7 +210,8 @@ fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool
         true => OUTSIDE_ANSWER.min(wait.deadline - thread.time()),
         false => Duration::ZERO,
     };
-    let copies = Copies::of(thread.tid(), &process.group.pidfd, &found.interests);
+    let is_outside = found.interests.iter().any(|(_, interest)| interest.is_outside);
+    let copies = Copies::of(found.interests.into_iter());
     let is_ready = copies.as_ref().is_some_and(|copies: &Copies| copies.are_ready(standstill));
     if is_ready && !std::mem::replace(was_ready, true) {
         return Ok(false);
@@ -210,9 +221,9 @@ fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool
         copies.as_ref().filter(|_| !is_ready).and_then(|copies| run.readiness.watch(waker, copies));
     let _unwatched =
         (watch.is_none() || found.has_terminal).then(|| run.scheduler.unwatched.join(waker));
-    let grace = match found.interests.iter().any(|interest| interest.is_outside) {
-        _ if found.expects_outside => OUTSIDE_GRACE,
-        is_outside if is_outside || found.has_terminal => SHARED_GRACE,
+    let grace = match found.expects_outside {
+        true => OUTSIDE_GRACE,
+        _ if is_outside || found.has_terminal => SHARED_GRACE,
         _ => Duration::ZERO,
     };
     let _grace = run.outside.allow(waker, grace);
