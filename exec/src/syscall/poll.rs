@@ -1,9 +1,12 @@
 //! `poll`, `select` and `epoll_wait`.
 
+use verbsim_dropin::protocol::doorbell::RESTARTABLE;
+
 use super::block::{self, Cause, Causes, Wait};
 use super::clock::Time;
 use super::prelude::*;
 use super::signal;
+use crate::tracee::{ERESTARTSYS, was_interrupted};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -42,7 +45,10 @@ pub(super) fn poll(thread: &Thread, [list, count, timeout, mask, ..]: Args) -> O
         Ok(Cause::Ready(fds.iter().filter(|it| it.fd >= 0).map(|it| (it.fd, it.events)).collect()))
     };
     if thread.number() == SYS_poll {
-        wait(thread, &cause, after_millis(thread, timeout), 0)?;
+        let result = wait(thread, &cause, after_millis(thread, timeout), 0)?;
+        if timeout as c_int == RESTARTABLE && was_interrupted(result) {
+            thread.tracee.set_result(-ERESTARTSYS)?;
+        }
     } else {
         let deadline = after::<1>(thread, timeout)?;
         wait(thread, &cause, deadline, mask)?;

@@ -24,6 +24,9 @@ pub(super) struct Events {
     pub channels: Arena<CmChannelHandle, CmChannel>,
     /// Those that a timing fault keeps back, with their times, in the order that they were raised.
     late: Vec<(Instant, CmChannelHandle, CmEvent)>,
+    /// Requests that were unfetched when their listener moved. Linux moves such an event but not its
+    /// id, so librdmacm cannot query that, and passes the event over.
+    stranded: Vec<CmEvent>,
 }
 
 /// An event whose status is a negative errno.
@@ -82,7 +85,9 @@ impl Events {
     pub fn take(&mut self, env: &mut Env, id: &Id) -> Vec<CmEvent> {
         self.surface(env, |_, event| concerns(event, id.handle));
         let events = &mut self.channels[id.channel].events;
-        let taken = events.iter().filter(|event| concerns(event, id.handle)).cloned().collect();
+        let stranded = self.stranded.extract_if(.., |event| concerns(event, id.handle));
+        let queued = events.iter().filter(|event| concerns(event, id.handle)).cloned();
+        let taken = stranded.chain(queued).collect();
         events.retain(|event| !concerns(event, id.handle));
         taken
     }
@@ -158,7 +163,9 @@ impl Manager<'_> {
     ) -> Result<()> {
         self.ids.check(caller, id, "rdma_migrate_id")?;
         self.io.events.channels.check(caller, to, "rdma_migrate_id")?;
-        self.move_id(id, to);
+        if self.ids[id].channel != to {
+            self.move_id(id, to);
+        }
         self.io.env.wake(caller.process, Audience::All);
         Ok(())
     }
@@ -169,10 +176,11 @@ impl Manager<'_> {
         self.io.events.channels[from].users -= 1;
         self.io.events.channels[to].users += 1;
         for event in events {
-            let request = (event.listener == Some(id)).then_some(event.id);
-            self.io.events.channels[to].events.push_back(event);
-            if let Some(request) = request.filter(|_| from != to) {
-                self.move_id(request, to);
+            if event.listener == Some(id) {
+                self.move_id(event.id, to);
+                self.io.events.stranded.push(event);
+            } else {
+                self.io.events.channels[to].events.push_back(event);
             }
         }
     }

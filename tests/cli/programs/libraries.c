@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
@@ -157,6 +158,16 @@ static void migration_waits_for_acknowledgements(void)
     CHECK(!rdma_ack_cm_event(event) && !pthread_join(mover, NULL) && has_moved);
 }
 
+/* The kernel moves the event but not the new id, so librdmacm can make nothing of it. */
+static void a_listener_that_moves_loses_its_unfetched_requests(void)
+{
+    struct rdma_cm_event *event;
+    CHECK(!rdma_connect(equipped(routed(), cq), NULL) && is_readable(listener->channel->fd, PATIENCE));
+    CHECK(!rdma_migrate_id(listener, rdma_create_event_channel()));
+    CHECK(!fcntl(listener->channel->fd, F_SETFL, O_NONBLOCK));
+    FAILS(rdma_get_cm_event(listener->channel, &event), EAGAIN);
+}
+
 /* Completes an empty WRITE on a CQ that is armed for it. */
 static void raise_event(struct ibv_qp *qp)
 {
@@ -240,5 +251,6 @@ int main(int count, char **args)
     inline_data_has_no_more_entries_than_any_other();
     a_child_controls_verbs_objects_and_no_ids();
     low_ports_need_privilege();
+    a_listener_that_moves_loses_its_unfetched_requests();
     return 0;
 }

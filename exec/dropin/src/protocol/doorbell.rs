@@ -56,3 +56,6 @@ rings! {
     /// go on to, or 0.
     Fault,
 }
+
+/// As the timeout of a `poll`: it has none, and goes on after a signal whenever a `read` would.
+pub const RESTARTABLE: i32 = i32::from_be_bytes(*b"\x80vsr");

@@ -14,9 +14,12 @@ const SHUT_RDWR: c_int = 2;
 /// Returns once the peer has all that was sent.
 fn shut(shared: &Shared, how: c_int) -> Result<(), Errno> {
     let is_open = shared.with(|socket| {
-        let is_open =
-            socket.stream().map(|it| it.shut(how != SHUT_WR, matches!(how, SHUT_WR | SHUT_RDWR)));
-        socket.wake_sleepers();
+        let stops_writing = matches!(how, SHUT_WR | SHUT_RDWR);
+        let is_open = socket.stream().map(|it| it.shut(how != SHUT_WR, stops_writing));
+        // librdmacm's readers wake only for a completion, which takes a message to the peer.
+        if stops_writing {
+            socket.wake_sleepers();
+        }
         Ok(is_open.is_ok())
     })?;
     let settled = |socket: &mut Socket| socket.stream()?.settle().then_some(()).ok_or(EAGAIN);

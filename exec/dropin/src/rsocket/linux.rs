@@ -60,8 +60,8 @@ pub fn set_nonblocking(fd: c_int) -> Result<(), Errno> {
     unsafe { syscall!(FCNTL, fd, F_SETFL, O_NONBLOCK) }.map(drop)
 }
 
-/// Whether the program has asked for any signal to interrupt its blocking calls. `poll` is
-/// interrupted by all of them, and does not say by which.
+/// Whether the program has asked for any signal to interrupt its blocking calls. On the real
+/// clock `poll` is interrupted by all of them, and does not say by which.
 pub fn wants_interruptions() -> bool {
     const SA_RESTART: usize = 0x1000_0000;
     const SIG_IGN: usize = 1;

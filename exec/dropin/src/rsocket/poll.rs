@@ -69,7 +69,7 @@ fn poll_all(fds: &mut [PollFd], timeout: c_int) -> Result<c_int, Errno> {
 unsafe fn select(count: c_int, sets: [*mut u64; 3], timeout: c_int) -> Result<c_int, Errno> {
     // What each set asks for, and what puts a descriptor in it.
     const ASKED: [c_short; 3] = [POLLIN, POLLOUT, 0];
-    const FOUND: [c_short; 3] = [POLLIN | POLLHUP, POLLOUT, POLLERR];
+    const FOUND: [c_short; 3] = [POLLIN | POLLHUP, POLLOUT, POLLERR | POLLHUP];
     let words = usize::try_from(count).or(Err(sys::EINVAL))?.div_ceil(64);
     // SAFETY: the caller vouches for them.
     let mut asked = sets.map(|set| unsafe {

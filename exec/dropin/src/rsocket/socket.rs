@@ -25,7 +25,7 @@ pub struct Socket {
     pub settings: Settings,
     /// Those of `F_SETFL`.
     pub flags: c_int,
-    /// Why it could not connect, until the program has been told.
+    /// Why it could not connect, until the program asks for `SO_ERROR`.
     error: Option<Errno>,
     last_probe: Option<Instant>,
     /// The threads that wait for it. Another may take the completion that they wait for.
@@ -104,6 +104,9 @@ impl Socket {
     ///
     /// `to` must be a whole address of its family.
     pub unsafe fn connect(&mut self, to: *mut c::sockaddr) -> Result<(), Errno> {
+        if let Phase::Failed = self.phase {
+            return Err(ENOTCONN);
+        }
         if let Phase::Unused = self.phase {
             // SAFETY: the id is live, and the caller vouches for the address.
             let started = unsafe {
@@ -120,7 +123,7 @@ impl Socket {
         match self.phase {
             Phase::Open(_) => Ok(()),
             Phase::Resolving | Phase::Connecting(_) => Err(EAGAIN),
-            Phase::Failed => Err(self.error.take().unwrap_or(ENOTCONN)),
+            Phase::Failed => Err(self.error.unwrap_or(ENOTCONN)),
             Phase::Unused | Phase::Listening(..) => Err(sys::EINVAL),
         }
     }

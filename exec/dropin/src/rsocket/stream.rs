@@ -55,6 +55,11 @@ impl Hello {
         }
     }
 
+    /// As with librdmacm, the other half comes only when its end first makes a call.
+    fn first_room(self) -> u32 {
+        self.ring.div_ceil(2)
+    }
+
     fn at(self, offset: u64) -> c::ibv_wr_rdma {
         c::ibv_wr_rdma { remote_addr: self.addr.wrapping_add(offset), rkey: self.rkey }
     }
@@ -65,7 +70,8 @@ struct Receiver {
     // Counts of bytes since the start.
     arrived: u64,
     read: u64,
-    given_back: u64,
+    /// How far the peer has been allowed to write.
+    granted: u64,
     /// The credits that are yet to go back.
     credits: u32,
     is_shut: bool,
@@ -120,6 +126,8 @@ impl Stream {
             max_inline_data,
         };
         let c::ibv_mr { addr, rkey, .. } = *inbox.region.get();
+        let own =
+            Hello { addr: addr.addr() as u64, rkey, ring, credits: max_recv_wr - SPARE, maps };
         Ok(Self {
             queues: Queues::new(id, cap)?,
             inbox,
@@ -127,9 +135,9 @@ impl Stream {
             maps: Maps::default(),
             slots: max_send_wr - SPARE,
             inline: max_inline_data as usize,
-            own: Hello { addr: addr.addr() as u64, rkey, ring, credits: max_recv_wr - SPARE, maps },
+            own,
             peer: Hello::default(),
-            receiver: Receiver::default(),
+            receiver: Receiver { granted: own.first_room().into(), ..Receiver::default() },
             sender: Sender::default(),
             ending: None,
             is_disconnected: false,
@@ -137,7 +145,8 @@ impl Stream {
     }
 
     pub fn meet(&mut self, peer: Hello) {
-        (self.peer, self.sender.room, self.sender.credits) = (peer, peer.ring, peer.credits);
+        (self.peer, self.sender.room, self.sender.credits) =
+            (peer, peer.first_room(), peer.credits);
         self.maps.set_rows(peer.maps);
     }
 
@@ -198,6 +207,9 @@ impl Stream {
     }
 
     fn post(&mut self, bytes: &[u8], to: c::ibv_wr_rdma, message: Option<(u32, u32)>) {
+        if self.ending.is_some() {
+            return;
+        }
         let (addr, length) = (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
         // What the outbox's end has cut short must take up that end, or it would cut all that follows.
         let is_cut = length > 0 && bytes.len() == self.outbox_place().1;
@@ -227,22 +239,26 @@ impl Stream {
 
     /// Sends whatever the peer is due to hear of.
     pub fn send_news(&mut self) {
-        let Receiver { read, given_back, credits, .. } = self.receiver;
-        let freed = (read - given_back) as u32;
+        let Receiver { read, granted, credits, .. } = self.receiver;
+        let freed = (read + u64::from(self.own.ring) - granted) as u32;
         if freed >= self.own.ring.div_ceil(2) && self.tell(ROOM, freed) {
-            self.receiver.given_back = read;
+            self.receiver.granted += u64::from(freed);
         }
         if credits >= self.own.credits.div_ceil(2) && self.tell(CREDITS, credits) {
             self.receiver.credits = 0;
         }
-        while self.has_slot()
-            && let Some((place, row)) = self.maps.take_change()
-        {
-            self.post(&row, self.peer.at(u64::from(self.peer.ring) + place), None);
-        }
         if self.sender.farewell.is_some_and(|kind| self.tell(kind, 0)) {
             self.sender.farewell = None;
         }
+    }
+
+    /// The peer learns of a map only with the next transfer. Says whether it will have them all.
+    fn send_maps(&mut self) -> bool {
+        while self.has_slot() {
+            let Some((place, row)) = self.maps.take_change() else { return true };
+            self.post(&row, self.peer.at(u64::from(self.peer.ring) + place), None);
+        }
+        false
     }
 
     /// Makes the adapter find out whether the peer is still there.
@@ -253,7 +269,7 @@ impl Stream {
     }
 
     fn has_slot(&self) -> bool {
-        self.ending.is_none() && self.sender.in_flight < self.slots
+        self.sender.in_flight < self.slots
     }
 
     /// How many bytes one WRITE could take now.
@@ -268,45 +284,46 @@ impl Stream {
         if credits > 0 { self.most_to_write().min(room.min(to_end) as usize) } else { 0 }
     }
 
-    fn check_writable(&self) -> Result<(), Errno> {
-        (self.ending.is_none() && !self.sender.is_shut).then_some(()).ok_or(ECONNRESET)
+    /// Why there is no room. As with librdmacm, a sender hears of the end only then.
+    fn obstacle(&self) -> Errno {
+        if self.ending.is_none() && !self.sender.is_shut { EAGAIN } else { ECONNRESET }
     }
 
     /// Sends the start of `bytes`, which is not empty.
     pub fn send(&mut self, bytes: &[u8]) -> Result<usize, Errno> {
-        self.check_writable()?;
-        let len @ 1.. = self.most_to_send().min(bytes.len()) else { return Err(EAGAIN) };
+        let most = if self.send_maps() { self.most_to_send() } else { 0 };
+        let len @ 1.. = most.min(bytes.len()) else { return Err(self.obstacle()) };
         let to = self.peer.at(self.sender.written % u64::from(self.peer.ring));
         self.post(&bytes[..len], to, Some((DATA, len as u32)));
         self.sender.written += len as u64;
         self.sender.room -= len as u32;
         self.sender.credits -= 1;
-        self.check_writable().map(|()| len)
+        Ok(len)
     }
 
     /// The same, into a buffer that the peer has mapped. It writes nothing if there is none.
     pub fn write(&mut self, bytes: &[u8], offset: u64) -> Result<usize, Errno> {
+        let most = if self.send_maps() { self.most_to_write() } else { 0 };
         let mut table = vec![0; self.own.maps as usize * ROW_LEN];
         self.inbox.read(self.own.ring as usize, &mut table);
         let Some((to, room)) = maps::look_up(&table, offset) else { return Ok(0) };
-        self.check_writable()?;
-        let len @ 1.. = self.most_to_write().min(bytes.len()).min(room as usize) else {
-            return Err(EAGAIN);
-        };
+        // It takes no room, so nothing else would tell of the end.
+        let most = if self.ending.is_none() { most.min(room as usize) } else { 0 };
+        let len @ 1.. = most.min(bytes.len()) else { return Err(self.obstacle()) };
         self.post(&bytes[..len], to, None);
-        self.check_writable().map(|()| len)
+        Ok(len)
     }
 
     fn is_at_end(&self) -> bool {
         self.receiver.is_shut || self.ending.is_some()
     }
 
-    /// Fills the start of `into`, which is not empty. It gives 0 at the end of the stream.
+    /// Fills the start of `into`. It gives 0 at the end of the stream.
     pub fn receive(&mut self, into: &mut [u8], peeks: bool) -> Result<usize, Errno> {
         let (Receiver { arrived, read, .. }, ring) = (&self.receiver, self.own.ring as usize);
         let (start, len) =
             (*read as usize % ring, into.len().min((arrived - read) as usize).min(ring));
-        if len == 0 {
+        if arrived == read {
             return if self.is_at_end() { Ok(0) } else { Err(EAGAIN) };
         }
         let (first, second) = into[..len].split_at_mut(len.min(ring - start));
@@ -349,7 +366,7 @@ impl Stream {
     pub fn readiness(&self) -> c_short {
         let has_data = self.receiver.arrived > self.receiver.read;
         let is_readable = has_data || self.is_at_end();
-        let is_writable = self.most_to_send() > 0 || self.check_writable().is_err();
+        let is_writable = self.most_to_send() > 0 || self.obstacle() != EAGAIN;
         // A real peer takes time between its last data and its close, and a simulated one takes none.
         let hang_up = if has_data { 0 } else { POLLHUP };
         let ending = self.ending.map_or(0, |how| how.map_or(POLLERR, |()| hang_up));

@@ -88,6 +88,11 @@ unsafe fn send(fd: c_int, parts: &[IoVec], flags: c_int) -> isize {
 /// That must be writable.
 unsafe fn receive(fd: c_int, parts: &[IoVec], flags: c_int) -> isize {
     let goes_on = flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL;
+    if let [IoVec(_, 0), ..] = parts {
+        let wait = |socket: &mut Socket| socket.stream()?.receive(&mut [], true);
+        let waited = find(fd).and_then(|it| block_unless(&it, flags & MSG_DONTWAIT != 0, wait));
+        return waited.map_or_else(sys::fail, |_| 0);
+    }
     transfer(fd, &parts[..parts.len().min(1)], flags, |stream, IoVec(start, len), before| {
         if before > 0 && !goes_on {
             return Ok(0);
@@ -155,7 +160,6 @@ exports! {
             // SAFETY: a connected id has a domain, and the program keeps the buffer until it unmaps it.
             let region = unsafe { Region::new(pd, at, len, is_open) }?;
             stream.maps.add(region, is_open.then_some(offset as u64))?;
-            stream.send_news();
             Ok(offset)
         };
         find(fd).and_then(|shared| shared.with(map)).unwrap_or_else(sys::fail)

@@ -6,6 +6,7 @@ use super::linux::*;
 use super::socket::Socket;
 use super::table::Shared;
 use crate::prelude::*;
+use crate::protocol::doorbell::RESTARTABLE;
 
 /// One sleep of a thread, on any number of sockets.
 pub struct Sleep {
@@ -73,7 +74,7 @@ pub fn block<T>(
         if is_final(&result) {
             return result;
         }
-        match sleep.begin([].into_iter(), -1) {
+        match sleep.begin([].into_iter(), RESTARTABLE) {
             Err(sys::EINTR) if !wants_interruptions() => {}
             woken => woken?,
         }
