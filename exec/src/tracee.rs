@@ -132,6 +132,11 @@ impl Tracee {
         self.has_new_call.take()
     }
 
+    /// Whether it waits for the answer to its call.
+    pub fn is_notified(&self) -> bool {
+        matches!(self.place.get(), Place::Notified(_))
+    }
+
     pub fn is_running(&self) -> bool {
         self.place.get() == Place::Running
     }

@@ -130,6 +130,11 @@ pub(crate) fn copy_descriptor(pidfd: &OwnedFd, fd: c_int) -> io::Result<OwnedFd>
     Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
 }
 
+pub(crate) fn is_unnamed_pipe(file: impl AsFd) -> bool {
+    const PIPEFS_MAGIC: i64 = 0x5049_5045;
+    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == PIPEFS_MAGIC)
+}
+
 /// What serves as such a copy, if the descriptor is an end of a pipe that has no name.
 pub(crate) fn reopen_pipe(tid: Pid, fd: c_int) -> Option<OwnedFd> {
     let link = format!("/proc/{tid}/fd/{fd}");

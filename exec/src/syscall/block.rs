@@ -47,11 +47,13 @@ pub(super) struct Wait<'a> {
     pub accepts: Accepts,
     /// What the call gives at its timeout, if it has one.
     pub on_timeout: Option<i64>,
+    pub attempt: fn(&Thread) -> Result<i64>,
 }
 
 impl<'a> Wait<'a> {
     pub fn for_ever(cause: Causes<'a>) -> Self {
-        Self { cause, deadline: Instant::MAX, accepts: Accepts::Unblocked, on_timeout: None }
+        let (deadline, accepts) = (Instant::MAX, Accepts::Unblocked);
+        Self { cause, deadline, accepts, on_timeout: None, attempt: ip::attempt }
     }
 
     /// Whether an attempt with this result would have blocked. The kernel times it by its own clock.
@@ -68,9 +70,10 @@ pub(super) fn begin(thread: &Thread) {
     }
 }
 
-/// Makes the thread's call, and gives its result. The thread is then held, with that result set.
+/// Makes the thread's call, and gives its result. The thread is then held, with that result set,
+/// unless the wait has its own way to attempt it.
 pub(super) fn call(thread: &Thread, wait: &Wait<'_>) -> Result<i64> {
-    let first = ip::attempt(thread)?;
+    let first = (wait.attempt)(thread)?;
     finish(thread, first, wait)
 }
 
@@ -98,7 +101,7 @@ pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Resul
         }
         result = match &retries.closed {
             Some((closed, events)) => closed.attempt(thread, *events)?,
-            None => ip::attempt(thread)?,
+            None => (wait.attempt)(thread)?,
         };
     }
     match -result as c_int {

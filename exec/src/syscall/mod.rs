@@ -16,6 +16,7 @@ mod host;
 mod ip;
 mod machine;
 mod memory;
+mod pipe;
 mod poll;
 mod prelude;
 mod signal;

@@ -35,7 +35,10 @@ fn write_time_left<const UNIT: u64>(thread: &Thread, timeout: u64, deadline: Ins
 fn wait(thread: &Thread, cause: Causes<'_>, deadline: Instant, mask: u64) -> Result<i64> {
     block::begin(thread);
     signal::with_mask(thread, mask, |accepts| {
-        block::call(thread, &Wait { cause, deadline, accepts, on_timeout: Some(0) })
+        block::call(
+            thread,
+            &Wait { deadline, accepts, on_timeout: Some(0), ..Wait::for_ever(cause) },
+        )
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::block::{self, Cause, Wait};
 use super::prelude::*;
-use super::{abstract_name, ip, socket, terminal};
+use super::{abstract_name, ip, pipe, socket, terminal};
 use crate::terminals;
 use crate::tracee::ERESTARTSYS;
 
@@ -92,6 +92,7 @@ pub(super) fn read(thread: &Thread, [fd, ..]: Args) -> Outcome {
             thread.pace.progress();
             RESUME
         }
+        None if pipe::is_plain(thread, &file) => pipe::transfer(thread, fd, POLLIN),
         None => {
             ip::read(thread, fd, &file)?.map_or_else(|| transfer(thread, fd, POLLIN, |_| None), Ok)
         }
@@ -123,6 +124,9 @@ pub(super) fn write(thread: &Thread, [fd, ..]: Args) -> Outcome {
             thread.pace.progress();
             return RESUME;
         }
+    }
+    if pipe::is_plain(thread, &file) {
+        return pipe::transfer(thread, fd, POLLOUT);
     }
     let reply = transfer(thread, fd, POLLOUT, |done| {
         rest_of(&buffers, done).map(|[address, len]| (SYS_write, [fd, address, len, 0, 0, 0]))
