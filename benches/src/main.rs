@@ -7,6 +7,8 @@ mod work;
 
 mod reading;
 
+mod jobs;
+
 mod rows;
 
 use std::num::NonZeroUsize;

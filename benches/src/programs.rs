@@ -1,6 +1,7 @@
 //! Builds the programs that a row needs, and runs each measurement in a process of its own.
 
 use std::cell::OnceCell;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -36,17 +37,17 @@ impl Programs {
     }
 
     pub fn own(&self, work: &str, count: u64) -> Result<Sample> {
-        sample(Command::new(std::env::current_exe()?).arg("--work"), work, count)
+        sample(Command::new(env::current_exe()?).arg("--work"), work, count)
     }
 
     /// Work whose count is not its size: the packet-hops of a permutation on so many hosts.
     pub fn hops(&self, work: &str, hosts: u64) -> Result<Sample> {
-        measure(Command::new(std::env::current_exe()?).arg("--work"), work, hosts)
+        measure(Command::new(env::current_exe()?).arg("--work"), work, hosts)
     }
 
     /// Does this binary's own work under `verbsim exec`, and gives the wall time of the command.
     pub fn guest(&self, work: &str, count: u64) -> Result<f64> {
-        let (own, count) = (std::env::current_exe()?, count.to_string());
+        let (own, count) = (env::current_exe()?, count.to_string());
         let own = own.to_str().context("this binary's path is not UTF-8")?;
         Ok(self.verbsim("exec", &["--", own, "--work", work, &count])?.1)
     }
@@ -61,15 +62,34 @@ impl Programs {
 
     /// Runs a subcommand that must pass and be replayable. Gives its report and its wall time.
     pub fn verbsim(&self, subcommand: &str, args: &[&str]) -> Result<(Value, f64)> {
-        let mut command = Command::new(built(&self.verbsim, "../cli", "verbsim")?);
-        let start = Instant::now();
-        let output = output_of(command.args([subcommand, "--json"]).args(args))?;
-        let seconds = start.elapsed().as_secs_f64();
-        let report: Value = serde_json::from_str(&output)?;
-        ensure!(report["passed"] == true, "{command:?} did not pass");
+        let (report, seconds) = self.timed_report(subcommand, args)?;
+        ensure!(report["passed"] == true, "verbsim {subcommand} {args:?} did not pass");
         let replays = subcommand != "exec" || report["replayable"] == true;
-        ensure!(replays, "{command:?} was not replayable");
+        ensure!(replays, "verbsim {subcommand} {args:?} was not replayable");
         Ok((report, seconds))
+    }
+
+    /// The report of a subcommand, whatever its verdict.
+    pub fn report(&self, subcommand: &str, args: &[&str]) -> Result<Value> {
+        Ok(self.timed_report(subcommand, args)?.0)
+    }
+
+    /// Builds it if need be, so that no row counts that.
+    pub fn verbsim_path(&self) -> Result<&Path> {
+        built(&self.verbsim, "../cli", "verbsim")
+    }
+
+    fn timed_report(&self, subcommand: &str, args: &[&str]) -> Result<(Value, f64)> {
+        // `verbsim rsh` is found by its name.
+        let (verbsim, path) = (self.verbsim_path()?, env::var_os("PATH").unwrap_or_default());
+        let folders =
+            verbsim.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
+        let mut command = Command::new(verbsim);
+        command.env("PATH", env::join_paths(folders)?).args([subcommand, "--json"]).args(args);
+        let (start, output) = (Instant::now(), command.output()?);
+        let seconds = start.elapsed().as_secs_f64();
+        let said = || format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok((serde_json::from_slice(&output.stdout).with_context(said)?, seconds))
     }
 }
 

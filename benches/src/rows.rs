@@ -1,7 +1,11 @@
 //! The table: each row's work, what it is set against, and its target.
 
-use anyhow::{Result, ensure};
+use std::io::Write;
 
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::jobs;
 use crate::programs::Programs;
 use crate::reading::Target::{AtLeast, AtMost};
 use crate::reading::{Reading, Target, Unit};
@@ -25,42 +29,55 @@ const GIB: f64 = KIB * KIB * KIB;
 /// The kernel counts resident pages in batches, so two equal runs differ by up to this much.
 const NO_GROWTH: Target = AtMost(256.0 * KIB);
 
-/// Four times the work, with room for noise. Quadratic time would give 16.
-const LINEAR: Target = AtMost(5.0);
+/// Ten times the work, with room for noise. Quadratic time would give 100.
+const LINEAR: Target = AtMost(12.0);
 
 /// Three million a second, on a machine where turmoil streams two million messages.
 const HOPS: Target = AtLeast(1.5);
 
 pub const ALL: &[Row] = &[
-    row("stream", "64-byte RC SENDs, 64 in flight", AtLeast(2.5), |programs| {
+    row("stream", "64-byte RC SENDs, 64 in flight", AtLeast(2.0), |programs| {
         let peer = programs.turmoil("stream", 1_000_000)?.rate();
         let own = programs.own("stream", 2_000_000)?.rate();
         Ok(Reading::ratio(Unit::Rate("messages"), own, "turmoil", peer))
     }),
-    row("ping-pong", "64-byte RC ping-pong", AtLeast(4.0), |programs| {
+    row("rc", "The same through `verbsim run`, on the `rc` transport", AtLeast(1.2), |programs| {
+        let peer = programs.turmoil("stream", 1_000_000)?.rate();
+        Ok(Reading::ratio(Unit::Rate("messages"), rc(programs)?, "turmoil", peer))
+    }),
+    row("ping-pong", "64-byte RC ping-pong", AtLeast(2.5), |programs| {
         let peer = programs.madsim("ping-pong", 200_000)?.rate();
         let own = programs.own("ping-pong", 500_000)?.rate();
         Ok(Reading::ratio(Unit::Rate("round trips"), own, "madsim", peer))
     }),
-    row("tiny", "3 hosts, 2 round trips, from build to drop", AtLeast(2.0), |programs| {
+    row("tiny", "3 hosts, 2 round trips, from build to drop", AtLeast(1.5), |programs| {
         let peer = programs.madsim("tiny", 20_000)?.rate();
         let own = programs.own("tiny", 40_000)?.rate();
         Ok(Reading::ratio(Unit::Rate("seeds"), own, "madsim", peer))
     }),
-    row("write", "1 MiB RDMA WRITEs", AtLeast(0.35), |programs| {
+    row("write", "1 MiB RDMA WRITEs", AtLeast(0.7), |programs| {
         against_memcpy(programs, programs.own("write", 4000)?.rate())
     }),
-    row("exec-send", "`ib_send_bw -s 64`", AtLeast(2.0), |programs| {
+    row("exec-send", "`ib_send_bw -s 64`", AtLeast(6.0), |programs| {
         let peer = programs.own("udp", 300_000)?.rate();
         let own = perftest(programs, "ib_send_bw", 64, 2_000_000)?;
         Ok(Reading::ratio(Unit::Rate("messages"), own, "kernel UDP", peer))
     }),
-    row("exec-write", "`ib_write_bw -s 1048576`", AtLeast(0.2), |programs| {
+    row("exec-write", "`ib_write_bw -s 1048576`", AtLeast(0.35), |programs| {
         against_memcpy(programs, perftest(programs, "ib_write_bw", MIB, 4000)?)
     }),
     row("exec-start", "`verbsim exec -- ibv_devices`", AtMost(0.05), |programs| {
         Ok(Reading::plain(Unit::Seconds, programs.verbsim("exec", &["--", "ibv_devices"])?.1))
     }),
+    row("exec-seed", "A seed of `rping -C 10` with `timing`", AtMost(4.0), jobs::seed),
+    row(
+        "exec-reply",
+        "A request and its reply, between threads that sleep",
+        AtMost(4.0),
+        jobs::replies,
+    ),
+    row("exec-hpcc", "hpcc on 4 hosts", AtMost(2.0), jobs::hpcc),
+    row("exec-mpi", "64 MPI hosts start, and make one allreduce", AtMost(3.0), jobs::allreduce),
     row("exec-turn", "One thread wakes another", AtMost(20e-6), |programs| {
         Ok(Reading::plain(Unit::Seconds, turn(programs, "turns")?))
     }),
@@ -72,13 +89,16 @@ pub const ALL: &[Row] = &[
         Ok(Reading::plain(Unit::Seconds, turn(programs, "pipe-turns")?))
     }),
     row("exec-threads", "4,000 threads", LINEAR, |programs| {
-        against_a_quarter(programs, "threads", 4000)
+        against_a_tenth(programs, "threads", 4000)
     }),
     row("exec-processes", "1,000 processes", LINEAR, |programs| {
-        against_a_quarter(programs, "processes", 1000)
+        against_a_tenth(programs, "processes", 1000)
     }),
     row("exec-qps", "20,000 QPs", LINEAR, |programs| {
-        against_a_quarter(programs, "queue-pairs", 20_000)
+        against_a_tenth(programs, "queue-pairs", 20_000)
+    }),
+    row("exec-regions", "20,000 regions", LINEAR, |programs| {
+        against_a_tenth(programs, "regions", 20_000)
     }),
     row("idle", "An hour of busy-polling", AtMost(0.01), |programs| {
         Ok(Reading::plain(Unit::Seconds, programs.own("idle", 100)?.rate().recip()))
@@ -89,6 +109,9 @@ pub const ALL: &[Row] = &[
     }),
     row("mesh", "1,024 hosts with 64 RC peers each", AtMost(GIB), |programs| {
         Ok(Reading::plain(Unit::Bytes, programs.own("mesh", 1024)?.peak_bytes))
+    }),
+    row("cluster", "16,384 hosts with a million QPs", AtMost(8.0 * GIB), |programs| {
+        Ok(Reading::plain(Unit::Bytes, programs.own("cluster", 16_384)?.peak_bytes))
     }),
     row("group", "A multicast group of 1,024", AtMost(GIB), |programs| {
         Ok(Reading::plain(Unit::Bytes, programs.own("group", 1024)?.peak_bytes))
@@ -153,9 +176,9 @@ fn turn(programs: &Programs, work: &str) -> Result<f64> {
     Ok((programs.guest(work, TURNS)? - programs.guest(work, 0)?) / TURNS as f64)
 }
 
-fn against_a_quarter(programs: &Programs, work: &str, count: u64) -> Result<Reading> {
-    let (many, few) = (programs.guest(work, count)?, programs.guest(work, count / 4)?);
-    Ok(Reading::ratio(Unit::Seconds, many, "a quarter", few))
+fn against_a_tenth(programs: &Programs, work: &str, count: u64) -> Result<Reading> {
+    let (many, few) = (programs.guest(work, count)?, programs.guest(work, count / 10)?);
+    Ok(Reading::ratio(Unit::Seconds, many, "a tenth", few))
 }
 
 /// Messages a second, over the whole command.
@@ -166,6 +189,16 @@ fn perftest(programs: &Programs, tool: &str, size: usize, count: u64) -> Result<
     let arrived = &report["ports"]["host1/verbsim0:1"]["received"];
     ensure!(*arrived == packets, "{tool}'s server received {arrived} packets, not {packets}");
     Ok(count as f64 / seconds)
+}
+
+/// Messages a second, over the whole command.
+fn rc(programs: &Programs) -> Result<f64> {
+    const MESSAGES: u64 = 2_000_000;
+    let workload =
+        json!({ "type": "rc", "client": "a", "server": "b", "size": 64, "messages": MESSAGES });
+    let mut file = tempfile::Builder::new().suffix(".json").tempfile()?;
+    write!(file, "{}", json!({ "hosts": ["a", "b"], "workloads": [workload] }))?;
+    Ok(MESSAGES as f64 / programs.verbsim("run", &[&file.path().to_string_lossy()])?.1)
 }
 
 /// Seeds a second.

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::sync::{Condvar, Mutex, RwLock};
 use std::thread;
 
-use anyhow::{Result, ensure};
-use verbsim_verbs::{QpInit, QpType, ibverbs};
+use anyhow::{Context as _, Result, ensure};
+use verbsim_verbs::{Access, Notify, Payload, QpInit, QpType, SendRequest, ibverbs};
 
-use crate::sample::{Timed, cpu_time};
+use crate::sample::{SIZE, Timed, check, cpu_time, message};
 
 /// Two threads wake each other through a condition variable.
 pub fn turns(count: u64) -> Result<Timed> {
@@ -82,5 +82,59 @@ pub fn queue_pairs(count: u64) -> Result<Timed> {
         let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq(1)?);
         let qps = (0..count).map(|_| pd.create_qp(QpInit::new(QpType::Rc, &cq)));
         Ok(qps.collect::<Result<Vec<_>, _>>()?.len() as u64)
+    })
+}
+
+pub fn regions(count: u64) -> Result<Timed> {
+    cpu_time(|| {
+        let pd = ibverbs::Options::new().open()?.alloc_pd()?;
+        let regions = (0..count).map(|_| pd.alloc_region(4096, Access::REMOTE));
+        Ok(regions.collect::<Result<Vec<_>, _>>()?.len() as u64)
+    })
+}
+
+/// One thread asks and another answers. Each sleeps on its completion channel.
+pub fn replies(count: u64) -> Result<Timed> {
+    let ctx = ibverbs::Options::new().open()?;
+    let pd = ctx.alloc_pd()?;
+    let end = || -> Result<_> {
+        let channel = ctx.create_completion_channel()?;
+        let cq = channel.create_cq(8)?;
+        let qp = pd.create_qp(QpInit::new(QpType::Rc, &cq).depth(4, 1).max_inline(SIZE as u32))?;
+        Ok((qp, cq, channel))
+    };
+    let ends = [end()?, end()?];
+    for (own, peer) in [(0, 1), (1, 0)] {
+        ends[own].0.connect(&ends[peer].0.address()?)?;
+        ends[own].0.post_recv(pd.alloc_buffer(SIZE)?, 0)?;
+        ends[own].1.arm(Notify::Any)?;
+    }
+    let play = |asks: bool| -> Result<u64> {
+        let ((qp, cq, channel), mut received, mut batch) =
+            (&ends[usize::from(asks)], 0, Vec::new());
+        let send = |number| qp.post_send(SendRequest::send(Payload::Inline(&message(number))));
+        asks.then(|| send(0)).transpose()?;
+        while received < count {
+            channel.wait_event()?;
+            cq.arm(Notify::Any)?;
+            while cq.poll(&mut batch)? > 0 {}
+            for done in batch.drain(..) {
+                let done = done.ok()?;
+                if done.is_recv() {
+                    check(received, done.bytes());
+                    qp.post_recv(done.buffers, 0)?;
+                    let next = received + u64::from(asks);
+                    received += 1;
+                    (next < count).then(|| send(next)).transpose()?;
+                }
+            }
+        }
+        Ok(received)
+    };
+    cpu_time(|| {
+        thread::scope(|scope| {
+            let (server, answered) = (scope.spawn(|| play(false)), play(true));
+            server.join().ok().context("the server panicked")?.and(answered)
+        })
     })
 }

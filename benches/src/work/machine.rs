@@ -1,7 +1,8 @@
 //! What the machine does with no simulator.
 
 use std::hint::black_box;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -59,4 +60,23 @@ pub fn udp(count: u64) -> Result<Timed> {
     }
     receiving.join().expect("the receiver saw every message")?;
     Ok(Timed { done: acknowledged, time: start.elapsed() })
+}
+
+/// One thread asks and another answers, over TCP on loopback.
+pub fn tcp_replies(count: u64) -> Result<Timed> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let mut client = TcpStream::connect(listener.local_addr()?)?;
+    let (mut server, mut bytes) = (listener.accept()?.0, [0; SIZE]);
+    [&client, &server].into_iter().try_for_each(|end| end.set_nodelay(true))?;
+    std::thread::spawn(move || {
+        while server.read_exact(&mut bytes).and_then(|()| server.write_all(&bytes)).is_ok() {}
+    });
+    cpu_time(|| {
+        for number in 0..count {
+            client.write_all(&message(number))?;
+            client.read_exact(&mut bytes)?;
+            check(number, &bytes);
+        }
+        Ok(count)
+    })
 }

@@ -27,6 +27,7 @@ pub const ALL: &[(&str, Work)] = &[
     ("idle", pair::idle_hours),
     ("tiny", tiny::seeds),
     ("mesh", scale::mesh),
+    ("cluster", scale::cluster),
     ("group", scale::group),
     ("permutation", |hosts| network::permutation::<{ 32 << 10 }, 96>(hosts, Mtu::Mtu1024)),
     ("jumbo-permutation", |hosts| network::permutation::<{ 32 << 10 }, 128>(hosts, Mtu::Mtu4096)),
@@ -34,12 +35,15 @@ pub const ALL: &[(&str, Work)] = &[
     ("qps", scale::idle_qps),
     ("memcpy", machine::memcpy),
     ("udp", machine::udp),
+    ("tcp-replies", machine::tcp_replies),
+    ("replies", guest::replies),
     ("turns", guest::turns),
     ("pipe-turns", guest::pipe_turns),
     ("turns-in-a-crowd", guest::turns_in_a_crowd),
     ("threads", guest::threads),
     ("processes", guest::processes),
     ("queue-pairs", guest::queue_pairs),
+    ("regions", guest::regions),
 ];
 
 /// A count that programs share with each other and with the code that starts them.

@@ -19,9 +19,7 @@ use crate::sample::{SIZE, Timed, check, cpu_time, message};
 const PEERS: usize = 64;
 const RECEIVES: usize = 16;
 const RECEIVE_LEN: usize = 256;
-/// Enough to fill every receive, so that all their memory is resident.
-const MESSAGES: u64 = RECEIVES as u64;
-pub const MESH_MESSAGES_PER_HOST: u64 = PEERS as u64 * MESSAGES;
+pub const MESH_MESSAGES_PER_HOST: u64 = (PEERS * RECEIVES) as u64;
 pub(super) const STEP: Duration = Duration::from_millis(1);
 
 /// Holds each program until all have come, and notes when that was.
@@ -88,27 +86,31 @@ fn fill(buffer: &mut Buffer, number: u64) {
 /// Hosts in a circle, each connected to the 32 on either side, and sending to them all.
 pub fn mesh(hosts: u64) -> Result<Timed> {
     ensure!(hosts > PEERS as u64, "a mesh needs more than {PEERS} hosts");
-    on_each(hosts, mesh_host)
+    on_each(hosts, mesh_host::<RECEIVES>)
 }
 
-fn mesh_host(ctx: &Context, cluster: &Cluster, host: usize) -> Result<()> {
-    let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq((PEERS * (RECEIVES + 1)) as u32)?);
-    let init = QpInit::new(QpType::Rc, &cq).depth(RECEIVES as u32, RECEIVES as u32);
+/// The same, with one receive and one message each way for each queue pair.
+pub fn cluster(hosts: u64) -> Result<Timed> {
+    ensure!(hosts > PEERS as u64, "a mesh needs more than {PEERS} hosts");
+    on_each(hosts, mesh_host::<1>)
+}
+
+/// The messages fill every receive, so that all their memory is resident.
+fn mesh_host<const DEPTH: usize>(ctx: &Context, cluster: &Cluster, host: usize) -> Result<()> {
+    let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq((PEERS * (DEPTH + 1)) as u32)?);
+    let init = QpInit::new(QpType::Rc, &cq).depth(DEPTH as u32, DEPTH as u32);
     let qps = (0..PEERS).map(|_| pd.create_qp(init)).collect::<Result<Vec<_>, _>>()?;
     for (index, qp) in qps.iter().enumerate() {
         cluster.addresses[host * PEERS + index].set(Some(qp.address()?));
     }
-    let mut buffers = pd.alloc_buffers(PEERS * (RECEIVES + 1), RECEIVE_LEN)?.into_iter();
+    let mut buffers = pd.alloc_buffers(PEERS * (DEPTH + 1), RECEIVE_LEN)?.into_iter();
     for (index, qp) in qps.iter().enumerate() {
         // An even queue pair leads ahead, to an odd one that leads as far back.
         let distance = index / 2 + 1;
         let peer = host + if index % 2 == 0 { distance } else { cluster.hosts - distance };
         let address = &cluster.addresses[peer % cluster.hosts * PEERS + (index ^ 1)];
         qp.connect(&await_some(ctx, STEP, || address.get())?)?;
-        buffers
-            .by_ref()
-            .take(RECEIVES)
-            .try_for_each(|buffer| qp.post_recv(buffer, index as u64))?;
+        buffers.by_ref().take(DEPTH).try_for_each(|buffer| qp.post_recv(buffer, index as u64))?;
     }
     cluster.ready.pass(ctx, cluster.hosts)?;
 
@@ -118,7 +120,7 @@ fn mesh_host(ctx: &Context, cluster: &Cluster, host: usize) -> Result<()> {
     };
     buffers.enumerate().try_for_each(|(index, buffer)| send(index, buffer, 0))?;
     let (mut sent, mut received) = ([0; PEERS], [0; PEERS]);
-    for _ in 0..2 * MESH_MESSAGES_PER_HOST {
+    for _ in 0..2 * PEERS * DEPTH {
         let mut done = cq.wait()?.ok()?;
         let index = done.tag as usize;
         if done.is_recv() {
@@ -128,12 +130,12 @@ fn mesh_host(ctx: &Context, cluster: &Cluster, host: usize) -> Result<()> {
             qps[index].post_recv(done.buffers, done.tag)?;
         } else {
             sent[index] += 1;
-            if sent[index] < MESSAGES {
+            if sent[index] < DEPTH as u64 {
                 send(index, done.buffers.pop().expect("the buffer comes back"), sent[index])?;
             }
         }
     }
-    cluster.served.add(u64::from(received == [MESSAGES; PEERS]));
+    cluster.served.add(u64::from(received == [DEPTH as u64; PEERS]));
     cluster.finished.pass(ctx, cluster.hosts)
 }
 
