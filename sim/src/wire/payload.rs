@@ -72,7 +72,7 @@ impl Payload {
 
     #[inline(never)]
     fn borrowed<'a>(&self, loan: &'a Loan) -> &'a [u8] {
-        let all = loan.copy.get().map_or_else(|| loan.in_place(), |copy| copy);
+        let all = loan.copy.get().map_or_else(|| loan.in_place(), Box::as_ref);
         &all[self.offset as usize..][..self.lent_len as usize]
     }
 }
