@@ -51,10 +51,10 @@ pub mod sim {
     #[doc(inline)]
     pub use verbsim_sim::{
         Adapter, Cable, CmHeaders, Dcqcn, DeviceConfig, Event, Exit, FabricCounters, Fate,
-        FaultStats, Hang, Headers, Hop, HostConfig, HwCounters, Ingredient, Injector, LinkStats,
-        MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey, PacketKind, PacketView, PortStats,
-        Profile, ProgramFailure, RefusedCall, Routing, Stats, Switch, SwitchStats, Switches,
-        Wiring,
+        FaultStats, Frame, Hang, Headers, Hop, HostConfig, HwCounters, Ingredient, Injector,
+        LinkStats, MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey, PacketKind, PacketView,
+        PortStats, Profile, ProgramFailure, RefusedCall, Routing, Stack, Stats, Switch,
+        SwitchStats, Switches, Wiring,
     };
 }
 

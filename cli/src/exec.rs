@@ -114,10 +114,11 @@ pub fn main(args: Args) -> Verdict {
 
 impl Args {
     fn search(&self, scenario: &Scenario) -> Verdict {
-        let Outputs { json, html, trace, pcap, junit } = &self.outputs;
+        let Outputs { json, html, trace, pcap, junit, stacks, debug, .. } = &self.outputs;
         let records = [html, trace, pcap].iter().any(|path| path.is_some());
         let advice = "--html, --trace and --pcap record one run; add them to a replay command";
-        refuse_any([(records, advice)])?;
+        let inspects = "--debug and --stacks are for one run; add them to a replay command";
+        refuse_any([(records, advice), (*stacks || debug.is_some(), inspects)])?;
         let (folder, junit) = (self.sweep.folder(), junit.as_deref());
         let inputs = scenario.command_paths().filter(|path| path.is_file());
         inputs

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use verbsim_scenarios::{Report, Scenario, Stream};
+use verbsim_scenarios::{GdbOptions, Report, Scenario, Stream};
 use verbsim_view::{Capture, Observers, Page, Recording, Suite, Trace, Verdict};
 
 use crate::exit::{self, Stop};
+use crate::options::refuse_any;
 use crate::output::{Claims, Output};
 use crate::replay::Line;
 use crate::{interrupt, junit};
@@ -30,6 +31,15 @@ pub struct Outputs {
     /// Write the results as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     pub junit: Option<PathBuf>,
+    /// Take programs' stacks as they run, which is slow [default: on a replay of a failure, if that is harmless]
+    #[arg(long)]
+    pub stacks: bool,
+    /// Run this host's program under gdb, and stop at its findings
+    #[arg(long, value_name = "HOST")]
+    pub debug: Option<String>,
+    /// More arguments for gdb
+    #[arg(long, value_name = "'ARGS'", requires = "debug", allow_hyphen_values = true)]
+    gdb: Option<String>,
 }
 
 impl Outputs {
@@ -55,7 +65,17 @@ impl Outputs {
     /// Fails now if a file could not be written after the runs.
     pub fn open(&self, command: &str, runs: usize) -> Result<Reporter, Stop> {
         let open = |path: &Option<PathBuf>| path.as_deref().map(Output::create).transpose();
+        let unclosed = || Stop::Usage("--gdb: a quote is not closed".into());
+        let arguments =
+            shlex::split(self.gdb.as_deref().unwrap_or_default()).ok_or_else(unclosed)?;
+        let prints_to_stderr = self.json || exit::stdout_is_taken();
+        refuse_any([(self.debug.is_some() && runs > 1, "--debug takes one scenario at a time")])?;
         Ok(Reporter {
+            stacks: self.stacks,
+            debug: self
+                .debug
+                .clone()
+                .map(|host| (host, GdbOptions { arguments, prints_to_stderr })),
             json: self.json,
             html: open(&self.html)?.map(|output| (output, Page::new(runs))),
             trace: open(&self.trace)?,
@@ -69,6 +89,9 @@ impl Outputs {
 /// The open outputs. Their files are replaced only by [`finish`](Self::finish).
 pub struct Reporter {
     json: bool,
+    stacks: bool,
+    /// The host to debug.
+    debug: Option<(String, GdbOptions)>,
     html: Option<(Output, Page)>,
     trace: Option<Output>,
     pcap: Option<Output>,
@@ -98,7 +121,12 @@ impl Reporter {
             trace: writer(&self.trace)?.map(|out| Trace::new(out, &setup)),
             recording: is_recorded.then(|| Recording::new(setup)),
         };
-        let report = scenario.simulate_observed(&mut observers, Some(print))?;
+        let inspected = match self.debug.clone() {
+            Some((host, gdb)) => &scenario.clone().debugging(&host, gdb)?,
+            None if self.stacks => &scenario.clone().taking_stacks(),
+            None => scenario,
+        };
+        let report = inspected.simulate_observed(&mut observers, Some(print))?;
         let (Observers { capture, trace, recording }, verdict) =
             (observers, report.verdict(scenario));
         let results = [capture.map(Capture::finish), trace.map(|trace| trace.finish(&verdict))];

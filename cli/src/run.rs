@@ -107,6 +107,10 @@ impl Args {
                 real && self.changes.profile.is_some(),
                 "--profile shapes simulated devices, not real ones",
             ),
+            (
+                real && (self.outputs.debug.is_some() || self.outputs.stacks),
+                "--debug and --stacks need the simulator",
+            ),
             (split && !real, "--as runs on real devices; add --backend ibverbs"),
             (split && runs > 1, "--as takes one scenario at a time"),
             (

@@ -39,7 +39,9 @@ impl Coordinator {
         os::allow_many_files();
         image::read_ahead();
         os::sharpen_timers();
-        Ok(Self { run: Run::new(Machine::of(sim), options)?.into(), trees: Rc::default() })
+        let run = Rc::new(Run::new(Machine::of(sim), options)?);
+        run.offer_stacks();
+        Ok(Self { run, trees: Rc::default() })
     }
 
     /// Starts a program. Call it from a host program, which a crash of the host then unwinds.
@@ -73,7 +75,13 @@ impl Coordinator {
         loop {
             match sim.run_until(&mut done) {
                 Err(SimError::Deadlock(_)) if self.await_outside(&mut hung_since) => {}
-                result => return result,
+                Err(mut error) => {
+                    if let SimError::Deadlock(hang) | SimError::Timeout(hang) = &mut error {
+                        run.locate_waits(hang);
+                    }
+                    return Err(error);
+                }
+                Ok(()) => return Ok(()),
             }
         }
     }
@@ -100,9 +108,10 @@ impl Coordinator {
         true
     }
 
-    /// What there is to report so far.
+    /// What there is to report so far. A debugger is told that the run is over, and waited for.
     pub fn summary(&self) -> Summary {
         self.run.synchronise_memory();
-        self.run.report.summary()
+        self.run.debugger.as_ref().inspect(|debugger| debugger.finish(&self.run.report));
+        Summary { named_calls: self.run.machine.named_calls(), ..self.run.report.summary() }
     }
 }

@@ -33,6 +33,9 @@
 //! - **The log.** A hand-off costs microseconds, so posts within credits and polls of a mirrored CQ
 //!   are only logged with their time, and replayed at the next one. A call that could fail, or that
 //!   a fault may touch, hands off at once. Both ways give one trace hash. A mailbox is untrusted.
+//! - **Stacks.** The simulator numbers calls, and a replay is told which to unwind (`stack`). Those
+//!   are not logged, so that the thread is still in them. A debugger never traces a thread: the
+//!   scheduler does, for one turn at a time, and serves gdb's remote protocol (`driver::watch`).
 //! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`). Calls that
 //!   unmap memory are caught, and end no turn unless a region has pages there (`pins`).
 //! - **Nothing to clean up.** The library and the mailboxes have no names. The scheduler answers the
@@ -73,7 +76,10 @@ cfg_if::cfg_if! {
         mod process;
         mod scheduler;
 
+        mod stack;
         mod terminals;
+
+        mod debugger;
 
         mod run;
 
@@ -103,7 +109,10 @@ cfg_if::cfg_if! {
 }
 
 pub use error::ExecError;
-pub use types::{Clock, Command, Options, Output, Status, Stream, Summary};
+pub use types::{
+    Clock, Command, Crash, Debuggee, Debugging, GdbOptions, Inspection, Options, Output,
+    ProcessKey, Status, Stream, Summary,
+};
 
 verbsim_abi::prints! {
     Debug for Coordinator: |_, f| f.debug_struct("Coordinator").finish_non_exhaustive();

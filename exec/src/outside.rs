@@ -24,12 +24,21 @@ pub(crate) struct Outside {
     unix_names: RefCell<BTreeSet<Vec<u8>>>,
     /// The device and inode of this process's standard input, if a program reads it.
     input: Cell<Option<(u64, u64)>>,
+    has_input: Cell<bool>,
     grace_periods: WaitQueue<Duration>,
 }
 
 impl Outside {
     pub fn note_standard_input(&self) {
-        self.input.set(rustix::fs::fstat(std::io::stdin()).ok().map(|it| (it.st_dev, it.st_ino)));
+        const DEV_NULL: u64 = libc::makedev(1, 3);
+        let file = rustix::fs::fstat(std::io::stdin()).ok();
+        self.input.set(file.map(|it| (it.st_dev, it.st_ino)));
+        self.has_input.set(file.is_some_and(|it| it.st_rdev != DEV_NULL));
+    }
+
+    /// Whether a program could take something from it.
+    pub fn has_input(&self) -> bool {
+        self.has_input.get()
     }
 
     pub fn is_standard_input(&self, file: &Metadata) -> bool {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 
-use crate::{ExecError, Summary};
+use crate::{Crash, ExecError, ProcessKey, Summary};
 
 #[derive(Default)]
 pub(crate) struct Report(RefCell<Summary>);
@@ -29,6 +29,40 @@ impl Report {
         if named.len() < MOST && !named.iter().any(|name| name == call) {
             named.push(call.into());
         }
+    }
+
+    pub fn has_effect(&self) -> bool {
+        self.0.borrow().effect.is_some()
+    }
+
+    pub fn note_effect(&self, effect: String) {
+        self.0.borrow_mut().effect.get_or_insert(effect);
+    }
+
+    pub fn note_crash(&self, crash: Crash) {
+        const MOST: usize = 16;
+        let crashes = &mut self.0.borrow_mut().crashes;
+        let has_room = crashes.len() < MOST;
+        let is_same = |it: &&mut Crash| {
+            (&it.host, &it.program, it.signal) == (&crash.host, &crash.program, crash.signal)
+                && *it.stack == *crash.stack
+        };
+        match crashes.iter_mut().find(is_same) {
+            Some(first) => first.count += 1,
+            None => crashes.extend(has_room.then_some(crash)),
+        }
+    }
+
+    pub fn note_unseen_crash(&self) {
+        self.0.borrow_mut().has_unseen_crash = true;
+    }
+
+    pub fn note_caller(&self, call: u64, process: ProcessKey) {
+        self.0.borrow_mut().callers.insert(call, process);
+    }
+
+    pub fn note_use_of_verbs(&self, host: &str, process: ProcessKey) {
+        self.0.borrow_mut().first_callers.entry(host.into()).or_insert(process);
     }
 
     pub fn fail(&self, failure: ExecError) {

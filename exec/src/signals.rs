@@ -78,3 +78,17 @@ impl Sigaction {
         }
     }
 }
+
+/// The name of a signal that no orderly end gives.
+pub(crate) fn crash_name(signal: std::ffi::c_int) -> Option<&'static str> {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+    Some(match signal {
+        SIGSEGV => "SIGSEGV",
+        SIGABRT => "SIGABRT",
+        SIGBUS => "SIGBUS",
+        SIGFPE => "SIGFPE",
+        SIGILL => "SIGILL",
+        SIGTRAP => "SIGTRAP",
+        _ => return None,
+    })
+}

@@ -1,13 +1,15 @@
 //! What a coordinator takes and gives.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use verbsim_sim::Fault;
+use verbsim_sim::guest::Calls;
+use verbsim_sim::{Fault, Stack};
+use verbsim_verbs::Instant;
 
 use crate::ExecError;
 
@@ -58,6 +60,79 @@ pub struct Options {
     pub parse_fault: FaultParser,
     /// Set when the run is to end at once, as by Ctrl-C.
     pub stop: Arc<AtomicBool>,
+    /// How closely to look at the programs.
+    pub inspection: Inspection,
+}
+
+/// What a run does to find where its programs go wrong. None of it changes the run. Hangs and most
+/// crashes have their stacks without it.
+#[derive(Debug, Clone, Default)]
+pub struct Inspection {
+    /// The calls whose stacks to take.
+    pub calls: Calls,
+    /// Whether to see every signal that a program takes, which is slow.
+    pub sees_signals: bool,
+    /// Whether to fail the run before a program has any [effect](Summary::effect).
+    pub forbids_effects: bool,
+    /// What to run under gdb.
+    pub debug: Option<Debugging>,
+}
+
+/// Tells a process from all others of its run, and is the same in a replay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ProcessKey(pub(crate) u64);
+
+/// Which process to run under gdb, and where to stop it.
+#[derive(Debug, Clone)]
+pub struct Debugging {
+    /// Its host.
+    pub host: String,
+    /// Which of that host's.
+    pub process: Debuggee,
+    /// How to start gdb.
+    pub gdb: GdbOptions,
+    /// What to say at each of these [calls](Inspection::calls). With `None`, it stops after each
+    /// finding instead.
+    pub stops: Option<BTreeMap<u64, String>>,
+}
+
+/// How to start gdb.
+#[derive(Debug, Clone)]
+pub struct GdbOptions {
+    /// More arguments for it.
+    pub arguments: Vec<String>,
+    /// Whether standard output is taken.
+    pub prints_to_stderr: bool,
+}
+
+/// One of a host's processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Debuggee {
+    /// The one that an earlier run knew so.
+    Known(ProcessKey),
+    /// The first that is linked to the verbs, or calls one.
+    FirstWithVerbs,
+    /// The first.
+    First,
+}
+
+/// A process that was killed by a signal of its own making.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Crash {
+    /// Its host.
+    pub host: String,
+    /// Its name.
+    pub program: String,
+    /// The process.
+    pub process: ProcessKey,
+    /// When.
+    pub at: Instant,
+    /// The signal's name.
+    pub signal: &'static str,
+    /// Where.
+    pub stack: Stack,
+    /// How many of that name crashed there.
+    pub count: u64,
 }
 
 /// One of a program's two outputs.
@@ -89,4 +164,17 @@ pub struct Summary {
     pub unsupported: Vec<String>,
     /// What this machine would not let verbsim do. The run's result then means nothing.
     pub failure: Option<ExecError>,
+    /// The first thing that a program did outside the run, which a replay would do again.
+    pub effect: Option<String>,
+    /// The crashes whose places are known.
+    pub crashes: Vec<Crash>,
+    /// Whether there were others, whose places only a run that [sees](Inspection::sees_signals)
+    /// signals can tell.
+    pub has_unseen_crash: bool,
+    /// The calls that findings, causes and refusals name.
+    pub named_calls: BTreeSet<u64>,
+    /// Who made those whose stacks were taken.
+    pub callers: BTreeMap<u64, ProcessKey>,
+    /// The first process of each host to call a verb.
+    pub first_callers: BTreeMap<String, ProcessKey>,
 }

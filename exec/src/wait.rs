@@ -39,6 +39,10 @@ impl Waker {
         self.handle.get_or_init(|| handle);
     }
 
+    pub fn handle(&self) -> Option<ThreadHandle> {
+        self.handle.get().copied()
+    }
+
     /// Ends the thread's pause, whereupon it looks again at what it waits for.
     pub fn unpark(&self) {
         self.handle.get().inspect(|handle| self.machine.unpark(**handle));

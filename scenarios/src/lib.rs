@@ -39,7 +39,7 @@ use outcome::{Counter, Outcome};
 pub use report::Report;
 pub use run::{Bootstrap, Peer, Print, RunError};
 pub use scenario::{Allow, Profiles, Scenario};
-pub use verbsim_exec::Stream;
+pub use verbsim_exec::{GdbOptions, Stream};
 
 /// The version of the scenario and report formats.
 const VERSION: u32 = 1;

@@ -151,6 +151,8 @@ pub struct RefusedCall {
     pub errno: Errno,
     /// Why.
     pub message: String,
+    /// The program's stack at the call.
+    pub stack: crate::Stack,
     /// When.
     pub at: Instant,
     /// How often.

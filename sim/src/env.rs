@@ -21,7 +21,7 @@ pub(crate) struct Env {
     pub ordinals: Ordinals,
     pub trace: Trace,
     pub outbox: Outbox,
-    /// The line of the latest call.
+    /// The call in hand.
     pub site: Site,
     seed: u64,
     time_limit: Instant,

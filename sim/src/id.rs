@@ -46,8 +46,17 @@ pub(crate) struct Caller {
     pub device: DeviceId,
 }
 
-/// The line of Rust that made a call.
-pub(crate) type Site = Option<&'static Location<'static>>;
+/// One call of a run.
+#[derive(Debug, Clone, Copy)]
+pub struct CallSite {
+    /// The line of Rust that made it.
+    pub(crate) line: &'static Location<'static>,
+    /// Its place among all the run's calls, from 1. A replay knows it by this.
+    pub(crate) number: u64,
+}
+
+/// The call that did something, if one did.
+pub(crate) type Site = Option<CallSite>;
 
 /// Names one opening of an XRC domain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use verbsim_verbs::{
 };
 
 use crate::clock::Ticket;
-use crate::id::{Caller, FaultId, HostId, LinkId, PortId, ProcessId, Site, SwitchId};
+use crate::id::{CallSite, Caller, FaultId, HostId, LinkId, PortId, ProcessId, Site, SwitchId};
 use crate::topology::{End, Target};
 use crate::wire::{Discard, Packet, Traits, Transport};
 use crate::{Call, PacketKind};
@@ -218,6 +218,8 @@ pub struct Stale {
     pub call: &'static str,
     /// When it did.
     pub at: Instant,
+    /// That call, as the run [knows it](crate::guest::Guest::note_call).
+    pub site: Option<CallSite>,
 }
 
 /// Where a packet ended.

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use verbsim_sim::FabricCounters;
 use verbsim_verbs::{Instant, WcStatus};
 
+use crate::Stack;
+
 /// A misuse that the checker found, or another warning about a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -26,6 +28,18 @@ pub struct Finding {
     on_hardware: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fix: Option<String>,
+    /// The program's stack at that call.
+    #[serde(default, skip_serializing_if = "Stack::is_empty")]
+    pub stack: Stack,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    related: Vec<Related>,
+}
+
+/// Another call that has a part in a finding.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Related {
+    what: String,
+    stack: Stack,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,21 +50,46 @@ enum Severity {
     Error,
 }
 
-/// Why requests failed or packets were dropped.
+/// Why requests failed or packets were dropped, or where a program crashed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, derive_more::Display)]
-#[display("at {}, {message}{}", Instant::from_nanos(*at_ns), times(*count))]
+#[display(
+    "at {}, {message}{}{}",
+    Instant::from_nanos(*at_ns),
+    times(*count),
+    stack.after(if signal.is_some() { "; at " } else { "; called at " })
+)]
 pub struct Cause {
     host: String,
     at_ns: u64,
     /// The number of an error completion's status; a drop has none.
     pub status: Option<u32>,
+    /// The signal of a crash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
     message: String,
     count: u64,
+    #[serde(default, skip_serializing_if = "Stack::is_empty")]
+    stack: Stack,
+}
+
+impl Cause {
+    /// That so many of a host's processes of one name crashed in one place.
+    pub fn crash(
+        (host, program): (&str, &str),
+        at: Instant,
+        signal: &str,
+        stack: Stack,
+        count: u64,
+    ) -> Self {
+        let message = format!("{host}'s {program} crashed with {signal}");
+        let (host, at_ns, signal) = (host.into(), at.as_nanos(), Some(signal.into()));
+        Self { host, at_ns, status: None, signal, message, count, stack }
+    }
 }
 
 /// A call that failed, with the reason, as it last did.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, derive_more::Display)]
-#[display("at {}, {host}'s {call} gave {errno}: {message}{}", Instant::from_nanos(*at_ns), times(*count))]
+#[display("at {}, {host}'s {call} gave {errno}: {message}{}{}", Instant::from_nanos(*at_ns), times(*count), stack.after("; called at "))]
 pub struct RefusedCall {
     host: String,
     call: String,
@@ -58,12 +97,22 @@ pub struct RefusedCall {
     message: String,
     count: u64,
     at_ns: u64,
+    #[serde(default, skip_serializing_if = "Stack::is_empty")]
+    stack: Stack,
 }
 
 impl From<verbsim_sim::RefusedCall> for RefusedCall {
     fn from(it: verbsim_sim::RefusedCall) -> Self {
         let (call, errno, at_ns) = (it.call.to_string(), it.errno.to_string(), it.at.as_nanos());
-        Self { host: it.host, call, errno, message: it.message, count: it.count, at_ns }
+        Self {
+            host: it.host,
+            call,
+            errno,
+            message: it.message,
+            count: it.count,
+            at_ns,
+            stack: (&it.stack).into(),
+        }
     }
 }
 
@@ -82,7 +131,11 @@ impl Finding {
 impl From<verbsim_sim::Finding> for Finding {
     fn from(found: verbsim_sim::Finding) -> Self {
         let is_error = found.severity() == verbsim_sim::Severity::Error;
+        let related = found.related.iter().filter(|(_, stack)| !stack.is_empty());
+        let related = related.map(|(what, it)| Related { what: (*what).into(), stack: it.into() });
         Self {
+            stack: (&found.stack).into(),
+            related: related.collect(),
             rule: found.rule.name().into(),
             severity: if is_error { Severity::Error } else { Severity::Warning },
             at_ns: found.at.as_nanos(),
@@ -99,8 +152,9 @@ impl From<verbsim_sim::Finding> for Finding {
 
 impl From<verbsim_sim::Cause> for Cause {
     fn from(cause: verbsim_sim::Cause) -> Self {
-        let verbsim_sim::Cause { host, at, status, message, count, .. } = cause;
-        Self { host, at_ns: at.as_nanos(), status: status.map(WcStatus::to_raw), message, count }
+        let verbsim_sim::Cause { host, at, status, message, stack, count, .. } = cause;
+        let (at_ns, status, stack) = (at.as_nanos(), status.map(WcStatus::to_raw), (&stack).into());
+        Self { host, at_ns, status, signal: None, message, count, stack }
     }
 }
 
@@ -108,7 +162,9 @@ verbsim_abi::prints!(Display for Finding: |it, f| {
     let severity = if it.is_error() { "error" } else { "warning" };
     write!(f, "{severity} {}: {}{}", it.rule, it.message, times(it.count))?;
     it.on_hardware.iter().try_for_each(|text| write!(f, "\non hardware: {text}"))?;
-    it.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))
+    it.fix.iter().try_for_each(|text| write!(f, "\nfix: {text}"))?;
+    f.write_str(&it.stack.after("\ncalled at "))?;
+    it.related.iter().try_for_each(|it| f.write_str(&it.stack.after(&format!("\n{} at ", it.what))))
 });
 
 fn times(count: u64) -> String {

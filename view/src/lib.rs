@@ -9,10 +9,12 @@
 // The observers hold writers, which have nothing to show.
 #![allow(missing_debug_implementations)]
 
-mod diagnosis;
 mod setup;
+mod stack;
 mod text;
 mod words;
+
+mod diagnosis;
 
 mod verdict;
 
@@ -41,6 +43,7 @@ pub use page::Page;
 pub use recorder::{Record, Recorder};
 pub use recording::Recording;
 pub use setup::Setup;
+pub use stack::Stack;
 pub use text::{printable, printable_lines, printable_output};
 pub use trace::Trace;
 pub use verdict::{Failure, Verdict};

@@ -1,6 +1,7 @@
 //! The loop of each simulated thread: it lets the real thread run, and has its next call served.
 
 mod spawn;
+mod watch;
 
 use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
@@ -64,7 +65,18 @@ fn run_to_call(thread: &Thread, spins: &mut SpinDetector<'_>, mut reply: Reply) 
             }
             return Ok(());
         }
-        spins.run(result)?;
+        let ran = match watch::is_wanted(thread) {
+            false => spins.run(result),
+            true => watch::run(thread, spins, result),
+        };
+        // Only a signal that nothing saw ends a process in the middle of its own turn.
+        if ran == Err(Abort::Gone)
+            && !thread.process.guest.has_ended()
+            && thread.process.note_crash()
+        {
+            thread.run.report.note_unseen_crash();
+        }
+        ran?;
     }
     Ok(())
 }

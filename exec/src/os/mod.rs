@@ -18,6 +18,7 @@ pub(crate) mod procfs;
 pub(crate) mod ptrace;
 mod segment;
 pub(crate) mod socket;
+pub(crate) mod terminal;
 pub(crate) mod traps;
 mod watchpoint;
 mod window;

@@ -83,6 +83,10 @@ pub(crate) fn vectors(tid: Pid) -> io::Result<Vectors> {
     with(libc::PTRACE_GETFPREGS, tid, 0, [0; 64])
 }
 
+pub(crate) fn set_vectors(tid: Pid, vectors: &Vectors) -> io::Result<()> {
+    with(libc::PTRACE_SETFPREGS, tid, 0, *vectors).map(drop)
+}
+
 /// One of the sets of registers that `PTRACE_GETREGSET` knows, cut to `most` bytes.
 pub(crate) fn register_set(tid: Pid, kind: usize, most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0u8; most.min(64 << 10)];
@@ -143,6 +147,11 @@ pub(crate) fn wait(tid: Pid, may_end_others: bool) -> Stop {
             None => return Stop::Ended,
         }
     }
+}
+
+/// Whether a traced thread has stopped or ended. Others that have ended are reaped.
+pub(crate) fn poll(tid: Pid) -> Option<Stop> {
+    std::iter::from_fn(|| report(None, WaitOptions::NOHANG)).find(|it| it.0 == tid).map(|it| it.1)
 }
 
 /// Reaps the traced threads that have ended. It takes the kernel's list of tasks, so a process that

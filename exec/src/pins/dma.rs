@@ -60,7 +60,14 @@ impl ProcessMemory {
     #[cold]
     fn note_stale(&self, piece: &Piece, lost: &Lost, span: Span) {
         let (region, key) = (piece.region.span, piece.region.key.get());
-        let stale = Stale { key, addr: region.addr, len: region.len, call: lost.call, at: lost.at };
+        let stale = Stale {
+            key,
+            addr: region.addr,
+            len: region.len,
+            call: lost.call,
+            at: lost.at,
+            site: lost.site.get(),
+        };
         self.remote.get().note_unmapped(span, Some(stale));
     }
 

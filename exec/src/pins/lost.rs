@@ -1,11 +1,12 @@
 //! Pages that a process has given up, and that a region still holds.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use verbsim_sim::guest::CallSite;
 use verbsim_verbs::Instant;
 
 use crate::os::{Memory, PAGE, Pid};
@@ -18,13 +19,14 @@ const BATCH: u64 = 256;
 pub(crate) struct Lost {
     pub(super) call: &'static str,
     pub(super) at: Instant,
+    pub(super) site: Cell<Option<CallSite>>,
     /// By their former addresses. One that is missing is all zeros.
     pages: RefCell<BTreeMap<u64, Box<[u8]>>>,
 }
 
 impl Lost {
     pub(super) fn new(call: &'static str, at: Instant) -> Self {
-        Self { call, at, pages: RefCell::default() }
+        Self { call, at, site: Cell::default(), pages: RefCell::default() }
     }
 
     /// Copies pages that are still mapped. If they belong to no file, those that were never touched

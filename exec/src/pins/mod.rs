@@ -67,6 +67,13 @@ struct Own {
 /// The copies that a change needs: of what it unmaps, and of what each part cuts out of files.
 pub(crate) struct Copies(Rc<Lost>, Vec<Cut>);
 
+impl Copies {
+    /// Names the call that takes them.
+    pub fn blame(&self, site: Option<verbsim_sim::guest::CallSite>) {
+        self.0.site.set(site);
+    }
+}
+
 /// The pages of one region.
 struct Held {
     memory: ProcessMemory,

@@ -13,6 +13,7 @@ use verbsim_sim::guest::{Guest, Machine};
 pub(crate) use self::group::{Memlock, ThreadGroup};
 pub(crate) use self::space::AddressSpace;
 pub(crate) use self::table::{Member, ProcessTable};
+use crate::ProcessKey;
 use crate::os::{Syscall, procfs};
 use crate::pins::{self, Pins, ProcessMemory};
 use crate::report::Report;
@@ -44,6 +45,7 @@ pub(crate) struct Process {
     awaits_library: Cell<bool>,
     is_stopped: Cell<bool>,
     is_exiting: Cell<bool>,
+    has_crashed: Cell<bool>,
     tasks: RefCell<BTreeMap<u64, Rc<Task>>>,
     /// How many of those wait for something.
     waiting: Cell<usize>,
@@ -81,6 +83,7 @@ impl Process {
             child_waiters: WaitQueue::default(),
             is_stopped: Cell::default(),
             is_exiting: Cell::default(),
+            has_crashed: Cell::default(),
             tasks: RefCell::default(),
             waiting: Cell::default(),
         })
@@ -133,6 +136,20 @@ impl Process {
 
     pub fn set_stopped(&self, is_stopped: bool) {
         self.is_stopped.set(is_stopped);
+    }
+
+    /// The child of a `vfork` has its parent's.
+    pub fn key(&self) -> ProcessKey {
+        ProcessKey(self.space.ordinal)
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.has_crashed.get()
+    }
+
+    /// Says whether that is news.
+    pub fn note_crash(&self) -> bool {
+        !self.has_crashed.replace(true)
     }
 
     pub fn begin_exit(&self) {

@@ -6,6 +6,7 @@ use std::io;
 use std::rc::Rc;
 
 use verbsim_sim::guest::Machine;
+use verbsim_verbs::raw::ThreadHandle;
 
 use super::group::Rank;
 use super::{Parts, Process, ThreadGroup};
@@ -66,6 +67,11 @@ impl ProcessTable {
 
     pub fn task(&self, tid: Pid) -> Option<Member> {
         self.tasks.borrow().get(&tid).cloned()
+    }
+
+    /// The real thread of a simulated one. It looks at them all.
+    pub fn stood_in_for_by(&self, thread: ThreadHandle) -> Option<Member> {
+        self.tasks.borrow().values().find(|it| it.1.waker.handle() == Some(thread)).cloned()
     }
 
     /// The live thread that programs know by this id.

@@ -13,7 +13,9 @@ use crate::tracee::{self, Abort};
 /// Whether the program may post and poll without handing off.
 #[inline]
 fn may_log(thread: &Thread) -> bool {
-    thread.run.is_virtual() && !thread.run.machine.faults_touch_calls()
+    thread.run.is_virtual()
+        && !thread.run.machine.faults_touch_calls()
+        && !thread.run.may_want_stack()
 }
 
 /// Serves one entry of a log, unless it is malformed.
@@ -34,6 +36,12 @@ fn dispatch(thread: &Thread, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Opt
 
 /// Takes in what a thread has done since it was let go. Gives the outcome of its last request.
 pub(crate) fn end_turn(thread: &Thread) -> tracee::Result<Result<()>> {
+    take_in(thread, false)
+}
+
+/// The same, saying whether the thread waits for that outcome.
+#[inline]
+pub(crate) fn take_in(thread: &Thread, is_hand_off: bool) -> tracee::Result<Result<()>> {
     let (run, process, pace) = (&thread.run, &thread.process, &thread.pace);
     if run.is_virtual() {
         pace.copy_from(&run.agent.data().pace);
@@ -45,7 +53,9 @@ pub(crate) fn end_turn(thread: &Thread) -> tracee::Result<Result<()>> {
     let outcome = log::is_plausible(&run.machine, reading).then(|| {
         run.clock.note_reading(reading);
         let requests = &thread.task.requests;
-        requests.replay(&run.machine, |code, body, reply| dispatch(thread, code, body, reply))
+        requests.replay(&run.machine, is_hand_off, |code, body, reply| {
+            dispatch(thread, code, body, reply)
+        })
     });
     let outcome = outcome.flatten().filter(|_| log::spend_until(&run.machine, now).is_some());
     thread.account_processor_time();

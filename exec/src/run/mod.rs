@@ -3,6 +3,7 @@
 //! Nothing here gives way, and no cell of theirs stays borrowed while a simulated thread does.
 
 mod exit;
+mod inspect;
 mod signal;
 mod timer;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::Ordering;
 
 use verbsim_sim::guest::Machine;
 
+use crate::debugger::Debugger;
 use crate::futex::Futexes;
 use crate::host::{AbstractNames, FileTimes, Hosts, IdLock, Keys};
 use crate::ip::Ip;
@@ -49,12 +51,15 @@ pub(crate) struct Run {
     pub keys: Keys,
     pub abstract_names: AbstractNames,
     pub file_times: FileTimes,
+    pub debugger: Option<Debugger>,
     id_lock: IdLock,
     pub namespace: Option<Namespace>,
 }
 
 impl Run {
     pub fn new(machine: Machine, options: Options) -> Result<Self, ExecError> {
+        let debugger = options.inspection.debug.clone().map(Debugger::new).transpose();
+        let debugger = debugger.map_err(|error| ExecError::cannot("prepare for gdb", &error))?;
         // Different runs then seldom name their files alike.
         let last_id = 1000 + (machine.draw(&options.name, 0) % 20_000) as u32;
         let (report, clock) = (Report::default(), Rc::new(Timekeeper::new(machine.clone())));
@@ -76,6 +81,7 @@ impl Run {
             file_times: FileTimes::new(Rc::clone(&clock)),
             processes: ProcessTable::new(machine.clone()),
             hosts: Hosts::new(machine.clone()),
+            debugger,
             machine,
             options,
             report,

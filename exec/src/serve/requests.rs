@@ -23,6 +23,7 @@ pub(crate) struct Requests {
     mailbox: RefCell<Option<Rc<Mailbox>>>,
     buffers: RefCell<Buffers>,
     answered_at: Cell<Version>,
+    is_behind: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -50,15 +51,25 @@ impl Requests {
     pub fn replay(
         &self,
         machine: &Machine,
+        is_hand_off: bool,
         mut serve: impl FnMut(u16, &[u8], &mut Vec<u8>) -> Option<Result<()>>,
     ) -> Option<Result<()>> {
         let Some(mailbox) = self.mailbox.borrow().clone() else { return Some(Ok(())) };
         let Buffers { log, reply, .. } = &mut *self.buffers.borrow_mut();
         mailbox.take_log(log)?;
-        log::replay(machine, log, |code, body| {
+        let end = log.as_ptr_range().end;
+        let outcome = log::replay(machine, log, |code, body| {
+            self.is_behind.set(!is_hand_off || body.as_ptr_range().end != end);
             reply.clear();
             serve(code, body, reply)
-        })
+        });
+        self.is_behind.set(false);
+        outcome
+    }
+
+    /// Whether the request that is being served is one that the thread has gone on from.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind.get()
     }
 
     /// A thread that may log its calls is given `add_news`, which says whether some found no room.

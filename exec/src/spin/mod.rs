@@ -71,11 +71,17 @@ impl<'a> SpinDetector<'a> {
         self.last_spin.filter(|(_, turns)| *turns < RECENT_TURNS).map(|(steps, _)| steps)
     }
 
+    /// Says whether it has preempted the thread, for others that spin on a lock of its.
+    #[inline]
+    pub fn feed_starving(&self, result: &mut Option<i64>) -> Result<bool> {
+        Ok(self.thread.take_pause() && step_lock_holder(self.thread, result)?)
+    }
+
     /// Lets the thread go, with this result of its call. Returns when it has made another, or else has
     /// been preempted and is to go on.
     pub fn run(&mut self, mut result: Option<i64>) -> Result<()> {
         let thread = self.thread;
-        if thread.take_pause() && step_lock_holder(thread, &mut result)? {
+        if self.feed_starving(&mut result)? {
             return Ok(());
         }
         traps::count_turn();

@@ -1,5 +1,5 @@
 //! As much of ptrace as it takes to stop a thread and look at it, which leak checkers do. Nothing
-//! else may run a thread, so debuggers need the real clock.
+//! else may run a thread, so a debugger inside the run needs the real clock.
 
 use super::prelude::*;
 use crate::os::ptrace::register_set;
@@ -7,7 +7,7 @@ use crate::os::ptrace::register_set;
 pub(super) fn ptrace(thread: &Thread, [request, id, address, data, ..]: Args) -> Outcome {
     let (memory, request) = (thread.memory(), request as c_uint);
     if !matches!(request, PTRACE_ATTACH | PTRACE_DETACH | PTRACE_GETREGS | PTRACE_GETREGSET) {
-        thread.run.report.name_unsupported("ptrace (debuggers need `--clock real`)");
+        thread.run.report.name_unsupported("ptrace (debuggers need `--debug` or `--clock real`)");
         return Err(Abort::Errno(EOPNOTSUPP));
     }
     let (process, target) = thread.run.processes.find(id as c_int).ok_or(Abort::Errno(ESRCH))?;

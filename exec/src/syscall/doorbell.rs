@@ -66,5 +66,8 @@ fn open_mailbox(thread: &Thread, fd: i32) -> Result<()> {
         INVALID
     })?;
     thread.task.requests.set_mailbox(Some(mailbox));
+    let Thread { run, process, .. } = thread;
+    run.report.note_use_of_verbs(&process.host, process.key());
+    run.debugger.as_ref().inspect(|debugger| debugger.note_use_of_verbs(process));
     Ok(())
 }

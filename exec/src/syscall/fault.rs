@@ -10,6 +10,7 @@ use crate::elf::{self, imports};
 use crate::image::{HLT, trap_rdrands};
 use crate::os::agent;
 use crate::signals::{Sigaction, bit};
+use crate::stack::{State, Trace};
 
 const RDTSC: &[u8] = &[0x0F, 0x31];
 const RDTSCP: &[u8] = &[0x0F, 0x01, 0xF9];
@@ -30,6 +31,15 @@ fn trapped_rdrand(mut text: [u8; 5]) -> Option<(Register, usize)> {
     let instruction = Decoder::new(64, &text, DecoderOptions::NONE).decode();
     let is_one = matches!(instruction.mnemonic(), Mnemonic::Rdrand | Mnemonic::Rdseed);
     is_one.then(|| (instruction.op0_register(), instruction.len()))
+}
+
+/// The length of the instruction at `ip`, if its faults are verbsim's doing.
+pub(crate) fn emulated_len(thread: &Thread, ip: u64) -> Option<usize> {
+    let mut text = [0; 5];
+    thread.memory().gather(&[(ip, text.len())], &mut text);
+    let known = [RDTSC, RDTSCP, CPUID].into_iter().find(|it| text.starts_with(it));
+    let copy = thread.process.space.is_copy_site(ip).then_some(REP_MOVSB);
+    known.or(copy).map(<[u8]>::len).or_else(|| Some(trapped_rdrand(text)?.1))
 }
 
 /// An `mmap` of code, as the loader makes for each library.
@@ -104,6 +114,8 @@ fn pass_on(thread: &Thread, context: u64, was_sent: bool) -> Outcome {
     match action.handler as usize {
         SIG_IGN if was_sent => {}
         SIG_DFL | SIG_IGN => {
+            let trace = State::in_context(memory, context).map(|at| Trace::unwind(memory, at));
+            trace.into_iter().for_each(|trace| thread.run.note_crash(process, SIGSEGV, trace));
             // A fault with its signal blocked is fatal.
             memory.write(context + agent::SIGNAL_MASK, &bit(SIGSEGV))?;
             if was_sent {

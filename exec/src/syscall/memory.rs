@@ -34,6 +34,7 @@ pub(super) fn change(thread: &Thread, [first, ..]: Args) -> Outcome {
         _ => result >= 0,
     };
     if took_effect {
+        copies.blame(thread.run.is_virtual().then(|| thread.process.guest.note_call()).flatten());
         memory.follow(&change, copies, result as u64);
         await_monitors(thread);
     }

@@ -9,6 +9,7 @@ mod clock;
 mod closed_file;
 mod debug;
 mod doorbell;
+mod effect;
 mod fault;
 mod file;
 mod futex;
@@ -30,8 +31,10 @@ mod userfault;
 
 use verbsim_dropin::protocol::doorbell::REQUEST;
 
+pub(crate) use self::fault::emulated_len;
 pub(crate) use self::prelude::Reply;
 use self::prelude::*;
+pub(crate) use self::signal::is_crash;
 use crate::os::filter::Rule;
 use crate::pins::DISCARDS;
 use crate::{Clock, request};
@@ -234,8 +237,9 @@ pub(crate) fn rules(clock: Clock) -> impl Iterator<Item = Rule> {
 /// Serves the call that a thread has just made.
 pub(crate) fn serve(thread: &Thread) -> Outcome {
     let call = thread.tracee.call();
-    let outcome = request::end_turn(thread)?;
-    if doorbell::is_hand_off(&call) {
+    let is_hand_off = doorbell::is_hand_off(&call);
+    let outcome = request::take_in(thread, is_hand_off)?;
+    if is_hand_off {
         return Ok(Reply::Answer(outcome));
     }
     thread.after_pause();
@@ -244,6 +248,7 @@ pub(crate) fn serve(thread: &Thread) -> Outcome {
         if let Some(reply) = host::redirect(thread, call.args)? {
             return Ok(reply);
         }
+        effect::note(thread, call.args)?;
     }
     dispatch(thread, call.number, call.args)
 }

@@ -4,7 +4,8 @@ use super::block::{self, Cause, Wait};
 use super::clock::Timespec;
 use super::prelude::*;
 use crate::process::Process;
-use crate::signals::{Accepts, Sigaction, bit};
+use crate::signals::{Accepts, Sigaction, bit, crash_name};
+use crate::stack::Trace;
 use crate::task::Task;
 
 /// The processes that a call signals, and the thread if it names one.
@@ -37,6 +38,13 @@ fn targets(thread: &Thread, args: Args) -> (Vec<Rc<Process>>, Option<Rc<Task>>) 
     (Vec::from_iter(process), task)
 }
 
+/// Whether it is a signal that a bug brings, and that the thread does nothing about.
+pub(crate) fn is_crash(thread: &Thread, signal: c_int) -> bool {
+    let spared = |status: procfs::Status| status.caught | status.ignored | status.blocked;
+    crash_name(signal).is_some()
+        && procfs::status(thread.tid()).is_some_and(|status| spared(status) & bit(signal) == 0)
+}
+
 /// The kernel sends it. Whoever is to take it then runs before the sender goes on.
 pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
     let (run, number) = (&thread.run, thread.number());
@@ -52,6 +60,11 @@ pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
     // The sender may not live to see its own turn.
     processes.sort_by_key(|process| Rc::ptr_eq(process, &thread.process));
     let (sent, mut any) = (thread.tracee.attempt(), false);
+    let is_own = processes.last().is_some_and(|it| Rc::ptr_eq(it, &thread.process));
+    if is_own && sent == Ok(0) && is_crash(thread, signal) {
+        let trace = Trace::take(&thread.process, &thread.tracee);
+        trace.into_iter().for_each(|trace| run.note_crash(&thread.process, signal, trace));
+    }
     for process in processes.iter().filter(|_| sent.is_err() || sent == Ok(0)) {
         if signal == SIGCONT {
             run.continue_process(process);

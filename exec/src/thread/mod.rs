@@ -151,7 +151,7 @@ impl Thread {
         let (calls, machine) = (&self.calls_since_sleep, &self.run.machine);
         calls.set(calls.get().saturating_add(1));
         if calls.get() > FREE_CALLS && self.pace.credit.get() == 0 {
-            let drawn = machine.draw("call", self.run.scheduler.turns());
+            let drawn = machine.draw("call", machine.now().as_nanos());
             let nanos = CALL_TIME.start + drawn % (CALL_TIME.end - CALL_TIME.start);
             machine.spend_until(machine.now() + Duration::from_nanos(nanos));
         }

@@ -59,7 +59,13 @@ pub fn run_in(sim: SimBuilder, clock: Clock, argv: &[&str]) -> Outcome {
     let parse_fault = Box::new(|_: &str| Err("no faults here".into()));
     let coordinator = Coordinator::new(
         &sim,
-        Options { clock, name: argv.concat(), parse_fault, stop: Default::default() },
+        Options {
+            clock,
+            name: argv.concat(),
+            parse_fault,
+            stop: Default::default(),
+            inspection: Default::default(),
+        },
     )
     .unwrap();
     let command = Command { argv: argv.iter().map(Into::into).collect(), ..Command::default() };

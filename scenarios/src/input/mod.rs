@@ -145,6 +145,8 @@ impl File<'_> {
             allow: self.allow,
             strict: self.strict,
             checked: self.checker,
+            inspection: Default::default(),
+            spares_input: false,
             source: self.node.to_json().into(),
             expect: Vec::new(),
         };

@@ -10,9 +10,10 @@ pub(crate) use criteria::{Criteria, Ground};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::{Rows, write_rows};
-use verbsim_sim::{FaultStats, HwCounters, LinkStats, Sim, Stats};
+use verbsim_exec::Summary;
+use verbsim_sim::{FaultStats, Hang, HwCounters, LinkStats, Sim, Stats};
 use verbsim_verbs::Instant;
-use verbsim_view::{Cause, Finding, RefusedCall};
+use verbsim_view::{Cause, Finding, RefusedCall, Stack};
 
 use crate::scenario::{Host, NEVER_FIRED, Parts};
 use crate::{Counter, Outcome, Scenario, VERSION};
@@ -35,7 +36,7 @@ pub struct Report {
     /// The hosts that hung on a lock or in a spin on memory.
     #[serde(skip)]
     pub(crate) stuck_hosts: BTreeSet<String>,
-    simulated_ns: Option<u64>,
+    pub(crate) simulated_ns: Option<u64>,
     trace_hash: Option<String>,
     replayable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,9 +66,38 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     refused_calls: Option<Vec<RefusedCall>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) waits: Vec<Wait>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) no_stacks_because: Option<String>,
+    /// What a replay needs to know of its programs.
+    #[serde(skip)]
+    pub(crate) programs: Summary,
+    /// For each of the first findings, the number of the call at fault.
+    #[serde(skip)]
+    pub(crate) finding_calls: Vec<Option<u64>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) not_checked: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) part: Option<Part>,
+}
+
+/// A place where programs' threads wait, in a run that hangs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    message: String,
+    stack: Stack,
+}
+
+impl Wait {
+    pub fn all_in(hang: &Hang) -> Vec<Self> {
+        let places = |(at, message): (usize, &String)| {
+            let stacks = hang.stacks(at).into_iter();
+            Vec::from_iter(
+                stacks.map(|stack| Self { message: message.clone(), stack: stack.into() }),
+            )
+        };
+        hang.waits.iter().enumerate().flat_map(places).collect()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -210,6 +240,7 @@ impl Report {
         let found = sim.findings().into_iter().map(|mut found| {
             // A line of a built-in transport is no help, and its path depends on the build.
             found.location = None;
+            self.finding_calls.push(found.stack.call().filter(|_| found.program.is_some()));
             Finding::from(found)
         });
         self.findings.get_or_insert_default().splice(..0, found);
@@ -218,10 +249,33 @@ impl Report {
     }
 
     /// Adds what the coordinator of its programs saw.
-    pub(crate) fn add_programs(&mut self, unreplayable: Option<String>, unsupported: Vec<String>) {
-        self.replayable = unreplayable.is_none();
-        self.not_replayable_because = unreplayable;
-        self.unsupported_calls = Some(unsupported);
+    pub(crate) fn add_programs(&mut self, cut_off: Option<String>, mut summary: Summary) {
+        summary.effect = summary.effect.or(cut_off.clone());
+        self.not_replayable_because = cut_off.or(summary.not_replayable_because.clone());
+        self.replayable = self.not_replayable_because.is_none();
+        self.unsupported_calls = Some(summary.unsupported.clone());
+        let crashes = summary.crashes.iter().map(|it| {
+            Cause::crash((&it.host, &it.program), it.at, it.signal, (&it.stack).into(), it.count)
+        });
+        self.causes.get_or_insert_default().splice(..0, crashes);
+        self.programs = summary;
+    }
+
+    /// Takes the stacks of a replay, if that was the same run. Says whether it was.
+    pub(crate) fn take_stacks_of(&mut self, replay: Self) -> bool {
+        fn marks(it: &Report) -> impl PartialEq + use<'_> {
+            let ends = it.workloads.values().map(|it| (it.outcome, it.finished_ns, it.exit));
+            let found = it.findings().iter().map(|it| (&it.rule, &it.host, it.at_ns));
+            let calls = (&it.programs.named_calls, &it.finding_calls);
+            (&it.trace_hash, &it.grounds, Vec::from_iter(ends), Vec::from_iter(found), calls)
+        }
+        let is_same = marks(self) == marks(&replay);
+        if is_same {
+            (self.findings, self.causes) = (replay.findings, replay.causes);
+            (self.refused_calls, self.failures) = (replay.refused_calls, replay.failures);
+            self.programs = replay.programs;
+        }
+        is_same
     }
 
     pub(crate) fn fail(&mut self, ground: Ground, sentence: String) {

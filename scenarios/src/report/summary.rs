@@ -36,7 +36,9 @@ impl Report {
         const MOST_REFUSED: usize = 4;
         let mut causes: Vec<_> = self.causes.iter().flatten().collect();
         let flushed = Some(WcStatus::Flushed.to_raw());
-        causes.sort_by_key(|cause| (cause.status == flushed, cause.status.is_none()));
+        causes.sort_by_key(|cause| {
+            (cause.signal.is_none(), cause.status == flushed, cause.status.is_none())
+        });
         let more = causes.len().saturating_sub(MOST_SHOWN);
         let rest = (more > 0).then(|| format!("and {more} more, which --json lists"));
         let refused = self.refused_calls.as_deref().filter(|_| !self.passed).unwrap_or_default();
@@ -72,6 +74,7 @@ impl Report {
         if let (Some(why), Some(_)) = (&self.not_replayable_because, self.simulated_ns) {
             rows.push(("no replay", why.clone()));
         }
+        rows.extend(self.no_stacks_because.iter().map(|why| ("no stacks", why.clone())));
         if let Some(calls) = self.unsupported_calls.as_ref().filter(|calls| !calls.is_empty()) {
             rows.push(("unsupported", calls.join(", ")));
         }

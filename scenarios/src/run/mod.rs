@@ -2,6 +2,7 @@
 
 mod barrier;
 mod bootstrap;
+mod inspect;
 mod merge;
 mod mesh;
 mod programs;

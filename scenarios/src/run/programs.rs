@@ -47,7 +47,7 @@ impl Programs {
                 env: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
                 unset: settings.unset.iter().map(Into::into).collect(),
                 cwd: settings.cwd.clone(),
-                stdin: transcript.is_direct(),
+                stdin: transcript.is_direct() && !scenario.spares_input,
             };
             // One that waits for another may be that other's to build.
             if workload.after.is_none() {
@@ -62,7 +62,8 @@ impl Programs {
         let parse_fault = Box::new(move |text: &str| parse_fault(text, &hosts, &parts));
         let words = scenario.workloads.iter().filter_map(Workload::exec).flat_map(|it| &it.argv);
         let (name, stop) = (words.map(String::as_str).collect(), scenario.stop.clone());
-        let options = Options { clock: scenario.clock, name, parse_fault, stop };
+        let (clock, inspection) = (scenario.clock, scenario.inspection.clone());
+        let options = Options { clock, name, parse_fault, stop, inspection };
         let coordinator = Coordinator::new(sim, options)?;
         Ok(Some(Self { coordinator, entries }))
     }

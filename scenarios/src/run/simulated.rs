@@ -14,7 +14,7 @@ use super::programs::Programs;
 use super::supervisor::supervise;
 use super::{Print, RunError};
 use crate::Profiles;
-use crate::report::{Criteria, Ground};
+use crate::report::{Criteria, Ground, Wait};
 use crate::scenario::Role;
 use crate::workload::{Clock, ControlPlane, Ending, Stage, Update, participate};
 use crate::{Outcome, Report, Scenario};
@@ -42,7 +42,7 @@ impl Scenario {
         let builder = if is_watched { self.builder().observer(observer) } else { self.builder() };
         let result = self.run_in(builder, print, &shared, &AtomicBool::new(false));
         *observers = shared.take();
-        result
+        result.map(|report| self.explain(report, print.is_some()))
     }
 
     /// The ladder of a failed run that was not recorded. It runs again as far as the failure, so
@@ -76,8 +76,21 @@ impl Scenario {
         self.run_in(builder, None, &Rc::default(), &AtomicBool::new(false))
     }
 
+    /// As the run that [printed](Self::simulate_observed), or did not, with nothing printed. It
+    /// times out at `limit`, if not before.
+    pub(super) fn simulate_again(
+        &self,
+        printed: bool,
+        limit: Duration,
+    ) -> Result<Report, RunError> {
+        let print = printed.then_some((|_, _| Ok(())) as Print);
+        let builder = self.builder().timeout(self.timeout.min(limit));
+        self.run_in(builder, print, &Rc::default(), &AtomicBool::new(false))
+    }
+
     fn builder(&self) -> SimBuilder {
-        let builder = self.fabric.builder(&self.hosts).seed(self.seed);
+        // The stack of a built-in workload is no help.
+        let builder = self.fabric.builder(&self.hosts).seed(self.seed).stacks(false);
         let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
         let builder = if self.checked { builder } else { builder.unchecked() };
         let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
@@ -121,7 +134,7 @@ impl Scenario {
             return Err(failure);
         }
         let mut stats = sim.stats();
-        let (mut failure, mut stuck_hosts) = (None, Default::default());
+        let (mut failure, mut stuck_hosts, mut waits) = (None, Default::default(), Vec::new());
         match result {
             _ if is_interrupted => control.interrupt(stats.now - Instant::ZERO),
             Ok(()) => {}
@@ -129,6 +142,7 @@ impl Scenario {
             Err(SimError::Timeout(hang) | SimError::Deadlock(hang)) => {
                 stats.now = Instant::ZERO + self.timeout;
                 control.time_out(Some(&hang));
+                waits = Wait::all_in(&hang);
                 stuck_hosts = (*hang.stuck_hosts).clone();
             }
             // The scenario has been checked, so it is a participant's stack that could not be had.
@@ -137,12 +151,12 @@ impl Scenario {
         }
         let mut report = Report::simulated(self, control.reports(), &stats);
         (report.stuck_hosts, report.interrupted) = (stuck_hosts, is_interrupted);
+        report.waits = waits;
         report.add_diagnosis(&sim);
         drop(sim);
         if let (Some(programs), Some(summary)) = (programs, summary) {
             programs.add_to(&mut report);
-            let reason = programs.cut_off().or(summary.not_replayable_because);
-            report.add_programs(reason, summary.unsupported);
+            report.add_programs(programs.cut_off(), summary);
         }
         failure.into_iter().for_each(|sentence| report.fail(Ground::Other, sentence));
         Ok(Criteria::of(self).judge(report))

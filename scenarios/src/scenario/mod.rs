@@ -18,7 +18,7 @@ pub(crate) use expectation::{Expectation, Wanted};
 pub(crate) use fabric::{Fabric, Parts};
 pub use profiles::Profiles;
 use serde_json::{Value, json};
-use verbsim_exec::Clock;
+use verbsim_exec::{Clock, Inspection};
 use verbsim_sim::{DeviceConfig, Fault, Profile};
 use verbsim_verbs::Mtu;
 use verbsim_view::Setup;
@@ -45,6 +45,9 @@ pub struct Scenario {
     pub(crate) checked: bool,
     pub(crate) expect: Vec<Expectation>,
     pub(crate) stop: Arc<AtomicBool>,
+    pub(crate) inspection: Inspection,
+    /// Whether a debugger has the standard input, which a single program would otherwise read.
+    pub(crate) spares_input: bool,
     /// The document that it was read from.
     pub(crate) source: Arc<Value>,
 }

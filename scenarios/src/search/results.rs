@@ -134,6 +134,9 @@ pub struct Failure {
     /// Its place among the runs of one seed.
     #[serde(skip)]
     pub(super) order: (usize, usize),
+    /// Its run's, if that had programs, until it has been replayed for their stacks.
+    #[serde(skip)]
+    pub(super) report: Option<Box<crate::Report>>,
 }
 
 /// A failure, made as small as it would go.

@@ -26,6 +26,7 @@ impl Search<'_> {
         tally: &mut Tally,
         origin: impl Fn(&Failure) -> (Scenario, Standard) + Sync,
     ) -> Result<(), RunError> {
+        self.add_stacks(tally, &origin)?;
         let why = if self.shrinks { INTERRUPTED } else { "it was not asked for" };
         tally.failures.values_mut().for_each(|it| it.not_shrunk_because = Some(why.into()));
         if !self.shrinks || tally.failures.is_empty() {
@@ -48,6 +49,29 @@ impl Search<'_> {
             progress.done += 1;
             (self.watcher)(progress);
         })
+    }
+
+    /// Replays the first failure of each cause for its stacks. A search runs its programs many times
+    /// anyway, so their effects are no bar to that.
+    fn add_stacks(
+        &self,
+        tally: &mut Tally,
+        origin: &(impl Fn(&Failure) -> (Scenario, Standard) + Sync),
+    ) -> Result<(), RunError> {
+        let replay = |failure: &mut Failure| {
+            if let Some(mut report) = failure.report.take() {
+                let (scenario, standard) = origin(failure);
+                if scenario.lacks_stacks(&report)
+                    && scenario.replay_for_stacks(&mut report, false, false)
+                {
+                    let run = standard.judge(&scenario, *report);
+                    (failure.explanations, failure.failures) =
+                        (run.report.cause_rows(), run.sentences);
+                }
+            }
+            Ok(Some(()))
+        };
+        self.in_parallel(tally.failures.values_mut().filter(|it| it.report.is_some()), replay, drop)
     }
 
     /// The inner error says why the failure could not be shrunk.

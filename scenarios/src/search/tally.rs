@@ -121,6 +121,7 @@ impl Failure {
             mixes: run.report.mixes().collect(),
             output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
             not_replayable_because: run.report.not_replayable_because.clone(),
+            report: (run.report.programs != Default::default()).then(|| run.report.clone().into()),
             ..Self::default()
         })
     }

@@ -280,7 +280,7 @@ impl ControlPlane {
         let mut waits = hang.map_or(String::new(), |hang| {
             // A participant who waits for an alarm alone waits only for this control plane.
             let telling = (0..hang.waits.len()).filter(|at| !hang.alarm_waits.contains(at));
-            telling.map(|at| format!("\n  {}", hang.waits[at])).collect()
+            telling.map(|at| format!("\n  {}", hang.locate(at))).collect()
         });
         let workloads = &self.scenario.workloads;
         let running: Vec<_> = self.states().iter().map(|state| state.ending.is_none()).collect();

@@ -95,7 +95,11 @@ pub(super) fn on_unmapped(
     stale: Option<&Stale>,
 ) {
     let call = stale.map_or("munmap", |stale| stale.call);
-    to.report(Rule::MemoryUnmapped, Origin { process, call, site: None }, "", || match stale {
+    let keys = to.view.nic.keys();
+    let region = stale.and_then(|stale| keys.region_with(stale.key));
+    let origin = Origin { process, call, site: stale.and_then(|stale| stale.site) };
+    let blame = origin.and("registered", region.and_then(|(mr, _)| keys.regions().site(mr)));
+    to.report(Rule::MemoryUnmapped, blame, "", || match stale {
         Some(Stale { key, addr: start, len: size, at, .. }) => format!(
             "the adapter used {len} bytes at {addr:#x} through a stale registration: the region of \
              {size} bytes at {start:#x}, with key {key:#x}, holds old pages that are no longer \

@@ -46,7 +46,8 @@ impl Ends {
         let (view, host) = (to.view, |port: PortId| to.view.env.topology[port].host);
         let fate = || describe_fate(view, packet, port, why, detail.as_deref());
         let (from, topic) = (host(packet.from), Topic::Drop { to: port.map(host), why });
-        to.cause(from, topic, || {
+        let is_request = !packet.is_management && !packet.traits.contains(Traits::RESPONSE);
+        to.cause_of(packet.site.filter(|_| is_request), from, topic, || {
             let qp = (!packet.is_management).then(|| format!("'s QP {}", packet.src_qpn));
             let to = port.map(|port| format!(" to {}", view.host_at(port)));
             let (qp, to) = (qp.unwrap_or_default(), to.unwrap_or_default());

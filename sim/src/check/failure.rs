@@ -5,7 +5,7 @@ use verbsim_verbs::{Psn, WcOpcode, WcStatus};
 
 use super::drops::explain_silence;
 use super::ends::{End, Ends};
-use super::keys::{self, Retired};
+use super::keys::{self, History, Retired};
 use super::log::{Findings, Topic, Way};
 use super::mismatch::Setting;
 use super::switches::{explain_holdup, explain_lateness};
@@ -55,9 +55,9 @@ pub(super) fn receive_origin(qp: &Qp, site: Site) -> Origin {
     )
 }
 
-fn record(to: &mut Findings<'_>, qp: &Qp, status: WcStatus, reason: &Reason) {
+fn record(to: &mut Findings<'_>, qp: &Qp, site: Site, status: WcStatus, reason: &Reason) {
     let view = to.view;
-    to.cause(view.host_of(qp.owner), Topic::Completion(status, reason.way), || {
+    to.cause_of(site, view.host_of(qp.owner), Topic::Completion(status, reason.way), || {
         let (code, host) = (status.to_raw(), view.host_name(qp.owner));
         format!("status {code} ({status}) on {host}'s QP {}: {}", qp.qpn, reason.text)
     });
@@ -85,7 +85,7 @@ impl Ends {
                 Reason::plain("the key to invalidate is no type 2 window of this QP")
             }),
         };
-        record(to, qp, status, &reason);
+        record(to, qp, request.site, status, &reason);
         if request.op.is_none() {
             self.refusal = qp.transport.is_reliable().then_some(reason);
         }
@@ -175,7 +175,7 @@ impl Ends {
 
     pub fn on_flush(&self, to: &mut Findings<'_>, qp: QpHandle) {
         if let Some(reason) = self.get(qp).and_then(|end| end.failure.as_ref()) {
-            record(to, &to.view.nic.qps()[qp], WcStatus::Flushed, reason);
+            record(to, &to.view.nic.qps()[qp], to.view.env.site, WcStatus::Flushed, reason);
         }
     }
 
@@ -208,6 +208,7 @@ impl Ends {
         qp: QpHandle,
         packet: &Header,
         reason: Reason,
+        (what_of_key, key_site): History,
     ) {
         let (view, qp) = (to.view, &to.view.nic.qps()[qp]);
         if let Some(requester) = self.sender_of(view, packet) {
@@ -216,7 +217,8 @@ impl Ends {
                 traits if traits.contains(Traits::RETH) => "a READ",
                 _ => "an atomic",
             };
-            to.report(Rule::BadRemoteKey, requester.posted(packet), reason.way, || {
+            let blame = requester.posted(packet).and(what_of_key, key_site);
+            to.report(Rule::BadRemoteKey, blame, reason.way, || {
                 let (host, from) = (view.host_name(qp.owner), packet.src_qpn);
                 format!("{host}'s QP {} refused {what} from QP {from}: {}", qp.qpn, reason.text)
             });

@@ -10,20 +10,23 @@ use super::view::{Layers, View};
 use crate::arena::Handle;
 use crate::host::{Ackable, Blocked, DRIVER, Probe};
 use crate::id::{HostId, ProcessId};
-use crate::{Diagnosis, Hang};
+use crate::{Diagnosis, Hang, Stack};
 
 pub(super) fn explain(view: View<'_>, diagnosis: Diagnosis) -> Hang {
-    let (threads, alarms) = view.thread_waits();
+    let (sentences, alarms, threads) = view.thread_waits();
     let (alarm_waits, stuck_hosts) = (alarms.into(), view.stuck_hosts().into());
     let jams = view.fabric.network().into_iter().flat_map(|network| network.jams());
     let waits =
-        [threads, view.qp_stalls(), jams.map(|it| describe_jam(view, &it)).collect()].concat();
-    Hang { seed: view.env.seed(), at: view.now(), waits, alarm_waits, stuck_hosts, diagnosis }
+        [sentences, view.qp_stalls(), jams.map(|it| describe_jam(view, &it)).collect()].concat();
+    let unplaced = |all: Vec<_>| all.into_iter().map(|it| (it, Stack::default())).collect();
+    let threads = Vec::from_iter(threads.into_iter().map(unplaced)).into();
+    let (seed, at) = (view.env.seed(), view.now());
+    Hang { seed, at, waits, alarm_waits, stuck_hosts, threads, diagnosis }
 }
 
 impl Layers<'_> {
-    /// The sentences, and the places of those that are about an alarm alone.
-    fn thread_waits(&self) -> (Vec<String>, BTreeSet<usize>) {
+    /// The sentences, the places of those that are about an alarm alone, and the threads of each.
+    fn thread_waits(&self) -> (Vec<String>, BTreeSet<usize>, Vec<Vec<ThreadHandle>>) {
         let threads = self.hosts.threads();
         let waits = threads.iter().filter_map(|(handle, thread)| {
             let blocked = thread.blocked.as_ref().filter(|why| !matches!(why, Blocked::Serving));
@@ -42,7 +45,8 @@ impl Layers<'_> {
             matches!(blocked, Some(Blocked::Waiting(sources)) if self.is_bare_alarm(sources))
         });
         let alarms = alarms.collect();
-        (groups.into_iter().map(line).collect(), alarms)
+        let members = groups.iter().map(|group| group.members.clone()).collect();
+        (groups.into_iter().map(line).collect(), alarms, members)
     }
 
     fn is_bare_alarm(&self, sources: &[WaitSource]) -> bool {

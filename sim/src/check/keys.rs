@@ -10,7 +10,7 @@ use super::failure::{Reason, operation_name, receive_origin};
 use super::log::Findings;
 use super::view::{Origin, View};
 use crate::arena::Handle;
-use crate::id::Caller;
+use crate::id::{Caller, Site};
 use crate::nic::{Extent, Qp};
 use crate::outbox::Request;
 use crate::{Call, Rule};
@@ -26,7 +26,20 @@ struct Retirement {
     posts: u64,
 }
 
+/// What was last done to an object, and by which call.
+pub(super) type History = (&'static str, Site);
+
 impl Retired {
+    /// That of the region with this key, if it is or was this process's.
+    pub fn history(&self, view: View<'_>, owner: Caller, key: u32) -> History {
+        let regions = view.nic.keys().regions();
+        let (what, by) = match view.nic.keys().region_with(key) {
+            Some((mr, _)) => ("registered", Some(Origin::birth(regions, mr, Call::RegMr))),
+            None => ("deregistered", self.0.get(&key).map(|gone| gone.by)),
+        };
+        (what, by.filter(|by| by.process == owner.process).and_then(|by| by.site))
+    }
+
     pub fn on_retired(&mut self, view: View<'_>, by: Caller, key: u32, posts: u64) {
         self.0.insert(key, Retirement { by: view.current_call(by.process), at: view.now(), posts });
     }
@@ -60,7 +73,8 @@ impl Retired {
         let request = format!("a {what} on QP {}", qp.qpn).replace("a a", "an a");
         let Some(gone) = gone else {
             let text = format!("lkey {lkey} of {request} {}", flaw.text);
-            to.report(Rule::BadLocalKey, posted, flaw.way, || text.clone());
+            let (what, site) = self.history(view, qp.owner, lkey.0);
+            to.report(Rule::BadLocalKey, posted.and(what, site), flaw.way, || text.clone());
             return Reason::new(flaw.way, text);
         };
         let at = gone.at;
@@ -70,10 +84,11 @@ impl Retired {
         // A program may give up on what it sent to a peer that has left.
         let has_peer = ends.peer_of(view, qp.handle).is_some_and(|peer| peer.failure.is_none());
         if has_peer || !qp.transport.is_reliable() {
-            to.report(Rule::MemoryDeregistered, gone.by, what, || {
+            to.report(Rule::MemoryDeregistered, gone.by.and("posted", posted.site), what, || {
                 let line =
                     posted.site.filter(|_| view.hosts.process(posted.process).program.is_none());
-                let line = line.map(|at| format!(" (posted at {}:{})", at.file(), at.line()));
+                let line =
+                    line.map(|at| format!(" (posted at {}:{})", at.line.file(), at.line.line()));
                 format!("{text}{}", line.unwrap_or_default())
             });
         }

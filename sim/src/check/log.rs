@@ -1,10 +1,11 @@
 //! The findings and causes so far, each with its repeats counted.
 
 use std::collections::BTreeMap;
+use std::panic::Location;
 
 use verbsim_verbs::WcStatus;
 
-use super::view::{Actor, Origin, View};
+use super::view::{Actor, Blame, Origin, View, stack_at};
 use crate::id::{HostId, ProcessId, Site};
 use crate::outbox::Why;
 use crate::{Cause, Diagnosis, Finding, PacketKind, Rule};
@@ -59,7 +60,7 @@ struct Repeat {
     /// A digest of an unmodified program's name.
     program: Option<u64>,
     call: &'static str,
-    site: Site,
+    site: Option<&'static Location<'static>>,
     way: Way,
 }
 
@@ -177,7 +178,7 @@ impl<'a> Findings<'a> {
         let process = self.view.hosts.process(origin.process);
         let program =
             process.program.as_ref().map(|name| verbsim_abi::digest::add(0, name.as_bytes()));
-        let site = origin.site.filter(|_| program.is_none());
+        let site = origin.site.filter(|_| program.is_none()).map(|site| site.line);
         let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
         (self.log.checks.wants(rule) && self.view.actor != Actor::Forgery).then_some(repeat)
     }
@@ -187,23 +188,24 @@ impl<'a> Findings<'a> {
     pub fn report(
         &mut self,
         rule: Rule,
-        origin: Origin,
+        blame: impl Into<Blame>,
         way: Way,
         detail: impl FnOnce() -> String,
     ) {
-        self.report_for_now(rule, origin, way, detail);
+        self.report_for_now(rule, blame, way, detail);
     }
 
     /// The same, giving the place by which to [withdraw](Log::withdraw) it.
     pub fn report_for_now(
         &mut self,
         rule: Rule,
-        origin: Origin,
+        blame: impl Into<Blame>,
         way: Way,
         detail: impl FnOnce() -> String,
     ) -> Option<usize> {
-        let (repeat, view) = (self.repeat(rule, origin, way)?, self.view);
-        Some(self.log.enter(repeat, 1, || view.finding(rule, origin, detail())))
+        let blame = blame.into();
+        let (repeat, view) = (self.repeat(rule, blame.origin, way)?, self.view);
+        Some(self.log.enter(repeat, 1, || view.finding(rule, blame, detail())))
     }
 
     /// Notes a call that every driver refuses. A program may try one on purpose, so it becomes a
@@ -212,15 +214,16 @@ impl<'a> Findings<'a> {
     pub fn suspect(
         &mut self,
         rule: Rule,
-        origin: Origin,
+        blame: impl Into<Blame>,
         way: Way,
         detail: impl FnOnce() -> String,
     ) {
-        let Some(repeat) = self.repeat(rule, origin, way) else { return };
-        let held = self.log.suspicions.entry(origin.process).or_default();
+        let blame = blame.into();
+        let Some(repeat) = self.repeat(rule, blame.origin, way) else { return };
+        let held = self.log.suspicions.entry(blame.origin.process).or_default();
         match held.iter_mut().find(|(other, _)| *other == repeat) {
             Some((_, finding)) => finding.count += 1,
-            None => held.push((repeat, self.view.finding(rule, origin, detail()))),
+            None => held.push((repeat, self.view.finding(rule, blame, detail()))),
         }
     }
 
@@ -231,6 +234,17 @@ impl<'a> Findings<'a> {
 
     /// Records why something failed on a host. `message` is asked only if it is no repeat.
     pub fn cause(&mut self, host: HostId, topic: Topic, message: impl FnOnce() -> String) {
+        self.cause_of(self.view.env.site, host, topic, message);
+    }
+
+    /// The same, where it comes of an earlier call than the one in hand.
+    pub fn cause_of(
+        &mut self,
+        site: Site,
+        host: HostId,
+        topic: Topic,
+        message: impl FnOnce() -> String,
+    ) {
         let (log, (class, what)) = (&mut *self.log, topic.class());
         let (listed, rest) = log.classes[class];
         if let Some(place) = log.cause_places.get(&(host, topic)).copied().or(rest) {
@@ -246,6 +260,7 @@ impl<'a> Findings<'a> {
         };
         let status = if let Topic::Completion(status, _) = topic { Some(status) } else { None };
         let (host, at) = (self.view.env.topology[host].name.to_string(), self.view.now());
-        log.causes.push(Cause { host, at, status, message, count: 1 });
+        let stack = stack_at(site.filter(|_| listed < MOST_CAUSES));
+        log.causes.push(Cause { host, at, status, message, stack, count: 1 });
     }
 }

@@ -113,10 +113,12 @@ impl Checker {
             Event::KeyRetired { by, key, posts } => retired.on_retired(view, by, key, posts),
             Event::BadRemoteKey { qp, packet, at, len, access } => {
                 let flaw = retired.rkey_flaw(view, qp, at, len, access);
-                flaw.into_iter().for_each(|flaw| ends.blame_requester(to, qp, &packet, flaw));
+                let key = retired.history(view, view.nic.qps().owner(qp), at.rkey.0);
+                flaw.into_iter().for_each(|flaw| ends.blame_requester(to, qp, &packet, flaw, key));
             }
             Event::NotPermitted { qp, packet, access } => {
-                ends.blame_requester(to, qp, &packet, keys::not_permitted(view, qp, access));
+                let made = ("its peer's QP was made", view.nic.qps().site(qp));
+                ends.blame_requester(to, qp, &packet, keys::not_permitted(view, qp, access), made);
             }
             Event::WillFill { queue, buffer, serial } => {
                 self.destinations.on_post(to, queue, buffer, serial)

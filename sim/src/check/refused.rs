@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use verbsim_verbs::Error;
 
-use super::view::View;
+use super::view::{View, stack_at};
 use crate::id::{Caller, HostId};
 use crate::{Call, RefusedCall};
 
@@ -30,10 +30,12 @@ impl Refusals {
         let place = *self.places.entry(key).or_insert(self.list.len());
         if place == self.list.len() {
             let (host, errno, at) = (view.host_name(caller).into(), error.errno(), view.now());
-            self.list.push(RefusedCall { host, call, errno, message: reason.into(), at, count: 0 });
+            let (message, stack) = Default::default();
+            self.list.push(RefusedCall { host, call, errno, message, stack, at, count: 0 });
         }
         let refused = &mut self.list[place];
         (refused.at, refused.count) = (view.now(), refused.count + 1);
+        refused.stack = stack_at(view.env.site);
         reason.clone_into(&mut refused.message);
     }
 

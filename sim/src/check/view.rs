@@ -1,5 +1,6 @@
 //! What the checker may look at besides events, and where it keeps notes on objects.
 
+use smallvec::SmallVec;
 use verbsim_verbs::Instant;
 
 use crate::arena::{Arena, Handle};
@@ -9,7 +10,7 @@ use crate::fabric::Fabric;
 use crate::host::Hosts;
 use crate::id::{Caller, FaultId, HostId, PortId, ProcessId, Site};
 use crate::nic::Nic;
-use crate::{Call, Finding, Rule};
+use crate::{Call, Finding, Rule, Stack};
 
 /// The layers as a step has left them.
 pub(crate) struct Layers<'a> {
@@ -41,7 +42,37 @@ pub(super) struct Origin {
     pub site: Site,
 }
 
+/// Such a call, and others that have a part in the mistake.
+pub(super) struct Blame {
+    pub origin: Origin,
+    related: SmallVec<[(&'static str, Site); 2]>,
+}
+
+impl From<Origin> for Blame {
+    fn from(origin: Origin) -> Self {
+        Self { origin, related: SmallVec::new() }
+    }
+}
+
+impl Blame {
+    /// Adds a call, with a word for it such as `destroyed`.
+    pub fn and(mut self, what: &'static str, site: Site) -> Self {
+        self.related.extend(site.map(|_| (what, site)));
+        self
+    }
+}
+
+/// What stands for a call's stack until a run takes that.
+pub(super) fn stack_at(site: Site) -> Stack {
+    Stack::of_call(site.map(|site| site.number))
+}
+
 impl Origin {
+    /// See [`Blame::and`].
+    pub fn and(self, what: &'static str, site: Site) -> Blame {
+        Blame::from(self).and(what, site)
+    }
+
     pub fn new(owner: Caller, call: Call, site: Site) -> Self {
         Self { process: owner.process, call: call.name(), site }
     }
@@ -81,14 +112,17 @@ impl Layers<'_> {
     }
 
     /// A finding, whether or not it is a repeat.
-    pub(super) fn finding(&self, rule: Rule, origin: Origin, detail: String) -> Finding {
+    pub(super) fn finding(&self, rule: Rule, blame: impl Into<Blame>, detail: String) -> Finding {
+        let Blame { origin, related } = blame.into();
         let process = self.hosts.process(origin.process);
         Finding {
             rule,
             host: self.env.topology[process.host].name.to_string(),
             program: process.program.clone(),
             call: origin.call,
-            location: origin.site.filter(|_| process.program.is_none()),
+            location: origin.site.filter(|_| process.program.is_none()).map(|site| site.line),
+            stack: stack_at(origin.site),
+            related: related.into_iter().map(|(what, site)| (what, stack_at(site))).collect(),
             at: self.now(),
             detail,
             count: 1,

@@ -11,6 +11,7 @@ pub mod verbs;
 
 use std::borrow::Cow;
 use std::cell::RefMut;
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use crate::decision::Draw;
 pub use crate::decision::SyncPoint;
 pub use crate::fabric::{IpPacket, Passage};
 use crate::host::{Blocked, Ending, Hosts, Probe};
+pub use crate::id::CallSite;
 use crate::id::{HostId, PortId};
 pub use crate::inbox::Backlog;
 use crate::nic::AddressSpace;
@@ -34,7 +36,8 @@ use crate::outbox::Event;
 pub use crate::outbox::Stale;
 use crate::runtime::{Shared, SimDevice};
 use crate::topology::Topology;
-use crate::world::World;
+pub use crate::world::{Calls, StackReader};
+use crate::world::{World, Worth};
 use crate::{Call, Fault, Sim, SimError};
 
 /// What a host's name ends in on the management network.
@@ -155,6 +158,29 @@ impl Machine {
     /// Whether a fault may fail or delay a call, so that none can be answered in advance.
     pub fn faults_touch_calls(&self) -> bool {
         self.world().env.faults.touch_calls()
+    }
+
+    /// Has `reader` take the stacks of these calls.
+    pub fn take_stacks(&self, calls: Calls, reader: StackReader) {
+        let stacks = &mut self.world().stacks;
+        stacks.want(calls);
+        stacks.reader = Some(reader);
+    }
+
+    /// Whether the stack of any of the next so many calls is to be taken.
+    #[inline]
+    pub fn takes_stack_within(&self, calls: u64) -> bool {
+        self.world().stacks.wants_within(calls)
+    }
+
+    /// The findings so far.
+    pub fn findings(&self) -> Vec<crate::Finding> {
+        self.world().diagnosis().findings
+    }
+
+    /// The calls that findings, causes and refusals name so far.
+    pub fn named_calls(&self) -> BTreeSet<u64> {
+        self.world().named_calls()
     }
 
     /// Whether any fault may preempt a thread at a [`SyncPoint`], now or later. It changes only when
@@ -316,6 +342,14 @@ impl Guest {
     pub fn backlog(&self, source: WaitSource) -> Result<Backlog> {
         let world = self.0.runtime()?.world();
         Hosts::backlog(&world.nic, &world.cm, self.0.caller, source)
+    }
+
+    /// Counts a call of the running thread that is not the device's, so that a finding can name it.
+    pub fn note_call(&self) -> Option<CallSite> {
+        let mut world = self.world();
+        world.begin_call();
+        world.note_stack(self.0.caller, || Worth::Lasting);
+        world.env.site.take()
     }
 
     /// Tells the checker that the adapter used registered memory which the process can no longer

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use verbsim_verbs::Instant;
+use verbsim_verbs::raw::ThreadHandle;
 
-use super::Diagnosis;
+use super::{Diagnosis, Stack};
 
 /// Why a simulation could not be built, or did not finish.
 #[derive(Clone, PartialEq, Eq)]
@@ -63,8 +64,37 @@ pub struct Hang {
     /// The hosts where a thread waits for a lock or spins on memory, by name.
     // The sets are behind pointers, to keep a `SimError` small enough to return.
     pub stuck_hosts: Arc<BTreeSet<String>>,
+    /// The threads of each of the first `waits`.
+    pub(crate) threads: Arc<Vec<Vec<(ThreadHandle, Stack)>>>,
     /// What the checker found until then, and in the hang itself.
     pub diagnosis: Diagnosis,
+}
+
+impl Hang {
+    /// Where the threads of the sentence at this place in `waits` are, with each place once.
+    pub fn stacks(&self, wait: usize) -> Vec<&Stack> {
+        let mut seen = BTreeSet::from([String::new()]);
+        let stacks = self.threads.get(wait).into_iter().flatten().map(|(_, stack)| stack);
+        stacks.filter(|stack| seen.insert(stack.to_string())).collect()
+    }
+
+    /// That sentence, with those places.
+    pub fn locate(&self, wait: usize) -> String {
+        const MOST_SHOWN: usize = 4;
+        let stacks = self.stacks(wait);
+        let more = stacks.len().checked_sub(MOST_SHOWN + 1);
+        let places = stacks.iter().take(MOST_SHOWN).map(|stack| stack.after("; at "));
+        let more = more.map(|more| format!("; and at {} more", more + 1));
+        self.waits[wait].clone() + &places.chain(more).collect::<String>()
+    }
+
+    /// Gives the threads the stacks that `take` has.
+    #[doc(hidden)]
+    pub fn take_stacks(&mut self, mut take: impl FnMut(ThreadHandle) -> Option<Stack>) {
+        for (thread, stack) in Arc::make_mut(&mut self.threads).iter_mut().flatten() {
+            take(*thread).inspect(|taken| stack.fill(taken));
+        }
+    }
 }
 
 verbsim_abi::prints!(Display for SimError: |it, f| {
@@ -85,7 +115,7 @@ verbsim_abi::prints!(Display for SimError: |it, f| {
         Self::Timeout(hang) => ("timeout", hang),
     };
     write!(f, "{what} at {} (seed {}):", hang.at, hang.seed)?;
-    hang.waits.iter().try_for_each(|wait| write!(f, "\n  {wait}"))?;
+    (0..hang.waits.len()).try_for_each(|wait| write!(f, "\n  {}", hang.locate(wait)))?;
     hang.diagnosis.fmt(f)
 });
 

@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use verbsim_verbs::{Instant, WcStatus};
 
-use super::{Rule, Severity};
+use super::{Rule, Severity, Stack};
 
 /// The most findings in an error's text. Each of many hosts may make the same mistake.
 const MOST_SHOWN: usize = 16;
@@ -27,6 +27,10 @@ pub struct Finding {
     pub call: &'static str,
     /// Where a Rust program made that call.
     pub location: Option<&'static Location<'static>>,
+    /// The program's stack at that call.
+    pub stack: Stack,
+    /// The stacks of other calls that have a part in it, each with a word such as `destroyed`.
+    pub related: Vec<(&'static str, Stack)>,
     /// When.
     pub at: Instant,
     /// What happened, and to which objects.
@@ -49,6 +53,8 @@ pub struct Cause {
     pub status: Option<WcStatus>,
     /// What happened, and why.
     pub message: String,
+    /// The program's stack where it posted the request, or made the call that led to it.
+    pub stack: Stack,
     /// How often.
     pub count: u64,
 }
@@ -73,8 +79,24 @@ impl Finding {
     pub fn message(&self) -> String {
         let Self { host, call, detail, .. } = self;
         let program = self.program.as_ref().map(|name| format!("'s {name}")).unwrap_or_default();
-        let line = self.location.map(|at| format!(" at {}:{}", at.file(), at.line()));
+        let line = self.location.map(|at| format!("{}:{}", at.file(), at.line()));
+        let line = line.or_else(|| self.stack.own().next()?.place()).map(|it| format!(" at {it}"));
         format!("{host}{program}, {call}{}: {detail}", line.unwrap_or_default())
+    }
+
+    /// All its stacks, each with its word.
+    pub fn stacks(&self) -> impl Iterator<Item = (&'static str, &Stack)> {
+        let related = self.related.iter().map(|(what, stack)| (*what, stack));
+        [("called", &self.stack)].into_iter().chain(related)
+    }
+}
+
+impl Diagnosis {
+    pub(crate) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
+        let findings = self.findings.iter_mut().flat_map(|Finding { stack, related, .. }| {
+            related.iter_mut().map(|(_, stack)| stack).chain([stack])
+        });
+        findings.chain(self.causes.iter_mut().map(|cause| &mut cause.stack))
     }
 }
 
@@ -85,12 +107,14 @@ fn write_count(f: &mut fmt::Formatter<'_>, count: u64) -> fmt::Result {
 verbsim_abi::prints!(Display for Finding: |it, f| {
     write!(f, "{} {}: {}", it.severity(), it.rule, it.message())?;
     write_count(f, it.count)?;
-    write!(f, "\n  on hardware: {}\n  fix: {}", it.rule.on_hardware(), it.rule.fix())
+    write!(f, "\n  on hardware: {}\n  fix: {}", it.rule.on_hardware(), it.rule.fix())?;
+    it.stacks().try_for_each(|(what, stack)| f.write_str(&stack.after(&format!("\n  {what} at "))))
 });
 
 verbsim_abi::prints!(Display for Cause: |it, f| {
     write!(f, "at {}, {}", it.at, it.message)?;
-    write_count(f, it.count)
+    write_count(f, it.count)?;
+    f.write_str(&it.stack.after("; called at "))
 });
 
 /// Each finding and cause starts a new line, so that it can follow an error's own text.

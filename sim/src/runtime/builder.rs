@@ -6,7 +6,7 @@ use std::time::Duration;
 use verbsim_verbs::{LinkLayer, Mtu};
 
 use super::Sim;
-use crate::world::Plan;
+use crate::world::{Calls, Plan};
 use crate::{Fault, HostConfig, Network, Observer, Rule, SimError, Switches};
 
 /// Describes a simulation. [`Sim::builder`] makes one.
@@ -57,6 +57,14 @@ impl SimBuilder {
         /// Switches the checker off, so that there are no findings and no causes. Programs see no
         /// difference.
         unchecked() => self.0.checks.off = true;
+    }
+
+    /// With `true`, takes a stack at every call, which is slow, so that findings and causes have
+    /// theirs. By default only the threads of a hang have one, and with `false` not even those.
+    pub fn stacks(mut self, are_wanted: bool) -> Self {
+        self.0.stacks.want(if are_wanted { Calls::All } else { Calls::None });
+        self.0.stacks.spares_rust = !are_wanted;
+        self
     }
 
     /// Checks the description, and makes the simulation.

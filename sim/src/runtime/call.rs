@@ -1,6 +1,5 @@
 //! What a call costs in simulated time, and where the caller gives way to other threads.
 
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -295,7 +294,6 @@ impl SimDevice {
                 Err(blocked) => blocked,
             };
             ensure!(runtime.may_block(), ECANCELED, "{CANNOT_WAIT}");
-            world.env.site = Some(Location::caller());
             world.block(self.caller, why, deadline);
             drop(world);
             self.shared.suspend(runtime)?;

@@ -10,6 +10,9 @@ use std::rc::Rc;
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
+use crate::Stack;
+use crate::world::backtrace;
+
 /// Address space only: pages cost nothing until they are touched.
 const STACK_SIZE: usize = 2 << 20;
 const MOST_SPARE_STACKS: usize = 64;
@@ -17,10 +20,13 @@ const MOST_SPARE_STACKS: usize = 64;
 thread_local! {
     /// Mapping a stack costs ten times as much as a small simulation.
     static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
+    static INSPECTED: Cell<Option<Stack>> = const { Cell::new(None) };
 }
 
 enum Order {
     Run,
+    /// It leaves its stack in `INSPECTED`, and stays where it is.
+    Inspect,
     Unwind,
 }
 
@@ -45,7 +51,12 @@ impl Exit {
         let Some(yielder) = self.0.take() else { return };
         // SAFETY: a fiber stores its yielder here only while it runs, and `resume` clears it after.
         // The yielder lives as long as the fiber's body.
-        let order = unsafe { yielder.as_ref() }.suspend(());
+        let out = unsafe { yielder.as_ref() };
+        let mut order = out.suspend(());
+        while let Order::Inspect = order {
+            crate::seldom(|| INSPECTED.set(Some(backtrace::capture())));
+            order = out.suspend(());
+        }
         self.0.set(Some(yielder));
         if let Order::Unwind = order {
             panic::resume_unwind(Box::new(Killed));
@@ -76,6 +87,12 @@ impl<T> Fiber<T> {
     #[inline]
     pub fn resume(self, exit: &Exit) -> Outcome<T> {
         self.order(exit, Order::Run)
+    }
+
+    /// Where it is suspended, unless it has yet to start.
+    pub fn inspect(&mut self) -> Option<Stack> {
+        self.0.started().then(|| self.0.resume(Order::Inspect));
+        INSPECTED.take()
     }
 
     /// Unwinds its stack. One that cannot unwind, or catches the unwinding and blocks again, leaks.

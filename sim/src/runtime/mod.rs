@@ -22,12 +22,12 @@ pub use sim::{Exit, Sim};
 use verbsim_verbs::Context;
 use verbsim_verbs::raw::ThreadHandle;
 
-use crate::SimError;
 use crate::arena::Handle;
 use crate::host::{DRIVER, Ending};
 use crate::id::{Caller, HostId};
 use crate::nic::{AddressSpace, Nic};
-use crate::world::{Step, World};
+use crate::world::{Step, World, backtrace};
+use crate::{Hang, SimError};
 
 /// How a thread's function ended: well, or with this error.
 type Status = Result<(), String>;
@@ -161,8 +161,8 @@ impl Shared {
                 Step::Restart(host) => self.restart_programs(host),
                 Step::GuestAlarm => runtime.ring_alarm(),
                 Step::Struck => {}
-                Step::Deadlock => return Err(SimError::Deadlock(runtime.world().explain_hang())),
-                Step::Timeout => return Err(SimError::Timeout(runtime.world().explain_hang())),
+                Step::Deadlock => return Err(SimError::Deadlock(runtime.explain_hang())),
+                Step::Timeout => return Err(SimError::Timeout(runtime.explain_hang())),
             }
         }
     }
@@ -175,6 +175,7 @@ impl Shared {
     pub fn shut_down(&self) {
         let runtime = self.runtime();
         let _scheduling = Scheduling::begin(runtime);
+        runtime.world().leave_legacy();
         // Void handles free their memory at once, so the fabric must never take another step.
         runtime.fail(SimError::Config("the simulation has been dropped".into()));
         let processes = runtime.world().hosts.process_ids();
@@ -231,6 +232,21 @@ impl Runtime {
     pub fn place_faults(&self) -> Result<(), SimError> {
         let env = &mut self.world().env;
         env.faults.place(&env.topology)
+    }
+
+    #[cold]
+    fn explain_hang(&self) -> Hang {
+        let mut world = self.world();
+        let mut hang = world.explain_hang();
+        if !world.stacks.spares_rust {
+            let (hosts, mut fibers) = (&world.hosts, self.fibers.borrow_mut());
+            hang.take_stacks(|thread| match thread {
+                DRIVER => Some(backtrace::capture()),
+                _ if hosts.process(hosts.threads().owner(thread).process).program.is_some() => None,
+                _ => fibers[thread.slot()].as_mut()?.inspect(),
+            });
+        }
+        hang
     }
 
     fn ring_alarm(&self) {

@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
 use super::{Probe, panics};
 use crate::fault::Source;
+use crate::world::{Calls, Legacy};
 use crate::{Exit, Fault, Sim, SimBuilder};
 
 /// The environment variable that replaces a test's seeds by one.
@@ -26,8 +27,8 @@ const SEED: &str = "VERBSIM_SEED";
 /// Search::seeds(1..=100).fault(Fault::loss(0.02)).fault(Fault::timing()).run(test);
 /// ```
 ///
-/// With `VERBSIM_SEED=N` in the environment, only that seed is run. Its panics print as usual, and
-/// nothing is shrunk.
+/// With `VERBSIM_SEED=N` in the environment, only that seed is run. Its panics print as usual, it
+/// takes [stacks](SimBuilder::stacks) as it goes, and nothing is shrunk.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Search {
@@ -124,7 +125,30 @@ struct Failure {
 
 impl Subject<'_> {
     fn run(&mut self, faults: &[Fault], recorder: Option<Recorder>) -> Option<Failure> {
-        let builder = Sim::builder().seed(self.seed);
+        let builder = Sim::builder();
+        self.run_from(if self.is_replay { builder.stacks(true) } else { builder }, faults, recorder)
+    }
+
+    /// Runs a failure once to learn which calls it names, and again to take their stacks.
+    fn run_with_stacks(&mut self, faults: &[Fault]) -> Option<Failure> {
+        let mut run = |calls| {
+            let (mut builder, legacy) = (Sim::builder(), Legacy::default());
+            builder.0.stacks.want(calls);
+            builder.0.stacks.legacy = Some(legacy.clone());
+            self.run_from(builder, faults, None).zip(legacy.take())
+        };
+        let (_, first) = run(Calls::None).filter(|(_, (_, calls))| !calls.is_empty())?;
+        let (failure, second) = run(Calls::These(first.1.clone()))?;
+        (first == second).then_some(failure)
+    }
+
+    fn run_from(
+        &mut self,
+        builder: SimBuilder,
+        faults: &[Fault],
+        recorder: Option<Recorder>,
+    ) -> Option<Failure> {
+        let builder = builder.seed(self.seed);
         let builder = faults.iter().cloned().fold(builder, SimBuilder::fault);
         let builder = recorder.into_iter().fold(builder, SimBuilder::observer);
         let (result, panicked_at) = match self.is_replay {
@@ -149,6 +173,11 @@ impl Subject<'_> {
             }
             _ => Trial::Other,
         });
+        if let Some(again) = shrunk.as_ref().and_then(|it| self.run_with_stacks(&it.faults))
+            && gist(&again.message) == gist(&failure.message)
+        {
+            failure = again;
+        }
         let place = failure.panicked_at.map(|place| format!("at {place}: ")).unwrap_or_default();
         Counterexample { seed, message: place + &failure.message, shrunk, is_replay }
     }

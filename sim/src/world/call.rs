@@ -1,12 +1,11 @@
 //! The one place where every call takes effect, and the calls whose timing a fault may make awkward.
 
-use std::panic::Location;
 use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PostError, QpHandle, SendWr, WaitSource};
 use verbsim_verbs::{Errno, Error, Instant, Notify, Result, WorkCompletion};
 
-use super::World;
+use super::{World, Worth};
 use crate::call::Role;
 use crate::check::Actor;
 use crate::host::{Blocked, Probe};
@@ -16,6 +15,16 @@ use crate::{Call, Quirk};
 
 /// A call's result, and what it looked at if it got the program no further.
 pub(crate) type Outcome<T> = (Result<T>, Option<Probe>);
+
+fn worth(call: Option<Call>, is_ok: bool, probe: Option<Probe>) -> Worth {
+    match (call, probe) {
+        (None, _) => Worth::Idle,
+        (_, Some(Probe::Cq(_) | Probe::Events(_))) if is_ok => Worth::Idle,
+        (Some(Call::PostSend | Call::PostRecv | Call::PostSrqRecv), _) => Worth::Passing,
+        (Some(Call::PollCq | Call::GetCqEvent), _) | (_, Some(_)) => Worth::Passing,
+        _ => Worth::Lasting,
+    }
+}
 
 impl World {
     /// Runs `body` as `call`, unless a fault fails it. What has no C call, such as reading the
@@ -28,7 +37,7 @@ impl World {
         call: Option<Call>,
         body: impl FnOnce(&mut World, Caller) -> Outcome<T>,
     ) -> Outcome<T> {
-        self.env.site = Some(Location::caller());
+        self.begin_call();
         let touched = call.filter(|_| self.env.faults.touch_calls());
         let failure =
             touched.and_then(|call| self.hosts.offer_failure(&mut self.env, caller, call).err());
@@ -44,7 +53,9 @@ impl World {
         if let (Err(error), Some(call)) = (&outcome.0, call) {
             self.note_refusal(caller, call, error);
         }
+        self.note_stack(caller, || worth(call, outcome.0.is_ok(), outcome.1));
         self.settle(call.map_or(Actor::Other, Actor::Call));
+        self.env.site = None;
         if let Some(call) = touched {
             let found_nothing = outcome.1.is_some_and(|probe| probe != Probe::Other);
             self.hosts.finish_call(&mut self.env, caller, call, found_nothing);
@@ -87,8 +98,16 @@ impl World {
         self.hosts.ready_at(&self.nic, &self.cm, caller, source)
     }
 
+    #[track_caller]
     pub fn block(&mut self, caller: Caller, why: Blocked, deadline: Instant) {
+        if matches!(&why, Blocked::Waiting(any) if !any.is_empty())
+            || matches!(why, Blocked::Destroying(_))
+        {
+            self.begin_call();
+            self.note_stack(caller, || Worth::Passing);
+        }
         self.apply(|world| world.hosts.block(&mut world.env, caller, why, deadline));
+        self.env.site = None;
     }
 
     #[inline(always)]

@@ -2,12 +2,16 @@
 //!
 //! Nothing here blocks or runs a program: the runtime does that, when told whose turn it is.
 
+pub(crate) mod backtrace;
 mod call;
+mod stacks;
 mod strike;
 
 use std::time::Duration;
 
 pub(crate) use call::Outcome;
+pub use stacks::{Calls, StackReader};
+pub(crate) use stacks::{Legacy, Stacks, Worth};
 use verbsim_verbs::Instant;
 use verbsim_verbs::raw::ThreadHandle;
 
@@ -35,12 +39,13 @@ pub(crate) struct Plan {
     pub hosts: Vec<HostConfig>,
     pub faults: Vec<Fault>,
     pub checks: Checks,
+    pub stacks: Stacks,
     pub observers: Vec<Box<dyn Observer>>,
 }
 
 impl Default for Plan {
     fn default() -> Self {
-        let (fabric, hosts, faults, checks, observers) = Default::default();
+        let (fabric, hosts, faults, checks, stacks, observers) = Default::default();
         Self {
             seed: 1,
             timeout: Duration::from_secs(600),
@@ -48,6 +53,7 @@ impl Default for Plan {
             hosts,
             faults,
             checks,
+            stacks,
             observers,
         }
     }
@@ -60,6 +66,7 @@ pub(crate) struct World {
     pub nic: Nic,
     pub cm: Cm,
     pub hosts: Hosts,
+    pub stacks: Stacks,
     checker: Checker,
     leaked_objects: u64,
 }
@@ -93,7 +100,7 @@ macro_rules! view {
 
 impl World {
     pub fn new(plan: Plan) -> Result<Self, SimError> {
-        let Plan { seed, timeout, mut fabric, hosts, faults, checks, observers } = plan;
+        let Plan { seed, timeout, mut fabric, hosts, faults, checks, stacks, observers } = plan;
         if faults.iter().any(Fault::needs_queues) {
             fabric.switches.get_or_insert_default();
         }
@@ -108,6 +115,7 @@ impl World {
             nic: Nic::new(checks.wants(Rule::BufferChanged) || checks.wants(Rule::BuffersOverlap)),
             cm: Cm::default(),
             hosts: Hosts::new(),
+            stacks,
             checker: Checker::new(checks),
             leaked_objects: 0,
         };
@@ -312,11 +320,15 @@ impl World {
     }
 
     pub fn diagnosis(&self) -> Diagnosis {
-        self.checker.diagnosis(view!(self, Actor::Other))
+        let mut diagnosis = self.checker.diagnosis(view!(self, Actor::Other));
+        self.stacks.fill(diagnosis.stacks_mut());
+        diagnosis
     }
 
     pub fn refused_calls(&self) -> Vec<RefusedCall> {
-        self.checker.refused_calls()
+        let mut refused = self.checker.refused_calls();
+        self.stacks.fill(refused.iter_mut().map(|refused| &mut refused.stack));
+        refused
     }
 
     /// Fails if the checker has found an error so far, or a warning in a strict run.
@@ -327,7 +339,8 @@ impl World {
     }
 
     pub fn explain_hang(&mut self) -> Hang {
-        let hang = self.checker.explain_hang(view!(self, Actor::Other));
+        let mut hang = self.checker.explain_hang(view!(self, Actor::Other));
+        self.stacks.fill(hang.diagnosis.stacks_mut());
         self.show_findings();
         hang
     }

@@ -21,6 +21,7 @@ mod rc_properties;
 mod rc_wire;
 mod routing;
 mod schedule;
+mod stacks;
 mod switched;
 mod timing;
 mod topologies;

@@ -24,6 +24,7 @@ mod rsh;
 mod runtimes;
 mod scripts;
 mod search;
+mod stacks;
 mod symbols;
 mod tools;
 mod workload;

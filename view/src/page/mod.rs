@@ -150,7 +150,9 @@ fn outline(verdict: &Verdict) -> Value {
     }
     // JavaScript would round it.
     run["seed"] = run["seed"].to_string().into();
-    ["ports", "switches", "links", "part"].into_iter().for_each(|key| run[key] = Value::Null);
+    ["ports", "switches", "links", "part", "waits"]
+        .into_iter()
+        .for_each(|key| run[key] = Value::Null);
     run
 }
 

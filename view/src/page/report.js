@@ -24,15 +24,24 @@ function heading(run) {
   return html('header', {}, html('h1', {}, verdictOf(run), run.name), aside(facts.filter(Boolean).join(' · ')),
     html('div', { class: 'replay' }, command, html('button', { onclick: copy }, 'Copy')),
     run.not_replayable_because && aside(`It may not replay: ${run.not_replayable_because}.`),
+    run.no_stacks_because && aside(`It has no stacks: ${run.no_stacks_because}.`),
     run.unsupported_calls?.length > 0 && aside(`Unsupported calls: ${run.unsupported_calls.join(', ')}.`),
     run.not_checked && aside(`Not checked: ${run.not_checked.join(', ')}.`));
+}
+
+/** A stack: its first line, which opens to every frame. */
+function stack(what, frames) {
+  const text = it => [it.file && it.line ? `${it.file}:${it.line}` : it.binary && `${it.binary}+0x${it.address.toString(16)}`, it.function].filter(Boolean).join(' in ');
+  return frames?.length > 0 && html('details', {}, html('summary', {}, html('i', {}, `${what} at `), text(frames.find(it => it.own) ?? frames[0])),
+    html('pre', {}, frames.map(text).join('\n')));
 }
 
 const finding = it => html('div', { class: `problem ${it.fails ? 'error' : 'warning'}` },
   html('b', {}, `${it.severity} ${it.rule}`), it.host && html('i', {}, ` at ${duration(it.at_ns, 9)}`),
   html('p', {}, it.message + times(it.count)),
   it.on_hardware && html('p', {}, html('i', {}, 'On hardware: '), it.on_hardware),
-  it.fix && html('p', {}, html('i', {}, 'Fix: '), it.fix));
+  it.fix && html('p', {}, html('i', {}, 'Fix: '), it.fix),
+  stack('Called', it.stack), it.related?.map(other => stack(other.what[0].toUpperCase() + other.what.slice(1), other.stack)));
 const findings = (run, fails) => (run.findings ?? []).filter(it => it.fails === fails).map(finding);
 
 /** Why the run failed. */
@@ -76,10 +85,10 @@ function details(run) {
   const warnings = findings(run, false);
   return [
     warnings.length > 0 && section('Warnings', warnings), more(run, 'findings', 'finding'),
-    run.causes?.length > 0 && section('Why requests failed and packets were dropped',
-      table(['First at', 'Cause'], run.causes.map(it => [duration(it.at_ns, 6), it.message + times(it.count)])), more(run, 'causes', 'cause')),
+    run.causes?.length > 0 && section(run.causes[0].signal ? 'Crashes, and why requests failed' : 'Why requests failed and packets were dropped',
+      table(['First at', 'Cause'], run.causes.map(it => [duration(it.at_ns, 6), [it.message + times(it.count), stack(it.signal ? 'Crashed' : 'Called', it.stack)]])), more(run, 'causes', 'cause')),
     run.refused_calls?.length > 0 && section('Calls that were refused', table(['Last at', 'Host', 'Call', 'Gave', 'Why'],
-      run.refused_calls.map(it => [duration(it.at_ns, 6), it.host, it.call, it.errno, it.message + times(it.count)])), more(run, 'refused_calls', 'call')),
+      run.refused_calls.map(it => [duration(it.at_ns, 6), it.host, it.call, it.errno, [it.message + times(it.count), stack('Called', it.stack)]])), more(run, 'refused_calls', 'call')),
     section('Workloads', table(['Id', 'Outcome', 'Ended', ''], run.workloads.map(workload)), more(run, 'workloads', 'workload')),
     run.faults.length > 0 && section('Faults that fired',
       table(['Id', 'Type', 'In force', 'Hits'], run.faults.map(it => [it.id, it.kind, when(it), count(it.hits)])), more(run, 'faults', 'fault')),

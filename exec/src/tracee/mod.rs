@@ -3,6 +3,8 @@
 //! A thread that is not running waits for the answer to a notification. It is *held* with ptrace
 //! only when its registers are needed, or when it has no call to wait in.
 
+mod watch;
+
 use std::cell::Cell;
 use std::ffi::{c_int, c_long};
 use std::io;
@@ -12,6 +14,8 @@ use std::time::Duration;
 
 use verbsim_dropin::protocol::doorbell::{self, Ring, UNFILTERED};
 
+pub(crate) use self::watch::Snapshot;
+use self::watch::Watch;
 use crate::os::ptrace::{self, Registers, Stop, Until};
 use crate::os::{self, Listener, Memory, Notification, Pid, Syscall, procfs};
 
@@ -79,12 +83,13 @@ pub(crate) struct Tracee {
     signal: Cell<c_int>,
     /// It has made a call that has not been handled.
     has_new_call: Cell<bool>,
+    watch: Watch,
 }
 
 impl Tracee {
     /// Of a thread that is running.
     pub fn new(tid: Pid, listener: Rc<Listener>, pidfd: Rc<OwnedFd>) -> Self {
-        let (call, signal, has_new_call) = Default::default();
+        let (call, signal, has_new_call, watch) = Default::default();
         Self {
             tid: tid.into(),
             listener,
@@ -93,6 +98,7 @@ impl Tracee {
             call,
             signal,
             has_new_call,
+            watch,
         }
     }
 
@@ -153,6 +159,11 @@ impl Tracee {
     /// Waits this long at most for its next call, and says whether that came.
     #[inline]
     pub fn await_call(&self, most: Duration) -> Result<bool> {
+        if self.is_watched() { self.await_call_or_stop(most) } else { self.listen(most) }
+    }
+
+    #[inline]
+    fn listen(&self, most: Duration) -> Result<bool> {
         match self.listener.wait(self.pidfd.as_fd(), most) {
             (true, _) => {
                 let Some(notification) = self.listener.receive() else { return Ok(false) };
@@ -162,6 +173,7 @@ impl Tracee {
                 Ok(true)
             }
             (false, true) => Err(Abort::Gone),
+            (false, false) if self.is_watched() => Ok(false),
             (false, false) => {
                 ptrace::reap();
                 Ok(false)
@@ -181,6 +193,9 @@ impl Tracee {
     /// Lets it go on: into its call, if that has not been made.
     #[inline]
     pub fn resume(&self) -> Result<()> {
+        if self.is_watched() {
+            return self.release_watched(None);
+        }
         match self.place.replace(Place::Running) {
             Place::Running => Ok(()),
             Place::Notified(id) => self.listener.answer(id, None).map_err(lost),
@@ -191,6 +206,9 @@ impl Tracee {
     /// Lets it go on, with this as the result of its call.
     #[inline]
     pub fn finish(&self, result: i64) -> Result<()> {
+        if self.is_watched() {
+            return self.release_watched(Some(result));
+        }
         if let Place::Notified(id) = self.place.get() {
             self.place.set(Place::Running);
             return self.listener.answer(id, Some(result)).map_err(lost);
@@ -274,6 +292,9 @@ impl Tracee {
     }
 
     fn seize(&self) -> Result<()> {
+        if self.watch.is_traced.take() {
+            return Ok(());
+        }
         // A thread that has just ended is refused too.
         let has_ended = || matches!(procfs::state(self.tid()), 'Z' | 'X');
         ptrace::seize(self.tid())
