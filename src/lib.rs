@@ -31,11 +31,17 @@
 //! item may change, and [`raw`] may get fields and trait methods. The wording of messages may change,
 //! and so may the run that a seed gives.
 
+#[cfg(feature = "view")]
+mod evidence;
+
+mod search;
+
+pub use search::Search;
 #[cfg(feature = "proptest")]
 #[doc(inline)]
 pub use verbsim_sim::search::strategy;
 #[doc(inline)]
-pub use verbsim_sim::search::{Counterexample, Probe, Search};
+pub use verbsim_sim::search::{Counterexample, Probe};
 #[doc(inline)]
 pub use verbsim_sim::{
     Call, Cause, Decision, Diagnosis, Fault, Finding, PacketFilter, Packets, Quirk, Rule, Severity,
@@ -48,6 +54,9 @@ pub use verbsim_verbs::*;
 
 /// What fewer tests need of the simulator: hosts' settings, switches, observers, counters and errors' details.
 pub mod sim {
+    #[doc(inline)]
+    pub use verbsim_sim::{current_host, current_time, search::Progress};
+
     #[doc(inline)]
     pub use verbsim_sim::{
         Adapter, Cable, CmHeaders, Dcqcn, DeviceConfig, Event, Exit, FabricCounters, Fate,

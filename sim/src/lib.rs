@@ -78,7 +78,7 @@ pub use observe::{
 };
 pub use profile::Profile;
 pub use report::*;
-pub use runtime::{Exit, Injector, Sim, SimBuilder};
+pub use runtime::{Exit, Injector, Sim, SimBuilder, current_host, current_time};
 pub use topology::{
     Cable, Dcqcn, DeviceConfig, HostConfig, MAX_HOSTS, MAX_LINKS, MAX_PORTS_PER_HOST, MAX_SWITCHES,
     Network, Routing, SWITCH_BUFFER, Switches, Wiring,

@@ -2,7 +2,7 @@
 
 use verbsim_verbs::{
     AddressHandle, AsyncEvent, AsyncEventKind, Buffer, CmId, Completion, Context, Element, GRH_LEN,
-    Mtu, QKey, QpInit, QpType, Qpn, QueuePair, SendRequest, UdParam, WcStatus,
+    Mtu, QpInit, QpType, Qpn, QueuePair, SendRequest, UdParam, WcStatus,
 };
 
 use crate::loan::Purpose;
@@ -14,16 +14,14 @@ use crate::{Error, Message, Result};
 #[derive(Debug)]
 pub(crate) struct Destination {
     path: AddressHandle,
-    qpn: Qpn,
-    qkey: QKey,
+    pub found: UdParam,
 }
 
 impl Destination {
     /// The destination that a join or a lookup found.
     pub fn new(res: &Resources, found: Option<UdParam>) -> Result<Self> {
-        let UdParam { ah_attr, qpn, qkey } =
-            found.ok_or(Error::Protocol("an answer without a UD address"))?;
-        Ok(Self { path: res.pd.create_ah(&ah_attr)?, qpn, qkey })
+        let found = found.ok_or(Error::Protocol("an answer without a UD address"))?;
+        Ok(Self { path: res.pd.create_ah(&found.ah_attr)?, found })
     }
 }
 
@@ -85,7 +83,8 @@ impl Socket {
         let to = to.ok_or(Error::NotConnected)?;
         let mut buffer = self.pool.take(bytes.len())?;
         buffer.copy_from_slice(bytes);
-        let request = SendRequest::send(buffer).to(&to.path, to.qpn, to.qkey).tag(self.tag);
+        let request =
+            SendRequest::send(buffer).to(&to.path, to.found.qpn, to.found.qkey).tag(self.tag);
         self.qp.post_send(request).map_err(|refused| {
             self.pool.put(refused.buffers);
             refused.error.into()

@@ -40,6 +40,8 @@ pub enum Error {
     Unreachable(verbsim_verbs::Error),
     /// The peer ended the connection without an orderly close.
     Disconnected,
+    /// The member of a ring at this place in the list has restarted, and has lost its messages.
+    MemberRestarted(usize),
     /// The peer sent something that the protocol forbids.
     Protocol(&'static str),
     /// A work request failed. A dead peer shows as [`WcStatus::RetryExceeded`].
@@ -88,6 +90,9 @@ verbsim_abi::prints!(Display for Error: |it, f| match it {
     }
     Self::Unreachable(error) => write!(f, "unreachable: {error}"),
     Self::Disconnected => f.write_str("the peer disconnected without an orderly close"),
+    Self::MemberRestarted(member) => {
+        write!(f, "member {member} has restarted; every member must join again, to form a new ring")
+    }
     Self::Protocol(what) => write!(f, "the peer broke the protocol: {what}"),
     Self::Completion(status) => {
         write!(f, "a work request failed with status {}, {status}", status.to_raw())

@@ -45,16 +45,30 @@ impl Recorder {
 
     /// Builds the simulation to watch. The builder must [name](SimBuilder::host) every host.
     pub fn build(&mut self, builder: SimBuilder) -> Result<Sim, SimError> {
+        let sim = builder.observer(self.observer()).build()?;
+        self.start(&sim);
+        Ok(sim)
+    }
+
+    /// In place of [`build`](Self::build): an observer for a run with the hosts and the seed of an
+    /// `earlier` one. Its builder then need not name them.
+    pub fn observer_like(&mut self, earlier: &Sim) -> impl Observer + use<> {
+        self.start(earlier);
+        self.observer()
+    }
+
+    fn observer(&self) -> impl Observer + use<> {
         let shared = Rc::clone(&self.observers);
-        let observer = move |at, event: &Event<'_>| shared.borrow_mut().observe(at, event);
-        let sim = builder.observer(observer).build()?;
-        let setup = setup(&self.name, &sim);
+        move |at, event: &Event<'_>| shared.borrow_mut().observe(at, event)
+    }
+
+    fn start(&mut self, sim: &Sim) {
+        let setup = setup(&self.name, sim);
         self.observers.replace(Observers {
             capture: self.capture.take().map(|out| Capture::new(out, &setup)),
             trace: self.trace.take().map(|out| Trace::new(out, &setup)),
             recording: Some(Recording::new(setup)),
         });
-        Ok(sim)
     }
 
     /// Ends the capture and the trace. `result` is what [`Sim::run`] or [`Sim::verdict`] gave.

@@ -91,6 +91,7 @@ impl Scenario {
     fn builder(&self) -> SimBuilder {
         // The stack of a built-in workload is no help.
         let builder = self.fabric.builder(&self.hosts).seed(self.seed).stacks(false);
+        let builder = builder.allow_blocking();
         let builder = self.allow.iter().fold(builder, |it, allow| it.allow(&allow.rules()));
         let builder = if self.checked { builder } else { builder.unchecked() };
         let faults = self.faults.list.iter().map(|(_, fault)| fault.clone());
@@ -244,7 +245,11 @@ impl Crash {
         let scenario = &control.scenario;
         let roles = scenario.roles().filter(|role| scenario.hosts[role.host].name == self.host);
         for Role { workload, rank, .. } in roles {
-            if self.restarts && scenario.workloads[workload].admits_restarts() {
+            let (it, has_begun) =
+                (&scenario.workloads[workload], control.stage(workload, rank) != Stage::Absent);
+            if self.restarts && it.restarts_as_one() {
+                control.start_over(workload);
+            } else if self.restarts && (it.admits_restarts() || !has_begun) {
                 control.post(workload, Update::Reached { rank, stage: Stage::Absent }, self.at);
             } else {
                 let cause = format!("{} crashed", self.host);

@@ -137,10 +137,12 @@ impl Workload {
 
     /// Whether a participant that has forgotten everything can take part again.
     pub fn admits_restarts(&self) -> bool {
-        matches!(
-            self.kind,
-            Kind::Multicast(_) | Kind::Rc(RcSettings { failover: false, .. }) | Kind::Exec(_)
-        )
+        !matches!(self.kind, Kind::Rc(RcSettings { failover: true, .. }))
+    }
+
+    /// Whether all its participants start over when one restarts.
+    pub fn restarts_as_one(&self) -> bool {
+        matches!(self.kind, Kind::Ring(_) | Kind::Rendezvous(_))
     }
 
     /// The most memory that its participants' buffers take, all together.

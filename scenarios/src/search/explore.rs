@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use verbsim_sim::Fault;
 use verbsim_sim::search::Probe;
-use verbsim_sim::search::minimise::{Flip, Probes};
+use verbsim_sim::search::minimise::{Flip, Probes, kind};
 
 use super::cause::{Judged, Standard};
 use super::shrink::{faults_of, with_faults};
@@ -265,15 +265,6 @@ impl Sample {
         self.passed += count;
         picks
     }
-}
-
-fn kind((probe, decision): &Flip) -> Kind {
-    let packet = || decision.packet().map(|it| it.to_string());
-    let call = || decision.call().map(|it| it.to_string());
-    // Each kind of point is a kind of its own, so that a sample has starts among many locks.
-    let point = decision.sync_point().map(|point| format!(" {point}")).unwrap_or_default();
-    let name = decision.quirk().map(|it| format!("{it}{point}")).or_else(packet).or_else(call);
-    (*probe, name.unwrap_or_default())
 }
 
 /// A probe's fault, as `--fault` takes it.

@@ -79,6 +79,8 @@ pub(crate) struct Progress {
     pub ended: bool,
     /// Every process knows that it has ended, so none will take a teardown for a failure.
     pub released: bool,
+    /// How often its participants have had to start over.
+    pub round: u64,
 }
 
 type Relay = Box<dyn Fn(usize, Update) + Send + Sync>;
@@ -147,6 +149,23 @@ impl ControlPlane {
     /// How many times a participant has started in this process.
     pub fn lives(&self, workload: usize, rank: usize) -> u64 {
         self.states()[workload].ranks[rank].lives
+    }
+
+    pub fn stage(&self, workload: usize, rank: usize) -> Stage {
+        self.states()[workload].ranks[rank].stage
+    }
+
+    /// Has every participant start over. What they say of the last round no longer counts.
+    pub fn start_over(&self, workload: usize) {
+        self.change(workload, |state| {
+            if state.ending.is_none() {
+                state.ranks.iter_mut().for_each(|rank| rank.stage = Stage::Absent);
+                state.census = [state.ranks.len(), 0, 0, 0, 0];
+                (state.order, state.order_digest) = (Vec::new(), None);
+                state.progress =
+                    Progress { round: state.progress.round + 1, ..Progress::default() };
+            }
+        });
     }
 
     pub fn progress(&self, workload: usize) -> Progress {

@@ -55,6 +55,8 @@ pub(crate) struct Participant<'a> {
     pub restarts: u64,
     progress: Progress,
     stage: Stage,
+    /// The round that it takes part in.
+    round: u64,
     waker: WaitSet,
 }
 
@@ -76,19 +78,29 @@ impl<'a> Participant<'a> {
             restarts: control.enter(role.workload, role.rank, waker.clone()),
             progress: Progress::default(),
             stage: Stage::Absent,
+            round: 0,
             waker,
         })
     }
 
     pub(super) fn run<P: Behaviour>(
         mut self,
-        start: impl FnOnce(&mut Self) -> Result<P, Failure>,
+        start: impl Fn(&mut Self) -> Result<P, Failure>,
     ) -> Result<(), Failure> {
         // The behaviour outlives the report of its failure: its teardown makes its peers fail too.
         let mut behaviour = None;
-        let mut result = self.await_start().and_then(|go| match go {
-            true => start(&mut self).and_then(|started| self.drive(behaviour.insert(started))),
-            false => Ok(()),
+        let mut result = self.await_start().and_then(|go| {
+            let mut result = Ok(());
+            while go && !self.refresh().ended {
+                behaviour = None;
+                (self.round, self.stage) = (self.progress.round, Stage::Absent);
+                result = start(&mut self).and_then(|started| self.drive(behaviour.insert(started)));
+                if !self.is_outdated() {
+                    break;
+                }
+                result = Ok(());
+            }
+            result
         });
         if let Err(failure) = &mut result {
             self.fail(failure);
@@ -111,7 +123,7 @@ impl<'a> Participant<'a> {
     }
 
     fn drive<P: Behaviour>(&mut self, behaviour: &mut P) -> Result<(), Failure> {
-        while !self.refresh().ended {
+        while !self.refresh().ended && self.progress.round == self.round {
             for _ in 0..EVENT_BATCH {
                 let Some(event) = behaviour.transport().poll()? else { break };
                 behaviour.handle(self, event)?;
@@ -182,6 +194,11 @@ impl<'a> Participant<'a> {
         Ok(())
     }
 
+    /// Whether another participant has restarted, so that this one must start over.
+    pub fn is_outdated(&self) -> bool {
+        self.control.progress(self.role.workload).round != self.round
+    }
+
     pub fn stage(&self) -> Stage {
         self.stage
     }
@@ -191,10 +208,12 @@ impl<'a> Participant<'a> {
         self.progress.all >= stage
     }
 
-    /// Blocks until they are. Its error is never heard, since the workload has ended by then.
+    /// Blocks until they are. Its error is never heard, since the round has ended by then.
     pub fn await_all(&mut self, stage: Stage) -> Result<(), Failure> {
-        self.wait_for(None, |progress| progress.ended || progress.all >= stage)?;
-        if self.progress.ended { Err(Failure::other("the workload has ended")) } else { Ok(()) }
+        let round = self.round;
+        let is_over = move |progress: Progress| progress.ended || progress.round != round;
+        self.wait_for(None, |progress| is_over(progress) || progress.all >= stage)?;
+        if is_over(self.progress) { Err(Failure::other("the round has ended")) } else { Ok(()) }
     }
 
     pub fn reach(&mut self, stage: Stage) {
@@ -220,7 +239,10 @@ impl<'a> Participant<'a> {
     }
 
     pub fn post(&self, update: Update) {
-        self.control.post(self.role.workload, update, self.ctx.now() - self.clock.epoch);
+        let now = self.ctx.now() - self.clock.epoch;
+        if !self.is_outdated() {
+            self.control.post(self.role.workload, update, now);
+        }
     }
 
     pub fn count(&self, counter: Counter) {

@@ -139,6 +139,11 @@ impl Server {
         me.reach(Stage::Ready);
     }
 
+    fn has_client_crashed(&self, me: &Participant<'_>) -> bool {
+        let is_down = me.control.stage(me.role.workload, CLIENT) == Stage::Absent;
+        is_down || self.client_life < client_life(me)
+    }
+
     fn accept(
         &mut self,
         me: &mut Participant<'_>,
@@ -177,7 +182,7 @@ impl Behaviour for Server {
                 self.inbox.take(me, &message, Counter::Delivered)?;
                 self.unanswered.extend(self.echo.then_some(message));
             }
-            Event::Closed { .. } if self.client_life < client_life(me) => self.start_over(me),
+            Event::Closed { .. } if self.has_client_crashed(me) => self.start_over(me),
             Event::Closed { reason, .. } => return Err(closed(reason)),
             _ => {}
         }

@@ -79,7 +79,7 @@ impl Behaviour for Member {
     fn handle(&mut self, me: &mut Participant<'_>, event: Event) -> Result<(), Failure> {
         match event {
             Event::Ready => self.ready = true,
-            Event::Message { sender, message, .. } => {
+            Event::Message { sender, message, .. } if !me.is_outdated() => {
                 self.receive(me, sender, &message).map_err(|breach| me.breach(breach))?;
             }
             _ => {}

@@ -104,13 +104,35 @@ fn a_requester_that_waits_for_ever_times_out() {
 }
 
 #[test]
-fn a_ring_stalls_without_a_member_and_cannot_take_one_back() {
+fn a_ring_stalls_without_a_member() {
     let ring = |outcome| json!({ "type": "ring", "interval": "1ms", "outcome": outcome });
     let cut = json!([{ "type": "partition", "groups": [["a"], ["b"]], "at": "20ms" }]);
     let expect = json!({ "workloads.ring.delivered": { "min": 1, "max": 84 } });
     pass(with(pair(ring("timeout"), cut, expect), json!({ "timeout": "1s" })));
-    let reboot = json!([{ "type": "crash", "host": "b", "at": "20ms", "restart_after": "1ms" }]);
-    pass(pair(ring("crashed"), reboot, json!({})));
+}
+
+#[test]
+fn no_workload_waits_for_ever_on_a_peer_that_restarts() {
+    let ends = json!({ "client": "a", "server": "b", "messages": 6 });
+    for (workload, server_outcomes) in [
+        (json!({ "type": "ring", "messages": 3 }), &["ok"][..]),
+        (with(ends.clone(), json!({ "type": "rendezvous", "size": "64KiB" })), &["ok"]),
+        (with(ends, json!({ "type": "rc", "echo": true, "window": 2 })), &["ok", "retry_exceeded"]),
+    ] {
+        for (host, down, nth) in [("a", "1ms"), ("b", "1ms"), ("a", "40s")]
+            .into_iter()
+            .flat_map(|(host, down)| (1..=9).step_by(2).map(move |nth| (host, down, nth)))
+        {
+            let after = json!({ "from": host, "nth": nth });
+            let crash =
+                json!([{ "type": "crash", "host": host, "after": after, "restart_after": down }]);
+            let workload = with(workload.clone(), json!({ "id": "w", "outcome": "any" }));
+            let report = run(pair(workload, crash, json!({})));
+            let outcome = report["workloads"]["w"]["outcome"].as_str().unwrap();
+            let is_fair = outcome == "ok" || host == "b" && server_outcomes.contains(&outcome);
+            assert!(is_fair && report["passed"] == true, "{host}, {down}, {nth}: {report}");
+        }
+    }
 }
 
 #[test]

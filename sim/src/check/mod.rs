@@ -206,6 +206,10 @@ impl Checker {
         self.log.checks().strict || rule.severity() == Severity::Error
     }
 
+    pub fn is_strict(&self) -> bool {
+        self.log.checks().strict
+    }
+
     #[inline]
     pub fn is_on(&self) -> bool {
         !self.log.checks().off

@@ -110,6 +110,7 @@ pub enum Pause {
 impl Machine {
     /// The seam of this simulation.
     pub fn of(sim: &Sim) -> Self {
+        sim.shared.runtime().allow_blocking();
         Self(Arc::clone(&sim.shared))
     }
 

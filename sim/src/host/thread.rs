@@ -13,9 +13,9 @@ use verbsim_verbs::raw::*;
 use super::idle::{IdleLoop, Probe};
 use super::{Ackable, Hosts};
 use crate::clock::{Alarm, Clock, Ticket, Timer};
-use crate::decision::SyncPoint;
+use crate::decision::{Draw, SyncPoint};
 use crate::env::Env;
-use crate::id::Caller;
+use crate::id::{Caller, HostId};
 use crate::outbox::{Audience, Event, Wakeup};
 
 /// How far a thread may run ahead of the fabric.
@@ -40,6 +40,8 @@ pub(crate) struct Thread {
     /// The time of its pending `Timer::Wake`. Any other that comes up is stale.
     wake_at: Option<Instant>,
     deadline: Alarm,
+    /// How many random numbers its program has drawn on it.
+    draws: u64,
     idle: Option<IdleLoop>,
 }
 
@@ -61,6 +63,11 @@ pub(crate) enum Blocked {
 }
 
 impl Thread {
+    /// How far its calls have taken it. The fabric may be further.
+    pub fn time(&self) -> Instant {
+        self.clock
+    }
+
     pub(super) fn wake(&mut self, clock: &mut Clock, handle: ThreadHandle, at: Instant) {
         self.wake_at = Some(at);
         clock.schedule(at, Timer::Wake(handle));
@@ -112,6 +119,13 @@ impl Hosts {
         self.current = thread;
     }
 
+    /// Switches to a program's thread, and gives its host.
+    #[inline]
+    pub fn enter(&mut self, thread: ThreadHandle) -> HostId {
+        self.switch_to(thread);
+        self.processes[self.threads.owner(thread).process].host
+    }
+
     #[inline(always)]
     pub(super) fn running(&mut self) -> &mut Thread {
         &mut self.threads[self.current]
@@ -126,6 +140,15 @@ impl Hosts {
     #[inline]
     pub fn take_doomed(&mut self) -> Option<ThreadHandle> {
         self.doomed.pop()
+    }
+
+    /// The running thread's next random number. No other thread's draws move it.
+    pub fn random(&mut self, seed: u64, caller: Caller) -> u64 {
+        let (process, thread) = (&self.processes[caller.process], &mut self.threads[self.current]);
+        thread.draws += 1;
+        let ([life, number], ordinal) = (process.place, thread.ordinal.map_or(u64::MAX, u64::from));
+        let key = [process.host.0.into(), life, number, ordinal, thread.draws];
+        key.into_iter().fold(Draw::new(seed, "random"), Draw::and).bits()
     }
 
     /// The running thread's own time.

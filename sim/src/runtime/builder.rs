@@ -1,6 +1,8 @@
 //! Describing a simulation.
 
+use std::cell::Cell;
 use std::net::Ipv4Addr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use verbsim_verbs::{LinkLayer, Mtu};
@@ -12,7 +14,15 @@ use crate::{Fault, HostConfig, Network, Observer, Rule, SimError, Switches};
 /// Describes a simulation. [`Sim::builder`] makes one.
 #[derive(Default)]
 #[must_use]
-pub struct SimBuilder(pub(crate) Plan);
+pub struct SimBuilder(pub(crate) Plan, pub(crate) Extras);
+
+/// What concerns the runtime, and not the world.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// Where to leave a [view](Sim::view) of the simulation, for whoever judges it afterwards.
+    pub judge: Option<Rc<Cell<Option<Sim>>>>,
+    allows_blocking: bool,
+}
 
 impl SimBuilder {
     verbsim_abi::setters! {
@@ -57,6 +67,9 @@ impl SimBuilder {
         /// Switches the checker off, so that there are no findings and no causes. Programs see no
         /// difference.
         unchecked() => self.0.checks.off = true;
+        /// Lets programs block on `std` primitives for as long as they like, for those that wait
+        /// for other OS threads. By default a watchdog thread takes that for a mistake.
+        allow_blocking() => self.1.allows_blocking = true;
     }
 
     /// With `true`, takes a stack at every call, which is slow, so that findings and causes have
@@ -69,7 +82,12 @@ impl SimBuilder {
 
     /// Checks the description, and makes the simulation.
     pub fn build(self) -> Result<Sim, SimError> {
-        Sim::new(self.0)
+        let sim = Sim::new(self.0)?;
+        if self.1.allows_blocking {
+            sim.shared.runtime().allow_blocking();
+        }
+        self.1.judge.inspect(|judge| judge.set(Some(sim.view())));
+        Ok(sim)
     }
 }
 

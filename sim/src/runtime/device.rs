@@ -314,6 +314,12 @@ unsafe impl Device for SimDevice {
         self.runtime().map_or(Instant::MAX, |runtime| runtime.world().thread_time())
     }
 
+    fn random(&self) -> u64 {
+        let Ok(runtime) = self.runtime() else { return 0 };
+        let world = &mut *runtime.world();
+        world.hosts.random(world.env.seed(), self.caller)
+    }
+
     fn wait(&self, sources: &[WaitSource], deadline: Option<Instant>) -> Result<Option<usize>> {
         self.wait_for(sources, deadline.unwrap_or(Instant::MAX))
     }

@@ -7,8 +7,12 @@ mod device;
 mod fiber;
 mod inject;
 mod sim;
+mod spans;
+mod watchdog;
+mod whereabouts;
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -21,6 +25,8 @@ pub use inject::Injector;
 pub use sim::{Exit, Sim};
 use verbsim_verbs::Context;
 use verbsim_verbs::raw::ThreadHandle;
+use watchdog::Watch;
+pub use whereabouts::{current_host, current_time};
 
 use crate::arena::Handle;
 use crate::host::{DRIVER, Ending};
@@ -57,6 +63,9 @@ pub(crate) struct Runtime {
     on_alarm: RefCell<Option<Rc<dyn Fn()>>>,
     /// The first failure, which ends the run.
     failure: RefCell<Option<SimError>>,
+    scopes: RefCell<BTreeMap<ThreadHandle, spans::Scope>>,
+    /// Set when the first program starts, or before that if none is wanted.
+    watch: OnceCell<Option<Arc<Watch>>>,
 }
 
 impl Shared {
@@ -71,6 +80,8 @@ impl Shared {
             restartable: RefCell::default(),
             on_alarm: RefCell::default(),
             failure: RefCell::default(),
+            scopes: RefCell::default(),
+            watch: OnceCell::new(),
         });
         Arc::new(Self {
             runtime,
@@ -107,6 +118,10 @@ impl Shared {
         let (runtime, shared) = (self.runtime(), Arc::clone(self));
         if runtime.world().env.topology[host].crashed {
             return;
+        }
+        if let Some(watch) = runtime.watch.get_or_init(|| Watch::begin(runtime.world().env.seed()))
+        {
+            watch.name(host, &runtime.world().env.topology[host].name);
         }
         let (caller, context) = self.new_process(host);
         let main = move || {
@@ -188,6 +203,7 @@ impl Shared {
         let jobs = self.deferred().take();
         jobs.into_iter().flatten().for_each(|job| job());
         drop((observers, runtime.restartable.take()));
+        runtime.watch().inspect(|watch| watch.end());
     }
 }
 
@@ -298,10 +314,38 @@ impl Runtime {
         run: impl FnOnce(Fiber<Status>) -> T,
     ) -> Option<T> {
         let fiber = self.fibers.borrow_mut()[thread.slot()].take()?;
-        self.world().hosts.switch_to(thread);
-        let result = run(fiber);
+        let host = self.world().hosts.enter(thread);
+        self.watch().inspect(|watch| watch.set_running(Some(host)));
+        let result = if spans::are_wanted() {
+            self.in_scope(thread, host, || run(fiber))
+        } else {
+            run(fiber)
+        };
+        self.watch().inspect(|watch| watch.set_running(None));
         self.world().hosts.switch_to(DRIVER);
         Some(result)
+    }
+
+    #[cold]
+    fn in_scope<T>(&self, thread: ThreadHandle, host: HostId, run: impl FnOnce() -> T) -> T {
+        let name = self.world().env.topology[host].name.clone();
+        let now = self.world().env.now();
+        let mut scope = self.scopes.borrow_mut().remove(&thread).unwrap_or_default();
+        let result = scope.run(&name, now, run);
+        self.scopes.borrow_mut().insert(thread, scope);
+        result
+    }
+
+    #[inline]
+    fn watch(&self) -> Option<&Watch> {
+        self.watch.get()?.as_deref()
+    }
+
+    /// Leaves programs free to block their OS thread, as those that serve other processes do.
+    pub fn allow_blocking(&self) {
+        if self.watch.set(None).is_err() {
+            self.watch().inspect(|watch| watch.end());
+        }
     }
 
     #[inline]
@@ -331,5 +375,7 @@ impl Runtime {
     fn bury(&self, thread: ThreadHandle) {
         self.world().apply(|world| world.hosts.remove_thread(&mut world.env, thread));
         self.threads.set(self.threads.get() - 1);
+        let scope = self.scopes.borrow_mut().remove(&thread);
+        drop(scope);
     }
 }

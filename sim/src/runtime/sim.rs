@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use verbsim_verbs::{Context, LinkLayer};
 
-use super::{Injector, Shared, SimBuilder};
+use super::{Injector, Shared, SimBuilder, whereabouts};
 use crate::id::HostId;
 use crate::world::{Plan, World};
 use crate::{Cause, Finding, SimError, Stats};
@@ -21,6 +21,8 @@ use crate::{Cause, Finding, SimError, Stats};
 /// Dropping the simulation unwinds the programs that still run. Handles that outlive it are void.
 pub struct Sim {
     pub(crate) shared: Arc<Shared>,
+    /// Whether dropping it ends the simulation.
+    is_owner: bool,
     stays_on_its_thread: PhantomData<Rc<()>>,
 }
 
@@ -49,7 +51,20 @@ impl Sim {
     }
 
     pub(super) fn new(plan: Plan) -> Result<Self, SimError> {
-        Ok(Self { shared: Shared::new(World::new(plan)?), stays_on_its_thread: PhantomData })
+        let shared = Shared::new(World::new(plan)?);
+        whereabouts::register(&shared);
+        Ok(Self { shared, is_owner: true, stays_on_its_thread: PhantomData })
+    }
+
+    /// A handle by which its counters and findings can be read, even after it is dropped.
+    pub(super) fn view(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), is_owner: false, stays_on_its_thread: PhantomData }
+    }
+
+    /// The failure or panic of a program that ended the run, if one did.
+    pub(crate) fn program_failure(&self) -> Option<SimError> {
+        let failure = self.shared.runtime().failure.borrow().clone();
+        failure.filter(|it| matches!(it, SimError::Failed(_) | SimError::Panicked(_)))
     }
 
     fn find_or_add(&self, name: &str) -> Result<HostId, SimError> {
@@ -155,7 +170,10 @@ impl Sim {
 
 impl Drop for Sim {
     fn drop(&mut self) {
-        self.shared.shut_down();
+        if self.is_owner {
+            self.shared.shut_down();
+            whereabouts::forget(&self.shared);
+        }
     }
 }
 

@@ -1,57 +1,72 @@
-//! The helper for Rust tests.
+//! The search of Rust tests. The library's own `Search` adds output to it, and has the manual.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use super::minimise::{Flip, Probes, Recorder, Shrunk, Trial, gist, shrink};
-use super::{Probe, panics};
-use crate::fault::Source;
-use crate::world::{Calls, Legacy};
-use crate::{Exit, Fault, Sim, SimBuilder};
-
-/// The environment variable that replaces a test's seeds by one.
-const SEED: &str = "VERBSIM_SEED";
+use super::counterexample::{Counterexample, SEED, Sequel};
+use super::minimise::{Flip, Probes};
+use super::probe::{Probe, sample};
+use super::subject::{Run, Subject};
+use crate::{Exit, Fault, Observer, Sim, SimBuilder, SimError};
 
 /// Runs a test many times, and shrinks the first failure.
-///
-/// The test gets a [`SimBuilder`] with the seed and the faults, and fails by panicking or by
-/// returning an error. Only faults that are given here are shrunk.
-///
-/// ```
-/// # use verbsim_sim::{Fault, SimBuilder, SimError, search::Search};
-/// fn test(builder: SimBuilder) -> Result<(), SimError> {
-///     let mut sim = builder.build()?;
-///     sim.host("a", |ctx| ctx.alloc_pd().map(drop));
-///     sim.run()
-/// }
-///
-/// Search::seeds(1..=100).fault(Fault::loss(0.02)).fault(Fault::timing()).run(test);
-/// ```
-///
-/// With `VERBSIM_SEED=N` in the environment, only that seed is run. Its panics print as usual, it
-/// takes [stacks](SimBuilder::stacks) as it goes, and nothing is shrunk.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Search {
-    seeds: std::ops::RangeInclusive<u64>,
+    seeds: RangeInclusive<u64>,
     faults: Vec<Fault>,
     probes: Vec<Probe>,
     depth: usize,
+    sample: usize,
 }
 
-/// A failure that a [`Search`] found. It prints with the way to replay it.
-#[derive(Clone, PartialEq)]
-pub struct Counterexample {
-    seed: u64,
-    message: String,
-    /// `None` if the seed did not fail again, or was only replayed.
-    shrunk: Option<Shrunk>,
-    is_replay: bool,
+/// How far a search is, after a run that passed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The runs so far.
+    pub runs: u64,
+    /// The seed of the last.
+    pub seed: u64,
+    /// For each decision that it flipped: which of how many that is, from 1.
+    pub flips: Vec<(usize, usize)>,
+}
+
+verbsim_abi::prints!(Display for Progress: |it, f| {
+    write!(f, "{} runs, at seed {}", it.runs, it.seed)?;
+    it.flips.iter().try_for_each(|(nth, count)| write!(f, ", flip {nth} of {count}"))
+});
+
+/// What a search that has found no failure says of its faults.
+#[derive(Debug, Default)]
+pub struct Passed {
+    /// A sentence about those that fired in no run, if there are any.
+    pub warning: Option<String>,
+}
+
+/// One more run of a failure.
+#[derive(Debug)]
+pub struct Rerun {
+    /// Its simulation, to be read.
+    pub sim: Sim,
+    /// Why it failed.
+    pub error: SimError,
+}
+
+/// What a search keeps from run to run.
+struct Tally<'a> {
+    progress: Progress,
+    report: &'a mut dyn FnMut(&Progress),
+    /// By the faults' ids.
+    has_fired: BTreeMap<String, bool>,
+    is_strict: bool,
 }
 
 impl Search {
     /// Runs the test once under each of these seeds.
-    pub fn seeds(seeds: std::ops::RangeInclusive<u64>) -> Self {
-        Self { seeds, faults: Vec::new(), probes: Vec::new(), depth: 0 }
+    pub fn seeds(seeds: RangeInclusive<u64>) -> Self {
+        Self { seeds, faults: Vec::new(), probes: Vec::new(), depth: 0, sample: usize::MAX }
     }
 
     verbsim_abi::setters! { self:
@@ -61,6 +76,8 @@ impl Search {
         /// each pair as well, and so on.
         explore(probes: impl IntoIterator<Item: Borrow<Probe>>, depth: usize) =>
             (self.probes, self.depth) = (probes.into_iter().map(|it| *it.borrow()).collect(), depth);
+        /// Of the decisions that could be flipped next, tries at most so many of each kind.
+        sample(most: usize) => self.sample = most;
     }
 
     /// Runs the search, and panics with the first failure.
@@ -72,12 +89,23 @@ impl Search {
     }
 
     /// Runs the search, and gives the first failure.
+    #[track_caller]
+    pub fn find<R: Exit>(&self, test: impl FnMut(SimBuilder) -> R) -> Option<Counterexample> {
+        self.judge(test, &mut |_| {}).err()
+    }
+
+    /// As [`find`](Self::find), and tells `report` of each run that passes.
     ///
     /// # Panics
     ///
-    /// If there are no seeds, or `VERBSIM_SEED` is not a number.
+    /// If there are no seeds or the sample is empty, or `VERBSIM_SEED` is not a number.
     #[track_caller]
-    pub fn find<R: Exit>(&self, mut test: impl FnMut(SimBuilder) -> R) -> Option<Counterexample> {
+    #[allow(clippy::result_large_err)]
+    pub fn judge<R: Exit>(
+        &self,
+        mut test: impl FnMut(SimBuilder) -> R,
+        report: &mut dyn FnMut(&Progress),
+    ) -> Result<Passed, Counterexample> {
         let (mut seeds, mut is_replay) = (self.seeds.clone(), false);
         if let Some(text) = std::env::var_os(SEED).filter(|text| !text.is_empty()) {
             let Some(seed) = text.to_str().and_then(|text| text.trim().parse().ok()) else {
@@ -86,156 +114,87 @@ impl Search {
             (seeds, is_replay) = (seed..=seed, true);
         }
         assert!(!seeds.is_empty(), "the seeds {seeds:?} are none, so nothing would be tested");
+        assert!(self.sample > 0, "the sample is 0, so nothing would be explored");
         let mut test = |builder| test(builder).into_result();
-        seeds.find_map(|seed| {
-            self.search(&mut Subject { seed, is_replay, test: &mut test }, &mut Vec::new())
-        })
+        let (progress, has_fired) = Default::default();
+        let mut tally = Tally { progress, report, has_fired, is_strict: false };
+        let found = seeds.find_map(|seed| {
+            let subject = &mut Subject { seed, is_replay, test: &mut test };
+            self.search(subject, &mut Vec::new(), &mut tally)
+        });
+        match (found, tally.never_fired().filter(|_| !is_replay)) {
+            (Some(found), _) => Err(found),
+            (None, Some(message)) if tally.is_strict => Err(Counterexample {
+                seed: *self.seeds.start(),
+                message,
+                sequel: Sequel::NeverFired,
+            }),
+            (None, warning) => Ok(Passed { warning }),
+        }
     }
 
     /// Tries these flips, and then each set that starts with them.
-    fn search(&self, subject: &mut Subject<'_>, flips: &mut Vec<Flip>) -> Option<Counterexample> {
+    fn search(
+        &self,
+        subject: &mut Subject<'_>,
+        flips: &mut Vec<Flip>,
+        tally: &mut Tally<'_>,
+    ) -> Option<Counterexample> {
         let probes = Probes::new(&self.probes, &self.faults);
         // Named now, so that the test's own faults cannot give them other ids than the shrinker does.
         let faults = Fault::named(self.faults.iter().cloned().chain(probes.faults(flips)));
         let recorder = (flips.len() < self.depth).then(|| probes.recorder());
-        if let Some(failure) = subject.run(&faults, recorder.clone()) {
-            return Some(subject.shrink(&faults, failure));
+        match subject.run(&faults, recorder.clone()) {
+            Run { failure: Some(failure), .. } => return Some(subject.shrink(&faults, failure)),
+            Run { sim, .. } => tally.count(subject.seed, sim, &probes),
         }
-        probes.next_flips(&recorder?).into_iter().find_map(|flip| {
+        let next = sample(probes.next_flips(&recorder?), self.sample);
+        let count = next.len();
+        next.into_iter().zip(1..).find_map(|(flip, nth)| {
             flips.push(flip);
-            let found = self.search(subject, flips);
+            tally.progress.flips.push((nth, count));
+            let found = self.search(subject, flips, tally);
+            tally.progress.flips.pop();
             flips.pop();
             found
         })
     }
 }
 
-/// A test under one seed.
-struct Subject<'a> {
-    seed: u64,
-    /// Whether the environment named the seed, for someone to watch the run as it is.
-    is_replay: bool,
-    test: &'a mut dyn FnMut(SimBuilder) -> Result<(), String>,
-}
-
-struct Failure {
-    message: String,
-    panicked_at: Option<String>,
-}
-
-impl Subject<'_> {
-    fn run(&mut self, faults: &[Fault], recorder: Option<Recorder>) -> Option<Failure> {
-        let builder = Sim::builder();
-        self.run_from(if self.is_replay { builder.stacks(true) } else { builder }, faults, recorder)
-    }
-
-    /// Runs a failure once to learn which calls it names, and again to take their stacks.
-    fn run_with_stacks(&mut self, faults: &[Fault]) -> Option<Failure> {
-        let mut run = |calls| {
-            let (mut builder, legacy) = (Sim::builder(), Legacy::default());
-            builder.0.stacks.want(calls);
-            builder.0.stacks.legacy = Some(legacy.clone());
-            self.run_from(builder, faults, None).zip(legacy.take())
-        };
-        let (_, first) = run(Calls::None).filter(|(_, (_, calls))| !calls.is_empty())?;
-        let (failure, second) = run(Calls::These(first.1.clone()))?;
-        (first == second).then_some(failure)
-    }
-
-    fn run_from(
-        &mut self,
-        builder: SimBuilder,
-        faults: &[Fault],
-        recorder: Option<Recorder>,
-    ) -> Option<Failure> {
-        let builder = builder.seed(self.seed);
-        let builder = faults.iter().cloned().fold(builder, SimBuilder::fault);
-        let builder = recorder.into_iter().fold(builder, SimBuilder::observer);
-        let (result, panicked_at) = match self.is_replay {
-            true => (panics::catch_aloud(|| (self.test)(builder)), None),
-            false => panics::catch(|| (self.test)(builder)),
-        };
-        result.err().map(|message| Failure { message, panicked_at })
-    }
-
-    fn shrink(&mut self, faults: &[Fault], mut failure: Failure) -> Counterexample {
-        let Self { seed, is_replay, .. } = *self;
-        if is_replay {
-            return Counterexample { seed, message: failure.message, shrunk: None, is_replay };
-        }
-        let shrunk = shrink(faults, |faults, recorder| match self.run(faults, Some(recorder)) {
-            Some(again)
-                if again.panicked_at == failure.panicked_at
-                    && gist(&again.message) == gist(&failure.message) =>
-            {
-                failure = again;
-                Trial::Same
+impl Tally<'_> {
+    fn count(&mut self, seed: u64, sim: Option<Sim>, probes: &Probes) {
+        if let Some(world) = sim.as_ref().map(|sim| sim.shared.runtime().world()) {
+            self.is_strict |= world.is_strict();
+            for fault in world.env.faults.stats().into_iter().filter(|it| !probes.has(&it.id)) {
+                *self.has_fired.entry(fault.id).or_default() |= fault.hits > 0;
             }
-            _ => Trial::Other,
-        });
-        if let Some(again) = shrunk.as_ref().and_then(|it| self.run_with_stacks(&it.faults))
-            && gist(&again.message) == gist(&failure.message)
-        {
-            failure = again;
         }
-        let place = failure.panicked_at.map(|place| format!("at {place}: ")).unwrap_or_default();
-        Counterexample { seed, message: place + &failure.message, shrunk, is_replay }
+        (self.progress.runs, self.progress.seed) = (self.progress.runs + 1, seed);
+        (self.report)(&self.progress);
+    }
+
+    fn never_fired(&self) -> Option<String> {
+        let idle = Vec::from_iter(self.has_fired.iter().filter(|it| !it.1).map(|it| &**it.0));
+        let (faults, runs) = (if idle.len() == 1 { "fault" } else { "faults" }, self.progress.runs);
+        (!idle.is_empty()).then(|| {
+            format!(
+                "fault_never_fired: the {faults} {} hit nothing in {runs} run(s), so the search \
+                 showed nothing about that. Change the time, place or packets, or leave it out.",
+                idle.join(", ")
+            )
+        })
     }
 }
 
-impl Counterexample {
-    /// The seed that failed.
-    pub fn seed(&self) -> u64 {
-        self.seed
-    }
-
-    /// The error or panic of the smallest run that failed.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-
-    /// The fewest faults that fail in the same way under that seed. `None` if the seed did not fail
-    /// a second time, or `VERBSIM_SEED` named it.
-    pub fn faults(&self) -> Option<&[Fault]> {
-        self.shrunk.as_ref().map(|shrunk| &*shrunk.faults)
-    }
+/// Runs a failure that was shrunk once more, with an observer. Gives `None` unless it fails.
+pub fn rerun<R: Exit>(
+    found: &Counterexample,
+    mut test: impl FnMut(SimBuilder) -> R,
+    observer: Option<impl Observer + 'static>,
+) -> Option<Rerun> {
+    let test = &mut |builder| test(builder).into_result();
+    let run = Subject { seed: found.seed, is_replay: false, test }.run(found.faults()?, observer);
+    let (sim, message) = (run.sim?, run.failure?.message);
+    let found = sim.verdict().err().filter(|found| found.to_string() == message);
+    Some(Rerun { error: sim.program_failure().or(found).unwrap_or(SimError::Config(message)), sim })
 }
-
-verbsim_abi::prints!(Display for Counterexample: |it, f| {
-    let Self { seed, message, shrunk, is_replay } = it;
-    // A `SimError` names the seed too.
-    let message = message.replacen(&format!(" (seed {seed})"), "", 1);
-    writeln!(f, "seed {seed} failed: {message}\n")?;
-    if *is_replay {
-        return write!(f, "Run it without {SEED} to have it shrunk.");
-    }
-    let Some(Shrunk { faults, size, original_size, is_minimal, switches, .. }) = shrunk else {
-        return f.write_str(
-            "It did not fail in the same way again, so the test depends on more than its \
-             seed: a real clock, a HashMap's order, or state that outlives a run.",
-        );
-    };
-    writeln!(f, "{SEED}={seed} replays it.")?;
-    match size {
-        0 => writeln!(f, "It fails with none of the search's faults:\n")?,
-        1 if *original_size == 1 && *is_minimal => writeln!(f, "It needs its one fault:\n")?,
-        _ => {
-            let doubt = if *is_minimal { "" } else { " (or fewer)" };
-            writeln!(
-                f,
-                "It needs {size}{doubt} of its {original_size} faults and decisions:\n"
-            )?
-        }
-    }
-    write!(f, "    Sim::builder()\n        .seed({seed})")?;
-    faults.iter().try_for_each(|fault| write!(f, "\n        .fault({})", Source(fault)))?;
-    if !switches.is_empty() {
-        f.write_str("\n\nThe switches that matter:\n")?;
-    }
-    switches.iter().try_for_each(|switch| write!(f, "\n    {switch}"))
-});
-
-// `unwrap` and `assert_eq!` print this form, so it is the explanation too.
-verbsim_abi::prints!(Debug for Counterexample as Display);
-
-impl std::error::Error for Counterexample {}

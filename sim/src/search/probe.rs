@@ -1,5 +1,7 @@
 //! Faults that do nothing until told to, by which a run's decisions are flipped in turn.
 
+use std::collections::BTreeMap;
+
 use super::record::Recorder;
 use crate::{Decision, Fault};
 
@@ -32,6 +34,28 @@ impl Probe {
 /// A decision, and the probe that takes it.
 pub type Flip = (Probe, Decision);
 
+/// The kind of packet, the call or the kind of timing that a flip is about.
+pub fn kind((probe, decision): &Flip) -> (Probe, String) {
+    let packet = || decision.packet().map(|it| it.to_string());
+    let call = || decision.call().map(|it| it.to_string());
+    // Each kind of point is a kind of its own, so that a sample has starts among many locks.
+    let point = decision.sync_point().map(|point| format!(" {point}")).unwrap_or_default();
+    let name = decision.quirk().map(|it| format!("{it}{point}")).or_else(packet).or_else(call);
+    (*probe, name.unwrap_or_default())
+}
+
+/// Keeps at most so many of each kind, spread evenly from the first to the last.
+pub(super) fn sample(flips: Vec<Flip>, most: usize) -> Vec<Flip> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    flips.iter().enumerate().for_each(|(at, flip)| kinds.entry(kind(flip)).or_default().push(at));
+    let mut is_kept = vec![false; flips.len()];
+    for places in kinds.values() {
+        let (size, last) = (most.min(places.len()), places.len() - 1);
+        (0..size).for_each(|pick| is_kept[places[pick * last / (size - 1).max(1)]] = true);
+    }
+    flips.into_iter().zip(is_kept).filter_map(|(flip, is_kept)| is_kept.then_some(flip)).collect()
+}
+
 /// The probes of one search, each with the id of its fault.
 #[derive(Debug, Clone)]
 pub struct Probes(Vec<(Probe, String)>);
@@ -58,6 +82,10 @@ impl Probes {
             let own = flips.iter().filter(|(taker, _)| taker == probe);
             probe.fault().id(id).only(own.map(|(_, decision)| decision.clone()))
         })
+    }
+
+    pub(super) fn has(&self, id: &str) -> bool {
+        self.0.iter().any(|(_, own)| own == id)
     }
 
     /// An observer for [`next_flips`](Self::next_flips).

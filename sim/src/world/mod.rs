@@ -338,6 +338,11 @@ impl World {
         if fails { Err(SimError::Found { seed, diagnosis }) } else { Ok(()) }
     }
 
+    /// Whether warnings fail the run.
+    pub fn is_strict(&self) -> bool {
+        self.checker.is_strict()
+    }
+
     pub fn explain_hang(&mut self) -> Hang {
         let mut hang = self.checker.explain_hang(view!(self, Actor::Other));
         self.stacks.fill(hang.diagnosis.stacks_mut());

@@ -31,7 +31,7 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 pub(crate) type Control = [u8; CONTROL_LEN];
 pub(crate) const CONTROL_LEN: usize = 24;
 
-/// How many probe intervals a muted end, which cannot probe, waits for its peer.
+/// How many probe intervals an end waits for its peer to connect, or to speak first.
 const MUTE_TICKS: u8 = 60;
 
 /// The sizes of a link.
@@ -118,6 +118,8 @@ pub(crate) struct Link {
     failure: Option<Error>,
     /// Ticks since the last completion.
     silence: u8,
+    /// Whether the peer is known to have connected.
+    pub has_met: bool,
 }
 
 impl Link {
@@ -165,6 +167,7 @@ impl Link {
             close: Close::No,
             failure: None,
             silence: 0,
+            has_met: false,
         })
     }
 
@@ -284,6 +287,7 @@ impl Link {
     /// neither a receive nor a key.
     pub fn tick(&mut self, probe_anyway: bool) {
         self.silence = self.silence.saturating_add(1);
+        let probe_anyway = probe_anyway && (self.has_met || self.silence >= MUTE_TICKS);
         // A nudge that has become due serves as the probe.
         self.flush();
         let silent = self.silence >= 2 && self.posted.is_empty() && self.failure.is_none();

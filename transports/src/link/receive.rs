@@ -25,7 +25,7 @@ pub(crate) enum Report {
 impl Link {
     /// Takes one of its completions.
     pub fn complete(&mut self, res: &Resources, mut done: Completion) -> Option<Report> {
-        self.silence = 0;
+        (self.silence, self.has_met) = (0, true);
         let sent = if done.is_recv() { None } else { self.posted.pop_front().flatten() };
         if done.status() != WcStatus::Success {
             self.fail(Error::Completion(done.status()));

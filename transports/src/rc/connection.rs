@@ -148,6 +148,7 @@ impl Connection {
         self.limit = self.limit.min(peer.max_message as usize);
         if let Some(link) = &mut self.link {
             link.start(peer.window);
+            link.has_met = true;
         }
     }
 

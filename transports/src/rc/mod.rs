@@ -58,8 +58,9 @@ config! {
         /// A connection that waits for its peer, and has heard nothing for between one and two of
         /// these, checks that the peer is alive. 1 s by default.
         probe_interval: Duration = Duration::from_secs(1),
-        /// Whether connections that wait for nothing check too. False by default.
-        probe_idle: bool = false,
+        /// Whether connections that wait for nothing check too. Without that, one that only
+        /// receives waits for ever on a peer that has died or restarted. True by default.
+        probe_idle: bool = true,
     }
 }
 

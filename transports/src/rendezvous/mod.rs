@@ -69,8 +69,9 @@ config! {
         retry_count: u8 = 7,
         /// As [`rc::Config::probe_interval`](crate::rc::Config#structfield.probe_interval).
         probe_interval: Duration = Duration::from_secs(1),
-        /// Whether peers that it waits for nothing from are probed too. False by default.
-        probe_idle: bool = false,
+        /// Whether peers that it waits for nothing from are probed too. One that has never been
+        /// heard from is first given 60 `probe_interval`s to connect. True by default.
+        probe_idle: bool = true,
     }
 }
 

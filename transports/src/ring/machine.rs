@@ -146,10 +146,11 @@ impl Ring {
                 _ => {}
             }
         }
-        if self.node.group.is_joined()
-            && let Some(request) = self.order.take_join_request()
+        while self.node.group.is_joined()
+            && let Some(datagram) =
+                self.order.take_join_request().or_else(|| self.order.take_restart_notice())
         {
-            sent_or_lost(self.node.group.send(&request))?;
+            sent_or_lost(self.node.group.send(&datagram))?;
         }
         Ok(())
     }
@@ -228,6 +229,9 @@ impl Machine for Ring {
         let node_due = self.node.advance(res)?;
         self.take_node_events(now)?;
         self.deliver();
+        if let Some(member) = self.order.restarted {
+            return Err(Error::MemberRestarted(member.into()));
+        }
         if !self.is_full() && std::mem::take(&mut self.blocked) {
             self.events.push_back(Event::Writable);
         }

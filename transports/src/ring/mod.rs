@@ -5,8 +5,9 @@
 //! those that others ask for, and asks for those that it lacks.
 //!
 //! Membership never changes. If a member stops polling or cannot be reached, the ring stalls, and
-//! it resumes when that member is back. A member that restarts once the ring has formed cannot
-//! rejoin. Restart them all, in any order: they form a new ring, which takes nothing from the old.
+//! it resumes when that member is back. If one restarts once the ring has formed, the others stop
+//! with [`Error::MemberRestarted`]. When they join again, in any order, all form a new ring, which
+//! takes nothing from the old.
 
 mod log;
 mod machine;
@@ -95,8 +96,7 @@ pub struct Counters {
     pub duplicates: u64,
     /// Datagrams that it dropped as malformed, impossible, or of a ring with other settings.
     pub malformed: u64,
-    /// Messages and tokens that it dropped as those of an earlier or later life of this ring. If
-    /// this keeps rising, some members have restarted and others have not.
+    /// Messages and tokens that it dropped as those of an earlier or later life of this ring.
     pub foreign: u64,
     /// Messages that it keeps now, for delivery or to send again.
     pub retained: usize,

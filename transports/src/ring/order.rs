@@ -7,12 +7,17 @@
 //! The ring has formed for a member when the token comes back to it. Until then it has sent,
 //! delivered and acknowledged nothing, and neither has its successor. So it may still move to a
 //! newer epoch, and its successor may still be replaced.
+//!
+//! A token on its second rotation has been to every rank. So a member that gets one of another
+//! epoch has replaced one of that ring, which can never go on. It tells the group so.
 
 use std::collections::VecDeque;
 
 use super::Counters;
 use super::log::Log;
-use super::packet::{Epoch, JoinReply, JoinRequest, MAX_MISSING, Numbered, RingId, Token};
+use super::packet::{
+    Epoch, JoinReply, JoinRequest, MAX_MISSING, Numbered, Restarted, RingId, Token,
+};
 use crate::{Error, Result};
 
 /// A message takes up to this many rotations to become stable, with nothing else changing.
@@ -36,6 +41,10 @@ pub(super) struct Order {
     /// What a join reply must repeat.
     nonce: u64,
     request_due: bool,
+    /// An epoch that it has yet to tell of its restart.
+    deserted: Option<Epoch>,
+    /// The member whose restart has ended this ring.
+    pub restarted: Option<u16>,
     formed: bool,
     pub log: Log,
     /// The member's own messages, which wait for the token.
@@ -76,9 +85,21 @@ impl Order {
         std::mem::take(&mut self.request_due).then(|| request.encode(self.place.ring))
     }
 
+    /// Gives the notice of its restart to multicast, if one is due.
+    pub fn take_restart_notice(&mut self) -> Option<Vec<u8>> {
+        let notice = Restarted { rank: self.place.index, epoch: self.deserted.take()? };
+        Some(notice.encode(self.place.ring))
+    }
+
     /// Takes a datagram from the group, and gives the join reply for the successor if it earns one.
     pub fn on_multicast(&mut self, datagram: &[u8]) -> Option<Vec<u8>> {
         let Membership { ring, index, members, .. } = self.place;
+        if let Some(notice) = Restarted::decode(ring, datagram).filter(|it| it.rank < members) {
+            if self.formed && Some(notice.epoch) == self.epoch && notice.rank != index {
+                self.restarted = Some(notice.rank);
+            }
+            return None;
+        }
         let request = JoinRequest::decode(ring, datagram).filter(|request| request.rank < members);
         let Some(JoinRequest { rank, nonce }) = request else {
             self.on_message(datagram);
@@ -104,7 +125,7 @@ impl Order {
 
     /// Takes a datagram from the predecessor, and gives the token if this is its next visit.
     pub fn on_unicast(&mut self, datagram: &[u8]) -> Option<Token> {
-        let Membership { ring, index, .. } = self.place;
+        let Membership { ring, index, members, .. } = self.place;
         let may_move = !self.formed && index != 0;
         if let Some(JoinReply { epoch, nonce }) = JoinReply::decode(ring, datagram) {
             let news = may_move && nonce == self.nonce && Some(epoch) != self.epoch;
@@ -116,6 +137,9 @@ impl Order {
                     self.request_due = true;
                 } else {
                     self.counters.foreign += 1;
+                    if !self.formed && token.hop >= members.into() {
+                        self.deserted = Some(token.epoch);
+                    }
                 }
             }
             Some(token) if token.hop < self.next_hop => self.counters.duplicates += 1,

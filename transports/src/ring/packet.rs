@@ -1,4 +1,4 @@
-//! The ring's datagrams: the message, the token, and the two that admit a member.
+//! The ring's datagrams: the message, the token, the two that admit a member, and a restart's.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ const MESSAGE: [u8; 2] = [b'M', 1];
 const TOKEN: [u8; 2] = [b'T', 1];
 const JOIN_REQUEST: [u8; 2] = [b'K', 1];
 const JOIN_REPLY: [u8; 2] = [b'W', 1];
+const RESTARTED: [u8; 2] = [b'S', 1];
 
 /// The bytes that the ring puts before each message.
 pub const HEADER_LEN: usize = 24;
@@ -67,6 +68,25 @@ impl JoinReply {
         let (zero, mut reader) = open(JOIN_REPLY, ring, datagram)?;
         let (epoch, nonce) = (Epoch(reader.u64()?), reader.u64()?);
         (zero == 0 && reader.0.is_empty()).then_some(Self { epoch, nonce })
+    }
+}
+
+/// A member's word that it got the token of a ring that has formed, and is no longer in that.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Restarted {
+    pub rank: u16,
+    pub epoch: Epoch,
+}
+
+impl Restarted {
+    pub fn encode(self, ring: RingId) -> Vec<u8> {
+        [&RESTARTED[..], &self.rank.to_be_bytes(), &ring.0, &self.epoch.0.to_be_bytes()].concat()
+    }
+
+    pub fn decode(ring: RingId, datagram: &[u8]) -> Option<Self> {
+        let (rank, mut reader) = open(RESTARTED, ring, datagram)?;
+        let epoch = Epoch(reader.u64()?);
+        reader.0.is_empty().then_some(Self { rank, epoch })
     }
 }
 

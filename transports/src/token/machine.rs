@@ -63,6 +63,10 @@ impl NodeMachine {
         }
     }
 
+    pub fn verify_successor(&mut self, now: Instant) {
+        self.successor.iter_mut().for_each(|successor| successor.verify(now));
+    }
+
     /// Whether it can send both messages and tokens.
     pub fn is_ready(&self) -> bool {
         self.group.is_joined() && self.successor.as_ref().is_some_and(|s| s.destination.is_some())

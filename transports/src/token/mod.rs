@@ -38,7 +38,7 @@ pub enum Event {
     /// A token arrived, from whoever has this node as its successor.
     Token(Message),
     /// The successor was found, and takes tokens. This comes again after the node has rejoined its
-    /// group, since it then looks the successor up anew.
+    /// group, and when the successor is found in another place.
     SuccessorReady(SocketAddr),
     /// Looking the successor up failed, for this reason. It keeps trying.
     SuccessorUnreachable(SocketAddr, Error),
@@ -71,9 +71,6 @@ impl Node {
 
     /// Forgets the old successor at once, and starts looking for this one.
     /// [`Event::SuccessorReady`] follows.
-    ///
-    /// Call it again when the successor restarts. It then has a new queue pair, and tokens for the
-    /// old one are lost with no error.
     pub fn set_successor(&mut self, successor: impl Into<SocketAddr>) -> Result<()> {
         self.0.call(|node, _| {
             node.set_successor(successor.into());
@@ -82,8 +79,14 @@ impl Node {
     }
 
     /// Sends a copy of `token` to the successor. Gives [`Error::NotConnected`] until that is ready.
+    ///
+    /// Tokens for a successor that has restarted are lost with no error. So while it sends tokens,
+    /// a node looks its successor up again each second.
     pub fn send_token(&mut self, token: &[u8]) -> Result<()> {
-        self.0.call(|node, _| node.send_token(token))
+        self.0.call(|node, res| {
+            node.verify_successor(res.context().now());
+            node.send_token(token)
+        })
     }
 
     /// How many messages and tokens it has dropped for their size.

@@ -196,8 +196,9 @@ fn a_slow_application_holds_its_sender_back_without_rnr() {
 }
 
 #[test]
-fn an_idle_connection_is_silent() {
-    let mut pair = Pair::new(start(fabric()), &Config::boot_link(), &Config::boot_link());
+fn an_idle_connection_is_silent_without_probe_idle() {
+    let config = Config::boot_link().probe_idle(false);
+    let mut pair = Pair::new(start(fabric()), &config, &config);
     pair.client.send(pair.out, b"ping").unwrap();
     pair.server.send(pair.back, b"pong").unwrap();
     pair.run(1);
@@ -232,7 +233,8 @@ fn an_orderly_disconnect_loses_nothing_either_way() {
 
 #[test]
 fn the_peer_can_answer_the_last_message_before_a_disconnect() {
-    let mut pair = Pair::new(start(fabric()), &small(), &small());
+    let mut pair =
+        Pair::new(start(fabric()), &small().probe_idle(false), &small().probe_idle(false));
     pair.client.send(pair.out, b"question").unwrap();
     pair.client.disconnect(pair.out).unwrap();
     run(&mut [&mut pair.client], ms(1));

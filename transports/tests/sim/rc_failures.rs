@@ -35,10 +35,10 @@ fn a_sender_that_waits_for_credits_notices_a_dead_peer() {
 }
 
 #[test]
-fn only_probe_idle_makes_an_idle_end_notice_a_dead_peer() {
+fn an_idle_end_notices_a_dead_peer_unless_probe_idle_is_off() {
     let config = small().ack_timeout(Some(AckTimeout(10)));
     let mut pair =
-        Pair::new(start(fabric().fault(cut())), &config, &config.clone().probe_idle(true));
+        Pair::new(start(fabric().fault(cut())), &config.clone().probe_idle(false), &config);
     run(&mut [&mut pair.server, &mut pair.client], ms(3000));
     assert_events!(pair.client, []);
     assert_events!(pair.server, [Event::Closed { reason: Err(DEAD), .. }]);

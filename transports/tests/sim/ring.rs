@@ -126,7 +126,7 @@ fn an_idle_ring_slows_its_token() {
 }
 
 #[test]
-fn a_rolling_restart_in_any_order_forms_a_new_ring_that_takes_nothing_from_the_old() {
+fn a_restart_stops_the_others_and_all_form_a_new_ring_that_takes_nothing_from_the_old() {
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
         let (_sim, contexts) = start(fabric());
         let mut members = Vec::from(ring(&contexts, &Config::default()));
@@ -137,10 +137,13 @@ fn a_rolling_restart_in_any_order_forms_a_new_ring_that_takes_nothing_from_the_o
                 Member::join(&contexts[at], GROUP, &addresses(&contexts), &Config::default());
             members.insert(at, watch(member));
             members[at].send(b"new").unwrap();
-            if step < 2 {
-                order[step + 1..].iter().for_each(|old| members[*old].send(b"old").unwrap());
-                spin(&mut members, 10);
+            if step == 0 {
+                order[1..].iter().for_each(|old| members[*old].send(b"old").unwrap());
+                spin(&mut members, 400);
                 assert_events!(members[at], [Event::Joined]);
+                for old in &order[1..] {
+                    assert_eq!(members[*old].stopped, Some(Error::MemberRestarted(at)));
+                }
             }
         }
         run(&mut members.iter_mut().map(|m| m as &mut dyn Step).collect::<Vec<_>>(), ms(2000));

@@ -106,3 +106,18 @@ fn after_a_restart_or_a_flap_it_rejoins_and_finds_its_successor_again() {
         assert_events!(b, [.., Event::Token(_)]);
     }
 }
+
+#[test]
+fn tokens_find_a_successor_that_has_restarted() {
+    let (_sim, [a, b, _]) = start(fabric());
+    let [mut first, mut second] = [&a, &b].map(|context| node(context, &Config::default()));
+    follow(&mut first, &mut second);
+    drop(second);
+    let mut second = node(&b, &Config::default());
+    for _ in 0..6 {
+        first.send_token(b"token").unwrap();
+        run(&mut [&mut first, &mut second], ms(500));
+    }
+    assert_events!(first, [Event::SuccessorReady(_)]);
+    assert_events!(second, [Event::Token(_), Event::Token(_), Event::Token(_)]);
+}

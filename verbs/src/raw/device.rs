@@ -263,6 +263,11 @@ pub unsafe trait Device: Send + Sync {
 
     /// Reads the clock.
     fn now(&self) -> Instant;
+    /// Draws 64 random bits. A simulator's follow from its seed.
+    fn random(&self) -> u64 {
+        // Each `RandomState` has new keys, which come from the operating system's.
+        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+    }
     /// Blocks until a source is ready, and gives its index; or `None` at the deadline.
     #[track_caller]
     fn wait(&self, sources: &[WaitSource], deadline: Option<Instant>) -> Result<Option<usize>>;

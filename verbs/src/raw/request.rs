@@ -179,3 +179,9 @@ impl From<PostError> for Error {
         refusal.error
     }
 }
+
+verbsim_abi::prints!(Display for PostError: |it, f| {
+    write!(f, "request {} of the list was refused: {}", it.index, it.error)
+});
+
+impl std::error::Error for PostError {}

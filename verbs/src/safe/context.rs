@@ -177,6 +177,17 @@ impl Context {
         self.0.now()
     }
 
+    /// Draws 64 random bits for the program's own choices, or to seed its generator. They are not
+    /// fit for secrets. On the simulator each thread has a series that follows from the seed.
+    pub fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    /// Draws a number from 0 up to, and not including, `bound`. If that is 0, it gives 0.
+    pub fn random_below(&self, bound: u64) -> u64 {
+        ((u128::from(self.random()) * u128::from(bound)) >> 64) as u64
+    }
+
     /// Blocks the calling thread for this long.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
         self.0.wait(&[], Some(self.now() + duration)).map(drop)
