@@ -4,7 +4,7 @@
 //! RoCE fabric, breaks that fabric with [`Fault`]s, and replays any run from its seed. A [`Search`]
 //! runs a test under many seeds and shrinks what fails. With the feature `ibverbs`, the module of
 //! that name gives a context for a real device; with `proptest`, `strategy` makes up fabrics and
-//! faults; with `view`, the module of that name shows a run.
+//! faults; with `view`, the module of that name shows a run; with `async`, `aio` has futures.
 //!
 //! ```
 //! use verbsim::{Fault, QpInit, QpType, SendRequest, Sim};
@@ -37,6 +37,9 @@ mod evidence;
 mod search;
 
 pub use search::Search;
+#[cfg(feature = "async")]
+#[doc(inline)]
+pub use verbsim_async as aio;
 #[cfg(feature = "proptest")]
 #[doc(inline)]
 pub use verbsim_sim::search::strategy;
@@ -79,6 +82,9 @@ pub mod view {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[cfg(feature = "async")]
+    #[doc = include_str!("../docs/async.md")]
+    struct Async;
     #[doc = include_str!("../docs/fuzzing.md")]
     struct Fuzzing;
     #[doc = include_str!("../docs/getting-started.md")]

@@ -52,6 +52,8 @@ pub(crate) enum Timer {
     LateCompletion(CqHandle),
     /// A late asynchronous or CM event is due.
     LateEvent,
+    /// A Rust program's TCP segment is sent, arrives, or is answered.
+    Socket(verbsim_verbs::raw::SocketHandle),
     /// The guests' sockets have something to do.
     GuestAlarm,
 }

@@ -1,7 +1,9 @@
 //! The library, as a Rust author's tests use it.
 
 mod logs;
+mod memory;
 mod search;
+mod tcp;
 
 use std::time::Duration;
 

@@ -113,6 +113,12 @@ impl From<verbsim_verbs::Error> for Error {
     }
 }
 
+impl<T> From<verbsim_verbs::Unregistered<T>> for Error {
+    fn from(refused: verbsim_verbs::Unregistered<T>) -> Self {
+        Self::Call(refused.error)
+    }
+}
+
 impl From<verbsim_verbs::Refused> for Error {
     fn from(refused: verbsim_verbs::Refused) -> Self {
         Self::Call(refused.error)

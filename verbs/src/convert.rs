@@ -215,6 +215,7 @@ pub fn completion(wc: &c::ibv_wc) -> WorkCompletion {
         flags,
         slid: Lid(wc.slid),
         sl: wc.sl,
+        timestamp: None,
     }
 }
 

@@ -71,6 +71,25 @@ verbsim_abi::prints!(Debug for Error as Display);
 
 impl std::error::Error for Error {}
 
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind::*;
+        let kind = match error.errno() {
+            Errno::EPIPE => BrokenPipe,
+            Errno::EINVAL => InvalidInput,
+            Errno::EADDRINUSE => AddrInUse,
+            Errno::EADDRNOTAVAIL => AddrNotAvailable,
+            Errno::ECONNRESET => ConnectionReset,
+            Errno::ENOTCONN => NotConnected,
+            Errno::ETIMEDOUT => TimedOut,
+            Errno::ECONNREFUSED => ConnectionRefused,
+            Errno::EHOSTUNREACH => HostUnreachable,
+            _ => Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// A Linux error number. The values are Linux's on every platform, so that runs replay anywhere.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Errno(pub i32);
@@ -104,6 +123,7 @@ errnos! {
     EXDEV = 18, "The call came from a thread that the device does not serve.";
     ENODEV = 19, "There is no such device.";
     EINVAL = 22, "An argument is wrong, or the object is in the wrong state.";
+    EPIPE = 32, "The stream has been shut down.";
     EDEADLK = 35, "Nothing can ever end the wait.";
     ENOSYS = 38, "The call does not exist.";
     ENODATA = 61, "The table entry is empty.";
@@ -117,6 +137,7 @@ errnos! {
     ENETRESET = 102, "The fabric dropped the state that the operation relied on.";
     ECONNRESET = 104, "The peer closed the connection.";
     EISCONN = 106, "The connection is already established.";
+    ENOTCONN = 107, "The socket is not connected.";
     ETIMEDOUT = 110, "No answer came in time.";
     ECONNREFUSED = 111, "The peer refused the connection.";
     EHOSTUNREACH = 113, "There is no route to the host.";

@@ -38,6 +38,8 @@ handles! {
     CmChannelHandle;
     /// Names a connection manager id.
     CmIdHandle;
+    /// Names a TCP socket.
+    SocketHandle;
     /// Names a wait set.
     WaitSetHandle;
     /// Names a spawned thread.

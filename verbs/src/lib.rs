@@ -20,6 +20,7 @@ mod handle;
 mod types;
 
 pub mod convert;
+mod exchange;
 pub mod raw;
 
 mod safe;

@@ -15,6 +15,16 @@ use crate::{
 /// Watches one run of a [`Sim`], without changing it.
 ///
 /// [Build](Self::build) the simulation with it, run that, and then [finish](Self::finish) it.
+///
+/// ```
+/// # use verbsim_sim::Sim;
+/// # use verbsim_view::Recorder;
+/// let mut recorder = Recorder::new("one host");
+/// let mut sim = recorder.build(Sim::builder().host("a"))?;
+/// let result = sim.host("a", |ctx| ctx.alloc_pd().map(drop)).run();
+/// let html = recorder.finish(&sim, &result)?.page("cargo test one_host");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct Recorder {

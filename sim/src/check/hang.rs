@@ -187,6 +187,9 @@ impl Layers<'_> {
                 Some(set) if !set.members.is_empty() => self.describe_any(&set.members),
                 _ => "an alarm".into(),
             },
+            WaitSource::Readable(socket) | WaitSource::Writable(socket) => {
+                self.hosts.sockets.describe(socket, source)
+            }
             _ => "an asynchronous event".into(),
         }
     }

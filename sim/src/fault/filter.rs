@@ -3,6 +3,12 @@
 use crate::Packets;
 
 /// Picks packets by their ends and their kind. By default it picks all.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let third_ack = PacketFilter::default().from("server").packets(Packets::Ack);
+/// let crash = Fault::crash("server").after(third_ack, 3);
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PacketFilter {

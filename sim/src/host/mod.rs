@@ -4,6 +4,7 @@ mod idle;
 mod preempt;
 mod process;
 mod tally;
+mod tcp;
 mod thread;
 mod wait;
 
@@ -28,6 +29,7 @@ pub(crate) struct Hosts {
     /// How many faults pause a host.
     pauses: u32,
     wait_sets: Arena<WaitSetHandle, WaitSet>,
+    pub sockets: tcp::Sockets,
 }
 
 #[derive(Default)]
@@ -49,8 +51,8 @@ impl Hosts {
         let mut threads = Arena::default();
         let current = threads.insert(Caller::default(), None, Thread::default());
         debug_assert_eq!(current, DRIVER);
-        let (hosts, processes, doomed, pauses, wait_sets) = Default::default();
-        Self { hosts, processes, threads, current, doomed, pauses, wait_sets }
+        let (hosts, processes, doomed, pauses, wait_sets, sockets) = Default::default();
+        Self { hosts, processes, threads, current, doomed, pauses, wait_sets, sockets }
     }
 
     pub fn add_host(&mut self) {

@@ -78,7 +78,12 @@ impl Hosts {
         source: WaitSource,
     ) -> Result<Instant> {
         let WaitSource::WaitSet(handle) = source else {
-            let holds_event = Self::backlog(nic, cm, caller, source)?.held > 0;
+            let holds_event = match source {
+                WaitSource::Readable(socket) | WaitSource::Writable(socket) => {
+                    self.sockets.is_ready(caller, socket, source)?
+                }
+                _ => Self::backlog(nic, cm, caller, source)?.held > 0,
+            };
             return Ok(if holds_event { Instant::ZERO } else { Instant::MAX });
         };
         let set = self.wait_sets.find(caller, handle, "wait")?;

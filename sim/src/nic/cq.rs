@@ -1,6 +1,7 @@
 //! Completion queues, and the events that armed ones raise on their channels.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 
 use verbsim_verbs::raw::{ChannelHandle, CqHandle, PdHandle, QpHandle, SrqHandle};
 use verbsim_verbs::{AsyncEventKind, Element, Instant, Notify, WcStatus, WorkCompletion};
@@ -31,6 +32,8 @@ pub(crate) struct Cq {
     pub channel: Option<ChannelHandle>,
     pub armed: Option<Notify>,
     pub overrun: bool,
+    /// If it has timestamps: what its adapter's clock read when the run started.
+    pub(super) clock_start: Option<NonZeroU64>,
     /// Work queues that complete here.
     pub users: u32,
     /// Events that were fetched, less acknowledgements, of which there may be too many.
@@ -113,6 +116,9 @@ impl Io<'_> {
         let (qpn, len) = (u64::from(wc.qpn.get()), u64::from(wc.byte_len));
         env.record([u64::from(outcome) << 32 | qpn, len << 32 | u64::from(wc.imm_or_rkey)]);
         scramble(wc, env);
+        if let Some(start) = cq.clock_start.filter(|_| wc.status == WcStatus::Success) {
+            wc.timestamp = start.checked_add(env.now().as_nanos());
+        }
         let is_urgent = solicited || wc.status != WcStatus::Success;
         let entry = cq.entries.push();
         *entry = cqe;

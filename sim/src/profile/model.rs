@@ -38,6 +38,7 @@ pub(crate) enum Feature {
     DeviceMemory,
     ExtendedCq,
     ExtendedQp,
+    Timestamps,
 }
 
 bitflags::bitflags! {
@@ -85,6 +86,7 @@ impl Feature {
             Self::DmaBuf => "dma-buf regions",
             Self::DeviceMemory => "device memory",
             Self::ExtendedCq => "extended CQs",
+            Self::Timestamps => "completion timestamps",
             Self::ExtendedQp => "send_ops_flags",
         }
     }

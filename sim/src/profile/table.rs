@@ -82,6 +82,7 @@ pub(super) static BNXT_RE: Model = Model {
         (Feature::OnDemand, UNSUPPORTED),     // bnxt_re_query_device
         (Feature::DeviceMemory, UNSUPPORTED), // bnxt_re_dev_ops
         (Feature::ExtendedCq, UNSUPPORTED),   // bnxt_re_cntx_ops
+        (Feature::Timestamps, UNSUPPORTED),   // bnxt_re_cntx_ops
     ],
     ..Model::DEFAULT // bnxt_re_init_depth no longer rounds
 };
@@ -109,6 +110,7 @@ pub(super) static RXE: Model = Model {
         (Feature::OnDemand, UNSUPPORTED),     // rxe_init_device_param
         (Feature::DmaBuf, UNSUPPORTED),       // rxe_ctx_ops
         (Feature::DeviceMemory, UNSUPPORTED), // rxe_ctx_ops
+        (Feature::Timestamps, UNSUPPORTED),   // rxe_init_device_param
     ],
     habits: Habits::EXCESS_IS_INVALID // validate_send_wr
         .union(Habits::CHECKS_ALIGNMENT) // validate_send_wr

@@ -12,6 +12,14 @@ use crate::world::{Calls, Plan};
 use crate::{Fault, HostConfig, Network, Observer, Rule, SimError, Switches};
 
 /// Describes a simulation. [`Sim::builder`] makes one.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// # use verbsim_verbs::LinkLayer;
+/// let builder = Sim::builder().seed(7).link_layer(LinkLayer::Roce).host("a").host("b");
+/// let sim = builder.fault(Fault::loss(0.01)).strict().build()?;
+/// # Ok::<(), SimError>(())
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct SimBuilder(pub(crate) Plan, pub(crate) Extras);

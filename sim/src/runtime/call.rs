@@ -184,7 +184,7 @@ impl SimDevice {
     /// Fetches an event.
     pub fn fetch<T>(
         &self,
-        call: Call,
+        call: impl Into<Option<Call>>,
         source: WaitSource,
         body: impl FnOnce(&mut World, Caller) -> Result<Option<T>>,
     ) -> Result<Option<T>> {

@@ -1,7 +1,7 @@
 //! The simulator as a backend: each call of the trait, with its cost, passed on to the world.
 #![allow(unsafe_code)]
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,6 +90,8 @@ unsafe impl Device for SimDevice {
         create_channel() -> ChannelHandle = control(CreateCompChannel);
         destroy_channel(channel: ChannelHandle) -> () = destroy(DestroyCompChannel, None);
         create_cq(entries: u32, channel: Option<ChannelHandle>) -> (CqHandle, u32)
+            = control(CreateCq);
+        create_timestamped_cq(entries: u32, channel: Option<ChannelHandle>) -> (CqHandle, u32)
             = control(CreateCq);
         resize_cq(cq: CqHandle, entries: u32) -> u32 = control(ResizeCq);
         destroy_cq(cq: CqHandle) -> () = destroy(DestroyCq, Some(Ackable::Cq(cq)));
@@ -306,6 +308,47 @@ unsafe impl Device for SimDevice {
             w.manager()
                 .on_id(caller, id, "rdma_leave_multicast", |id, io| id.leave_multicast(io, group))
         })
+    }
+
+    fn tcp_listen(&self, addr: SocketAddr) -> Result<SocketHandle> {
+        self.control(None, |w, caller| w.hosts.sockets.listen(&w.env, caller, addr))
+    }
+
+    fn tcp_connect(&self, addr: SocketAddr) -> Result<SocketHandle> {
+        self.control(None, |w, caller| {
+            let port = w.env.topology.port(caller.device, self.info.port, "connect")?;
+            let own = w.env.topology[port].ip();
+            w.hosts.sockets.connect(&mut w.env, caller, own, addr)
+        })
+    }
+
+    fn tcp_accept(&self, listener: SocketHandle) -> Result<Option<SocketHandle>> {
+        let source = WaitSource::Readable(listener);
+        self.fetch(None, source, |w, caller| w.hosts.sockets.accept(caller, listener))
+    }
+
+    fn tcp_query(&self, socket: SocketHandle) -> Result<(SocketAddr, Option<SocketAddr>)> {
+        self.light(None, |w, caller| w.hosts.sockets.query(caller, socket))
+    }
+
+    fn tcp_read(&self, socket: SocketHandle, into: &mut [u8]) -> Result<Option<usize>> {
+        let read = |w: &mut World, caller| w.hosts.sockets.read(&mut w.env, (caller, socket), into);
+        // A loop that reads the end of the stream over and over must let time pass too.
+        self.fetch(None, WaitSource::Readable(socket), read).inspect(|_| _ = self.give_way())
+    }
+
+    fn tcp_write(&self, socket: SocketHandle, bytes: &[u8]) -> Result<Option<usize>> {
+        let write =
+            |w: &mut World, caller| w.hosts.sockets.write(&mut w.env, (caller, socket), bytes);
+        self.fetch(None, WaitSource::Writable(socket), write).inspect(|_| _ = self.give_way())
+    }
+
+    fn tcp_shutdown(&self, socket: SocketHandle) -> Result<()> {
+        self.control(None, |w, caller| w.hosts.sockets.shut_down(&mut w.env, (caller, socket)))
+    }
+
+    fn tcp_close(&self, socket: SocketHandle) -> Result<()> {
+        self.destroy(None, None, |w, caller| w.hosts.sockets.close(&mut w.env, caller, socket))
     }
 
     fn now(&self) -> Instant {

@@ -19,6 +19,15 @@ use crate::{Cause, Finding, SimError, Stats};
 /// a verbs call; and a call from any other OS thread fails.
 ///
 /// Dropping the simulation unwinds the programs that still run. Handles that outlive it are void.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let mut sim = Sim::builder().build()?;
+/// sim.host("a", |ctx| ctx.sleep(std::time::Duration::from_secs(60)));
+/// sim.run()?;
+/// assert!(sim.stats().now.as_nanos() >= 60_000_000_000);
+/// # Ok::<(), SimError>(())
+/// ```
 pub struct Sim {
     pub(crate) shared: Arc<Shared>,
     /// Whether dropping it ends the simulation.

@@ -49,6 +49,13 @@ impl Default for FabricConfig {
 }
 
 /// A host, and how it differs from the fabric's defaults. A name alone converts to one.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let slow = HostConfig::new("edge").bandwidth(10_000_000_000).memlock(64 << 20);
+/// let sim = Sim::builder().host(slow).host("core").build()?;
+/// # Ok::<(), SimError>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct HostConfig {
@@ -99,6 +106,14 @@ impl From<&str> for HostConfig {
 }
 
 /// An adapter.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let small = DeviceConfig::new("tiny0").ports(2).limits(|limits| limits.max_cqe = 8);
+/// let sim = Sim::builder().host(HostConfig::new("a").device(small)).build()?;
+/// assert!(sim.context("a")?.create_cq(9).is_err());
+/// # Ok::<(), SimError>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct DeviceConfig {

@@ -60,6 +60,11 @@ impl Default for Switches {
 
 /// The shape of a network. The hosts that the builder was given fill its leaves evenly, in order,
 /// and a later one goes to the emptiest.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let switches = Switches { wiring: Wiring::LeafSpine { leaves: 4, spines: 2 }, ..Switches::default() };
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Wiring {
@@ -96,6 +101,13 @@ pub enum Wiring {
 }
 
 /// A link in a [listed](Wiring::Listed) network. Two names convert to one.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let mut slow = Cable::from(["b", "top"]);
+/// slow.bandwidth = Some(10_000_000_000);
+/// let wiring = Wiring::Listed { switches: vec!["top".into()], links: vec![["a", "top"].into(), slow] };
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cable {
@@ -124,6 +136,12 @@ pub enum Routing {
 }
 
 /// The parameters of DCQCN (Zhu et al., SIGCOMM 2015). Rates are in bits a second.
+///
+/// ```
+/// # use verbsim_sim::*;
+/// let dcqcn = Some(Dcqcn { pmax: 0.1, ..Dcqcn::default() });
+/// let switches = Switches { dcqcn, ..Switches::default() };
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Dcqcn {
     /// A queue of fewer bytes marks nothing.

@@ -159,6 +159,7 @@ impl World {
             self.manager().close(id);
             self.nic.close(&mut self.env, &mut self.fabric, id);
             self.hosts.close_wait_sets(id);
+            self.hosts.sockets.close_all(&mut self.env, id);
         }
         self.settle(Actor::Other);
     }
@@ -239,6 +240,7 @@ impl World {
             Timer::Restart(host, life) => {
                 return self.restart(host, life).then_some(Step::Restart(host));
             }
+            Timer::Socket(socket) => hosts.sockets.on_timer(env, fabric, socket),
             Timer::GuestAlarm => return Some(Step::GuestAlarm),
         }
         None

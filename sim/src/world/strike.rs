@@ -201,6 +201,7 @@ impl World {
             return false;
         }
         self.env.topology.set_crashed(host, true);
+        self.hosts.sockets.forget(host);
         for process in self.hosts.host(host).processes.clone() {
             self.end_process(process, Ending::Crash);
         }

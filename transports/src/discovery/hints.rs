@@ -9,6 +9,15 @@ use super::{Capability, EndpointKind, Entry, Objection, Order};
 
 config! {
     /// What an application needs. By default, anything will do.
+    ///
+    /// ```
+    /// # use verbsim_transports::{discovery::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let hints = Hints::default().capabilities(vec![Capability::Write]).inject_size(64);
+    /// let suitable = discover(ctx, &hints)?.entries;
+    /// # Ok(()) }
+    /// ```
     pub struct Hints {
         /// The device's name.
         device: Option<String> = None,

@@ -87,6 +87,24 @@ impl Frame {
     }
 }
 
+/// An operation on the peer's memory, which its program does not notice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OneSided {
+    Read,
+    Write,
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd { add: u64 },
+}
+
+/// What a request in the send queue is.
+#[derive(Debug, Clone, Copy)]
+enum Work {
+    Frame(Kind),
+    OneSided,
+    /// A probe, an opening, or the plain WRITE of a transfer.
+    Other,
+}
+
 /// How far this end's orderly close has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Close {
@@ -110,9 +128,11 @@ pub(crate) struct Link {
     /// Frames that wait for a credit, and those that wait only for the send queue.
     paid: VecDeque<Frame>,
     free: VecDeque<Frame>,
-    /// What the send queue holds, in order. A probe has no kind, nor has a plain WRITE.
-    posted: VecDeque<Option<Kind>>,
-    /// Messages that were taken, and are neither acknowledged nor refused.
+    /// Operations that wait for the send queue. They go before messages that were sent later.
+    operations: VecDeque<(OneSided, Buffer, RemoteAddr)>,
+    /// What the send queue holds, in order.
+    posted: VecDeque<Work>,
+    /// Messages and operations that were taken, and are neither acknowledged nor refused.
     unfinished: usize,
     close: Close,
     failure: Option<Error>,
@@ -162,6 +182,7 @@ impl Link {
             credits: Credits::new(shape.window().into()),
             paid: VecDeque::new(),
             free: VecDeque::new(),
+            operations: VecDeque::new(),
             posted: VecDeque::new(),
             unfinished: 0,
             close: Close::No,
@@ -184,7 +205,7 @@ impl Link {
     /// Lets the peer speak, on a link that this end has asked for.
     pub fn speak_first(&mut self) {
         if std::mem::take(&mut self.is_muted) {
-            self.post(None, SendRequest::send(Buffers::new()));
+            self.post(Work::Other, SendRequest::send(Buffers::new()));
         }
     }
 
@@ -203,6 +224,13 @@ impl Link {
         let kind = frame.kind();
         self.unfinished += usize::from(matches!(kind, Kind::Data | Kind::Ready));
         (if kind.is_paid() { &mut self.paid } else { &mut self.free }).push_back(frame);
+        self.flush();
+    }
+
+    /// Queues an operation, and posts what can be posted.
+    pub fn operate(&mut self, operation: OneSided, buffer: Buffer, remote: RemoteAddr) {
+        self.unfinished += 1;
+        self.operations.push_back((operation, buffer, remote));
         self.flush();
     }
 
@@ -294,7 +322,7 @@ impl Link {
         if silent && self.is_muted && self.silence >= MUTE_TICKS {
             self.fail(Error::Protocol("a connection on which the peer never spoke"));
         } else if silent && !self.is_muted && (probe_anyway || self.awaits_peer()) {
-            self.post(None, SendRequest::write(Buffers::new(), RemoteAddr::default()));
+            self.post(Work::Other, SendRequest::write(Buffers::new(), RemoteAddr::default()));
         }
     }
 
@@ -303,11 +331,23 @@ impl Link {
             && !self.is_muted
             && self.posted.len() < self.shape.send_depth as usize
         {
+            if let Some((operation, buffer, at)) = self.operations.pop_front() {
+                let request = match operation {
+                    OneSided::Read => SendRequest::read(buffer, at),
+                    OneSided::Write => SendRequest::write(buffer, at),
+                    OneSided::CompareSwap { compare, swap } => {
+                        SendRequest::compare_swap(buffer, at, compare, swap)
+                    }
+                    OneSided::FetchAdd { add } => SendRequest::fetch_add(buffer, at, add),
+                };
+                self.post(Work::OneSided, request);
+                continue;
+            }
             let Some(frame) = self.next_frame() else { break };
             let frame = match frame {
                 Frame::Written(buffer, to) if self.framing == Framing::Trailer => {
                     self.free.push_front(Frame::Wrote((buffer.len() as u32).to_be_bytes()));
-                    self.post(None, SendRequest::write(buffer, to));
+                    self.post(Work::Other, SendRequest::write(buffer, to));
                     continue;
                 }
                 frame => frame,
@@ -322,7 +362,7 @@ impl Link {
                 Frame::Wrote(ref len) => self.framing.send_inline(len, header, &mut scratch),
                 Frame::Written(buffer, to) => SendRequest::write_with_imm(buffer, to, header),
             };
-            self.post(Some(kind), request);
+            self.post(Work::Frame(kind), request);
         }
     }
 
@@ -339,9 +379,9 @@ impl Link {
         self.credits.upkeep(starved, self.silence >= 2).map(Frame::Empty)
     }
 
-    fn post(&mut self, kind: Option<Kind>, request: SendRequest<'_>) {
+    fn post(&mut self, work: Work, request: SendRequest<'_>) {
         match self.qp.post_send(request.tag(self.tag)) {
-            Ok(()) => self.posted.push_back(kind),
+            Ok(()) => self.posted.push_back(work),
             Err(refused) => self.fail(refused.into()),
         }
     }

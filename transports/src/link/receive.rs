@@ -2,7 +2,7 @@
 
 use verbsim_verbs::{Buffer, Completion, WcOpcode, WcStatus, WorkCompletion};
 
-use super::{CONTROL_LEN, Close, Control, Framing, Kind, Link};
+use super::{CONTROL_LEN, Close, Control, Framing, Kind, Link, Work};
 use crate::loan::{Loan, Purpose, Returned};
 use crate::resources::Resources;
 use crate::{Error, Result};
@@ -20,19 +20,28 @@ pub(crate) enum Report {
     Answer(Kind, Control),
     /// A `Written` frame of this many bytes.
     Written(usize),
+    /// The oldest one-sided operation is done.
+    Done(Buffer),
 }
 
 impl Link {
     /// Takes one of its completions.
     pub fn complete(&mut self, res: &Resources, mut done: Completion) -> Option<Report> {
         (self.silence, self.has_met) = (0, true);
-        let sent = if done.is_recv() { None } else { self.posted.pop_front().flatten() };
+        let sent = if done.is_recv() { None } else { self.posted.pop_front() };
         if done.status() != WcStatus::Success {
             self.fail(Error::Completion(done.status()));
             return None;
         }
         if !done.is_recv() {
-            return self.acknowledged(sent?, done);
+            return match sent? {
+                Work::Frame(kind) => self.acknowledged(kind, done),
+                Work::OneSided => {
+                    self.unfinished -= 1;
+                    done.buffers.pop().map(Report::Done)
+                }
+                Work::Other => None,
+            };
         }
         if matches!(self.failure, Some(Error::Protocol(_))) {
             return None;

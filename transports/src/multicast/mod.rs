@@ -20,6 +20,14 @@ use crate::{Error, Message, Result};
 
 config! {
     /// The settings of a [`Member`].
+    ///
+    /// ```
+    /// # use verbsim_transports::{multicast::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let member = Member::join(ctx, [239, 1, 2, 3].into(), &Config::default().max_message(256))?;
+    /// # Ok(()) }
+    /// ```
     pub struct Config {
         /// The largest message, which the port's MTU must hold. 1,024 bytes by default.
         max_message: usize = 1024,
@@ -55,6 +63,21 @@ pub enum Event {
 }
 
 /// A member of one multicast group.
+///
+/// ```
+/// # use verbsim_transports::{multicast::*, Result, Transport};
+/// # use verbsim_verbs::{AckTimeout, Context};
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let mut member = Member::join(ctx, [239, 1, 2, 3].into(), &Config::default())?;
+/// loop {
+///     match member.wait()? {
+///         Event::Joined => member.send(b"hello")?,
+///         Event::Message(message) if *message == *b"bye" => break,
+///         _ => {}
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Member(Driver<Group, u64>);
 

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use verbsim_verbs::{
     Buffer, CmAddr, CmEvent, CmEventKind, CmId, CmOption, Completion, ConnParam, PortSpace,
-    WcStatus,
+    RemoteAddr, WcStatus,
 };
 
 use super::hello::Hello;
-use super::{Config, ConnId, Event, MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
-use crate::link::{Frame, Link, Report, Shape};
+use super::{
+    Config, ConnId, Event, MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP, OpId,
+};
+use crate::link::{Frame, Link, OneSided, Report, Shape};
 use crate::resources::Resources;
 use crate::{Error, Message, RESOLVE_TIMEOUT, Result};
 
@@ -48,12 +50,26 @@ pub(super) struct Connection {
     limit: usize,
     /// The connection manager has nothing more to tell the peer.
     settled: bool,
+    /// How many one-sided operations it has taken, and how many of those are done.
+    operations: (u64, u64),
+    /// Whether the handshake has allowed READs and atomics, once that was looked up.
+    may_fetch: Option<bool>,
 }
 
 impl Connection {
     fn new(settings: &Arc<Settings>, id: CmId, peer: Option<CmAddr>, state: State) -> Self {
         let (limit, settings) = (settings.config.max_message, Arc::clone(settings));
-        Self { id, peer, link: None, settings, state, limit, settled: false }
+        Self {
+            id,
+            peer,
+            link: None,
+            settings,
+            state,
+            limit,
+            settled: false,
+            operations: (0, 0),
+            may_fetch: None,
+        }
     }
 
     pub fn outgoing(settings: &Arc<Settings>, id: CmId, peer: CmAddr) -> Self {
@@ -113,7 +129,7 @@ impl Connection {
         Error::check_size(answer.map_or(0, <[u8]>::len), limit)?;
         let accepted = self.open_link(res, conn).and_then(|()| {
             self.meet(hello);
-            Ok(self.id.accept(&self.param(), &self.hello().encode(answer))?)
+            Ok(self.id.accept(&self.param(res), &self.hello().encode(answer))?)
         });
         match accepted {
             Ok(()) => self.state = State::Accepting,
@@ -137,11 +153,16 @@ impl Connection {
         Hello { window: shape.window(), max_message: config.max_message as u32 }
     }
 
-    fn param(&self) -> ConnParam {
+    fn param(&self, res: &Resources) -> ConnParam {
         let Config { retry_count, rnr_retry, .. } = self.settings.config;
-        let no_reads =
-            ConnParam { responder_resources: 0, initiator_depth: 0, ..ConnParam::default() };
-        ConnParam { retry_count, rnr_retry_count: rnr_retry, ..no_reads }
+        // On iWARP a READ's sink must be open to peers, which a `Buffer` never is.
+        let depth = if res.context().is_iwarp() { 0 } else { ConnParam::MAX_DEPTH };
+        let reads = ConnParam {
+            responder_resources: depth,
+            initiator_depth: depth,
+            ..ConnParam::default()
+        };
+        ConnParam { retry_count, rnr_retry_count: rnr_retry, ..reads }
     }
 
     fn meet(&mut self, peer: Hello) {
@@ -173,6 +194,30 @@ impl Connection {
     pub fn send(&mut self, buffer: Buffer) -> Result<()> {
         self.open_for_sending()?.send(Frame::Data(buffer));
         Ok(())
+    }
+
+    pub fn operate(&mut self, what: OneSided, buffer: Buffer, at: RemoteAddr) -> Result<OpId> {
+        let is_atomic = !matches!(what, OneSided::Read | OneSided::Write);
+        if is_atomic && (buffer.len() != 8 || !at.addr.is_multiple_of(8)) {
+            let why = "an atomic needs a buffer of 8 bytes, and an address that is a multiple of 8";
+            return Err(Error::Invalid(why.into()));
+        }
+        self.open_for_sending()?;
+        if what != OneSided::Write && !self.may_fetch()? {
+            let why =
+                "the connection has no READs or atomics: it is iWARP, or the peer allows none";
+            return Err(Error::Invalid(why.into()));
+        }
+        self.open_for_sending()?.operate(what, buffer, at);
+        self.operations.0 += 1;
+        Ok(OpId(self.operations.0))
+    }
+
+    fn may_fetch(&mut self) -> Result<bool> {
+        if let (None, Some(Link { qp, .. })) = (self.may_fetch, &self.link) {
+            self.may_fetch = Some(!qp.context().is_iwarp() && qp.query()?.max_rd_atomic > Some(0));
+        }
+        Ok(self.may_fetch == Some(true))
     }
 
     /// Asking twice is no error.
@@ -225,7 +270,7 @@ impl Connection {
 
     fn request(&mut self, res: &mut Resources, conn: ConnId, first: Option<&[u8]>) -> Result<()> {
         self.open_link(res, conn)?;
-        self.id.connect(&self.param(), &self.hello().encode(first))?;
+        self.id.connect(&self.param(res), &self.hello().encode(first))?;
         self.state = State::Connecting;
         Ok(())
     }
@@ -267,6 +312,10 @@ impl Connection {
         match link.complete(res, done) {
             Some(Report::Data(loan)) => {
                 events.push_back(Event::Message { conn, message: Message::lent(loan, 0) });
+            }
+            Some(Report::Done(buffer)) => {
+                self.operations.1 += 1;
+                events.push_back(Event::Done { conn, op: OpId(self.operations.1), buffer });
             }
             None | Some(Report::Sent(_)) => {}
             Some(_) => link.fail(Error::Protocol("a frame of the rendezvous protocol")),

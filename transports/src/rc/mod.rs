@@ -18,13 +18,13 @@ mod machine;
 
 use std::time::Duration;
 
-use verbsim_verbs::{AckTimeout, CmAddr, Context};
+use verbsim_verbs::{AckTimeout, Buffer, CmAddr, Context, ProtectionDomain, RemoteAddr};
 
 pub use self::hello::{MAX_FIRST_ANSWER, MAX_FIRST_MESSAGE_GID, MAX_FIRST_MESSAGE_IP};
 use self::machine::Connections;
 use crate::config::check;
 use crate::driver::Driver;
-use crate::link::{Link, MAX_MESSAGE, Shape};
+use crate::link::{Link, MAX_MESSAGE, OneSided, Shape};
 use crate::loan::Purpose;
 use crate::resources::Resources;
 use crate::transport::transport;
@@ -32,6 +32,15 @@ use crate::{Error, Message, Result, SendBuffer};
 
 config! {
     /// The settings of an [`Endpoint`]'s connections. The two ends need not agree.
+    ///
+    /// ```
+    /// # use verbsim_transports::{rc::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let config = Config::default().max_message(256).ack_timeout(Some(AckTimeout(14)));
+    /// let endpoint = Endpoint::new(ctx, &config)?;
+    /// # Ok(()) }
+    /// ```
     pub struct Config {
         /// The largest message, and so the size of each buffer. A connection carries the smaller
         /// of its two ends' limits. 4,096 bytes by default.
@@ -87,6 +96,10 @@ pub struct ConnId(u64);
 
 verbsim_abi::prints!(Display for ConnId: |it, f| write!(f, "connection {}", it.0));
 
+/// Names one of a connection's one-sided operations. They are done in the order of their names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpId(u64);
+
 /// What an [`Endpoint`] tells its caller.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -114,6 +127,16 @@ pub enum Event {
         /// The message.
         message: Message,
     },
+    /// A one-sided operation has succeeded. One that fails closes the connection instead.
+    #[non_exhaustive]
+    Done {
+        /// The connection.
+        conn: ConnId,
+        /// The operation.
+        op: OpId,
+        /// Its buffer, with what a READ or an atomic has fetched.
+        buffer: Buffer,
+    },
     /// There is room again after [`Error::WouldBlock`].
     #[non_exhaustive]
     Writable {
@@ -137,6 +160,7 @@ impl Event {
             Self::Request { conn, .. }
             | Self::Connected { conn }
             | Self::Message { conn, .. }
+            | Self::Done { conn, .. }
             | Self::Writable { conn }
             | Self::Closed { conn, .. } => *conn,
         }
@@ -146,6 +170,24 @@ impl Event {
 /// Listens and connects on one port of one device.
 ///
 /// Dropping it ends its connections at once, as [`close`](Self::close) does.
+///
+/// ```
+/// # use verbsim_transports::{rc::*, Result, Transport};
+/// # use verbsim_verbs::{AckTimeout, Context};
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let mut server = Endpoint::new(ctx, &Config::default())?;
+/// server.listen((ctx.ip()?, 4379))?;
+/// loop {
+///     match server.wait()? {
+///         Event::Request { conn, .. } => server.accept(conn)?,
+///         Event::Connected { conn, .. } => server.send(conn, b"welcome")?,
+///         Event::Message { conn, message, .. } => println!("{conn} says {:?}", &*message),
+///         Event::Closed { reason, .. } => break reason?,
+///         _ => {}
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Endpoint(Driver<Connections>);
 
@@ -157,6 +199,12 @@ impl Endpoint {
         let shape = config.shape()?;
         let (res, cm) = Resources::with_cm(context, shape.entries())?;
         Ok(Self(Driver::new(res, Connections::new(cm, config.clone(), shape))))
+    }
+
+    /// Where to register the regions that peers may reach, and the buffers of one-sided operations.
+    /// Every peer that learns a region's key can use it.
+    pub fn pd(&mut self) -> Result<ProtectionDomain> {
+        self.0.call(|_, res| Ok(res.pd.clone()))
     }
 
     /// Listens on an address of the context's port, beside any earlier ones. Gives the address,
@@ -208,7 +256,7 @@ impl Endpoint {
         self.0.machine().and_then(|all| all.table.get(conn.0)).map_or(0, |one| one.window())
     }
 
-    /// How many sent messages the peer's adapter has yet to acknowledge. It falls inside
+    /// How many sent messages and operations the peer's adapter has yet to acknowledge. It falls inside
     /// [`poll`](crate::Transport::poll), with no event.
     pub fn in_flight(&self, conn: ConnId) -> usize {
         let link = self.0.machine().and_then(|all| all.table.get(conn.0)?.link.as_ref());
@@ -238,6 +286,53 @@ impl Endpoint {
             let returned = res.lender.redeem(buffer)?;
             all.table.touch(returned.owner)?.send(returned.buffer)
         })
+    }
+
+    /// Starts filling `into` from the peer's memory. [`Event::Done`] hands the buffer back.
+    ///
+    /// One-sided operations need no credit and never give [`Error::WouldBlock`]. Each goes before
+    /// any message that is sent after it. If the peer refuses the address, the connection closes.
+    pub fn read(&mut self, conn: ConnId, into: Buffer, from: RemoteAddr) -> Result<OpId> {
+        self.operate(conn, OneSided::Read, into, from)
+    }
+
+    /// Starts storing `bytes` in the peer's memory, as [`read`](Self::read) starts a READ.
+    pub fn write(&mut self, conn: ConnId, bytes: Buffer, to: RemoteAddr) -> Result<OpId> {
+        self.operate(conn, OneSided::Write, bytes, to)
+    }
+
+    /// Starts storing `swap` in the peer's aligned word, if it holds `compare`. The 8 bytes of `old`
+    /// get what it held.
+    pub fn compare_swap(
+        &mut self,
+        conn: ConnId,
+        old: Buffer,
+        at: RemoteAddr,
+        compare: u64,
+        swap: u64,
+    ) -> Result<OpId> {
+        self.operate(conn, OneSided::CompareSwap { compare, swap }, old, at)
+    }
+
+    /// Starts adding to the peer's aligned word. The 8 bytes of `old` get what it held.
+    pub fn fetch_add(
+        &mut self,
+        conn: ConnId,
+        old: Buffer,
+        at: RemoteAddr,
+        add: u64,
+    ) -> Result<OpId> {
+        self.operate(conn, OneSided::FetchAdd { add }, old, at)
+    }
+
+    fn operate(
+        &mut self,
+        conn: ConnId,
+        what: OneSided,
+        own: Buffer,
+        at: RemoteAddr,
+    ) -> Result<OpId> {
+        self.0.call(|all, _| all.table.touch(conn.0)?.operate(what, own, at))
     }
 
     /// Starts an orderly close. All that either end has sent still arrives, and then both get

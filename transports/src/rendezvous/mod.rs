@@ -41,6 +41,14 @@ pub enum Completions {
 
 config! {
     /// The settings of an [`Endpoint`]. The two ends need not agree.
+    ///
+    /// ```
+    /// # use verbsim_transports::{rendezvous::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let endpoint = Endpoint::new(ctx, &Config::default().eager_limit(4096).room(16 << 20))?;
+    /// # Ok(()) }
+    /// ```
     pub struct Config {
         /// The largest message that goes eagerly, and so the size of each buffer. The smaller of
         /// the two ends' limits holds. 32 KiB by default.
@@ -177,6 +185,18 @@ impl Event {
 /// A queue pair for each peer, all on one completion queue.
 ///
 /// Dropping it ends its connections at once, as [`close`](Self::close) does.
+///
+/// ```
+/// # use verbsim_transports::{rendezvous::*, Result, Transport};
+/// # use verbsim_verbs::{AckTimeout, Context};
+/// # fn example(ctx: &Context, swap: fn(String) -> String) -> Result<()> {
+/// let mut endpoint = Endpoint::new(ctx, &Config::default())?;
+/// let (peer, own) = endpoint.open()?;
+/// endpoint.connect(peer, &swap(own.to_string()).parse()?)?; // over TCP, say
+/// endpoint.send(peer, &vec![7; 1 << 20])?;
+/// while !matches!(endpoint.wait()?, Event::Sent { .. } | Event::Refused { .. } | Event::Closed { .. }) {}
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Endpoint(Driver<Peers>);
 

@@ -182,6 +182,7 @@ impl Peer {
             Report::Data(loan) => inbox.on_eager(loan),
             Report::Ready(body, credit) => inbox.on_ready(Terms::decode(&body), credit)?,
             Report::Written(len) => inbox.on_written(len)?,
+            Report::Done(_) => {}
         }
         Ok(None)
     }

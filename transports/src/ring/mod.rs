@@ -28,6 +28,14 @@ use crate::{Error, Message, Result};
 
 config! {
     /// The settings of a [`Member`]. All members need the same `port`, `max_message` and `window`.
+    ///
+    /// ```
+    /// # use verbsim_transports::{ring::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let config = Config::default().max_message(200).window(64);
+    /// # Ok(()) }
+    /// ```
     pub struct Config {
         /// The port number at which each member takes the token. 5405 by default.
         port: u16 = 5405,
@@ -103,6 +111,21 @@ pub struct Counters {
 }
 
 /// One member of a ring.
+///
+/// ```
+/// # use verbsim_transports::{ring::*, Result, Transport};
+/// # use verbsim_verbs::{AckTimeout, Context};
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let members = [ctx.lookup_host("a")?, ctx.lookup_host("b")?];
+/// let mut member = Member::join(ctx, [239, 1, 2, 3].into(), &members, &Config::default())?;
+/// member.send(b"hello")?;
+/// loop {
+///     if let Event::Message { sender, message, .. } = member.wait()? {
+///         println!("member {sender} says {:?}", &*message);
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Member(Driver<Ring, (u64, Counters)>);
 

@@ -19,6 +19,14 @@ use crate::{Error, Message, Result, multicast};
 
 config! {
     /// The settings of a [`Node`].
+    ///
+    /// ```
+    /// # use verbsim_transports::{token::*, Result, Transport};
+    /// # use verbsim_verbs::{AckTimeout, Context};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let node = Node::join(ctx, [239, 1, 2, 3].into(), &Config::default().port(0).max_token(64))?;
+    /// # Ok(()) }
+    /// ```
     pub struct Config {
         /// The group's settings.
         multicast: multicast::Config = multicast::Config::default(),
@@ -47,6 +55,17 @@ pub enum Event {
 }
 
 /// A member of a multicast group that also passes tokens.
+///
+/// ```
+/// # use verbsim_transports::{token::*, Result, Transport};
+/// # use verbsim_verbs::{AckTimeout, Context};
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let mut node = Node::join(ctx, [239, 1, 2, 3].into(), &Config::default())?;
+/// node.set_successor((ctx.lookup_host("next")?, 5405))?;
+/// while !matches!(node.wait()?, Event::SuccessorReady(_)) {}
+/// node.send_token(b"your turn")?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Node(Driver<NodeMachine, u64>);
 

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::os::fd::RawFd;
 use std::ptr;
+use std::sync::Mutex;
 
 use verbsim_abi as c;
 
@@ -11,12 +12,13 @@ use super::device::Ibverbs;
 use super::failure::{check, explain, explain_pinning, object, status};
 use super::library::{Ptr, library, provided};
 use super::table::{Table, user_context};
-use super::{convert, events, os};
+use super::{convert, events, os, stamped};
 use crate::raw::{ChannelHandle, CqHandle};
+use crate::safe::lock;
 use crate::{Element, Errno, Error, Notify, Result, WorkCompletion};
 
 pub static CHANNELS: Table<Channel> = Table::new("completion channel");
-pub static CQS: Table<Ptr<c::ibv_cq>> = Table::new("CQ");
+pub static CQS: Table<Cq> = Table::new("CQ");
 
 const BATCH: usize = 32;
 /// The usual size of an adapter's completion entry.
@@ -25,6 +27,19 @@ const ENTRY_BYTES: u64 = 64;
 thread_local! {
     /// Providers leave some fields unwritten. Keeping this spares each poll from clearing it.
     static ENTRIES: RefCell<[c::ibv_wc; BATCH]> = RefCell::new([Default::default(); BATCH]);
+}
+
+pub struct Cq {
+    raw: Ptr<c::ibv_cq>,
+    /// Present if it has timestamps. Such a queue has one current entry, so polls take turns.
+    clock: Option<Mutex<stamped::Clock>>,
+}
+
+impl Cq {
+    #[inline]
+    pub fn get(&self) -> *mut c::ibv_cq {
+        self.raw.get()
+    }
 }
 
 pub struct Channel {
@@ -66,19 +81,43 @@ pub fn create_cq(
     entries: u32,
     channel: Option<ChannelHandle>,
 ) -> Result<(CqHandle, u32)> {
+    create(device, entries, channel, false)
+}
+
+pub fn create_timestamped_cq(
+    device: &Ibverbs,
+    entries: u32,
+    channel: Option<ChannelHandle>,
+) -> Result<(CqHandle, u32)> {
+    create(device, entries, channel, true)
+}
+
+fn create(
+    device: &Ibverbs,
+    entries: u32,
+    channel: Option<ChannelHandle>,
+    is_stamped: bool,
+) -> Result<(CqHandle, u32)> {
     let channel = channel.map(|it| CHANNELS.get("create_cq", device.owner, it.0)).transpose()?;
     let raw_channel = channel.as_ref().map_or(ptr::null_mut(), |channel| channel.raw.get());
     let (context, create) = (device.adapter.context.get(), library()?.ibv_create_cq);
     let (handle, granted) = CQS.create_with(device.owner, |handle| {
         let (count, user) = (convert::count(entries), user_context(handle));
-        // SAFETY: the context is open, and the channel is held.
-        let cq =
-            object(unsafe { create(context, count, user, raw_channel, 0) }).map_err(|errno| {
-                refused_size(errno, "create_cq", entries, "that is 0, or above max_cqe")
-            })?;
+        let (made, clock) = if is_stamped {
+            let (cqe, cq_context, channel) = (entries, user, raw_channel);
+            let attr = c::ibv_cq_init_attr_ex { cqe, cq_context, channel, ..Default::default() };
+            // SAFETY: the channel is held.
+            let (made, clock) = unsafe { stamped::create(&device.adapter, attr) }?;
+            (made, Some(Mutex::new(clock)))
+        } else {
+            // SAFETY: the context is open, and the channel is held.
+            (object(unsafe { create(context, count, user, raw_channel, 0) }), None)
+        };
+        let cause = "that is 0, or above max_cqe";
+        let raw = made.map_err(|errno| refused_size(errno, "create_cq", entries, cause))?;
         // SAFETY: the queue is new.
-        let granted = unsafe { (*cq.get()).cqe };
-        Ok((cq, granted as u32))
+        let granted = unsafe { (*raw.get()).cqe };
+        Ok((Cq { raw, clock }, granted as u32))
     })?;
     Ok((CqHandle(handle), granted))
 }
@@ -107,6 +146,10 @@ pub fn destroy_cq(device: &Ibverbs, handle: CqHandle) -> Result<()> {
 #[inline]
 pub fn poll_cq(device: &Ibverbs, cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize> {
     let cq = CQS.get("poll_cq", device.owner, cq.0)?;
+    if let Some(clock) = cq.clock.as_ref().map(lock) {
+        // SAFETY: the queue is held and has timestamps, and the lock keeps other polls out.
+        return unsafe { stamped::poll(cq.get(), *clock, into) };
+    }
     let poll = provided(device.adapter.ops().poll_cq)?;
     ENTRIES.with_borrow_mut(|entries| {
         let mut total = 0;

@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::adapter::{self, Adapter};
 use super::table::{Owner, Table};
 use super::unacked::Unacked;
-use super::{cm, cq, events, memory, os, post, qp, select, srq, thread, wait};
+use super::{cm, cq, events, memory, os, post, qp, select, srq, tcp, thread, wait};
 use crate::Result;
 use crate::raw::*;
 use crate::types::*;
@@ -106,6 +106,11 @@ unsafe impl Device for Ibverbs {
         Ok(Box::new(Self::new(adapter, port, None)?))
     }
 
+    fn reopen(&self) -> Result<Box<dyn Device>> {
+        let DeviceInfo { port, gid_index, .. } = self.info;
+        Ok(Box::new(Self::new(Arc::clone(&self.adapter), port, Some(gid_index))?))
+    }
+
     fn query_device(&self) -> Result<DeviceAttr> {
         self.adapter.query_device()
     }
@@ -147,6 +152,8 @@ unsafe impl Device for Ibverbs {
         cq::create_channel() -> Result<ChannelHandle>;
         cq::destroy_channel(channel: ChannelHandle) -> Result<()>;
         cq::create_cq(entries: u32, channel: Option<ChannelHandle>) -> Result<(CqHandle, u32)>;
+        cq::create_timestamped_cq(entries: u32, channel: Option<ChannelHandle>)
+            -> Result<(CqHandle, u32)>;
         cq::resize_cq(cq: CqHandle, entries: u32) -> Result<u32>;
         cq::destroy_cq(cq: CqHandle) -> Result<()>;
         cq::poll_cq(cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize>;
@@ -205,6 +212,15 @@ unsafe impl Device for Ibverbs {
         cm::cm_disconnect(id: CmIdHandle) -> Result<()>;
         cm::cm_join_multicast(id: CmIdHandle, group: IpAddr, mode: JoinMode) -> Result<()>;
         cm::cm_leave_multicast(id: CmIdHandle, group: IpAddr) -> Result<()>;
+
+        tcp::tcp_listen(addr: SocketAddr) -> Result<SocketHandle>;
+        tcp::tcp_connect(addr: SocketAddr) -> Result<SocketHandle>;
+        tcp::tcp_accept(listener: SocketHandle) -> Result<Option<SocketHandle>>;
+        tcp::tcp_query(socket: SocketHandle) -> Result<(SocketAddr, Option<SocketAddr>)>;
+        tcp::tcp_read(socket: SocketHandle, into: &mut [u8]) -> Result<Option<usize>>;
+        tcp::tcp_write(socket: SocketHandle, bytes: &[u8]) -> Result<Option<usize>>;
+        tcp::tcp_shutdown(socket: SocketHandle) -> Result<()>;
+        tcp::tcp_close(socket: SocketHandle) -> Result<()>;
 
         os::now() -> Instant;
         wait::wait(sources: &[WaitSource], deadline: Option<Instant>) -> Result<Option<usize>>;

@@ -29,7 +29,9 @@ mod post;
 mod qp;
 mod select;
 mod srq;
+mod stamped;
 mod table;
+mod tcp;
 mod thread;
 mod unacked;
 mod wait;
@@ -45,6 +47,13 @@ pub fn devices() -> Result<Vec<String>> {
 }
 
 /// Which device, port and GID to open. What is not set is picked.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example() -> Result<()> {
+/// let context = ibverbs::Options::new().device("mlx5_0").port(1).gid_index(3).open()?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {

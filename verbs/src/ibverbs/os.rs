@@ -70,10 +70,19 @@ pub fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> Result<Optio
 
 /// A descriptor that is readable while any of `members` is. Closing a member removes it.
 pub fn bundle(members: impl IntoIterator<Item = RawFd>) -> Result<OwnedFd> {
+    watch(members, libc::EPOLLIN)
+}
+
+/// A descriptor that is readable while `socket` is writable.
+pub fn room_of(socket: RawFd) -> Result<OwnedFd> {
+    watch([socket], libc::EPOLLOUT)
+}
+
+fn watch(members: impl IntoIterator<Item = RawFd>, events: c_int) -> Result<OwnedFd> {
     // SAFETY: the descriptor is new.
     let epoll = unsafe { adopt(libc::epoll_create1(libc::EPOLL_CLOEXEC), "epoll_create1") }?;
     for member in members {
-        let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
+        let mut event = libc::epoll_event { events: events as u32, u64: 0 };
         // SAFETY: it reads one event.
         let code =
             unsafe { libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, member, &mut event) };

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::failure::invalid;
 use super::os::{self, Flag, Timer};
 use super::table::{Owner, Table};
-use super::{adapter, cm, cq, events};
+use super::{adapter, cm, cq, events, tcp};
 use crate::raw::{WaitSetHandle, WaitSource};
 use crate::{Errno, Error, Instant, Result};
 
@@ -27,6 +27,8 @@ pub fn fd(source: WaitSource) -> Option<RawFd> {
         WaitSource::Channel(channel) => cq::channel_fd(channel),
         WaitSource::CmChannel(channel) => cm::channel_fd(channel),
         WaitSource::AsyncEvents(queue) => events::queue_fd(queue),
+        WaitSource::Readable(socket) => tcp::fds(socket).map(|[readable, _]| readable),
+        WaitSource::Writable(socket) => tcp::fds(socket).map(|[_, writable]| writable),
         WaitSource::WaitSet(set) => SETS.inspect(set.0, |_, set| set.epoll.as_raw_fd()),
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::*;
@@ -24,7 +24,7 @@ use crate::{
 ///
 /// Calls that a finding of the simulator may blame are `#[track_caller]`, so that it can name the line.
 ///
-/// Handles of the connection manager, wait sets and threads hold for every device of the program.
+/// Handles of the connection manager, sockets, wait sets and threads hold for every device of the program.
 ///
 /// # Safety
 ///
@@ -48,6 +48,10 @@ pub unsafe trait Device: Send + Sync {
     /// Opens a device of this host. The backend picks the default port if none is given.
     #[doc(alias = "ibv_open_device")]
     fn open(&self, name: &str, port: Option<u8>) -> Result<Box<dyn Device>>;
+    /// Opens this device again, with the same defaults.
+    fn reopen(&self) -> Result<Box<dyn Device>> {
+        self.open(&self.info().name, Some(self.info().port))
+    }
     /// The device's identity and limits.
     fn query_device(&self) -> Result<DeviceAttr>;
     /// A port's state.
@@ -118,6 +122,16 @@ pub unsafe trait Device: Send + Sync {
     /// Creates a completion queue, and gives the number of entries that it really holds.
     #[track_caller]
     fn create_cq(&self, entries: u32, channel: Option<ChannelHandle>) -> Result<(CqHandle, u32)>;
+    /// As [`create_cq`](Self::create_cq), for a queue whose entries have timestamps.
+    #[doc(alias = "ibv_create_cq_ex")]
+    #[track_caller]
+    fn create_timestamped_cq(
+        &self,
+        _entries: u32,
+        _channel: Option<ChannelHandle>,
+    ) -> Result<(CqHandle, u32)> {
+        Err(unsupported("completion timestamps"))
+    }
     /// Resizes a completion queue, keeping its entries, and gives the new size.
     fn resize_cq(&self, cq: CqHandle, entries: u32) -> Result<u32>;
     /// Destroys a completion queue. Blocks until its fetched events are acknowledged.
@@ -261,6 +275,39 @@ pub unsafe trait Device: Send + Sync {
     #[track_caller]
     fn cm_leave_multicast(&self, id: CmIdHandle, group: IpAddr) -> Result<()>;
 
+    /// Listens for TCP connections. Port 0 picks a free one.
+    fn tcp_listen(&self, _addr: SocketAddr) -> Result<SocketHandle> {
+        Err(unsupported("TCP"))
+    }
+    /// Starts a TCP connection. It is writable once that has succeeded or failed.
+    fn tcp_connect(&self, _addr: SocketAddr) -> Result<SocketHandle> {
+        Err(unsupported("TCP"))
+    }
+    /// Takes a listener's next connection, if there is one.
+    fn tcp_accept(&self, _listener: SocketHandle) -> Result<Option<SocketHandle>> {
+        Err(unsupported("TCP"))
+    }
+    /// A socket's own address, and its peer's once it is connected; or why it could not connect.
+    fn tcp_query(&self, _socket: SocketHandle) -> Result<(SocketAddr, Option<SocketAddr>)> {
+        Err(unsupported("TCP"))
+    }
+    /// Reads what has arrived: 0 bytes at the end of the stream, and `None` if nothing has yet.
+    fn tcp_read(&self, _socket: SocketHandle, _into: &mut [u8]) -> Result<Option<usize>> {
+        Err(unsupported("TCP"))
+    }
+    /// Writes as much as there is room for, or gives `None` if there is none.
+    fn tcp_write(&self, _socket: SocketHandle, _bytes: &[u8]) -> Result<Option<usize>> {
+        Err(unsupported("TCP"))
+    }
+    /// Ends the stream that goes to the peer.
+    fn tcp_shutdown(&self, _socket: SocketHandle) -> Result<()> {
+        Err(unsupported("TCP"))
+    }
+    /// Closes a socket. What was written is still sent.
+    fn tcp_close(&self, _socket: SocketHandle) -> Result<()> {
+        Err(unsupported("TCP"))
+    }
+
     /// Reads the clock.
     fn now(&self) -> Instant;
     /// Draws 64 random bits. A simulator's follow from its seed.
@@ -304,4 +351,8 @@ pub unsafe trait Device: Send + Sync {
     fn defer(&self, job: Box<dyn FnOnce() + Send>) {
         job();
     }
+}
+
+fn unsupported(what: &str) -> crate::Error {
+    crate::Error::new(crate::Errno::EOPNOTSUPP, format!("the backend has no {what}"))
 }

@@ -16,6 +16,10 @@ pub enum WaitSource {
     AsyncEvents(AsyncQueueHandle),
     /// Ready when a member is, or its alarm is due.
     WaitSet(WaitSetHandle),
+    /// Ready when a read or an accept would not give `None`.
+    Readable(SocketHandle),
+    /// Ready when a write would not give `None`.
+    Writable(SocketHandle),
 }
 
 /// A registered memory region.

@@ -7,6 +7,14 @@ use crate::raw::AhHandle;
 use crate::{AhAttr, Context, ProtectionDomain, Result};
 
 /// A path to a remote port or group. Clones share it, and requests keep it alive.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context, pd: &ProtectionDomain, qp: &QueuePair, peer: QpAddress) -> Result<()> {
+/// let path = pd.create_ah(&ctx.path_to(&peer)?)?;
+/// qp.post_send(SendRequest::send(pd.buffer_from(b"hello")?).to(&path, peer.qpn, QKey(7)))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_ah")]
 #[derive(Debug, Clone)]
 pub struct AddressHandle(Arc<Owned<Ah>>);

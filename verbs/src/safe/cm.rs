@@ -14,6 +14,17 @@ use crate::{
 };
 
 /// Where the events of connection manager ids arrive. Clones share it.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let channel = ctx.create_cm_channel()?;
+/// let listener = channel.create_id(PortSpace::Tcp)?;
+/// listener.bind((ctx.ip()?, 7471))?;
+/// listener.listen(0)?;
+/// let request = channel.expect(CmEventKind::ConnectRequest)?.request;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "rdma_event_channel")]
 #[derive(Debug, Clone)]
 pub struct CmChannel(Arc<Owned<Channel>>);
@@ -116,6 +127,20 @@ impl Waitable for CmChannel {
 ///
 /// Calls only start things, and the outcome arrives as an event on the id's channel. Once the id and
 /// its queue pair are both dropped, its connection ends.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context, pd: &ProtectionDomain, cq: &CompletionQueue, channel: &CmChannel) -> Result<()> {
+/// let (id, patience) = (channel.create_id(PortSpace::Tcp)?, std::time::Duration::from_secs(2));
+/// id.resolve_addr((ctx.lookup_host("server")?, 7471), patience)?;
+/// channel.expect(CmEventKind::AddrResolved)?;
+/// id.resolve_route(patience)?;
+/// channel.expect(CmEventKind::RouteResolved)?;
+/// let qp = id.create_qp(pd, QpInit::new(QpType::Rc, cq))?;
+/// id.connect(&ConnParam::default(), &[])?;
+/// channel.expect(CmEventKind::Established)?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "rdma_cm_id")]
 #[derive(Debug)]
 pub struct CmId(Arc<Owned<Id>>);

@@ -6,6 +6,13 @@ use crate::{
 };
 
 /// The attributes that [`QueuePair::connect_with`] sets. UC uses only the first eight.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(qp: &QueuePair, peer: QpAddress) -> Result<()> {
+/// qp.connect_with(&peer, &ConnectOptions::default().timeout(AckTimeout(12)).retry_count(3))?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConnectOptions {

@@ -11,6 +11,15 @@ use crate::{
 };
 
 /// An open device on either backend, with its host's clock and threads. Clones share the device.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let (pd, cq) = (ctx.alloc_pd()?, ctx.create_cq(128)?);
+/// let deadline = ctx.now() + std::time::Duration::from_secs(1);
+/// let completion = cq.wait_until(deadline)?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_context")]
 #[derive(Clone)]
 pub struct Context(Arc<Box<dyn Device>>);
@@ -135,6 +144,11 @@ impl Context {
     #[doc(alias = "ibv_open_device")]
     pub fn open(&self, name: &str, port: Option<u8>) -> Result<Self> {
         self.0.open(name, port).map(Self::new)
+    }
+
+    /// Opens this device again with the same defaults, for a context with events of its own.
+    pub fn reopen(&self) -> Result<Self> {
+        self.0.reopen().map(Self::new)
     }
 
     /// The device's identity and limits.

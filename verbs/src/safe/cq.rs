@@ -15,6 +15,18 @@ use crate::{Completion, Context, Instant, Notify, Result, Waitable, WorkCompleti
 const BATCH: usize = 32;
 
 /// Where finished requests, and their buffers, come back. Clones share it.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let (cq, mut batch) = (ctx.create_cq(128)?, Vec::new());
+/// while cq.poll(&mut batch)? > 0 {
+///     for completion in batch.drain(..) {
+///         println!("{:?}", completion.ok()?.bytes());
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_cq")]
 #[derive(Debug, Clone)]
 pub struct CompletionQueue(Arc<Owned<Cq>>);
@@ -69,7 +81,15 @@ impl Context {
     #[doc(alias = "ibv_create_cq")]
     #[track_caller]
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
-        CompletionQueue::new(self, entries, None)
+        Ok(CompletionQueue::new(self, self.device().create_cq(entries, None)?, None))
+    }
+
+    /// As [`create_cq`](Self::create_cq), for a queue whose completions have a
+    /// [timestamp](Completion::timestamp). A device with no clock gives `EOPNOTSUPP`.
+    #[doc(alias = "ibv_create_cq_ex")]
+    #[track_caller]
+    pub fn create_timestamped_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        Ok(CompletionQueue::new(self, self.device().create_timestamped_cq(entries, None)?, None))
     }
 
     /// Creates a completion channel.
@@ -82,12 +102,13 @@ impl Context {
 }
 
 impl CompletionQueue {
-    #[track_caller]
-    fn new(context: &Context, entries: u32, channel: Option<&CompletionChannel>) -> Result<Self> {
-        let (handle, capacity) =
-            context.device().create_cq(entries, channel.map(|c| c.0.handle))?;
+    fn new(
+        context: &Context,
+        (handle, capacity): (CqHandle, u32),
+        channel: Option<&CompletionChannel>,
+    ) -> Self {
         let entries = [WorkCompletion::default(); BATCH];
-        Ok(Self(Arc::new(Owned::new(Cq {
+        Self(Arc::new(Owned::new(Cq {
             context: context.clone(),
             handle,
             capacity: capacity.into(),
@@ -98,7 +119,7 @@ impl CompletionQueue {
                 entries,
                 unread: 0..0,
             }),
-        }))))
+        })))
     }
 
     /// The context that it belongs to.
@@ -204,6 +225,21 @@ impl CompletionQueue {
 
 /// Lets a thread sleep until an [armed](CompletionQueue::arm) queue has a new completion. Clones
 /// share it.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let channel = ctx.create_completion_channel()?;
+/// let cq = channel.create_cq(128)?;
+/// let completion = loop {
+///     cq.arm(Notify::Any)?;
+///     match cq.poll_one()? {
+///         Some(completion) => break completion,
+///         None => channel.wait_event()?,
+///     };
+/// };
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_comp_channel")]
 #[derive(Debug, Clone)]
 pub struct CompletionChannel(Arc<Owned<Channel>>);
@@ -221,7 +257,15 @@ impl CompletionChannel {
     #[doc(alias = "ibv_create_cq")]
     #[track_caller]
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
-        CompletionQueue::new(&self.0.context, entries, Some(self))
+        let made = self.0.context.device().create_cq(entries, Some(self.0.handle))?;
+        Ok(CompletionQueue::new(&self.0.context, made, Some(self)))
+    }
+
+    /// The same, with [timestamps](Context::create_timestamped_cq).
+    #[track_caller]
+    pub fn create_timestamped_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        let made = self.0.context.device().create_timestamped_cq(entries, Some(self.0.handle))?;
+        Ok(CompletionQueue::new(&self.0.context, made, Some(self)))
     }
 
     /// Fetches and acknowledges an event, if there is one, and gives the

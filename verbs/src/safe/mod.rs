@@ -12,6 +12,7 @@ mod pd;
 mod qp;
 mod request;
 mod srq;
+mod tcp;
 mod thread;
 mod wait;
 
@@ -22,11 +23,13 @@ pub use context::Context;
 pub use cq::{CompletionChannel, CompletionQueue};
 pub use memory::{
     Buffer, Buffers, Deregistered, IntoBuffers, MemoryRegion, MemoryWindow, StillRegistered,
+    Unregistered,
 };
 pub use pd::ProtectionDomain;
 pub use qp::{QpInit, QueuePair};
 pub use request::{Completion, Payload, Refused, SendRequest};
 pub use srq::SharedReceiveQueue;
+pub use tcp::{TcpListener, TcpStream};
 pub use thread::JoinHandle;
 pub use wait::{WaitSet, Waitable};
 

@@ -7,6 +7,14 @@ use crate::raw::PdHandle;
 use crate::{Context, QpInit, QueuePair, Result, Waitable};
 
 /// Groups the memory, queue pairs and address handles that may be used together. Clones share it.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// let pd = ctx.alloc_pd()?;
+/// let (buffer, region) = (pd.alloc_buffer(64)?, pd.alloc_region(4096, Access::REMOTE_READ)?);
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_pd")]
 #[derive(Debug, Clone)]
 pub struct ProtectionDomain(Arc<Owned<Pd>>);

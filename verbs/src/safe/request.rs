@@ -8,6 +8,13 @@ use crate::{
 };
 
 /// The bytes of a SEND or WRITE.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(qp: &QueuePair) -> Result<()> {
+/// qp.post_send(SendRequest::send(Payload::Inline(b"ping")))?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Payload<'a> {
@@ -25,6 +32,15 @@ impl<T: Into<Buffers>> From<T> for Payload<'_> {
 }
 
 /// Work for a send queue. It is signaled unless told otherwise.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, qp: &QueuePair, cq: &CompletionQueue, remote: RemoteAddr) -> Result<()> {
+/// qp.post_send(SendRequest::read(pd.alloc_buffer(64)?, remote).tag(7))?;
+/// let done = cq.wait()?.ok()?;
+/// assert_eq!((done.tag, done.bytes().len()), (7, 64));
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_send_wr")]
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
@@ -156,6 +172,14 @@ impl Completion {
     /// Whether the request asked for an entry in the completion queue. Receives always do.
     pub fn is_signaled(&self) -> bool {
         self.signaled
+    }
+
+    /// When the adapter made it, if its queue [has timestamps](crate::Context::create_timestamped_cq)
+    /// and it has an entry of its own. Each adapter's clock starts at a time of its own, so only
+    /// differences mean anything.
+    #[doc(alias = "ibv_wc_read_completion_ts")]
+    pub fn timestamp(&self) -> Option<std::time::Duration> {
+        self.wc.timestamp.map(|nanos| std::time::Duration::from_nanos(nanos.get()))
     }
 
     /// The bytes of the first buffer, or none if there is no buffer.

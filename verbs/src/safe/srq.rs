@@ -16,6 +16,15 @@ use crate::{Buffer, Buffers, Context, ProtectionDomain, Refused, Result, SrqAttr
 ///
 /// A buffer comes back through the completion queue of whichever queue pair filled it. The rest stay
 /// here when a queue pair fails or is dropped.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, cq: &CompletionQueue) -> Result<()> {
+/// let srq = pd.create_srq(64, 1)?;
+/// srq.post_recv(pd.alloc_buffer(4096)?, 0)?;
+/// let qp = pd.create_qp(QpInit::new(QpType::Rc, cq).srq(&srq))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_srq")]
 #[derive(Debug, Clone)]
 pub struct SharedReceiveQueue(Arc<Owned<Srq>>);

@@ -25,6 +25,13 @@ impl Context {
 }
 
 /// A spawned thread. Dropping the handle lets the thread run on.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context) -> Result<()> {
+/// assert_eq!(ctx.spawn(|| 6 * 7)?.join()?, 42);
+/// # Ok(()) }
+/// ```
 pub struct JoinHandle<T> {
     context: Context,
     thread: ThreadHandle,

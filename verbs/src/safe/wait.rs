@@ -73,6 +73,15 @@ impl Context {
 }
 
 /// Several sources and an alarm, as one [`Waitable`]. Clones share the set.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(ctx: &Context, channel: &CmChannel) -> Result<()> {
+/// let set = ctx.create_wait_set(&[channel, ctx])?;
+/// set.set_alarm(Some(ctx.now() + std::time::Duration::from_secs(1)))?;
+/// ctx.wait(&[&set], None)?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct WaitSet(Arc<Owned<Set>>);
 

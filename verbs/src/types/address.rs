@@ -50,6 +50,11 @@ verbsim_abi::prints!(Display for Guid: |it, f| {
 });
 
 /// The global address of a port or multicast group. On RoCEv2 it is an IP address.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// assert_eq!("fe80::7".parse(), Ok(Gid::new(0xFE80 << 48, 7)));
+/// ```
 #[doc(alias = "ibv_gid")]
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
@@ -129,6 +134,14 @@ impl Mtu {
 }
 
 /// The path to a remote port or group.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, peer: QpAddress) -> Result<()> {
+/// let grh = Some(GlobalRoute::new(peer.gid, 0));
+/// let path = pd.create_ah(&AhAttr { port: 1, dlid: peer.lid, sl: 0, grh })?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_ah_attr")]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct AhAttr {
@@ -143,6 +156,12 @@ pub struct AhAttr {
 }
 
 /// What goes into a packet's global route header, or its IP header on RoCEv2.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// let route = GlobalRoute { traffic_class: 96, ..GlobalRoute::new("fe80::1".parse()?, 0) };
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "ibv_global_route")]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct GlobalRoute {
@@ -166,6 +185,13 @@ impl GlobalRoute {
 }
 
 /// All that a peer needs to reach a queue pair without the connection manager.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// let address: QpAddress = "qpn=0x11 lid=1 gid=fe80::1 mtu=4096".parse()?;
+/// assert_eq!(QpAddress::from_bytes(&address.to_bytes())?, address);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct QpAddress {
     /// The queue pair.

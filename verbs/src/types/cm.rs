@@ -34,6 +34,14 @@ impl PortSpace {
 }
 
 /// Where a connection manager id listens or connects.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// let by_ip = CmAddr::from(([10, 0, 0, 1], 7471));
+/// let native = CmAddr::Ib { gid: "fe80::1".parse()?, service_id: PortSpace::Ib.service_id(7471) };
+/// assert_eq!(by_ip.port(), native.port());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum CmAddr {
@@ -85,6 +93,13 @@ verbsim_abi::prints!(Display for CmAddr: |it, f| match it {
 });
 
 /// What one end asks of a connection.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(id: &CmId) -> Result<()> {
+/// id.connect(&ConnParam { retry_count: 3, ..ConnParam::default() }, b"hello")?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "rdma_conn_param")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ConnParam {
@@ -138,6 +153,13 @@ pub struct UdParam {
 }
 
 /// An option of a connection manager id.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(id: &CmId) -> Result<()> {
+/// id.set_option(CmOption::AckTimeout(AckTimeout(14)))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "rdma_set_option")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,5 +1,7 @@
 //! What a completion queue reports.
 
+use std::num::NonZeroU64;
+
 use crate::{Lid, Qpn, RKey};
 
 /// One entry of a completion queue, as the device wrote it.
@@ -32,6 +34,8 @@ pub struct WorkCompletion {
     pub slid: Lid,
     /// A datagram's service level. On RoCE, mlx5 and the simulator give 1 for IPv6 and 2 for IPv4.
     pub sl: u8,
+    /// Nanoseconds on the adapter's clock, if its queue was made with timestamps.
+    pub timestamp: Option<NonZeroU64>,
 }
 
 impl WorkCompletion {

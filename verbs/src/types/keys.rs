@@ -62,6 +62,13 @@ impl PKey {
 
 bitflags::bitflags! {
     /// What a memory region, window or queue pair permits. Local reads are always permitted.
+    ///
+    /// ```
+    /// # use verbsim_verbs::*;
+    /// # fn example(pd: &ProtectionDomain) -> Result<()> {
+    /// let counters = pd.alloc_region(64, Access::REMOTE_READ | Access::REMOTE_ATOMIC)?;
+    /// # Ok(()) }
+    /// ```
     #[doc(alias = "ibv_access_flags")]
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
     pub struct Access: u32 {
@@ -90,6 +97,13 @@ impl Access {
 }
 
 /// A place in a peer's memory: the target of a WRITE, READ or atomic.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// let table = RemoteAddr::from_bytes(&RemoteAddr { addr: 4096, rkey: RKey(7) }.to_bytes())?;
+/// assert_eq!(table.offset(64).to_string(), "addr=0x1040 rkey=0x7");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct RemoteAddr {
     /// The address, as the peer's adapter counts it.

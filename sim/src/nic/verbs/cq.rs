@@ -1,14 +1,18 @@
 //! The verbs of completion queues and their channels.
 
+use std::num::NonZeroU64;
+
 use verbsim_verbs::raw::{ChannelHandle, CqHandle};
 use verbsim_verbs::{Element, Notify, Result, WorkCompletion};
 
 use super::Verbs;
+use crate::decision::Draw;
 use crate::nic::cq::{Channel, Cq, Cqe, Cqs, Slots};
 use crate::nic::device::{Resource, check_limit};
 use crate::nic::watch::{Watch, Watched};
 use crate::nic::{Nic, Tables};
 use crate::outbox::{Audience, Event};
+use crate::profile::Feature;
 
 impl Verbs<'_> {
     pub fn create_channel(&mut self) -> Result<ChannelHandle> {
@@ -48,6 +52,19 @@ impl Verbs<'_> {
         channel.into_iter().for_each(|channel| channels[channel].users += 1);
         let cq = Cq { capacity, channel, ..Cq::default() };
         Ok((queues.insert(self.caller, self.env.site, cq), capacity))
+    }
+
+    pub fn create_timestamped_cq(
+        &mut self,
+        capacity: u32,
+        channel: Option<ChannelHandle>,
+    ) -> Result<(CqHandle, u32)> {
+        self.model().require(Feature::Timestamps, "create_cq_ex")?;
+        let (cq, capacity) = self.create_cq(capacity, channel)?;
+        // Adapters' clocks do not agree, so a program that compares two fails here too.
+        let start = Draw::new(self.env.seed(), "clock").and(self.caller.device.0.into());
+        self.nic.tables.cqs.queues[cq].clock_start = NonZeroU64::new(1 + start.up_to(1 << 46));
+        Ok((cq, capacity))
     }
 
     pub fn resize_cq(&mut self, handle: CqHandle, capacity: u32) -> Result<u32> {

@@ -239,6 +239,7 @@ declare! {
         IBV_CQ_INIT_ATTR_MASK_PD: u32 = 1 << 1;
         IBV_CREATE_CQ_ATTR_SINGLE_THREADED: u32 = 1;
         IBV_WC_STANDARD_FLAGS: u64 = 0x7F;
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP: u64 = 1 << 7;
 
         // ibv_qp_init_attr_mask, and ibv_qp_create_send_ops_flags
         IBV_QP_INIT_ATTR_XRCD: u32 = 1 << 1;

@@ -1,9 +1,10 @@
 //! Memory for local work requests.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::ops::{Deref, DerefMut};
 
-use super::registration::{Registration, SharedRegistration};
+use super::registration::{Registration, SharedRegistration, Unregistered};
 use crate::raw::Sge;
 use crate::safe::owned::Object;
 use crate::{Access, Context, Errno, Error, ProtectionDomain, Result};
@@ -15,6 +16,15 @@ const MAX_CAPACITY: usize = 1 << 31;
 ///
 /// It dereferences to its first [`len`](slice::len) bytes. A send or WRITE transmits those, and a
 /// READ fills them. A receive may fill the whole capacity, and sets the length to what arrived.
+///
+/// ```
+/// # fn example(pd: &verbsim_verbs::ProtectionDomain) -> verbsim_verbs::Result<()> {
+/// let mut fresh = pd.alloc_buffer(4096)?;
+/// fresh.set(b"hello");
+/// let own = pd.register(vec![7_u8; 1 << 20])?; // with no copy
+/// let bytes: Vec<u8> = own.into_inner().expect("it was a Vec");
+/// # Ok(()) }
+/// ```
 pub struct Buffer {
     registration: SharedRegistration,
     offset: usize,
@@ -38,6 +48,21 @@ impl ProtectionDomain {
         let mut buffer = self.alloc_buffer(bytes.len())?;
         buffer.copy_from_slice(bytes);
         Ok(buffer)
+    }
+
+    /// Registers memory of the caller's own as a buffer, with no copy: a `Vec<u8>`, a `Box<[u8]>`,
+    /// a writable mapping. It is dropped with the buffer, or comes back from [`Buffer::into_inner`].
+    #[track_caller]
+    pub fn register<T>(&self, memory: T) -> Result<Buffer, Unregistered<T>>
+    where
+        T: AsMut<[u8]> + Send + 'static,
+    {
+        let check = |_, len| checked_capacity(len).map(drop);
+        let registration = Registration::of(self, memory, Access::LOCAL_WRITE, check)?;
+        // SAFETY: as in `register` below. The memory's owner is out of reach meanwhile.
+        unsafe { self.context().device().mark_exclusive(registration.info.handle) };
+        let capacity = registration.size() as u32;
+        Ok(Buffer { registration, offset: 0, capacity, len: capacity })
     }
 
     /// Allocates `count` buffers of `len` zeros in one registration, which lasts until all are
@@ -102,6 +127,14 @@ impl Buffer {
     pub fn set(&mut self, bytes: &[u8]) {
         self.set_len(bytes.len());
         self.copy_from_slice(bytes);
+    }
+
+    /// Deregisters it, and gives back the whole of the `T` that was
+    /// [registered](ProtectionDomain::register). Gives itself if none was, or the device refuses.
+    pub fn into_inner<T: Any>(self) -> Result<T, Self> {
+        let Self { registration, offset, capacity, len } = self;
+        let unchanged = |registration| Self { registration, offset, capacity, len };
+        Registration::into_inner(registration).map_err(unchanged)
     }
 
     /// The entry that a device takes: of the whole capacity for a receive, or else of the length.

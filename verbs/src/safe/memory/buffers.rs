@@ -3,10 +3,20 @@
 use std::ops::{Deref, DerefMut};
 use std::{option, slice, vec};
 
+use super::registration::SharedRegistration;
 use crate::raw::Sge;
+use crate::safe::owned::Object;
 use crate::{Buffer, Context, Result};
 
 /// The scatter/gather list of one request. A single buffer needs no allocation.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, qp: &QueuePair) -> Result<()> {
+/// let (header, body) = (pd.buffer_from(b"PUT ")?, pd.register(vec![0_u8; 4096])?);
+/// qp.post_send(SendRequest::send(Buffers::from([header, body])))?;
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 pub struct Buffers(List);
 
@@ -16,6 +26,8 @@ enum List {
     None,
     One(Buffer),
     Any(Vec<Buffer>),
+    /// Part of a region, which lends no reference and so is no buffer.
+    Region(SharedRegistration, Sge),
 }
 
 impl Buffers {
@@ -23,6 +35,16 @@ impl Buffers {
     #[inline]
     pub fn new() -> Self {
         Self(List::None)
+    }
+
+    pub(super) fn of_region(registration: SharedRegistration, part: Sge) -> Self {
+        Self(List::Region(registration, part))
+    }
+
+    /// At least as many as the entries of its [list](Self::list).
+    #[inline(always)]
+    pub(in crate::safe) fn most_entries(&self) -> usize {
+        if let List::Any(buffers) = &self.0 { buffers.len() } else { 1 }
     }
 
     /// Takes the last buffer, which for most requests is the only one.
@@ -49,6 +71,9 @@ impl Buffers {
         if let List::One(buffer) = &self.0 {
             room[0] = buffer.sge(context, whole)?;
             count = usize::from(room[0].len > 0);
+        } else if let List::Region(registration, part) = &self.0 {
+            context.check_owns(registration.context(), "post", "region")?;
+            (room[0], count) = (*part, usize::from(part.len > 0));
         } else {
             for buffer in self.iter() {
                 room[count] = buffer.sge(context, whole)?;
@@ -64,7 +89,7 @@ impl Buffers {
     #[inline(always)]
     pub(in crate::safe) fn set_received(&mut self, len: u32) {
         match &mut self.0 {
-            List::None => 0,
+            List::None | List::Region(..) => 0,
             List::One(buffer) => buffer.receive(len),
             List::Any(buffers) => buffers.iter_mut().fold(len, |left, buffer| buffer.receive(left)),
         };
@@ -93,7 +118,7 @@ impl Deref for Buffers {
     #[inline]
     fn deref(&self) -> &[Buffer] {
         match &self.0 {
-            List::None => &[],
+            List::None | List::Region(..) => &[],
             List::One(buffer) => slice::from_ref(buffer),
             List::Any(buffers) => buffers,
         }
@@ -104,7 +129,7 @@ impl DerefMut for Buffers {
     #[inline]
     fn deref_mut(&mut self) -> &mut [Buffer] {
         match &mut self.0 {
-            List::None => &mut [],
+            List::None | List::Region(..) => &mut [],
             List::One(buffer) => slice::from_mut(buffer),
             List::Any(buffers) => buffers,
         }
@@ -140,7 +165,7 @@ impl IntoIterator for Buffers {
     #[inline]
     fn into_iter(self) -> Self::IntoIter {
         let (one, any) = match self.0 {
-            List::None => (None, Vec::new()),
+            List::None | List::Region(..) => (None, Vec::new()),
             List::One(buffer) => (Some(buffer), Vec::new()),
             List::Any(buffers) => (None, buffers),
         };

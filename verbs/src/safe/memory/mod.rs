@@ -12,5 +12,5 @@ pub(super) use buffers::SgeRoom;
 pub use buffers::{Buffers, IntoBuffers};
 pub(super) use lease::Lease;
 pub use region::{MemoryRegion, StillRegistered};
-pub use registration::Deregistered;
+pub use registration::{Deregistered, Unregistered};
 pub use window::MemoryWindow;

@@ -1,18 +1,30 @@
 //! Memory that peers can reach.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use super::lease::Leases;
-use super::registration::{Deregistered, Registration, SharedRegistration};
+use super::registration::{Deregistered, Registration, SharedRegistration, Unregistered};
+use crate::raw::Sge;
 use crate::safe::owned::Object;
-use crate::{Access, Errno, Error, ProtectionDomain, RemoteAddr, Result};
+use crate::{Access, Buffers, Errno, Error, ProtectionDomain, RemoteAddr, Result};
 
 /// Registered memory that peers may read or write at any moment. So it offers copies and atomic
 /// words, and never a reference. Dropping it revokes their access, once no window is bound to it.
 ///
 /// A simulator copies to and from it without atomics, so there its accessors panic on any OS thread
 /// but the simulation's.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, qp: &QueuePair) -> Result<()> {
+/// let table = pd.register_region(vec![0_u8; 4096], Access::REMOTE_READ)?;
+/// table.write(64, b"a record");
+/// let for_the_peer = table.remote().to_bytes();
+/// qp.post_send(SendRequest::send(table.slice(64..72)))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_mr")]
 #[derive(Debug)]
 pub struct MemoryRegion {
@@ -41,12 +53,10 @@ impl From<StillRegistered> for Error {
     }
 }
 
-/// Only another thread's dropping of a window can hold the registration once leases are recalled.
+/// Little else can hold the registration once leases are recalled.
 fn in_use(call: &str) -> Error {
-    Error::new(
-        Errno::EBUSY,
-        format!("{call}: another thread is still releasing one of its windows"),
-    )
+    let why = "a request or completion has a slice of it, or a window is still being released";
+    Error::new(Errno::EBUSY, format!("{call}: {why}"))
 }
 
 impl ProtectionDomain {
@@ -57,6 +67,28 @@ impl ProtectionDomain {
     pub fn alloc_region(&self, len: usize, access: Access) -> Result<MemoryRegion> {
         let registration = Registration::new(self, len, access | Access::LOCAL_WRITE)?;
         Ok(MemoryRegion { registration, leases: Leases::default(), len })
+    }
+
+    /// As [`alloc_region`](Self::alloc_region), for memory of the caller's own: a `Vec<u8>`, a
+    /// `Box<[u8]>`, a writable mapping. It must start at a multiple of 8. It is dropped with the
+    /// region, or comes back through [`MemoryRegion::deregister`].
+    #[track_caller]
+    pub fn register_region<T>(
+        &self,
+        memory: T,
+        access: Access,
+    ) -> Result<MemoryRegion, Unregistered<T>>
+    where
+        T: AsMut<[u8]> + Send + 'static,
+    {
+        let check = |start: usize, _| match start.is_multiple_of(8) {
+            true => Ok(()),
+            false => {
+                Err(Error::new(Errno::EINVAL, "reg_mr: a region must start at a multiple of 8"))
+            }
+        };
+        let registration = Registration::of(self, memory, access | Access::LOCAL_WRITE, check)?;
+        Ok(MemoryRegion { len: registration.size(), registration, leases: Leases::default() })
     }
 }
 
@@ -74,6 +106,21 @@ impl MemoryRegion {
     /// What a peer needs to reach its first byte.
     pub fn remote(&self) -> RemoteAddr {
         RemoteAddr { addr: self.registration.info.iova, rkey: self.registration.info.rkey }
+    }
+
+    /// Part of it, in place of a request's buffers: to SEND or WRITE from, or to READ or receive
+    /// into. The region stays registered, and open to peers, until the completion is dropped.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds, or longer than the largest message, 2 GiB.
+    #[track_caller]
+    pub fn slice(&self, range: Range<usize>) -> Buffers {
+        let (len, info) = (range.len(), &self.registration.info);
+        assert!(range.start <= range.end && len <= 1 << 31, "{range:?} cannot be one message");
+        self.check_access(range.start, len);
+        let part = Sge { addr: info.iova + range.start as u64, len: len as u32, lkey: info.lkey };
+        Buffers::of_region(Arc::clone(&self.registration), part)
     }
 
     /// Changes what peers may do. The key may change too, so hand out [`remote`](Self::remote) anew.
@@ -117,6 +164,8 @@ impl MemoryRegion {
             chunk.copy_from_slice(&word.load(Ordering::Acquire).to_ne_bytes()[part]);
             into = rest;
         }
+        let tail = self.tail(offset).iter().zip(into);
+        tail.for_each(|(cell, byte)| *byte = cell.load(Ordering::Acquire));
     }
 
     /// A copy of all of it.
@@ -147,6 +196,8 @@ impl MemoryRegion {
                 Some(u64::from_ne_bytes(merged))
             });
         }
+        let tail = self.tail(offset).iter().zip(bytes);
+        tail.for_each(|(cell, byte)| cell.store(*byte, Ordering::Release));
     }
 
     /// Reads the word at `offset` in one piece. A loop on this call is a fair way to wait for a
@@ -193,19 +244,21 @@ impl MemoryRegion {
     fn word(&self, offset: usize) -> &AtomicU64 {
         self.check_access(offset, 8);
         assert!(offset.is_multiple_of(8), "offset {offset} is not aligned to 8 bytes");
-        &self.registration.words()[offset / 8]
+        &self.registration.cells().0[offset / 8]
     }
 
-    /// The words that a range touches, each with the part of it that the range covers.
+    /// The bytes from `offset` on that are in no whole word.
+    fn tail(&self, offset: usize) -> &[AtomicU8] {
+        let (words, tail) = self.registration.cells();
+        &tail[offset.saturating_sub(words.len() * 8)..]
+    }
+
+    /// The whole words that a range touches, each with the part of it that the range covers.
     #[track_caller]
-    fn words(
-        &self,
-        offset: usize,
-        len: usize,
-    ) -> impl Iterator<Item = (&AtomicU64, std::ops::Range<usize>)> {
+    fn words(&self, offset: usize, len: usize) -> impl Iterator<Item = (&AtomicU64, Range<usize>)> {
         self.check_access(offset, len);
-        let (words, end) = (self.registration.words(), offset + len);
-        (offset / 8..end.div_ceil(8))
+        let (words, end) = (self.registration.cells().0, offset + len);
+        (offset / 8..end.div_ceil(8).min(words.len()))
             .map(move |i| (&words[i], offset.saturating_sub(i * 8)..(end - i * 8).min(8)))
     }
 }

@@ -11,6 +11,15 @@ use crate::{Access, Context, MwType, ProtectionDomain, RKey, RemoteAddr, Result}
 
 /// A key of its own for part of a [`MemoryRegion`]. Bind it with
 /// [`QueuePair::bind_window`](crate::QueuePair::bind_window). Clones share it.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, qp: &QueuePair) -> Result<()> {
+/// let (region, window) = (pd.alloc_region(4096, Access::MW_BIND)?, pd.alloc_window(MwType::Type2)?);
+/// let remote = qp.bind_window(&window, &region, 0..64, Access::REMOTE_WRITE, 0)?;
+/// qp.post_send(SendRequest::send(pd.buffer_from(&remote.to_bytes())?))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_mw")]
 #[derive(Debug, Clone)]
 pub struct MemoryWindow(Arc<Owned<Mw>>);

@@ -14,6 +14,13 @@ use crate::{
 };
 
 /// What to create a [`QueuePair`] from.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, cq: &CompletionQueue) -> Result<()> {
+/// let qp = pd.create_qp(QpInit::new(QpType::Rc, cq).depth(16, 64).max_inline(32))?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_qp_init_attr")]
 #[derive(Debug, Clone, Copy)]
 #[must_use]
@@ -54,6 +61,16 @@ impl<'a> QpInit<'a> {
 }
 
 /// A send queue and a receive queue. Dropping it discards their work, and frees its buffers.
+///
+/// ```
+/// # use verbsim_verbs::*;
+/// # fn example(pd: &ProtectionDomain, cq: &CompletionQueue, peer: QpAddress) -> Result<()> {
+/// let qp = pd.create_qp(QpInit::new(QpType::Rc, cq))?;
+/// qp.connect(&peer)?; // and the peer connects to `qp.address()?`
+/// let mut list = Vec::from_iter(pd.alloc_buffers(8, 64)?.into_iter().map(SendRequest::send));
+/// qp.post_sends(&mut list)?;
+/// # Ok(()) }
+/// ```
 #[doc(alias = "ibv_qp")]
 #[derive(Debug)]
 pub struct QueuePair(Owned<Qp>);

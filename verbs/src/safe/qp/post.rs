@@ -116,8 +116,9 @@ impl QueuePair {
             let why = "post: another thread is moving the QP to RESET";
             return Err(refuse_all(Error::new(Errno::EINVAL, why)));
         }
-        let room =
-            &mut state.sges.with_room_for(requests.iter().map(|it| it.buffers().len()).sum());
+        let room = &mut state
+            .sges
+            .with_room_for(requests.iter().map(|it| it.buffers().most_entries()).sum());
         let (context, mut wrs) = (self.context(), SmallVec::<[_; N]>::new());
         wrs.reserve_exact(requests.len());
         for (request, wr_id) in requests.iter().zip(state.ledger.next_ids(slot)) {
