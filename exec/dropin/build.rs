@@ -32,7 +32,8 @@ fn main() {
         symbols.iter().copied().partition(|(_, symbol)| seen.insert(*symbol));
     write(&out.join("versions.s"), &directives(&defaults, &others));
 
-    run(rustc(&out, "verbsim_abi", "rlib").arg(abi.join("lib.rs")));
+    // Its digest reads every byte that a program posts, so it is optimised in any profile.
+    run(rustc(&out, "verbsim_abi", "rlib").arg("-Copt-level=2").arg(abi.join("lib.rs")));
     run(rustc(&out, "verbsim_dropin", "staticlib")
         .args((variable("PROFILE") == "release").then_some("-Clto"))
         .args(["src/lib.rs", "--cfg=preloaded", "--extern=verbsim_abi", "-L"])

@@ -228,7 +228,7 @@ impl Program {
             self.learn(PostSend { qp, work, bind, data, digest: Some(0), followers: 0 });
         }
         for queue in [Queue::Shared(srq), Queue::Receive(qp.handle)] {
-            self.learn(PostRecv { context, queue, wr_id: 1, sges: &sge });
+            self.learn(PostRecv { context, queue, wr_id: 1, sges: &sge, digest: None });
         }
         self.learn(Polled { cq, count: 1 });
         self.learn(PollCq { cq, most: 4 });

@@ -77,10 +77,10 @@ impl<T> Entry<T> {
 }
 
 #[cold]
-fn refusal<H: Handle>(is_alive: bool, call: &str) -> Error {
+fn refusal<H: Handle>(handle: H, is_alive: bool, call: &str) -> Error {
     match is_alive {
         true => Error::foreign_object(call, H::NOUN),
-        false => error!(EINVAL, "{call}: the {} is destroyed, or never existed", H::NOUN),
+        false => Error::destroyed_object(call, H::NOUN, handle.bits()),
     }
 }
 
@@ -194,7 +194,7 @@ impl<H: Handle, T> Arena<H, T> {
         let entry = entry.filter(|entry| entry.is_open_to::<H>(caller, &self.kin));
         entry
             .map(|entry| &entry.value)
-            .ok_or_else(|| refusal::<H>(self.get(handle).is_some(), call))
+            .ok_or_else(|| refusal(handle, self.get(handle).is_some(), call))
     }
 
     /// As [`find`](Self::find), for a call that changes the object.
@@ -202,7 +202,7 @@ impl<H: Handle, T> Arena<H, T> {
     pub fn check(&mut self, caller: Caller, handle: H, call: &str) -> Result<&mut T> {
         match self.entries.get_mut(handle.slot()).filter(|entry| entry.bits == handle.bits()) {
             Some(entry) if entry.is_open_to::<H>(caller, &self.kin) => Ok(&mut entry.value),
-            entry => Err(refusal::<H>(entry.is_some(), call)),
+            entry => Err(refusal(handle, entry.is_some(), call)),
         }
     }
 

@@ -145,8 +145,10 @@ impl FromStr for Call {
 pub struct RefusedCall {
     /// Where.
     pub host: String,
-    /// Which.
-    pub call: Call,
+    /// Its C name.
+    pub name: String,
+    /// The same, unless it is one that the library answers by itself, such as `ibv_fork_init`.
+    pub call: Option<Call>,
     /// What it gave.
     pub errno: Errno,
     /// Why.

@@ -50,6 +50,8 @@ pub(crate) enum Timer {
     Restart(HostId, u32),
     /// A late completion is due in the CQ.
     LateCompletion(CqHandle),
+    /// The bytes of a WRITE that were held back are due.
+    Landing(QpHandle),
     /// A late asynchronous or CM event is due.
     LateEvent,
     /// A Rust program's TCP segment is sent, arrives, or is answered.

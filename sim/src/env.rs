@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use verbsim_verbs::Instant;
 
+use crate::arena::{Arena, Handle};
 use crate::clock::Clock;
 use crate::decision::{Draw, Key, Ordinals, Series, Subject};
 use crate::fault::{Faults, QuirkDraw};
 use crate::id::{DeviceId, FaultId, ProcessId, Site};
 use crate::observe::{self, PacketView, Trace};
-use crate::outbox::{Audience, Event, Outbox, Wakeup};
+use crate::outbox::{Audience, Event, Grave, Outbox, Wakeup};
 use crate::topology::{Target, Topology};
 use crate::wire::Packet;
 use crate::{Fault, SimError};
@@ -77,6 +78,24 @@ impl Env {
     #[inline]
     pub fn emit(&mut self, event: Event) {
         self.outbox.events.push(event);
+    }
+
+    /// Takes an object out of its arena, and tells the checker. `number` is its QPN or key.
+    pub fn destroy<H: Handle, T>(
+        &mut self,
+        arena: &mut Arena<H, T>,
+        handle: H,
+        number: Option<u32>,
+    ) -> T {
+        let (owner, made) = (arena.owner(handle), arena.site(handle));
+        self.emit(Event::Destroyed(Grave {
+            noun: H::NOUN,
+            handle: handle.bits(),
+            number,
+            owner,
+            made,
+        }));
+        arena.remove(handle)
     }
 
     /// Queues a wake-up for the threads of a process.

@@ -1,10 +1,16 @@
 //! What the layers leave for those above them. The world empties it after each step.
 
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::time::Duration;
+
 use smallvec::SmallVec;
-use verbsim_verbs::raw::{CqHandle, QpHandle, SendOp, Sge, SrqHandle, ThreadHandle};
+use verbsim_verbs::raw::{
+    AhHandle, CmIdHandle, CqHandle, QpHandle, SendOp, Sge, SrqHandle, ThreadHandle,
+};
 use verbsim_verbs::{
-    Access, AhAttr, Error, Gid, Instant, JoinMode, Lid, Mtu, Notify, Psn, QKey, QpAttr, QpState,
-    Qpn, RemoteAddr, RnrTimer, WcStatus,
+    Access, AhAttr, CmEventKind, Error, Gid, Instant, JoinMode, Lid, Mtu, Notify, Psn, QKey,
+    QpAttr, QpState, Qpn, RemoteAddr, RnrTimer, WcStatus,
 };
 
 use crate::clock::Ticket;
@@ -70,6 +76,45 @@ pub(crate) enum Event {
     },
 
     Refused(Caller, Call, Error),
+    /// The same for a call, by its C name, that got no further than an unmodified program's library.
+    RefusedOutside(Caller, Cow<'static, str>, Error),
+    Destroyed(Grave),
+    /// An address handle is destroyed under a send of this queue pair, which this line posted.
+    AhInUse(AhHandle, QpHandle, Site),
+    /// A queue pair that is being destroyed leaves so many entries in a CQ.
+    Orphaned(CqHandle, Qpn, usize),
+    /// The first poll of such a CQ after that.
+    PolledAfterOrphans {
+        cq: CqHandle,
+        is_empty: bool,
+    },
+    /// A thread has long polled this CQ in vain, and will until this time.
+    Starved(CqHandle, Instant),
+    /// So many requests were posted to a queue that flushes them.
+    PostedInError(WorkQueue, u32),
+    /// The program has written to, or freed, the one buffer that is listed for a request.
+    Trespassed(Box<Request>, Trespass),
+    /// A program frees memory that a request has yet to finish sending.
+    SourceFreed(Box<Request>, Release),
+    /// The bytes of a request that this queue pair served were not moved all at once.
+    Torn {
+        qp: QpHandle,
+        addr: u64,
+        len: u32,
+        how: Tear,
+    },
+    CmIdCreated(CmIdHandle),
+    /// The id's connection is over, or will never come about.
+    CmOver(CmIdHandle),
+    CmFetched(CmIdHandle, CmEventKind),
+    /// A program ends a connection, to this peer, of which it has heard nothing bad.
+    HangingUp(ProcessId, CmIdHandle, Option<IpAddr>),
+    /// A forked child has faulted at this address, in a page of its parent's region of so many bytes.
+    MissedPage {
+        process: ProcessId,
+        addr: u64,
+        region: (u64, usize),
+    },
     PortQueried(PortId),
     /// A call gives an address vector, which the kernel's checks may refuse.
     PathGiven(Caller, AhAttr),
@@ -203,6 +248,42 @@ pub(crate) enum Event {
         way: &'static str,
         message: String,
     },
+}
+
+/// What outlasts an object.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Grave {
+    pub noun: &'static str,
+    pub handle: u64,
+    /// The QPN or key that its program knew it by, if it had one.
+    pub number: Option<u32>,
+    pub owner: Caller,
+    pub made: Site,
+}
+
+/// What a program did to memory that the adapter was to fill.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Trespass {
+    Written,
+    Freed(Release),
+}
+
+/// A call that gave memory back to the allocator.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Release {
+    pub call: &'static str,
+    pub site: Site,
+    pub at: Instant,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Tear {
+    /// Bytes that a READ had fetched changed before it had fetched the rest.
+    Read,
+    /// The end of a WRITE lands so much later than its start.
+    Write(Duration),
+    /// The other way round.
+    Reordered { by: Duration, is_relaxed: bool },
 }
 
 /// A registration that has outlived the mapping of its pages.

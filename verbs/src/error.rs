@@ -19,6 +19,7 @@ struct Details {
 enum Cause {
     Environment,
     ForeignObject,
+    DestroyedObject(&'static str, u64),
     Other,
 }
 
@@ -40,6 +41,22 @@ impl Error {
     pub fn foreign_object(call: &str, object: &str) -> Self {
         let message = format!("{call}: the {object} belongs to another context");
         Self(Box::new(Details { errno: Errno::EINVAL, message, cause: Cause::ForeignObject }))
+    }
+
+    /// The refusal of a handle that names no live `object`.
+    #[cold]
+    #[doc(hidden)]
+    pub fn destroyed_object(call: &str, object: &'static str, handle: u64) -> Self {
+        let message = format!("{call}: the {object} is destroyed, or never existed");
+        let cause = Cause::DestroyedObject(object, handle);
+        Self(Box::new(Details { errno: Errno::EINVAL, message, cause }))
+    }
+
+    /// The kind of object and the handle, if it is such a refusal.
+    #[doc(hidden)]
+    pub fn as_destroyed_object(&self) -> Option<(&'static str, u64)> {
+        let Cause::DestroyedObject(object, handle) = self.0.cause else { return None };
+        Some((object, handle))
     }
 
     /// What the C call would return, or leave in `errno`.

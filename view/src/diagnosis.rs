@@ -103,7 +103,7 @@ pub struct RefusedCall {
 
 impl From<verbsim_sim::RefusedCall> for RefusedCall {
     fn from(it: verbsim_sim::RefusedCall) -> Self {
-        let (call, errno, at_ns) = (it.call.to_string(), it.errno.to_string(), it.at.as_nanos());
+        let (call, errno, at_ns) = (it.name, it.errno.to_string(), it.at.as_nanos());
         Self {
             host: it.host,
             call,

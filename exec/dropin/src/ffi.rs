@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use crate::sys::{self, Errno};
 
@@ -17,7 +18,28 @@ macro_rules! exports {
 unsafe extern "C" {
     safe fn calloc(count: usize, size: usize) -> *mut c_void;
     pub fn strdup(text: *const c_char) -> *mut c_char;
-    pub fn free(memory: *mut c_void);
+    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}
+
+/// The program's `free`. By name the library would get its own hook, and so miss an allocator that is
+/// part of the program.
+///
+/// # Safety
+///
+/// As for `free`.
+pub unsafe fn free(memory: *mut c_void) {
+    const RTLD_LAZY: c_int = 1;
+    static FREE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    // SAFETY: every program has that function, with this signature.
+    unsafe {
+        if FREE.load(Relaxed).is_null() {
+            FREE.store(dlsym(dlopen(std::ptr::null(), RTLD_LAZY), c"free".as_ptr()), Relaxed);
+        }
+        std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*mut c_void)>(FREE.load(Relaxed))(
+            memory,
+        );
+    }
 }
 
 /// A copy of the items in the program's heap, with `zeroed` more after them; or else null.

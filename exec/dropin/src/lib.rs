@@ -22,6 +22,7 @@ mod ffi;
 mod lock;
 
 mod mirror;
+mod quarantine;
 
 mod link;
 

@@ -8,6 +8,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use verbsim_abi as c;
 
@@ -16,6 +18,14 @@ use crate::protocol::Reader;
 use crate::protocol::verbs::{Completion, News, Queue, Room};
 
 static MIRROR: Lock<Mirror> = Lock::new(Mirror::EMPTY);
+
+static HAS_REGISTERED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever had a region. It takes no lock.
+#[inline]
+pub fn has_registered() -> bool {
+    HAS_REGISTERED.load(Relaxed)
+}
 
 pub struct Mirror {
     pub cqs: Table<VecDeque<Completion>>,
@@ -159,27 +169,43 @@ pub struct Extent {
     pub start: *const u8,
     pub iova: u64,
     pub len: u64,
+    pub wants_digests: bool,
 }
 
 pub struct Regions {
     by_key: BTreeMap<u32, Extent>,
+    /// The end of each, by its start and key.
+    by_start: BTreeMap<(usize, u32), usize>,
     last_used: Option<(u32, Extent)>,
 }
 
 impl Regions {
-    const EMPTY: Self = Self { by_key: BTreeMap::new(), last_used: None };
+    const EMPTY: Self =
+        Self { by_key: BTreeMap::new(), by_start: BTreeMap::new(), last_used: None };
 
     pub fn insert(&mut self, lkey: u32, extent: Extent) {
+        self.remove(lkey);
         self.by_key.insert(lkey, extent);
+        let start = extent.start.addr();
+        self.by_start.insert((start, lkey), start.saturating_add(extent.len as usize));
+        HAS_REGISTERED.store(true, Relaxed);
         self.last_used = None;
     }
 
     pub fn remove(&mut self, lkey: u32) {
-        self.by_key.remove(&lkey);
+        self.by_key.remove(&lkey).map(|extent| self.by_start.remove(&(extent.start.addr(), lkey)));
         self.last_used = None;
     }
 
-    /// Where an entry's memory starts, if all of it is registered under its key.
+    /// Whether a region lies in a block, or reaches into it from at most a page before. Caches round
+    /// their regions out to pages.
+    pub fn any_in(&self, block: Range<usize>) -> bool {
+        const PAGE: usize = 4096;
+        let near = (block.start.saturating_sub(PAGE), 0)..(block.end, 0);
+        self.by_start.range(near).any(|(_, end)| *end > block.start)
+    }
+
+    /// Where an entry's memory starts, if all of it is registered under its key, and is watched.
     #[inline]
     pub fn locate(&mut self, sge: &c::ibv_sge) -> Option<*const u8> {
         let extent = match self.last_used {
@@ -188,6 +214,6 @@ impl Regions {
         };
         let offset = sge.addr.checked_sub(extent.iova)?;
         let inside = offset.checked_add(sge.length.into())? <= extent.len;
-        inside.then(|| extent.start.wrapping_add(offset as usize))
+        (inside && extent.wants_digests).then(|| extent.start.wrapping_add(offset as usize))
     }
 }

@@ -6,6 +6,6 @@ pub use std::{ptr, slice};
 pub use verbsim_abi as c;
 
 pub use crate::ffi::{free, made, or_errno, or_minus_one, or_null};
-pub(crate) use crate::link::{self, ask};
+pub(crate) use crate::link::{self, ask, refuse};
 pub(crate) use crate::mirror;
 pub(crate) use crate::sys::{self, Errno};

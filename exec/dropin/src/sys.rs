@@ -49,8 +49,6 @@ pub mod number {
     pub const CAPGET: c_long = 125;
     pub const ARCH_PRCTL: c_long = 158;
     pub const PIPE2: c_long = 293;
-    pub const GETTID: c_long = 186;
-    pub const PROCESS_VM_READV: c_long = 310;
     pub const MEMFD_CREATE: c_long = 319;
 }
 
@@ -204,17 +202,13 @@ pub fn try_copy(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> 
     }
 }
 
-/// The same on either clock, at the cost of system calls.
-pub fn try_copy_slowly(from: *const u8, into: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
-    let len = into.len();
-    let local = [into.as_mut_ptr().expose_provenance(), len];
-    let remote = [from.expose_provenance(), len];
-    // SAFETY: it writes only `into`, and all of that if it says so.
-    unsafe {
-        let tid = syscall!(GETTID, 0).ok()?;
-        let copied = syscall!(PROCESS_VM_READV, tid, &raw const local, 1, &raw const remote, 1, 0);
-        (copied.ok()? == len).then(|| std::slice::from_raw_parts(into.as_ptr().cast(), len))
-    }
+/// Whether all of some bytes can be read. It too is only for virtual time.
+#[inline]
+pub fn is_readable(start: *const u8, len: usize) -> bool {
+    const PAGE: usize = 4096;
+    let later_pages = (PAGE - start.addr() % PAGE..len).step_by(PAGE);
+    let reads = |at| try_copy(start.wrapping_add(at), &mut [MaybeUninit::uninit()]).is_some();
+    len == 0 || reads(0) && later_pages.into_iter().all(reads)
 }
 
 /// Gives the number of bytes that were not copied. The length comes fourth, to be in `rcx`.

@@ -181,7 +181,7 @@ impl RemoteMemory {
         let range = range_of(span);
         self.enlist();
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
-            window.range = 0..0;
+            window.patch(span.addr, bytes);
         }
         if self.held.len() >= BATCH || self.pieces.len() == MOST_PIECES {
             self.flush();

@@ -33,6 +33,15 @@ impl Window {
             [(wanted.start - self.range.start) as usize..(wanted.end - self.range.start) as usize]
     }
 
+    /// Takes in bytes that are written at `addr`, some of which it holds. The checker reads each
+    /// buffer that is about to be filled, so to forget them would cost a system call a message.
+    pub fn patch(&mut self, addr: u64, bytes: &[u8]) {
+        let start = addr.max(self.range.start);
+        let len = ((addr + bytes.len() as u64).min(self.range.end) - start) as usize;
+        self.bytes[(start - self.range.start) as usize..][..len]
+            .copy_from_slice(&bytes[(start - addr) as usize..][..len]);
+    }
+
     pub fn leads_up_to(&self, addr: u64) -> bool {
         addr == self.next || (self.range.start + 1..=self.range.end).contains(&addr)
     }

@@ -94,7 +94,7 @@ impl Pins {
 }
 
 /// The whole pages that a span touches. One of all addresses stands for those that a process has.
-fn pages_of(Span { addr, len }: Span) -> Range<u64> {
+pub(crate) fn pages_of(Span { addr, len }: Span) -> Range<u64> {
     let end = addr.saturating_add(len as u64).min(addr.saturating_add(USER_ADDRESSES));
     addr - addr % PAGE..end.checked_next_multiple_of(PAGE).unwrap_or(end - end % PAGE)
 }

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use verbsim_sim::guest::{Guest, Machine};
+use verbsim_sim::guest::{Guest, Machine, Span};
 
 pub(crate) use self::group::{Memlock, ThreadGroup};
 pub(crate) use self::space::AddressSpace;
@@ -41,6 +41,8 @@ pub(crate) struct Process {
     pub child_waiters: WaitQueue,
     /// Wakes the simulated thread that runs its timers.
     pub timer_thread: Waker,
+    /// What its ancestors had pinned when they forked.
+    pinned_at_fork: Vec<Span>,
     fault_action: Cell<Sigaction>,
     awaits_library: Cell<bool>,
     is_stopped: Cell<bool>,
@@ -70,6 +72,9 @@ impl Process {
             verbs: parent.map(|parent| parent.verbs.fork(&guest)).unwrap_or_default(),
             fault_action: parent.map(|parent| parent.fault_action.clone()).unwrap_or_default(),
             is_forked: parent.is_some(),
+            pinned_at_fork: parent
+                .map(|it| [it.guest.pinned(), it.pinned_at_fork.clone()].concat())
+                .unwrap_or_default(),
             awaits_library: Cell::new(parent.is_none()),
             timer_thread: Waker::new(machine.clone(), 0, Rc::clone(&title)),
             group,
@@ -103,6 +108,12 @@ impl Process {
     /// What the program believes that `SIGSEGV` does. It becomes `new`, if there is one.
     pub fn exchange_fault_action(&self, new: Option<Sigaction>) -> Sigaction {
         self.fault_action.replace(new.unwrap_or(self.fault_action.get()))
+    }
+
+    /// It has touched an address where nothing is mapped, perhaps since a fork left the page out.
+    pub fn note_missing_page(&self, addr: u64) {
+        let region = self.pinned_at_fork.iter().find(|it| pins::pages_of(**it).contains(&addr));
+        region.inspect(|region| self.guest.note_missed_page(addr, **region));
     }
 
     /// Whether a call was caught only in case it took pages from a region, and takes none.

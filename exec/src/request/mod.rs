@@ -6,7 +6,7 @@ mod system;
 use verbsim_dropin::protocol;
 use verbsim_verbs::{Error, Instant, Result};
 
-use crate::serve::{cm, log};
+use crate::serve::{call_of, cm, log};
 use crate::thread::Thread;
 use crate::tracee::{self, Abort};
 
@@ -22,7 +22,8 @@ fn may_log(thread: &Thread) -> bool {
 #[inline]
 fn dispatch(thread: &Thread, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Option<Result<()>> {
     let (run, process) = (&thread.run, &thread.process);
-    match code.to_be_bytes()[0] {
+    let refusals = process.guest.refusals();
+    let outcome = match code.to_be_bytes()[0] {
         protocol::system::FAMILY => system::serve(thread, code, body, reply),
         protocol::verbs::FAMILY => {
             let run = (&run.machine, &run.report, may_log(thread));
@@ -31,7 +32,14 @@ fn dispatch(thread: &Thread, code: u16, body: &[u8], reply: &mut Vec<u8>) -> Opt
         protocol::cm::FAMILY => cm::serve(&process.guest, code, body, reply),
         protocol::net::FAMILY => net::serve((&run.machine, &process.host), code, body, reply),
         _ => None,
+    };
+    if let Some(Err(error)) = &outcome
+        && process.guest.refusals() == refusals
+        && let Some(call) = call_of(code)
+    {
+        process.guest.note_refusal(call, error);
     }
+    outcome
 }
 
 /// Takes in what a thread has done since it was let go. Gives the outcome of its last request.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use verbsim_dropin::protocol::system::*;
-use verbsim_sim::guest::Interface;
+use verbsim_sim::guest::{Interface, Span};
 use verbsim_verbs::{Errno, Error, Result};
 
 use crate::os;
@@ -26,6 +26,12 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
     Unwatch { source } => Ok(process.channels.forget(source)),
     PutBack { source } => Ok(process.channels.put_back(source)),
     Unsupported { call } => Ok(run.report.name_unsupported(call)),
+    Refused { call, errno, why } => {
+        Ok(process.guest.note_refusal(call.to_owned(), &Error::new(Errno(errno), why)))
+    },
+    Freed { addr, len, is_realloc } => {
+        Ok(process.guest.note_freed(Span { addr, len }, if is_realloc { "realloc" } else { "free" }))
+    },
     Locate { path } => {
         let place = run.hosts.locate(&process.host, path.as_ref(), true);
         let place = place.map_err(|error| Error::new(Errno::EIO, error.to_string()))?;

@@ -29,10 +29,12 @@ macro_rules! handlers {
 mod channels;
 pub(crate) mod cm;
 pub(crate) mod log;
+mod names;
 mod requests;
 pub(crate) mod verbs;
 
 pub(crate) use handlers;
 
 pub(crate) use self::channels::{Channels, wait_source};
+pub(crate) use self::names::call_of;
 pub(crate) use self::requests::Requests;

@@ -17,6 +17,10 @@ const RDTSCP: &[u8] = &[0x0F, 0x01, 0xF9];
 const CPUID: &[u8] = &[0x0F, 0xA2];
 const REP_MOVSB: &[u8] = &[0xF3, 0xA4];
 
+const SEGV_MAPERR: i32 = 1;
+/// Where a `siginfo_t` has it.
+const FAULT_ADDRESS: u64 = 16;
+
 type Registers = [u64; 23];
 
 /// Where a signal's context has the general registers, in the processor's order.
@@ -102,6 +106,9 @@ pub(super) fn fault(thread: &Thread, info: u64, context: u64) -> Outcome {
     } else if code > 0 && space.is_copy_site(ip) {
         set(&[], REP_MOVSB)?;
     } else {
+        if code == SEGV_MAPERR {
+            thread.process.note_missing_page(memory.read(info + FAULT_ADDRESS)?);
+        }
         return pass_on(thread, context, code <= 0);
     }
     DONE

@@ -43,7 +43,7 @@ pub struct Report {
     pub(crate) not_replayable_because: Option<String>,
     /// The calls that programs made and that the simulator lacks, each once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    unsupported_calls: Option<Vec<String>>,
+    pub(crate) unsupported_calls: Option<Vec<String>>,
     fabric: Option<IndexMap<String, u64>>,
     ports: Option<IndexMap<String, PortReport>>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]

@@ -118,6 +118,12 @@ pub struct Failure {
     pub failures: Vec<String>,
     /// Why its requests failed or its packets were dropped.
     pub explanations: Vec<String>,
+    /// The findings that do not fail it by themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The calls that its programs made and that the simulator lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsupported_calls: Vec<String>,
     /// What its seed drew for each `chaos`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mixes: Vec<String>,

@@ -96,7 +96,10 @@ impl Failure {
             false => Rows::new(),
         };
         rows.extend(self.failures.iter().take(SHOWN).map(|failure| ("FAILED", failure.clone())));
-        rows.extend(self.explanations.iter().take(SHOWN).map(|why| ("cause", why.clone())));
+        let lacking = &self.unsupported_calls;
+        rows.extend((!lacking.is_empty()).then(|| ("unsupported", listed(lacking))));
+        rows.extend(self.warnings.iter().take(SHOWN).map(|it| ("finding", it.clone())));
+        rows.extend(self.explanations.iter().map(|why| ("cause", why.clone())));
         rows.extend(self.mixes.iter().map(|mix| ("mix", mix.clone())));
         for (id, tail) in &self.output {
             let lines: Vec<_> = tail.iter().map(|line| format!("[{id}] {line}")).collect();

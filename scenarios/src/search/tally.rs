@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use verbsim_sim::Profile;
+use verbsim_sim::{Profile, Rule};
 
 use super::cause::Judged;
 use super::{Failure, Tried, Warning};
@@ -110,6 +110,9 @@ impl Failure {
             run.report.workloads.iter().filter(|(_, it)| !it.tail.is_empty()).collect();
         programs.sort_by_key(|(_, it)| (it.outcome == Outcome::Ok, it.finished_ns));
         let programs = programs.into_iter().take(PROGRAMS);
+        let warnings = run.findings().iter().filter(|it| !it.is_error() && it.rule != NEVER_FIRED);
+        // A program that fails seldom tidies up.
+        let warnings = warnings.filter(|it| it.rule != Rule::Leak.name()).map(ToString::to_string);
         Some(Self {
             cause,
             runs: 1,
@@ -118,6 +121,8 @@ impl Failure {
             needs_strict: run.needs_strict(),
             failures: run.sentences.clone(),
             explanations: run.report.cause_rows(),
+            warnings: warnings.filter(|text| !run.sentences.contains(text)).collect(),
+            unsupported_calls: run.report.unsupported_calls.clone().unwrap_or_default(),
             mixes: run.report.mixes().collect(),
             output: programs.map(|(id, it)| (id.clone(), it.tail.clone())).collect(),
             not_replayable_because: run.report.not_replayable_because.clone(),

@@ -1,15 +1,15 @@
-//! The memory of requests in flight: changed too soon, filled twice over, or unmapped.
+//! The memory of requests in flight: changed or freed too soon, filled twice over, or unmapped.
 
 use std::collections::BTreeMap;
 
 use verbsim_verbs::raw::Sge;
 
 use super::ends::Ends;
-use super::failure::operation_name;
+use super::failure::{operation_name, receive_origin};
 use super::log::Findings;
-use super::view::Origin;
+use super::view::{Blame, Origin};
 use crate::id::ProcessId;
-use crate::outbox::{Request, Stale, WorkQueue};
+use crate::outbox::{Release, Request, Stale, Trespass, WorkQueue};
 use crate::{Call, Rule};
 
 /// So many buffers may stay listed after their requests have ended.
@@ -85,6 +85,66 @@ pub(super) fn on_change(to: &mut Findings<'_>, ends: &Ends, request: &Request, i
         let (len, addr, qpn) =
             (request.len, request.sges.first().map_or(0, |sge| sge.addr), end.qpn);
         format!("the {len} bytes at {addr:#x} changed before their {what} on QP {qpn} completed")
+    });
+}
+
+pub(super) fn on_source_freed(to: &mut Findings<'_>, request: &Request, release: Release) {
+    let (qp, what) = (&to.view.nic.qps()[request.qp], operation_name(request.op));
+    to.report(Rule::BufferChanged, freeing(qp.owner.process, release, request), what, || {
+        let (len, addr) = (request.len, request.sges.first().map_or(0, |sge| sge.addr));
+        format!(
+            "the {len} bytes at {addr:#x} were freed before their {what} on QP {} completed",
+            qp.qpn
+        )
+    });
+}
+
+fn freeing(process: ProcessId, Release { call, site, .. }: Release, request: &Request) -> Blame {
+    Origin { process, call, site }.and("posted", request.site)
+}
+
+pub(super) fn on_trespass(to: &mut Findings<'_>, request: &Request, trespass: Trespass) {
+    let (Some(qp), [Sge { addr, len, .. }]) =
+        (to.view.nic.qps().get(request.qp), &request.sges[..])
+    else {
+        return;
+    };
+    let (what, qpn) = (operation_name(request.op), qp.qpn);
+    let posted = match request.op {
+        Some(_) => Origin::new(qp.owner, Call::PostSend, request.site),
+        None => receive_origin(qp, request.site),
+    };
+    let buffer = || format!("the buffer of {len} bytes at {addr:#x}");
+    match trespass {
+        Trespass::Written => to.report(Rule::DestinationChanged, posted, what, || {
+            format!(
+                "{} was written by the CPU before the {what} on QP {qpn} that fills it completed",
+                buffer()
+            )
+        }),
+        Trespass::Freed(release) => {
+            to.report(Rule::BufferFreed, freeing(posted.process, release, request), what, || {
+                let at = release.at;
+                format!(
+                    "{} was freed at {at}, and its pending {what} on QP {qpn} then filled it",
+                    buffer()
+                )
+            })
+        }
+    }
+}
+
+pub(super) fn on_missed_page(
+    to: &mut Findings<'_>,
+    process: ProcessId,
+    addr: u64,
+    (start, len): (u64, usize),
+) {
+    to.report(Rule::WithheldPage, Origin { process, call: "fork", site: None }, "", || {
+        format!(
+            "the child got SIGSEGV at {addr:#x}: fork left that page out, because it holds a part \
+             of the parent's registered region of {len} bytes at {start:#x}"
+        )
     });
 }
 

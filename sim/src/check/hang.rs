@@ -194,7 +194,7 @@ impl Layers<'_> {
         }
     }
 
-    fn expects_completions(&self, cq: CqHandle) -> bool {
+    pub(super) fn expects_completions(&self, cq: CqHandle) -> bool {
         self.nic.qps().iter().any(|(handle, qp)| {
             let receives = || {
                 qp.receives().oldest_serial().is_some() || self.nic.next_receive(handle).is_some()

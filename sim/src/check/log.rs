@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::Location;
 
+use verbsim_abi::digest::Digest;
 use verbsim_verbs::WcStatus;
 
 use super::view::{Actor, Blame, Origin, View, stack_at};
@@ -176,8 +177,7 @@ impl<'a> Findings<'a> {
     /// What a finding's repeats would have in common, unless it is not wanted.
     fn repeat(&self, rule: Rule, origin: Origin, way: Way) -> Option<Repeat> {
         let process = self.view.hosts.process(origin.process);
-        let program =
-            process.program.as_ref().map(|name| verbsim_abi::digest::add(0, name.as_bytes()));
+        let program = process.program.as_ref().map(|name| Digest::of(name.as_bytes()));
         let site = origin.site.filter(|_| program.is_none()).map(|site| site.line);
         let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
         (self.log.checks.wants(rule) && self.view.actor != Actor::Forgery).then_some(repeat)

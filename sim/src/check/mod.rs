@@ -6,9 +6,13 @@
 mod address;
 mod alike;
 mod buffers;
+mod clues;
+mod connections;
+mod destroyed;
 mod drops;
 mod ends;
 mod failure;
+mod flushes;
 mod hang;
 mod idle;
 mod keys;
@@ -23,7 +27,10 @@ mod sleep;
 mod switches;
 mod view;
 
+use std::borrow::Cow;
+
 pub(crate) use alike::tokens;
+pub use destroyed::CLOSED_CONTEXT;
 pub(crate) use log::Checks;
 use log::{Findings, Log};
 pub(crate) use view::{Actor, Layers, View};
@@ -46,6 +53,10 @@ pub(crate) struct Checker {
     openers: idle::Openers,
     leaks: leak::Leaks,
     refusals: refused::Refusals,
+    destroyed: destroyed::Destroyed,
+    flushes: flushes::Flushes,
+    connections: connections::Connections,
+    clues: clues::Clues,
 }
 
 impl Checker {
@@ -83,13 +94,45 @@ impl Checker {
                 moves.on_change(view, port, lid, gid_index)
             }
             Event::Refused(caller, call, error) => {
-                self.refusals.on_refusal(view, caller, call, &error)
+                self.refusals.on_refusal(view, caller, call.name(), &error);
+                self.destroyed.on_refusal(to, caller.process, call.name(), &error);
+            }
+            Event::RefusedOutside(caller, call, error) => {
+                self.refusals.on_refusal(view, caller, &call, &error);
+                if let Cow::Borrowed(call) = call {
+                    self.destroyed.on_refusal(to, caller.process, call, &error);
+                }
+            }
+            Event::Destroyed(grave) => self.destroyed.on_destroyed(view, grave),
+            Event::AhInUse(ah, qp, posted) => destroyed::on_ah_in_use(to, ah, qp, posted),
+            Event::Orphaned(cq, qpn, count) => self.destroyed.on_orphaned(view, cq, qpn, count),
+            Event::PolledAfterOrphans { cq, is_empty } => self.destroyed.on_poll(to, cq, is_empty),
+            Event::Starved(cq, until) => self.clues.on_starved(view, cq, until),
+            Event::PostedInError(queue, count) => {
+                self.flushes.on_post(to, (ends, &mut self.clues), queue, count)
+            }
+            Event::Trespassed(request, how) => buffers::on_trespass(to, &request, how),
+            Event::SourceFreed(request, by) => buffers::on_source_freed(to, &request, by),
+            Event::Torn { qp, addr, len, how } => {
+                self.clues.on_tear(view, ends, qp, (addr, len), how)
+            }
+            Event::CmIdCreated(id) => self.connections.on_created(view, id),
+            Event::CmOver(id) => self.connections.on_over(view, id),
+            Event::CmFetched(id, kind) => {
+                self.connections.on_fetched(view, &mut self.clues, id, kind)
+            }
+            Event::HangingUp(process, id, peer) => {
+                self.connections.on_hanging_up(to, process, id, peer)
+            }
+            Event::MissedPage { process, addr, region } => {
+                buffers::on_missed_page(to, process, addr, region)
             }
             Event::PortQueried(port) => moves.on_query(view, port),
             Event::PathGiven(caller, attr) => moves.on_path(to, caller, &attr),
 
             Event::QpCreated(qp) => ends.on_created(view, qp),
             Event::QpModified(change) => {
+                self.flushes.forget(change.qp);
                 queues.on_modified(to, &change);
                 ends.on_modified(to, &change);
                 self.qkeys.on_modified(log, view, &change);
@@ -167,10 +210,19 @@ impl Checker {
             Event::Left { group, port } => groups.on_left(group, port),
             Event::Multicast { group, from } => groups.on_datagram(view, group, from),
 
-            Event::Opened(process, at) => self.openers.on_open(view, process, at),
-            Event::Exiting(process) => self.leaks.on_exit(to, process),
+            Event::Opened(process, at) => {
+                self.openers.on_open(view, process, at);
+                self.clues.on_open(process);
+            }
+            Event::Exiting(process) => {
+                self.leaks.on_exit(to, process);
+                self.clues.on_exit(view, process);
+            }
             Event::Closing(context) => self.leaks.on_close(to, context),
-            Event::Failed(process) => log.convict(|suspect| suspect == process),
+            Event::Failed(process) => {
+                log.convict(|suspect| suspect == process);
+                self.clues.on_failure(view, process);
+            }
             Event::LeaksExcused(process) => self.leaks.excuse(process),
         }
     }
@@ -187,6 +239,7 @@ impl Checker {
             self.groups.findings(view).into_iter().chain(self.openers.finding(view));
         diagnosis.findings.extend(of_the_whole_run.filter(|it| self.log.checks().wants(it.rule)));
         diagnosis.findings.sort_by_key(|found| (found.severity() != Severity::Error, found.at));
+        diagnosis.causes.splice(..0, self.clues.causes());
         diagnosis
     }
 
@@ -197,6 +250,7 @@ impl Checker {
     /// Explains a run that cannot go on.
     pub fn explain_hang(&mut self, view: View<'_>) -> Hang {
         self.log.convict(|_| true);
+        self.clues.on_hang(view);
         self.sleepers.on_hang(&mut Findings::new(&mut self.log, view), &self.queues);
         hang::explain(view, self.diagnosis(view))
     }

@@ -107,6 +107,13 @@ impl Layers<'_> {
         self.env.topology.host_name(owner.device)
     }
 
+    /// A process, as a sentence begins with it.
+    pub(super) fn program_name(&self, process: ProcessId) -> String {
+        let process = self.hosts.process(process);
+        let host = &self.env.topology[process.host].name;
+        format!("{host}'s {}", process.program.as_deref().unwrap_or("program"))
+    }
+
     pub(super) fn host_at(&self, port: PortId) -> &str {
         self.env.topology.host_name(self.env.topology[port].device)
     }

@@ -229,12 +229,35 @@ impl Id {
             State::RepReceived => 1,
             _ => 2,
         };
+        self.explain_rejection(io, reason);
         let mut refusal = self.message(CmKind::Rej).with(rej::MESSAGE, rejected);
         if let (CmEvent::REJECT_TIMEOUT, Some(port)) = (reason, self.port) {
             let guid = ca_guid(&io.env.topology, port);
             refusal = refusal.with(rej::INFO_LEN, 8_u8).with(rej::INFO_CA_GUID, guid);
         }
         self.send_once(io, refusal.with(rej::REASON, reason as u16).with_private_data(data));
+    }
+
+    /// The peer gets only a number for this.
+    fn explain_rejection(&self, io: &mut Io<'_>, reason: i32) {
+        let topology = &io.env.topology;
+        let path = self
+            .port
+            .and_then(|own| topology.resolve_path(topology[own].device, &self.link.av, "").ok());
+        let Some(port) = path.and_then(|path| path.target.port()) else { return };
+        let way = match self.state {
+            State::ReqSent => "gave up its own request",
+            State::ReqReceived => {
+                "called rdma_reject, or destroyed the id or its listener, or ended"
+            }
+            _ => "rejected it, or destroyed its id, before it was established",
+        };
+        let hosts = [topology[port].host, self.host];
+        let [peer, own] = hosts.map(|host| &topology[host].name);
+        let message = format!(
+            "{peer}'s rdma_cm connection was rejected with reason {reason}: the program on {own} {way}"
+        );
+        io.env.emit(Event::ConnectionFailed { hosts, way, message });
     }
 
     /// What librdmacm does with a reply when the id has a queue pair.
@@ -257,6 +280,7 @@ impl Id {
         self.expect(&[State::RepReceived], "rdma_establish")?;
         self.enter(State::Established);
         self.send_once(io, self.message(CmKind::Rtu));
+        io.events.offer_late_error(io.env, self);
         Ok(())
     }
 
@@ -280,6 +304,7 @@ impl Id {
         use State::*;
         let call = "rdma_disconnect";
         ensure!(self.port.is_some(), EINVAL, "{call}: {}, so it has no device", self.describe());
+        self.note_hanging_up(io);
         self.fail_qp(io, None);
         match self.state {
             Established => self.send_dreq(io),
@@ -292,7 +317,16 @@ impl Id {
         Ok(())
     }
 
+    /// Call it when the program ends whatever connection the id has.
+    pub(super) fn note_hanging_up(&self, io: &mut Io<'_>) {
+        if matches!(self.state, State::ReqSent | State::RepSent | State::Established) {
+            let peer = self.peer.and_then(|peer| peer.ip());
+            io.env.emit(Event::HangingUp(self.owner.process, self.handle, peer));
+        }
+    }
+
     pub(super) fn send_dreq(&mut self, io: &mut Io<'_>) {
+        io.env.emit(Event::CmOver(self.handle));
         self.exchange.transaction = 1 << 63 | self.own_transaction();
         let request = self.message(CmKind::Dreq).with(dreq::REMOTE_QPN, self.link.peer_qpn.get());
         self.send_reliably(io, State::DreqSent, request);

@@ -1,7 +1,7 @@
 //! Raising, fetching and acknowledging events.
 
 use verbsim_verbs::raw::{CmChannelHandle, CmIdHandle};
-use verbsim_verbs::{CmEvent, CmEventKind, Errno, Instant, Result};
+use verbsim_verbs::{CmEvent, CmEventKind, Errno, Instant, LinkLayer, Result};
 
 use super::{Id, Manager};
 use crate::arena::{Arena, Handle};
@@ -11,7 +11,7 @@ use crate::env::Env;
 use crate::id::Caller;
 use crate::inbox::Inbox;
 use crate::observe;
-use crate::outbox::Audience;
+use crate::outbox::{Audience, Event};
 
 #[derive(Default)]
 pub(crate) struct CmChannel {
@@ -48,6 +48,10 @@ fn is_hidden(ids: &Arena<CmIdHandle, Id>, event: &CmEvent) -> bool {
 
 impl Events {
     pub fn raise(&mut self, env: &mut Env, id: &Id, event: CmEvent) {
+        use CmEventKind::{AddrError, Disconnected, Rejected, RouteError, Unreachable};
+        if matches!(event.kind, AddrError | RouteError | Unreachable | Rejected | Disconnected) {
+            env.emit(Event::CmOver(id.handle));
+        }
         // Leaving a group takes its events out of the channel, so they go there at once.
         if !env.faults.has_timing() || event.group.is_some() {
             self.surface(env, |_, other| concerns(other, id.handle));
@@ -60,6 +64,24 @@ impl Events {
         };
         self.late.push((due, id.channel, event));
         env.clock.schedule(due, Timer::LateEvent);
+    }
+
+    /// Has `UNREACHABLE` follow a connection's success, if a fault says so. Linux raises it for an
+    /// id that has resolved a route over Ethernet, in any state, when its neighbour entry changes.
+    pub fn offer_late_error(&mut self, env: &mut Env, id: &Id) {
+        if env.faults.has_timing()
+            && env.topology.link_layer() == LinkLayer::Roce
+            && let Some(due) = env.event_due(id.owner.device, Subject::CmError)
+        {
+            // Nothing is wrong with the connection, but a program may take the event at its word.
+            env.trace.note_mishap(env.now());
+            self.late.push((
+                due,
+                id.channel,
+                failure(id.handle, CmEventKind::Unreachable, Errno::ETIMEDOUT),
+            ));
+            env.clock.schedule(due, Timer::LateEvent);
+        }
     }
 
     /// Puts the late events that `picks` chooses into their channels.
@@ -136,6 +158,7 @@ impl Manager<'_> {
             CmEventKind::MulticastJoin => id.attach_on_join(io, &mut event),
             _ => {}
         }
+        io.env.emit(Event::CmFetched(event.id, event.kind));
         id.backlog += u32::from(event.listener.is_some());
         id.unacked_events += 1;
         id.unacked_groups.extend(event.group);

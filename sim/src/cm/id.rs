@@ -218,6 +218,12 @@ impl Id {
         self.is_listening() || matches!(self.state_in_linux(), 5 | 6)
     }
 
+    /// Whether it is connected, or has been until a disconnect.
+    pub fn was_established(&self) -> bool {
+        use State::{DreqReceived, DreqSent, Established, Timewait};
+        matches!(self.state, Established | DreqSent | DreqReceived | Timewait)
+    }
+
     pub fn is_listening(&self) -> bool {
         self.state == State::Listening
     }

@@ -30,6 +30,7 @@ use crate::env::Env;
 use crate::fabric::Fabric;
 use crate::id::{Caller, DeviceId, HostId, PortId, ProcessId, Site};
 use crate::nic::Nic;
+use crate::outbox::Event;
 
 #[derive(Default)]
 pub(crate) struct Cm {
@@ -111,7 +112,7 @@ impl<'a> Manager<'a> {
         let (call, channels) = ("rdma_destroy_event_channel", &mut self.io.events.channels);
         let users = channels.check(caller, channel, call)?.users;
         ensure!(users == 0, EBUSY, "{call}: {users} id(s) still use it");
-        channels.remove(channel);
+        self.io.env.destroy(channels, channel, None);
         Ok(())
     }
 
@@ -142,11 +143,12 @@ impl<'a> Manager<'a> {
         let handle = self.ids.next_handle();
         self.io.events.channels[channel].users += 1;
         self.io.index.by_comm_id.insert(handle.serial(), handle);
+        self.io.env.emit(Event::CmIdCreated(handle));
         self.ids.insert(owner, site, Id::new(self.io.env, handle, owner, channel, space))
     }
 
     pub fn destroy_id(&mut self, caller: Caller, handle: CmIdHandle) -> Result<()> {
-        self.ids.check(caller, handle, "rdma_destroy_id")?;
+        self.ids.check(caller, handle, "rdma_destroy_id")?.note_hanging_up(&mut self.io);
         self.remove_id(handle);
         Ok(())
     }
@@ -165,7 +167,7 @@ impl<'a> Manager<'a> {
                 self.remove_id(event.id);
             }
         }
-        self.ids.remove(handle);
+        self.io.env.destroy(self.ids, handle, None);
     }
 
     fn remove_ids(&mut self, mut ids: Vec<CmIdHandle>) {

@@ -96,6 +96,7 @@ pub(crate) enum Subject {
     CmEvent(CmEventKind),
     AsyncEvent(AsyncEventKind),
     AtSync(SyncPoint),
+    CmError,
 }
 
 impl Subject {
@@ -108,7 +109,7 @@ impl Subject {
             Self::Failure(_) | Self::AtSync(_) => &["incarnation", "process", "thread", "nth"],
             Self::AtCall(..) => &["incarnation", "process", "thread", "nth", "empty"],
             Self::AtQp(_) => &["qp", "nth"],
-            Self::CmEvent(_) | Self::AsyncEvent(_) => &["nth"],
+            Self::CmEvent(_) | Self::AsyncEvent(_) | Self::CmError => &["nth"],
         }
     }
 
@@ -120,6 +121,7 @@ impl Subject {
             Self::CmEvent(_) => Some(Quirk::LateCmEvent),
             Self::AsyncEvent(_) => Some(Quirk::LateAsyncEvent),
             Self::AtSync(_) => Some(Quirk::Preempt),
+            Self::CmError => Some(Quirk::LateCmError),
         }
     }
 
@@ -129,7 +131,7 @@ impl Subject {
         let detail = match self {
             Self::Packet(kind) => 1 << 8 | u64::from(kind.code()),
             Self::Failure(call) | Self::AtCall(_, call) => call as u64,
-            Self::AtQp(_) => 0,
+            Self::AtQp(_) | Self::CmError => 0,
             Self::AtSync(point) => point as u64,
             Self::CmEvent(kind) => kind as u64,
             Self::AsyncEvent(kind) => kind as u64,

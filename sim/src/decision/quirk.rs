@@ -60,6 +60,17 @@ quirks! {
     /// At a synchronisation point of an unmodified program, such as a lock, the thread loses the
     /// processor for up to 200 µs.
     Preempt "preempt", 0.5, 0.002, 200;
+    /// The responder reads some cache lines of a READ up to 5 µs before the others.
+    TornRead "torn_read", 0.3, 0.02, 5;
+    /// The last cache lines of a WRITE land up to 5 µs after the others.
+    TornWrite "torn_write", 0.3, 0.02, 5;
+    /// A WRITE's last cache line lands up to 5 µs before the others. That takes a region with
+    /// relaxed ordering, where later WRITEs may pass it too, or a device that promises no order.
+    ReorderedWrite "reordered_write", 0.3, 0.02, 5;
+    /// On RoCE, the end that connected gets `UNREACHABLE` up to 500 µs after the connection is
+    /// established, and the connection goes on working. Linux does so when a neighbour entry changes.
+    /// It comes only from a fault that [names](crate::Fault::quirks) it.
+    LateCmError "late_cm_error", 0.4, 0.02, 500;
 }
 
 /// For so many occasions a quirk keeps its first rate. Races show early, and a long program must

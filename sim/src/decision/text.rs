@@ -19,6 +19,7 @@ verbsim_abi::prints!(Display for Decision: |it, f| {
         Subject::CmEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateCmEvent),
         Subject::AsyncEvent(kind) => write!(f, "{} {kind} host={host}", Quirk::LateAsyncEvent),
         Subject::AtSync(point) => write!(f, "{} {point} host={host}", Quirk::Preempt),
+        Subject::CmError => write!(f, "{} host={host}", Quirk::LateCmError),
     }?;
     let fields = subject.fields().iter().zip(numbers);
     let mut shown = fields.filter(|(name, value)| *value != 0 || **name == "message");
@@ -83,8 +84,15 @@ fn subject<'a>(words: &mut impl Iterator<Item = &'a str>) -> Result<Subject, Str
         let known = packet.or_else(|| first.parse().ok().map(Subject::Failure));
         return known.ok_or(format!("{first:?} is no kind of packet, call or timing"));
     };
-    if matches!(quirk, Quirk::LateSendCompletion | Quirk::LateRecvCompletion | Quirk::LateAck) {
-        return Ok(Subject::AtQp(quirk));
+    match quirk {
+        Quirk::LateSendCompletion
+        | Quirk::LateRecvCompletion
+        | Quirk::LateAck
+        | Quirk::TornRead
+        | Quirk::TornWrite
+        | Quirk::ReorderedWrite => return Ok(Subject::AtQp(quirk)),
+        Quirk::LateCmError => return Ok(Subject::CmError),
+        _ => {}
     }
     let second = words.next().unwrap_or_default();
     let subject = match quirk {

@@ -209,6 +209,12 @@ impl Effect {
     pub fn longest(&self, quirk: Quirk) -> Option<Duration> {
         let by = match self {
             Self::Timing { quirks: Some(quirks), .. } if !quirks.contains(&quirk) => return None,
+            // A correct program may take that event at its word, so it comes only when named.
+            Self::Timing { quirks: None, .. } | Self::Chaos { .. }
+                if quirk == Quirk::LateCmError =>
+            {
+                return None;
+            }
             Self::Timing { by, .. } => by,
             Self::Chaos { .. } => &None,
             Self::Schedule { by, .. } if matches!(quirk, Quirk::Preempt | Quirk::Stall) => by,

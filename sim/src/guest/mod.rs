@@ -7,6 +7,7 @@ mod fork;
 mod inventory;
 mod ip;
 mod resources;
+mod tell;
 pub mod verbs;
 
 use std::borrow::Cow;
@@ -14,11 +15,13 @@ use std::cell::RefMut;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use fork::Inheritable;
 pub use inventory::{DeviceFacts, Devices, PortFacts};
 pub use ip::{HostNetwork, PortStatus};
 pub use resources::{Object, Resource};
+pub use tell::CLOSED_CONTEXT;
 use verbsim_verbs::raw::{CqHandle, Device, ThreadHandle, WaitSource};
 use verbsim_verbs::{Instant, LinkLayer, Result};
 
@@ -309,8 +312,16 @@ impl Guest {
     /// Gives way until `deadline`, until the thread is [unparked](Machine::unpark), or until
     /// something happens in the process that it may be looking for.
     pub fn pause(&self, why: Pause, deadline: Instant) {
+        /// A poller is parked for this long only when it has found nothing for far longer.
+        const LONG: Duration = Duration::from_micros(200);
         let why = match why {
-            Pause::PollsCq(cq) => Blocked::Polling(Probe::Cq(cq)),
+            Pause::PollsCq(cq) => {
+                let env = &mut self.world().env;
+                if deadline > env.now() + LONG {
+                    env.emit(Event::Starved(cq, deadline));
+                }
+                Blocked::Polling(Probe::Cq(cq))
+            }
             Pause::PollsEvents(source) => Blocked::Polling(Probe::Events(source)),
             Pause::PollsFullQueue => Blocked::Polling(Probe::FullQueue),
             Pause::PollsMemory => Blocked::Polling(Probe::Memory(0)),

@@ -149,7 +149,7 @@ impl Guest {
         self.world().nic.keys().locked(self.0.caller.process).inspect(|it| it.set_limit(limit));
     }
 
-    /// Posts one send. The digest is of the memory that it sends, as that was at the post.
+    /// Posts one send. The digest is of its memory, as that was at the post.
     #[inline]
     pub fn post_send(&self, qp: QpHandle, wr: SendWr<'_>, digest: Option<u64>) -> Result<()> {
         Ok(self
@@ -157,17 +157,19 @@ impl Guest {
             .post(Call::PostSend, |world, caller| world.post_send(caller, qp, &[wr], &[digest]))?)
     }
 
-    /// Posts one receive to a queue pair.
+    /// Posts one receive to a queue pair, with the same.
     #[inline]
-    pub fn post_recv(&self, qp: QpHandle, wr: RecvWr<'_>) -> Result<()> {
-        Ok(self.0.post(Call::PostRecv, |world, caller| world.verbs(caller).post_recv(qp, &[wr]))?)
+    pub fn post_recv(&self, qp: QpHandle, wr: RecvWr<'_>, digest: Option<u64>) -> Result<()> {
+        Ok(self.0.post(Call::PostRecv, |world, caller| {
+            world.verbs(caller).post_recv(qp, &[wr], digest)
+        })?)
     }
 
     /// Posts one receive to a shared queue.
     #[inline]
-    pub fn post_srq_recv(&self, srq: SrqHandle, wr: RecvWr<'_>) -> Result<()> {
+    pub fn post_srq_recv(&self, srq: SrqHandle, wr: RecvWr<'_>, digest: Option<u64>) -> Result<()> {
         Ok(self.0.post(Call::PostSrqRecv, |world, caller| {
-            world.verbs(caller).post_srq_recv(srq, &[wr])
+            world.verbs(caller).post_srq_recv(srq, &[wr], digest)
         })?)
     }
 

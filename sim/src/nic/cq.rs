@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU64;
 
 use verbsim_verbs::raw::{ChannelHandle, CqHandle, PdHandle, QpHandle, SrqHandle};
-use verbsim_verbs::{AsyncEventKind, Element, Instant, Notify, WcStatus, WorkCompletion};
+use verbsim_verbs::{AsyncEventKind, Element, Instant, Notify, Qpn, WcStatus, WorkCompletion};
 
 use super::Io;
 use super::garbage::scramble;
@@ -42,6 +42,8 @@ pub(crate) struct Cq {
     pub(super) watch: Watch,
     /// Entries have left it unpolled, and its copy has yet to hear of that.
     pub(super) was_purged: bool,
+    /// A queue pair has been destroyed with entries here since it was last polled.
+    pub(super) has_orphans: bool,
 }
 
 #[derive(Default)]
@@ -186,6 +188,15 @@ impl Io<'_> {
                 self.env.emit(Event::SourceChanged { request, is_late: true });
             }
             self.complete(owner, handle, cqe, solicited);
+        }
+    }
+
+    pub(super) fn note_orphans(&mut self, handle: CqHandle, qp: QpHandle, qpn: Qpn) {
+        let cq = &mut self.tables.cqs.queues[handle];
+        let entries = cq.entries.iter().chain(cq.late.iter().map(|late| &late.cqe));
+        if let count @ 1.. = entries.filter(|cqe| cqe.qp == qp).count() {
+            cq.has_orphans = true;
+            self.env.emit(Event::Orphaned(handle, qpn, count));
         }
     }
 

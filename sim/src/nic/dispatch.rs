@@ -125,6 +125,13 @@ impl Nic {
         self.arbiter(env, fabric).io.surface_completions(cq);
     }
 
+    pub fn on_landing(&mut self, env: &mut Env, fabric: &mut Fabric, qp: QpHandle) {
+        let io = &mut self.arbiter(env, fabric).io;
+        if io.landing_time(qp).is_some_and(|due| due <= io.env.now()) {
+            io.land(qp);
+        }
+    }
+
     pub fn on_late_event(&mut self, env: &mut Env) {
         self.tables.events.surface(env);
     }

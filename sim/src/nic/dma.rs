@@ -2,13 +2,13 @@
 #![allow(unsafe_code)]
 
 use smallvec::SmallVec;
-use verbsim_abi::digest;
+use verbsim_abi::digest::Digest;
 use verbsim_verbs::Access;
 use verbsim_verbs::raw::{PdHandle, Sge};
 
 use super::Keys;
 use super::memory::{AddressSpace, Span};
-use crate::id::Caller;
+use crate::id::{Caller, ProcessId};
 use crate::wire::{Lender, Payload};
 
 /// A request's scatter/gather list.
@@ -112,18 +112,34 @@ impl Keys {
         Some(())
     }
 
-    /// A checksum of what a request sends, or of samples of it. There is none if that cannot be read.
+    /// A digest of what a request sends. There is none if that cannot be read.
     pub(super) fn checksum(&mut self, owner: Caller, pd: PdHandle, sges: &[Sge]) -> Option<u64> {
-        let mut scratch = std::mem::take(&mut self.scratch);
-        let sum = sges.iter().filter(|sge| sge.len > 0).try_fold(0, |sum, sge| {
-            let start = self.locate(pd, sge, Access::empty())?;
-            digest::samples(sge.len as usize).try_fold(sum, |sum, (offset, len)| {
-                let sample = Span { addr: start + offset as u64, len };
-                Some(digest::add(sum, self.memory(owner).peek(sample, &mut scratch)?))
-            })
-        });
-        self.scratch = scratch;
-        sum
+        let mut digest = Digest::default();
+        for sge in sges.iter().filter(|sge| sge.len > 0) {
+            let span = Span { addr: self.locate(pd, sge, Access::empty())?, len: sge.len as usize };
+            self.add_to_digest(&mut digest, owner.process, span)?;
+        }
+        Some(digest.finish())
+    }
+
+    pub(super) fn digest_of(&mut self, process: ProcessId, span: Span) -> Option<u64> {
+        let mut digest = Digest::default();
+        self.add_to_digest(&mut digest, process, span).map(|()| digest.finish())
+    }
+
+    /// Looks at registered memory, unless it cannot be read.
+    pub(super) fn add_to_digest(
+        &mut self,
+        digest: &mut Digest,
+        process: ProcessId,
+        span: Span,
+    ) -> Option<()> {
+        /// What is copied from another process stays in the processor's cache.
+        const PIECE: usize = 64 << 10;
+        (0..span.len).step_by(PIECE).try_for_each(|offset| {
+            let piece = Span { addr: span.addr + offset as u64, len: PIECE.min(span.len - offset) };
+            self.spaces[process].memory.peek(piece, &mut self.scratch).map(|it| digest.add(it))
+        })
     }
 
     /// As `spans`, for a list of one entry.

@@ -1,11 +1,15 @@
 //! Memory regions, and the translation of keys and addresses into a process's memory.
 
+use std::collections::BTreeMap;
+
 use verbsim_verbs::raw::{MrHandle, MwHandle, PdHandle, QpHandle, Sge};
 use verbsim_verbs::{Access, RKey, RemoteAddr, Result};
 
 use super::backing::{Backing, Space};
+use super::guard::Guards;
+use super::landing::Held;
 use super::locked::Locked;
-use super::memory::{AddressSpace, Span};
+use super::memory::{AddressSpace, Hold, Span};
 use super::window::Window;
 use crate::arena::Arena;
 use crate::id::{Caller, HostId, ProcessId};
@@ -55,7 +59,10 @@ pub(crate) struct Keys {
     /// How many requests have been posted, which orders each against the retirement of its keys.
     pub(super) posts: u64,
     pub(super) scratch: Vec<u8>,
-    watches_buffers: bool,
+    pub watches_buffers: bool,
+    pub(super) guards: Guards,
+    /// What each queue pair has taken in of a WRITE, and has yet to store.
+    pub(super) held: BTreeMap<QpHandle, Held>,
     /// Whether any region has been paged on demand.
     pub(super) may_fault: bool,
     /// The key of the exclusive region that was last used, or 0, which is no key.
@@ -93,6 +100,17 @@ impl Keys {
     #[inline(always)]
     pub(super) fn memory(&self, owner: Caller) -> &AddressSpace {
         &self.spaces[owner.process].memory
+    }
+
+    /// The memory that a process has pinned.
+    pub fn pinned_by(&self, process: ProcessId) -> Vec<Span> {
+        let offers =
+            self.regions.owned_by(process).into_iter().map(|it| &self.regions[it].backing.offer);
+        offers.filter(|it| matches!(it.hold, Hold::Pinned)).map(|it| it.span).collect()
+    }
+
+    pub(super) fn is_guest(&self, owner: Caller) -> bool {
+        matches!(self.memory(owner), AddressSpace::Guest(_))
     }
 
     /// Makes up a region's address. Only its alignment within a word is real, for atomics.

@@ -10,7 +10,9 @@ mod dispatch;
 mod dma;
 mod event;
 mod garbage;
+mod guard;
 mod keys;
+mod landing;
 mod locked;
 mod memory;
 mod mirror;
@@ -42,8 +44,8 @@ pub(crate) use qp::Qp;
 pub use query::Abilities;
 pub use verbs::QpExtras;
 pub(crate) use verbs::Verbs;
-use verbsim_verbs::Qpn;
 use verbsim_verbs::raw::*;
+use verbsim_verbs::{Instant, Qpn};
 pub use watch::Watched;
 pub use xrc::{FileId, XrcQueue, XrcdName, srq_number};
 
@@ -57,7 +59,7 @@ use crate::HwCounters;
 use crate::arena::{Arena, Handle};
 use crate::env::Env;
 use crate::fabric::Fabric;
-use crate::id::{Caller, DeviceId, DmHandle, HostId, PortId, ProcessId, XrcdHandle};
+use crate::id::{Caller, DeviceId, DmHandle, HostId, PortId, ProcessId, Site, XrcdHandle};
 use crate::inbox::Backlog;
 use crate::outbox::WorkQueue;
 use crate::topology::{Path, Topology};
@@ -104,6 +106,21 @@ pub(crate) struct Pd {
 pub(crate) struct Ah {
     pd: PdHandle,
     path: Path,
+    last_use: Option<AhUse>,
+}
+
+/// A send that named an address handle.
+#[derive(Clone, Copy)]
+struct AhUse {
+    qp: QpHandle,
+    serial: u64,
+    /// How many datagrams its queue pair had been given before it.
+    index: u64,
+    /// And how many that had received.
+    received: u64,
+    is_signaled: bool,
+    at: Instant,
+    site: Site,
 }
 
 pub(crate) struct Srq {

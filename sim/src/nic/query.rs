@@ -15,6 +15,8 @@ use crate::topology::{GID_TABLE_LEN, Topology};
 /// What only an unmodified program's library needs to know of a device.
 #[derive(Debug, Clone, Copy)]
 pub struct Abilities {
+    /// Whether it writes a message's bytes in order, unless their region is relaxed.
+    pub places_in_order: bool,
     /// Whether it has atomics.
     pub has_atomics: bool,
     /// Whether it has XRC.
@@ -80,6 +82,7 @@ impl Nic {
             has_xrc: model.has(Feature::Xrc),
             pages_on_demand: model.has(Feature::OnDemand),
             device_memory: if model.has(Feature::DeviceMemory) { DEVICE_MEMORY } else { 0 },
+            places_in_order: !model.does(Habits::PLACES_IN_ANY_ORDER),
             bind_updates_rkey: model.does(Habits::BIND_UPDATES_RKEY),
         }
     }

@@ -65,6 +65,8 @@ bitflags::bitflags! {
         const REFUSES_QUIETLY = 1 << 8;
         /// A receive that is posted in ERR is not flushed.
         const KEEPS_LATE_RECEIVES = 1 << 9;
+        /// It does not promise to write a message's bytes in order.
+        const PLACES_IN_ANY_ORDER = 1 << 10;
     }
 }
 

@@ -51,6 +51,7 @@ pub(super) static IRDMA: Model = Model {
         (Feature::ExtendedQp, UNSUPPORTED),   // irdma_uctx_ops
     ],
     habits: Habits::BIND_UPDATES_RKEY // irdma_upost_send
+        .union(Habits::PLACES_IN_ANY_ORDER) // irdma_uctx_ops has no query_qp_data_in_order
         .union(Habits::EXCESS_IS_INVALID), // irdma_uk_send, irdma_uk_inline_send
     passes_max_qp_wr: true, // irdma_ucreate_qp
     size_qp: sizes::irdma,
@@ -84,7 +85,8 @@ pub(super) static BNXT_RE: Model = Model {
         (Feature::ExtendedCq, UNSUPPORTED),   // bnxt_re_cntx_ops
         (Feature::Timestamps, UNSUPPORTED),   // bnxt_re_cntx_ops
     ],
-    ..Model::DEFAULT // bnxt_re_init_depth no longer rounds
+    habits: Habits::PLACES_IN_ANY_ORDER, // bnxt_re_cntx_ops has no query_qp_data_in_order
+    ..Model::DEFAULT                     // bnxt_re_init_depth no longer rounds
 };
 
 pub(super) static RXE: Model = Model {
@@ -116,6 +118,7 @@ pub(super) static RXE: Model = Model {
         .union(Habits::CHECKS_ALIGNMENT) // validate_send_wr
         .union(Habits::RETRIES_FOR_EVER) // rxe_completer
         .union(Habits::NO_SQE) // rxe_requester
+        .union(Habits::PLACES_IN_ANY_ORDER) // rxe_ctx_ops has no query_qp_data_in_order
         .union(Habits::REFUSES_QUIETLY) // rxe_receiver
         .union(Habits::KEEPS_LATE_RECEIVES), // the provider's rxe_post_recv
     passes_max_qp_wr: false,

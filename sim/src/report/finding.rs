@@ -65,7 +65,8 @@ pub struct Cause {
 pub struct Diagnosis {
     /// The findings that were not allowed, errors first.
     pub findings: Vec<Finding>,
-    /// The causes of error completions and drops, oldest first.
+    /// What happened just before a program failed and may explain that, such as a torn READ. Then
+    /// the causes of error completions and drops, oldest first.
     pub causes: Vec<Cause>,
 }
 

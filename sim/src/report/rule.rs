@@ -152,6 +152,38 @@ rules! {
         "Programs on several hosts opened a device, and no RDMA packet left any host."
         "The programs fall back to TCP or shared memory and pass, with none of their RDMA code tested."
         "Find out why they passed the device over, and select it, as with UCX_TLS or FI_PROVIDER.";
+    UseAfterDestroy "use_after_destroy" Error
+        "A call was given an object that the program had destroyed, or destroyed one twice."
+        "The library has freed the object, so the call crashes, corrupts the heap, or acts on another object."
+        "Stop the threads that use an object before destroying it, and clear every pointer to it.";
+    AhDestroyed "ah_destroyed" Warning
+        "An address handle was destroyed before the completion of a send that used it was polled."
+        "Some adapters read the address only when they send, and then the datagram fails or goes astray."
+        "Keep the address handle until the send, or a later one of its queue, has completed.";
+    BufferFreed "buffer_freed" Error
+        "The adapter filled the buffer of a receive or READ after the program had freed it."
+        "The message overwrites whatever the allocator has put there since. No error is reported."
+        "Wait for the request's completion, or destroy its QP, before freeing its buffer.";
+    DestinationChanged "destination_changed" Warning
+        "The CPU wrote to the destination of a receive or READ between its post and its completion."
+        "The adapter's bytes and the CPU's overwrite each other, in either order."
+        "Leave the buffer alone until the request completes, even if the program has given up on it.";
+    PostInError "post_in_error" Warning
+        "A program kept posting to a QP in ERR, though it polled the flushes."
+        "Every request is flushed. ERR lasts until the QP is reset, whatever becomes of the link."
+        "At the first failed completion, stop posting; then reset or replace the QP, and connect again.";
+    OrphanedCompletions "orphaned_completions" Warning
+        "A QP was destroyed with completions unpolled, and its CQ stayed in use."
+        "mlx5 removes them, so their requests never complete. Soft-RoCE returns them, with a stale wr_id."
+        "Move the QP to ERR, and poll the completions of all its requests before destroying it.";
+    StaleCmEvent "stale_cm_event" Warning
+        "A program ended a healthy connection just after it fetched an event of an earlier one to that peer."
+        "DISCONNECTED and TIMEWAIT_EXIT can come long after their connection has been replaced."
+        "Act on the event's own id, or destroy the old id before connecting again.";
+    WithheldPage "withheld_page" Warning
+        "A forked child touched a page that it lacks, because its parent had registered bytes of it."
+        "After ibv_fork_init, rdma-core 44 keeps each such page from children, which get SIGSEGV there."
+        "Give registered memory whole pages of its own, and leave it alone in the child.";
 }
 
 impl FromStr for Rule {

@@ -245,11 +245,11 @@ unsafe impl Device for SimDevice {
     }
 
     unsafe fn post_recv(&self, qp: QpHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
-        self.post(Call::PostRecv, |w, caller| w.verbs(caller).post_recv(qp, wrs))
+        self.post(Call::PostRecv, |w, caller| w.verbs(caller).post_recv(qp, wrs, None))
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
-        self.post(Call::PostSrqRecv, |w, caller| w.verbs(caller).post_srq_recv(srq, wrs))
+        self.post(Call::PostSrqRecv, |w, caller| w.verbs(caller).post_srq_recv(srq, wrs, None))
     }
 
     fn async_queue(&self) -> AsyncQueueHandle {

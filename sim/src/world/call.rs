@@ -1,5 +1,6 @@
 //! The one place where every call takes effect, and the calls whose timing a fault may make awkward.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use verbsim_verbs::raw::{CqHandle, PostError, QpHandle, SendWr, WaitSource};
@@ -24,6 +25,11 @@ fn worth(call: Option<Call>, is_ok: bool, probe: Option<Probe>) -> Worth {
         (Some(Call::PollCq | Call::GetCqEvent), _) | (_, Some(_)) => Worth::Passing,
         _ => Worth::Lasting,
     }
+}
+
+/// An empty fetch, or a call that the end of the run cuts short, is none.
+fn is_refusal(error: &Error) -> bool {
+    ![Errno::EAGAIN, Errno::ECANCELED].contains(&error.errno())
 }
 
 impl World {
@@ -63,12 +69,29 @@ impl World {
         outcome
     }
 
-    /// An empty fetch, or a call that the end of the run cuts short, is no refusal.
     #[cold]
     pub fn note_refusal(&mut self, caller: Caller, call: Call, error: &Error) {
-        if ![Errno::EAGAIN, Errno::ECANCELED].contains(&error.errno()) {
+        self.refusals += 1;
+        if is_refusal(error) {
             self.env.emit(Event::Refused(caller, call, error.clone()));
         }
+    }
+
+    /// The same for a call, by its C name, that has not come to [`perform`](Self::perform).
+    pub fn note_outside_refusal(&mut self, caller: Caller, call: Cow<'static, str>, error: &Error) {
+        if is_refusal(error) {
+            let event = Event::RefusedOutside(caller, call, error.clone());
+            self.apply_as_call(caller, Worth::Passing, |world| world.env.emit(event));
+        }
+    }
+
+    /// As [`apply`](Self::apply), for a step of the running thread that a finding may name.
+    pub fn apply_as_call(&mut self, caller: Caller, worth: Worth, body: impl FnOnce(&mut World)) {
+        self.begin_call();
+        body(self);
+        self.note_stack(caller, || worth);
+        self.settle(Actor::Other);
+        self.env.site = None;
     }
 
     /// Runs `body` as a step that is no call of a program's, and takes no time.

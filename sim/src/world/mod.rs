@@ -31,6 +31,10 @@ use crate::{
     SimError, Stats, observe,
 };
 
+/// The rules for which the adapter must look at the memory of requests.
+const OF_BUFFERS: [Rule; 4] =
+    [Rule::BufferChanged, Rule::BuffersOverlap, Rule::BufferFreed, Rule::DestinationChanged];
+
 /// What a world is made from.
 pub(crate) struct Plan {
     pub seed: u64,
@@ -69,6 +73,8 @@ pub(crate) struct World {
     pub stacks: Stacks,
     checker: Checker,
     leaked_objects: u64,
+    /// How many calls have been refused.
+    pub refusals: u64,
 }
 
 /// What the runtime must do for the simulation to go on.
@@ -112,12 +118,13 @@ impl World {
         let mut world = Self {
             fabric: Fabric::new(&env),
             env,
-            nic: Nic::new(checks.wants(Rule::BufferChanged) || checks.wants(Rule::BuffersOverlap)),
+            nic: Nic::new(OF_BUFFERS.into_iter().any(|rule| checks.wants(rule))),
             cm: Cm::default(),
             hosts: Hosts::new(),
             stacks,
             checker: Checker::new(checks),
             leaked_objects: 0,
+            refusals: 0,
         };
         hosts.into_iter().try_for_each(|host| world.add_host(host).map(drop))?;
         world.env.topology.check_cables(|_| false)?;
@@ -222,6 +229,7 @@ impl World {
             Timer::AckTimeout(qp) => nic.on_ack_timeout(env, fabric, qp),
             Timer::Overrun(cq) => nic.on_overrun(env, fabric, cq),
             Timer::LateCompletion(cq) => nic.on_late_completion(env, fabric, cq),
+            Timer::Landing(qp) => nic.on_landing(env, fabric, qp),
             Timer::LateEvent => {
                 nic.on_late_event(env);
                 self.manager().on_late_event();

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <netdb.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@
 #define MUST(condition) ((condition) ? (void)0 : FAIL("%s:%d: %s", __FILE__, __LINE__, #condition))
 
 enum { PORT = 1, DEPTH = 16, SLOT = 4096, GRH = 40, QKEY = 0x1111 };
+enum { REMOTE = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
 
 /* The side channel */
 
@@ -83,10 +85,13 @@ struct end {
     struct ibv_ah_attr path;
 };
 
+/* What a program adds to the flags of its region, before it opens its end. */
+static int more_access;
+
 /* Makes all that `end->context` needs for a queue pair, and describes that queue pair. */
 static inline struct ibv_qp_init_attr furnish(struct end *end, enum ibv_qp_type type)
 {
-    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
+    int access = IBV_ACCESS_LOCAL_WRITE | REMOTE | more_access;
     MUST(end->pd = ibv_alloc_pd(end->context));
     MUST(end->channel = ibv_create_comp_channel(end->context));
     MUST(end->cq = ibv_create_cq(end->context, 2 * DEPTH, NULL, end->channel, 0));
@@ -119,7 +124,7 @@ static inline struct end open_end(enum ibv_qp_type type)
     MUST(end.qp = ibv_create_qp(end.pd, &init));
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT, .port_num = PORT,
-        .qkey = QKEY, .qp_access_flags = IBV_ACCESS_REMOTE_READ,
+        .qkey = QKEY, .qp_access_flags = REMOTE,
     };
     int guard = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
     MUST(ibv_modify_qp(end.qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | guard) == 0);
@@ -226,6 +231,29 @@ static inline void post_send(struct end *end, struct ibv_mr *mr, void *buffer, u
 static inline void send_text(struct end *end, int slot, const char *text)
 {
     post_send(end, end->mr, strcpy(end->slots[slot], text), strlen(text) + 1);
+}
+
+/* A READ or WRITE between the first `size` bytes of a slot, and those of the other program's. */
+static inline void post_remote(struct end *end, enum ibv_wr_opcode opcode, int slot, uint32_t size)
+{
+    struct ibv_send_wr wr = {
+        .opcode = opcode, .wr.rdma = { end->peer.slots + slot * SLOT, end->peer.rkey },
+    };
+    post(end, wr, (struct ibv_sge){ (uintptr_t)end->slots[slot], size, end->mr->lkey });
+}
+
+/* Waits for a byte that the other program writes. */
+static inline void await_byte(const volatile char *byte, char value)
+{
+    while (*byte != value)
+        sched_yield();
+}
+
+static inline bool is_all(const char *bytes, size_t size, char value)
+{
+    while (size > 0 && bytes[size - 1] == value)
+        size--;
+    return size == 0;
 }
 
 /* Sends the first `size` bytes of a slot to the other program's UD queue pair. */

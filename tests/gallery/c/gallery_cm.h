@@ -49,9 +49,9 @@ static inline struct session await_request(void)
     return session;
 }
 
-static inline struct session dial(const char *server)
+static inline struct session dial_on(struct rdma_event_channel *events, const char *server)
 {
-    struct session session = { .events = rdma_create_event_channel() };
+    struct session session = { .events = events };
     struct addrinfo *at, hints = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM };
     MUST(session.events && rdma_create_id(session.events, &session.id, NULL, RDMA_PS_TCP) == 0);
     MUST(getaddrinfo(server, "7471", &hints, &at) == 0);
@@ -67,16 +67,26 @@ static inline struct session dial(const char *server)
     return session;
 }
 
+static inline struct session dial(const char *server)
+{
+    return dial_on(rdma_create_event_channel(), server);
+}
+
+static inline void close_session(struct session *session)
+{
+    rdma_destroy_qp(session->id);
+    unfurnish(&session->end);
+    MUST(rdma_destroy_id(session->id) == 0);
+    rdma_destroy_event_channel(session->events);
+}
+
 /* Waits until the other program is done too, and ends the connection. */
 static inline void hang_up(struct session *session)
 {
     barrier();
     MUST(rdma_disconnect(session->id) == 0);
     expect(session, RDMA_CM_EVENT_DISCONNECTED);
-    rdma_destroy_qp(session->id);
-    unfurnish(&session->end);
-    MUST(rdma_destroy_id(session->id) == 0);
-    rdma_destroy_event_channel(session->events);
+    close_session(session);
 }
 
 #endif

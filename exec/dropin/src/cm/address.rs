@@ -21,7 +21,12 @@ pub unsafe fn read(addr: *const c::sockaddr) -> Result<Option<Address>, Errno> {
             c::AF_INET => size_of::<c::sockaddr_in>(),
             c::AF_INET6 => size_of::<c::sockaddr_in6>(),
             c::AF_IB => size_of::<c::sockaddr_ib>(),
-            _ => return Err(sys::EINVAL),
+            _ => {
+                return Err(link::because(
+                    sys::EINVAL,
+                    "the address is not of AF_INET, AF_INET6 or AF_IB",
+                ));
+            }
         };
         SockAddr::read(addr, len as u32)
     };
@@ -38,7 +43,7 @@ pub unsafe fn read(addr: *const c::sockaddr) -> Result<Option<Address>, Errno> {
 /// As for [`read`].
 pub unsafe fn require(addr: *const c::sockaddr) -> Result<Address, Errno> {
     // SAFETY: the caller vouches for it.
-    unsafe { read(addr) }?.ok_or(sys::EINVAL)
+    unsafe { read(addr) }?.ok_or_else(|| link::because(sys::EINVAL, "it was given no address"))
 }
 
 pub fn encode(addr: Address) -> SockAddr {

@@ -83,14 +83,14 @@ calls! {
     ) {
         let id = id_of(id)?;
         if !(*id).resolved.is_null() {
-            return Err(sys::EBUSY);
+            return Err(link::because(sys::EBUSY, "the last result has not been fetched"));
         }
         match hints.as_ref().map_or(0, |hints| hints.ai_flags & (RAI_SA | RAI_DNS)) {
             0 | RAI_DNS => {}
             RAI_SA if node.is_null() => {
                 return Err(link::unsupported("rdma_resolve_addrinfo with RAI_SA"));
             }
-            _ => return Err(sys::EOPNOTSUPP),
+            _ => return Err(link::because(sys::EOPNOTSUPP, "RAI_SA goes with neither RAI_DNS nor a node")),
         }
         let mut found = null_mut();
         match rdma_getaddrinfo(node, service, hints, &mut found) {
@@ -110,7 +110,7 @@ calls! {
     unsafe fn rdma_query_addrinfo(id: *mut c::rdma_cm_id, result: *mut *mut c::rdma_addrinfo) {
         let (id, result) = (id_of(id)?, given(result)?);
         let found = std::mem::replace(&mut (*id).resolved, null_mut());
-        result.write(given(found).map_err(|_| sys::ENOENT)?);
+        result.write(given(found).map_err(|_| link::because(sys::ENOENT, "nothing has been resolved"))?);
         Ok(())
     }
 }
@@ -125,7 +125,11 @@ unsafe extern "C" fn rdma_getaddrinfo(
 ) -> c_int {
     let has_name = !(node.is_null() && service.is_null());
     if result.is_null() || !has_name && hints.is_null() {
-        return sys::fail(sys::EINVAL);
+        return sys::fail(refuse(
+            "rdma_getaddrinfo",
+            sys::EINVAL,
+            "it needs a result, and a name or hints",
+        ));
     }
     // SAFETY: the program vouches for its arguments.
     unsafe {

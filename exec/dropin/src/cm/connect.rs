@@ -2,7 +2,7 @@
 
 use super::id::{Id, id_of};
 use super::queues::{id_with_qp, show_state};
-use super::{event, given};
+use super::{event, given, require};
 use crate::prelude::*;
 use crate::protocol::Request;
 use crate::protocol::cm::*;
@@ -42,7 +42,8 @@ unsafe fn read_param<'a>(param: *const c::rdma_conn_param) -> (Option<Param>, &'
 unsafe fn check_has_qp(id: *mut Id, param: &Option<Param>) -> Result<(), Errno> {
     // SAFETY: the caller vouches for it.
     let c::rdma_cm_id { ps, qp, .. } = unsafe { (*id).public };
-    (ps != c::RDMA_PS_TCP || !qp.is_null() || param.is_some()).then_some(()).ok_or(sys::EINVAL)
+    let has_one = ps != c::RDMA_PS_TCP || !qp.is_null() || param.is_some();
+    require(has_one, sys::EINVAL, "the id has no QP, and no parameters name one")
 }
 
 /// Makes a request that may move the id's queue pair, even if it fails.
@@ -113,14 +114,16 @@ calls! {
     unsafe fn rdma_set_local_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (id, ece) = (given(id.cast::<Id>())?, *given(ece)?);
         let is_valid = (*id).public.qp.is_null() && ece.vendor_id != 0 && ece.comp_mask == 0;
-        is_valid.then(|| (*id).own_ece = (ece.vendor_id, ece.options)).ok_or(sys::EINVAL)
+        require(is_valid, sys::EINVAL, "it needs a vendor, no comp_mask, and an id without a QP")?;
+        (*id).own_ece = (ece.vendor_id, ece.options);
+        Ok(())
     }
 
     unsafe fn rdma_get_remote_ece(id: *mut c::rdma_cm_id, ece: *mut c::ibv_ece) {
         let (id, ece) = (given(id.cast::<Id>())?, given(ece)?);
         let (vendor_id, options) = (*id).peer_ece;
         let offered = c::ibv_ece { vendor_id, options, comp_mask: 0 };
-        (*id).public.qp.is_null().then(|| ece.write(offered)).ok_or(sys::EINVAL)
+        require((*id).public.qp.is_null(), sys::EINVAL, "the id has a QP").map(|()| ece.write(offered))
     }
 
     unsafe fn rdma_reject_ece(id: *mut c::rdma_cm_id, data: *const c_void, len: u8) {

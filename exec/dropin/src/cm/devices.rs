@@ -104,7 +104,7 @@ pub fn release_domain(pd: *mut c::ibv_pd) {
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut c::ibv_context {
     let contexts: Result<Vec<_>, _> = with_devices(|devices| match devices {
-        [] => Err(sys::ENODEV),
+        [] => Err(refuse("rdma_get_devices", sys::ENODEV, "the host has no device")),
         devices => devices.iter().map(|device| context(&name_of(*device))).collect(),
     });
     // SAFETY: the program vouches for it.

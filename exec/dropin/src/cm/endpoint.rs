@@ -62,12 +62,12 @@ calls! {
     unsafe fn rdma_get_request(listener: *mut c::rdma_cm_id, request: *mut *mut c::rdma_cm_id) {
         let (listener, request) = (id_of(listener)?, given(request)?);
         if !(*listener).is_synchronous {
-            return Err(sys::EINVAL);
+            return Err(link::because(sys::EINVAL, "the listener has an event channel"));
         }
         event::await_next(listener)?;
         let c::rdma_cm_event { id, event: kind, .. } = *(*listener).public.event;
         if kind != c::RDMA_CM_EVENT_CONNECT_REQUEST {
-            return Err(sys::EINVAL);
+            return Err(link::because(sys::EINVAL, "the listener's next event is no request"));
         }
         if let Some(mut attr) = (*listener).template {
             done(rdma_create_qp(id, (*listener).public.pd, &mut attr))?;

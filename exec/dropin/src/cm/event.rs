@@ -158,8 +158,14 @@ pub unsafe fn await_next(id: *mut Id) -> Result<(), Errno> {
     };
     match event.status {
         0 => Ok(()),
-        _ if event.event == c::RDMA_CM_EVENT_REJECTED => Err(sys::ECONNREFUSED),
-        status => Err(status.abs()),
+        _ if event.event == c::RDMA_CM_EVENT_REJECTED => {
+            Err(link::because(sys::ECONNREFUSED, "the peer rejected it"))
+        }
+        // SAFETY: each name is a static C string.
+        status => Err(link::because(
+            status.abs(),
+            unsafe { CStr::from_ptr(rdma_event_str(event.event)) }.to_str().unwrap_or_default(),
+        )),
     }
 }
 
@@ -192,7 +198,7 @@ calls! {
         let (id, private_data) = ((*id::id_of(id)?).handle, &arg.to_ne_bytes());
         match kind {
             USER => ask(&WriteEvent { id, kind, status, private_data }),
-            _ => Err(sys::EINVAL),
+            _ => Err(link::because(sys::EINVAL, "a program can write only RDMA_CM_EVENT_USER")),
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{address, addrinfo, devices, event, given};
+use super::{address, addrinfo, because, devices, event, given, require};
 use crate::channel::Fd;
 use crate::lock::{Lock, Shared};
 use crate::prelude::*;
 use crate::protocol::cm::*;
 use crate::protocol::system::Source;
+use crate::quarantine::Remains;
 
 static IDS: Lock<BTreeMap<u64, Shared<Id>>> = Lock::new(BTreeMap::new());
 
@@ -22,7 +23,7 @@ pub struct Channel {
 
 /// The kernel takes commands only from the process that opened their channel.
 fn check_opener(generation: usize) -> Result<(), Errno> {
-    (generation == link::generation()).then_some(()).ok_or(sys::EACCES)
+    require(generation == link::generation(), sys::EACCES, "its channel was opened before a fork")
 }
 
 impl Channel {
@@ -185,7 +186,7 @@ calls! {
         let id = id_of(id)?;
         event::drop_held(id);
         ask(&DestroyId { id: (*id).handle })?;
-        let id = Box::from_raw(id);
+        let id = Remains::from(Box::from_raw(id));
         IDS.with(|ids| ids.remove(&id.handle));
         devices::release_domain(id.domain);
         addrinfo::rdma_freeaddrinfo(id.resolved);
@@ -198,9 +199,7 @@ calls! {
     /// A null channel makes the id synchronous.
     unsafe fn rdma_migrate_id(id: *mut c::rdma_cm_id, channel: *mut c::rdma_event_channel) {
         let id = id_of(id)?;
-        if (*id).is_synchronous && channel.is_null() {
-            return Err(sys::EINVAL);
-        }
+        require(!(*id).is_synchronous || !channel.is_null(), sys::EINVAL, "the id is already synchronous")?;
         let handle = (*id).handle;
         let (used, ()) = on_channel(channel, |channel| ask(&MigrateId { id: handle, channel }))?;
         let old = std::mem::replace(&mut (*id).public.channel, used);
@@ -219,9 +218,9 @@ calls! {
         len: usize,
     ) {
         let (id, value) = (id_of(id)?, given(value)?);
-        let byte = || (len == 1).then(|| value.cast::<u8>().read()).ok_or(sys::EINVAL);
-        let flag =
-            || (len == 4).then(|| value.cast::<c_int>().read_unaligned() != 0).ok_or(sys::EINVAL);
+        let sized = |size, why| require(len == size, sys::EINVAL, why);
+        let byte = || sized(1, "the option has 1 byte").map(|()| value.cast::<u8>().read());
+        let flag = || sized(4, "the option has 4 bytes").map(|()| value.cast::<c_int>().read_unaligned() != 0);
         let option = match (level, name) {
             (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_TOS) => IdOption::TypeOfService(byte()?),
             (c::RDMA_OPTION_ID, c::RDMA_OPTION_ID_REUSEADDR) => IdOption::ReuseAddr(flag()?),
@@ -230,7 +229,7 @@ calls! {
             (c::RDMA_OPTION_IB, c::RDMA_OPTION_IB_PATH) => {
                 return Err(link::unsupported("rdma_set_option with RDMA_OPTION_IB_PATH"));
             }
-            _ => return Err(sys::ENOSYS),
+            _ => return Err(because(sys::ENOSYS, "there is no such option")),
         };
         ask(&SetOption { id: (*id).handle, option })
     }
@@ -245,11 +244,14 @@ pub extern "C" fn rdma_create_event_channel() -> *mut c::rdma_event_channel {
 pub unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut c::rdma_event_channel) {
     let Ok(channel) = given(channel.cast::<Channel>()) else { return };
     // SAFETY: it is from `Channel::create`, and the program is done with it.
-    let channel = unsafe { Box::from_raw(channel) };
-    if check_opener(channel.generation).is_err() {
-        sys::close(channel.fd.raw);
+    let &Channel { handle, fd, generation, .. } = unsafe { &*channel };
+    if check_opener(generation).is_err() {
+        sys::close(fd.raw);
     } else if let Ok(mut turn) = link::enter() {
-        channel.fd.close(&mut turn);
-        let _ = turn.call(&DestroyChannel { channel: channel.handle });
+        fd.close(&mut turn);
+        if turn.call(&DestroyChannel { channel: handle }).is_ok() {
+            // SAFETY: as above, and the simulator grants that only once.
+            drop(Remains::from(unsafe { Box::from_raw(channel) }));
+        }
     }
 }

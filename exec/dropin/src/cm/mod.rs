@@ -14,7 +14,7 @@ macro_rules! calls {
             pub unsafe extern "C" fn $name($($arg: $type),*) -> std::ffi::c_int {
                 // SAFETY: the program vouches for its arguments.
                 let call = || -> Result<(), $crate::sys::Errno> { unsafe { $body } };
-                $crate::ffi::or_minus_one(call())
+                $crate::ffi::or_minus_one($crate::link::explaining(stringify!($name), call))
             }
         )*}
     };
@@ -39,6 +39,7 @@ pub use self::id::{
 };
 pub use self::queues::{rdma_create_qp, rdma_destroy_qp};
 pub use self::resolve::{rdma_bind_addr, rdma_listen, rdma_resolve_addr, rdma_resolve_route};
+use crate::link::because;
 use crate::prelude::*;
 
 /// Reads the result of another call of this library.
@@ -48,5 +49,10 @@ pub fn done(status: c_int) -> Result<(), Errno> {
 
 /// Refuses a null argument.
 fn given<T>(argument: *mut T) -> Result<*mut T, Errno> {
-    if argument.is_null() { Err(sys::EINVAL) } else { Ok(argument) }
+    require(!argument.is_null(), sys::EINVAL, "a pointer that it needs is null").map(|()| argument)
+}
+
+/// Refuses the call in hand, for this reason, unless the condition holds.
+fn require(holds: bool, errno: Errno, why: &'static str) -> Result<(), Errno> {
+    if holds { Ok(()) } else { Err(because(errno, why)) }
 }

@@ -60,8 +60,8 @@ calls! {
         let attr = *given(attr)?;
         match attr.comp_mask {
             REQUIRED => join(id_of(id)?, group_at(attr.addr)?, attr.join_flags, context),
-            ..REQUIRED => Err(sys::EINVAL),
-            _ => Err(sys::EOPNOTSUPP),
+            ..REQUIRED => Err(link::because(sys::EINVAL, "comp_mask needs the address and the flags")),
+            _ => Err(link::because(sys::EOPNOTSUPP, "comp_mask has unknown bits")),
         }
     }
 

@@ -4,7 +4,7 @@ use std::mem::replace;
 use std::ptr::null_mut;
 
 use super::id::{Id, id_of};
-use super::{done, given};
+use super::{done, given, require};
 use crate::prelude::*;
 use crate::protocol::cm::SetQp;
 use crate::verbs;
@@ -123,24 +123,28 @@ impl OwnCq {
 unsafe fn domain(id: *mut c::rdma_cm_id, pd: *mut c::ibv_pd) -> Result<*mut c::ibv_pd, Errno> {
     // SAFETY: the caller vouches for both.
     unsafe {
-        let pd = given(pd).or(given((*id).pd))?;
-        if (*pd).context == (*id).verbs { Ok(pd) } else { Err(sys::EINVAL) }
+        require(
+            !(*id).verbs.is_null(),
+            sys::EINVAL,
+            "the id has no device until it is bound or resolved",
+        )?;
+        let pd = given(if pd.is_null() { (*id).pd } else { pd })?;
+        let why = "the PD is not of the id's own context, id->verbs";
+        require((*pd).context == (*id).verbs, sys::EINVAL, why).map(|()| pd)
     }
 }
 
 calls! {
     unsafe fn rdma_create_qp_ex(public: *mut c::rdma_cm_id, attr: *mut c::ibv_qp_init_attr_ex) {
         let (id, attr) = (id_with_qp(public)?, &mut *given(attr)?);
-        if !(*public).qp.is_null() {
-            return Err(sys::EINVAL);
-        }
+        require((*public).qp.is_null(), sys::EINVAL, "the id already has a QP")?;
         let has_pd = attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0;
         attr.pd = domain(public, if has_pd { attr.pd } else { null_mut() })?;
         attr.comp_mask |= c::IBV_QP_INIT_ATTR_PD;
         attr.srq = given(attr.srq).unwrap_or((*public).srq);
         let (chosen, [recv, send]) = ((attr.recv_cq, attr.send_cq), OwnCq::both(public));
         if recv.conflicts_with(attr.recv_cq) || send.conflicts_with(attr.send_cq) {
-            return Err(sys::EINVAL);
+            return Err(link::because(sys::EINVAL, "the id already has another CQ"));
         }
         let mut create = || {
             attr.recv_cq = recv.or_create(attr.recv_cq, attr.cap.max_recv_wr)?;

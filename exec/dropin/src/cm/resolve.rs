@@ -8,7 +8,7 @@ use crate::protocol::cm::{Address, BindAddr, Listen, ResolveAddr, ResolveRoute};
 fn check_privilege(own: Address) -> Result<(), Errno> {
     const CAP_NET_BIND_SERVICE: u32 = 10;
     let is_allowed = !(1..1024).contains(&own.port()) || sys::is_capable(CAP_NET_BIND_SERVICE);
-    is_allowed.then_some(()).ok_or(sys::EACCES)
+    super::require(is_allowed, sys::EACCES, "a port below 1024 takes CAP_NET_BIND_SERVICE")
 }
 
 calls! {

@@ -7,6 +7,7 @@
 
 mod clock;
 mod control;
+mod heap;
 mod lock;
 
 use crate::prelude::*;

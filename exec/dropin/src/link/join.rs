@@ -43,6 +43,7 @@ extern "C" fn set_up() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
         crate::mirror::forget_parent();
+        crate::quarantine::forget_parent();
         local().mailbox.set(None);
     }
     if pace().is_some() {

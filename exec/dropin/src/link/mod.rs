@@ -11,7 +11,7 @@ use self::mailbox::Mailbox;
 use crate::protocol::doorbell::Ring;
 use crate::protocol::mailbox::Answer;
 use crate::protocol::pace::{Due, Pace, QUICK_CALL};
-use crate::protocol::system::{Idle, Unsupported, What, Yield};
+use crate::protocol::system::{Idle, Refused, Unsupported, What, Yield};
 use crate::protocol::{Reader, Request};
 use crate::sys::{self, Errno, Signals};
 
@@ -20,11 +20,13 @@ struct Local {
     mailbox: Cell<Option<Mailbox>>,
     inside: Cell<bool>,
     may_log: Cell<bool>,
+    /// Why the library is about to refuse the call in hand, if nothing has been asked since.
+    reason: Cell<Option<(Errno, &'static str)>>,
 }
 
 thread_local! {
     static LOCAL: Local = const {
-        Local { mailbox: Cell::new(None), inside: Cell::new(false), may_log: Cell::new(false) }
+        Local { mailbox: Cell::new(None), inside: Cell::new(false), may_log: Cell::new(false), reason: Cell::new(None) }
     };
 }
 
@@ -73,6 +75,29 @@ pub fn unsupported(call: &str) -> Errno {
     sys::EOPNOTSUPP
 }
 
+/// Has the report list a call that the library refuses by itself. Sets errno, which it also gives.
+#[cold]
+pub fn refuse(call: &str, errno: Errno, why: &str) -> Errno {
+    let _ = ask(&Refused { call, errno, why });
+    sys::set_errno(errno);
+    errno
+}
+
+/// Gives `errno`, and keeps its reason for the call that is [`explaining`] its failure.
+pub fn because(errno: Errno, why: &'static str) -> Errno {
+    local().reason.set(Some((errno, why)));
+    errno
+}
+
+/// Makes a call, and has the report list it if it fails [`because`] of something.
+pub fn explaining(call: &str, make: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
+    let result = make();
+    match local().reason.take() {
+        Some((errno, why)) if result == Err(errno) => Err(refuse(call, errno, why)),
+        _ => result,
+    }
+}
+
 /// Does what is due after an empty poll of something that is none of the simulator's objects.
 #[inline]
 pub fn give_way(due: Due, what: What) {
@@ -109,6 +134,7 @@ impl Turn {
 
     /// Hands off, and gives the reply.
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Reply, Errno> {
+        self.local.reason.set(None);
         self.append(request)?;
         self.hand_off(|reply| Reader(reply).get())?.ok_or(sys::EIO)
     }

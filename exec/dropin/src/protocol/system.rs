@@ -63,6 +63,10 @@ requests! {
     PutBack { source: Source } -> ();
     /// Names a call that the library does not support.
     Unsupported<'a> { call: &'a str } -> ();
+    /// Names a call that the library has refused by itself.
+    Refused<'a> { call: &'a str, errno: i32, why: &'a str } -> ();
+    /// The program gives back a block of its heap, in which memory may be registered.
+    Freed { addr: u64, len: usize, is_realloc: bool } -> ();
     /// Where an absolute path really is, if it is one of those that describe the host.
     Locate<'a> { path: &'a str } -> Option<String>;
     /// Puts the process's next program on another host. The reply is what went wrong.

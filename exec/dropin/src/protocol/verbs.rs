@@ -10,6 +10,9 @@ pub const COMP_VECTORS: u32 = 4;
 /// The most completions that one request takes.
 pub const MOST_POLLED: u32 = 32;
 
+/// Marks the number of a context that its program has closed.
+pub const CLOSED: u64 = 1 << 63;
+
 /// An object, and the context that its call goes through.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -90,7 +93,7 @@ records! {
     Bind { mw: u64, mr: u64, addr: u64, length: u64, access: u32 }
 
     /// A region that has been registered.
-    Registered { handle: u64, lkey: u32, rkey: u32, iova: u64 }
+    Registered { handle: u64, lkey: u32, rkey: u32, iova: u64, wants_digests: bool }
 
     /// How full a work queue is.
     #[derive(Debug, Clone, Copy, Default)]
@@ -141,6 +144,8 @@ requests! {
     /// Gives the general and the per-transport capabilities of on-demand paging, with XRC's last,
     /// and the size of the device's memory.
     QueryExtended { context: u64 } -> (u64, [u32; 4], u64);
+    /// Whether the device writes a message's bytes in order.
+    PlacesInOrder { context: u64 } -> bool;
     QueryPort { context: u64, port: u8 } -> c::ibv_port_attr;
     /// In units of 100 Mb/s.
     QueryPortSpeed { context: u64, port: u32 } -> u64;
@@ -216,11 +221,11 @@ requests! {
         bind: Option<Bind>,
         /// Inline bytes, or else those of the `ibv_sge`s.
         data: &'a [u8],
-        /// Of the memory that it sends, as that was at the post.
+        /// Of its memory, as that was at the post. Without one, the simulator takes its own.
         digest: Option<u64>,
         /// It is refused unless the queue has room for this many more.
         followers: u32,
     } -> ();
-    /// `sges` has the bytes of the `ibv_sge`s.
-    PostRecv<'a> { context: u64, queue: Queue, wr_id: u64, sges: &'a [u8] } -> ();
+    /// `sges` has the bytes of the `ibv_sge`s, and `digest` is as for a send.
+    PostRecv<'a> { context: u64, queue: Queue, wr_id: u64, sges: &'a [u8], digest: Option<u64> } -> ();
 }

@@ -47,15 +47,18 @@ fn route_back(
     port: u8,
     header: &RouteHeader,
 ) -> Result<c::ibv_global_route, Errno> {
-    let Arrival { from, to, traffic_class, flow_label } =
-        Arrival::parse(header).ok_or(sys::EINVAL)?;
+    const CALL: &str = "ibv_init_ah_from_wc";
+    let Arrival { from, to, traffic_class, flow_label } = Arrival::parse(header)
+        .ok_or_else(|| refuse(CALL, sys::EINVAL, "the 40 bytes are no GRH or IP header"))?;
     // A port may have the GID as both versions of RoCE, and the reply takes the datagram's.
     let is_v2 = header[6] != NEXT_IS_BTH || to != header[24..];
     let own = queries.gids(port)?.into_iter().find(|entry| {
         // SAFETY: every member of the union is plain bytes that fill it.
         to == unsafe { entry.gid.raw } && is_v2 == (entry.gid_type == c::IBV_GID_TYPE_ROCE_V2)
     });
-    let (dgid, sgid_index) = (c::ibv_gid { raw: from }, own.ok_or(sys::ENOENT)?.gid_index as u8);
+    let own =
+        own.ok_or_else(|| refuse(CALL, sys::ENOENT, "the datagram was for no GID of that port"))?;
+    let (dgid, sgid_index) = (c::ibv_gid { raw: from }, own.gid_index as u8);
     Ok(c::ibv_global_route { dgid, flow_label, sgid_index, hop_limit: 0xFF, traffic_class })
 }
 

@@ -103,12 +103,12 @@ exports! {
                 return Ok(ibv_reg_dmabuf_mr(pd, fd_offset, length, iova, fd, access));
             }
             if mask & (ADDR | FD | FD_OFFSET) != ADDR {
-                return Err(sys::EINVAL);
+                return Err(refuse("ibv_reg_mr_ex", sys::EINVAL, "it needs an address or a descriptor, and not both"));
             }
             let addr = (*attr).addr;
             let admits = |buffer: &Buffer| buffer.admits(pd, addr, length);
             if mask & BUF != 0 && !(*attr).buf.as_ref().is_some_and(admits) {
-                return Err(sys::EINVAL);
+                return Err(refuse("ibv_reg_mr_ex", sys::EINVAL, "the range or the PD is not the buffer's"));
             }
             let iova = if mask & IOVA != 0 { (*attr).iova } else { addr.addr() as u64 };
             Ok(ibv_reg_mr_iova2(pd, addr, length, iova, (*attr).access as u32))

@@ -8,7 +8,7 @@ use super::{cq, cq_ex, dm, memory, pd, post, qp, query, srq, unsupported, xrcd};
 use crate::channel::Fd;
 use crate::prelude::*;
 use crate::protocol::system::Source;
-use crate::protocol::verbs::{COMP_VECTORS, CloseDevice, OpenDevice};
+use crate::protocol::verbs::{CLOSED, COMP_VECTORS, CloseDevice, OpenDevice};
 
 /// Programs get a pointer to the `ibv_context` that ends the C part.
 pub type Context = Object<c::verbs_context, Fd>;
@@ -89,6 +89,9 @@ exports! {
         // SAFETY: the context is open.
         let closed =
             unsafe { Context::destroy(start_of(context), |id| CloseDevice { context: id.context }) };
-        or_minus_one(closed.and_then(|context| link::enter().map(|mut turn| context.own.close(&mut turn))))
+        or_minus_one(closed.and_then(|mut context| {
+            context.id.context |= CLOSED;
+            link::enter().map(|mut turn| context.own.close(&mut turn))
+        }))
     }
 }

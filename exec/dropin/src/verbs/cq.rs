@@ -155,6 +155,8 @@ exports! {
         or_errno(gone.map(|cq| {
             // SAFETY: a channel outlives its queues.
             unsafe { count_user(cq.c.channel, -1) };
+            cq.own.parent_domain.take();
+            cq.own.empty_at.take();
             mirror::with(|mirror| mirror.cqs.remove(cq.id.handle))
         }))
     }

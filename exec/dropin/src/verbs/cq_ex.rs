@@ -55,7 +55,10 @@ pub unsafe extern "C" fn create_cq_ex(
         unsafe {
             let hold = (attr.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_PD != 0).then(|| {
                 let domain = attr.parent_domain.cast::<Pd>().as_ref();
-                domain.and_then(|it| it.own.hold_if_parent()).ok_or(sys::EINVAL)
+                let hold = domain.and_then(|it| it.own.hold_if_parent());
+                hold.ok_or_else(|| {
+                    refuse("ibv_create_cq_ex", sys::EINVAL, "the domain is no parent domain")
+                })
             });
             let hold = hold.transpose()?;
             let cq = made(create(context, attr, true))?;
@@ -69,7 +72,7 @@ unsafe extern "C" fn start_poll(cq: *mut c::ibv_cq_ex, attr: *mut c::ibv_poll_cq
     // SAFETY: the queue is live, and the attributes are valid if there are any.
     unsafe {
         if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
-            return sys::EINVAL;
+            return refuse("ibv_start_poll", sys::EINVAL, "comp_mask is not 0");
         }
         let mut first = None;
         match poll(Cq::of(cq), 1, |wc| first = Some(wc)).map(|_| first) {

@@ -38,7 +38,7 @@ pub unsafe extern "C" fn alloc_dm(
         unsafe { (context::open(context).id, *attr) };
     or_null(|| {
         if comp_mask != 0 {
-            return Err(sys::EINVAL);
+            return Err(refuse("ibv_alloc_dm", sys::EINVAL, "comp_mask is not 0"));
         }
         let handle = ask(&AllocDm { context: id.context, length: length as u64 })?;
         let dm = c::ibv_dm {
@@ -55,7 +55,8 @@ pub unsafe extern "C" fn alloc_dm(
 
 pub unsafe extern "C" fn free_dm(dm: *mut c::ibv_dm) -> c_int {
     // SAFETY: the memory is live.
-    or_errno(unsafe { Dm::destroy(dm, |dm| FreeDm { dm }) })
+    let gone = unsafe { Dm::destroy(dm, |dm| FreeDm { dm }) };
+    or_errno(gone.map(|mut dm| dm.own = Bytes { words: Box::default(), len: 0 }))
 }
 
 pub unsafe extern "C" fn reg_dm_mr(
@@ -68,7 +69,9 @@ pub unsafe extern "C" fn reg_dm_mr(
     // SAFETY: the domain and the memory are live.
     or_null(|| unsafe {
         let Dm { id, own, .. } = Dm::of(dm);
-        let start = own.part(offset, length).map_err(|_| sys::EINVAL)?;
+        let start = own.part(offset, length);
+        let start = start
+            .map_err(|_| refuse("ibv_reg_dm_mr", sys::EINVAL, "the range is out of bounds"))?;
         let source = (Origin::Device(id.handle), start.cast(), length);
         let mr = memory::register(pd, source, start.addr() as u64, access);
         mr.as_mut().into_iter().for_each(|mr| mr.addr = ptr::null_mut());

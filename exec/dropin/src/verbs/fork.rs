@@ -74,7 +74,9 @@ pub fn withholding<T>(
     length: usize,
     register: impl FnOnce() -> Result<T, Errno>,
 ) -> Result<T, Errno> {
-    let registered = advise(start, length, MADV_DONTFORK).and_then(|()| register());
+    let why = "ibv_fork_init is in force, and madvise could not keep the range from children";
+    let advised = advise(start, length, MADV_DONTFORK).map_err(|it| refuse("ibv_reg_mr", it, why));
+    let registered = advised.and_then(|()| register());
     registered.inspect_err(|_| _ = advise(start, length, MADV_DOFORK))
 }
 
@@ -85,12 +87,13 @@ exports! {
     }
 
     pub extern "C" fn ibv_fork_init() -> c_int {
-        SAFETY.with(|safety| {
+        let is_too_late = SAFETY.with(|safety| {
             if let Safety::Undecided = safety {
                 *safety = Safety::On(BTreeMap::new());
             }
-            if let Safety::TooLate = safety { sys::EINVAL } else { 0 }
-        })
+            matches!(safety, Safety::TooLate)
+        });
+        if is_too_late { refuse("ibv_fork_init", sys::EINVAL, "memory has already been registered") } else { 0 }
     }
 
     pub extern "C" fn ibv_dontfork_range(start: *mut c_void, length: usize) -> c_int {

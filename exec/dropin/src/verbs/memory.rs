@@ -26,7 +26,8 @@ pub struct Own {
 fn note(mr: &mut c::ibv_mr, registered: &Registered, origin: Origin) {
     (mr.lkey, mr.rkey) = (registered.lkey, registered.rkey);
     if origin == Origin::Process {
-        let extent = Extent { start: mr.addr.cast(), iova: registered.iova, len: mr.length as u64 };
+        let Registered { iova, wants_digests, .. } = *registered;
+        let extent = Extent { start: mr.addr.cast(), iova, len: mr.length as u64, wants_digests };
         mirror::with(|mirror| mirror.regions.insert(mr.lkey, extent));
     }
 }
@@ -122,7 +123,8 @@ exports! {
         let region = unsafe { &mut *mr.cast::<Mr>() };
         let unknown = unknown || region.own.origin != Origin::Process;
         if unknown || moves && (addr.is_null() || length == 0) || access != 0 && !changes_access {
-            sys::set_errno(sys::EINVAL);
+            let why = "the flags are unknown or lack their values, or the region is not of plain memory";
+            refuse("ibv_rereg_mr", sys::EINVAL, why);
             return c::IBV_REREG_MR_ERR_INPUT;
         }
         let request = ReregMr {
@@ -186,7 +188,11 @@ pub unsafe extern "C" fn advise_mr(
     let (pd, sges) = unsafe { (Pd::of(pd).id, sge_bytes(list, count as usize, count)) };
     let mut parts = sges.chunks(AT_ONCE as usize * size_of::<c::ibv_sge>());
     let advised = parts.try_for_each(|sges| ask(&AdviseMr { pd, advice, flags, sges }));
-    or_errno(if count == 0 { Err(sys::EINVAL) } else { advised })
+    or_errno(if count == 0 {
+        Err(refuse("ibv_advise_mr", sys::EINVAL, "the list is empty"))
+    } else {
+        advised
+    })
 }
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut c::ibv_pd, mw_type: u32) -> *mut c::ibv_mw {

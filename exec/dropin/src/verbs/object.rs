@@ -6,6 +6,7 @@ use crate::prelude::*;
 use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::Id;
+use crate::quarantine::Remains;
 
 /// A C structure, followed by what only the library knows of it. Programs get a pointer to it.
 #[repr(C)]
@@ -22,7 +23,7 @@ impl<C, Own> Object<C, Own> {
 
     /// # Safety
     ///
-    /// `pointer` must have come from [`give`](Self::give), and not have been destroyed.
+    /// `pointer` must have come from [`give`](Self::give), and not have left quarantine.
     #[inline]
     pub unsafe fn of<'a, Start>(pointer: *mut Start) -> &'a Self {
         // SAFETY: as the caller promises.
@@ -40,7 +41,7 @@ impl<C, Own> Object<C, Own> {
         unsafe { pointer.cast::<Self>().as_ref() }.map(|object| object.id.handle)
     }
 
-    /// Frees the object if the simulator grants the request, and gives what was left of it.
+    /// Gives what is left of the object, if the simulator grants the request.
     ///
     /// # Safety
     ///
@@ -48,11 +49,14 @@ impl<C, Own> Object<C, Own> {
     pub unsafe fn destroy<Start, R: Request>(
         pointer: *mut Start,
         request: impl FnOnce(Id) -> R,
-    ) -> Result<Box<Self>, Errno> {
+    ) -> Result<Remains<Self>, Errno>
+    where
+        Self: 'static,
+    {
         // SAFETY: as the caller promises.
         ask(&request(unsafe { Self::of(pointer) }.id))?;
         // SAFETY: `give` made the box, and the program has given it up.
-        Ok(unsafe { Box::from_raw(pointer.cast()) })
+        Ok(unsafe { Box::from_raw(pointer.cast::<Self>()) }.into())
     }
 }
 

@@ -43,7 +43,8 @@ exports! {
         // SAFETY: the domain is live, and the program gives it up.
         unsafe {
             if Arc::strong_count(&Pd::of(pd).own.holders) > 1 {
-                return or_errno::<()>(Err(sys::EBUSY));
+                let why = "a parent domain rests on it, or a queue was made with this one";
+                return refuse("ibv_dealloc_pd", sys::EBUSY, why);
             }
             if !Pd::of(pd).own.beneath.is_empty() {
                 drop(Box::from_raw(pd.cast::<Pd>()));
@@ -65,7 +66,9 @@ pub unsafe extern "C" fn alloc_parent_domain(
     or_null(|| {
         only(attr.comp_mask, KNOWN, "ibv_alloc_parent_domain with an unknown comp_mask")?;
         // SAFETY: the domain is live, if there is one.
-        let pd = unsafe { attr.pd.cast::<Pd>().as_ref() }.ok_or(sys::EINVAL)?;
+        let pd = unsafe { attr.pd.cast::<Pd>().as_ref() };
+        let pd =
+            pd.ok_or_else(|| refuse("ibv_alloc_parent_domain", sys::EINVAL, "the PD is null"))?;
         // SAFETY: so is the thread domain.
         let td = unsafe { attr.td.cast::<Td>().as_ref() }.map(|td| td.own.clone());
         let beneath = td.into_iter().chain([pd.own.holders.clone()]).collect();
@@ -84,7 +87,7 @@ pub unsafe extern "C" fn dealloc_td(td: *mut c::ibv_td) -> c_int {
     // SAFETY: `alloc_td` made the box, and the program gives it up.
     unsafe {
         if Arc::strong_count(&Td::of(td).own) > 1 {
-            return or_errno::<()>(Err(sys::EBUSY));
+            return refuse("ibv_dealloc_td", sys::EBUSY, "a parent domain rests on it");
         }
         drop(Box::from_raw(td.cast::<Td>()));
     }

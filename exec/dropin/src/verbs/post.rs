@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use verbsim_abi::{self as c, digest};
+use verbsim_abi as c;
+use verbsim_abi::digest::{Destination, Digest};
 
 use super::address::Ah;
 use super::memory::{Mr, Mw};
@@ -102,7 +102,11 @@ impl Send {
     #[inline]
     pub fn post(&self, turn: &mut Turn, qp: &Qp, data: &[u8], followers: u32) -> Result<(), Errno> {
         let Self { work, bind, .. } = *self;
-        let digest = (self.sends_bytes() && !self.is_inline()).then(|| digest_of(data)).flatten();
+        let digest = match (self.is_inline(), self.sends_bytes()) {
+            (true, _) => None,
+            (_, true) => source_digest(turn, data),
+            _ => destination_digest(turn, data),
+        };
         let request = PostSend { qp: qp.id, work, bind, data, digest, followers };
         let sound = bind.is_none() && !self.is_doubtful(qp) && !self.is_malformed(qp, data);
         submit(turn, Queue::Send(qp.id.handle), sound.then_some(followers + 1), &request)
@@ -131,23 +135,32 @@ fn submit(
     Ok(())
 }
 
-/// The digest of what a gather list holds now, unless part of it is not registered or mapped.
+/// Shows `look` an entry's memory, if all of it is registered, watched and mapped.
 #[inline]
-fn digest_of(sges: &[u8]) -> Option<u64> {
-    sges.as_chunks::<SGE>().0.iter().try_fold(0, |sum, bytes| {
-        // SAFETY: these are the bytes of an entry.
-        let sge = unsafe { bytes.as_ptr().cast::<c::ibv_sge>().read_unaligned() };
-        let start = mirror::with(|mirror| mirror.regions.locate(&sge))?;
-        digest::samples(sge.length as usize).try_fold(sum, |sum, (at, len)| {
-            let mut room = [MaybeUninit::uninit(); digest::MOST_SAMPLED];
-            let (from, into) = (start.wrapping_add(at), &mut room[..len]);
-            let bytes = match link::pace() {
-                Some(_) => sys::try_copy(from, into),
-                None => sys::try_copy_slowly(from, into),
-            };
-            Some(digest::add(sum, bytes?))
-        })
-    })
+fn with_memory<T>(turn: &Turn, sge: &[u8; SGE], look: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    // SAFETY: these are the bytes of an entry.
+    let sge = unsafe { sge.as_ptr().cast::<c::ibv_sge>().read_unaligned() };
+    // Unless a post is logged, the simulator looks for itself before the program runs on.
+    let start = turn.may_log().then(|| mirror::with(|mirror| mirror.regions.locate(&sge)))??;
+    let len = sge.length as usize;
+    // SAFETY: the bytes are mapped, and no other thread runs on virtual time.
+    (len > 0 && sys::is_readable(start, len))
+        .then(|| look(unsafe { slice::from_raw_parts(start, len) }))
+}
+
+/// The digest of what a gather list holds now.
+#[inline]
+fn source_digest(turn: &Turn, sges: &[u8]) -> Option<u64> {
+    let mut digest = Digest::default();
+    let mut entries = sges.as_chunks().0.iter();
+    entries.try_for_each(|sge| with_memory(turn, sge, |bytes| digest.add(bytes)))?;
+    Some(digest.finish())
+}
+
+/// The same for a scatter list, if it has one entry.
+#[inline]
+fn destination_digest(turn: &Turn, sges: &[u8]) -> Option<u64> {
+    with_memory(turn, sges.try_into().ok()?, |bytes| Destination::of(bytes).0)
 }
 
 /// The bytes of a list of entries. One that is too long is not read: another takes its place.
@@ -300,7 +313,8 @@ unsafe fn post_receives(
         post_chain(first, bad, |turn, wr| {
             let sges = sge_bytes(wr.sg_list, wr.num_sge as usize, max_sge);
             let needs = (sges.len() / SGE <= max_sge as usize).then_some(1);
-            submit(turn, queue, needs, &PostRecv { context, queue, wr_id: wr.wr_id, sges: &sges })?;
+            let (wr_id, digest) = (wr.wr_id, destination_digest(turn, &sges));
+            submit(turn, queue, needs, &PostRecv { context, queue, wr_id, sges: &sges, digest })?;
             Ok(wr.next)
         })
     }

@@ -21,7 +21,7 @@ pub struct Own {
     sq_sig_all: c_int,
     /// Whether the program asked for the extended interface.
     extended: bool,
-    _parent_domain: Option<Hold>,
+    parent_domain: Option<Hold>,
     pub section: Section,
     pub batch: UnsafeCell<qp_ex::Batch>,
 }
@@ -83,7 +83,9 @@ unsafe fn read_init(attr: *mut c::ibv_qp_init_attr_ex) -> Result<c::ibv_qp_init_
             init.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0 && !init.pd.is_null()
         }
     };
-    if has_domain { Ok(init) } else { Err(sys::EINVAL) }
+    has_domain
+        .then_some(init)
+        .ok_or_else(|| refuse("ibv_create_qp", sys::EINVAL, "it was given no PD, or no XRC domain"))
 }
 
 /// As `ibv_create_qp_ex`. The id, if one is given, will drive the queue pair's state.
@@ -156,7 +158,7 @@ fn give(
         has_atomics,
         sq_sig_all: init.sq_sig_all,
         extended: init.comp_mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0,
-        _parent_domain: parent_domain,
+        parent_domain,
         section: Section::default(),
         batch: UnsafeCell::default(),
     };
@@ -175,10 +177,14 @@ pub unsafe extern "C" fn open_qp(
     let c::ibv_qp_open_attr { comp_mask, qp_num, xrcd, qp_context, qp_type } = unsafe { *attr };
     or_null(|| {
         if comp_mask & !c::IBV_QP_OPEN_ATTR_CONTEXT != NEEDED || qp_type != c::IBV_QPT_XRC_RECV {
-            return Err(sys::EINVAL);
+            let why =
+                "it needs the type XRC_RECV, and a mask with the number, the domain and the type";
+            return Err(refuse("ibv_open_qp", sys::EINVAL, why));
         }
         // SAFETY: the domain is live, if there is one.
-        let xrcd = unsafe { xrcd.cast::<Xrcd>().as_ref() }.ok_or(sys::EINVAL)?.id;
+        let xrcd = unsafe { xrcd.cast::<Xrcd>().as_ref() };
+        let xrcd =
+            xrcd.ok_or_else(|| refuse("ibv_open_qp", sys::EINVAL, "the XRC domain is null"))?.id;
         let handle = ask(&OpenQp { xrcd, qpn: qp_num })?;
         let init = c::ibv_qp_init_attr_ex { qp_context, qp_type, ..Default::default() };
         Ok(give(context, xrcd.sibling(handle), qp_num, &init, false, None))
@@ -260,15 +266,26 @@ exports! {
         }))
     }
 
-    /// The device does not promise to write a message's bytes in order.
-    pub extern "C" fn ibv_query_qp_data_in_order(_qp: *mut c::ibv_qp, _op: u32, _flags: u32) -> c_int {
-        0
+    pub unsafe extern "C" fn ibv_query_qp_data_in_order(qp: *mut c::ibv_qp, op: u32, flags: u32) -> c_int {
+        const RETURN_CAPS: u32 = 1;
+        const WHOLE_MESSAGE_AND_128_BYTES: c_int = 3;
+        // SAFETY: the queue pair is live.
+        let request = PlacesInOrder { context: unsafe { Qp::of(qp) }.id.context };
+        let moves_data = matches!(op, c::IBV_WR_RDMA_WRITE | c::IBV_WR_RDMA_READ | c::IBV_WR_SEND);
+        match (moves_data && ask(&request) == Ok(true), flags) {
+            (true, 0) => 1,
+            (true, RETURN_CAPS) => WHOLE_MESSAGE_AND_128_BYTES,
+            _ => 0,
+        }
     }
 
     pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut c::ibv_qp) -> c_int {
         // SAFETY: the queue pair is live.
         let gone = unsafe { Qp::destroy(qp, |qp| DestroyQp { qp }) };
-        or_errno(gone.map(|qp| mirror::with(|mirror| mirror.qps.remove(qp.id.handle))))
+        or_errno(gone.map(|mut qp| {
+            qp.own.parent_domain = None;
+            mirror::with(|mirror| mirror.qps.remove(qp.id.handle))
+        }))
     }
 
     pub unsafe extern "C" fn ibv_attach_mcast(qp: *mut c::ibv_qp, gid: *const [u8; 16], lid: u16) -> c_int {

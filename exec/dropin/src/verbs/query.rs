@@ -152,7 +152,7 @@ exports! {
         size: usize,
     ) -> c_int {
         if flags != 0 {
-            return sys::EINVAL;
+            return refuse("ibv_query_gid_ex", sys::EINVAL, "flags is not 0");
         }
         // SAFETY: the context is open.
         let found = unsafe { Queries::of(context) }.gid(port, index);
@@ -177,7 +177,7 @@ exports! {
                 }
                 all.len() as isize
             }
-            Ok(_) => -sys::EINVAL as isize,
+            Ok(_) => -refuse("ibv_query_gid_table", sys::EINVAL, "the table is too small, or flags is not 0") as isize,
             Err(errno) => -errno as isize,
         }
     }
@@ -199,7 +199,8 @@ exports! {
     ) -> c_int {
         // SAFETY: the context is open.
         let queries = unsafe { Queries::of(context) };
+        let missing = || refuse("ibv_get_pkey_index", sys::ENOENT, "the port lacks that P_Key");
         let mut table = (0..).map_while(|index| queries.pkey(port, index).ok());
-        table.position(|entry| entry == pkey).map_or_else(|| sys::fail(sys::ENOENT), |at| at as c_int)
+        table.position(|entry| entry == pkey).map_or_else(|| sys::fail(missing()), |at| at as c_int)
     }
 }

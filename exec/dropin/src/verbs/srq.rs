@@ -56,7 +56,8 @@ pub unsafe extern "C" fn create_srq_ex(
         only(srq_type, c::IBV_SRQT_XRC, WHAT)?;
         let is_xrc = srq_type == c::IBV_SRQT_XRC;
         if comp_mask & c::IBV_SRQ_INIT_ATTR_PD == 0 || is_xrc && comp_mask & OF_XRC != OF_XRC {
-            return Err(sys::EINVAL);
+            let why = "comp_mask needs the PD, and for XRC the domain and the CQ";
+            return Err(refuse("ibv_create_srq_ex", sys::EINVAL, why));
         }
         // SAFETY: what the mask names is live, and the extended attributes start as the plain ones do.
         Ok(unsafe {
@@ -68,8 +69,9 @@ pub unsafe extern "C" fn create_srq_ex(
 }
 
 pub unsafe extern "C" fn get_srq_num(srq: *mut c::ibv_srq, number: *mut u32) -> c_int {
+    let lacking = || refuse("ibv_get_srq_num", sys::EOPNOTSUPP, "only an SRQ of XRC has a number");
     // SAFETY: the queue is live, and there is room for the number.
-    or_errno(unsafe { Srq::of(srq).own.number.ok_or(sys::EOPNOTSUPP).map(|it| number.write(it)) })
+    or_errno(unsafe { Srq::of(srq).own.number.ok_or_else(lacking).map(|it| number.write(it)) })
 }
 
 exports! {

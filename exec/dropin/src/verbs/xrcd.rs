@@ -30,7 +30,7 @@ pub unsafe extern "C" fn open_xrcd(
         unsafe { (context::open(context).id, *attr) };
     or_null(|| {
         if comp_mask != c::IBV_XRCD_INIT_ATTR_FD | c::IBV_XRCD_INIT_ATTR_OFLAGS {
-            return Err(sys::EINVAL);
+            return Err(refuse("ibv_open_xrcd", sys::EINVAL, "comp_mask needs just FD and OFLAGS"));
         }
         let file = (fd != -1).then(|| identify(fd)).transpose()?;
         let (may_create, must_create) = (oflags & O_CREAT != 0, oflags & O_EXCL != 0);

@@ -41,6 +41,7 @@ handlers! { |verbs|
         let (general, each) = if abilities.pages_on_demand { PAGING } else { Default::default() };
         Ok((general, each, abilities.device_memory))
     },
+    PlacesInOrder { context } => Ok(verbs.context(context)?.abilities().places_in_order),
     QueryPort { context, port } => {
         Ok(port_attr_to_c(&verbs.context(context)?.device().query_port(port)?))
     },

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use verbsim_dropin::protocol::pace::QUICK_CALL;
 
-use verbsim_dropin::protocol::verbs::Id;
+use verbsim_dropin::protocol::verbs::{CLOSED, Id};
 use verbsim_sim::guest::verbs::WorkQueue;
-use verbsim_sim::guest::{Guest, Inheritable, Machine};
+use verbsim_sim::guest::{CLOSED_CONTEXT, Guest, Inheritable, Machine};
 use verbsim_verbs::raw::Device;
 use verbsim_verbs::{Errno, Error, Result};
 
@@ -138,7 +138,10 @@ impl<'a> Verbs<'a> {
     #[inline]
     fn context(self, number: u64) -> Result<Rc<Guest>> {
         let context = self.state.contexts.borrow().get(number as usize).cloned().flatten();
-        context.ok_or_else(|| invalid("the context is not open"))
+        context.ok_or_else(|| match number & CLOSED {
+            0 => invalid("the context is not open"),
+            _ => Error::destroyed_object("libibverbs", CLOSED_CONTEXT, number),
+        })
     }
 
     /// The context through which control calls reach an object, which may be inherited.

@@ -24,12 +24,12 @@ handlers! { |verbs|
         };
         let memory = verbs.process.offer(Span { addr, len: length }, hold);
         let access = convert::access(access);
-        verbs.context(pd.context)?.reg_mr(PdHandle(pd.handle), memory, iova, access).map(registered)
+        verbs.context(pd.context)?.reg_mr(PdHandle(pd.handle), memory, iova, access).map(|it| registered(verbs, it))
     },
     ReregMr { mr, memory, pd, access } => {
         let memory = memory.map(|(addr, len)| verbs.process.offer(Span { addr, len }, Hold::Pinned));
         let (pd, access) = (pd.map(PdHandle), access.map(convert::access));
-        verbs.context_of(mr.context, MrHandle(mr.handle))?.rereg_mr(MrHandle(mr.handle), memory, pd, access).map(registered)
+        verbs.context_of(mr.context, MrHandle(mr.handle))?.rereg_mr(MrHandle(mr.handle), memory, pd, access).map(|it| registered(verbs, it))
     },
     DeregMr { mr } => verbs.on(mr, MrHandle, |device, mr| device.dereg_mr(mr)),
     AdviseMr { pd, advice, flags, sges } => {
@@ -142,6 +142,12 @@ handlers! { |verbs|
     }),
 }
 
-fn registered(MrInfo { handle, lkey, rkey, iova }: MrInfo) -> Registered {
-    Registered { handle: handle.0, lkey: lkey.0, rkey: rkey.0, iova }
+fn registered(verbs: Verbs<'_>, MrInfo { handle, lkey, rkey, iova }: MrInfo) -> Registered {
+    Registered {
+        handle: handle.0,
+        lkey: lkey.0,
+        rkey: rkey.0,
+        iova,
+        wants_digests: verbs.process.wants_digests(),
+    }
 }

@@ -36,7 +36,7 @@ handlers! { |verbs|
         let op = operation(&work, bind)?;
         context.post_send(qp, SendWr { wr_id: work.wr_id, op, data, flags, dest }, digest)
     },
-    PostRecv { context, queue, wr_id, sges } => {
+    PostRecv { context, queue, wr_id, sges, digest } => {
         let (context, mut scratch) = (verbs.context(context)?, verbs.state.scratch.borrow_mut());
         let wr = RecvWr { wr_id, sges: decode(sges, &mut scratch.sges) };
         let queue = match queue {
@@ -47,8 +47,8 @@ handlers! { |verbs|
         let before = verbs.state.replenished.get().map_or(0, |(_, count)| count);
         verbs.state.replenished.set(Some((queue, before.saturating_add(1))));
         match queue {
-            WorkQueue::Receive(qp) => context.post_recv(qp, wr),
-            WorkQueue::Shared(srq) => context.post_srq_recv(srq, wr),
+            WorkQueue::Receive(qp) => context.post_recv(qp, wr, digest),
+            WorkQueue::Shared(srq) => context.post_srq_recv(srq, wr, digest),
             WorkQueue::Send(_) => Err(invalid("post_recv: that is a send queue")),
         }
     },
@@ -84,7 +84,9 @@ fn poll<T>(
 fn check_batch(room: Option<Room>, followers: u32) -> Result<()> {
     match room.map(|room| (room.open, room.slots.saturating_sub(room.used))) {
         Some((true, free @ 1..)) if free <= followers => {
-            let cause = format!("wr_complete: the batch is larger than the {free} free slot(s)");
+            let cause = format!(
+                "post_send: the batch of ibv_wr_complete is larger than the {free} free slot(s) of the send queue"
+            );
             Err(Error::new(Errno::ENOMEM, cause))
         }
         _ => Ok(()),

@@ -160,7 +160,7 @@ impl Session {
         let srq =
             Id { context, handle: self.ask(CreateSrq { xrc: None, pd, max_wr: 4, max_sge: 1 }).0 };
         for queue in [Queue::Receive(qp.handle), Queue::Shared(srq.handle)] {
-            self.ask(PostRecv { context, queue, wr_id: 0, sges: &on.sge() });
+            self.ask(PostRecv { context, queue, wr_id: 0, sges: &on.sge(), digest: None });
         }
         let mw = Id { context, handle: self.ask(AllocMw { pd, mw_type: c::IBV_MW_TYPE_2 }).0 };
         let bind = Bind { mw: mw.handle, mr: mr.handle, addr: BUFFER, length: 8, access: 0xE };

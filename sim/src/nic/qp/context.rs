@@ -59,6 +59,11 @@ pub(crate) struct QpContext {
     pub ordinal: u64,
     pub connection: u32,
     pub messages: u64,
+    /// The WRITEs and READs that it has served under a timing fault.
+    pub writes: u64,
+    pub reads: u64,
+    /// The datagrams that it has received.
+    pub datagrams: u64,
     /// For the send and the receive queue: their completions, and when the last late one is due.
     lateness: [(u64, Option<Instant>); 2],
     pub(in crate::nic) watch: Watch,
@@ -100,6 +105,9 @@ impl QpContext {
             ordinal: u64::from(next(Series::Qps)) + 1,
             connection: if transport == Transport::Ud { next(Series::DatagramQps) } else { 0 },
             messages: 0,
+            writes: 0,
+            reads: 0,
+            datagrams: 0,
             lateness: Default::default(),
             watch: Watch::Off,
         }
@@ -139,6 +147,12 @@ impl QpContext {
         let device = &env.topology[self.owner.device];
         let key = Key::on(device.host, Subject::AtQp(quirk), &[self.ordinal, nth]);
         env.offer_quirk(device.ports.clone(), &key, nth)
+    }
+
+    /// The most that a quirk may delay an answer by. The requester's timer must not run out, and
+    /// its own is the best guide to that.
+    pub(in crate::nic) fn longest_hold_up(&self) -> Duration {
+        self.attr.timeout.and_then(|code| code.duration()).unwrap_or(Duration::MAX) / 8
     }
 
     /// When a completion surfaces, if a timing fault makes it late. Each work queue keeps its order.

@@ -131,6 +131,9 @@ impl Qp {
 
     #[inline(never)]
     fn send_response(&mut self, io: &mut Io<'_>) {
+        if io.holds_writes() && io.landing_time(self.handle).is_some() {
+            io.land(self.handle);
+        }
         let Some(packet) = self.responder.next_response(&self.context, io) else { return };
         self.follow_responder(io);
         io.fabric.transmit(io.env, packet, self.path.target);
@@ -216,6 +219,7 @@ impl Qp {
             return;
         }
         io.env.emit(Event::QpFailing(qp.handle, None));
+        io.land(qp.handle);
         qp.state = QpState::Error;
         qp.note_change(io);
         self.requester.flush(qp, io);
@@ -231,9 +235,23 @@ impl Qp {
         (self.responder.receives, self.context.srq) = (RecvQueue::default(), None);
     }
 
+    /// Tells the checker of the completions that its end is about to take out of its CQs.
+    pub(super) fn note_orphans(&self, io: &mut Io<'_>) {
+        let has_entries =
+            self.requester.slots_used() > 0 || self.receives().used() > 0 || self.srq.is_some();
+        // The safe API gives a Rust program its buffers back, whatever the driver does.
+        if has_entries && self.domain.is_none() && io.tables.keys.is_guest(self.owner) {
+            io.note_orphans(self.send_cq, self.handle, self.qpn);
+            if self.recv_cq != self.send_cq {
+                io.note_orphans(self.recv_cq, self.handle, self.qpn);
+            }
+        }
+    }
+
     /// Drops all work, without completions.
     pub(super) fn reset(&mut self, io: &mut Io<'_>) {
         self.send_owed_acks(io);
+        io.land(self.handle);
         io.env.emit(Event::QpReset(self.handle));
         // An entry holds a slot, so an idle queue need not search a CQ that many others fill.
         if self.requester.slots_used() > 0 {

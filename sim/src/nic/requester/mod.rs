@@ -8,17 +8,18 @@ mod response;
 mod send;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use verbsim_verbs::raw::{SendFlags, SendOp};
+use verbsim_verbs::raw::{SendFlags, SendOp, Sge};
 use verbsim_verbs::{
     AsyncEventKind, Instant, Psn, QKey, QpState, Qpn, WcOpcode, WcStatus, WorkCompletion,
 };
 
-use super::Io;
 use super::cq::{Cqe, Late, Slots};
 use super::dma::SgeList;
 use super::qp::QpContext;
 use super::ring::Ring;
+use super::{AhUse, Io};
 use crate::clock::Alarm;
 use crate::id::Site;
 use crate::outbox::{Event, Request};
@@ -65,6 +66,9 @@ pub(crate) struct Requester {
     unreported: u32,
     /// The destinations of the datagrams or XRC requests, kept apart so that requests stay small.
     destinations: VecDeque<Destination>,
+    /// How many datagrams it has been given, and the serial number of the first.
+    datagrams: u64,
+    first_datagram: Option<u64>,
 }
 
 /// A request, with what a driver would work out as it writes one.
@@ -132,6 +136,33 @@ impl Requester {
         self.queue.front().map(|wqe| wqe.serial)
     }
 
+    /// Whether the program cannot yet know that a datagram has left. With no completion to wait for,
+    /// it may go by the clock, or by a reply.
+    pub(super) fn may_need(&self, qp: &QpContext, used: &AhUse, now: Instant) -> bool {
+        const AMPLE: Duration = Duration::from_micros(100);
+        let is_queued = self.oldest_serial().is_some_and(|oldest| oldest <= used.serial);
+        self.first_datagram.is_some_and(|first| first <= used.serial)
+            && self.datagrams - used.index <= self.slots_used.into()
+            && (used.is_signaled
+                || is_queued
+                || now < used.at + AMPLE && qp.datagrams == used.received)
+    }
+
+    /// Its unfinished READ, if it has one.
+    pub fn pending_read(&self, qp: &QpContext) -> Option<Box<Request>> {
+        self.queue.iter().find(|wqe| wqe.opcode == WcOpcode::Read).map(|wqe| wqe.request(qp))
+    }
+
+    /// Its first unfinished request that sends from an entry which `picks` chooses.
+    pub(super) fn sender_of(
+        &self,
+        qp: &QpContext,
+        picks: impl Fn(&Sge) -> bool,
+    ) -> Option<Box<Request>> {
+        let sends = |wqe: &&SendWqe| !wqe.is_fetch && wqe.sges.entries().iter().any(&picks);
+        self.queue.iter().find(sends).map(|wqe| wqe.request(qp))
+    }
+
     pub(super) fn slots_used(&self) -> u32 {
         self.slots_used
     }
@@ -175,7 +206,10 @@ impl Requester {
         if self.started > 0 {
             self.started -= 1;
             self.cursor = self.cursor.saturating_sub(1);
-            self.fetches -= u8::from(wqe.is_fetch);
+            if wqe.is_fetch {
+                self.fetches -= 1;
+                end_guard(qp, io, wqe);
+            }
         }
         if qp.transport != Transport::Rc {
             self.destinations.pop_front();
@@ -204,6 +238,9 @@ impl Requester {
             WcStatus::Flushed => Event::Flushed(qp.handle),
             _ => Event::RequestFailed(wqe.request(qp), status, psn(qp, self.unacked)),
         });
+        if wqe.is_fetch && self.started == 0 {
+            end_guard(qp, io, wqe);
+        }
         self.complete_head(qp, io, status);
     }
 
@@ -266,6 +303,15 @@ impl Requester {
             _ => "they are still under way".into(),
         };
         Some(format!("has {} unfinished send(s): {why}", self.queue.len()))
+    }
+}
+
+/// A READ or atomic has ended.
+#[inline(never)]
+fn end_guard(qp: &QpContext, io: &mut Io<'_>, wqe: &SendWqe) {
+    if io.tables.keys.guards.are_active() {
+        let found = io.tables.keys.after_filling((wqe.serial, io.env.now()), wqe.sges.entries());
+        io.note_trespass(found, || wqe.request(qp));
     }
 }
 

@@ -6,8 +6,9 @@ use verbsim_verbs::{Errno, Error, Instant, QKey, Result, WcOpcode, WcStatus};
 use super::{Destination, Requester};
 use crate::arena::Arena;
 use crate::nic::device::MAX_MESSAGE;
+use crate::nic::guard::Filler;
 use crate::nic::qp::QpContext;
-use crate::nic::{Ah, Io};
+use crate::nic::{Ah, AhUse, Io};
 use crate::outbox::{Event, WorkQueue};
 use crate::profile::{Feature, Habits};
 use crate::wire::Transport;
@@ -23,7 +24,7 @@ impl Requester {
         ahs: &mut Arena<AhHandle, Ah>,
         (wr, has_follower): (&SendWr<'_>, bool),
         rung_at: Instant,
-        checksum: Option<Option<u64>>,
+        checksum: Option<u64>,
     ) -> Result<()> {
         if self.slots_used >= qp.caps.max_send_wr {
             return Err(self.refuse_as_full(qp, io));
@@ -34,7 +35,8 @@ impl Requester {
         if !sends_bytes {
             check_operation(qp, io, &wr.op)?;
         }
-        let error = if qp.transport == Transport::Rc { None } else { self.address(qp, ahs, wr)? };
+        let error =
+            if qp.transport == Transport::Rc { None } else { self.address(qp, io, ahs, wr)? };
 
         self.slots_used += 1;
         let (wqe, keys) = (self.queue.push(), &mut io.tables.keys);
@@ -47,17 +49,13 @@ impl Requester {
         wqe.has_follower = has_follower;
         wqe.inline.clear();
         wqe.resends.clear();
-        match wr.data {
-            SendData::Inline(bytes) => wqe.inline.extend_from_slice(bytes),
-            SendData::Sges(sges) if !keys.is_watched(sges) => {}
-            SendData::Sges(sges) if sends_bytes => {
-                wqe.checksum = checksum.unwrap_or_else(|| keys.checksum(qp.owner, qp.pd, sges));
+        let is_watched = match wr.data {
+            SendData::Inline(bytes) => {
+                wqe.inline.extend_from_slice(bytes);
+                false
             }
-            SendData::Sges(sges) if opcode == WcOpcode::Read => {
-                io.will_fill(WorkQueue::Send(qp.handle), sges, wqe.serial);
-            }
-            SendData::Sges(_) => {}
-        }
+            SendData::Sges(sges) => keys.is_watched(sges),
+        };
         wqe.sges.set(if let SendData::Sges(sges) = wr.data { sges } else { &[] });
         wqe.len = wqe.sges.len + wqe.inline.len() as u64;
         (wqe.packets, wqe.error) =
@@ -68,7 +66,41 @@ impl Requester {
         if wqe.is_fetch && qp.attr.max_rd_atomic == Some(0) {
             io.env.emit(Event::PostedWithoutDepth(qp.handle, wr.op));
         }
+        if is_watched {
+            self.watch_last(qp, io, checksum);
+        }
         Ok(())
+    }
+
+    /// Begins to watch the memory of the request that has just been posted.
+    #[inline(never)]
+    fn watch_last(&mut self, qp: &QpContext, io: &mut Io<'_>, given: Option<u64>) {
+        /// Below this, a second look costs too little to be worth saving.
+        const LONG: u64 = 4096;
+        let last = self.queue.len() - 1;
+        let (wqe, queue) = (&self.queue[last], WorkQueue::Send(qp.handle));
+        let (sges, serial) = (wqe.sges.entries(), wqe.serial);
+        if wqe.is_fetch {
+            if wqe.opcode == WcOpcode::Read {
+                io.will_fill(queue, sges, serial);
+            }
+            return io.tables.keys.guard(
+                sges,
+                Filler { queue, serial },
+                self.queue[0].serial,
+                given,
+            );
+        }
+        let checksum = given.or_else(|| io.tables.keys.checksum(qp.owner, qp.pd, sges));
+        // The request before it sends the same bytes, unchanged so far. This one's check serves both.
+        if last > 0
+            && wqe.len > LONG
+            && (self.queue[last - 1].checksum, self.queue[last - 1].sges.entries())
+                == (checksum, sges)
+        {
+            self.queue[last - 1].checksum = None;
+        }
+        self.queue[last].checksum = checksum;
     }
 
     /// Copies a datagram's path out of its address handle. One of another PD fails it later.
@@ -77,6 +109,7 @@ impl Requester {
     fn address(
         &mut self,
         qp: &QpContext,
+        io: &Io<'_>,
         ahs: &mut Arena<AhHandle, Ah>,
         wr: &SendWr<'_>,
     ) -> Result<Option<WcStatus>> {
@@ -96,6 +129,20 @@ impl Requester {
         })?;
         let ah = ahs.check(qp.owner, dest.ah, "post_send")?;
         self.destinations.push_back(Destination { path: ah.path, qpn: dest.qpn, qkey: dest.qkey });
+        let (serial, index) = (io.tables.keys.posts, self.datagrams);
+        let is_signaled = qp.signals_all || wr.flags.contains(SendFlags::SIGNALED);
+        let (at, site) = (io.env.now(), io.env.site);
+        ah.last_use = Some(AhUse {
+            qp: qp.handle,
+            serial,
+            index,
+            received: qp.datagrams,
+            is_signaled,
+            at,
+            site,
+        });
+        self.first_datagram.get_or_insert(serial);
+        self.datagrams += 1;
         Ok((ah.pd != qp.pd).then_some(WcStatus::LocalQpOperationError))
     }
 

@@ -101,13 +101,17 @@ impl Requester {
         if !suits {
             return self.fail_head(qp, io, WcStatus::BadResponse);
         }
-        let (keys, into) = (&io.tables.keys, Local { pd: qp.pd, sges: &wqe.sges, offset });
+        let (keys, into) = (&mut io.tables.keys, Local { pd: qp.pd, sges: &wqe.sges, offset });
+        let is_guarded = keys.guards.are_active();
+        let found =
+            is_guarded.then(|| keys.before_filling((wqe.serial, io.env.now()), into, bytes));
         let need = || Need { len: bytes.len() as u64, writes: true, now: io.env.now() };
         if keys.may_fault && keys.page_in_local(into, need()) == Paging::Unmapped
             || keys.scatter(qp.owner, into, bytes).is_none()
         {
             return self.fail_head(qp, io, WcStatus::LocalProtectionError);
         }
+        io.note_trespass(found.flatten(), || wqe.request(qp));
         // A late response can arrive between going back and asking again. The rest must then be
         // asked for, and `next` is already there.
         self.advance(qp, io, number + 1);

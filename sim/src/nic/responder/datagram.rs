@@ -27,6 +27,7 @@ impl Responder {
             return Err(Discard::NoRoomForGrh);
         }
         self.receives.claim(qp, io);
+        qp.datagrams += 1;
 
         let mut area = [0; GRH_LEN];
         let garbage = io.env.garbage();

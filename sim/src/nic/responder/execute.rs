@@ -4,6 +4,7 @@ use verbsim_verbs::raw::PdHandle;
 use verbsim_verbs::{Access, RKey, RemoteAddr, WcFlags, WcOpcode, WcStatus, WorkCompletion};
 
 use super::{Message, Refusal, Reply, Responder};
+use crate::nic::landing::Piece;
 use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::nic::{Io, Span};
@@ -162,10 +163,14 @@ impl Responder {
         ) {
             Ok(None) => {}
             Ok(Some(span)) => {
-                io.tables
-                    .keys
-                    .memory(qp.addressee)
-                    .scatter(&[Span { len: here as usize, ..span }], &packet.payload);
+                let (span, bytes) = (Span { len: here as usize, ..span }, &packet.payload[..]);
+                io.tables.keys.note_remote_write(remote.rkey, span);
+                if io.env.faults.has_timing() {
+                    let piece = Piece { message: (remote, len), offset, span, bytes, notifies };
+                    io.store_awkwardly(qp, &piece);
+                } else {
+                    io.tables.keys.memory(qp.addressee).scatter(&[span], bytes);
+                }
             }
             Err(Refusal::BadRemoteKey) if notifies => {
                 return Err(Refusal::Receive(WcStatus::LocalAccessError));
@@ -205,6 +210,7 @@ fn execute_atomic(qp: &QpContext, io: &mut Io<'_>, packet: &Packet) -> Result<Re
         _ if old == ext.compare => ext.operand,
         _ => old,
     };
+    word.inspect(|word| io.tables.keys.note_remote_write(ext.remote.rkey, *word));
     io.tables.keys.memory(qp.addressee).scatter(word.as_slice(), &new.to_ne_bytes());
     io.env.wake(qp.addressee.process, Audience::Pollers);
     Ok(Reply::Atomic(old))

@@ -4,6 +4,7 @@ mod datagram;
 mod execute;
 mod receive;
 mod reply;
+mod tear;
 
 use std::collections::VecDeque;
 
@@ -34,6 +35,7 @@ pub(super) struct Responder {
     responses: VecDeque<Response>,
     /// The last `max_dest_rd_atomic` READs and atomics. Only their duplicates are answered.
     fetches: VecDeque<Fetch>,
+    reading: tear::Reading,
 }
 
 struct Fetch {
@@ -104,14 +106,14 @@ impl Responder {
         io: &mut Io<'_>,
         packet: &Packet,
     ) -> Result<(), Discard> {
-        if qp.transport != Transport::Rc || io.tables.keys.may_fault {
+        if qp.transport != Transport::Rc || io.tables.keys.may_fault || io.holds_writes() {
             return self.on_uncommon_request(qp, io, packet);
         }
         self.hear_from_peer(qp, io);
         self.on_reliable_request::<false>(qp, io, packet)
     }
 
-    /// Keeps the other transports, and paging, out of the code of plain RC.
+    /// Keeps the other transports, paging and torn WRITEs out of the code of plain RC.
     #[inline(never)]
     fn on_uncommon_request(
         &mut self,
@@ -121,6 +123,11 @@ impl Responder {
     ) -> Result<(), Discard> {
         if qp.transport == Transport::Ud {
             return self.on_datagram(qp, io, packet);
+        }
+        if io.holds_writes()
+            && (!packet.operation.has(Traits::WRITE) || packet.operation.has(Traits::IMM))
+        {
+            io.land(qp.handle);
         }
         self.hear_from_peer(qp, io);
         match qp.transport {
@@ -219,7 +226,14 @@ impl Responder {
         }
         self.fetches.push_back(Fetch { psn, packets, reply });
         (self.expected_psn, self.msn) = (psn + packets, (self.msn + 1) & 0xFF_FFFF);
+        let may_tear = io.env.faults.has_timing() && matches!(reply, Reply::Read { .. });
+        // READs of one queue pair keep their order, so one that waits behind another stays whole.
+        let is_alone = may_tear && self.fetches_in_hand() == 0;
+        qp.reads += u64::from(may_tear);
         self.reply(qp, io, packet, psn, reply);
+        if is_alone && let Some(delay) = self.reading.read_early(qp, io, packet) {
+            self.delay_last_response(delay);
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use verbsim_verbs::raw::{RecvWr, Sge, SrqHandle};
+use verbsim_verbs::raw::{PdHandle, RecvWr, Sge, SrqHandle};
 use verbsim_verbs::{AsyncEventKind, Element, Psn, Result, WcOpcode, WcStatus, WorkCompletion};
 
 use super::Refusal;
@@ -14,7 +14,7 @@ use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
 use crate::nic::ring::Ring;
 use crate::nic::{Io, Room, Srq, Watched};
-use crate::outbox::{Event, Request, WorkQueue};
+use crate::outbox::{Event, Request, Trespass, WorkQueue};
 
 #[derive(Default)]
 pub(crate) struct RecvWqe {
@@ -22,6 +22,34 @@ pub(crate) struct RecvWqe {
     pub sges: SgeList,
     serial: u64,
     pub site: Site,
+}
+
+impl RecvWqe {
+    fn request(&self, qp: &QpContext) -> Box<Request> {
+        let (&Self { serial, site, .. }, sges) = (self, self.sges.entries().into());
+        Box::new(Request { qp: qp.handle, op: None, sges, len: self.sges.len, serial, site })
+    }
+
+    #[cold]
+    fn fill_guarded(
+        &self,
+        qp: &QpContext,
+        io: &mut Io<'_>,
+        (pd, offset): (PdHandle, u64),
+        bytes: &[u8],
+    ) -> Result<(), WcStatus> {
+        let into = Local { pd, sges: &self.sges, offset };
+        let found = io.tables.keys.before_filling((self.serial, io.env.now()), into, bytes);
+        io.tables.keys.scatter(qp.addressee, into, bytes).ok_or(WcStatus::LocalProtectionError)?;
+        io.note_trespass(found, || self.request(qp));
+        Ok(())
+    }
+
+    #[cold]
+    fn end_guard(&self, qp: &QpContext, io: &mut Io<'_>) {
+        let found = io.tables.keys.after_filling((self.serial, io.env.now()), self.sges.entries());
+        io.note_trespass(found, || self.request(qp));
+    }
 }
 
 #[derive(Default)]
@@ -146,15 +174,18 @@ impl RecvQueue {
     pub(super) fn fill(
         &self,
         qp: &QpContext,
-        io: &Io<'_>,
+        io: &mut Io<'_>,
         offset: u64,
         bytes: &[u8],
     ) -> Result<(), WcStatus> {
-        let sges = &self.waiting[0].sges;
+        let wqe @ RecvWqe { sges, .. } = &self.waiting[0];
         if offset + bytes.len() as u64 > sges.len {
             return Err(WcStatus::LocalLengthError);
         }
         let into = Local { pd: qp.srq.map_or(qp.pd, |srq| io.tables.srqs[srq].pd), sges, offset };
+        if io.tables.keys.guards.are_active() {
+            return wqe.fill_guarded(qp, io, (into.pd, offset), bytes);
+        }
         io.tables.keys.scatter(qp.addressee, into, bytes).ok_or(WcStatus::LocalProtectionError)
     }
 
@@ -168,6 +199,9 @@ impl RecvQueue {
         solicited: bool,
     ) {
         let Some(wqe) = self.waiting.pop() else { return };
+        if io.tables.keys.guards.are_active() {
+            wqe.end_guard(qp, io);
+        }
         (wc.wr_id, wc.qpn) = (wqe.wr_id, qp.qpn);
         let mut frees = Slots::Receive;
         if let Some(srq) = qp.srq {
@@ -183,13 +217,11 @@ impl RecvQueue {
 
     #[cold]
     pub(super) fn fail(&mut self, qp: &mut QpContext, io: &mut Io<'_>, status: WcStatus) {
-        let Some(&RecvWqe { ref sges, serial, site, .. }) = self.waiting.front() else { return };
+        let Some(wqe) = self.waiting.front() else { return };
         io.env.emit(if status == WcStatus::Flushed {
             Event::Flushed(qp.handle)
         } else {
-            let (len, sges) = (sges.len, sges.entries().into());
-            let request = Request { qp: qp.handle, op: None, sges, len, serial, site };
-            Event::RequestFailed(Box::new(request), status, Psn::default())
+            Event::RequestFailed(wqe.request(qp), status, Psn::default())
         });
         self.complete(qp, io, WorkCompletion::new(status, WcOpcode::default(), 0), false);
     }
@@ -210,6 +242,18 @@ impl Io<'_> {
     pub(in crate::nic) fn will_fill(&mut self, queue: WorkQueue, sges: &[Sge], serial: u64) {
         if let Some(&buffer) = sges.iter().max_by_key(|sge| sge.len).filter(|sge| sge.len > 0) {
             self.env.emit(Event::WillFill { queue, buffer, serial });
+        }
+    }
+
+    pub(in crate::nic) fn note_trespass(
+        &mut self,
+        found: Option<(Sge, Trespass)>,
+        request: impl FnOnce() -> Box<Request>,
+    ) {
+        if let Some((buffer, trespass)) = found {
+            let mut request = request();
+            request.sges = [buffer][..].into();
+            self.env.emit(Event::Trespassed(request, trespass));
         }
     }
 }

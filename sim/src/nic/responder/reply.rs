@@ -102,7 +102,8 @@ impl Responder {
             Some(last) if matches!(last.reply, Reply::Ack(Syndrome::Ack)) => {
                 (last.psn, last.msn, last.label) = (request.psn, self.msn, request.label);
                 if io.env.faults.has_timing() {
-                    last.ready_at = last.ready_at.min(io.env.now() + ACK_COALESCING);
+                    let soon = last.ready_at.min(io.env.now() + ACK_COALESCING);
+                    last.ready_at = soon.max(io.landing_time(qp.handle).unwrap_or(soon));
                 }
             }
             _ => self.reply(qp, io, request, request.psn, Reply::Ack(Syndrome::Ack)),
@@ -126,15 +127,19 @@ impl Responder {
             }
             _ => {
                 if io.env.faults.has_timing() && reply == Reply::Ack(Syndrome::Ack) {
-                    // The requester's timer must not run out. Its own is the best guide to that.
-                    let timeout = qp.attr.timeout.and_then(|code| code.duration());
-                    let (most, nth) = (timeout.unwrap_or(Duration::MAX) / 8, request.label.message);
+                    let (most, nth) = (qp.longest_hold_up(), request.label.message);
                     let late = qp.offer_quirk(io.env, Quirk::LateAck, nth.saturating_add(1));
                     response.ready_at += late.map_or(Duration::ZERO, |late| late.within(most));
+                    let landing = io.landing_time(qp.handle).unwrap_or(Instant::ZERO);
+                    response.ready_at = response.ready_at.max(landing);
                 }
                 self.responses.push_back(response);
             }
         }
+    }
+
+    pub(super) fn delay_last_response(&mut self, delay: Duration) {
+        self.responses.back_mut().into_iter().for_each(|last| last.ready_at += delay);
     }
 
     /// Queues the answer to a duplicate READ or atomic, in its place by PSN. If the first answer is
@@ -193,7 +198,7 @@ impl Responder {
     fn continue_read(
         &mut self,
         qp: &QpContext,
-        io: &Io<'_>,
+        io: &mut Io<'_>,
         packet: &mut Packet,
         response: &Response,
         (remote, len, begun): (RemoteAddr, u32, bool),
@@ -209,6 +214,7 @@ impl Responder {
             return Err(unmapped);
         }
         io.tables.keys.memory(qp.addressee).gather(span.as_slice(), packet.payload.own());
+        self.reading.follow((qp, pd), io, packet, (remote, len, begun));
         packet.operation = match (begun, here == len) {
             (false, true) => Operation::ReadResponseOnly,
             (false, false) => Operation::ReadResponseFirst,

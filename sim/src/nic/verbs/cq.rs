@@ -24,7 +24,7 @@ impl Verbs<'_> {
         let channels = &mut self.nic.tables.cqs.channels;
         let users = channels.check(self.caller, channel, "destroy_comp_channel")?.users;
         ensure!(users == 0, EBUSY, "destroy_comp_channel: {users} CQ(s) still use it");
-        channels.remove(channel);
+        self.env.destroy(channels, channel, None);
         Ok(())
     }
 
@@ -81,7 +81,9 @@ impl Verbs<'_> {
     pub fn destroy_cq(&mut self, handle: CqHandle) -> Result<()> {
         let users = self.nic.tables.cqs.queues.check(self.caller, handle, "destroy_cq")?.users;
         ensure!(users == 0, EBUSY, "destroy_cq: {users} work queue(s) still complete on it");
-        if let Some(channel) = self.nic.tables.cqs.queues.remove(handle).channel {
+        if let Some(channel) =
+            self.env.destroy(&mut self.nic.tables.cqs.queues, handle, None).channel
+        {
             let channel = &mut self.nic.tables.cqs.channels[channel];
             channel.users -= 1;
             channel.events.retain(|cq| *cq != handle);
@@ -100,6 +102,10 @@ impl Verbs<'_> {
         let (count, is_mirrored) = (cq.len().min(into.len()), cq.watch != Watch::Off);
         if count > 0 && cq.channel.is_some() {
             self.env.emit(Event::CqPolled(handle));
+        }
+        if cq.has_orphans {
+            cq.has_orphans = false;
+            self.env.emit(Event::PolledAfterOrphans { cq: handle, is_empty: cq.len() == 0 });
         }
         let mut room = &mut into[..count];
         while let run @ [_, ..] = cq.entries.pop_run(room.len()) {

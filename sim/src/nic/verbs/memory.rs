@@ -15,7 +15,7 @@ use crate::nic::locked::DeviceMemory;
 use crate::nic::paging::{Need, Paging};
 use crate::nic::window::Window;
 use crate::nic::{Hold, Offer, Span};
-use crate::outbox::Event;
+use crate::outbox::{Event, Release};
 use crate::profile::{Feature, Habits};
 
 impl Verbs<'_> {
@@ -118,6 +118,7 @@ impl Verbs<'_> {
         let is_alike = moves || !(access ^ old.access).contains(Access::ON_DEMAND);
         ensure!(is_alike, EINVAL, "{call}: ON_DEMAND can change only with the memory");
         let backing = moves.then(|| self.back(offer, access, call)).transpose()?;
+        self.settle_writes(handle);
         let (mut key, mut extent) = (old_key, Extent { access, ..old });
         let in_place = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ;
         let is_remade = !in_place.contains(access ^ old.access);
@@ -159,7 +160,11 @@ impl Verbs<'_> {
             EBUSY,
             "dereg_mr: {windows} memory window(s) are bound to the region"
         );
-        let Region { pd, key, .. } = regions.remove(handle);
+        self.settle_writes(handle);
+        let keys = &mut self.nic.tables.keys;
+        let key = keys.regions[handle].key;
+        let region @ Region { pd, .. } = self.env.destroy(&mut keys.regions, handle, Some(key));
+        keys.unguard(&region);
         self.retire(key);
         self.release(Resource::Mr, Some(pd));
         Ok(())
@@ -220,8 +225,28 @@ impl Verbs<'_> {
         let regions =
             Rc::strong_count(self.nic.device_memory.find(self.caller, handle, "free_dm")?) - 1;
         ensure!(regions == 0, EBUSY, "free_dm: {regions} region(s) still use it");
-        self.nic.device_memory.remove(handle);
+        self.env.destroy(&mut self.nic.device_memory, handle, None);
         Ok(())
+    }
+
+    /// An adapter finishes its writes to a region before it changes that.
+    fn settle_writes(&mut self, region: MrHandle) {
+        let Extent { addr, len, .. } = self.nic.tables.keys.regions[region].extent;
+        self.arbiter().io.land_within(Span { addr, len: len as usize });
+    }
+
+    /// The caller's program has given these bytes back to its allocator, by this call.
+    pub fn note_freed(&mut self, span: Span, call: &'static str) {
+        let release = Release { call, site: self.env.site, at: self.env.now() };
+        let (process, keys) = (self.caller.process, &mut self.nic.tables.keys);
+        keys.guards.mark_freed((process, span.addr), span.len as u64, release);
+        for qp in self.nic.qps.owned_by(process).into_iter().map(|qp| &self.nic.qps[qp]) {
+            if let Some(request) =
+                qp.requester.sender_of(qp, |sge| keys.touches(sge, process, span))
+            {
+                self.env.emit(Event::SourceFreed(request, release));
+            }
+        }
     }
 
     fn retire(&mut self, key: u32) {
@@ -244,7 +269,7 @@ impl Verbs<'_> {
     pub fn dealloc_mw(&mut self, handle: MwHandle) -> Result<()> {
         self.nic.tables.keys.windows.check(self.caller, handle, "dealloc_mw")?;
         self.nic.tables.keys.unbind(handle);
-        let pd = self.nic.tables.keys.windows.remove(handle).pd;
+        let pd = self.env.destroy(&mut self.nic.tables.keys.windows, handle, None).pd;
         self.release(Resource::Mw, Some(pd));
         Ok(())
     }

@@ -8,7 +8,9 @@ mod srq;
 
 pub use qp::QpExtras;
 use verbsim_verbs::raw::{AhHandle, PdHandle};
-use verbsim_verbs::{AhAttr, AsyncEvent, DeviceInfo, DeviceLimits, Element, PortAttr, Result};
+use verbsim_verbs::{
+    AhAttr, AsyncEvent, DeviceInfo, DeviceLimits, Element, PortAttr, QpState, Result,
+};
 
 use super::device::Resource;
 use super::dispatch::Arbiter;
@@ -108,7 +110,7 @@ impl<'a> Verbs<'a> {
     pub fn dealloc_pd(&mut self, pd: PdHandle) -> Result<()> {
         let children = self.nic.pds.check(self.caller, pd, "dealloc_pd")?.children;
         ensure!(children == 0, EBUSY, "dealloc_pd: the PD still owns {children} object(s)");
-        self.nic.pds.remove(pd);
+        self.env.destroy(&mut self.nic.pds, pd, None);
         self.release(Resource::Pd, None);
         Ok(())
     }
@@ -117,12 +119,18 @@ impl<'a> Verbs<'a> {
         self.env.emit(Event::PathGiven(self.caller, *attr));
         let path = self.env.topology.resolve_path(self.caller.device, attr, "create_ah")?;
         self.claim(Resource::Ah, Some(pd), "create_ah")?;
-        Ok(self.nic.ahs.insert(self.caller, self.env.site, Ah { pd, path }))
+        Ok(self.nic.ahs.insert(self.caller, self.env.site, Ah { pd, path, last_use: None }))
     }
 
     pub fn destroy_ah(&mut self, ah: AhHandle) -> Result<()> {
         self.nic.ahs.check(self.caller, ah, "destroy_ah")?;
-        let pd = self.nic.ahs.remove(ah).pd;
+        let Ah { pd, last_use, .. } = self.env.destroy(&mut self.nic.ahs, ah, None);
+        if let Some(used) = last_use
+            && let Some(qp) = self.nic.qps.get(used.qp).filter(|qp| qp.state != QpState::Error)
+            && qp.requester.may_need(qp, &used, self.env.now())
+        {
+            self.env.emit(Event::AhInUse(ah, used.qp, used.site));
+        }
         self.release(Resource::Ah, Some(pd));
         Ok(())
     }

@@ -5,6 +5,7 @@ use verbsim_verbs::{Errno, Error, Instant, QpState, Qpn, Result};
 
 use super::Verbs;
 use crate::Call;
+use crate::nic::guard::Filler;
 use crate::nic::{Io, Nic, Qp, Watched};
 use crate::outbox::{Event, WorkQueue};
 use crate::profile::Habits;
@@ -34,19 +35,26 @@ impl Verbs<'_> {
                 ahs,
                 (wr, index + 1 < wrs.len()),
                 rung_at,
-                checksums.get(index).copied(),
+                checksums.get(index).copied().flatten(),
             )
         });
         qp.context.note_change(io);
         if matches!(state, QpState::Error | QpState::Sqe) {
+            note_post_in_error(io, WorkQueue::Send(handle), &result, wrs.len());
             qp.requester.flush(&mut qp.context, io);
         }
         self.arbiter().ring_doorbell(handle);
         result
     }
 
+    /// A library in another process posts one at a time, and gives the `checksum` of its memory.
     #[inline]
-    pub fn post_recv(&mut self, handle: QpHandle, wrs: &[RecvWr<'_>]) -> Result<(), PostError> {
+    pub fn post_recv(
+        &mut self,
+        handle: QpHandle,
+        wrs: &[RecvWr<'_>],
+        checksum: Option<u64>,
+    ) -> Result<(), PostError> {
         let Nic { qps, tables, .. } = self.nic;
         let io = &mut Io { tables, fabric: self.fabric, env: self.env };
         let qp = qps.check(self.caller, handle, "post_recv").map_err(refuse_all)?;
@@ -63,12 +71,14 @@ impl Verbs<'_> {
             let serial = io.tables.keys.stamp();
             qp.responder.receives.post(wr, serial, io.env.site, call)?;
             if io.tables.keys.is_watched(wr.sges) {
-                io.will_fill(queue, wr.sges, serial);
+                let oldest = qp.receives().oldest_serial();
+                watch_receive(io, wr, Filler { queue, serial }, oldest, checksum);
             }
             Ok(())
         });
         qp.context.note_change(io);
         if qp.state == QpState::Error && !qp.model.does(Habits::KEEPS_LATE_RECEIVES) {
+            note_post_in_error(io, queue, &result, wrs.len());
             qp.responder.receives.flush(&mut qp.context, io);
         }
         result
@@ -78,6 +88,7 @@ impl Verbs<'_> {
         &mut self,
         handle: SrqHandle,
         wrs: &[RecvWr<'_>],
+        checksum: Option<u64>,
     ) -> Result<(), PostError> {
         let (call, queue, caller) = ("post_srq_recv", WorkQueue::Shared(handle), self.caller);
         let io = &mut self.arbiter().io;
@@ -87,10 +98,35 @@ impl Verbs<'_> {
             let serial = io.tables.keys.stamp();
             io.tables.srqs[handle].queue.post(wr, serial, io.env.site, call)?;
             if io.tables.keys.is_watched(wr.sges) {
-                io.will_fill(queue, wr.sges, serial);
+                let oldest = io.tables.srqs[handle].queue.oldest_serial();
+                watch_receive(io, wr, Filler { queue, serial }, oldest, checksum);
             }
             Ok(())
         })
+    }
+}
+
+#[inline(never)]
+fn watch_receive(
+    io: &mut Io<'_>,
+    wr: &RecvWr<'_>,
+    request: Filler,
+    oldest: Option<u64>,
+    checksum: Option<u64>,
+) {
+    io.will_fill(request.queue, wr.sges, request.serial);
+    io.tables.keys.guard(wr.sges, request, oldest.unwrap_or(request.serial), checksum);
+}
+
+#[cold]
+fn note_post_in_error(
+    io: &mut Io<'_>,
+    queue: WorkQueue,
+    result: &Result<(), PostError>,
+    offered: usize,
+) {
+    if let taken @ 1.. = result.as_ref().map_or_else(|refused| refused.index, |()| offered) {
+        io.env.emit(Event::PostedInError(queue, taken as u32));
     }
 }
 

@@ -144,8 +144,10 @@ impl Verbs<'_> {
             return Ok(());
         }
         let (caller, mut arbiter) = (self.caller, self.arbiter());
+        arbiter.qps[handle].note_orphans(&mut arbiter.io);
         arbiter.qps[handle].reset(&mut arbiter.io);
-        let qp = self.nic.qps.remove(handle);
+        let qpn = self.nic.qps[handle].qpn;
+        let qp = self.env.destroy(&mut self.nic.qps, handle, Some(qpn.get()));
         if qp.domain.is_none() {
             count_users(&mut self.nic.tables, &qp, -1);
         }

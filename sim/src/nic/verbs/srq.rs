@@ -104,7 +104,7 @@ impl Verbs<'_> {
             self.nic.tables.xrcds[xrcd].users -= 1;
             self.nic.tables.cqs.queues[cq].users -= 1;
         }
-        let pd = self.nic.tables.srqs.remove(handle).pd;
+        let pd = self.env.destroy(&mut self.nic.tables.srqs, handle, None).pd;
         self.nic.tables.events.forget(self.caller, Element::Srq(handle));
         self.release(Resource::Srq, Some(pd));
         Ok(())
@@ -120,7 +120,7 @@ impl Verbs<'_> {
     pub fn close_xrcd(&mut self, handle: XrcdHandle) -> Result<()> {
         let users = self.nic.tables.xrcds.check(self.caller, handle, "close_xrcd")?.users;
         ensure!(users == 0, EBUSY, "close_xrcd: {users} QP(s) or SRQ(s) still use it");
-        self.nic.tables.xrcds.remove(handle);
+        self.env.destroy(&mut self.nic.tables.xrcds, handle, None);
         Ok(())
     }
 }

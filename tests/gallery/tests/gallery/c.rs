@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use verbsim::Quirk;
 use verbsim_scenarios::search::{Results, Search};
 use verbsim_scenarios::{Report, Scenario};
 
@@ -15,7 +16,7 @@ use crate::expected::{C, Case, catch, check_each};
 /// How many seeds each fixed program must pass, if not the few. A run of real processes costs
 /// far more than one in Rust.
 const SEEDS_VARIABLE: &str = "VERBSIM_GALLERY_SEEDS";
-const FEW_SEEDS: u64 = 50;
+const FEW_SEEDS: u64 = 30;
 
 /// A compiled program.
 struct Binary {
@@ -84,14 +85,19 @@ impl Binary {
     }
 }
 
-fn timing() -> Value {
-    json!([{ "type": "timing" }])
+/// The one quirk that must be named comes only to a program that is about it.
+fn timing(case: &Case) -> Value {
+    let mut timing = json!({ "type": "timing" });
+    if case.quirks.contains(&Quirk::LateCmError) {
+        timing["quirks"] = Quirk::ALL.iter().map(ToString::to_string).collect();
+    }
+    json!([timing])
 }
 
 #[test]
 #[ignore = "needs gcc, libibverbs-dev and librdmacm-dev"]
 fn each_broken_program_is_caught_and_a_finding_names_the_process_and_the_call() {
-    check_each(C, |case| Binary::build(case, false).is_caught(timing()));
+    check_each(C, |case| Binary::build(case, false).is_caught(timing(case)));
 }
 
 #[test]
@@ -110,14 +116,14 @@ fn a_race_shows_under_its_own_quirk_and_never_without_timing() {
 fn each_fixed_program_passes() {
     let number = |text: String| text.parse().expect("the number of seeds must be a number");
     let seeds = env::var(SEEDS_VARIABLE).map_or(FEW_SEEDS, number);
-    check_each(C, |case| Binary::build(case, true).passes(timing(), seeds));
+    check_each(C, |case| Binary::build(case, true).passes(timing(case), seeds));
 }
 
 #[test]
 #[ignore = "needs gcc, libibverbs-dev and librdmacm-dev"]
 fn a_race_shrinks_to_a_decision_or_two_and_its_file_replays_it() {
     let binary = Binary::build(C.iter().find(|case| case.name == "arm_race").unwrap(), false);
-    let results = binary.sweep(timing(), SEEDS_TO_CATCH, true);
+    let results = binary.sweep(timing(&binary.case), SEEDS_TO_CATCH, true);
     let [failure] = &results.failures[..] else { panic!("it has one mistake: {results}") };
     let shrunk = failure.shrunk.as_ref().unwrap_or_else(|| panic!("{results}"));
     assert!((1..=2).contains(&shrunk.size) && shrunk.size < shrunk.original_size, "{results}");

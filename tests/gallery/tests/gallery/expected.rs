@@ -110,6 +110,19 @@ pub const C: &[Case] = &[
     fails("silent_fallback", "programs on 2 hosts")
         .by(IdleFabric, "server", "ibv_open_device")
         .on("link_layer", "roce"),
+    fails("evicted_qp", "a double free").by(UseAfterDestroy, "client", "ibv_destroy_qp"),
+    fails("early_ah", "before its SEND").by(AhDestroyed, "client", "ibv_destroy_ah"),
+    fails("freed_request", "then filled it").by(BufferFreed, "client", "free"),
+    fails("marked_receive", "written by the CPU").by(DestinationChanged, "server", "ibv_post_recv"),
+    fails("early_look", "the CPU must not read it"),
+    fails("retry_in_error", "it is in ERR").by(PostInError, "client", "ibv_post_send"),
+    fails("undrained_qp", "1 completion(s)").by(OrphanedCompletions, "client", "ibv_destroy_qp"),
+    fails("stale_timewait", "TIMEWAIT_EXIT").by(StaleCmEvent, "client", "rdma_disconnect"),
+    fails("fork_neighbour", "region of 64 bytes").by(WithheldPage, "client", "fork"),
+    fails("torn_record", "may be torn: the 256 bytes").under(&[TornRead]),
+    fails("header_flag", "was torn: the first of its 512 bytes").under(&[TornWrite]),
+    fails("relaxed_flag", "has RELAXED_ORDERING").under(&[ReorderedWrite]),
+    fails("late_unreachable", "fetched a late").under(&[LateCmError]).on("link_layer", "roce"),
 ];
 
 /// Checks every case, so that one run shows all that fail.
