@@ -37,14 +37,16 @@ static INHERITED: LazyLock<Vec<(u64, u64)>> = LazyLock::new(|| {
 });
 
 /// Call it before a call that names none of its host's own files is made.
+#[inline]
 pub(super) fn note(thread: &Thread, args: Args) -> Result<()> {
+    let find = || of_descriptors(thread, args).or_else(|| of_paths(thread, args));
+    let effect = (!thread.run.report.has_effect()).then(find).flatten();
+    effect.map_or(Ok(()), |effect| record(thread, &effect))
+}
+
+/// `effect` follows the process's name.
+pub(super) fn record(thread: &Thread, effect: &str) -> Result<()> {
     let run = &thread.run;
-    if run.report.has_effect() {
-        return Ok(());
-    }
-    let Some(effect) = of_descriptors(thread, args).or_else(|| of_paths(thread, args)) else {
-        return Ok(());
-    };
     let effect = format!("{} {effect}", thread.process.title);
     run.report.note_effect(effect.clone());
     if run.options.inspection.forbids_effects {
@@ -65,7 +67,8 @@ fn of_descriptors(thread: &Thread, [a, b, c, ..]: Args) -> Option<String> {
         SYS_splice | SYS_copy_file_range => (Some(a), Some(c)),
         _ => return None,
     };
-    // Most runs have nothing that could be read, so this spares them a look.
+    // Most runs have no such descriptor, so this spares them a look.
+    let to = to.filter(|_| outside.has_sockets() || !INHERITED.is_empty());
     let from = from.filter(|_| outside.has_input() || !INHERITED.is_empty());
     let [from, to] = [from, to].map(|fd| thread.descriptor(fd?).ok());
     let is_inherited = |file: &Metadata| INHERITED.contains(&(file.dev(), file.ino()));
@@ -74,7 +77,6 @@ fn of_descriptors(thread: &Thread, [a, b, c, ..]: Args) -> Option<String> {
             "reads standard input"
         }
         (Some(file), _) | (_, Some(file)) if is_inherited(&file) => "uses an inherited descriptor",
-        (_, Some(file)) if os::is_own_terminal(&file) => "writes to the terminal",
         (_, Some(file)) => match outside.peer(file.ino())? {
             Peer::Internet => "sends to a socket outside the run",
             Peer::Service => "talks to a service of this machine",

@@ -103,6 +103,7 @@ pub(super) fn write(thread: &Thread, [fd, ..]: Args) -> Outcome {
     let Ok(file) = thread.descriptor(fd) else { return RESUME };
     let tree = &thread.process.group.tree;
     if os::is_own_terminal(&file) {
+        super::effect::record(thread, "writes to the terminal")?;
         // It is for the user to empty, and nothing may cut the write short.
         let call = thread.tracee.call();
         thread.pace.progress();

@@ -93,7 +93,9 @@ static void client(struct end *end)
         ibv_dereg_mr(mr); /* DEREGISTERS */
     await_completion(end);
     await_completion(end);
-    ibv_dereg_mr(mr);
+    if (is("twice"))
+        ibv_dereg_mr(mr); /* DESTROYS */
+    ibv_dereg_mr(mr); /* ENDS */
 }
 
 int main(int argc, char **argv)

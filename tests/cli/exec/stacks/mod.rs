@@ -56,6 +56,7 @@ fn a_finding_has_the_call_at_fault_and_the_calls_that_led_to_it() {
         for (bug, rule, at, (what, other)) in [
             ("key", "bad_local_key", "OVERRUNS", ("registered", "REGISTERS")),
             ("deregistered", "memory_deregistered", "DEREGISTERS", ("posted", "POSTS")),
+            ("twice", "use_after_destroy", "ENDS", ("destroyed", "DESTROYS")),
             ("unmapped", "memory_unmapped", "UNMAPS", ("registered", "REGISTERS")),
         ] {
             let report = failure(&sandbox, bug);
