@@ -40,6 +40,8 @@ fn a_dropped_future_loses_no_byte_or_completion() {
 #[test]
 fn a_connection_carries_messages_and_one_sided_operations() {
     awkward().run(|it| run(it.strict(), programs::serve, programs::call).map(drop));
+    let chaos = Search::seeds(1..=30).fault(Fault::chaos());
+    chaos.run(|it| run(it, programs::serve, programs::call).map(drop));
     let hash = || run(Sim::builder().fault(Fault::timing()), programs::serve, programs::call);
     assert_eq!(hash().unwrap(), hash().unwrap());
 }

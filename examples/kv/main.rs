@@ -129,7 +129,6 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs READs of one packet to tear"]
     fn a_torn_read_that_is_believed_is_found() {
         is_found_and_shrunk(Bug::Unchecked);
     }

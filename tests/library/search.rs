@@ -58,6 +58,24 @@ fn the_time_of_a_crash_or_partition_is_searched_and_pinned() {
 }
 
 #[test]
+fn schedule_and_chaos_find_a_race_and_shrink_it_to_decisions() {
+    // It takes for granted that posting the receives takes less than 10 µs.
+    let race = |fabric: SimBuilder| -> Outcome {
+        let sim = fabric.build()?;
+        let (a, b) = pair(&sim)?;
+        let (buffers, start) = (b.pd.alloc_buffers(8, 8)?, a.ctx.now());
+        buffers.into_iter().try_for_each(|buffer| b.qp.post_recv(buffer, 0))?;
+        if a.ctx.now() - start > MS / 100 { Err("late".into()) } else { Ok(()) }
+    };
+    for fault in [Fault::schedule(), Fault::chaos()] {
+        let found = Search::seeds(1..=200).fault(fault).find(race).unwrap();
+        let [needed] = found.faults().unwrap() else { panic!("{found}") };
+        assert!(needed.decisions().is_some_and(|all| all.len() <= 3), "{found}");
+        assert!(race(Sim::builder().seed(found.seed()).fault(needed.clone())).is_err(), "{found}");
+    }
+}
+
+#[test]
 fn a_sample_has_the_first_and_last_of_each_kind_and_progress_counts_it() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&seen);
