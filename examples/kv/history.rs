@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use todc_utils::specifications::register::{RegisterOperation, RegisterSpecification};
 use todc_utils::{Action, WGLChecker};
+use verbsim::Instant;
 use verbsim::aio::Runtime;
 
 use crate::client::Client;
 use crate::store::{Cluster, KEYS, MAX_VALUE, Result};
 
 pub const CLIENTS: u8 = 3;
-const OPERATIONS: u8 = 16;
+const OPERATIONS: u8 = 24;
+const BURST: u8 = 8;
+/// In nanoseconds.
+const BEAT: u64 = 2_000_000;
 
 type Step = Action<RegisterOperation<Vec<u8>>>;
 
@@ -20,13 +24,17 @@ type Step = Action<RegisterOperation<Vec<u8>>>;
 pub struct History(Arc<Mutex<Vec<(u8, usize, Step)>>>);
 
 impl History {
-    /// Runs one client: a burst of operations and, once any crash has been noticed, a get of each key.
+    /// Runs one client: bursts of operations and, once any crash has been noticed, a get of each key.
     pub async fn play(self, rt: Runtime, cluster: Cluster, id: u8) -> Result {
         use RegisterOperation::{Read, Write};
         let mut client = Client::new(&rt, &cluster, id)?;
         let note = |key, step| self.0.lock().unwrap().push((key, id.into(), step));
         for turn in 0..OPERATIONS + KEYS {
-            // Most go to the first key, so that they meet.
+            // So that they meet, clients start their bursts on a beat, and most go to the first key.
+            if turn % BURST == 0 {
+                rt.sleep_until(Instant::from_nanos(rt.now().as_nanos().next_multiple_of(BEAT)))
+                    .await;
+            }
             let key = match turn.checked_sub(OPERATIONS) {
                 Some(key) => key,
                 None => (rt.random_below(2) * rt.random_below(KEYS.into())) as u8,

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use history::{CLIENTS, History};
 use store::{Bug, Cluster};
-use verbsim::{Fault, Search, SimBuilder, aio, ibverbs};
+use verbsim::{Fault, Mtu, Search, SimBuilder, aio, ibverbs};
 
 const REPLICAS: [&str; 3] = ["replica1", "replica2", "replica3"];
 const PORT: u16 = 7000;
@@ -44,7 +44,9 @@ fn search(seeds: u64) -> Search {
 
 /// Runs the replicas and the clients, each on a host of its own, and checks what the clients saw.
 fn simulate(fabric: SimBuilder, bug: Option<Bug>) -> Result<(), Box<dyn Error>> {
-    let mut sim = REPLICAS.into_iter().fold(fabric, SimBuilder::host).strict().build()?;
+    // On a slow link a slot of two packets takes a while to READ, and so is torn more often.
+    let fabric = fabric.mtu(Mtu::Mtu256).bandwidth(2_500_000_000);
+    let mut sim = REPLICAS.into_iter().fold(fabric, SimBuilder::host).build()?;
     let names = sim.context(REPLICAS[0])?;
     let address = |host| names.lookup_host(host).map(|ip| SocketAddr::new(ip, PORT));
     let cluster =

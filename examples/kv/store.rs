@@ -9,9 +9,9 @@ pub type Result<T = ()> = verbsim::transports::Result<T>;
 
 /// Keys are the numbers below this. Each has a slot in every replica's table.
 pub const KEYS: u8 = 4;
-pub const SLOT: usize = 256;
-/// A slot also has the version (8), the value's length (1) and a checksum (4).
-pub const MAX_VALUE: usize = SLOT - 13;
+pub const SLOT: usize = 512;
+/// A slot also has the version (8), the value's length (2) and a checksum (4).
+pub const MAX_VALUE: usize = SLOT - 14;
 
 /// A mistake to make on purpose, to see the test find it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,8 +50,12 @@ pub struct Record {
 
 impl Record {
     pub fn to_slot(&self) -> Vec<u8> {
-        let mut slot =
-            [&self.version.to_be_bytes()[..], &[self.value.len() as u8], &self.value].concat();
+        let mut slot = [
+            &self.version.to_be_bytes()[..],
+            &(self.value.len() as u16).to_be_bytes(),
+            &self.value,
+        ]
+        .concat();
         slot.resize(SLOT - 4, 0);
         slot.extend(crc32fast::hash(&slot).to_be_bytes());
         slot
@@ -65,10 +69,10 @@ impl Record {
 
     pub fn from_slot(slot: &[u8]) -> Option<Self> {
         let (version, rest) = slot.split_first_chunk()?;
-        let (len, rest) = rest.split_first()?;
+        let (len, rest) = rest.split_first_chunk()?;
         Some(Self {
             version: u64::from_be_bytes(*version),
-            value: rest.get(..(*len).into())?.into(),
+            value: rest.get(..u16::from_be_bytes(*len).into())?.into(),
         })
     }
 }
