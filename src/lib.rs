@@ -64,8 +64,8 @@ pub mod sim {
     pub use verbsim_sim::{
         Adapter, Cable, CmHeaders, Dcqcn, DeviceConfig, Event, Exit, FabricCounters, Fate,
         FaultStats, Frame, Hang, Headers, Hop, HostConfig, HwCounters, Ingredient, Injector,
-        LinkStats, MAX_HOSTS, MAX_PORTS_PER_HOST, Nak, Observer, PacketKey, PacketKind, PacketView,
-        PortStats, Profile, ProgramFailure, RefusedCall, Routing, Stack, Stats, Switch,
+        LinkStats, MAX_HOSTS, MAX_PORTS_PER_HOST, Met, Nak, Observer, PacketKey, PacketKind,
+        PacketView, PortStats, Profile, ProgramFailure, RefusedCall, Routing, Stack, Stats, Switch,
         SwitchStats, Switches, Wiring,
     };
 }

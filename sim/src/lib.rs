@@ -74,7 +74,7 @@ pub use call::{Call, RefusedCall};
 pub use decision::{Decision, PacketKey, Quirk};
 pub use fault::{Fault, PacketFilter};
 pub use observe::{
-    Adapter, CmHeaders, Event, Fate, Headers, Hop, Nak, Observer, PacketView, Switch,
+    Adapter, CmHeaders, Event, Fate, Headers, Hop, Met, Nak, Observer, PacketView, Switch,
 };
 pub use profile::Profile;
 pub use report::*;

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::{Rows, write_rows};
 use verbsim_exec::Summary;
-use verbsim_sim::{FaultStats, Hang, HwCounters, LinkStats, Sim, Stats};
+use verbsim_sim::{FaultStats, Hang, HwCounters, LinkStats, Met, Sim, Stats};
 use verbsim_verbs::Instant;
 use verbsim_view::{Cause, Finding, RefusedCall, Stack};
 
@@ -60,6 +60,8 @@ pub struct Report {
     /// When a fault first did what healthy hardware would not.
     #[serde(skip)]
     pub(crate) first_mishap: Option<Instant>,
+    #[serde(skip)]
+    pub(crate) met: Met,
     pub(crate) workloads: IndexMap<String, WorkloadReport>,
     findings: Option<Vec<Finding>>,
     causes: Option<Vec<Cause>>,
@@ -334,6 +336,7 @@ impl Report {
             faults: Some(faults.collect()),
             fault_stats: stats.faults.clone(),
             first_mishap: stats.first_mishap,
+            met: stats.met,
             findings: Some(findings.collect()),
             ..Self::real(scenario, workloads)
         }

@@ -72,7 +72,10 @@ fn join(pieces: &[ShardResults]) -> Result<Results, InputError> {
     let not_run = by_number.values().flat_map(|piece| piece.swept.not_run.clone()).collect();
     let sweep = Some(Swept { shard: None, not_run, ..first.swept });
     let interrupted = pieces.iter().any(|piece| piece.results.interrupted);
-    Ok(Results { sweep, interrupted, ..first.results.clone() }.with(tally))
+    let mut whole = Results { sweep, interrupted, ..first.results.clone() }.with(tally);
+    // Of a shard that does not say what it met, nobody can say what it never did.
+    whole.met.take_if(|_| pieces.iter().any(|piece| piece.results.met.is_none()));
+    Ok(whole)
 }
 
 impl ShardResults {

@@ -15,6 +15,7 @@ mod environment;
 mod explore;
 mod layout;
 mod merge;
+mod met;
 mod pool;
 mod results;
 mod secret;
@@ -27,6 +28,7 @@ mod tally;
 use std::num::NonZeroUsize;
 
 pub use explore::Scope;
+pub use met::{Meetings, Met};
 pub use results::{Coverage, Failure, Results, Shrunk, Swept, Tried, Warning};
 pub use seeds::{Seeds, Shard};
 pub use verbsim_sim::search::Probe;

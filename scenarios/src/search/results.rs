@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::tally::Tally;
-use super::{Search, Seeds, Shard, layout};
+use super::{Met, Search, Seeds, Shard, layout};
 use crate::{Scenario, VERSION};
 
 /// What a search found. It serialises as the JSON result, and prints as a summary.
@@ -55,6 +55,9 @@ pub struct Results {
     pub fault_hits: BTreeMap<String, u64>,
     /// The faults that fired in no run, unless that is allowed. A shard cannot tell.
     pub never_fired: Vec<String>,
+    /// What its programs met, and what they never did. Results of an older release do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub met: Option<Met>,
 }
 
 /// The seeds of a sweep.
@@ -222,6 +225,7 @@ impl Results {
             warnings,
             fault_hits,
             profiles,
+            met,
         } = tally;
         let can_tell = |it: &Swept| it.shard.is_none() && !it.allows_unfired && !self.interrupted;
         let can_tell = self.sweep.as_ref().is_some_and(can_tell);
@@ -238,6 +242,7 @@ impl Results {
             fault_hits,
             profiles,
             never_fired,
+            met: Some(met),
             ..self
         }
     }
@@ -246,7 +251,18 @@ impl Results {
         let Self { runs, failed, excused, not_replayable, warnings, fault_hits, profiles, .. } =
             self;
         let failures = self.failures.into_iter().map(|it| (it.cause.clone(), it)).collect();
-        Tally { runs, failed, excused, not_replayable, failures, warnings, fault_hits, profiles }
+        let met = self.met.unwrap_or_default();
+        Tally {
+            met,
+            runs,
+            failed,
+            excused,
+            not_replayable,
+            failures,
+            warnings,
+            fault_hits,
+            profiles,
+        }
     }
 }
 

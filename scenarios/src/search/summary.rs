@@ -15,7 +15,8 @@ verbsim_abi::prints!(Display for Results: |it, f| {
     };
     write!(f, "{verdict}  {}", printable(&it.name))?;
     write_rows(f, it.rows())?;
-    it.failures.iter().try_for_each(|failure| write!(f, "\n\n{failure}"))
+    it.failures.iter().try_for_each(|failure| write!(f, "\n\n{failure}"))?;
+    it.met.iter().filter(|met| !met.is_empty()).try_for_each(|met| write!(f, "\n\n{met}"))
 });
 
 verbsim_abi::prints!(Display for Failure: |it, f| {

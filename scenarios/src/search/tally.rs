@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use verbsim_sim::{Profile, Rule};
 
 use super::cause::Judged;
-use super::{Failure, Tried, Warning};
+use super::{Failure, Met, Tried, Warning};
 use crate::Outcome;
 use crate::scenario::NEVER_FIRED;
 
@@ -28,6 +28,7 @@ pub(super) struct Tally {
     pub warnings: BTreeMap<String, Warning>,
     pub fault_hits: BTreeMap<String, u64>,
     pub profiles: BTreeMap<String, Tried>,
+    pub met: Met,
 }
 
 impl Tally {
@@ -46,6 +47,7 @@ impl Tally {
             warnings: warnings.collect(),
             fault_hits: run.report.fault_stats.iter().map(|it| (it.id.clone(), it.hits)).collect(),
             profiles: BTreeMap::new(),
+            met: Met::of(run.report.met, seed),
         }
     }
 
@@ -66,6 +68,7 @@ impl Tally {
         add(&mut self.failed, other.failed);
         add(&mut self.excused, other.excused);
         add(&mut self.not_replayable, other.not_replayable);
+        self.met.add(other.met);
         join(&mut self.fault_hits, other.fault_hits, add);
         join(&mut self.profiles, other.profiles, |ours, theirs| {
             add(&mut ours.runs, theirs.runs);
@@ -94,7 +97,11 @@ impl Tally {
     }
 }
 
-fn join<T>(ours: &mut BTreeMap<String, T>, theirs: BTreeMap<String, T>, add: impl Fn(&mut T, T)) {
+pub(super) fn join<T>(
+    ours: &mut BTreeMap<String, T>,
+    theirs: BTreeMap<String, T>,
+    add: impl Fn(&mut T, T),
+) {
     for (key, value) in theirs {
         match ours.entry(key) {
             Entry::Occupied(entry) => add(entry.into_mut(), value),

@@ -58,6 +58,35 @@ fn two_losses_that_end_a_connection_are_found_among_a_thousand() {
 }
 
 #[test]
+fn a_sweep_says_what_its_programs_met_and_what_they_never_did() {
+    let faults = json!([
+        { "type": "loss", "rate": 0.3, "packets": "data" },
+        { "type": "fail_call", "call": "ibv_create_qp", "rate": 0.2 },
+    ]);
+    let mut scenario = pair(fragile(3), faults, json!({}));
+    // What is met does not depend on the checker.
+    let results = Search::new(&parse(&scenario).unchecked()).sweep(seeds("30"), None).unwrap();
+    let met = results.met.as_ref().unwrap();
+    let gave_up = results.failures.iter().find(|it| it.cause.ends_with("retry_exceeded")).unwrap();
+    let exceeded = met.statuses["RETRY_EXC_ERR"];
+    assert_eq!((exceeded.runs, exceeded.seed), (gave_up.runs, Some(gave_up.seed)), "{results}");
+    assert_eq!(met.failed_calls["ibv_create_qp"].runs, results.failed - gave_up.runs, "{results}");
+    assert!(met.cm_events["ESTABLISHED"].runs >= 30 - results.failed + gave_up.runs);
+    let never = [
+        met.statuses["REM_ACCESS_ERR"],
+        met.cm_events["MULTICAST_JOIN"],
+        met.failed_calls["ibv_post_send"],
+    ];
+    assert!(never.iter().all(|it| (it.runs, it.seed) == (0, None)));
+    assert!(!met.failed_calls.contains_key("ibv_create_srq"));
+    assert!(results.to_string().contains(&format!("RETRY_EXC_ERR {}", gave_up.runs)));
+
+    scenario["faults"] = json!([]);
+    let text = sweep(&scenario, "2").to_string();
+    assert!(text.contains("failed calls none\n    never      ibv_"), "{text}");
+}
+
+#[test]
 fn chaos_shrinks_to_its_decisions() {
     let link = rc(json!({ "messages": 40, "send_depth": 8, "recv_depth": 8 }));
     let scenario = pair(link, json!([{ "type": "chaos" }]), json!({ "fabric.dropped": 0 }));

@@ -160,6 +160,7 @@ impl Manager<'_> {
         }
         io.env.emit(Event::CmFetched(event.id, event.kind));
         id.backlog += u32::from(event.listener.is_some());
+        io.env.trace.met.note_cm_event(event.kind);
         id.unacked_events += 1;
         id.unacked_groups.extend(event.group);
         Ok(Some(event))

@@ -2,12 +2,13 @@
 
 use verbsim_verbs::Instant;
 
-use super::{Event, Observer};
+use super::{Event, Met, Observer};
 use crate::FabricCounters;
 
 #[derive(Default)]
 pub(crate) struct Trace {
     pub counters: FabricCounters,
+    pub met: Met,
     observers: Vec<Box<dyn Observer>>,
     first_mishap: Option<Instant>,
     hash: u64,

@@ -26,6 +26,8 @@ pub struct Stats {
     /// When a fault first hit a packet, failed a call or struck. Timing that healthy hardware may
     /// show does not count, nor does `chaos`.
     pub first_mishap: Option<Instant>,
+    /// The statuses, CM events and failed calls that programs have met.
+    pub met: crate::Met,
     /// Verbs and connection manager objects that running programs hold.
     pub live_objects: u64,
     /// Objects that programs still held when they returned.

@@ -44,6 +44,9 @@ impl World {
         body: impl FnOnce(&mut World, Caller) -> Outcome<T>,
     ) -> Outcome<T> {
         self.begin_call();
+        if let Some(call) = call {
+            self.env.trace.met.note_call(call);
+        }
         let touched = call.filter(|_| self.env.faults.touch_calls());
         let failure =
             touched.and_then(|call| self.hosts.offer_failure(&mut self.env, caller, call).err());
@@ -73,6 +76,7 @@ impl World {
     pub fn note_refusal(&mut self, caller: Caller, call: Call, error: &Error) {
         self.refusals += 1;
         if is_refusal(error) {
+            self.env.trace.met.note_failure(call);
             self.env.emit(Event::Refused(caller, call, error.clone()));
         }
     }
@@ -177,7 +181,9 @@ impl World {
         {
             most = 1 + short.draw.and(1).up_to(count as u64 - 2) as usize;
         }
-        self.verbs(caller).poll_cq(cq, &mut into[..most])
+        let count = self.verbs(caller).poll_cq(cq, &mut into[..most])?;
+        into[..count].iter().for_each(|wc| self.env.trace.met.note_status(wc.status));
+        Ok(count)
     }
 
     /// Takes the processor from a thread that is about to arm a CQ, if a fault says so.

@@ -385,6 +385,7 @@ impl World {
             links,
             faults: faults.stats(),
             first_mishap: trace.first_mishap(),
+            met: trace.met,
             live_objects: self.hosts.process_ids().map(|process| self.count(process)).sum(),
             leaked_objects: self.leaked_objects,
         }

@@ -92,6 +92,12 @@ fn merge_refuses_shards_that_do_not_make_one_sweep() {
         folder.verbsim("merge 1 2 odd").refuses(complaint);
     }
     let third = String::from_utf8(folder.read("3")).unwrap();
+    // Earlier releases did not say what a shard met, and then neither can the whole.
+    let mut older: serde_json::Value = serde_json::from_str(&third).unwrap();
+    assert!(older.as_object_mut().unwrap().remove("met").is_some());
+    folder.write("older", older.to_string());
+    let merged = folder.verbsim("merge 1 2 older --json").json();
+    assert!(merged["runs"] == 6 && merged.get("met").is_none());
     for (text, complaint) in [
         (third.replacen("\"version\": 1", "\"version\": 2", 1), "only results of version 1"),
         (third.replacen("\"verbsim\": \"", "\"verbsim\": \"9", 1), "another release"),
