@@ -104,6 +104,15 @@ impl AddressSpace {
         }
     }
 
+    /// As `gather`, for bytes that nobody may want any more, so that their loss is no finding.
+    #[cold]
+    pub fn gather_quietly(&self, spans: &[Span], into: &mut Vec<u8>) {
+        match self {
+            Self::Own => self.gather(spans, into),
+            Self::Guest(memory) => _ = memory.peek(spans, into),
+        }
+    }
+
     /// Shows the checker a span, if it can be read. A guest's is copied to `scratch`.
     #[inline(always)]
     pub fn peek<'a>(&'a self, span: Span, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {

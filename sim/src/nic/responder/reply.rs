@@ -50,6 +50,8 @@ pub(super) struct Response {
     ready_at: Instant,
     /// It answers a duplicate, and so holds none of the responder's resources.
     repeated: bool,
+    /// It was asked for again, so the requester may have finished with what was sent before.
+    may_be_stray: bool,
 }
 
 impl Responder {
@@ -87,7 +89,15 @@ impl Responder {
             _ => DMA_LATENCY,
         };
         let (msn, label) = (self.msn, request.label);
-        Response { reply, psn, msn, label, ready_at: io.env.now() + wait, repeated: false }
+        Response {
+            reply,
+            psn,
+            msn,
+            label,
+            ready_at: io.env.now() + wait,
+            repeated: false,
+            may_be_stray: false,
+        }
     }
 
     /// As `reply`, for the ACK of a request in sequence, which most often replaces the last.
@@ -151,7 +161,8 @@ impl Responder {
         request: &Packet,
         reply: Reply,
     ) {
-        let response = self.response(io, request, request.psn, reply);
+        let response =
+            Response { may_be_stray: true, ..self.response(io, request, request.psn, reply) };
         let mtu = qp.mtu;
         let end = |response: &Response| match response.reply {
             Reply::Ack(_) => None,
@@ -213,7 +224,11 @@ impl Responder {
         {
             return Err(unmapped);
         }
-        io.tables.keys.memory(qp.addressee).gather(span.as_slice(), packet.payload.own());
+        let memory = io.tables.keys.memory(qp.addressee);
+        match response.may_be_stray {
+            true => memory.gather_quietly(span.as_slice(), packet.payload.own()),
+            false => memory.gather(span.as_slice(), packet.payload.own()),
+        }
         self.reading.follow((qp, pd), io, packet, (remote, len, begun));
         packet.operation = match (begun, here == len) {
             (false, true) => Operation::ReadResponseOnly,

@@ -192,9 +192,19 @@ static void monitor(void)
     CHECK(!pthread_mutex_lock(&cache_lock) && !cached);
 }
 
+/* A registration cache keeps the region of a buffer that is freed once it has been read. */
+static void freed_after_a_read(void)
+{
+    set_up();
+    char *page = strcpy(fresh(1), "read");
+    post(IBV_WR_RDMA_READ, plain_mr, plain, registered(page, PAGE, OPEN), page, 16);
+    CHECK(next_completion().status == IBV_WC_SUCCESS && !strcmp(plain, "read"));
+    CHECK(!munmap(page, PAGE) && !sleep(100));
+}
+
 int main(int argc, char **argv)
 {
     RUN(explicit_paging); RUN(implicit_paging); RUN(paging_without_memory); RUN(dma_buf);
-    RUN(device_memory); RUN(xrc); RUN(monitor);
+    RUN(device_memory); RUN(xrc); RUN(monitor); RUN(freed_after_a_read);
     return 2;
 }

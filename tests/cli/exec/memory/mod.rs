@@ -43,6 +43,16 @@ fn a_stale_registration_has_the_old_pages_and_is_named() {
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
+fn a_stray_copy_of_a_finished_read_is_no_error() {
+    let late = "--fault=reorder packets=rc_read_request nth=1 by=99s";
+    let report = run(&compiled(FEATURES), &[late], "freed_after_a_read");
+    // The request and its resend were both answered.
+    assert_eq!([&report["fabric"]["packets"], &report["fabric"]["retransmits"]], [4, 1]);
+    assert!(errors(&report).is_empty(), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
 fn pages_that_a_list_of_advice_discards_are_stale() {
     assert_is_stale(&compiled(SHARED.source), "process_madvise");
 }
