@@ -19,7 +19,7 @@ use buffer::Buffers;
 use calendar::Calendar;
 pub(super) use frame::{Frame, Receiver};
 use lane::Lane;
-use prefetch::Pipeline;
+use prefetch::{Pipeline, Sources};
 use routes::Routes;
 use verbsim_verbs::{Instant, Qpn};
 
@@ -196,7 +196,10 @@ impl Network {
         }
         loop {
             while let Some(mut tasks) = self.calendar.take(io.env.now()) {
-                self.prefetch(io.env.now());
+                let Self { pipeline, calendar, lanes, buffers, routes, draw, trunks, .. } = self;
+                let sources =
+                    Sources { calendar, lanes, buffers, routes, draw: *draw, trunks: *trunks };
+                pipeline.prefetch(io.env.now(), sources);
                 tasks.drain(..).for_each(|task| self.carry_out(io, task));
                 self.calendar.give_back(tasks);
             }

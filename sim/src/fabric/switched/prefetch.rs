@@ -6,9 +6,14 @@
 
 use verbsim_verbs::Instant;
 
-use super::{Network, Task};
+use super::Task;
+use super::buffer::Buffers;
+use super::calendar::Calendar;
+use super::lane::Lane;
+use super::routes::Routes;
 use crate::cache::prefetch;
 use crate::clock::After;
+use crate::decision::Draw;
 use crate::id::LaneId;
 use crate::wire::Payload;
 
@@ -30,23 +35,33 @@ struct Batch {
     turns: Vec<LaneId>,
 }
 
-impl Network {
+/// What the tasks will read.
+pub(super) struct Sources<'a> {
+    pub calendar: &'a Calendar<Task>,
+    pub lanes: &'a Vec<Lane>,
+    pub buffers: &'a Buffers,
+    pub routes: &'a mut Routes,
+    pub draw: Draw,
+    pub trunks: u32,
+}
+
+impl Pipeline {
     #[inline(always)]
-    pub(super) fn prefetch(&mut self, now: Instant) {
-        if self.lanes.len() >= FEWEST_LANES {
-            while self.pipeline.batches[STAGES - 1].due <= now && self.advance_pipeline(now) {}
+    pub fn prefetch(&mut self, now: Instant, mut sources: Sources<'_>) {
+        if sources.lanes.len() >= FEWEST_LANES {
+            while self.batches[STAGES - 1].due <= now && self.advance(now, &mut sources) {}
         }
     }
 
     /// Says whether there was another batch.
     #[inline(never)]
-    fn advance_pipeline(&mut self, now: Instant) -> bool {
-        let after = self.pipeline.batches[0].due.max(now).after(1);
-        let Some(due) = self.calendar.next_near(now, after) else { return false };
-        self.calendar.peek(due).iter().for_each(|task| prefetch(task));
-        let Self { pipeline, calendar, lanes, buffers, routes, draw, trunks, .. } = self;
-        pipeline.batches.rotate_right(1);
-        let [latest, read, third, fourth, next] = &mut pipeline.batches;
+    fn advance(&mut self, now: Instant, sources: &mut Sources<'_>) -> bool {
+        let &mut Sources { calendar, lanes, buffers, ref mut routes, draw, trunks } = sources;
+        let after = self.batches[0].due.max(now).after(1);
+        let Some(due) = calendar.next_near(now, after) else { return false };
+        calendar.peek(due).iter().for_each(|task| prefetch(task));
+        self.batches.rotate_right(1);
+        let [latest, read, third, fourth, next] = &mut self.batches;
         latest.due = due;
 
         read.joins.clear();
@@ -56,8 +71,8 @@ impl Network {
                 Task::Arrive(at, frame) => {
                     buffers.prefetch(frame);
                     let lane = match *at == frame.leaf() {
-                        true => Some(LaneId::uplink(*trunks, frame.to).reverse()),
-                        false => routes.pick(*at, frame.leaf(), *draw, frame.flow),
+                        true => Some(LaneId::uplink(trunks, frame.to).reverse()),
+                        false => routes.pick(*at, frame.leaf(), draw, frame.flow),
                     };
                     read.joins.extend(lane.map(|lane| (lane, frame.priority)));
                     lane.iter().for_each(|lane| prefetch(&lanes[*lane]));
