@@ -42,6 +42,8 @@ mod clock;
 mod profile;
 mod wire;
 
+mod stats;
+
 mod decision;
 
 mod topology;
@@ -74,11 +76,15 @@ pub use call::{Call, RefusedCall};
 pub use decision::{Decision, PacketKey, Quirk};
 pub use fault::{Fault, PacketFilter};
 pub use observe::{
-    Adapter, CmHeaders, Event, Fate, Headers, Hop, Met, Nak, Observer, PacketView, Switch,
+    Adapter, CmHeaders, Event, Fate, Headers, Hop, Nak, Observer, PacketView, Switch,
 };
 pub use profile::Profile;
 pub use report::*;
 pub use runtime::{Exit, Injector, Sim, SimBuilder, current_host, current_time};
+pub use stats::{
+    FabricCounters, FaultStats, HwCounters, Ingredient, LinkStats, Met, PortStats, Stats,
+    SwitchStats,
+};
 pub use topology::{
     Cable, Dcqcn, DeviceConfig, HostConfig, MAX_HOSTS, MAX_LINKS, MAX_PORTS_PER_HOST, MAX_SWITCHES,
     Network, Routing, SWITCH_BUFFER, Switches, Wiring,

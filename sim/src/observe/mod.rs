@@ -1,11 +1,9 @@
 //! Watching a run without changing it.
 
-mod met;
 mod packet;
 mod switch;
 mod trace;
 
-pub use met::Met;
 pub use packet::{CmHeaders, Headers, Nak, PacketView};
 pub use switch::Switch;
 pub(crate) use trace::Trace;

@@ -2,8 +2,8 @@
 
 use verbsim_verbs::Instant;
 
-use super::{Event, Met, Observer};
-use crate::FabricCounters;
+use super::{Event, Observer};
+use crate::{FabricCounters, Met};
 
 #[derive(Default)]
 pub(crate) struct Trace {

@@ -1,5 +1,8 @@
 //! What a run has counted.
 
+mod met;
+
+pub use met::Met;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -27,7 +30,7 @@ pub struct Stats {
     /// show does not count, nor does `chaos`.
     pub first_mishap: Option<Instant>,
     /// The statuses, CM events and failed calls that programs have met.
-    pub met: crate::Met,
+    pub met: Met,
     /// Verbs and connection manager objects that running programs hold.
     pub live_objects: u64,
     /// Objects that programs still held when they returned.
