@@ -36,8 +36,9 @@
 //! - **Stacks.** The simulator numbers calls, and a replay is told which to unwind (`stack`). Those
 //!   are not logged, so that the thread is still in them. A debugger never traces a thread: the
 //!   scheduler does, for one turn at a time, and serves gdb's remote protocol (`driver::watch`).
-//! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`). Calls that
-//!   unmap memory are caught, and end no turn unless a region has pages there (`pins`).
+//! - **DMA** uses `process_vm_readv` and `process_vm_writev`, in batches (`os::memory`). A busy region
+//!   is mapped here instead (`pins::remap`). Calls that unmap memory are caught, and end no turn
+//!   unless a region has pages there (`pins`).
 //! - **Nothing to clean up.** The library and the mailboxes have no names. The scheduler answers the
 //!   loader's look at `/etc/ld.so.preload`. A reaper adopts each command's orphans, and kills them
 //!   all when its pipe from verbsim closes. A shell then removes the hosts' trees.

@@ -97,11 +97,13 @@ impl Scheduler {
     /// new one. So a thread that has slept for long is held instead, and a turn costs the same beside
     /// any number of them.
     #[must_use]
-    pub fn note_sleep(&self, task: &Task) -> impl Drop + use<'_> {
+    pub fn note_sleep<'a>(&'a self, task: &'a Task) -> impl Drop + use<'a> {
         const RECENT_SLEEPS: u64 = 96;
         let place = self.sleeps.replace(self.sleeps.get() + 1);
         // If it has been killed, that shows when it is next to run.
         self.notified.pop_below(place.saturating_sub(RECENT_SLEEPS)).map(|oldest| oldest.hold());
-        self.notified.insert(place, Rc::clone(&task.tracee))
+        task.is_asleep.set(true);
+        let listed = (self.notified.insert(place, Rc::clone(&task.tracee)), &task.is_asleep);
+        scopeguard::guard(listed, |(_, is_asleep)| is_asleep.set(false))
     }
 }

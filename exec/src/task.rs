@@ -16,6 +16,8 @@ pub(crate) struct Task {
     /// Its id as its program sees it.
     pub own_tid: Pid,
     pub requests: Requests,
+    /// Whether it waits in such a way that it may be held meanwhile.
+    pub is_asleep: Cell<bool>,
     clear_tid: Cell<u64>,
     accepts: Cell<Accepts>,
     is_attached: Cell<bool>,
@@ -26,7 +28,18 @@ impl Task {
     pub fn new(tracee: Tracee, waker: Waker, own_tid: Pid) -> Self {
         let (requests, clear_tid, accepts, is_attached, processor_time) = Default::default();
         let (tracee, waker) = (Rc::new(tracee), Rc::new(waker));
-        Self { tracee, waker, own_tid, requests, clear_tid, accepts, is_attached, processor_time }
+        let is_asleep = Cell::new(false);
+        Self {
+            tracee,
+            waker,
+            own_tid,
+            requests,
+            is_asleep,
+            clear_tid,
+            accepts,
+            is_attached,
+            processor_time,
+        }
     }
 
     /// The address of the word that the kernel clears when it ends.

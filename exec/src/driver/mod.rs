@@ -3,12 +3,17 @@
 mod spawn;
 mod watch;
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
 pub(crate) use self::spawn::{admit, start_program};
+use crate::process::Process;
 use crate::spin::SpinDetector;
 use crate::syscall::{self, Reply};
+use crate::task::Task;
 use crate::thread::Thread;
 use crate::tracee::{Abort, Result};
 use crate::{ExecError, request};
@@ -94,6 +99,9 @@ fn prepare_turn(thread: &Thread, reply: Reply) -> Result<Option<i64>> {
         Reply::Answer(outcome) => (Some(0), Some(outcome)),
         _ => (None, None),
     };
+    while let Some((process, pages)) = thread.run.processes.take_busy_pages() {
+        process.inspect(|process| move_pages((thread, result.is_some()), process, &pages));
+    }
     request::update_mailbox(thread, answer);
     thread.publish_pace();
     // A thread that the kernel did not choose for a signal looks for one only if it is stopped.
@@ -101,4 +109,21 @@ fn prepare_turn(thread: &Thread, reply: Reply) -> Result<Option<i64>> {
         thread.tracee.hold()?;
     }
     Ok(result)
+}
+
+/// Takes a thread of the process that may be held: one that sleeps, or this one if it has its result.
+#[cold]
+fn move_pages((thread, has_result): (&Thread, bool), process: &Process, pages: &Range<u64>) {
+    let is_undisturbed = thread.run.is_virtual()
+        && thread.run.debugger.is_none()
+        && !thread.run.options.inspection.sees_signals;
+    if is_undisturbed && Rc::strong_count(&process.space) == 1 && !process.is_stopped() {
+        let may_be_held = |task: &Rc<Task>| match Rc::ptr_eq(task, &thread.task) {
+            true => has_result,
+            false => task.is_asleep.get() && !task.is_attached(),
+        };
+        let helper = process.tasks().find(|task| may_be_held(task) && !task.waker.is_signalled());
+        // If it has been killed, that shows when it is next to run.
+        helper.map(|task| process.memory.move_pages(&task.tracee, pages));
+    }
 }

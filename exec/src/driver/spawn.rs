@@ -114,6 +114,7 @@ pub(super) fn clone(thread: &Thread) -> Result<Reply> {
         thread.yield_for(FORK_TIME);
     }
     thread.catch_up();
+    thread.process.memory.hide_moves(tracee)?;
     if flags & CLONE_UNTRACED != 0 {
         call.args[0] &= !(CLONE_UNTRACED as u64);
         tracee.hold()?;

@@ -13,6 +13,7 @@ use std::rc::Rc;
 use verbsim_sim::guest::{Span, Stale};
 
 use super::Pid;
+use super::direct::Directs;
 use super::maps::{self, Area};
 use super::peek::{self, piece};
 use super::window::{BATCH, PAGE, Window};
@@ -39,6 +40,8 @@ pub(crate) struct SharedMemory(Rc<RefCell<RemoteMemory>>);
 pub(crate) struct RemoteMemory {
     /// Any live thread of the process.
     thread: Pid,
+    /// These are reached in no other way.
+    pub directs: Directs,
     windows: [Window; WINDOWS],
     next_window: usize,
     held: Vec<u8>,
@@ -88,6 +91,10 @@ impl RemoteMemory {
 
     pub fn reach_through(&mut self, live_thread: Pid) {
         self.thread = live_thread;
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
     }
 
     /// A thread by which to reach the process.
@@ -177,9 +184,26 @@ impl RemoteMemory {
         Ok(written == bytes.len())
     }
 
-    pub fn write(&mut self, span: Span, bytes: &[u8]) {
-        let range = range_of(span);
+    pub fn write(&mut self, mut addr: u64, mut bytes: &[u8]) {
         self.enlist();
+        while !bytes.is_empty() {
+            let len = match self.directs.first_part(addr, bytes.len()) {
+                Ok(part) => {
+                    part.copy_from_slice(&bytes[..part.len()]);
+                    part.len()
+                }
+                Err(len) => {
+                    self.hold_back(Span { addr, len }, &bytes[..len]);
+                    len
+                }
+            };
+            (addr, bytes) = (addr + len as u64, &bytes[len..]);
+        }
+    }
+
+    #[inline]
+    fn hold_back(&mut self, span: Span, bytes: &[u8]) {
+        let range = range_of(span);
         for window in self.windows.iter_mut().filter(|window| overlap(&window.range, &range)) {
             window.patch(span.addr, bytes);
         }
@@ -200,9 +224,28 @@ impl RemoteMemory {
     }
 
     /// Appends the span's bytes, or zeros. The error says whether the process itself was in reach.
-    pub fn read(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
-        let wanted = range_of(span);
+    pub fn read(&mut self, mut span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
+        let mut outcome = Ok(());
         self.enlist();
+        while span.len > 0 {
+            let len = match self.directs.first_part(span.addr, span.len) {
+                Ok(part) => {
+                    into.extend_from_slice(part);
+                    part.len()
+                }
+                Err(len) => {
+                    outcome = outcome.and(self.read_window(Span { len, ..span }, into));
+                    len
+                }
+            };
+            span = Span { addr: span.addr + len as u64, len: span.len - len };
+        }
+        outcome
+    }
+
+    #[inline]
+    fn read_window(&mut self, span: Span, into: &mut Vec<u8>) -> Result<(), bool> {
+        let wanted = range_of(span);
         let holds = |window: &Window| window.holds(&wanted);
         let found = self.windows.iter().position(holds).or_else(|| self.fetch(&wanted));
         let Some(window) = found.map(|index| &mut self.windows[index]).filter(|it| holds(it))
@@ -273,7 +316,7 @@ mod tests {
                     let (span, mut read) = (Span { addr: (base + at) as u64, len }, Vec::new());
                     if let Some(byte) = fill {
                         model[at..at + len].fill(byte);
-                        memory.get().write(span, &model[at..at + len]);
+                        memory.get().write(span.addr, &model[at..at + len]);
                     } else {
                         memory.get().read(span, &mut read).unwrap();
                         prop_assert!(read == model[at..at + len]);
@@ -297,7 +340,7 @@ mod tests {
         // SAFETY: the kernel picks the address.
         let page = unsafe { libc::mmap(ptr::null_mut(), 4096, libc::PROT_NONE, flags, -1, 0) };
         let (span, memory) = (Span { addr: page.addr() as u64 + 5, len: 3 }, own_memory());
-        memory.get().write(span, &[1, 2, 3]);
+        memory.get().write(span.addr, &[1, 2, 3]);
         assert!(memory.get().synchronise().1.is_none());
         let mut read = Vec::new();
         memory.get().read(span, &mut read).unwrap();
@@ -310,7 +353,7 @@ mod tests {
         let (mut real, memory) = ([0u8; 2], own_memory());
         let base = real.as_mut_ptr().expose_provenance() as u64;
         let spans = [base, 8, base + 1].map(|addr| Span { addr, len: 1 });
-        spans.into_iter().zip(1..).for_each(|(span, byte)| memory.get().write(span, &[byte]));
+        spans.into_iter().zip(1..).for_each(|(span, byte)| memory.get().write(span.addr, &[byte]));
         let (_, unmapped) = memory.get().synchronise();
         assert_eq!(*std::hint::black_box(&mut real), [1, 3]);
         assert_eq!(unmapped.map(|(span, _)| span.addr), Some(8));

@@ -4,6 +4,7 @@
 mod affinity;
 pub(crate) mod agent;
 mod child;
+mod direct;
 mod dmabuf;
 pub(crate) mod filter;
 mod launch;
@@ -38,6 +39,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 use verbsim_dropin::protocol::doorbell::{self, Ring};
 
 pub(crate) use self::affinity::{Pinned, spawn_elsewhere};
+pub(crate) use self::direct::Direct;
 pub(crate) use self::dmabuf::DmaBuf;
 pub(crate) use self::launch::{Launch, Reaper};
 pub(crate) use self::listener::{Listener, Notification, Syscall};

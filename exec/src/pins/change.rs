@@ -12,7 +12,7 @@ use crate::os::{Memory, PAGE, Pid, Segment, Syscall, maps};
 
 const MADV_GUARD_INSTALL: c_int = 102;
 /// The advice with which a process gives pages up. `MADV_FREE` spares those that are pinned.
-pub(crate) const DISCARDS: [u32; 4] = [
+const DISCARDS: [u32; 4] = [
     MADV_DONTNEED as u32,
     MADV_DONTNEED_LOCKED as u32,
     MADV_GUARD_INSTALL as u32,
@@ -73,14 +73,16 @@ impl Change {
         let (call, mut parts) = match call.number {
             SYS_munmap => ("munmap", unmaps(pages(start, len))),
             SYS_mmap if flags as c_int & MAP_FIXED != 0 => ("mmap", unmaps(pages(start, len))),
-            SYS_madvise => ("madvise", vec![(pages(start, len), advised(third))]),
+            SYS_madvise if discards(third) => {
+                ("madvise", vec![(pages(start, len), advised(third))])
+            }
             // The kernel takes such advice only about the caller's own memory.
-            SYS_process_madvise if third <= UIO_MAXIOV as u64 => {
+            SYS_process_madvise if discards(flags) && third <= UIO_MAXIOV as u64 => {
                 let list = Memory(tid).read_list::<[u64; 2]>(len, third).ok()?;
                 let parts = list.iter().map(|[start, len]| (pages(*start, *len), advised(flags)));
                 ("process_madvise", parts.collect())
             }
-            SYS_mprotect | SYS_pkey_mprotect => {
+            SYS_mprotect | SYS_pkey_mprotect if third as c_int & PROT_WRITE == 0 => {
                 ("mprotect", vec![(pages(start, len), Fate::Protected)])
             }
             SYS_shmat => {
@@ -111,6 +113,10 @@ impl Change {
             is_done
         });
     }
+}
+
+fn discards(advice: u64) -> bool {
+    DISCARDS.contains(&(advice as u32))
 }
 
 fn advised(advice: u64) -> Fate {

@@ -27,6 +27,7 @@ impl Pins {
                     self.step_aside();
                 }
                 each(piece, offset, here);
+                self.count_traffic(piece, here);
                 (addr, len) = (addr + here as u64, len - here);
             }
         }
@@ -150,9 +151,7 @@ impl Memory for ProcessMemory {
         self.pins.each_part(spans, |piece, offset, len| {
             let part = bytes.split_off(..len).expect("there are bytes for all the spans");
             match &piece.place {
-                Place::Mapped(_, memory, at) => {
-                    memory.get().write(Span { addr: at + offset, len }, part)
-                }
+                Place::Mapped(_, memory, at) => memory.get().write(at + offset, part),
                 _ => self.write_elsewhere(piece, offset, part),
             }
         });

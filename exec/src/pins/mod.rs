@@ -11,6 +11,7 @@ mod hold;
 mod index;
 mod lost;
 mod monitor;
+mod remap;
 mod shared;
 mod spare;
 mod table;
@@ -23,11 +24,12 @@ use verbsim_sim::guest::{Hold, Pages, Span, USER_ADDRESSES};
 use verbsim_verbs::{Errno, Error, Instant, Result};
 
 use self::change::Fate;
-pub(crate) use self::change::{Change, DISCARDS, only_changes_memory};
+pub(crate) use self::change::{Change, only_changes_memory};
 pub(crate) use self::cut::Cut;
 use self::index::Index;
 use self::lost::Lost;
 pub(crate) use self::monitor::{EVENT_FEATURES, Monitor};
+use self::remap::Moved;
 use self::shared::{FileId, Route, SharedFiles};
 use self::table::{Kind, Piece, Place, Registration, Space, Table};
 use crate::os::maps::{self, Area};
@@ -42,6 +44,8 @@ pub(crate) struct Pins {
     next_space: Cell<u64>,
     /// The ways to shared pages that have been found since a program last ran.
     routes: RefCell<Vec<Found>>,
+    /// The pages that are worth moving, each with its process.
+    busy: RefCell<Vec<(Pid, Range<u64>)>>,
     pub touched: Touched,
 }
 
@@ -62,6 +66,8 @@ struct Own {
     /// The end of all of the heap that has been of interest.
     heap_end: Cell<u64>,
     monitors: RefCell<Vec<Monitor>>,
+    moved: RefCell<Vec<Moved>>,
+    must_stay: Cell<bool>,
 }
 
 /// The copies that a change needs: of what it unmaps, and of what each part cuts out of files.
@@ -126,6 +132,11 @@ impl ProcessMemory {
 
     fn usable_areas(&self, pages: &Range<u64>, writes: bool) -> Result<Vec<Area>> {
         hold::usable_areas(self.tid(), pages, writes).inspect(|areas| self.watch_heap(areas))
+    }
+
+    /// Whether private memory is mapped as shared for the time being.
+    pub fn is_moved(&self, addr: u64) -> bool {
+        self.remote.get().directs.contains(addr)
     }
 
     fn tid(&self) -> Pid {
@@ -214,7 +225,8 @@ impl ProcessMemory {
     }
 
     fn take_hold(&self, span: Span, hold: &Hold, writes: bool) -> Result<Box<dyn Pages>> {
-        let (pages, region) = (pages_of(span), Rc::new(Registration { span, key: Cell::new(0) }));
+        let (pages, region) =
+            (pages_of(span), Rc::new(Registration { span, key: 0.into(), traffic: 0.into() }));
         let piece = |kind, place, range: &Range<u64>| {
             let (len, region) = (range.end - range.start, Rc::clone(&region));
             (range.start - pages.start, Piece { len, kind, place, has_moved: false, region })
@@ -230,12 +242,11 @@ impl ProcessMemory {
             }
             Hold::Pinned | Hold::Device(_) => {
                 let areas = self.usable_areas(&pages, writes)?;
-                areas
-                    .iter()
-                    .map(|area| {
-                        mapped(hold::kind_of(self.tid(), area, &self.pins.shared), &area.range)
-                    })
-                    .collect()
+                let kind_of = |area: &Area| match self.is_moved(area.range.start) {
+                    true => Kind::Anonymous,
+                    false => hold::kind_of(self.tid(), area, &self.pins.shared),
+                };
+                areas.iter().map(|area| mapped(kind_of(area), &area.range)).collect()
             }
             Hold::OnDemand(table) => vec![mapped(Kind::OnDemand(Rc::clone(table)), &pages)],
             Hold::DmaBuf(fd) => {

@@ -27,7 +27,7 @@ struct Spare {
 }
 
 /// An address in the middle of the widest gap, where neither the kernel nor a program expects room.
-fn remote_address(tid: Pid, len: u64) -> Option<u64> {
+pub(super) fn remote_address(tid: Pid, len: u64) -> Option<u64> {
     const LARGEST_PAGE: u64 = 1 << 30;
     let areas = maps::overlapping(tid, &(0..USER_ADDRESSES));
     let gaps = areas.windows(2).map(|pair| pair[0].range.end..pair[1].range.start);
@@ -75,7 +75,7 @@ impl Spares {
                     (start..start + len, Route::new(offsets, all.into(), start));
                 let (id, file) = (file.id, Rc::downgrade(file));
                 self.0.borrow_mut().push(Spare { space, id, file, addresses, route: route.into() });
-                it.call(libc::SYS_madvise, &[start, len, libc::MADV_DONTFORK as u64])?;
+                it.call_caught(libc::SYS_madvise, &[start, len, libc::MADV_DONTFORK as u64])?;
             }
             Ok(())
         })

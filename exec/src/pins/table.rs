@@ -17,6 +17,8 @@ use crate::os::{DmaBuf, PAGE, SharedMemory};
 pub(super) struct Registration {
     pub span: Span,
     pub key: Cell<u32>,
+    /// The bytes that the adapter has moved since the region was last found busy.
+    pub traffic: Cell<u64>,
 }
 
 /// What kind of pages a piece has.

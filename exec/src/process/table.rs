@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
 use verbsim_sim::guest::Machine;
@@ -190,6 +191,12 @@ impl ProcessTable {
                 self.mark_started(process);
             }
         }
+    }
+
+    /// A process, and pages of its that the adapter uses much.
+    #[inline]
+    pub fn take_busy_pages(&self) -> Option<(Option<Rc<Process>>, Range<u64>)> {
+        self.pins.take_busy().map(|(pid, pages)| (self.get(pid), pages))
     }
 
     /// Call this before any real thread may run. Processes can share memory, so it is for all.

@@ -103,6 +103,7 @@ impl<'a> SpinDetector<'a> {
                 return Ok(true);
             }
             tracee.take_new_call();
+            process.memory.hide_moves(tracee)?;
             tracee.resume()?;
             left = most.saturating_sub(began.get_or_insert_with(Stopwatch::start).elapsed());
             if left.is_zero() {

@@ -105,6 +105,9 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
         return give(thread, &file?, flags);
     }
     thread.note_poll(&name.text);
+    if [&b"maps"[..], b"pagemap", b"smaps_rollup"].iter().any(|end| name.text.ends_with(end)) {
+        thread.process.memory.undo_moves(&thread.tracee)?;
+    }
     if name.is_the_kernels() {
         if name.text.ends_with(b"/ptmx") {
             return terminal::open_master(thread);

@@ -25,7 +25,7 @@ impl<'a> Word<'a> {
         }
         let private = Key::Private(thread.process.space.ordinal, address);
         let mut word = Self { thread, address, key: private };
-        if !is_private {
+        if !is_private && !thread.process.memory.is_moved(address) {
             word.read()?;
             word.key = procfs::shared_place(thread.tid(), address).map_or(private, Key::Shared);
         }

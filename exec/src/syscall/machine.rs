@@ -75,6 +75,7 @@ pub(super) fn sysinfo(thread: &Thread, [into, ..]: Args) -> Outcome {
 
 pub(super) fn io_setup(thread: &Thread, _: Args) -> Outcome {
     thread.cannot_replay("uses the kernel's asynchronous I/O, which takes real time");
+    thread.process.memory.forbid_moves(&thread.tracee)?;
     RESUME
 }
 

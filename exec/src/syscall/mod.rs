@@ -36,7 +36,6 @@ pub(crate) use self::prelude::Reply;
 use self::prelude::*;
 pub(crate) use self::signal::is_crash;
 use crate::os::filter::Rule;
-use crate::pins::DISCARDS;
 use crate::{Clock, request};
 
 const SYS_FUTEX_WAKE: c_long = 454;
@@ -85,7 +84,8 @@ const IOCTLS: [u32; 21] = [
     SIOCGIFTXQLEN as u32,
 ];
 const CODE: [u32; 1] = [(PROT_READ | PROT_EXEC) as u32];
-const NOT_WRITABLE: [u32; 4] = [PROT_NONE as u32, PROT_READ as u32, PROT_EXEC as u32, CODE[0]];
+/// Each protection but those that write and do not execute.
+const NOT_DATA: [u32; 6] = [0, 1, 4, 5, 6, 7];
 /// `SHM_REMAP`, with any of `SHM_RDONLY`, `SHM_RND` and `SHM_EXEC`.
 const REMAPS: [u32; 8] = [0x4000, 0x5000, 0x6000, 0x7000, 0xC000, 0xD000, 0xE000, 0xF000];
 const MEMLOCK: [u32; 1] = [RLIMIT_MEMLOCK];
@@ -147,9 +147,8 @@ calls! {
     }
     Virtual {
         // On the real clock a signal could interrupt these, which no allocator expects.
-        SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise if 2 in DISCARDS,
-        SYS_process_madvise if 3 in DISCARDS, SYS_shmat if 2 in REMAPS,
-        SYS_mprotect if 2 in NOT_WRITABLE, SYS_pkey_mprotect if 2 in NOT_WRITABLE => memory::change;
+        SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise, SYS_process_madvise, SYS_shmat if 2 in REMAPS,
+        SYS_mprotect if 2 in NOT_DATA, SYS_pkey_mprotect => memory::change;
         SYS_userfaultfd => userfault::open;
 
         SYS_futex => futex::futex;
@@ -245,6 +244,7 @@ pub(crate) fn serve(thread: &Thread) -> Outcome {
     thread.after_pause();
     if !doorbell::is_rung(&call) && thread.run.is_virtual() {
         thread.count_call();
+        thread.process.memory.hide_moves(&thread.tracee)?;
         if let Some(reply) = host::redirect(thread, call.args)? {
             return Ok(reply);
         }

@@ -530,10 +530,11 @@ impl Injector<'_> {
 
     /// Gives the process a copy of a descriptor. The result is as `open` would give it.
     pub fn receive(&self, fd: BorrowedFd<'_>) -> Result<i64> {
-        let tracee = self.tracee;
+        let (tracee, own) = (self.tracee, self.tracee.call());
         self.enter(libc::SYS_ioctl, &[u64::MAX, doorbell::REQUEST.into(), Ring::Ping as u64])?;
         let id = tracee.expect_call()?;
         tracee.has_new_call.set(false);
+        tracee.call.set(own);
         let number = tracee.listener.give(id, fd, None, true).unwrap_or(-libc::EMFILE);
         tracee.listener.answer(id, Some(number.into())).map_err(lost)?;
         self.leave()
