@@ -145,6 +145,12 @@ impl Clock {
         self.soon.last().map(|entry| entry.at)
     }
 
+    /// Whether all the timers up to `end` pass a test. In doubt they do not.
+    pub fn all_until(&self, end: Instant, test: impl Fn(Instant, Timer) -> bool) -> bool {
+        self.later.peek().is_none_or(|first| first.0.at > end)
+            && self.soon.iter().rev().take_while(|it| it.at <= end).all(|it| test(it.at, it.timer))
+    }
+
     /// Moves to the next timer, unless it is after `limit`.
     #[inline(always)]
     pub fn advance(&mut self, limit: Instant) -> Option<Timer> {
@@ -213,6 +219,11 @@ impl Alarm {
     #[inline]
     pub fn is_set(&self) -> bool {
         self.due != Instant::MAX
+    }
+
+    /// Whether the clock has an entry for it.
+    pub fn is_queued(&self) -> bool {
+        self.queued != Instant::MAX
     }
 
     /// Call when `timer` comes up. Says whether the alarm is really due, and if so cancels it.

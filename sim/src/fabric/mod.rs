@@ -1,6 +1,7 @@
 //! The network: the ports' links, joined by one ideal switch or by those of `switched`. It asks the
 //! faults for each packet's fate.
 
+mod coalesced;
 mod damage;
 mod group;
 mod ip;
@@ -9,6 +10,7 @@ mod transmit;
 
 use std::collections::{BTreeMap, VecDeque};
 
+pub(crate) use coalesced::Cadence;
 pub(crate) use damage::AnyLink;
 use damage::Degraded;
 use group::Groups;
@@ -23,7 +25,7 @@ use crate::env::Env;
 use crate::id::{FaultId, PortId};
 use crate::outbox::{Event, Why};
 use crate::topology::{Target, Topology};
-use crate::wire::{Discard, Packet, PacketPool, Route};
+use crate::wire::{COALESCED, Discard, Packet, PacketPool, Route};
 use crate::{LinkStats, SwitchStats, observe};
 
 /// The most nanoseconds from the first packet of a train to its last. That is less than one full
@@ -41,6 +43,8 @@ pub(crate) struct Fabric {
     /// The packets that faults hold, with their receivers and times of arrival.
     held: Vec<(FaultId, PortId, Instant, Box<Packet>)>,
     has_traffic: bool,
+    /// How many packets had left when something other than a packet last moved.
+    disturbed_after: u64,
     /// Without it, the switch is ideal: it needs no timers, since it knows at once when a packet
     /// will arrive.
     network: Option<Box<Network>>,
@@ -283,7 +287,10 @@ impl Fabric {
         }
         match &packet.route.grh {
             _ if packet.corrupted => Err(Discard::BadIcrc),
-            _ if packet.payload.len() > port.link.mtu.bytes() => Err(Discard::AbovePortMtu),
+            _ if packet.payload.len() > port.link.mtu.bytes() => {
+                counters.received += u64::from(packet.is_coalesced) * u64::from(COALESCED - 1);
+                packet.is_coalesced.then_some(Target::Port(id)).ok_or(Discard::AbovePortMtu)
+            }
             Some(grh) if grh.dgid.is_multicast() => Ok(Target::Group),
             Some(grh) if port.gid_index(grh.dgid).is_none() => Err(Discard::OtherGid),
             _ => Ok(Target::Port(id)),

@@ -252,7 +252,12 @@ pub(super) fn judge(
 
 #[inline(always)]
 fn record_fate(env: &mut Env, from: PortId, to: PortId, fate: Fate) {
-    env.record([u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())]);
+    env.record([fate_word(from, to, fate)]);
+}
+
+#[inline(always)]
+pub(super) fn fate_word(from: PortId, to: PortId, fate: Fate) -> u64 {
+    u64::from(from.0) << 40 | u64::from(to.0) << 8 | u64::from(fate.bits())
 }
 
 fn undelivered(packet: &Packet, target: Target, reason: Discard) -> Event {

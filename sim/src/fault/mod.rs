@@ -185,6 +185,16 @@ impl Faults {
         self.watch_links
     }
 
+    /// Whether none so much as counts a packet in this time. A strike has a timer instead.
+    pub fn sleep_through(&self, time: Range<Instant>) -> bool {
+        let sleeps = |it: &ActiveFault| match (&it.spec.start, &it.spec.effect) {
+            (Start::After { nth, .. }, _) if it.awaited.0 < *nth => false,
+            (_, Effect::Strike { .. }) => true,
+            _ => it.window.end <= time.start || time.end < it.window.start,
+        };
+        !self.has_timing && self.list.iter().all(sleeps)
+    }
+
     /// Has the faults that have a rate take their decisions from a fuzzer's bytes.
     pub fn decide_from(&mut self, bytes: &[u8]) {
         self.script = Some(Script::new(bytes));

@@ -77,6 +77,15 @@ impl Nic {
 
     #[inline(always)]
     pub fn on_link_free(&mut self, env: &mut Env, fabric: &mut Fabric, port: PortId) {
+        let ready = &self.ports[port].ready;
+        if let (1, Some(&only)) = (ready.len(), ready.front())
+            && self
+                .qps
+                .get(only)
+                .is_some_and(|qp| qp.requester.is_amid_long_message() && qp.port == port)
+        {
+            self.coalesce(env, fabric, only);
+        }
         self.arbiter(env, fabric).serve(port);
     }
 

@@ -4,6 +4,7 @@
 //! the fabric, and all else goes into the outbox.
 
 mod backing;
+mod coalesce;
 mod cq;
 mod device;
 mod dispatch;

@@ -1,5 +1,7 @@
 //! The record of a run: its hash, its counters, and the observers.
 
+use std::collections::VecDeque;
+
 use verbsim_verbs::Instant;
 
 use super::{Event, Observer};
@@ -12,6 +14,8 @@ pub(crate) struct Trace {
     observers: Vec<Box<dyn Observer>>,
     first_mishap: Option<Instant>,
     hash: u64,
+    /// Packets that have been handled ahead of their time: when each leaves, its digest and its fate.
+    ahead: VecDeque<(Instant, [u64; 4], u64)>,
 }
 
 impl Trace {
@@ -45,6 +49,28 @@ impl Trace {
     /// Adds to the hash. Each step is one-to-one, so a difference in one word is never lost.
     #[inline(always)]
     pub fn record<const N: usize>(&mut self, at: Instant, words: [u64; N]) {
+        if !self.ahead.is_empty() {
+            self.catch_up(at);
+        }
+        self.mix(at, words);
+    }
+
+    /// Has a packet enter the hash in its place, which is before the first record of a later time.
+    pub fn record_ahead(&mut self, at: Instant, digest: [u64; 4], fate: u64) {
+        self.ahead.push_back((at, digest, fate));
+    }
+
+    #[cold]
+    fn catch_up(&mut self, now: Instant) {
+        while let Some(&(at, digest, fate)) = self.ahead.front().filter(|(at, ..)| *at < now) {
+            self.ahead.pop_front();
+            self.mix(at, digest);
+            self.mix(at, [fate]);
+        }
+    }
+
+    #[inline(always)]
+    fn mix<const N: usize>(&mut self, at: Instant, words: [u64; N]) {
         let mix = |hash: u64, word: u64| {
             (hash.rotate_left(27) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
         };

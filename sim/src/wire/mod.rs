@@ -22,6 +22,9 @@ use crate::id::{PortId, Site};
 pub(crate) const GSI_QPN: Qpn = Qpn::new(1);
 pub(crate) const GSI_QKEY: QKey = QKey(0x8001_0000);
 
+/// How many packets may travel as one. Only the last of so many asks for an ACK.
+pub(crate) const COALESCED: u32 = 16;
+
 /// The addresses in a packet's link and network headers.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Route {
@@ -180,6 +183,8 @@ pub(crate) struct Packet {
     pub site: Site,
     /// Its request was posted in a list with another, which may be close behind.
     pub has_follower: bool,
+    /// It stands for [`COALESCED`] middle packets, and has the last one's headers.
+    pub is_coalesced: bool,
     pub corrupted: bool,
     /// It was injected, and no program sent it.
     pub forged: bool,
@@ -211,6 +216,7 @@ impl Packet {
             wire_len: 0,
             site: None,
             has_follower: false,
+            is_coalesced: false,
             corrupted: false,
             forged: false,
             looped_back: false,

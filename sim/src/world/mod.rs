@@ -201,6 +201,7 @@ impl World {
             return Step::Kill(thread);
         }
         let limit = self.env.time_limit();
+        self.fabric.note_disturbance(&self.env);
         while let Some(timer) = self.env.clock.advance(limit) {
             if let Some(step) = self.fire(timer) {
                 return step;
@@ -244,7 +245,10 @@ impl World {
                 self.strike(fault);
                 return Some(self.hosts.take_doomed().map_or(Step::Struck, Step::Kill));
             }
-            Timer::Heal(fault) => self.heal(fault),
+            Timer::Heal(fault) => {
+                fabric.note_disturbance(env);
+                self.heal(fault);
+            }
             Timer::Restart(host, life) => {
                 return self.restart(host, life).then_some(Step::Restart(host));
             }

@@ -3,6 +3,7 @@
 
 mod check;
 mod cm;
+mod coalescing;
 mod congestion;
 mod decisions;
 mod faults;

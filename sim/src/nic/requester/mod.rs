@@ -3,6 +3,7 @@
 //! Packets are numbered from 0 at RTS in 64 bits. A PSN is the first PSN plus that number, so only
 //! the two conversions need care at the wrap.
 
+mod coalesce;
 mod post;
 mod response;
 mod send;
@@ -69,6 +70,8 @@ pub(crate) struct Requester {
     /// How many datagrams it has been given, and the serial number of the first.
     datagrams: u64,
     first_datagram: Option<u64>,
+    /// The serial number of the last READ or atomic that a fence has waited for.
+    fenced_fetch: Option<u64>,
 }
 
 /// A request, with what a driver would work out as it writes one.

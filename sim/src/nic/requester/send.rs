@@ -11,19 +11,19 @@ use crate::nic::Io;
 use crate::nic::dma::Local;
 use crate::nic::paging::{Need, Paging};
 use crate::nic::qp::QpContext;
-use crate::wire::{Label, Operation, Packet, Payload, Route, Slack, Transport};
+use crate::wire::{COALESCED, Label, Operation, Packet, Payload, Route, Slack, Transport};
 
 /// A long message asks for an ACK this often, so that the timer sees its progress.
-const ACK_REQUEST_INTERVAL: u32 = 16;
+const ACK_REQUEST_INTERVAL: u32 = COALESCED;
 /// Packets in flight must stay well within half the PSN space, or old would pass for new.
-const MOST_IN_FLIGHT: u64 = 1 << 22;
+pub(super) const MOST_IN_FLIGHT: u64 = 1 << 22;
 /// A shorter message is cheaper to copy twice.
 const SHORTEST_LOAN: u64 = 512;
 
 impl SendWqe {
     /// Sets the operation and the extended headers of the packet that starts `offset` bytes into it.
     #[inline(always)]
-    fn fill_headers(&self, packet: &mut Packet, offset: u64, is_last: bool) {
+    pub(super) fn fill_headers(&self, packet: &mut Packet, offset: u64, is_last: bool) {
         use Operation::*;
         let (ext, mut trailer) = (&mut packet.ext, None);
         // Only, first, middle and last.
@@ -69,6 +69,16 @@ impl SendWqe {
                 packet.solicited = self.opcode == WcOpcode::Send || trailer.is_some();
             }
         }
+    }
+
+    /// Sets the PSN, and the simulator's notes, of the packet with this number.
+    #[inline(always)]
+    pub(super) fn label(&self, packet: &mut Packet, qp: &QpContext, number: u64, retries: u8) {
+        (packet.psn, packet.site) = (psn(qp, number), self.site);
+        packet.has_follower = self.has_follower;
+        let slack = Slack { retries, timeout: qp.attr.timeout.unwrap_or(AckTimeout(0)) };
+        let (message, segment) = (self.message, (number - self.first) as u32);
+        packet.label = Label { connection: qp.connection, message, segment, attempt: 0, slack };
     }
 
     /// Counts another transmission of a packet. A READ has one request, wherever that resumes.
@@ -191,12 +201,7 @@ impl Requester {
             return Err(WcStatus::LocalProtectionError);
         }
         wqe.fill_headers(&mut packet, offset, next == wqe.end);
-        (packet.psn, packet.site) = (psn(qp, number), wqe.site);
-        packet.has_follower = wqe.has_follower;
-        let slack =
-            Slack { retries: self.retries_left, timeout: qp.attr.timeout.unwrap_or(AckTimeout(0)) };
-        packet.label =
-            Label { connection: qp.connection, message: wqe.message, segment, attempt: 0, slack };
+        wqe.label(&mut packet, qp, number, self.retries_left);
         let wants_answer = next == wqe.end || (segment + 1).is_multiple_of(ACK_REQUEST_INTERVAL);
 
         let mut target = qp.path.target;

@@ -64,6 +64,27 @@ impl Responder {
         Ok(Reply::read(packet))
     }
 
+    /// Whether so many more middle packets of the arriving message are sure to be stored, with no news.
+    pub fn takes_middles(&self, qp: &QpContext, io: &Io<'_>, count: u32) -> bool {
+        let more = u64::from(count) * u64::from(qp.mtu);
+        let (latest, has_room) = match self.message {
+            Message::None => return false,
+            Message::Send { received, latest } => (latest, self.receives.has_room(received + more)),
+            Message::Write { remote, len, received, latest } => {
+                let rest = (remote.offset(received.into()), len - received);
+                (
+                    latest,
+                    more < rest.1.into()
+                        && locate((qp, qp.pd), io, rest, Access::REMOTE_WRITE).is_ok(),
+                )
+            }
+        };
+        has_room
+            && io.fabric.is_undisturbed_since(latest)
+            && self.owes_only_acks()
+            && !io.tables.keys.guards.are_active()
+    }
+
     /// Checks that a packet's opcode and length suit its place in a message.
     #[inline(always)]
     fn check_place(&self, qp: &QpContext, packet: &Packet, traits: Traits) -> Result<(), Refusal> {
@@ -77,7 +98,7 @@ impl Responder {
             return Err(Refusal::Invalid(Discard::OpcodeOutOfOrder));
         }
         let (len, mtu) = (packet.payload.len(), qp.mtu as usize);
-        let fits = len == mtu || len < mtu && traits.contains(Traits::LAST);
+        let fits = len == mtu || len < mtu && traits.contains(Traits::LAST) || packet.is_coalesced;
         if fits { Ok(()) } else { Err(Refusal::Invalid(Discard::MtusDiffer)) }
     }
 
@@ -90,7 +111,7 @@ impl Responder {
         traits: Traits,
     ) -> Result<(), Refusal> {
         let offset = match self.message {
-            Message::Send { received } => received,
+            Message::Send { received, .. } => received,
             _ => 0,
         };
         if !self.receives.claim(qp, io) {
@@ -102,7 +123,7 @@ impl Responder {
         self.receives.fill(qp, io, offset, &packet.payload).map_err(Refusal::Receive)?;
         let total = offset + packet.payload.len() as u64;
         if !traits.contains(Traits::LAST) {
-            self.message = Message::Send { received: total };
+            self.message = Message::Send { received: total, latest: packet.number };
             return Ok(());
         }
         if traits.contains(Traits::IETH) {
@@ -140,7 +161,7 @@ impl Responder {
         traits: Traits,
     ) -> Result<(), Refusal> {
         let (remote, len, offset) = match self.message {
-            Message::Write { remote, len, received } => (remote, len, received),
+            Message::Write { remote, len, received, .. } => (remote, len, received),
             _ => (packet.ext.remote, packet.ext.dma_len, 0),
         };
         check_permitted(qp, io, packet, Access::REMOTE_WRITE)?;
@@ -178,7 +199,8 @@ impl Responder {
             Err(refusal) => return Err(refusal),
         }
         if !traits.contains(Traits::LAST) {
-            self.message = Message::Write { remote, len, received: offset + here };
+            self.message =
+                Message::Write { remote, len, received: offset + here, latest: packet.number };
             return Ok(());
         }
         self.message = Message::None;

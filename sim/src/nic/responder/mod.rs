@@ -9,6 +9,7 @@ mod tear;
 use std::collections::VecDeque;
 
 pub(crate) use receive::{RecvQueue, RecvWqe};
+pub(super) use reply::ACK_COALESCING;
 use reply::{Reply, Response};
 use verbsim_verbs::{AsyncEventKind, Psn, QpCaps, QpState, RemoteAddr, WcStatus};
 
@@ -51,11 +52,14 @@ enum Message {
     None,
     Send {
         received: u64,
+        /// The number of its latest packet, among all of the run's.
+        latest: u64,
     },
     Write {
         remote: RemoteAddr,
         len: u32,
         received: u32,
+        latest: u64,
     },
 }
 
@@ -158,6 +162,10 @@ impl Responder {
         if packet.psn == self.expected_psn {
             return self.on_expected::<MAY_FAULT>(qp, io, packet);
         }
+        if packet.is_coalesced {
+            self.expected_psn = packet.psn;
+            return self.on_coalesced(qp, io, packet);
+        }
         if packet.psn.since(self.expected_psn) < 0 {
             return self.on_duplicate(qp, io, packet);
         }
@@ -165,6 +173,16 @@ impl Responder {
             self.reply(qp, io, packet, self.expected_psn, Reply::Ack(Syndrome::SequenceError));
         }
         Err(Discard::PsnAhead)
+    }
+
+    #[inline(never)]
+    fn on_coalesced(
+        &mut self,
+        qp: &mut QpContext,
+        io: &mut Io<'_>,
+        packet: &Packet,
+    ) -> Result<(), Discard> {
+        self.on_expected::<false>(qp, io, packet)
     }
 
     /// Has the receiving half of XRC act for the shared queue that the expected request names.

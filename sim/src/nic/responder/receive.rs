@@ -189,6 +189,11 @@ impl RecvQueue {
         io.tables.keys.scatter(qp.addressee, into, bytes).ok_or(WcStatus::LocalProtectionError)
     }
 
+    /// Whether the claimed receive has so many bytes, all in one entry.
+    pub(super) fn has_room(&self, len: u64) -> bool {
+        self.waiting.get(0).is_some_and(|it| it.sges.entries().len() == 1 && len <= it.sges.len)
+    }
+
     /// Completes the claimed receive.
     #[inline(always)]
     pub(super) fn complete(

@@ -13,7 +13,7 @@ use crate::outbox::{Event, Failure};
 use crate::wire::{Label, Operation, Packet, Syndrome};
 
 /// How long an ACK waits for later ones to merge with.
-const ACK_COALESCING: Duration = Duration::from_nanos(200);
+pub(in crate::nic) const ACK_COALESCING: Duration = Duration::from_nanos(200);
 /// How long a READ or atomic takes to cross the host's bus.
 const DMA_LATENCY: Duration = Duration::from_nanos(500);
 
@@ -75,6 +75,10 @@ impl Responder {
     /// Whether an ACK is next, which nothing holds back.
     pub fn owes_ack(&self) -> bool {
         self.responses.front().is_some_and(|next| matches!(next.reply, Reply::Ack(_)))
+    }
+
+    pub(super) fn owes_only_acks(&self) -> bool {
+        self.responses.iter().all(|it| it.reply == Reply::Ack(Syndrome::Ack))
     }
 
     pub fn forget_responses(&mut self) {
