@@ -74,6 +74,8 @@ impl TcpStream {
     /// Waits for some bytes, and gives their number: 0 at the end of the stream.
     pub async fn read(&mut self, into: &mut [u8]) -> Result<usize> {
         if self.unread.is_empty() {
+            // If this fails, so does the read, once it has had what the peer did send.
+            let _ = self.flush().await;
             return self.runtime.until(&self.socket, || self.socket.try_read(into)).await;
         }
         let len = into.len().min(self.unread.len());
@@ -83,6 +85,7 @@ impl TcpStream {
 
     /// Fills `into`. If it is dropped, what it had read is left for the next read.
     pub async fn read_exact(&mut self, into: &mut [u8]) -> Result<()> {
+        let _ = self.flush().await;
         while let Some(room @ [_, ..]) = into.get_mut(self.unread.len()..) {
             match self.runtime.until(&self.socket, || self.socket.try_read(room)).await? {
                 0 => return Err(Error::new(Errno::ENODATA, "read_exact: the stream has ended")),
@@ -92,9 +95,14 @@ impl TcpStream {
         self.read(into).await.map(drop)
     }
 
-    /// Writes all of `bytes`. If it is dropped after it has begun, the rest goes out before the next write.
+    /// Writes all of `bytes`. If it is dropped after it has begun, the stream's next call sends the rest.
     pub async fn write_all(&mut self, bytes: &[u8]) -> Result<()> {
         self.unsent.extend(bytes);
+        self.flush().await
+    }
+
+    /// Writes what a dropped [`write_all`](Self::write_all) has left. Dropping the stream would lose that.
+    pub async fn flush(&mut self) -> Result<()> {
         while !self.unsent.is_empty() {
             let write = || self.socket.try_write(&self.unsent);
             let len = self.runtime.until(&self.socket.writable(), write).await?;
@@ -105,7 +113,7 @@ impl TcpStream {
 
     /// Ends the stream that goes to the peer. This end can still read.
     pub async fn shutdown(&mut self) -> Result<()> {
-        self.write_all(&[]).await?;
+        self.flush().await?;
         self.socket.shutdown()
     }
 }

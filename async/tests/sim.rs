@@ -151,3 +151,84 @@ fn a_tasks_panic_fails_its_host() {
         "{failed:?}"
     );
 }
+
+#[test]
+fn a_read_is_over_before_the_message_that_follows_it() -> Outcome {
+    let server = async |rt: Runtime| {
+        let endpoint = Endpoint::new(&rt, &Config::default())?;
+        let region =
+            endpoint.pd().register_region(vec![1; 8], verbsim_verbs::Access::REMOTE_READ)?;
+        endpoint.listen((rt.ip()?, 7))?;
+        let conn = endpoint.accept().await?;
+        conn.send(&region.remote().to_bytes()).await?;
+        conn.recv().await?;
+        region.write(0, &[2; 8]);
+        Ok(conn.recv().await.map(drop)?)
+    };
+    run(Sim::builder(), server, async |rt, ip| {
+        let (endpoint, conn) = connect(&rt, ip).await?;
+        let at = RemoteAddr::from_bytes(&conn.recv().await?.unwrap())?;
+        let mut read = std::pin::pin!(conn.read(endpoint.pd().alloc_buffer(8)?, at));
+        let _ = std::future::poll_fn(|cx| std::task::Poll::Ready(read.as_mut().poll(cx))).await;
+        conn.send(b"yours").await?;
+        assert_eq!(*read.await?, [1; 8]);
+        Ok(conn.disconnect().await?)
+    })?;
+    Ok(())
+}
+
+#[test]
+fn a_dropped_endpoint_keeps_its_connections_and_takes_no_more() -> Outcome {
+    let server = async |rt: Runtime| {
+        let endpoint = Endpoint::new(&rt, &Config::default())?;
+        endpoint.listen((rt.ip()?, 7))?;
+        let conn = endpoint.accept().await?;
+        drop(endpoint);
+        Ok(conn.recv().await.map(drop)?)
+    };
+    run(Sim::builder(), server, async |rt, ip| {
+        let (_endpoint, conn) = connect(&rt, ip).await?;
+        assert!(connect(&rt, ip).await.is_err());
+        Ok(conn.disconnect().await?)
+    })?;
+    Ok(())
+}
+
+#[test]
+fn a_server_outlives_requests_that_are_withdrawn() {
+    let server = async |rt: Runtime| {
+        let endpoint = Endpoint::new(&rt, &Config::default())?;
+        endpoint.listen((rt.ip()?, 7))?;
+        rt.sleep(50 * MS).await;
+        Ok(())
+    };
+    Search::seeds(1..=10).fault(Fault::timing()).run(|fabric| {
+        let client = async |rt: Runtime, ip| {
+            let endpoint = Endpoint::new(&rt, &Config::default())?;
+            rt.sleep(5 * MS).await;
+            for tenths in 1..12 {
+                let _ = rt.timeout(tenths * MS / 10, endpoint.connect((ip, 7))).await;
+            }
+            Ok(())
+        };
+        run(fabric, server, client).map(drop)
+    });
+}
+
+#[test]
+fn a_read_sends_what_a_dropped_write_has_left() -> Outcome {
+    const LEN: usize = 1 << 20;
+    let server = async |rt: Runtime| {
+        let mut stream = verbsim_async::TcpListener::bind(&rt, (rt.ip()?, 7))?.accept().await?;
+        rt.sleep(10 * MS).await;
+        stream.read_exact(&mut vec![0; LEN]).await?;
+        Ok(stream.write_all(b"!").await?)
+    };
+    run(Sim::builder(), server, async |rt, ip| {
+        rt.sleep(MS).await;
+        let mut stream = verbsim_async::TcpStream::connect(&rt, (ip, 7)).await?;
+        let _ = rt.timeout(MS, stream.write_all(&vec![7; LEN])).await;
+        Ok(stream.read_exact(&mut [0]).await?)
+    })?;
+    Ok(())
+}

@@ -127,3 +127,14 @@ fn a_failure_shows_its_ladder_and_leaves_its_page_and_capture() {
     assert!(file("page").to_ascii_lowercase().starts_with(b"<!doctype html"));
     assert!(file("capture").len() > 8 * 2 * 30, "it lacks the 8 SENDs and their ACKs");
 }
+
+#[test]
+fn a_program_that_panics_fails_a_test_that_drives_its_peer() {
+    let found = Search::seeds(1..=1).find(|fabric| -> Outcome {
+        let mut sim = fabric.build()?;
+        sim.host("server", |_| -> Outcome { panic!("out of cheese") });
+        assert!(sim.context("client")?.sleep(MS).is_err());
+        Ok(())
+    });
+    assert!(found.unwrap().message().contains("out of cheese"));
+}

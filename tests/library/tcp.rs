@@ -85,3 +85,19 @@ fn an_end_that_has_shut_down_still_reads_and_one_that_leaves_bytes_unread_resets
     assert_eq!(server.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     Ok(())
 }
+
+#[test]
+fn a_peer_that_has_forgotten_a_connection_resets_it() -> Outcome {
+    let crash = Fault::crash("b").at(5 * MS).restart_after(MS);
+    let (sim, mut client, _server) = connected(Sim::builder().host("a").host("b").fault(crash))?;
+    let a = sim.context("a")?;
+    a.sleep(10 * MS)?;
+    client.shutdown()?;
+    assert_eq!(client.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+
+    let listener = TcpListener::bind(&a, (a.ip()?, 7))?;
+    let mut unaccepted = TcpStream::connect(&a, (a.ip()?, 7))?;
+    drop(listener);
+    assert_eq!(unaccepted.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    Ok(())
+}

@@ -121,6 +121,21 @@ impl State {
         Ok(conn)
     }
 
+    /// Ends the connections that nobody has accepted, and refuses later ones.
+    pub fn stop_accepting(&mut self) {
+        let is_unclaimed = |conn: &ConnId, line: &mut Line| {
+            line.is_incoming && !line.is_connected || self.unclaimed.contains(conn)
+        };
+        self.lines.retain(|conn, line| {
+            let stays = !is_unclaimed(conn, line);
+            if !stays {
+                self.endpoint.close(*conn);
+            }
+            stays
+        });
+        (self.unclaimed, self.backlog) = Default::default();
+    }
+
     fn sort(&mut self, event: Event) {
         let conn = event.conn();
         if let Event::Request { message, .. } = event {

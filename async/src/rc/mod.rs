@@ -16,7 +16,8 @@ use verbsim_verbs::{CmAddr, ProtectionDomain};
 
 use crate::Runtime;
 
-/// Listens and connects. It accepts every request, up to its `max_connections`. Clones share it.
+/// Listens and connects. It accepts every request, up to its `max_connections`. Clones share it, and
+/// when the last is dropped it refuses new connections.
 ///
 /// ```
 /// # use verbsim_async as aio;
@@ -38,33 +39,45 @@ use crate::Runtime;
 /// }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Endpoint(Arc<Hub>);
+pub struct Endpoint(Arc<Owner>);
+
+/// What an endpoint's clones share, and its connections do not.
+#[derive(Debug)]
+struct Owner {
+    hub: Arc<Hub>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.hub.state().stop_accepting();
+    }
+}
 
 impl Endpoint {
     /// An endpoint with no connections. It opens the runtime's device anew, for events of its own.
     pub fn new(runtime: &Runtime, config: &Config) -> Result<Self> {
-        Ok(Self(Hub::start(runtime, config)?))
+        Ok(Self(Arc::new(Owner { hub: Hub::start(runtime, config)? })))
     }
 
     /// Where to register the regions that peers may reach, and the buffers of one-sided operations.
     pub fn pd(&self) -> &ProtectionDomain {
-        &self.0.pd
+        &self.0.hub.pd
     }
 
     /// Listens on an address, and gives it with the port number that was picked if that was 0.
     pub fn listen(&self, address: impl Into<CmAddr>) -> Result<CmAddr> {
-        self.0.state().endpoint.listen(address)
+        self.0.hub.state().endpoint.listen(address)
     }
 
     /// Waits for a peer to connect.
     pub async fn accept(&self) -> Result<Connection> {
-        Ok(Connection::new(&self.0, self.0.accept().await?))
+        Ok(Connection::new(&self.0.hub, self.0.hub.accept().await?))
     }
 
     /// Waits until it has connected, or has the reason why it cannot.
     pub async fn connect(&self, address: impl Into<CmAddr>) -> Result<Connection> {
-        let conn = self.0.state().connect(address.into())?;
-        let connection = Connection::new(&self.0, conn);
+        let conn = self.0.hub.state().connect(address.into())?;
+        let connection = Connection::new(&self.0.hub, conn);
         connection.established().await.map(|()| connection)
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Runtime {
     on_alarm: RefCell<Option<Rc<dyn Fn()>>>,
     /// The first failure, which ends the run.
     failure: RefCell<Option<SimError>>,
+    /// Whether the simulation's owner has been given it.
+    has_told_failure: Cell<bool>,
     scopes: RefCell<BTreeMap<ThreadHandle, spans::Scope>>,
     /// Set when the first program starts, or before that if none is wanted.
     watch: OnceCell<Option<Arc<Watch>>>,
@@ -80,6 +82,7 @@ impl Shared {
             restartable: RefCell::default(),
             on_alarm: RefCell::default(),
             failure: RefCell::default(),
+            has_told_failure: Cell::default(),
             scopes: RefCell::default(),
             watch: OnceCell::new(),
         });

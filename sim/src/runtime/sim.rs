@@ -76,6 +76,12 @@ impl Sim {
         failure.filter(|it| matches!(it, SimError::Failed(_) | SimError::Panicked(_)))
     }
 
+    /// A program's panic, or else a failure that no [`run`](Self::run) has given to its caller.
+    pub(crate) fn overlooked_failure(&self) -> Option<SimError> {
+        let is_told = self.shared.runtime().has_told_failure.get();
+        self.program_failure().filter(|it| !is_told || matches!(it, SimError::Panicked(_)))
+    }
+
     fn find_or_add(&self, name: &str) -> Result<HostId, SimError> {
         let mut world = self.shared.runtime().world();
         world.env.topology.host_named(name).map_or_else(|| world.add_host(name.into()), Ok)
@@ -133,7 +139,8 @@ impl Sim {
     pub fn run_until(&mut self, mut done: impl FnMut() -> bool) -> Result<(), SimError> {
         let runtime = self.shared.runtime();
         runtime.place_faults()?;
-        self.shared.schedule(&mut || runtime.is_finished() || done())
+        let result = self.shared.schedule(&mut || runtime.is_finished() || done());
+        result.inspect_err(|_| runtime.has_told_failure.set(true))
     }
 
     /// Fails if the checker has found an error so far, or a warning in a strict run.

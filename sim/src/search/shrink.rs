@@ -195,7 +195,27 @@ impl<F: FnMut(&[Fault], Recorder) -> Trial> Shrinker<F> {
             self.faults[fault] = timed.clone().after(PacketFilter::default(), packets);
             if packets == 0 || !self.improves(self.best.clone()) {
                 self.faults[fault] = timed;
+            } else {
+                self.try_alone(fault, &timed, packets);
             }
+        }
+    }
+
+    /// The other pieces may only have moved the run under a fault's start. So this tries it without
+    /// them, after the packets nearby.
+    fn try_alone(&mut self, fault: usize, timed: &Fault, packets: u64) {
+        const NEARBY: u64 = 16;
+        let (pinned, alone) = (self.faults[fault].clone(), vec![Piece { fault, decision: None }]);
+        if self.best.len() > 1 && self.best.contains(&alone[0]) {
+            for nth in
+                (1..=packets).rev().take(NEARBY as usize).chain(packets + 1..packets + NEARBY)
+            {
+                self.faults[fault] = timed.clone().after(PacketFilter::default(), nth);
+                if self.improves(alone.clone()) {
+                    return;
+                }
+            }
+            self.faults[fault] = pinned;
         }
     }
 

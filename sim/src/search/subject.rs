@@ -50,7 +50,7 @@ impl Subject<'_> {
         (first == second).then_some(failure)
     }
 
-    /// The checker has its say whether or not the test asked it.
+    /// The checker and the programs have their say, whether or not the test asked them.
     fn run_from(&mut self, builder: SimBuilder, faults: &[Fault]) -> Run {
         let judge = Rc::new(Cell::new(None));
         let mut builder = faults.iter().cloned().fold(builder.seed(self.seed), SimBuilder::fault);
@@ -60,7 +60,7 @@ impl Subject<'_> {
             false => panics::catch(|| (self.test)(builder)),
         };
         let sim = judge.take();
-        let found = sim.as_ref().and_then(|sim| sim.verdict().err());
+        let found = sim.as_ref().and_then(|sim| sim.overlooked_failure().or(sim.verdict().err()));
         let failure = result.err().or(found.as_ref().map(ToString::to_string)).map(|message| {
             let rule = match found.filter(|found| found.to_string() == message) {
                 Some(SimError::Found { diagnosis, .. }) => {

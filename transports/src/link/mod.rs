@@ -132,6 +132,8 @@ pub(crate) struct Link {
     operations: VecDeque<(OneSided, Buffer, RemoteAddr)>,
     /// What the send queue holds, in order.
     posted: VecDeque<Work>,
+    /// Whether the last request was a READ, whose bytes the peer may fetch after it has taken the next.
+    follows_read: bool,
     /// Messages and operations that were taken, and are neither acknowledged nor refused.
     unfinished: usize,
     close: Close,
@@ -184,6 +186,7 @@ impl Link {
             free: VecDeque::new(),
             operations: VecDeque::new(),
             posted: VecDeque::new(),
+            follows_read: false,
             unfinished: 0,
             close: Close::No,
             failure: None,
@@ -332,6 +335,8 @@ impl Link {
             && self.posted.len() < self.shape.send_depth as usize
         {
             if let Some((operation, buffer, at)) = self.operations.pop_front() {
+                let is_read = matches!(operation, OneSided::Read);
+                self.follows_read &= !is_read;
                 let request = match operation {
                     OneSided::Read => SendRequest::read(buffer, at),
                     OneSided::Write => SendRequest::write(buffer, at),
@@ -341,6 +346,7 @@ impl Link {
                     OneSided::FetchAdd { add } => SendRequest::fetch_add(buffer, at, add),
                 };
                 self.post(Work::OneSided, request);
+                self.follows_read = is_read;
                 continue;
             }
             let Some(frame) = self.next_frame() else { break };
@@ -380,6 +386,8 @@ impl Link {
     }
 
     fn post(&mut self, work: Work, request: SendRequest<'_>) {
+        let request =
+            if std::mem::take(&mut self.follows_read) { request.fence() } else { request };
         match self.qp.post_send(request.tag(self.tag)) {
             Ok(()) => self.posted.push_back(work),
             Err(refused) => self.fail(refused.into()),

@@ -23,6 +23,14 @@ pub(super) enum Place {
 /// All that a peer needs to connect to one queue pair of an [`Endpoint`](super::Endpoint).
 ///
 /// It travels as [bytes](Self::to_bytes), or as the hexadecimal text that it prints and parses.
+///
+/// ```
+/// # use verbsim_transports::{Result, rendezvous::Address};
+/// fn relay(address: &Address) -> Result<Address> {
+///     let text = Address::from_bytes(&address.to_bytes())?.to_string();
+///     text.parse()
+/// }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Address {
     pub(super) place: Place,
@@ -95,6 +103,20 @@ impl Address {
 verbsim_abi::prints!(Display for Address: |it, f| {
     it.to_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
 });
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Address {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Address {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+    }
+}
 
 impl FromStr for Address {
     type Err = Error;

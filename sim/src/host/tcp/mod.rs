@@ -201,7 +201,10 @@ impl Sockets {
         socket.process = None;
         match &mut socket.role {
             Role::Listener(waiting) => {
-                std::mem::take(waiting).into_iter().for_each(|it| self.release(env, it));
+                for unaccepted in std::mem::take(waiting) {
+                    self.stream_at(unaccepted).into_iter().for_each(Stream::abort);
+                    self.release(env, unaccepted);
+                }
                 self.all.remove(&handle);
             }
             Role::Stream(stream) => {

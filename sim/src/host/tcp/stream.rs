@@ -116,8 +116,12 @@ impl Stream {
     pub fn close(&mut self) {
         self.shut_down();
         if !self.inbox.is_empty() {
-            (self.outbox, self.last) = (VecDeque::new(), Some(Segment::Reset));
+            self.abort();
         }
+    }
+
+    pub fn abort(&mut self) {
+        (self.outbox, self.last, self.is_shut) = (VecDeque::new(), Some(Segment::Reset), true);
     }
 
     pub fn fail(&mut self, errno: Errno) {

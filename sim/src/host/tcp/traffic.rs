@@ -81,7 +81,7 @@ impl Sockets {
             Next::Hear(answer) => {
                 let result = match (answer, flight.segment) {
                     (Answer::Reset, Segment::Syn) => Err(Errno::ECONNREFUSED),
-                    (Answer::Reset, Segment::Data(_)) => Err(Errno::ECONNRESET),
+                    (Answer::Reset, Segment::Data(_) | Segment::Fin) => Err(Errno::ECONNRESET),
                     _ => Ok(()),
                 };
                 return self.end(env, handle, result);
