@@ -54,6 +54,8 @@ pub mod number {
 
 unsafe extern "C" {
     safe fn __errno_location() -> *mut c_int;
+    safe fn dlerror() -> *const c_char;
+    safe fn dladdr(address: *const c_void, found: &mut [usize; 4]) -> c_int;
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
 }
 
@@ -114,6 +116,13 @@ macro_rules! real {
     }};
 }
 
+/// Where the library that has this address is loaded, or 0.
+pub fn library_of(address: *const c_void) -> usize {
+    let mut found = [0; 4];
+    dladdr(address, &mut found);
+    found[1]
+}
+
 /// A function of a library that comes after this one, looked up when first needed.
 pub struct Next {
     name: &'static CStr,
@@ -132,11 +141,20 @@ impl Next {
         if known.is_null() { self.look_up() } else { known }
     }
 
-    #[cold]
-    fn look_up(&self) -> *mut c_void {
+    /// Null if there is none. It leaves no error for `dlerror`.
+    pub fn if_any(&self) -> *mut c_void {
         const RTLD_NEXT: *mut c_void = usize::MAX as _;
         // SAFETY: the name is a C string.
         let address = unsafe { dlsym(RTLD_NEXT, self.name.as_ptr()) };
+        if address.is_null() {
+            dlerror();
+        }
+        address
+    }
+
+    #[cold]
+    fn look_up(&self) -> *mut c_void {
+        let address = self.if_any();
         assert!(!address.is_null(), "verbsim: this machine's libc has no {:?}", self.name);
         self.address.store(address, Ordering::Relaxed);
         address

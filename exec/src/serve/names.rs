@@ -12,6 +12,7 @@ pub(crate) fn call_of(code: u16) -> Option<&'static str> {
                 verbs::CloseDevice::CODE => return Some("ibv_close_device"),
                 verbs::QueryPortSpeed::CODE => Call::QueryPort,
                 verbs::CreateChannel::CODE => Call::CreateCompChannel,
+                cm::DestroyQpOf::CODE => return Some("rdma_destroy_qp"),
                 cm::Join::CODE => Call::JoinMulticast,
                 cm::FinishMigration::CODE => Call::MigrateId,
                 _ => return None,

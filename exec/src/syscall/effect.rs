@@ -33,7 +33,9 @@ static INHERITED: LazyLock<Vec<(u64, u64)>> = LazyLock::new(|| {
         *fd > 2 && procfs::descriptor_flags(own, *fd).is_some_and(|flags| flags & O_CLOEXEC == 0)
     };
     let files = fds.filter(is_passed).filter_map(|fd| procfs::descriptor(own, fd).ok());
-    files.map(|file| (file.dev(), file.ino())).collect()
+    // Programs open `/dev/null` and its like for themselves too, and nothing comes of using those.
+    let is_memory_device = |it: &Metadata| it.file_type().is_char_device() && major(it.rdev()) == 1;
+    files.filter(|file| !is_memory_device(file)).map(|file| (file.dev(), file.ino())).collect()
 });
 
 /// Call it before a call that names none of its host's own files is made.

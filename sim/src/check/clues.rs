@@ -117,7 +117,8 @@ impl Clues {
                     true => "its region has RELAXED_ORDERING".into(),
                     false => format!("{} promises no order within a message", own.model.name),
                 };
-                let what = format!("later bytes were visible up to {by:?} before the first of its");
+                let what =
+                    format!("later bytes were visible up to {by:?} before earlier ones of its");
                 (
                     "reordered WRITE",
                     format!("a WRITE by {peer} was reordered: {what} {bytes}, since {why}"),
@@ -141,6 +142,13 @@ impl Clues {
                 format!("{who} kept polling CQ {number}, which had no request outstanding");
             self.note(view, key, (process, until), message);
         }
+    }
+
+    /// A process polls in vain a CQ from which the end of a queue pair has taken entries.
+    pub fn on_orphans_missed(&mut self, view: View<'_>, process: ProcessId, text: String) {
+        let message =
+            format!("{}'s {text}, and destroying it removed them", view.program_name(process));
+        self.note(view, (Scope::Anybody, "orphans"), (process, view.now()), message);
     }
 
     /// No look at a buffer can be seen, but a program that gives up at it has not polled for it.

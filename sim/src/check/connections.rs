@@ -33,6 +33,8 @@ struct Stale {
     at: Instant,
     peer: Option<IpAddr>,
     ended: Instant,
+    /// The event's own id, and the one that has replaced it.
+    old: CmIdHandle,
     successor: CmIdHandle,
     work: Option<Work>,
 }
@@ -92,7 +94,8 @@ impl Connections {
             );
             clues.note(view, (Scope::Process(process), "stale event"), (process, at), message);
             let (peer, work) = (id.peer.and_then(|peer| peer.ip()), work_of(view, successor));
-            self.stale.insert(process, Stale { kind, at, peer, ended, successor, work });
+            self.stale
+                .insert(process, Stale { kind, at, peer, ended, old: handle, successor, work });
         }
     }
 
@@ -110,7 +113,8 @@ impl Connections {
             return;
         };
         let has_gone_on = work_of(view, id).is_some_and(|work| Some(work) != stale.work);
-        if view.now() < stale.at + AT_ONCE && !has_gone_on {
+        if view.now() < stale.at + AT_ONCE && !has_gone_on && view.cm.ids().get(stale.old).is_some()
+        {
             let Stale { kind, ended, .. } = stale;
             to.report(Rule::StaleCmEvent, view.current_call(process), "", || {
                 format!(

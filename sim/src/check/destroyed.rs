@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use verbsim_verbs::raw::{AhHandle, CmChannelHandle, CqHandle, QpHandle};
 use verbsim_verbs::{Error, Instant, Qpn};
 
+use super::clues::Clues;
 use super::log::Findings;
 use super::view::{Actor, BySlot, Origin, View};
 use crate::arena::Handle;
@@ -105,11 +106,18 @@ impl Destroyed {
     }
 
     /// A poll of an idle CQ straight after the destroy drains it, on any driver.
-    pub fn on_poll(&mut self, to: &mut Findings<'_>, cq: CqHandle, is_empty: bool) {
-        if let Some((origin, text)) = self.orphans.get(cq)
-            && (!is_empty || to.view.expects_completions(cq))
-        {
+    pub fn on_poll(
+        &mut self,
+        to: &mut Findings<'_>,
+        clues: &mut Clues,
+        cq: CqHandle,
+        is_empty: bool,
+    ) {
+        let Some((origin, text)) = self.orphans.get(cq) else { return };
+        if !is_empty || to.view.expects_completions(cq) {
             to.report(Rule::OrphanedCompletions, *origin, "", || text.clone());
+        } else {
+            clues.on_orphans_missed(to.view, origin.process, text.clone());
         }
         self.orphans.remove(cq);
     }

@@ -106,7 +106,9 @@ impl Checker {
             Event::Destroyed(grave) => self.destroyed.on_destroyed(view, grave),
             Event::AhInUse(ah, qp, posted) => destroyed::on_ah_in_use(to, ah, qp, posted),
             Event::Orphaned(cq, qpn, count) => self.destroyed.on_orphaned(view, cq, qpn, count),
-            Event::PolledAfterOrphans { cq, is_empty } => self.destroyed.on_poll(to, cq, is_empty),
+            Event::PolledAfterOrphans { cq, is_empty } => {
+                self.destroyed.on_poll(to, &mut self.clues, cq, is_empty)
+            }
             Event::Starved(cq, until) => self.clues.on_starved(view, cq, until),
             Event::PostedInError(queue, count) => {
                 self.flushes.on_post(to, (ends, &mut self.clues), queue, count)
@@ -130,6 +132,9 @@ impl Checker {
             Event::PortQueried(port) => moves.on_query(view, port),
             Event::PathGiven(caller, attr) => moves.on_path(to, caller, &attr),
 
+            // The connection manager destroys a queue pair at once if it cannot set it up.
+            Event::QpCreated(qp) if view.nic.qps().get(qp).is_none() => {}
+            Event::QpModified(change) if view.nic.qps().get(change.qp).is_none() => {}
             Event::QpCreated(qp) => ends.on_created(view, qp),
             Event::QpModified(change) => {
                 self.flushes.forget(change.qp);

@@ -64,13 +64,15 @@ quirks! {
     TornRead "torn_read", 0.3, 0.02, 5;
     /// The last cache lines of a WRITE land up to 5 µs after the others.
     TornWrite "torn_write", 0.3, 0.02, 5;
-    /// A WRITE's last cache line lands up to 5 µs before the others. That takes a region with
+    /// A WRITE's last cache line, and perhaps its first, land up to 5 µs before the others. That takes a region with
     /// relaxed ordering, where later WRITEs may pass it too, or a device that promises no order.
     ReorderedWrite "reordered_write", 0.3, 0.02, 5;
     /// On RoCE, the end that connected gets `UNREACHABLE` up to 500 µs after the connection is
     /// established, and the connection goes on working. Linux does so when a neighbour entry changes.
     /// It comes only from a fault that [names](crate::Fault::quirks) it.
     LateCmError "late_cm_error", 0.4, 0.02, 500;
+    /// A region's keys are void from the start of its deregistration, and not from the end.
+    EarlyDereg "early_dereg", 0.4, 0.05, 0;
 }
 
 /// For so many occasions a quirk keeps its first rate. Races show early, and a long program must

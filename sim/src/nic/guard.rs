@@ -58,6 +58,8 @@ struct Progress {
     filled: u32,
     replaced: Digest,
     written: Digest,
+    /// Whether the head was as posted, once they have covered it.
+    is_head_intact: Option<bool>,
     /// When the first of them did.
     began: Instant,
 }
@@ -169,7 +171,11 @@ impl Keys {
                     .or_else(|| self.look_at(at.0, span))
             {
                 let ((filled, replaced, written), began) = (Default::default(), Instant::ZERO);
-                self.guards.resume(at, Progress { posted, filled, replaced, written, began });
+                let is_head_intact = None;
+                self.guards.resume(
+                    at,
+                    Progress { posted, filled, replaced, written, is_head_intact, began },
+                );
             }
         }
     }
@@ -204,7 +210,7 @@ impl Keys {
                 // UC starts over in a receive that a broken message had begun to fill.
                 Some(State::Intact(mut it)) if u64::from(it.filled) == offset => {
                     let span = Span { addr: addr + offset, len: part.len() };
-                    if self.add_to_digest(&mut it.replaced, at.0, span).is_some() {
+                    if self.note_replaced(&mut it, (at.0, span), sge.len).is_some() {
                         it.written.add(part);
                         it.began = if offset == 0 { now } else { it.began };
                         it.filled += part.len() as u32;
@@ -215,6 +221,24 @@ impl Keys {
             }
         }
         found
+    }
+
+    /// Looks at the next bytes of a buffer of this length.
+    fn note_replaced(
+        &mut self,
+        it: &mut Progress,
+        (process, mut span): (ProcessId, Span),
+        len: u32,
+    ) -> Option<()> {
+        if let Some(cut) = Destination::head(len as usize).checked_sub(it.filled as usize)
+            && cut <= span.len
+            && it.is_head_intact.is_none()
+        {
+            self.add_to_digest(&mut it.replaced, process, Span { len: cut, ..span })?;
+            it.is_head_intact = Some(it.posted.has(&it.replaced, false));
+            span = Span { addr: span.addr + cut as u64, len: span.len - cut };
+        }
+        self.add_to_digest(&mut it.replaced, process, span)
     }
 
     /// Call it when a request ends. Gives a buffer that it filled, and that the CPU wrote to.
@@ -244,13 +268,17 @@ impl Keys {
         now: Instant,
     ) -> Option<bool> {
         let filled = Span { addr, len: it.filled as usize };
-        let head = Destination::head(len as usize);
-        let is_whole = filled.len > head;
-        let end = if is_whole { len as usize } else { head };
-        let rest = Span { addr: addr + u64::from(it.filled), len: end - filled.len };
-        self.add_to_digest(&mut it.replaced, process, rest)?;
+        if it.is_head_intact.is_none() {
+            let rest = Destination::head(len as usize) - filled.len;
+            self.note_replaced(
+                &mut it,
+                (process, Span { addr: addr + filled.len as u64, len: rest }),
+                len,
+            )?;
+        }
         Some(
-            !it.posted.has(&it.replaced, is_whole)
+            it.is_head_intact == Some(false)
+                || it.filled == len && !it.posted.has(&it.replaced, true)
                 || it.began < now && self.digest_of(process, filled)? != it.written.finish(),
         )
     }

@@ -68,7 +68,11 @@ impl Cuts {
         nth.map_or(0, |nth| self.first + nth * LINE) as usize
     }
 
-    fn last(&self) -> Option<usize> {
+    pub fn first(&self) -> Option<usize> {
+        (self.count > 0).then_some(self.first as usize)
+    }
+
+    pub fn last(&self) -> Option<usize> {
         self.count.checked_sub(1).map(|nth| (self.first + nth * LINE) as usize)
     }
 }
@@ -151,7 +155,10 @@ impl Io<'_> {
         {
             let by = quirk.within(qp.longest_hold_up());
             self.hold(qp, Tear::Reordered { by, is_relaxed }, by);
-            return 0..span.len.min(last_line.unwrap_or(rest));
+            let end = span.len.min(last_line.unwrap_or(rest));
+            // The first line may be there too, with only the middle missing.
+            let first_line = self.cuts(qp, here, span).first().filter(|it| *it < end);
+            return first_line.filter(|_| quirk.draw.and(4).chance(0.5)).unwrap_or(0)..end;
         }
         if self.tables.keys.held.get(&qp.handle).is_some_and(|held| held.due.is_none()) {
             return 0..span.len.min(last_line.filter(|_| offset < MOST_HELD).unwrap_or(0));

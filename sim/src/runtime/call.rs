@@ -51,13 +51,17 @@ impl Shared {
     /// Lets a control call's time pass. Where nothing can run, it takes effect at once, so that
     /// teardown always works.
     fn take_control_time(self: &Arc<Self>, runtime: &Runtime) {
+        self.take_time(runtime, CONTROL_CALL);
+    }
+
+    fn take_time(self: &Arc<Self>, runtime: &Runtime, time: Duration) {
         if !runtime.may_block() {
             return;
         }
         let blocked = {
             let mut world = runtime.world();
             world.hosts.note_probe(Caller::default(), None);
-            world.spend(CONTROL_CALL);
+            world.spend(time);
             world.catch_up()
         };
         if blocked {
@@ -262,13 +266,20 @@ impl SimDevice {
         if gone() {
             return Ok(());
         }
-        self.shared.take_control_time(runtime);
+        let call = call.into();
+        let is_early =
+            call == Some(Call::DeregMr) && runtime.world().hastens_deregistration(self.caller);
+        self.shared.take_time(runtime, if is_early { Duration::ZERO } else { CONTROL_CALL });
         let acknowledged = self.await_acknowledgements(object);
         if gone() {
             return Ok(());
         }
         acknowledged?;
-        self.take_effect(runtime, call.into(), body)
+        let result = self.take_effect(runtime, call, body);
+        if is_early {
+            self.shared.take_control_time(runtime);
+        }
+        result
     }
 
     #[track_caller]

@@ -84,6 +84,7 @@ impl World {
     /// The same for a call, by its C name, that has not come to [`perform`](Self::perform).
     pub fn note_outside_refusal(&mut self, caller: Caller, call: Cow<'static, str>, error: &Error) {
         if is_refusal(error) {
+            call.parse().into_iter().for_each(|call| self.env.trace.met.note_failure(call));
             let event = Event::RefusedOutside(caller, call, error.clone());
             self.apply_as_call(caller, Worth::Passing, |world| world.env.emit(event));
         }
@@ -190,6 +191,11 @@ impl World {
     pub fn delay_arming(&mut self, caller: Caller) -> bool {
         let late = self.hosts.offer_quirk(&mut self.env, caller, Call::ReqNotifyCq, Quirk::LateArm);
         late.inspect(|late| self.hosts.deschedule(&self.env.clock, late.duration())).is_some()
+    }
+
+    /// Whether a fault has a deregistration take its key away as the call begins.
+    pub fn hastens_deregistration(&mut self, caller: Caller) -> bool {
+        self.hosts.offer_quirk(&mut self.env, caller, Call::DeregMr, Quirk::EarlyDereg).is_some()
     }
 
     pub fn req_notify_cq(&mut self, caller: Caller, cq: CqHandle, notify: Notify) -> Result<()> {

@@ -94,6 +94,17 @@ fn a_completion_lands_between_an_empty_poll_and_the_arming() {
 }
 
 #[test]
+fn a_deregistration_overtakes_a_write_that_is_on_its_way() {
+    shows(Quirk::EarlyDereg, |builder| {
+        let (_sim, a, b) = rc_pair(builder);
+        let region = b.pd.alloc_region(8, Access::REMOTE_WRITE).unwrap();
+        a.post(SendRequest::write(a.buffer(b"hi"), region.remote()));
+        drop(region);
+        a.next().status() == WcStatus::RemoteAccessError
+    });
+}
+
+#[test]
 fn an_event_leads_to_an_empty_cq() {
     shows(Quirk::EmptyEvent, |builder| {
         let (_sim, a, b, channel) = notified(builder);

@@ -65,8 +65,8 @@ impl Digest {
 
 /// The digests of a buffer that the adapter is to fill: of its head, and of all of it.
 ///
-/// Libraries such as UCX post receives a little longer than any message, which reach into a header
-/// of their own. So the end of a long buffer counts only if a message gets there.
+/// Some libraries post receives a little longer than any message, which reach into a header of
+/// their own. So the end of a long buffer counts only if a message fills all of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Destination(pub u64);
 

@@ -155,7 +155,7 @@ unsafe fn on_channel<T>(
     channel: *mut c::rdma_event_channel,
     use_it: impl FnOnce(u64) -> Result<T, Errno>,
 ) -> Result<(*mut c::rdma_event_channel, T), Errno> {
-    let used = given(channel).or_else(|_| Channel::create())?;
+    let used = if channel.is_null() { Channel::create()? } else { channel };
     // SAFETY: it is live, and a new one has no other user.
     unsafe {
         let result = use_it(Channel::of(used)?.handle);

@@ -19,7 +19,8 @@ pub unsafe fn follow_qp(turn: &mut link::Turn, id: *mut Id) -> Result<(), Errno>
     // SAFETY: the caller vouches for it.
     unsafe {
         let qp = verbs::handle_of_qp((*id).public.qp);
-        if qp != (*id).driven_qp {
+        // The call itself is to find that an id has been destroyed.
+        if qp != (*id).driven_qp && super::id::find((*id).handle).is_some() {
             turn.call(&SetQp { id: (*id).handle, qp })?;
             (*id).driven_qp = qp;
         }
@@ -46,8 +47,8 @@ pub unsafe fn id_with_qp(id: *mut c::rdma_cm_id) -> Result<*mut Id, Errno> {
 pub unsafe fn show_state(id: *mut Id, state: Option<u32>) {
     // SAFETY: the caller vouches for both.
     unsafe {
-        if let (Some(state), Ok(qp)) = (state, given((*id).public.qp)) {
-            (*qp).state = state;
+        if let (Some(state), Some(qp)) = (state, (*id).public.qp.as_mut()) {
+            qp.state = state;
         }
     }
 }
@@ -206,6 +207,10 @@ pub unsafe extern "C" fn rdma_destroy_qp(id: *mut c::rdma_cm_id) {
     }
     // SAFETY: the program vouches for it.
     unsafe {
+        let handle = (*id.cast::<Id>()).handle;
+        if super::id::find(handle).is_none() {
+            let _ = ask(&crate::protocol::cm::DestroyQpOf { id: handle });
+        }
         if let Ok(qp) = given(replace(&mut (*id).qp, null_mut())) {
             verbs::ibv_destroy_qp(qp);
         }

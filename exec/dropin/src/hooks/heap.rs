@@ -12,6 +12,8 @@ use crate::protocol::system::Freed;
 type Free = unsafe extern "C" fn(*mut c_void);
 
 static HAS_SIZES: AtomicBool = AtomicBool::new(false);
+/// A checking allocator's test of a pointer. A bad one is for its `free` to complain of.
+static OWNS: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
 #[cfg(preloaded)]
 #[used]
@@ -35,10 +37,11 @@ fn next_free() -> Option<Free> {
         NEXT.store(free as *mut c_void, Relaxed);
         // The others are looked up now too, for the same reason as the constructor's.
         let _ = (next_realloc(), next_size());
-        // Only glibc is sure to know the size of a block, as is an allocator that takes all its names.
-        // SAFETY: so is this one's.
-        HAS_SIZES
-            .store(ptr::fn_addr_eq(free, unsafe { real!(__libc_free: fn(*mut c_void)) }), Relaxed);
+        let owns = sys::Next::new("__sanitizer_get_ownership\0");
+        OWNS.store(owns.if_any(), Relaxed);
+        // Only the allocator itself knows the size of a block.
+        let [of_free, of_size] = [free as *const c_void, next_size() as _].map(sys::library_of);
+        HAS_SIZES.store(of_free == of_size, Relaxed);
     }
     // SAFETY: it is null, or that function.
     unsafe { std::mem::transmute::<*mut c_void, Option<Free>>(NEXT.load(Relaxed)) }
@@ -63,6 +66,12 @@ fn next_size() -> unsafe extern "C" fn(*mut c_void) -> usize {
 unsafe fn size_if_registered(block: *mut c_void) -> Option<usize> {
     // On the real clock, a fork could find the lock of the regions held.
     if !mirror::has_registered() || !HAS_SIZES.load(Relaxed) || link::pace().is_none() {
+        return None;
+    }
+    type Owns = Option<extern "C" fn(*mut c_void) -> c_int>;
+    // SAFETY: it is null, or that function.
+    let owns = unsafe { std::mem::transmute::<*mut c_void, Owns>(OWNS.load(Relaxed)) };
+    if owns.is_some_and(|owns| owns(block) == 0) {
         return None;
     }
     // SAFETY: as the caller promises.
@@ -96,8 +105,12 @@ exports! {
         let (len, new) = unsafe {
             (size_if_registered(block), next_realloc()(block, size))
         };
-        if let Some(len) = len.filter(|_| new != block && (!new.is_null() || size == 0)) {
-            tell(block, len, true);
+        if let Some(len) = len.filter(|_| !new.is_null() || size == 0) {
+            // SAFETY: a block that has not moved is still live.
+            let kept = if new == block { unsafe { next_size()(block) } } else { 0 };
+            if kept < len {
+                tell(block.wrapping_byte_add(kept), len - kept, true);
+            }
         }
         new
     }

@@ -91,6 +91,7 @@ pub fn because(errno: Errno, why: &'static str) -> Errno {
 
 /// Makes a call, and has the report list it if it fails [`because`] of something.
 pub fn explaining(call: &str, make: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
+    local().reason.take();
     let result = make();
     match local().reason.take() {
         Some((errno, why)) if result == Err(errno) => Err(refuse(call, errno, why)),

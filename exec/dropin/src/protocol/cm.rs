@@ -137,6 +137,8 @@ requests! {
     Disconnect { id: u64 } -> ();
     /// The state of the id's queue pair, which accepting and disconnecting may change even if they fail.
     QpStateOf { id: u64 } -> Option<u32>;
+    /// `rdma_destroy_qp` on an id that the library no longer has, for the checker to see.
+    DestroyQpOf { id: u64 } -> ();
     /// `rdma_join_multicast_ex`.
     Join { id: u64, group: IpAddr, flags: u32 } -> ();
     /// `rdma_leave_multicast`.

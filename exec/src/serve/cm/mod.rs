@@ -77,6 +77,7 @@ handlers! { |(guest): &Guest|
     },
     Disconnect { id } => guest.device().cm_disconnect(Id(id)),
     QpStateOf { id } => Ok(qp_state(guest, Id(id))),
+    DestroyQpOf { id } => guest.device().cm_query_id(Id(id)).map(drop),
     Join { id, group, flags } => {
         guest.device().cm_join_multicast(Id(id), group, known(convert::join_mode(flags), "join")?)
     },

@@ -97,6 +97,7 @@ impl Program {
         self.ask(FinishMigration { id });
         self.ask(Disconnect { id });
         self.ask(QpStateOf { id });
+        self.ask(DestroyQpOf { id });
         self.event(channel);
         let group = IpAddr::from([239, 0, 0, 1]);
         self.ask(BindAddr { id: member, addr });

@@ -91,6 +91,14 @@ impl Requester {
                 given,
             );
         }
+        if wqe.flags.contains(SendFlags::FENCE) {
+            self.fenced_fetch =
+                self.queue.iter().filter(|it| it.is_fetch).map(|it| it.serial).last();
+        }
+        // A fence is there to let a READ fill what is then sent.
+        if self.fenced_fetch.is_some_and(|fetch| self.queue[0].serial <= fetch) {
+            return;
+        }
         let checksum = given.or_else(|| io.tables.keys.checksum(qp.owner, qp.pd, sges));
         // The request before it sends the same bytes, unchanged so far. This one's check serves both.
         if last > 0

@@ -37,7 +37,12 @@ impl Reading {
         let quirk = qp.offer_quirk(io.env, Quirk::TornRead, qp.reads)?;
         // The bus answers reads in any order.
         let cut = cuts.any(quirk);
-        let part = if quirk.draw.and(4).chance(0.5) { 0..cut } else { cut..span.len };
+        let middle = cuts.first()?..cuts.last()?;
+        let part = match quirk.draw.and(4).up_to(2) {
+            0 if !middle.is_empty() => middle,
+            1 => cut..span.len,
+            _ => 0..cut,
+        };
         let (span, mut bytes) =
             (Span { addr: span.addr + part.start as u64, len: part.len() }, vec![]);
         io.tables.keys.memory(qp.addressee).gather(&[span], &mut bytes);

@@ -43,6 +43,47 @@ fn a_stale_registration_has_the_old_pages_and_is_named() {
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
+fn a_busy_region_stays_private_memory() {
+    let sandbox = compiled(concat!(include_str!("rig.h"), include_str!("busy.c")));
+    for case in ["forked", "discarded", "grown", "on_the_heap", "waited_on"] {
+        let report = run(&sandbox, &[], case);
+        assert!(errors(&report).is_empty(), "{case}: {report:#}");
+    }
+    assert_is_stale(&sandbox, "munmap");
+    // Only private pages are moved, so the shared ones take the slow way.
+    for (seed, fault) in
+        [(1, "--fault=loss rate=0.001"), (2, "--fault=chaos"), (3, "--fault=timing")]
+    {
+        let [quick, slow] = ["private_pages", "shared_pages"]
+            .map(|case| run(&sandbox, &[&format!("--seed={seed}"), fault], case));
+        for key in ["trace_hash", "fabric", "ports", "findings"] {
+            assert_eq!(quick[key], slow[key], "{key} with {fault}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn only_a_misuse_of_what_is_pending_or_gone_is_a_finding() {
+    let sandbox = compiled(concat!(include_str!("rig.h"), include_str!("pending.c")));
+    for (case, expected) in [
+        ("fenced", None),
+        ("beyond_the_message", None),
+        ("early_in_a_long_message", Some("destination_changed")),
+        ("at_the_end_of_a_full_message", Some("destination_changed")),
+        ("shrunk", Some("buffer_freed")),
+        ("disconnect_late", Some("use_after_destroy")),
+        ("destroy_qp_late", Some("use_after_destroy")),
+    ] {
+        let report = run(&sandbox, &[], case);
+        let found =
+            report["findings"].as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected), "{case}");
+    }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
 fn a_stray_copy_of_a_finished_read_is_no_error() {
     let late = "--fault=reorder packets=rc_read_request nth=1 by=99s";
     let report = run(&compiled(FEATURES), &[late], "freed_after_a_read");
@@ -53,7 +94,7 @@ fn a_stray_copy_of_a_finished_read_is_no_error() {
 
 #[test]
 #[ignore = "needs libibverbs-dev"]
-fn pages_that_a_list_of_advice_discards_are_stale() {
+fn outside_a_container_pages_that_a_list_of_advice_discards_are_stale() {
     assert_is_stale(&compiled(SHARED.source), "process_madvise");
 }
 
@@ -111,8 +152,7 @@ fn the_limit_on_locked_memory_is_the_hosts_and_not_the_machines() {
 #[ignore = "needs libibverbs-dev"]
 fn paging_other_kinds_of_memory_and_xrc_work() {
     let sandbox = compiled(FEATURES);
-    for case in ["explicit_paging", "implicit_paging", "dma_buf", "device_memory", "xrc", "monitor"]
-    {
+    for case in ["explicit_paging", "implicit_paging", "dma_buf", "device_memory", "xrc"] {
         for layer in LINK_LAYERS {
             let report = run(&sandbox, &["--link-layer", layer], case);
             assert_eq!(report["passed"], true, "{case}: {report:#}");
@@ -120,6 +160,13 @@ fn paging_other_kinds_of_memory_and_xrc_work() {
     }
     let findings = run(&sandbox, &[], "paging_without_memory")["findings"].to_string();
     assert!(findings.contains("paged on demand, whose 16 bytes"), "{findings}");
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn outside_a_container_a_cache_hears_of_unmapping_through_userfaultfd() {
+    let report = run(&compiled(FEATURES), &[], "monitor");
+    assert_eq!(report["passed"], true, "{report:#}");
 }
 
 #[test]

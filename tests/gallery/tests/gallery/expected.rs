@@ -95,6 +95,9 @@ pub const C: &[Case] = &[
     fails("freed_receive", "no longer mapped").by(MemoryUnmapped, "client", "munmap"),
     fails("stale_cache", "no longer mapped").by(MemoryUnmapped, "client", "munmap"),
     fails("early_dereg", "still needed it").by(MemoryDeregistered, "client", "ibv_dereg_mr"),
+    fails("brief_region", "still needed it")
+        .by(MemoryDeregistered, "client", "ibv_dereg_mr")
+        .under(&[EarlyDereg]),
     fails("reply_in_rtr", "still in RTR").by(PostBeforeRts, "server", "ibv_post_send"),
     fails("unacked_events", "never acknowledged").by(BlockedDestroy, "server", "ibv_destroy_cq"),
     fails("own_psn", "rq_psn").by(MismatchedEnds, "client", "ibv_modify_qp"),
