@@ -61,6 +61,10 @@ fn every_number_is_that_of_the_headers() {
         #define RDMA_CM_EVENT_USER 18\n",
     );
     for (name, value) in types().into_iter().flat_map(|(_, values)| values).chain(singles) {
+        // In C that is a kind of transport, whose link layer is Ethernet.
+        if name.to_uppercase() == "IBV_LINK_LAYER_IWARP" {
+            continue;
+        }
         let name = name.to_uppercase().replace("LAYER_ROCE", "LAYER_ETHERNET");
         source += &format!("_Static_assert({name} == {value}, \"{name}\");\n");
     }
