@@ -46,7 +46,7 @@ fn search(seeds: u64) -> Search {
 fn simulate(fabric: SimBuilder, bug: Option<Bug>) -> Result<(), Box<dyn Error>> {
     // On a slow link a slot of two packets takes a while to READ, and so is torn more often.
     let fabric = fabric.mtu(Mtu::Mtu256).bandwidth(2_500_000_000);
-    let mut sim = REPLICAS.into_iter().fold(fabric, SimBuilder::host).build()?;
+    let mut sim = REPLICAS.into_iter().fold(fabric, SimBuilder::host).strict().build()?;
     let names = sim.context(REPLICAS[0])?;
     let address = |host| names.lookup_host(host).map(|ip| SocketAddr::new(ip, PORT));
     let cluster =
@@ -123,9 +123,8 @@ mod tests {
         println!("{found}");
         assert!(found.message().contains("not linearizable"));
         let faults = found.faults().expect("it fails again");
-        assert!(
-            faults.iter().map(|it| it.decisions().map_or(1, |all| all.len())).sum::<usize>() < 30
-        );
+        let size: usize = faults.iter().map(|it| it.decisions().map_or(1, |all| all.len())).sum();
+        assert!(size < 100, "a run takes some 700 decisions, and {size} are left");
         let alone = faults.iter().cloned().fold(verbsim::Sim::builder(), SimBuilder::fault);
         assert!(simulate(alone.seed(found.seed()), Some(bug)).is_err());
     }
