@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use bytemuck::{Pod, Zeroable};
 use verbsim_dropin::{IMAGES, symbols};
 
-use super::Elf;
+use super::{Elf, Known};
 
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
@@ -39,7 +39,9 @@ pub(crate) fn prepare() {
 /// What a file that is being loaded will not find, as a report names it.
 pub(crate) fn missing(file: &File) -> Option<String> {
     const SHOWN: usize = 3;
-    let lacking = Object::open(file)?.lacking().filter(|it| !it.is_empty())?;
+    static KNOWN: Known<Vec<String>> = Known::new();
+    let lacking =
+        Some(KNOWN.get(file, |elf| Object::open(elf)?.lacking())).filter(|it| !it.is_empty())?;
     let mut names = lacking[..lacking.len().min(SHOWN)].join(", ");
     if lacking.len() > SHOWN {
         names += &format!(" and {} more", lacking.len() - SHOWN);
@@ -74,8 +76,7 @@ struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    fn open(file: &'a File) -> Option<Self> {
-        let elf = Elf::open(file, file.metadata().ok()?.len()).filter(|elf| elf.is_native)?;
+    fn open(elf: Elf<'a>) -> Option<Self> {
         let dynamic = elf.segments.iter().find(|it| it.kind == libc::PT_DYNAMIC)?;
         Some(Self { dynamic: elf.list(dynamic.offset, dynamic.size / 16)?, elf })
     }

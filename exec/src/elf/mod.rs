@@ -85,19 +85,31 @@ impl<'a> Elf<'a> {
     }
 }
 
+/// What has been read from files. A script may start one program thousands of times, and a sweep does.
+struct Known<T>(Mutex<BTreeMap<(u64, u64, i64, i64), T>>);
+
+impl<T: Clone + Default> Known<T> {
+    const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    fn get(&self, file: &File, read: impl FnOnce(Elf<'_>) -> Option<T>) -> T {
+        let Ok(metadata) = file.metadata() else { return T::default() };
+        let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
+        // The lock is not held while a file is read, since another thread may want another file.
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = known().get(&identity).cloned();
+        found.unwrap_or_else(|| {
+            let new = Elf::open(file, metadata.len()).and_then(read).unwrap_or_default();
+            known().entry(identity).or_insert(new).clone()
+        })
+    }
+}
+
 /// Nothing is found in a script, which is its interpreter's affair.
 pub(crate) fn inspect(file: &File) -> Findings {
-    /// A script may start one program thousands of times.
-    static KNOWN: Mutex<BTreeMap<(u64, u64, i64, i64), Findings>> = Mutex::new(BTreeMap::new());
-    let Ok(metadata) = file.metadata() else { return Findings::default() };
-    let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
-    // The lock is not held while a file is read, since another thread may want another file.
-    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let found = known().get(&identity).cloned();
-    found.unwrap_or_else(|| {
-        let findings = Elf::open(file, metadata.len()).and_then(read_findings).unwrap_or_default();
-        known().entry(identity).or_insert(findings).clone()
-    })
+    static KNOWN: Known<Findings> = Known::new();
+    KNOWN.get(file, read_findings)
 }
 
 fn read_findings(Elf { file, len, is_native, entry, segments }: Elf<'_>) -> Option<Findings> {

@@ -62,7 +62,8 @@ struct Repeat {
     program: Option<u64>,
     call: &'static str,
     site: Option<&'static Location<'static>>,
-    way: Way,
+    /// It is not empty. `memcmp` takes long over that, since an empty text points at no page.
+    way: Option<Way>,
 }
 
 /// What the repeats of a cause on one host have in common.
@@ -139,7 +140,7 @@ impl Log {
     }
 
     fn enter(&mut self, repeat: Repeat, times: u64, finding: impl FnOnce() -> Finding) -> usize {
-        let (way, end) = (repeat.way, self.findings.len());
+        let (way, end) = (repeat.way.unwrap_or_default(), self.findings.len());
         let place = *self.finding_places.entry(repeat).or_insert(end);
         match self.findings.get_mut(place) {
             None => self.findings.push((way, finding())),
@@ -179,7 +180,14 @@ impl<'a> Findings<'a> {
         let process = self.view.hosts.process(origin.process);
         let program = process.program.as_ref().map(|name| Digest::of(name.as_bytes()));
         let site = origin.site.filter(|_| program.is_none()).map(|site| site.line);
-        let repeat = Repeat { rule, host: process.host, program, call: origin.call, site, way };
+        let repeat = Repeat {
+            rule,
+            host: process.host,
+            program,
+            call: origin.call,
+            site,
+            way: Some(way).filter(|it| !it.is_empty()),
+        };
         (self.log.checks.wants(rule) && self.view.actor != Actor::Forgery).then_some(repeat)
     }
 
