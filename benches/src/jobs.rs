@@ -1,4 +1,4 @@
-//! Real programs under `verbsim exec`, each set against the same job run natively. All is CPU time.
+//! Real programs under `verbsim exec`, each set against the same job run natively.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -65,6 +65,28 @@ pub fn replies(programs: &Programs) -> Result<Reading> {
     let own = verbsim_time(programs, || programs.guest("replies", REQUESTS).map(drop))?;
     let native = programs.own("tcp-replies", REQUESTS)?.seconds;
     Ok(Reading::ratio(Unit::Seconds, own / REQUESTS as f64, "TCP", native / REQUESTS as f64))
+}
+
+pub fn objects(programs: &Programs) -> Result<Reading> {
+    const MANY: [&str; 7] = ["pd", "cq", "srq", "ah", "window", "mapping", "listener"];
+    /// Most of these take descriptors.
+    const FEWER: [&str; 5] = ["channel", "context", "connection", "socket", "timer"];
+    let folder = TempDir::new()?;
+    fs::write(folder.path().join("objects.c"), include_str!("objects.c"))?;
+    let mut compiler = Command::new("cc");
+    compiler.args(["objects.c", "-lrdmacm", "-libverbs"]).current_dir(&folder);
+    ensure!(compiler.status()?.success(), "cc failed");
+    let program = folder.path().join("a.out").to_string_lossy().into_owned();
+    let time = |kind, count: u32| -> Result<f64> {
+        Ok(programs.verbsim("exec", &["--allow=leak", "--", &program, kind, &count.to_string()])?.1)
+    };
+    let kinds = MANY.map(|it| (it, 20_000)).into_iter().chain(FEWER.map(|it| (it, 4000)));
+    let readings = kinds.map(|(kind, count)| {
+        let name = format!("a tenth of the {kind}s");
+        Ok(Reading::ratio(Unit::Seconds, time(kind, count)?, &name, time(kind, count / 10)?))
+    });
+    let readings = readings.collect::<Result<Vec<_>>>()?;
+    Ok(readings.into_iter().max_by(|a, b| a.result.total_cmp(&b.result)).expect("there are kinds"))
 }
 
 pub fn hpcc(programs: &Programs) -> Result<Reading> {

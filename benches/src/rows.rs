@@ -100,6 +100,7 @@ pub const ALL: &[Row] = &[
     row("exec-regions", "20,000 regions", LINEAR, |programs| {
         against_a_tenth(programs, "regions", 20_000)
     }),
+    row("exec-objects", "Each other kind of object: the worst", LINEAR, jobs::objects),
     row("idle", "An hour of busy-polling", AtMost(0.01), |programs| {
         Ok(Reading::plain(Unit::Seconds, programs.own("idle", 100)?.rate().recip()))
     }),

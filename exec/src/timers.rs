@@ -1,8 +1,8 @@
 //! A process's timers, on simulated time.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::fs::File;
-
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use verbsim_verbs::Instant;
 use crate::os::{self, Notice};
 
 /// One of a process's timers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TimerId {
     /// One of `setitimer`'s three.
     Interval(c_int),
@@ -66,7 +66,7 @@ pub(crate) struct Timer {
     pub id: TimerId,
     pub base: Base,
     pub effect: Effect,
-    pub schedule: Option<Schedule>,
+    schedule: Option<Schedule>,
     /// How many expiries its last signal stood for, beyond the first.
     pub overrun: u64,
     has_signalled: bool,
@@ -77,15 +77,30 @@ impl Timer {
         Self { id, base, effect, schedule: None, overrun: 0, has_signalled: false }
     }
 
+    pub fn schedule(&self) -> Option<Schedule> {
+        self.schedule
+    }
+
+    fn place(&self, ordinal: u64) -> Option<Place> {
+        Some((self.base == Base::Processor, self.schedule?.first, ordinal))
+    }
+
     fn is_closed(&self) -> bool {
         matches!(&self.effect, Effect::Count(pipe) if os::has_hung_up(&**pipe))
     }
 }
 
-/// In order of creation, since inodes differ from run to run.
+/// Whether an armed timer counts processor time, when it expires, and its ordinal.
+type Place = (bool, u64, u64);
+
 #[derive(Default)]
 pub(crate) struct Timers {
-    all: Vec<Timer>,
+    /// In order of creation, since inodes differ from run to run.
+    all: BTreeMap<u64, Timer>,
+    ordinals: BTreeMap<TimerId, u64>,
+    armed: BTreeSet<Place>,
+    /// How many were left when the closed ones were last dropped.
+    kept: usize,
     next_posix: c_int,
 }
 
@@ -97,8 +112,14 @@ pub(crate) struct Expiry {
 
 impl Timers {
     pub fn add(&mut self, timer: Timer) {
-        self.all.retain(|timer| !timer.is_closed());
-        self.all.push(timer);
+        if self.all.len() >= 2 * self.kept {
+            self.take_if(Timer::is_closed);
+            self.kept = self.all.len();
+        }
+        let ordinal = self.all.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.ordinals.insert(timer.id, ordinal);
+        self.armed.extend(timer.place(ordinal));
+        self.all.insert(ordinal, timer);
     }
 
     pub fn next_posix_id(&mut self) -> c_int {
@@ -107,21 +128,40 @@ impl Timers {
     }
 
     pub fn get(&mut self, id: TimerId) -> Option<&mut Timer> {
-        self.all.iter_mut().find(|timer| timer.id == id)
+        self.all.get_mut(self.ordinals.get(&id)?)
+    }
+
+    pub fn set(&mut self, id: TimerId, schedule: Option<Schedule>) {
+        let Some(&ordinal) = self.ordinals.get(&id) else { return };
+        self.all.entry(ordinal).and_modify(|timer| {
+            timer.place(ordinal).map(|place| self.armed.remove(&place));
+            timer.schedule = schedule;
+            self.armed.extend(timer.place(ordinal));
+        });
     }
 
     pub fn remove(&mut self, id: TimerId) -> Option<Timer> {
-        self.all.iter().position(|timer| timer.id == id).map(|index| self.all.remove(index))
+        let ordinal = self.ordinals.remove(&id)?;
+        let timer = self.all.remove(&ordinal)?;
+        timer.place(ordinal).map(|place| self.armed.remove(&place));
+        Some(timer)
+    }
+
+    fn take_if(&mut self, is_meant: impl Fn(&Timer) -> bool) -> Vec<Timer> {
+        let ids = Vec::from_iter(self.all.values().filter(|it| is_meant(it)).map(|it| it.id));
+        ids.into_iter().filter_map(|id| self.remove(id)).collect()
     }
 
     /// An `exec` deletes those of `timer_create`.
     pub fn forget_posix(&mut self) {
-        self.all.retain(|timer| !matches!(timer.id, TimerId::Posix(_)));
+        self.take_if(|timer| matches!(timer.id, TimerId::Posix(_)));
     }
 
     /// Deletes all, and gives the timerfds that are still open in some process.
     pub fn take_timerfds(&mut self) -> Vec<Timer> {
-        self.all.drain(..).filter(|it| matches!(it.id, TimerId::Fd(_)) && !it.is_closed()).collect()
+        let mut all = self.take_if(|_| true);
+        all.retain(|it| matches!(it.id, TimerId::Fd(_)) && !it.is_closed());
+        all
     }
 
     /// Says whether an expiry sends its signal, given whether that `is_pending`. A timer has one
@@ -137,6 +177,14 @@ impl Timers {
         !is_pending
     }
 
+    /// The armed timers of each base, the soonest first.
+    fn by_base(&self) -> [impl Iterator<Item = (u64, &Timer)>; 2] {
+        [false, true].map(|base| {
+            let places = self.armed.range((base, 0, 0)..=(base, u64::MAX, u64::MAX));
+            places.map(|(.., ordinal)| (*ordinal, &self.all[ordinal]))
+        })
+    }
+
     /// When to look again. Processor time is taken to pass no faster than the run's.
     pub fn next(&self, clocks: Clocks) -> Instant {
         const PROCESSOR_TICK: u64 = 1_000_000;
@@ -144,21 +192,23 @@ impl Timers {
             let left = timer.schedule?.first.saturating_sub(timer.base.read(clocks));
             Some(if timer.base == Base::Processor { left.max(PROCESSOR_TICK) } else { left })
         };
-        let soonest = self.all.iter().filter_map(left).min();
+        let soonest = self.by_base().into_iter().filter_map(|mut it| left(it.next()?.1)).min();
         soonest.map_or(Instant::MAX, |it| clocks.now + Duration::from_nanos(it))
     }
 
+    /// In order of creation.
     pub fn take_due(&mut self, clocks: Clocks) -> Vec<Expiry> {
-        let expire = |timer: &mut Timer| {
-            let now = timer.base.read(clocks);
-            let Schedule { first, interval } = timer.schedule.take_if(|it| it.first <= now)?;
-            let count = (now - first).checked_div(interval).unwrap_or(0) + 1;
-            if interval > 0 && !timer.is_closed() {
-                let first = first.saturating_add(count.saturating_mul(interval));
-                timer.schedule = Some(Schedule { first, interval });
-            }
-            Some(Expiry { id: timer.id, effect: timer.effect.clone(), count })
+        let expire = |(ordinal, timer): (u64, &Timer)| {
+            let Schedule { first, interval } = timer.schedule?;
+            let late = timer.base.read(clocks).checked_sub(first)?;
+            let count = late.checked_div(interval).unwrap_or(0) + 1;
+            let first = first.saturating_add(count.saturating_mul(interval));
+            let next = (interval > 0 && !timer.is_closed()).then_some(Schedule { first, interval });
+            Some((ordinal, (Expiry { id: timer.id, effect: timer.effect.clone(), count }, next)))
         };
-        self.all.iter_mut().filter_map(expire).collect()
+        let due =
+            BTreeMap::from_iter(self.by_base().into_iter().flat_map(|it| it.map_while(expire)));
+        due.values().for_each(|(expiry, next)| self.set(expiry.id, *next));
+        due.into_values().map(|(expiry, _)| expiry).collect()
     }
 }

@@ -16,7 +16,7 @@ handlers! { |(thread @ Thread { run, process, .. }): &Thread|
     Yield {} => Ok(thread.yield_for(Duration::ZERO)),
     Idle { what } => Ok(thread.park(what)),
     Watch { source, fd } => {
-        process.guest.backlog(wait_source(source))?;
+        process.guest.backlog(wait_source(source), None)?;
         let pipe = os::open_pipe_of(thread.tid(), fd).map_err(|error| {
             let errno = error.raw_os_error().map_or(Errno::EINVAL, Errno);
             Error::new(errno, format!("cannot open the program's pipe: {error}"))

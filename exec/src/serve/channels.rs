@@ -2,18 +2,31 @@
 //! in its pipe, so that it is an edge for `EPOLLET`, and fetching an event is none.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 
 use verbsim_dropin::protocol::system::Source;
-use verbsim_sim::guest::{Backlog, Guest};
+use verbsim_sim::guest::{Backlog, Changed, Guest};
 use verbsim_verbs::raw::{AsyncQueueHandle, ChannelHandle, CmChannelHandle, WaitSource};
 
 use crate::os;
 
 #[derive(Default)]
-pub(crate) struct Channels(RefCell<Vec<Channel>>);
+pub(crate) struct Channels {
+    table: RefCell<Table>,
+    /// The ordinals of those whose pipes may be out of date.
+    stale: Changed,
+}
+
+/// They are numbered in order of creation.
+#[derive(Default)]
+struct Table {
+    all: BTreeMap<u64, Channel>,
+    by_source: BTreeMap<Source, u64>,
+    by_inode: BTreeMap<u64, Source>,
+}
 
 struct Channel {
     source: Source,
@@ -36,28 +49,40 @@ pub(crate) fn wait_source(source: Source) -> WaitSource {
 impl Channels {
     pub fn watch(&self, source: Source, pipe: File) {
         self.forget(source);
-        let inode = pipe.metadata().map_or(0, |pipe| pipe.ino());
-        let shown = Backlog::default();
-        self.0.borrow_mut().push(Channel { source, pipe, shown, owed: 0, inode });
+        let (inode, table) =
+            (pipe.metadata().map_or(0, |it| it.ino()), &mut *self.table.borrow_mut());
+        let ordinal = table.all.last_key_value().map_or(0, |(last, _)| last + 1);
+        table
+            .all
+            .insert(ordinal, Channel { source, pipe, shown: Backlog::default(), owed: 0, inode });
+        table.by_source.insert(source, ordinal);
+        table.by_inode.insert(inode, source);
+        self.stale.borrow_mut().insert(ordinal);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+        self.table.borrow().all.is_empty()
     }
 
     /// The source whose pipe has this inode.
     pub fn source_of(&self, inode: u64) -> Option<Source> {
-        self.0.borrow().iter().find(|it| it.inode == inode).map(|it| it.source)
+        self.table.borrow().by_inode.get(&inode).copied()
     }
 
     pub fn forget(&self, source: Source) {
-        self.0.borrow_mut().retain(|it| it.source != source);
+        let Table { all, by_source, by_inode } = &mut *self.table.borrow_mut();
+        by_source
+            .remove(&source)
+            .and_then(|it| all.remove(&it))
+            .map(|it| by_inode.remove(&it.inode));
     }
 
     /// The program has read a byte, and has not got its event.
     pub fn put_back(&self, source: Source) {
-        for channel in self.0.borrow_mut().iter_mut().filter(|it| it.source == source) {
-            channel.owed += 1;
+        let Table { all, by_source, .. } = &mut *self.table.borrow_mut();
+        if let Some(&ordinal) = by_source.get(&source) {
+            all.entry(ordinal).and_modify(|channel| channel.owed += 1);
+            self.stale.borrow_mut().insert(ordinal);
         }
     }
 
@@ -66,26 +91,46 @@ impl Channels {
     #[inline]
     pub fn refresh(&self, guest: &Guest, prepare: impl Fn()) -> bool {
         let mut rose = false;
-        self.0.borrow_mut().retain_mut(|channel| {
-            let Ok(now) = guest.backlog(wait_source(channel.source)) else { return false };
-            if now == channel.shown && channel.owed == 0 {
-                return true;
+        for ordinal in self.stale.take() {
+            let mut table = self.table.borrow_mut();
+            let Some(channel) = table.all.get_mut(&ordinal) else { continue };
+            let (source, watcher) = (channel.source, Some((self.stale.clone(), ordinal)));
+            let backlog = guest.backlog(wait_source(source), watcher).ok();
+            match backlog.and_then(|now| channel.show(now, &prepare)) {
+                Some(has_risen) => {
+                    rose |= has_risen;
+                    self.stale.borrow_mut().extend((channel.owed > 0).then_some(ordinal));
+                }
+                None => {
+                    drop(table);
+                    self.forget(source);
+                }
             }
-            let new = (now.raised - std::mem::replace(&mut channel.shown, now).raised) as usize;
-            channel.owed = (channel.owed + new).min(now.held);
-            // Events also leave unfetched, with their objects.
-            os::trim_pipe(&channel.pipe, now.held - channel.owed);
-            if channel.owed == 0 {
-                return true;
-            }
-            prepare();
-            match channel.pipe.write(&vec![0; channel.owed]) {
-                Ok(written) => (channel.owed, rose) = (channel.owed - written, true),
-                // Either it is full, or the program has closed the descriptor.
-                Err(error) => return error.kind() == ErrorKind::WouldBlock,
-            }
-            true
-        });
+        }
         rose
+    }
+}
+
+impl Channel {
+    /// Says whether it wrote to the pipe, unless the program has closed that.
+    fn show(&mut self, now: Backlog, prepare: impl Fn()) -> Option<bool> {
+        if now == self.shown && self.owed == 0 {
+            return Some(false);
+        }
+        let new = (now.raised - std::mem::replace(&mut self.shown, now).raised) as usize;
+        self.owed = (self.owed + new).min(now.held);
+        // Events also leave unfetched, with their objects.
+        os::trim_pipe(&self.pipe, now.held - self.owed);
+        if self.owed == 0 {
+            return Some(false);
+        }
+        prepare();
+        match self.pipe.write(&vec![0; self.owed]) {
+            Ok(written) => {
+                self.owed -= written;
+                Some(true)
+            }
+            Err(error) => (error.kind() == ErrorKind::WouldBlock).then_some(false),
+        }
     }
 }

@@ -36,17 +36,17 @@ fn exchange(
     let now = timer.base.read(process.group.clocks(thread.time()));
     // An armed timer never shows that nothing is left.
     let old =
-        timer.schedule.map_or([0; 2], |it| [it.interval, it.first.saturating_sub(now).max(1000)]);
+        timer.schedule().map_or([0; 2], |it| [it.interval, it.first.saturating_sub(now).max(1000)]);
     let Some([interval, value]) = new else { return Ok(old) };
     let first = match timer.base {
         _ if !is_absolute => now.saturating_add(value),
         Base::Elapsed { origin } => value.saturating_sub(origin),
         Base::Processor => value,
     };
-    timer.schedule = (value > 0).then_some(Schedule { first, interval });
     if let Effect::Count(pipe) = &timer.effect {
         os::trim_pipe(pipe, 0);
     }
+    timers.set(id, (value > 0).then_some(Schedule { first, interval }));
     process.timer_thread.unpark();
     Ok(old)
 }

@@ -32,7 +32,7 @@ pub use crate::fabric::{IpPacket, Passage};
 use crate::host::{Blocked, Ending, Hosts, Probe};
 pub use crate::id::CallSite;
 use crate::id::{HostId, PortId};
-pub use crate::inbox::Backlog;
+pub use crate::inbox::{Backlog, Changed};
 use crate::nic::AddressSpace;
 pub use crate::nic::{Hold, Memory, PageTable, Pages, Span, USER_ADDRESSES};
 use crate::outbox::Event;
@@ -351,9 +351,10 @@ impl Guest {
     }
 
     /// The events of a source. It takes no time.
-    pub fn backlog(&self, source: WaitSource) -> Result<Backlog> {
+    /// Its next change, or its end, puts the `watcher`'s key on its list.
+    pub fn backlog(&self, source: WaitSource, watcher: Option<(Changed, u64)>) -> Result<Backlog> {
         let world = self.0.runtime()?.world();
-        Hosts::backlog(&world.nic, &world.cm, self.0.caller, source)
+        Hosts::backlog(&world.nic, &world.cm, self.0.caller, source, watcher)
     }
 
     /// Counts a call of the running thread that is not the device's, so that a finding can name it.

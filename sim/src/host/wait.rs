@@ -10,7 +10,7 @@ use crate::arena::Handle;
 use crate::cm::Cm;
 use crate::env::Env;
 use crate::id::{Caller, ProcessId};
-use crate::inbox::Backlog;
+use crate::inbox::{Backlog, Watcher};
 use crate::nic::Nic;
 use crate::outbox::Audience;
 
@@ -82,7 +82,7 @@ impl Hosts {
                 WaitSource::Readable(socket) | WaitSource::Writable(socket) => {
                     self.sockets.is_ready(caller, socket, source)?
                 }
-                _ => Self::backlog(nic, cm, caller, source)?.held > 0,
+                _ => Self::backlog(nic, cm, caller, source, None)?.held > 0,
             };
             return Ok(if holds_event { Instant::ZERO } else { Instant::MAX });
         };
@@ -93,16 +93,22 @@ impl Hosts {
     }
 
     #[inline]
-    pub fn backlog(nic: &Nic, cm: &Cm, caller: Caller, source: WaitSource) -> Result<Backlog> {
+    pub fn backlog(
+        nic: &Nic,
+        cm: &Cm,
+        caller: Caller,
+        source: WaitSource,
+        watcher: Watcher,
+    ) -> Result<Backlog> {
         match source {
             WaitSource::Channel(it) => {
-                Ok(nic.channels().find(caller, it, "wait")?.events.backlog())
+                Ok(nic.channels().find(caller, it, "wait")?.events.backlog(watcher))
             }
             WaitSource::CmChannel(it) => {
-                Ok(cm.channels().find(caller, it, "wait")?.events.backlog())
+                Ok(cm.channels().find(caller, it, "wait")?.events.backlog(watcher))
             }
             WaitSource::AsyncEvents(AsyncQueueHandle(context)) => nic
-                .async_backlog(Caller { context: context as u32, ..caller })
+                .async_backlog(Caller { context: context as u32, ..caller }, watcher)
                 .ok_or_else(|| error!(EINVAL, "wait: the context is another program's")),
             _ => Err(error!(EOPNOTSUPP, "wait: the simulator has no {source:?}")),
         }

@@ -10,7 +10,7 @@ use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::env::Env;
 use crate::id::{Caller, DeviceId, ProcessId};
-use crate::inbox::{Backlog, Inbox};
+use crate::inbox::{Backlog, Inbox, Watcher};
 use crate::outbox::Audience;
 use crate::{Adapter, observe};
 
@@ -58,8 +58,8 @@ impl AsyncEvents {
         self.queues[caller.process].get_mut(caller.context as usize).map(|(_, events)| events)
     }
 
-    pub fn backlog(&self, caller: Caller) -> Option<Backlog> {
-        self.queues[caller.process].get(caller.context as usize).map(|(_, it)| it.backlog())
+    pub fn backlog(&self, caller: Caller, watcher: Watcher) -> Option<Backlog> {
+        self.queues[caller.process].get(caller.context as usize).map(|(_, it)| it.backlog(watcher))
     }
 
     pub fn fetch(&mut self, caller: Caller) -> Option<AsyncEvent> {

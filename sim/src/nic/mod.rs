@@ -61,7 +61,7 @@ use crate::arena::{Arena, Handle};
 use crate::env::Env;
 use crate::fabric::Fabric;
 use crate::id::{Caller, DeviceId, DmHandle, HostId, PortId, ProcessId, Site, XrcdHandle};
-use crate::inbox::Backlog;
+use crate::inbox::{Backlog, Watcher};
 use crate::outbox::WorkQueue;
 use crate::topology::{Path, Topology};
 
@@ -328,7 +328,7 @@ impl Nic {
     }
 
     /// A context's asynchronous events, if it is open.
-    pub fn async_backlog(&self, caller: Caller) -> Option<Backlog> {
-        self.tables.events.backlog(caller)
+    pub fn async_backlog(&self, caller: Caller, watcher: Watcher) -> Option<Backlog> {
+        self.tables.events.backlog(caller, watcher)
     }
 }
