@@ -42,6 +42,23 @@ fn a_source_is_the_adapters_until_a_late_completion_surfaces() {
 }
 
 #[test]
+fn a_receive_may_reach_into_a_header_that_its_message_leaves_alone() {
+    // The length of the message, a byte that is the adapter's, and one that is not.
+    for (len, inside, outside) in
+        [(8, 0, 2199), (1944, 1943, 2199), (2000, 1943, 2199), (2108, 0, 2150), (2200, 2199, 2200)]
+    {
+        only_when_broken(Rule::DestinationChanged, "written by the CPU", |broken| {
+            let (sim, a, b) = rc();
+            b.receive(&[b.sge(0, 2200)]);
+            b.poke(if broken { inside } else { outside });
+            a.post(SEND, a.sge(0, len));
+            assert_eq!(b.statuses(), [WcStatus::Success]);
+            sim
+        });
+    }
+}
+
+#[test]
 fn receives_and_reads_that_overlap() {
     let overlap = "which a receive or READ in flight will fill";
     for (first, second, apart) in [(100, 100, 200), (100, 163, 164), (100, 37, 36)] {

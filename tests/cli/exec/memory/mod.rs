@@ -9,6 +9,7 @@ use crate::cm::compiled;
 use crate::fixture::{LINK_LAYERS, Running, Sandbox};
 use crate::tools::Tool;
 
+const BUSY: &str = concat!(include_str!("rig.h"), include_str!("busy.c"));
 const FEATURES: &str = concat!(include_str!("rig.h"), include_str!("features.c"));
 
 /// The report of a case whose own checks hold.
@@ -44,13 +45,19 @@ fn a_stale_registration_has_the_old_pages_and_is_named() {
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn a_busy_region_stays_private_memory() {
-    let sandbox = compiled(concat!(include_str!("rig.h"), include_str!("busy.c")));
+    let sandbox = compiled(BUSY);
     for case in ["forked", "discarded", "grown", "on_the_heap", "waited_on"] {
         let report = run(&sandbox, &[], case);
         assert!(errors(&report).is_empty(), "{case}: {report:#}");
     }
     assert_is_stale(&sandbox, "munmap");
-    // Only private pages are moved, so the shared ones take the slow way.
+}
+
+/// Only private pages are moved, so shared ones take the slow way. The hash needs fixed addresses.
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn outside_a_container_a_run_is_the_same_whether_pages_are_moved_or_not() {
+    let sandbox = compiled(BUSY);
     for (seed, fault) in
         [(1, "--fault=loss rate=0.001"), (2, "--fault=chaos"), (3, "--fault=timing")]
     {
