@@ -79,15 +79,21 @@ fn we_hear_mckey() {
     for buffer in end.pd.alloc_buffers(10, 200).unwrap() {
         member.qp.post_recv(buffer, 0).unwrap();
     }
-    // It leaves without waiting for its sends, so it is given more than are needed.
-    let sender = start("mckey -m 239.1.1.1 -b 192.0.2.2 -s -C 1000 -S 100");
-    for _ in 0..10 {
-        let datagram = end.success();
+    // It leaves without waiting for its sends, so that few of them, or none, may go out.
+    let mut heard = Vec::new();
+    for _ in 0..5 {
+        finish(start("mckey -m 239.1.1.1 -b 192.0.2.2 -s -C 1000 -S 100"));
+        end.context.sleep(A_WHILE).unwrap();
+        if end.cq.poll(&mut heard).unwrap() > 0 {
+            break;
+        }
+    }
+    assert!(!heard.is_empty());
+    for datagram in heard.into_iter().map(|it| it.ok().unwrap()) {
         assert_eq!(datagram.bytes().len(), GRH_LEN + 100);
         // Its immediate data is its QPN in network order, which checks our byte order too.
         assert_eq!(datagram.wc.imm(), Some(datagram.wc.src_qpn.get()));
     }
-    finish(sender);
 }
 
 #[test]
