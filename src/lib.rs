@@ -87,17 +87,8 @@ mod manual {
     struct Async;
     #[doc = include_str!("../docs/fuzzing.md")]
     struct Fuzzing;
-    #[doc = include_str!("../docs/getting-started.md")]
-    struct GettingStarted;
     #[doc = include_str!("../docs/hardware.md")]
     struct Hardware;
-    #[doc = include_str!("../docs/network.md")]
-    struct Network;
-    #[doc = include_str!("../docs/search.md")]
-    struct Search;
-    #[cfg(feature = "view")]
-    #[doc = include_str!("../docs/seeing.md")]
-    struct Seeing;
     #[doc = include_str!("../docs/simulator.md")]
     struct Simulator;
     #[doc = include_str!("../docs/transports.md")]

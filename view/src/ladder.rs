@@ -1,4 +1,11 @@
 //! The last events before a failure, as a few lines of text.
+//!
+//! A failed expectation has no time, so its ladder is around the first error or loss. Where nothing
+//! happened on the hosts that failed, there is no ladder. Where they had no traffic, it shows their
+//! events and preemptions.
+//!
+//! A scenario of transports is run a second time for its ladder, as far as the failure, so one that
+//! passes pays nothing. Programs are never run twice: they are recorded as they go.
 
 use unicode_width::UnicodeWidthStr;
 use verbsim_verbs::Instant;

@@ -1,4 +1,5 @@
-//! The trace: every event as a line of JSON. `docs/seeing.md` gives its format, which only grows.
+//! The trace: every event as a line of JSON. `docs/reference/output.md` gives its format, which
+//! only grows.
 
 use std::fmt;
 use std::io::{self, Write};

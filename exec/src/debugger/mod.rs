@@ -2,6 +2,10 @@
 //!
 //! gdb never touches the process. Its breakpoints are in memory only while one of the process's
 //! threads has its turn, and its threads take their turns in the run's own order.
+//!
+//! gdb gets the process up to its next `exec`, and its watchpoints are gdb's slow ones. Two silent
+//! rehearsals find the call that a finding blames. If they would have effects, gdb instead stops
+//! after each finding is made. When gdb quits, the run goes on.
 
 mod gdb;
 mod laps;

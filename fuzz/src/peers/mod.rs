@@ -1,4 +1,4 @@
-//! Hostile peers against each transport. Their bytes follow the formats in `docs/transports.md`
+//! Hostile peers against each transport. Their bytes follow the formats in each module's rustdoc
 //! closely enough to be let in, and no more.
 
 mod datagrams;

@@ -1,4 +1,12 @@
 //! Whether a run counts as a failure, and what it is a failure of.
+//!
+//! A run counts under one cause: an error finding if it has one; else a broken safety check, a
+//! panic, the first workload to end wrongly, a warning, or an expectation. A clean failure that
+//! lacks only its excuse comes last, so removing a fault does not change the cause.
+//!
+//! When one program exits with an error, the others are not blamed for waiting for it. A wait for a
+//! lock or a spin on memory is still a hang. So is any wait on the host whose call failed, unless
+//! the program that exited ran there too.
 
 use verbsim_sim::Rule;
 use verbsim_sim::search::minimise::gist;

@@ -1,4 +1,18 @@
 //! Finding the variables that a failure needs, so that its file has those and no other.
+//!
+//! The shrinker runs the failure without variables, both those that verbsim inherited and those
+//! that the scenario or a command sets. One stays if the cause, a workload's outcome or the faults
+//! that fire are different without it. The summary names those that stay.
+//!
+//! | Variable | In the file |
+//! |---|---|
+//! | is not needed | absent |
+//! | is needed | in the `env` of each program that needs it |
+//! | looks secret, and any value will do | has the value `placeholder` |
+//! | looks secret, and its value is needed | absent. The `description` names it, to be set before a replay |
+//! | an inherited `PATH`, `HOME`, `TMPDIR`, `USER`, `LOGNAME`, `PWD` or `SHELL`, or one that is not UTF-8 | absent. Programs always get these, and a replay uses its own |
+//!
+//! If the search stops before it has tried every name, no inherited variable is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;

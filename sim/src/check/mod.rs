@@ -2,6 +2,11 @@
 //!
 //! It reads the layers' [`Event`]s, with a [`View`] that lends it those layers to be read, so it can
 //! change nothing. Each family of rules keeps its own notes, and no text is made for a repeat.
+//!
+//! A cause tells of its first time, and counts its repeats on that host. A run keeps up to 16 each
+//! of failures, flushes and drops, and counts the rest together. The duplicates and out-of-order
+//! packets that RC discards while it recovers are left out: the drop before them is listed. A hang
+//! also says who waits for what.
 
 mod address;
 mod alike;

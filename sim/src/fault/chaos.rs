@@ -1,6 +1,16 @@
 //! The fault `chaos`: the mix that a seed draws, and what each packet can be made to bear.
 //!
 //! It harms a packet only in a way that its own transport is sure to mend, and to mend soon.
+//!
+//! | Packets | May be |
+//! |---|---|
+//! | RC requests and READ responses | repeated; lost or passed, if the QP has a timeout and 3 retries left |
+//! | ACKs, atomics' too | repeated or late, but never lost, since the peer may have gone before the retry |
+//! | The CM's | repeated or delayed; a first REQ or REP may be lost, which costs up to 7 s |
+//! | UD, UC, TCP, UDP and NAKs | delayed by up to 100 µs, in order |
+//!
+//! No RC packet is late by more than 1 ms or an eighth of its QP's timeout. Losses stop after 8
+//! timeouts, and cost a run at most 10 s or a quarter of its `timeout`.
 
 use std::time::Duration;
 

@@ -1,4 +1,18 @@
 //! Faults at calls and events: failures, and timing that is legal but awkward.
+//!
+//! # Preemption
+//!
+//! A preempted thread sits out 2 to 200 µs, with each doubling as likely as the next. A wake-up
+//! takes 200 ns, so the threads that are ready run first.
+//!
+//! | Point | Chance of a `preempt` |
+//! |---|---|
+//! | `start` | 1/2 |
+//! | `spawn`, `lock`, `unlock`, `wait`, `wake`, `signal`, `io`, `yield`, `exit` | At a thread's nth point of that kind, 0.5/n or 0.002, whichever is more, times the seed's depth; never above 1/2 |
+//!
+//! Each seed draws a depth from 1/4 to 2, so some runs have one or two switches and others many, as
+//! in probabilistic concurrency testing (PCT). No seed leaves `preempt` out, and under `schedule`
+//! none leaves `stall` out.
 
 use std::ops::Range;
 use std::time::Duration;

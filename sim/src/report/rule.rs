@@ -20,6 +20,75 @@ macro_rules! rules {
         verbsim_abi::named! {
             /// A kind of mistake that the checker looks for. It parses from its [name](Self::name),
             /// such as `cq_overrun`.
+            ///
+            /// # What the rules look at
+            ///
+            /// - **A refusal that the program handles** is no finding. A path that every driver
+            ///   refuses (`bad_address`, `stale_address`) and a post to a full queue
+            ///   (`nothing_signaled`) are reported only if the process fails, or the run hangs,
+            ///   before that process has posted a request or made a path. `post_before_rts` is
+            ///   reported at once, since some drivers give the program no refusal to handle.
+            /// - **Changed buffers** are found by digests of every byte, at the post and later. A
+            ///   destination is judged when a message fills it, unless other requests write there
+            ///   too; the last 256 bytes of a long one count only if the message fills them.
+            ///   perftest and the pingpongs change and overlap buffers on purpose.
+            /// - **Freed buffers** are seen at `free` and `realloc`, on simulated time, in a block
+            ///   that holds or nearly begins with a region. A freed source gives `buffer_changed`.
+            ///   An allocator that is linked into the program is not seen, nor is a buffer that is
+            ///   freed before its post, or between its message and the poll.
+            /// - **Destroyed objects** of an unmodified program are kept, the last 4,096 of them,
+            ///   and a call on one gives `EINVAL`.
+            /// - **Posts in ERR** are reported when more than 8 have each followed the poll of a
+            ///   flush, so a drain passes.
+            /// - **A stale CM event** is one whose connection ended before the program made its
+            ///   latest id. It is reported if that id is then ended within 3 ms, with no post or
+            ///   poll between, while the old one lives.
+            /// - **Overlaps** are between the longest entries of two requests, under one lkey.
+            ///   Receives may share a place for headers.
+            /// - **Unmapped memory** is reported when the adapter needs pages that no program can
+            ///   still see, even if something else has been mapped at their address.
+            /// - **Deregistered memory** is reported when the adapter needs it. Receives that
+            ///   nothing consumes, and the work of a QP that has failed or whose peer has left,
+            ///   need nothing.
+            /// - **A CQ's size** is compared with the slots of its queues from RTR on. An SRQ
+            ///   counts once, and a receive queue only once a receive is posted to it. If the entry
+            ///   that overruns a CQ is a flush, the finding is `cq_too_small`.
+            /// - **Wake-ups** are judged for a CQ that has ever been armed, or for all of a
+            ///   channel's if none has. So a CQ that is only polled may share a channel, as may one
+            ///   that is armed for solicited completions. A wait with a deadline never gives
+            ///   `lost_wakeup`. The pingpongs with `-e` poll once for each event, so the
+            ///   `short_poll` timing can hang them, and that is reported.
+            /// - **Other threads** may poll, arm or acknowledge for one that hangs. While one of
+            ///   them runs or waits with a deadline, there is no `lost_wakeup`. While one waits for
+            ///   something else, such as a socket, a lock or another channel, entries left in the
+            ///   CQ give `late_wakeup`. `blocked_destroy` is left out while one works, waits with a
+            ///   deadline, or is in a system call.
+            /// - **Ends** are compared while each points at the other, and both have been connected
+            ///   equally often, in all and to each other. A peer that is gone, has reconnected or
+            ///   has restarted gives a cause and no finding. So a mismatch between a reused QP and
+            ///   a new one is missed.
+            /// - **A Q_Key** that the receiver has had before, or takes later, gives a cause and no
+            ///   finding.
+            /// - **A path MTU** that rdma_cm chose is not the program's mistake. If it is too
+            ///   large, the drops have a cause.
+            /// - **An address** is stale if a path is made from it more than 10 ms after it
+            ///   changed; for a LID, only if no program on its host has queried the port since. The
+            ///   10 ms start again when that host has been paused or descheduled, and a host that
+            ///   has crashed is not judged. Paths that already existed just break, with a cause. So
+            ///   does a DLID that no port has, at an end that only answers.
+            /// - **An accept** with no receive is reported once a receive is posted or a message
+            ///   finds none, unless the QP has sent something first. So one-sided programs and
+            ///   servers that speak first pass.
+            /// - **Multicast** is judged by a port's whole run: a datagram passed it by, and it
+            ///   never took the missing step. After a lost join, the first 2 ms do not count.
+            /// - **Leaks** are not reported for a program that crashed, was killed, or had a
+            ///   destroy failed by a fault.
+            /// - **An idle fabric** is judged by the whole run, and only unmodified programs count
+            ///   as having opened a device. Listing devices is no opening. Packets within one host
+            ///   are no traffic, and nor are TCP and UDP. One packet for another host is enough,
+            ///   even if it is lost. A library that could not be loaded opens no device, and is
+            ///   named under `unsupported_calls` instead. A search for safety ignores the warning
+            ///   in a run where a fault fired.
             #[non_exhaustive]
             pub enum Rule { $(#[doc = $what] $rule = $name,)* }
         }
@@ -53,7 +122,7 @@ rules! {
         "The later message overwrites the earlier, perhaps before the program has read it."
         "Give each request in flight a buffer of its own.";
     MemoryUnmapped "memory_unmapped" Error
-        "A request needed registered memory that the process had unmapped, or made inaccessible."
+        "A request needed registered memory that the process had unmapped or replaced."
         "The adapter goes on using the old pages, which the process no longer sees. No error is reported."
         "Deregister a region before freeing it, and invalidate any registration cache.";
     MemoryDeregistered "memory_deregistered" Error

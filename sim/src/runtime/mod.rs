@@ -1,4 +1,15 @@
 //! Runs Rust programs on the simulated hosts: gives each thread a stack, and switches among them.
+//!
+//! - A call from another OS thread fails with `EXDEV`, and touching a `MemoryRegion` there panics.
+//!   A drop there is carried out later, at a moment that does not replay. Simulations on different
+//!   threads are independent.
+//! - A crash voids the host's handles, then unwinds its programs, so their destructors send
+//!   nothing. Under `panic = "abort"` their stacks leak instead.
+//! - While a program unwinds, time stands still: destruction works, and waiting fails.
+//!
+//! A thread that keeps finding nothing is parked until its next completion, event or incoming
+//! WRITE, or for 1/256 of the time that it has been idle. An idle hour thus costs a few thousand
+//! polls.
 
 mod builder;
 mod call;

@@ -1,6 +1,26 @@
 //! The world owns the layers. It pops timers, and carries what one layer emits to the next.
 //!
 //! Nothing here blocks or runs a program: the runtime does that, when told whose turn it is.
+//!
+//! # One SEND
+//!
+//! Paths are below `sim/src`, except for those in `verbs`.
+//!
+//! 1. `verbs/src/safe/qp/post.rs` moves the buffer into the CQ's ledger, and calls the device.
+//! 2. `runtime/device.rs` charges the call's time, and `world/call.rs` lets a fault fail it. A
+//!    drop-in's post joins here.
+//! 3. `nic/verbs/post.rs` writes the list of requests into the send ring, and rings one doorbell.
+//! 4. `nic/dispatch.rs` gives the queue pair its turn on the link, and `nic/requester/send.rs`
+//!    makes a packet.
+//! 5. `fabric/transmit.rs` asks the faults for its fate, and sets a timer for its arrival. With
+//!    real switches, `fabric/switched` first takes it from queue to queue.
+//! 6. `world/mod.rs` pops that timer, and hands the packet to the receiving adapter.
+//! 7. `nic/responder` checks it, fills a receive, queues an ACK, and writes an entry through
+//!    `nic/cq.rs`.
+//! 8. The ACK crosses as in steps 5 and 6, and `nic/requester/response.rs` completes the request.
+//! 9. `World::settle` empties the outbox: `host` wakes the pollers, and `check` reads any events.
+//! 10. `nic/verbs/cq.rs` empties the CQ's ring into a poll, and `verbs/src/safe/ledger.rs` hands
+//!     the buffer back.
 
 pub(crate) mod backtrace;
 mod call;

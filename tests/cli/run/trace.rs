@@ -39,7 +39,7 @@ fn it_agrees_with_the_report_and_the_manual_and_changes_nothing() {
             words.insert(line["event"].as_str().unwrap().into());
         }
     }
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/seeing.md");
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/output.md");
     let manual = std::fs::read_to_string(manual).unwrap();
     words.retain(|word| !manual.contains(&format!("`{word}`")));
     assert!(words.is_empty(), "the manual lacks {words:?}");

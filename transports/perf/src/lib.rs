@@ -6,6 +6,22 @@
 //! meet through the connection manager, and that connection carries only their orders. Each message
 //! size then gets a fresh pair of queue pairs, on which the client times single operations and then
 //! a stream of them.
+//!
+//! | Operation | Stream | Latency |
+//! |---|---|---|
+//! | `send` | RC SENDs | One way: half a ping-pong of SENDs with immediate |
+//! | `write` | RC WRITEs | One way: half a ping-pong of WRITEs with immediate |
+//! | `read` | RC READs, at most 16 on the wire | Round trip: post to completion |
+//! | `atomic` | Fetch-and-add of 8 bytes, at most 16 on the wire | Round trip: post to completion |
+//! | `multicast` | UD SENDs to a group, up to the MTU | One way: half a ping-pong over two groups |
+//!
+//! Eight operations warm up before the timed ones. Each outstanding request has its own buffer, so
+//! large sizes get a smaller depth: 2 MiB of buffers, and at least 2. The default sizes lock under
+//! 8 MiB, even with both ends in one process. A client gives up on connecting after 10 s. On RoCE,
+//! the two ends' GIDs must both be IPv4 or both IPv6.
+//!
+//! On iWARP, pings are plain SENDs, the server grants credits for its receives, and a stream is
+//! timed until the server confirms it.
 
 mod error;
 mod plan;

@@ -2,6 +2,10 @@
 //!
 //! Unlike the transports, these calls block: for some control calls, and with
 //! [`Hints::destination`] for up to 2 s on each port.
+//!
+//! Queue sizes are what the device granted to a probe queue pair. The probe asks for 384 requests,
+//! 4 scatter/gather entries and 64 inline bytes, or more if a hint does, and searches downwards if
+//! the device refuses.
 
 mod hints;
 mod names;

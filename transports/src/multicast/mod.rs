@@ -3,6 +3,14 @@
 //! A message may be lost, duplicated or overtaken, and is never altered. A member hears its own
 //! messages. When the fabric forgets the join, as after a subnet manager restart or a port flap,
 //! the member says so and joins again.
+//!
+//! It waits from 1 ms up to 500 ms between tries. Its receive buffers hold the MTU and 40 bytes
+//! more, since an overflowing datagram fails some adapters' queue pairs.
+//!
+//! # Wire format
+//!
+//! A message is the whole payload of one UD SEND, in the CM's UDP port space (Q_Key `0x01234567`).
+//! There is no header, so a message of exactly the MTU fits.
 
 pub(crate) mod group;
 

@@ -11,6 +11,58 @@
 //! a [`CmAddr::Ib`] address and [`Endpoint::connect_lazily`]. Its first message rides in the
 //! connection request, and the first answer in the reply. The first message must be safe to repeat:
 //! see [`Endpoint::connect_lazily`].
+//!
+//! On real devices that is rdma_cm's `AF_IB` addressing, which Linux binds to InfiniBand ports
+//! only. So Soft-RoCE tests the lazy handshake by IP, and addressing by GID has run on the
+//! simulator alone.
+//!
+//! # Dead peers
+//!
+//! A queue pair with nothing to send never notices a dead or restarted peer. So a connection sends
+//! an empty WRITE after one to two `probe_interval`s of silence, and closes with `RetryExceeded` if
+//! that fails. A short `ack_timeout` recovers a lost last packet sooner, but with code 14 an outage
+//! of about 0.5 s uses up the retries.
+//!
+//! # Flow control
+//!
+//! An end grants `recv_depth` − 1 credits, and a credit goes back when the application drops the
+//! message. Credits ride on any frame. They get an update of their own when that would at least
+//! double what the peer has. The last receive is kept for updates, so only one may be
+//! unacknowledged, and the next frame of any kind acknowledges it. An update grants at least one
+//! credit, so the peer cannot run dry again without acknowledging it. Hence there is no RNR NAK, no
+//! deadlock, and no update when idle.
+//!
+//! An end with no credit sends its finish to that last receive too, where it is acknowledged like
+//! an update. If its own update is in the way, the peer frees it with a *nudge*: at once if the
+//! peer has finished, and otherwise after one to two `probe_interval`s of silence. So while an
+//! application holds every credit, a nudge and an update may pass that often. After an unpaid
+//! finish an end returns no credits until it is acknowledged, and a peer that needs them
+//! acknowledges it with an update, which may then be empty.
+//!
+//! # Wire format
+//!
+//! Fields are big-endian, and offsets and sizes are in bytes. The private data of the request and
+//! of the reply:
+//!
+//! | Offset | Size | |
+//! |---|---|---|
+//! | 0 | 4 | 0, 0, `C`, version 1. Linux reads a native request as an IP header unless it starts with two zeros |
+//! | 4 | 4 | `max_message` |
+//! | 8 | 2 | credits granted, at least 1 |
+//! | 10 | 2 | 1 and the length of a first message; or 0, 0 |
+//! | 12 | | that message |
+//!
+//! Each frame is a SEND whose immediate data is its header: the kind in bits 31–24, zeros in bits
+//! 23–17, the acknowledgement of an update or unpaid finish in bit 16, and returned credits in bits
+//! 15–0.
+//!
+//! | Kind | Body | Spends a credit |
+//! |---|---|---|
+//! | 1, data | the message | yes |
+//! | 2, update | none | no |
+//! | 3, finish | none. It is sent once all of the sender's messages are acknowledged, and is answered in kind | yes |
+//! | 8, unpaid finish | none. The same, from an end with no credit | no |
+//! | 9, nudge | none | yes, and it comes back at once |
 
 mod connection;
 mod hello;

@@ -7,6 +7,46 @@
 //! run at once in each direction, and messages of both kinds are delivered in the order sent.
 //!
 //! On iWARP the calls are the same, and the connection manager brings the queue pairs up.
+//!
+//! A message may have up to 2 GiB. The device must allow 24 bytes of inline data. With no CM id, a
+//! removed device shows as `Async(DeviceFatal)`.
+//!
+//! # Wire format
+//!
+//! Fields are big-endian, and sizes are in bytes. The address is `V`, version 1, the MTU's code
+//! (1), `max_transfers` (1), QPN (4), first PSN (4), LID (2), credits granted (2), `eager_limit`
+//! (4) and GID (16). Frames are those of `rc`, and four more. Their terms are the message's number
+//! from 0 (8), its length (4), a key (4) and an address (8).
+//!
+//! | Kind | Body | Spends a credit |
+//! |---|---|---|
+//! | 4, ready | the terms, with key and address 0 | yes, until the message is dropped or refused |
+//! | 5, clear | the same terms, with the key and address | no |
+//! | 6, refuse | the same terms | no |
+//! | 7, written | the message, as a WRITE with immediate | no |
+//!
+//! Answers and WRITEs come in the order of the offers. They use the extra receives, so a transfer
+//! that has begun never waits for a credit.
+//!
+//! # On iWARP
+//!
+//! Only the connection manager can connect iWARP. So `open` listens on a free TCP port of the
+//! device's IP address, and the end with the lower address and port dials the other.
+//!
+//! - Messages wait until both ends have called `connect` and polled. The driver limits how long the
+//!   dialling end waits. The other end gives up after 60 `probe_interval`s, if it has something to
+//!   send or probes.
+//! - `Sent` means only that TCP has the message.
+//! - `close` disconnects the peer, and a removed device can show as `DeviceRemoved`.
+//! - `ack_timeout`, `retry_count` and `hop_limit` have no effect. The device must allow 28 bytes of
+//!   inline data.
+//! - `connect` gives `Invalid` if only one end is on iWARP.
+//!
+//! The address is `W`, version 1, a zero (1), `max_transfers` (1), zeros (8), the TCP port (2),
+//! credits granted (2), `eager_limit` (4) and the IP address (16, with IPv4 mapped). The request's
+//! private data is the dialling end's address, and any other request is rejected. That end first
+//! sends an empty SEND. Each frame's header follows its body, in place of immediate data. *Written*
+//! is a plain WRITE, and then a SEND whose body is the length (4).
 
 mod address;
 mod inbox;

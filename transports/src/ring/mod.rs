@@ -8,6 +8,44 @@
 //! it resumes when that member is back. If one restarts once the ring has formed, the others stop
 //! with [`Error::MemberRestarted`]. When they join again, in any order, all form a new ring, which
 //! takes nothing from the old.
+//!
+//! Each member resends the token until it comes back, waiting up to 16 times as long as at first.
+//! Keep polling after your last message, since others may need it again: see [`Member::stable`].
+//!
+//! # Restarts
+//!
+//! A member that restarts before the ring has formed takes its place. After that, it answers the
+//! old token with a *restart notice*, and the others stop with `MemberRestarted`. They join again,
+//! in any order, while it waits. All then form a new ring with a new *epoch*, and drop the old
+//! ring's messages and tokens, counting them as `foreign`.
+//!
+//! The epoch is the first member's nonce, which comes from its clock and queue pair number. The
+//! token may be a late one of an old ring, so no member takes the epoch from it. On the first
+//! rotation each member multicasts a *join request* with a nonce of its own, and its predecessor
+//! sends a *join reply* with that nonce and the epoch. When the token comes back to a member, it
+//! says `Ready`, starts to deliver, and admits nobody any more. Before that it can still move to a
+//! newer epoch.
+//!
+//! # Wire format
+//!
+//! Fields are big-endian, and offsets and sizes are in bytes.
+//!
+//! | Offset | Message (multicast) | Token | Join request (multicast) | Join reply |
+//! |---|---|---|---|---|
+//! | 0 | `M`, version 1 | `T`, version 1 | `K`, version 1 | `W`, version 1 |
+//! | 2 | the sender's place in the list | the number of requests, at most 26 | the sender's place | 0 |
+//! | 4 | ring id | ring id | ring id | ring id |
+//! | 8 | epoch | epoch | nonce | epoch |
+//! | 16 | sequence number, from 1 | hop: how often it has been passed on | | the request's nonce |
+//! | 24 | the payload | the last sequence number given out | | |
+//! | 32 | | low: the members so far in this rotation have all up to here | | |
+//! | 40 | | stable: the last rotation's low, set by the first member | | |
+//! | 48 | | the requested sequence numbers, 8 each | | |
+//!
+//! A restart notice is multicast, and laid out as a join request with `S` for `K` and the old epoch
+//! for the nonce. The ring id is the 32-bit FNV-1a hash of the port (2), window (4), `max_message`
+//! (4), and the group's and each member's address (16, IPv4 mapped). Members that disagree on those
+//! never form a ring, and count each other's datagrams as malformed.
 
 mod log;
 mod machine;

@@ -4,6 +4,14 @@
 //! protocol. Each node offers a UD service on a port number, and finds its successor's through the
 //! connection manager. Tokens have a queue pair to themselves, so a flood of messages cannot crowd
 //! them out.
+//!
+//! After rejoining its group, a node looks its successor up again, and uses the old path meanwhile.
+//! A lookup that gets no answer starts anew after 0.5 s, doubling up to 8 s.
+//!
+//! # Wire format
+//!
+//! A token is the whole payload of one UD SEND, of at most `max_token`. The lookup and its answer
+//! carry no private data.
 
 pub(crate) mod machine;
 mod successor;

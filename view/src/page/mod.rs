@@ -2,6 +2,25 @@
 //!
 //! All that users wrote goes into the page as JSON, and its script puts that nowhere but in text
 //! nodes.
+//!
+//! A packet's row is at the time that it was sent. Click the row for its other headers, its time in
+//! flight and its number, which is its frame's in a capture that has no pause frames. Consecutive
+//! packets that were lost or discarded alike share one row. A connection includes its CM handshake,
+//! its queue pairs' asynchronous events, and what happened meanwhile on its two hosts: other
+//! asynchronous events, failed calls, crashes and awkward timing. In a group, a dot stands for a
+//! copy and its receive completion. A bar beside the times marks a fault's window.
+//!
+//! A connection's tab is red if the run failed and the connection had an error of its own: a failed
+//! completion other than a flush, a CM error or a fatal event on one of its queue pairs. It is
+//! amber if it had such an error in a run that passed, if it met a fault, a discard, a NAK or a
+//! timeout, or if it is where the run's failure is shown.
+//!
+//! The throughput chart leaves out long idle times, such as the waits between retries, and marks
+//! each with `//` on its axis. With more than 32 of them, or packets that only come singly, its
+//! steps widen instead.
+//!
+//! With switches it draws the 12 deepest queues and the 12 largest flows. Above 400 links the
+//! picture of the topology leaves out the hosts, and above 4,200 there is none.
 
 mod network;
 

@@ -3,6 +3,14 @@
 //! Events are sorted into lanes: one for each connection, group and host, so that a busy connection
 //! never pushes out the last words of a dead one. A lane keeps its beginning, its latest entries,
 //! and a window around its first troubles and failures. Counts cover the whole run.
+//!
+//! | Kept | At most |
+//! |---|---|
+//! | Of each connection | its first 64 events, its last 384, and windows around its first 6 kinds of trouble and 3 failures. With over 170 connections and hosts, each keeps fewer |
+//! | Connections told apart | 16,384; later ones share a diagram |
+//! | On a page | 48 diagrams, failed ones first, and about 8,000 rows. Several scenarios share these, but each gets 2 diagrams and 200 rows |
+//! | Columns of a group | 10, of which the last stands for all other members and shows the worst end among their copies |
+//! | Of a multicast | how every copy ended, and the fault or reason for 12 to 24 of them |
 
 mod entry;
 mod lane;

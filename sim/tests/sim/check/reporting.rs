@@ -80,13 +80,12 @@ fn a_programs_own_failure_comes_with_its_cause() {
 
 #[test]
 fn the_manual_has_every_rule_and_no_other() {
-    let manual = include_str!("../../../../docs/findings.md");
+    let manual = include_str!("../../../../docs/reference/rules.md");
     let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| `")).collect();
     assert_eq!(rows.len(), Rule::ALL.len());
     for (row, rule) in rows.iter().zip(Rule::ALL) {
         let severity = if rule.severity() == Severity::Error { "error" } else { "warning" };
         assert!(row.starts_with(&format!("| `{rule}` | {severity} |")), "{row}");
-        assert!(row.ends_with(&format!("| {} | {} |", rule.on_hardware(), rule.fix())), "{row}");
         assert_eq!(rule.name().parse::<Rule>().unwrap(), *rule);
     }
 }

@@ -38,14 +38,16 @@ pub fn read(path: &str) -> String {
     fs::read_to_string(in_repository(path)).unwrap_or_else(|why| panic!("{path}: {why}"))
 }
 
-/// The README, those of the folders in `tests`, and all of `docs`.
+/// The README, the changelog, the READMEs of the folders in `tests`, and all of `docs`.
 pub fn pages() -> Vec<Page> {
     let names = |folder| {
         let entries = fs::read_dir(in_repository(folder)).unwrap();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap())
     };
-    let mut paths = vec!["README.md".to_owned()];
-    paths.extend(names("docs").map(|name| format!("docs/{name}")));
+    let mut paths = vec!["README.md".to_owned(), "CHANGELOG.md".to_owned()];
+    for folder in ["docs", "docs/reference"] {
+        paths.extend(names(folder).map(|name| format!("{folder}/{name}")));
+    }
     paths.extend(names("tests").map(|name| format!("tests/{name}/README.md")));
     paths.retain(|path| path.ends_with(".md") && in_repository(path).is_file());
     paths.sort();

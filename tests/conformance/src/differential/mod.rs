@@ -5,6 +5,26 @@
 //!
 //! A real device never says that it has fallen quiet, so a hurried run may misjudge it. A sequence
 //! that disagrees is therefore run again at leisure, and counts only if it disagrees again.
+//!
+//! So a difference that shows only now and then can be missed.
+//!
+//! A seed chooses an RC, UC or UD pair and some 20 steps: lists of requests of every opcode,
+//! receives, state changes, deregistration and reconnection, with bad keys, ranges, domains,
+//! permissions, sizes, states and masks mixed in. The steps run on the simulator and then on
+//! Soft-RoCE, in one process. After each, the return code, both states and the defined fields of
+//! each queue's completions must agree; at the end, so must the memory. A failure prints its seed
+//! and the sequence, shrunk until no step can go.
+//!
+//! A request that may run into a known difference is taken from its list, and the rest of the list
+//! is posted. `allowance` holds all that is left out, and every status that is translated. So held
+//! sends in SQD, SQE, misaligned atomics and oversized datagrams are not compared. A step that
+//! would make no call is not counted. The guest's run also removes one entry from the table, and
+//! requires that the test then fails.
+//!
+//! - What is undefined is kept out: a bad local buffer is bad from its first byte, a request behind
+//!   a READ is fenced, and datagrams' headers are not compared. Masks never name an alternate path.
+//! - Shared receive queues, multicast, the connection manager and asynchronous events are left to
+//!   the cases.
 
 mod allowance;
 mod executor;

@@ -1,4 +1,11 @@
 //! Where Soft-RoCE, Linux's software RDMA device, differs from hardware.
+//!
+//! In the guest, a difference that is not in the table fails the test, and so does an entry that no
+//! longer shows. What a case sees must match exactly, unless the entry says that its tail varies.
+//!
+//! By its source, Soft-RoCE follows a null pointer in the kernel when asked to invalidate a type 2
+//! window that is not bound. No case or sequence does that on it, so this one entry rests on
+//! reading alone, and cannot be seen to go stale.
 
 mod table;
 
