@@ -12,7 +12,7 @@
 //! connection request, and the first answer in the reply. The first message must be safe to repeat:
 //! see [`Endpoint::connect_lazily`].
 //!
-//! On real devices that is rdma_cm's `AF_IB` addressing, which Linux binds to InfiniBand ports
+//! On real devices it uses rdma_cm's `AF_IB` addressing, which Linux binds to InfiniBand ports
 //! only. So Soft-RoCE tests the lazy handshake by IP, and addressing by GID has run on the
 //! simulator alone.
 //!
