@@ -27,6 +27,9 @@ fn note(command: &str) -> Option<String> {
         "shrink" => "Exit status: 0 the file was written; 1 the failure cannot be shrunk; 2 bad \
                      usage or input, or the seed passes."
             .into(),
+        "doctor" => "Exit status: 0 unmodified programs run and replay; 1 they only run; 3 they \
+                     cannot run."
+            .into(),
         "rsh" => {
             "ssh's options are ignored, except that -n keeps standard input from the command.\n\
                   Exit status: the command's, or 255 if it could not be started."
@@ -87,6 +90,8 @@ fn examples(command: &str) -> &'static [&'static str] {
         "conformance" => {
             &["verbsim conformance --list", "verbsim conformance --backend ibverbs --device rxe0"]
         }
+        "doctor" => &["verbsim doctor", "verbsim doctor --json"],
+        "man" => &["verbsim man ~/.local/share/man/man1"],
         "init" => &["verbsim init", "verbsim init flaky.jsonc"],
         "bundled" => &["verbsim bundled", "verbsim bundled rc-lossy > mine.json"],
         "schema" => &["verbsim schema > verbsim.schema.json"],

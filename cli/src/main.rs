@@ -20,6 +20,7 @@ mod output;
 mod reporter;
 
 mod conformance;
+mod doctor;
 mod exec;
 mod explore;
 mod info;
@@ -75,6 +76,8 @@ enum Command {
     Perf(perf::Args),
     /// Show where a device differs from what RDMA hardware does
     Conformance(conformance::Args),
+    /// Say what this machine allows unmodified programs, and how to mend what it refuses
+    Doctor(doctor::Args),
     /// Write a commented scenario to start from
     Init(init::Args),
     /// List the scenarios that are built in, or print one
@@ -83,6 +86,8 @@ enum Command {
     Schema,
     /// Print a shell's completion script
     Completions(reference::Completions),
+    /// Write a man page for each command
+    Man(reference::Man),
 }
 
 /// The file that the command's `--junit` names, if it has one.
@@ -138,9 +143,11 @@ fn main() -> ExitCode {
         Command::Info(args) => info::main(args),
         Command::Perf(args) => perf::main(args),
         Command::Conformance(args) => conformance::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Init(args) => init::main(args),
         Command::Bundled(args) => reference::bundled(args),
         Command::Schema => reference::schema(),
         Command::Completions(args) => reference::completions(args, command()),
+        Command::Man(args) => reference::man(args, command()),
     })
 }

@@ -59,7 +59,7 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>, Stop> {
     });
     files.sort();
     if files.is_empty() {
-        Err(refuse("the folder has no shard-I-of-N.json".into()))
+        Err(refuse("the folder has no shard-I-of-N.json, so every shard is missing".into()))
     } else {
         Ok(files)
     }

@@ -1,9 +1,12 @@
-//! `verbsim bundled`, `schema` and `completions`, which print what is built in.
+//! `verbsim bundled`, `schema`, `completions` and `man`, which give what is built in.
+
+use std::path::PathBuf;
 
 use clap_complete::Shell;
 use verbsim_scenarios::Scenario;
 
-use crate::exit::{self, Verdict};
+use crate::exit::{self, Stop, Verdict};
+use crate::output::unwritable;
 
 #[derive(Debug, clap::Args)]
 pub struct Bundled {
@@ -15,6 +18,13 @@ pub struct Bundled {
 pub struct Completions {
     /// The shell that will read the script
     shell: Shell,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Man {
+    /// The folder to write them to
+    #[arg(value_name = "DIR", value_parser = crate::dash::folder())]
+    folder: PathBuf,
 }
 
 pub fn bundled(args: Bundled) -> Verdict {
@@ -40,5 +50,12 @@ pub fn completions(args: Completions, mut command: clap::Command) -> Verdict {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "verbsim", &mut script);
     exit::print(String::from_utf8_lossy(&script).trim_end())?;
+    Ok(true)
+}
+
+pub fn man(Man { folder }: Man, command: clap::Command) -> Verdict {
+    let written =
+        std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(command, &folder));
+    written.map_err(|why| Stop::Usage(unwritable(&folder, &why)))?;
     Ok(true)
 }

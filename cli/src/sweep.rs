@@ -3,14 +3,16 @@
 mod destination;
 mod progress;
 mod session;
+mod store;
 
 use std::path::{Path, PathBuf};
 
 use verbsim_scenarios::Scenario;
-use verbsim_scenarios::search::{Failure, Seeds, Shard};
+use verbsim_scenarios::search::{Failure, Seeds, Shard, Store};
 
 pub use self::destination::Destination;
 pub use self::session::{Searching, watch};
+use self::store::ProgressFile;
 use crate::exit::{Stop, Verdict};
 use crate::options::Changes;
 
@@ -81,7 +83,12 @@ pub fn run(
     let seeds =
         seeds.or(own).ok_or_else(|| Stop::Usage("the options of a sweep need --seeds".into()))?;
     let destination = Destination::new(json, searching.out.as_deref(), junit)?;
-    let mut results = watch(scenario, |search| searching.apply(search).sweep(seeds, *shard))?;
+    let progress = searching.out.as_deref().map(|folder| ProgressFile::new(folder, *shard));
+    let store = progress.as_ref().map(|it| it as &dyn Store);
+    let mut results =
+        watch(scenario, |search| searching.apply(search).stored_in(store).sweep(seeds, *shard))?;
     results.failures.iter_mut().for_each(|failure| failure.replay = replay(failure));
-    destination.deliver(&results)
+    let passed = destination.deliver(&results)?;
+    progress.iter().filter(|_| !results.interrupted).for_each(ProgressFile::remove);
+    Ok(passed)
 }

@@ -15,6 +15,16 @@ use crate::{Command, ExecError, Options, Output, Program, Summary, image, os, re
 /// The first whose seccomp notifications a signal cannot cut short.
 const OLDEST_KERNEL: (u32, u32) = (5, 19);
 
+pub(crate) fn check_kernel() -> Result<(), ExecError> {
+    let ((major, minor), (oldest_major, oldest_minor)) = (os::kernel_version(), OLDEST_KERNEL);
+    if (major, minor) < OLDEST_KERNEL {
+        return Err(ExecError::Environment(format!(
+            "unmodified programs need Linux {oldest_major}.{oldest_minor} or later, and this is {major}.{minor}"
+        )));
+    }
+    Ok(())
+}
+
 /// Joins real programs to one simulation.
 #[derive(Clone)]
 pub struct Coordinator {
@@ -30,12 +40,7 @@ impl Coordinator {
             let advice = "use `verbsim on` to start a program on another host";
             return Err(ExecError::Usage(format!("this is already inside a run; {advice}")));
         }
-        let ((major, minor), (oldest_major, oldest_minor)) = (os::kernel_version(), OLDEST_KERNEL);
-        if (major, minor) < OLDEST_KERNEL {
-            return Err(ExecError::Environment(format!(
-                "unmodified programs need Linux {oldest_major}.{oldest_minor} or later, and this is {major}.{minor}"
-            )));
-        }
+        check_kernel()?;
         os::allow_many_files();
         image::read_ahead();
         os::sharpen_timers();

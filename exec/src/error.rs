@@ -22,10 +22,8 @@ impl ExecError {
     }
 
     pub(crate) fn untraceable(program: &str) -> Self {
-        Self::Environment(format!(
-            "this machine does not let verbsim trace {program}; run `sudo sysctl \
-             kernel.yama.ptrace_scope=1`, and do not run verbsim itself under `strace -f`"
-        ))
+        let mend = crate::Need::Tracing.mend();
+        Self::Environment(format!("this machine does not let verbsim trace {program}; {mend}"))
     }
 }
 

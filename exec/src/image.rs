@@ -66,6 +66,10 @@ impl Arguments {
         self.auxv.iter().find(|entry| entry[0] == key).map_or(0, |entry| entry[1])
     }
 
+    fn are_fixed(&self) -> bool {
+        STACK_TOP - self.value(libc::AT_EXECFN) <= 2 * PAGE
+    }
+
     fn words(&self) -> Vec<u64> {
         let count = [self.argv.len() as u64];
         [&count[..], &self.argv, &[0], &self.envp, &[0], self.auxv.as_flattened(), &[0, 0]].concat()
@@ -88,7 +92,12 @@ pub(crate) fn read_ahead() {
 /// Prepares the program of a thread that is held after its `execve`.
 pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result<Image> {
     const CODE_SEGMENT_64: u64 = 0x33;
-    let file = File::open(format!("/proc/{}/exe", group.pid));
+    let link = format!("/proc/{}/exe", group.pid);
+    if run.options.inspection.lists_files {
+        // This shows a script's interpreter too, which no call names.
+        std::fs::read_link(&link).iter().for_each(|path| run.report.note_file(path, true, false));
+    }
+    let file = File::open(link);
     file.iter().filter_map(imports::missing).for_each(|it| run.report.name_unsupported(&it));
     let findings = file.map(|file| elf::inspect(&file)).unwrap_or_default();
     let is_foreign = tracee.registers()?.cs != CODE_SEGMENT_64;
@@ -101,6 +110,11 @@ pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result
         false => add_preload(&run.library, tracee)
             .map(|()| Image { agent: 0, has_fixed_addresses: true }),
     }
+}
+
+/// Of a thread that is held after its `execve`.
+pub(crate) fn has_fixed_addresses(tracee: &Tracee) -> Result<bool> {
+    Ok(Arguments::read(tracee.memory(), tracee.registers()?.rsp)?.are_fixed())
 }
 
 /// No processor lets `rdrand` trap, so a held thread's copy of each is changed.
@@ -135,7 +149,7 @@ fn virtualise(
     trap_rdrands(tracee, findings.rdrands.iter().map(|site| site.address.wrapping_add(bias)))?;
 
     let words = arguments.words();
-    let is_fixed = STACK_TOP - arguments.value(libc::AT_EXECFN) <= 2 * PAGE;
+    let is_fixed = arguments.are_fixed();
     if is_fixed && os::stack_limit(group.pid) >= LEAST_STACK {
         let below = (STACK_TOP - registers.rsp).next_multiple_of(STRING_ROOM);
         registers.rsp = (STACK_TOP - below - run.machine.draw("stack", 0) % STACK_SPREAD) & !15;

@@ -45,6 +45,9 @@
 //! - **One binary.** The drop-in's `build.rs` compiles its own crate again with bare `rustc`, so that
 //!   depends on `verbsim-abi` alone. Three empty objects give the library its other names.
 
+mod file_use;
+mod need;
+
 mod error;
 
 mod types;
@@ -98,18 +101,21 @@ cfg_if::cfg_if! {
         mod real_clock;
 
         mod coordinator;
+        mod doctor;
         pub mod fuzzing;
         pub mod inside;
 
-        pub use {coordinator::Coordinator, program::Program};
+        pub use {coordinator::Coordinator, doctor::examine, program::Program};
     } else {
         mod unsupported;
 
-        pub use unsupported::{Coordinator, Program, inside};
+        pub use unsupported::{Coordinator, Program, examine, inside};
     }
 }
 
 pub use error::ExecError;
+pub use file_use::{FileUse, Stamp};
+pub use need::{Need, Probed};
 pub use types::{
     Clock, Command, Crash, Debuggee, Debugging, GdbOptions, Inspection, Options, Output,
     ProcessKey, Status, Stream, Summary,

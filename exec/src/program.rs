@@ -32,6 +32,9 @@ impl Program {
         on_exit: Box<dyn FnOnce()>,
     ) -> Result<Self, ExecError> {
         let (path, pinned) = (command.check()?, os::Pinned::new());
+        if run.options.inspection.lists_files {
+            note_files(run, &path, command);
+        }
         let (streams, (reaper, listener)) =
             spawn(run, &path, command, &output).map_err(|error| explain(&path, &error))?;
         let start = || {
@@ -81,6 +84,15 @@ impl Program {
             self.run.notice_own_changes();
         }
     }
+}
+
+/// On the real clock no `open` is caught, so any word of the command may be an input or an output.
+fn note_files(run: &Run, program: &Path, command: &Command) {
+    run.report.note_file(program, true, false);
+    let folder = command.cwd.clone().unwrap_or_default();
+    let words = command.argv.iter().skip(1).filter(|_| !run.is_virtual());
+    let paths = words.flat_map(|word| path::absolute(folder.join(word)));
+    paths.filter(|path| !path.is_dir()).for_each(|path| run.report.note_file(&path, true, true));
 }
 
 fn spawn(

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::path::Path;
 
-use crate::{Crash, ExecError, ProcessKey, Summary};
+use crate::{Crash, ExecError, FileUse, ProcessKey, Stamp, Summary};
 
 #[derive(Default)]
 pub(crate) struct Report(RefCell<Summary>);
@@ -37,6 +38,15 @@ impl Report {
 
     pub fn note_effect(&self, effect: String) {
         self.0.borrow_mut().effect.get_or_insert(effect);
+    }
+
+    /// Call it before the use. The path is absolute.
+    pub fn note_file(&self, path: &Path, is_read: bool, may_be_changed: bool) {
+        let files = &mut self.0.borrow_mut().files;
+        let unused = || FileUse { before: Stamp::of(path), is_read: false, may_be_changed: false };
+        let file = files.entry(path.components().collect()).or_insert_with(unused);
+        file.is_read |= is_read;
+        file.may_be_changed |= may_be_changed;
     }
 
     pub fn note_crash(&self, crash: Crash) {

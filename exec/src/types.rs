@@ -11,7 +11,7 @@ use verbsim_sim::guest::Calls;
 use verbsim_sim::{Fault, Stack};
 use verbsim_verbs::Instant;
 
-use crate::ExecError;
+use crate::{ExecError, FileUse};
 
 /// A program and how to start it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -74,6 +74,8 @@ pub struct Inspection {
     pub sees_signals: bool,
     /// Whether to fail the run before a program has any [effect](Summary::effect).
     pub forbids_effects: bool,
+    /// Whether to list the [files](Summary::files) that programs use.
+    pub lists_files: bool,
     /// What to run under gdb.
     pub debug: Option<Debugging>,
 }
@@ -177,4 +179,7 @@ pub struct Summary {
     pub callers: BTreeMap<u64, ProcessKey>,
     /// The first process of each host to call a verb.
     pub first_callers: BTreeMap<String, ProcessKey>,
+    /// The real machine's paths that programs named, if they were [to be listed](Inspection::lists_files).
+    /// The real clock shows only programs and their commands' words.
+    pub files: BTreeMap<PathBuf, FileUse>,
 }

@@ -6,10 +6,18 @@ use std::path::PathBuf;
 
 use verbsim_sim::{Sim, SimError};
 
-use crate::{Command, ExecError, Options, Output, Status, Summary};
+use crate::{Command, ExecError, Need, Options, Output, Probed, Status, Summary};
 
 fn refusal() -> ExecError {
     ExecError::Environment("unmodified programs run only on x86-64 Linux with glibc".into())
+}
+
+pub fn examine() -> Vec<(Need, Probed)> {
+    let probed = |need| match need {
+        Need::Kernel => Probed::Refused(refusal().to_string()),
+        _ => Probed::NotTried,
+    };
+    Need::ALL.map(|need| (need, probed(need))).into()
 }
 
 #[derive(Clone)]

@@ -104,10 +104,11 @@ fn old_results(folder: &Path) -> impl Iterator<Item = PathBuf> {
 fn is_result(file: &Path, folder: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let starts = match file.parent() == Some(folder) {
-        true => &["sweep.json", "explore.json", "shard-"][..],
+        true => &["sweep.json", "sweep.progress", "explore.json", "shard-"][..],
         false => &["seed-", "explore-"],
     };
-    name.ends_with(".json") && starts.iter().any(|start| name.starts_with(start))
+    (name.ends_with(".json") || name.ends_with(".progress"))
+        && starts.iter().any(|start| name.starts_with(start))
 }
 
 /// Gives the paths of the shrunk scenarios. They have a folder to themselves, for `run` to take.

@@ -17,7 +17,8 @@ pub struct Searching {
     /// Make this many runs at a time [default: one for each core]
     #[arg(long, short, value_name = "N", value_parser = parse_jobs)]
     jobs: Option<NonZeroUsize>,
-    /// Write the results, and a shrunk scenario for each cause, to this folder
+    /// Write the results, and a shrunk scenario for each cause, to this folder. A sweep that was
+    /// cut short resumes from there
     #[arg(long, value_name = "DIR", value_parser = crate::dash::folder())]
     pub out: Option<PathBuf>,
     /// Ignore `expect`, and let a workload fail cleanly once a fault other than timing has fired.

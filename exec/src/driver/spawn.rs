@@ -10,12 +10,12 @@ use verbsim_sim::guest::{Pause, SyncPoint};
 use verbsim_verbs::Instant;
 
 use super::{Origin, drive};
-use crate::image;
 use crate::os::{self, Pid, procfs};
 use crate::process::{AddressSpace, Member, Parts, Process, ThreadGroup};
 use crate::run::Run;
 use crate::signals::Accepts;
 use crate::syscall::Reply;
+use crate::{Need, image};
 
 use crate::thread::Thread;
 use crate::tracee::{Abort, Result, Tracee};
@@ -75,8 +75,8 @@ pub(crate) fn start_program(run: &Rc<Run>, tracee: &Tracee, group: &Rc<ThreadGro
     let image = image::prepare(run, tracee, group)?;
     let (process, _) = join(run, tracee, group, image.agent).ok_or(Abort::Gone)?;
     if !image.has_fixed_addresses {
-        let because = "has random addresses; in Docker add `--security-opt seccomp=unconfined`";
-        run.report.cannot_replay(&process.title, because);
+        let because = format!("has random addresses; {}", Need::FixedAddresses.mend());
+        run.report.cannot_replay(&process.title, &because);
     }
     Ok(())
 }

@@ -27,11 +27,9 @@ use crate::report::Report;
 use crate::scheduler::Scheduler;
 use crate::terminals::Terminals;
 use crate::timekeeper::Timekeeper;
-use crate::{Clock, ExecError, Options};
+use crate::{Clock, ExecError, Need, Options};
 
-const REAL_IDS: &str = "does not let a run have process ids of its own; in Docker add \
-    `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
-    systempaths=unconfined`, and on Ubuntu run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`";
+const REAL_IDS: &str = "does not let a run have process ids of its own";
 
 pub(crate) struct Run {
     pub machine: Machine,
@@ -66,7 +64,8 @@ impl Run {
         let namespace = (options.clock == Clock::Virtual).then(|| Namespace::new(last_id).ok());
         match namespace {
             Some(Some(_)) => {}
-            Some(None) => report.cannot_replay("this machine", REAL_IDS),
+            Some(None) => report
+                .cannot_replay("this machine", &format!("{REAL_IDS}; {}", Need::Namespaces.mend())),
             None => report.cannot_replay("it", "ran on the real clock"),
         }
         let namespace = namespace.flatten();

@@ -15,6 +15,7 @@ mod file;
 mod futex;
 mod host;
 mod ip;
+mod listing;
 mod machine;
 mod memory;
 mod pipe;
@@ -249,6 +250,7 @@ pub(crate) fn serve(thread: &Thread) -> Outcome {
             return Ok(reply);
         }
         effect::note(thread, call.args)?;
+        listing::note(thread, call.args);
     }
     dispatch(thread, call.number, call.args)
 }

@@ -42,13 +42,8 @@ impl Programs {
         for (index, workload) in scenario.workloads.iter().enumerate() {
             let Some(settings) = workload.exec() else { continue };
             let transcript = Transcript::new(print, printable(&prefix(scenario, workload)));
-            let command = Command {
-                argv: settings.argv.iter().map(Into::into).collect(),
-                env: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-                unset: settings.unset.iter().map(Into::into).collect(),
-                cwd: settings.cwd.clone(),
-                stdin: transcript.is_direct() && !scenario.spares_input,
-            };
+            let stdin = transcript.is_direct() && !scenario.spares_input;
+            let command = Command { stdin, ..settings.command() };
             // One that waits for another may be that other's to build.
             if workload.after.is_none() {
                 command.check()?;

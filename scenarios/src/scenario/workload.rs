@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use verbsim_exec::Command;
 use verbsim_transports::{multicast, rc, rendezvous, ring};
 use verbsim_verbs::{GRH_LEN, Mtu};
 
@@ -168,5 +169,18 @@ impl Workload {
             Kind::Exec(_) => 0,
         };
         each * self.hosts.len() as u64
+    }
+}
+
+impl ExecSettings {
+    /// It reads no input.
+    pub fn command(&self) -> Command {
+        Command {
+            argv: self.argv.iter().map(Into::into).collect(),
+            env: self.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            unset: self.unset.iter().map(Into::into).collect(),
+            cwd: self.cwd.clone(),
+            stdin: false,
+        }
     }
 }

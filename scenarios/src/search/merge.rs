@@ -5,10 +5,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::files::Files;
 use super::tally::Tally;
 use super::{Results, Seeds, Shard, Swept};
 use crate::input::Stored;
 use crate::{InputError, VERSION};
+
+const PROGRESS: &str = "progress";
 
 /// One shard's results, and the file that they came from.
 struct ShardResults {
@@ -32,19 +35,30 @@ impl Results {
             return Ok(None);
         }
         let pieces = files.into_iter().map(ShardResults::new).collect::<Result<Vec<_>, _>>()?;
+        for (piece, path) in pieces.iter().zip(paths) {
+            if !piece.results.interrupted && path.as_ref().with_extension(PROGRESS).exists() {
+                let shard = piece.shard;
+                return Err(piece.file.error(format!(
+                    "it is out of date: shard {shard} was begun again, and has not finished"
+                )));
+            }
+        }
         join(&pieces).map(Some)
     }
 
     /// The name of its file in a folder of results.
     pub fn file_name(&self) -> String {
-        match &self.sweep {
-            Some(Swept { shard: Some(Shard { number, of }), .. }) => {
-                format!("shard-{number}-of-{of}.json")
-            }
-            Some(_) => "sweep.json".into(),
-            None => "explore.json".into(),
-        }
+        self.sweep.as_ref().map_or("explore.json".into(), |it| stem(it.shard) + ".json")
     }
+
+    /// The name of the file there that holds a sweep's runs until it has finished.
+    pub fn progress_file_name(shard: Option<Shard>) -> String {
+        format!("{}.{PROGRESS}", stem(shard))
+    }
+}
+
+fn stem(shard: Option<Shard>) -> String {
+    shard.map_or("sweep".into(), |Shard { number, of }| format!("shard-{number}-of-{of}"))
 }
 
 fn join(pieces: &[ShardResults]) -> Result<Results, InputError> {
@@ -67,12 +81,20 @@ fn join(pieces: &[ShardResults]) -> Result<Results, InputError> {
         named.extend((others > 0).then(|| format!("and {others} more")));
         return Err(first.file.error(format!("its sweep is missing shard {}", named.join(", "))));
     }
+    let mut files = Files::default();
+    by_number.values().flat_map(|it| it.results.inputs.clone()).for_each(|it| files.join(it.files));
+    if let Some(name) = files.conflict() {
+        let path = Path::new(".").join(name);
+        let why = format!("the runs of its sweep did not all have the same {}", path.display());
+        return Err(first.file.error(why));
+    }
     let mut tally = Tally::default();
     by_number.values().for_each(|piece| tally.add(piece.results.clone().into_tally()));
     let not_run = by_number.values().flat_map(|piece| piece.swept.not_run.clone()).collect();
     let sweep = Some(Swept { shard: None, not_run, ..first.swept });
     let interrupted = pieces.iter().any(|piece| piece.results.interrupted);
-    let mut whole = Results { sweep, interrupted, ..first.results.clone() }.with(tally);
+    let mut whole =
+        Results { sweep, interrupted, inputs: None, ..first.results.clone() }.with(tally);
     // Of a shard that does not say what it met, nobody can say what it never did.
     whole.met.take_if(|_| pieces.iter().any(|piece| piece.results.met.is_none()));
     Ok(whole)
@@ -87,29 +109,16 @@ impl ShardResults {
         let Some(swept @ Swept { shard: Some(shard), .. }) = results.sweep.clone() else {
             return Err(file.error("this is not a shard; only sweep --shard writes those"));
         };
-        let left = swept.not_run.iter().map(|seeds| seeds.count());
         let share = swept.seeds.share(Some(shard)).map_or(0, Seeds::count);
-        if left.fold(results.runs / results.profiles.len().max(1) as u64, u64::saturating_add)
-            != share
-            || !swept.not_run.is_empty() && !results.interrupted
-        {
+        if !results.adds_up() || !swept.not_run.is_empty() && !results.interrupted {
             return Err(file.error(format!("its runs do not add up to the shard's {share} seeds")));
         }
         Ok(Self { file, shard, swept, results })
     }
 
     fn check_belongs_with(&self, other: &Self) -> Result<(), InputError> {
-        let (ours, theirs) = (&self.results, &other.results);
-        let differences = [
-            (ours.verbsim != theirs.verbsim, "comes from another release of verbsim"),
-            (ours.scenario != theirs.scenario, "is of another scenario, or of other options"),
-            (ours.safety_only != theirs.safety_only, "differs in --safety"),
-            (ours.shrinks != theirs.shrinks, "differs in --no-shrink"),
-            (self.swept.seeds != other.swept.seeds, "is of other --seeds"),
-            (self.shard.of != other.shard.of, "is one of another number of shards"),
-        ];
-        match differences.into_iter().find(|(differs, _)| *differs) {
-            Some((_, how)) => Err(self
+        match self.results.difference(&other.results) {
+            Some(how) => Err(self
                 .file
                 .error(format!("it does not belong with {}: it {how}", other.file.origin))),
             None => Ok(()),

@@ -13,11 +13,14 @@
 mod cause;
 mod environment;
 mod explore;
+mod files;
+mod inputs;
 mod layout;
 mod merge;
 mod met;
 mod pool;
 mod results;
+mod resume;
 mod secret;
 mod seeds;
 mod shrink;
@@ -28,8 +31,10 @@ mod tally;
 use std::num::NonZeroUsize;
 
 pub use explore::Scope;
+pub use inputs::Inputs;
 pub use met::{Meetings, Met};
 pub use results::{Coverage, Failure, Results, Shrunk, Swept, Tried, Warning};
+pub use resume::Store;
 pub use seeds::{Seeds, Shard};
 pub use verbsim_sim::search::Probe;
 
@@ -45,6 +50,8 @@ pub struct Search<'a> {
     shrinks: bool,
     #[debug(skip)]
     watcher: &'a (dyn Fn(Progress) + Sync),
+    #[debug(skip)]
+    store: Option<&'a dyn Store>,
 }
 
 /// How far a search is.
@@ -75,7 +82,7 @@ impl<'a> Search<'a> {
     /// A search on all cores, which shrinks what it finds.
     pub fn new(scenario: &'a Scenario) -> Self {
         let jobs = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        Self { scenario, jobs, safety_only: false, shrinks: true, watcher: &drop }
+        Self { scenario, jobs, safety_only: false, shrinks: true, watcher: &drop, store: None }
     }
 
     verbsim_abi::setters! { self:
@@ -89,6 +96,8 @@ impl<'a> Search<'a> {
         shrinks(shrinks: bool) => self.shrinks = shrinks;
         /// Tells `watcher` of each step.
         watched_by(watcher: &'a (dyn Fn(Progress) + Sync)) => self.watcher = watcher;
+        /// Has a sweep store its runs as it goes, and start from those that it finds there.
+        stored_in(store: Option<&'a dyn Store>) => self.store = store;
     }
 
     fn is_stopped(&self) -> bool {

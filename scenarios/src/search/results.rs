@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::inputs::ANOTHER_BUILD;
 use super::tally::Tally;
-use super::{Met, Search, Seeds, Shard, layout};
+use super::{Inputs, Met, Search, Seeds, Shard, layout};
 use crate::{Scenario, VERSION};
 
 /// What a search found. It serialises as the JSON result, and prints as a summary.
@@ -58,6 +59,9 @@ pub struct Results {
     /// What its programs met, and what they never did. Results of an older release do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub met: Option<Met>,
+    /// For a shard, what else its runs depended on. Those of an older release do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
 }
 
 /// The seeds of a sweep.
@@ -245,6 +249,34 @@ impl Results {
             met: Some(met),
             ..self
         }
+    }
+
+    /// Why the two are not of one sweep, leaving their programs' files aside. The words follow "it".
+    pub(super) fn difference(&self, other: &Self) -> Option<String> {
+        let seeds = |it: &Self| it.sweep.as_ref().map(|it| it.seeds);
+        let shards = |it: &Self| Some(it.sweep.as_ref()?.shard?.of);
+        let differences = [
+            (self.verbsim != other.verbsim, "comes from another release of verbsim"),
+            (self.scenario != other.scenario, "is of another scenario, or of other options"),
+            (self.safety_only != other.safety_only, "differs in --safety"),
+            (self.shrinks != other.shrinks, "differs in --no-shrink"),
+            (seeds(self) != seeds(other), "is of other --seeds"),
+            (shards(self) != shards(other), "is one of another number of shards"),
+            (self.inputs.is_some() != other.inputs.is_some(), ANOTHER_BUILD),
+        ];
+        let first = differences.into_iter().find(|(differs, _)| *differs);
+        first
+            .map(|(_, how)| how.into())
+            .or_else(|| self.inputs.as_ref()?.difference(other.inputs.as_ref()?))
+    }
+
+    /// Whether each seed of its share is either among its runs, or said to be left.
+    pub(super) fn adds_up(&self) -> bool {
+        self.sweep.as_ref().is_some_and(|Swept { seeds, shard, not_run, .. }| {
+            let done = self.runs / self.profiles.len().max(1) as u64;
+            let all = not_run.iter().map(|it| it.count()).fold(done, u64::saturating_add);
+            all == seeds.share(*shard).map_or(0, Seeds::count)
+        })
     }
 
     pub(super) fn into_tally(self) -> Tally {

@@ -103,7 +103,7 @@ stored_as_text!(Seeds, Shard);
 pub(super) struct Pending(BTreeMap<u64, u64>);
 
 impl Pending {
-    pub fn new(seeds: Option<Seeds>) -> Self {
+    pub fn new(seeds: impl IntoIterator<Item = Seeds>) -> Self {
         Self(seeds.into_iter().map(|seeds| (seeds.first, seeds.last)).collect())
     }
 
@@ -115,8 +115,8 @@ impl Pending {
         self.0.extend((seed < last).then(|| (seed + 1, last)));
     }
 
-    pub fn ranges(self) -> Vec<Seeds> {
-        self.0.into_iter().map(|(first, last)| Seeds { first, last }).collect()
+    pub fn ranges(&self) -> Vec<Seeds> {
+        self.0.iter().map(|(&first, &last)| Seeds { first, last }).collect()
     }
 }
 

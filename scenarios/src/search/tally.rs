@@ -18,7 +18,7 @@ const SEEDS: usize = 10;
 const PROGRAMS: usize = 4;
 
 /// What one run, or many, add to the results.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tally {
     pub runs: u64,
     pub failed: u64,

@@ -1,0 +1,38 @@
+//! What a run's programs did with one of the real machine's paths.
+
+use std::fs;
+use std::path::Path;
+use std::time::SystemTime;
+
+/// What programs did with a path. With neither flag, they only looked whether it is there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileUse {
+    /// What was there when it was first named.
+    pub before: Option<Stamp>,
+    /// Whether it was run, or opened so that what it had could be read.
+    pub is_read: bool,
+    /// Whether a call named it that could make, change or remove it.
+    pub may_be_changed: bool,
+}
+
+/// Differs once a file has been changed or replaced. Its mode and a folder's entries are no part
+/// of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    inode: u64,
+    /// The size and the time of writing, if it is a regular file.
+    content: Option<(u64, Option<SystemTime>)>,
+}
+
+impl Stamp {
+    /// `None` if nothing is there.
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        #[cfg(unix)]
+        let inode = std::os::unix::fs::MetadataExt::ino(&file);
+        #[cfg(not(unix))]
+        let inode = 0;
+        let content = file.is_file().then(|| (file.len(), file.modified().ok()));
+        Some(Self { inode, content })
+    }
+}

@@ -1,0 +1,93 @@
+//! Storing a sweep as it goes, and taking it up again if nothing has changed.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use verbsim_exec::Clock;
+
+use super::files::{MOST_PATHS, Reader};
+use super::{Results, inputs};
+use crate::Scenario;
+
+/// It stores no more often than this, and spends at most a [`SHARE`] of its time on that.
+const PERIOD: Duration = Duration::from_secs(1);
+const SHARE: u32 = 50;
+
+/// Where a sweep keeps what it has done, until its results are written.
+pub trait Store: Sync {
+    /// What was last saved, if anything was.
+    fn load(&self) -> Option<Vec<u8>>;
+    /// Replaces that, whole or not at all.
+    fn save(&self, text: &str);
+    /// Takes how many stored runs the sweep goes on from, or why it uses none.
+    fn tell(&self, resumed: Result<u64, String>);
+}
+
+/// A sweep's runs so far, before any shrinking.
+#[derive(Serialize, Deserialize)]
+struct Checkpoint {
+    variables: String,
+    results: Results,
+}
+
+pub(super) struct Keeper<'a> {
+    store: &'a dyn Store,
+    scenario: &'a Scenario,
+    due: Instant,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(store: &'a dyn Store, scenario: &'a Scenario) -> Self {
+        Self { store, scenario, due: Instant::now() + PERIOD }
+    }
+
+    /// Gives the stored results if they are of the same sweep as `fresh`, and otherwise that.
+    pub fn resume(&mut self, fresh: Results, reader: &mut Reader) -> Results {
+        let stored = self.store.load().map(|bytes| self.check(&bytes, &fresh, reader));
+        if let Some(stored) = &stored {
+            self.store.tell(stored.as_ref().map(|it| it.runs).map_err(String::clone));
+        }
+        let results = stored.and_then(Result::ok).unwrap_or(fresh);
+        self.save(results.clone());
+        results
+    }
+
+    /// The error follows "it".
+    fn check(&self, bytes: &[u8], fresh: &Results, reader: &mut Reader) -> Result<Results, String> {
+        let Checkpoint { variables, mut results } = serde_json::from_slice(bytes)
+            .map_err(|_| "is damaged, or comes from another release of verbsim")?;
+        fresh.difference(&results).map_or(Ok(()), Err)?;
+        let shard = |it: &Results| it.sweep.as_ref().map(|it| it.shard);
+        if shard(&results) != shard(fresh) || !results.adds_up() {
+            return Err("is damaged, or is of another shard".into());
+        } else if variables != inputs::variables(self.scenario) {
+            return Err("ran with other environment variables".into());
+        } else if self.scenario.clock == Clock::Real && self.scenario.has_programs() {
+            return Err("ran on the real clock, which does not show what programs read".into());
+        }
+        if let Some(files) = results.inputs.as_mut().map(|it| &mut it.files) {
+            reader.refresh(files);
+            if let Some(name) = files.change() {
+                return Err(format!(
+                    "ran before a change to {}",
+                    Path::new(".").join(name).display()
+                ));
+            } else if files.is_partial {
+                return Err(format!("used more than {MOST_PATHS} paths, too many to check"));
+            }
+        }
+        Ok(results)
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.due
+    }
+
+    pub fn save(&mut self, results: Results) {
+        let began = Instant::now();
+        let checkpoint = Checkpoint { variables: inputs::variables(self.scenario), results };
+        serde_json::to_string(&checkpoint).iter().for_each(|text| self.store.save(text));
+        self.due = began + PERIOD.max(began.elapsed() * SHARE);
+    }
+}
