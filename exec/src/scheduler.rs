@@ -25,6 +25,7 @@ pub(crate) struct Scheduler {
     has_changes: Cell<bool>,
     has_preempted: Cell<bool>,
     is_stalled: Cell<bool>,
+    has_signalfds: Cell<bool>,
 }
 
 /// A thread that is parked until some memory changes.
@@ -91,6 +92,14 @@ impl Scheduler {
 
     pub fn has_preempted(&self) -> bool {
         self.has_preempted.get()
+    }
+
+    pub fn note_signalfd(&self) {
+        self.has_signalfds.set(true);
+    }
+
+    pub fn has_signalfds(&self) -> bool {
+        self.has_signalfds.get()
     }
 
     /// Notes a sleep, until the result is dropped. The kernel goes through all notifications for each

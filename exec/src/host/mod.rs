@@ -1,6 +1,7 @@
 //! What each host has to itself, as a machine would, from one boot to the next.
 
 mod abstract_names;
+mod claims;
 mod file_times;
 mod folder;
 mod id_lock;
@@ -18,6 +19,7 @@ use std::{fs, io};
 use verbsim_sim::guest::Machine;
 
 pub(crate) use self::abstract_names::AbstractNames;
+pub(crate) use self::claims::Claims;
 pub(crate) use self::file_times::FileTimes;
 use self::folder::{Folder, Mirror, Node};
 pub(crate) use self::id_lock::IdLock;

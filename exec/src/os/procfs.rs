@@ -88,6 +88,13 @@ pub(crate) fn descriptor(tid: Pid, fd: i32) -> io::Result<Metadata> {
     fs::metadata(format!("/proc/{tid}/fd/{fd}"))
 }
 
+/// Whether that is a signalfd, or an epoll set, which may hold one.
+pub(crate) fn may_show_signals(tid: Pid, fd: i32) -> bool {
+    let kinds = ["anon_inode:[signalfd]", "anon_inode:[eventpoll]"];
+    let link = fs::read_link(format!("/proc/{tid}/fd/{fd}"));
+    link.is_ok_and(|link| kinds.iter().any(|kind| link.as_os_str() == *kind))
+}
+
 /// The flags that it is open with, `O_CLOEXEC` included.
 pub(crate) fn descriptor_flags(tid: Pid, fd: i32) -> Option<i32> {
     i32::from_str_radix(value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "flags:")?, 8).ok()

@@ -15,7 +15,7 @@ use verbsim_sim::guest::Machine;
 
 use crate::debugger::Debugger;
 use crate::futex::Futexes;
-use crate::host::{AbstractNames, FileTimes, Hosts, IdLock, Keys};
+use crate::host::{AbstractNames, Claims, FileTimes, Hosts, IdLock, Keys};
 use crate::ip::Ip;
 use crate::library::Library;
 use crate::os::Namespace;
@@ -50,8 +50,9 @@ pub(crate) struct Run {
     pub abstract_names: AbstractNames,
     pub file_times: FileTimes,
     pub debugger: Option<Debugger>,
-    id_lock: IdLock,
     pub namespace: Option<Namespace>,
+    pub id_lock: IdLock,
+    pub claims: Claims,
 }
 
 impl Run {
@@ -76,6 +77,7 @@ impl Run {
             library: Library::get().map_err(cannot("load the drop-in library"))?,
             agent: Agent::new().map_err(cannot("share memory with programs"))?,
             id_lock: IdLock::new(namespace.is_some().then_some(last_id)),
+            claims: Claims::default(),
             keys: Keys::new(namespace.is_some()),
             file_times: FileTimes::new(Rc::clone(&clock)),
             processes: ProcessTable::new(machine.clone()),
@@ -104,11 +106,6 @@ impl Run {
     /// Whether the run is to end now, with whatever it has.
     pub fn is_interrupted(&self) -> bool {
         self.options.stop.load(Ordering::Relaxed)
-    }
-
-    /// Call this before a program makes a file among the machine's own.
-    pub fn prepare_to_name_file(&self) {
-        self.id_lock.acquire(|| self.is_interrupted());
     }
 
     /// Has the run's clock drive the hosts' TCP and UDP, from the first socket on.

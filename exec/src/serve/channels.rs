@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
 
 use verbsim_dropin::protocol::system::Source;
 use verbsim_sim::guest::{Backlog, Changed, Guest};
 use verbsim_verbs::raw::{AsyncQueueHandle, ChannelHandle, CmChannelHandle, WaitSource};
 
 use crate::os;
+use crate::wait::WaitQueue;
 
 #[derive(Default)]
 pub(crate) struct Channels {
@@ -36,6 +38,8 @@ struct Channel {
     /// The bytes that it lacks even so.
     owed: usize,
     inode: u64,
+    /// The threads that sleep in a read of it.
+    readers: Rc<WaitQueue>,
 }
 
 pub(crate) fn wait_source(source: Source) -> WaitSource {
@@ -52,9 +56,8 @@ impl Channels {
         let (inode, table) =
             (pipe.metadata().map_or(0, |it| it.ino()), &mut *self.table.borrow_mut());
         let ordinal = table.all.last_key_value().map_or(0, |(last, _)| last + 1);
-        table
-            .all
-            .insert(ordinal, Channel { source, pipe, shown: Backlog::default(), owed: 0, inode });
+        let (shown, owed, readers) = Default::default();
+        table.all.insert(ordinal, Channel { source, pipe, shown, owed, inode, readers });
         table.by_source.insert(source, ordinal);
         table.by_inode.insert(inode, source);
         self.stale.borrow_mut().insert(ordinal);
@@ -69,12 +72,18 @@ impl Channels {
         self.table.borrow().by_inode.get(&inode).copied()
     }
 
+    /// Those who join it are woken when the source's pipe is written to, or closed.
+    pub fn readers(&self, source: Source) -> Option<Rc<WaitQueue>> {
+        let table = self.table.borrow();
+        Some(Rc::clone(&table.all.get(table.by_source.get(&source)?)?.readers))
+    }
+
     pub fn forget(&self, source: Source) {
         let Table { all, by_source, by_inode } = &mut *self.table.borrow_mut();
-        by_source
-            .remove(&source)
-            .and_then(|it| all.remove(&it))
-            .map(|it| by_inode.remove(&it.inode));
+        if let Some(channel) = by_source.remove(&source).and_then(|it| all.remove(&it)) {
+            by_inode.remove(&channel.inode);
+            channel.readers.wake_all();
+        }
     }
 
     /// The program has read a byte, and has not got its event.
@@ -128,6 +137,7 @@ impl Channel {
         match self.pipe.write(&vec![0; self.owed]) {
             Ok(written) => {
                 self.owed -= written;
+                self.readers.wake_all();
                 Some(true)
             }
             Err(error) => (error.kind() == ErrorKind::WouldBlock).then_some(false),

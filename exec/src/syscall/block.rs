@@ -73,22 +73,37 @@ pub(super) fn begin(thread: &Thread) {
 /// Makes the thread's call, and gives its result. The thread is then held, with that result set,
 /// unless the wait has its own way to attempt it.
 pub(super) fn call(thread: &Thread, wait: &Wait<'_>) -> Result<i64> {
-    let first = (wait.attempt)(thread)?;
-    finish(thread, first, wait)
+    call_on(thread, wait, None)
 }
 
-/// The same, after a first attempt.
-pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Result<i64> {
-    let (tracee, mut retries, mut has_slept) = (&thread.tracee, Retries::default(), false);
+/// The same, on a file and its events if the call's descriptor has been closed.
+pub(super) fn call_on(
+    thread: &Thread,
+    wait: &Wait<'_>,
+    closed: Option<(ClosedFile, i16)>,
+) -> Result<i64> {
+    let retries = Retries { closed, was_ready: false };
+    retry(thread, retries.attempt(thread, wait)?, wait, retries)
+}
+
+/// As [`call`], after a first attempt.
+pub(super) fn finish(thread: &Thread, first: i64, wait: &Wait<'_>) -> Result<i64> {
+    retry(thread, first, wait, Retries::default())
+}
+
+fn retry(thread: &Thread, mut result: i64, wait: &Wait<'_>, mut retries: Retries) -> Result<i64> {
+    let (tracee, mut has_slept) = (&thread.tracee, false);
     let _accepting = thread.task.accept(wait.accepts);
     while wait.would_block(result) {
-        if has_signal(thread) {
+        let timed_out = wait.on_timeout.filter(|_| wait.deadline <= thread.time());
+        // An `epoll_pwait` with no time to wait takes no signal, so it would be made again for ever.
+        if timed_out != Some(result) && has_signal(thread) {
             // The kernel would go on with some of these calls in a way that no filter sees.
             let is_kept = was_interrupted(result) && result != -ERESTART_RESTARTBLOCK;
             let result = if is_kept { result } else { -ERESTARTNOHAND };
             return tracee.set_result(result).map(|()| result);
         }
-        if let Some(timed_out) = wait.on_timeout.filter(|_| wait.deadline <= thread.time()) {
+        if let Some(timed_out) = timed_out {
             tracee.set_result(timed_out)?;
             if !has_slept {
                 note_empty_poll(thread, wait);
@@ -99,10 +114,7 @@ pub(super) fn finish(thread: &Thread, mut result: i64, wait: &Wait<'_>) -> Resul
         if !thread.process.group.tree.pass_on_new_output(true) {
             has_slept |= sleep(thread, wait, &mut retries)?;
         }
-        result = match &retries.closed {
-            Some((closed, events)) => closed.attempt(thread, *events)?,
-            None => (wait.attempt)(thread)?,
-        };
+        result = retries.attempt(thread, wait)?;
     }
     match -result as c_int {
         EAGAIN | ENOMSG => note_empty_poll(thread, wait),
@@ -168,7 +180,12 @@ impl Descriptors {
             found.expects_outside |= is_remote || is_input && fds.len() == 1;
             found.has_terminal |= file.file_type().is_char_device() && !is_input;
             let interest = Interest { events, is_outside: is_remote || is_input };
-            found.interests.push((copy.map(OwnedFd::from), interest));
+            // A signalfd shows the signals of whoever polls it, and a poll from here would even take
+            // it off its epoll set's list.
+            let is_personal = thread.run.scheduler.has_signalfds()
+                && file.mode() & S_IFMT == 0
+                && procfs::may_show_signals(thread.tid(), fd);
+            found.interests.push((copy.filter(|_| !is_personal).map(OwnedFd::from), interest));
         }
         found
     }
@@ -181,6 +198,15 @@ struct Retries {
     was_ready: bool,
     /// Its file and its events, if its descriptor has been closed.
     closed: Option<(ClosedFile, i16)>,
+}
+
+impl Retries {
+    fn attempt(&self, thread: &Thread, wait: &Wait<'_>) -> Result<i64> {
+        match &self.closed {
+            Some((closed, events)) => closed.attempt(thread, *events),
+            None => (wait.attempt)(thread),
+        }
+    }
 }
 
 /// Waits until the call may no longer block, and says whether that took a sleep.

@@ -115,9 +115,6 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
         machine::note_unsteady(thread, &name.text);
         return RESUME;
     }
-    if flags & O_CREAT != 0 {
-        thread.run.prepare_to_name_file();
-    }
     let path = name.path(thread);
     match fs::metadata(&path) {
         Ok(file) if waits_for_other_end(&file, flags) => return open_pipe(thread, &path, flags),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{self, Name};
 use super::prelude::*;
-use super::{memory, stat};
+use super::{memory, sharing, stat};
 use crate::host::Place;
 use crate::os::agent;
 
@@ -63,8 +63,8 @@ pub(super) fn paths(number: c_long, args: Args) -> (&'static [Slot], bool, bool)
     }
 }
 
-/// Where a path that a thread gave really is, if that is its host's own.
-fn locate(thread: &Thread, name: &Name, follows: bool) -> Result<Option<Place>> {
+/// Where a path that a thread gave really is, if that is its host's own. Any other is prepared for.
+fn locate(thread: &Thread, name: &Name, changes: bool, follows: bool) -> Result<Option<Place>> {
     let (run, given) = (&thread.run, Path::new(OsStr::from_bytes(&name.text)));
     let whole = match name.start(thread) {
         _ if name.text.is_empty() => return Ok(None),
@@ -75,27 +75,14 @@ fn locate(thread: &Thread, name: &Name, follows: bool) -> Result<Option<Place>> 
         }
     };
     let follows = follows || name.text.ends_with(b"/") || name.text.ends_with(b"/.");
-    let place = run.hosts.locate(&thread.process.host, &whole, follows);
-    place.map_err(|error| {
+    let place = run.hosts.locate(&thread.process.host, &whole, follows).map_err(|error| {
         run.report.cannot("make a host's own files in the temporary folder", &error);
         Abort::Errno(EIO)
-    })
-}
-
-/// A run that was cut short may have left a file that is named by a process id. This one has the same
-/// ids, and now finds what that one did not.
-fn note_leftover(thread: &Thread, name: &Name) {
-    let numbers = name.text.split(|byte| !byte.is_ascii_digit());
-    let mut ids = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
-    if ids.any(|id| thread.run.processes.find(id).is_some())
-        && !name.is_the_kernels()
-        && fs::symlink_metadata(name.path(thread))
-            .is_ok_and(|it| thread.run.file_times.is_older(&it))
-    {
-        let path = String::from_utf8_lossy(&name.text);
-        let because = format!("found {path}, which an earlier run left; remove it");
-        thread.cannot_replay(&because);
+    })?;
+    if place.is_none() {
+        sharing::prepare(thread, name, &whole, changes);
     }
+    Ok(place)
 }
 
 /// Serves a call if it has a path that is its host's own.
@@ -107,8 +94,8 @@ pub(super) fn redirect(thread: &Thread, args: Args) -> Result<Option<Reply>> {
     let ((slots, changes, follows), mut found) = (paths(number, args), Vec::new());
     for slot in slots {
         let Ok(name) = slot.read(thread, args) else { continue };
-        note_leftover(thread, &name);
-        found.extend(locate(thread, &name, follows)?.map(|place| (slot.index(), name.text, place)));
+        let place = locate(thread, &name, changes, follows)?;
+        found.extend(place.map(|place| (slot.index(), name.text, place)));
     }
     let Some((index, name, Place { real, is_writable })) = found.first() else { return Ok(None) };
     let opens = number == SYS_open || number == SYS_openat;
@@ -156,9 +143,8 @@ fn redirect_socket(thread: &Thread, mut args: Args) -> Result<Option<Reply>> {
     let address: Vec<u8> = thread.memory().read_list(args[1], len as u64).unwrap_or_default();
     let path = address.strip_prefix(&FAMILY).and_then(|it| it.split(|byte| *byte == 0).next());
     let name = Name::here(path.unwrap_or_default().into());
-    let Some(place) = locate(thread, &name, thread.number() == SYS_connect)? else {
-        return Ok(None);
-    };
+    let binds = thread.number() == SYS_bind;
+    let Some(place) = locate(thread, &name, binds, !binds)? else { return Ok(None) };
     let address = [&FAMILY, place.real.as_os_str().as_bytes()].concat();
     if !place.is_writable || address.len() > size_of::<sockaddr_un>() {
         return Err(Abort::Errno(if place.is_writable { ENAMETOOLONG } else { EACCES }));

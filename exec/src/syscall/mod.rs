@@ -5,6 +5,7 @@
 
 mod abstract_name;
 mod block;
+mod channel;
 mod clock;
 mod closed_file;
 mod debug;
@@ -21,6 +22,7 @@ mod memory;
 mod pipe;
 mod poll;
 mod prelude;
+mod sharing;
 mod signal;
 mod socket;
 mod stat;
@@ -184,6 +186,7 @@ calls! {
         SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
         SYS_pidfd_send_signal => signal::send;
         SYS_pause, SYS_rt_sigsuspend, SYS_rt_sigtimedwait => signal::wait;
+        SYS_signalfd, SYS_signalfd4 => signal::signalfd;
         SYS_rt_sigaction => signal::sigaction;
         SYS_rt_sigprocmask if 0 in [SIG_BLOCK as u32, SIG_SETMASK as u32] => signal::sigprocmask;
 

@@ -1,5 +1,5 @@
 //! Foresees how a plain read or write of a pipe will end, which spares the thread the stop that an
-//! attempt takes. Every wait for a completion or a CM event is such a read.
+//! attempt takes.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};

@@ -128,6 +128,11 @@ pub(super) fn wait(thread: &Thread, [set, _, timeout, ..]: Args) -> Outcome {
     .map(|_| Reply::Resume)
 }
 
+pub(super) fn signalfd(thread: &Thread, _: Args) -> Outcome {
+    thread.run.scheduler.note_signalfd();
+    RESUME
+}
+
 /// The program's action for `SIGSEGV` is only kept, for the agent to go on to.
 pub(super) fn sigaction(thread: &Thread, [signal, new_at, old_at, size, ..]: Args) -> Outcome {
     let memory = thread.memory();

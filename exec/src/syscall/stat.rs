@@ -116,7 +116,6 @@ pub(super) fn change_folder(thread: &Thread, args: Args) -> Outcome {
         host::paths(number, args).0.iter().skip(matches!(number, SYS_link | SYS_linkat).into());
     let names = slots.map(|slot| slot.read(thread, args));
     let paths: Vec<_> = names.map(|name| Ok(name?.path(thread))).collect::<Result<_>>()?;
-    thread.run.prepare_to_name_file();
     let is_new = matches!(
         number,
         SYS_mkdir | SYS_mkdirat | SYS_mknod | SYS_mknodat | SYS_symlink | SYS_symlinkat

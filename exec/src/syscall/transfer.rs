@@ -2,7 +2,7 @@
 
 use super::block::{self, Cause, Wait};
 use super::prelude::*;
-use super::{abstract_name, ip, pipe, socket, terminal};
+use super::{abstract_name, channel, ip, pipe, socket, terminal};
 use crate::terminals;
 use crate::tracee::ERESTARTSYS;
 
@@ -92,7 +92,8 @@ pub(super) fn read(thread: &Thread, [fd, ..]: Args) -> Outcome {
             thread.pace.progress();
             RESUME
         }
-        None if pipe::is_plain(thread, &file) => pipe::transfer(thread, fd, POLLIN),
+        None if pipe::is_plain(thread, &file) => channel::read(thread, fd, file.ino())
+            .unwrap_or_else(|| pipe::transfer(thread, fd, POLLIN)),
         None => {
             ip::read(thread, fd, &file)?.map_or_else(|| transfer(thread, fd, POLLIN, |_| None), Ok)
         }

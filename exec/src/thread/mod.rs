@@ -8,6 +8,7 @@ use std::ffi::{c_int, c_long};
 use std::fs::Metadata;
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ pub(crate) struct Thread {
     /// Its own copy, which the run's page holds while it runs.
     pub pace: Pace,
     pub futex: Rc<FutexState>,
+    /// The path that it last named, if it asked for a new file and an old one was there.
+    pub taken_name: Cell<Option<PathBuf>>,
     accounted_until: Cell<Instant>,
     calls_since_sleep: Cell<u32>,
     /// The start of the idle spell that it was last parked in.
@@ -70,6 +73,7 @@ impl Thread {
             task,
             pace,
             futex: Rc::default(),
+            taken_name: Cell::default(),
             accounted_until: Cell::new(run.machine.now()),
             calls_since_sleep: Cell::default(),
             idle_since: Cell::default(),

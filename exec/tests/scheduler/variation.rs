@@ -67,3 +67,38 @@ fn a_file_that_an_earlier_run_named_by_its_id_is_a_reason_not_to_replay() {
     let reason = once().succeeds().summary.not_replayable_because.unwrap();
     assert_eq!(reason.contains("which an earlier run left"), machine_allows_replay(), "{reason}");
 }
+
+#[test]
+fn a_temporary_file_that_an_earlier_run_left_is_a_reason_not_to_replay() {
+    for command in ["mktemp -p $0", "mktemp -d -p $0"] {
+        let folder = tempfile::tempdir().unwrap();
+        let once = || run(&["sh", "-c", command, folder.path().to_str().unwrap()]);
+        let first = once().passes().output;
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        let reason = once().succeeds().summary.not_replayable_because.unwrap();
+        assert_eq!(reason.contains(first.trim()), machine_allows_replay(), "{reason}");
+    }
+}
+
+#[test]
+fn folders_that_are_there_already_are_no_such_reason() {
+    let folder = tempfile::tempdir().unwrap();
+    for _ in 0..2 {
+        let script = "mkdir -p $0/objects $0/results";
+        run(&["sh", "-c", script, folder.path().to_str().unwrap()]).passes();
+        std::thread::sleep(std::time::Duration::from_millis(30));
+    }
+}
+
+#[test]
+fn runs_side_by_side_take_turns_with_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "cd $0 && echo $1 >note && for i in $(seq 30); do env true; done \
+        && test $(cat note) = $1 && rm note";
+    let path = folder.path().to_str().unwrap();
+    std::thread::scope(|scope| {
+        for word in ["a", "b", "c", "d"] {
+            scope.spawn(move || run(&["sh", "-c", script, path, word]).passes());
+        }
+    });
+}

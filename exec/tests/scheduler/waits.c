@@ -4,6 +4,7 @@
 #include <aio.h>
 #include <sys/sem.h>
 #include <sys/sendfile.h>
+#include <sys/signalfd.h>
 
 CASE(clocks_move_with_each_reading) {
     uint64_t cycles = __rdtsc();
@@ -250,4 +251,33 @@ CASE(bytes_move_between_descriptors) {
     TAKES(4, CHECK(splice(ends[0], NULL, file, NULL, 100, 0) == 3));
     CHECK(sendfile(pair[0], file, &(off_t){0}, 3) == 3 && read(pair[1], bytes, 4) == 3 && !strcmp(bytes, "abc"));
     CHECK(sendfile(open("/dev/null", O_WRONLY), file, &(off_t){0}, 3) == 3);
+}
+
+CASE(a_signalfd_wakes_each_kind_of_wait) {
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, SIGALRM), sigaddset(&set, SIGCHLD), sigaddset(&set, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, 0), epoll = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN};
+    struct signalfd_siginfo info;
+    CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0);
+    alarm(5);
+    TAKES(5, CHECK(read(fd, &info, sizeof info) > 0 && info.ssi_signo == SIGALRM));
+    if (!fork()) sleep(3), kill(getppid(), SIGUSR1), sleep(4), _exit(0);
+    CHECK(poll(&(struct pollfd){fd, POLLIN}, 1, 3100) == 1);
+    CHECK(read(fd, &info, sizeof info) > 0 && info.ssi_signo == SIGUSR1);
+    CHECK(epoll_wait(epoll, &event, 1, 4100) == 1);
+    CHECK(read(fd, &info, sizeof info) > 0 && info.ssi_signo == SIGCHLD);
+}
+
+CASE(epoll_takes_no_signal_unless_it_may_wait) {
+    sigset_t set, none;
+    sigemptyset(&none), sigemptyset(&set), sigaddset(&set, SIGUSR1);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count}, NULL);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    raise(SIGUSR1);
+    struct epoll_event event;
+    int epoll = epoll_create1(0);
+    CHECK(epoll_pwait(epoll, &event, 1, 0, &none) == 0 && flag == 0);
+    CHECK(epoll_pwait(epoll, &event, 1, 1000, &none) == -1 && errno == EINTR && flag == 1);
 }

@@ -15,6 +15,8 @@ replays! {
     cancellation_runs_cleanups,
     libc_may_start_threads_of_its_own,
     a_raw_sleep_is_virtual,
+    a_signalfd_wakes_each_kind_of_wait,
+    epoll_takes_no_signal_unless_it_may_wait,
     a_raw_read_is_woken,
     a_long_write_is_whole,
     bytes_move_between_descriptors,

@@ -2,10 +2,11 @@
 //! safe for them: a guest's addresses are only ever given to its own `Memory`.
 
 use verbsim_verbs::raw::*;
-use verbsim_verbs::{Access, Element, Qpn, Result, SrqAttr};
+use verbsim_verbs::{Access, Element, Notify, Qpn, Result, SrqAttr};
 
 use super::{Guest, Hold, Span};
 use crate::Call;
+use crate::host::Probe;
 pub use crate::id::{DmHandle, XrcdHandle};
 pub use crate::nic::{
     Abilities, DeviceMemory, FileId, QpExtras, Room, Unpolled, Watched, XrcQueue, XrcdName,
@@ -205,10 +206,19 @@ impl Guest {
         self.world().nic.unpolled(cq, skip).all(each);
     }
 
+    /// Arms a completion queue. It gives way only if a fault has it arm late.
+    pub fn req_notify_cq(&self, cq: CqHandle, notify: Notify) -> Result<()> {
+        self.0.await_arming()?;
+        self.0.at_once(Call::ReqNotifyCq, |world, caller| {
+            (world.req_notify_cq(caller, cq, notify), Some(Probe::Other))
+        })
+    }
+
     /// Counts acknowledgements of completion events, whether or not so many were fetched.
     pub fn ack_cq_events(&self, cq: CqHandle, count: u32) -> Result<()> {
-        self.0
-            .light(Call::AckCqEvents, |world, caller| world.verbs(caller).count_cq_acks(cq, count))
+        self.0.at_once(Call::AckCqEvents, |world, caller| {
+            (world.verbs(caller).count_cq_acks(cq, count), Some(Probe::Other))
+        })
     }
 
     /// The same for an asynchronous event.

@@ -239,6 +239,16 @@ impl SimDevice {
         }
     }
 
+    /// Gives way if a fault takes the processor from a thread that is about to arm a CQ.
+    pub fn await_arming(&self) -> Result<()> {
+        let runtime = self.runtime()?;
+        let is_late = runtime.world().delay_arming(self.caller);
+        if is_late {
+            self.sit_out(runtime);
+        }
+        Ok(())
+    }
+
     /// A control call on an id.
     #[track_caller]
     pub fn on_id<T>(

@@ -220,11 +220,7 @@ unsafe impl Device for SimDevice {
     }
 
     fn req_notify_cq(&self, cq: CqHandle, notify: Notify) -> Result<()> {
-        let runtime = self.runtime()?;
-        let is_late = runtime.world().delay_arming(self.caller);
-        if is_late {
-            self.sit_out(runtime);
-        }
+        self.await_arming()?;
         self.light(Call::ReqNotifyCq, |w, caller| w.req_notify_cq(caller, cq, notify))
     }
 

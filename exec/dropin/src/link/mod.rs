@@ -56,11 +56,7 @@ pub fn enter() -> Result<Turn, Errno> {
     }
     let mailbox = local.mailbox.get().map_or_else(|| join::open_mailbox(local), Ok);
     let mailbox = mailbox.inspect_err(|_| local.inside.set(false))?;
-    let mut turn = Turn { local, mailbox, pace: pace(), signals: None };
-    if !mailbox.is_current() {
-        turn.flush();
-    }
-    Ok(turn)
+    Ok(Turn { local, mailbox, pace: pace(), signals: None })
 }
 
 /// Makes one request, and stays in the library for no longer than that.
@@ -127,9 +123,13 @@ impl Turn {
         self.pace.map_or(0, |pace| pace.now.get())
     }
 
-    /// Whether posts and polls may be [logged](Self::log). It can change at any hand-off.
+    /// Whether calls may be [logged](Self::log), and if so brings the mirror up to date. It can
+    /// change at any hand-off.
     #[inline]
-    pub fn may_log(&self) -> bool {
+    pub fn may_log(&mut self) -> bool {
+        if self.local.may_log.get() && !self.mailbox.is_current() {
+            self.flush();
+        }
         self.local.may_log.get()
     }
 

@@ -9,6 +9,7 @@ use super::object::{Object, Section};
 use super::{context, cq_ex};
 use crate::link::Turn;
 use crate::prelude::*;
+use crate::protocol::Request;
 use crate::protocol::system::What;
 use crate::protocol::verbs::*;
 
@@ -84,7 +85,20 @@ pub unsafe extern "C" fn poll_cq(
 pub unsafe extern "C" fn req_notify_cq(cq: *mut c::ibv_cq, solicited_only: c_int) -> c_int {
     // SAFETY: the queue is live.
     let cq = unsafe { Cq::of(cq) }.id;
-    or_errno(ask(&ReqNotifyCq { cq, solicited_only: solicited_only != 0 }))
+    or_errno(tell(cq, &ReqNotifyCq { cq, solicited_only: solicited_only != 0 }))
+}
+
+/// Makes a request that a live queue never refuses. A loop of them gets nowhere.
+pub fn tell<R: Request<Reply = ()>>(cq: Id, request: &R) -> Result<(), Errno> {
+    let mut turn = link::enter()?;
+    let told = if turn.may_log() && mirror::with(|mirror| mirror.cqs.get(cq.handle).is_some()) {
+        turn.log(request);
+        Ok(())
+    } else {
+        turn.call(request)
+    };
+    turn.idle(What::Other(cq.handle << 16 | u64::from(R::CODE)));
+    told
 }
 
 /// It reads only those attributes that `ibv_create_cq` takes.

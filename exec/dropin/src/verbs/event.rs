@@ -1,7 +1,7 @@
 //! Completion channels, and asynchronous events.
 
 use super::context;
-use super::cq::Cq;
+use super::cq::{self, Cq};
 use super::object::Object;
 use super::qp::Qp;
 use super::srq::Srq;
@@ -68,7 +68,7 @@ exports! {
             (*cq).comp_events_completed = (*cq).comp_events_completed.wrapping_add(count);
             Cq::of(cq).id
         };
-        let _ = ask(&AckCqEvents { cq: id, count });
+        let _ = cq::tell(id, &AckCqEvents { cq: id, count });
     }
 
     pub unsafe extern "C" fn ibv_get_async_event(

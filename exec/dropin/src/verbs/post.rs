@@ -137,7 +137,7 @@ fn submit(
 
 /// Shows `look` an entry's memory, if all of it is registered, watched and mapped.
 #[inline]
-fn with_memory<T>(turn: &Turn, sge: &[u8; SGE], look: impl FnOnce(&[u8]) -> T) -> Option<T> {
+fn with_memory<T>(turn: &mut Turn, sge: &[u8; SGE], look: impl FnOnce(&[u8]) -> T) -> Option<T> {
     // SAFETY: these are the bytes of an entry.
     let sge = unsafe { sge.as_ptr().cast::<c::ibv_sge>().read_unaligned() };
     // Unless a post is logged, the simulator looks for itself before the program runs on.
@@ -150,7 +150,7 @@ fn with_memory<T>(turn: &Turn, sge: &[u8; SGE], look: impl FnOnce(&[u8]) -> T) -
 
 /// The digest of what a gather list holds now.
 #[inline]
-fn source_digest(turn: &Turn, sges: &[u8]) -> Option<u64> {
+fn source_digest(turn: &mut Turn, sges: &[u8]) -> Option<u64> {
     let mut digest = Digest::default();
     let mut entries = sges.as_chunks().0.iter();
     entries.try_for_each(|sge| with_memory(turn, sge, |bytes| digest.add(bytes)))?;
@@ -159,7 +159,7 @@ fn source_digest(turn: &Turn, sges: &[u8]) -> Option<u64> {
 
 /// The same for a scatter list, if it has one entry.
 #[inline]
-fn destination_digest(turn: &Turn, sges: &[u8]) -> Option<u64> {
+fn destination_digest(turn: &mut Turn, sges: &[u8]) -> Option<u64> {
     with_memory(turn, sges.try_into().ok()?, |bytes| Destination::of(bytes).0)
 }
 

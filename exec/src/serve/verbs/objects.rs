@@ -7,7 +7,7 @@ use verbsim_sim::guest::verbs::{
 };
 use verbsim_sim::guest::{Hold, Span};
 use verbsim_verbs::raw::*;
-use verbsim_verbs::{Gid, Lid, MwType, Notify, QpType, Qpn, Result};
+use verbsim_verbs::{Gid, Lid, MwType, QpType, Qpn, Result};
 
 use super::convert::{self, caps, caps_to_c, known, qp_attr_to_c, srq_attr_to_c};
 use super::post::decode;
@@ -74,15 +74,10 @@ handlers! { |verbs|
     DestroyCq { cq } => verbs.on(cq, CqHandle, |device, cq| {
         device.destroy_cq(cq).map(|()| verbs.mirror().remove(Watched::Cq(cq)))
     }),
-    ReqNotifyCq { cq, solicited_only } => {
-        let notify = if solicited_only { Notify::Solicited } else { Notify::Any };
-        verbs.on_own(cq, CqHandle, |device, cq| device.req_notify_cq(cq, notify))
-    },
     GetCqEvent { channel } => {
         let event = verbs.on_own(channel, ChannelHandle, |device, it| device.get_cq_event(it))?;
         Ok(event.map(|cq| cq.0))
     },
-    AckCqEvents { cq, count } => verbs.context(cq.context)?.ack_cq_events(CqHandle(cq.handle), count),
 
     CreateQp {
         pd, qp_type, send_cq, recv_cq, srq, cap, signal_all, block_self_multicast, cm_id,

@@ -1,4 +1,4 @@
-//! Posting and polling. A logged request is served as one that waits for its answer is.
+//! Posting, polling and arming. A logged request is served as one that waits for its answer is.
 
 use verbsim_abi as c;
 use verbsim_dropin::protocol::Reader;
@@ -6,7 +6,7 @@ use verbsim_dropin::protocol::verbs::*;
 use verbsim_sim::guest::verbs::{Room, WorkQueue};
 use verbsim_verbs::raw::*;
 use verbsim_verbs::{
-    Access, Errno, Error, LKey, QKey, Qpn, RKey, RemoteAddr, Result, WorkCompletion,
+    Access, Errno, Error, LKey, Notify, QKey, Qpn, RKey, RemoteAddr, Result, WorkCompletion,
 };
 
 use super::convert::completion_to_c;
@@ -52,6 +52,11 @@ handlers! { |verbs|
             WorkQueue::Send(_) => Err(invalid("post_recv: that is a send queue")),
         }
     },
+    ReqNotifyCq { cq, solicited_only } => {
+        let notify = if solicited_only { Notify::Solicited } else { Notify::Any };
+        verbs.context(cq.context)?.req_notify_cq(CqHandle(cq.handle), notify)
+    },
+    AckCqEvents { cq, count } => verbs.context(cq.context)?.ack_cq_events(CqHandle(cq.handle), count),
     Polled { cq, count } => {
         let taken = poll(verbs, cq, count, <[_]>::len)?;
         verbs.mirror().polled(CqHandle(cq.handle), taken);
