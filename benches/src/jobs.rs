@@ -68,7 +68,7 @@ pub fn replies(programs: &Programs) -> Result<Reading> {
 }
 
 pub fn objects(programs: &Programs) -> Result<Reading> {
-    const MANY: [&str; 7] = ["pd", "cq", "srq", "ah", "window", "mapping", "listener"];
+    const MANY: [&str; 9] = ["pd", "cq", "srq", "ah", "window", "mapping", "listener", "flushed", "resolved"];
     /// Most of these take descriptors.
     const FEWER: [&str; 5] = ["channel", "context", "connection", "socket", "timer"];
     let folder = TempDir::new()?;

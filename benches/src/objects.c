@@ -82,6 +82,24 @@ static void *make_connection(int n)
     return client;
 }
 
+/* Its completion stays in the CQ. */
+static void *make_flushed(int n)
+{
+    struct ibv_qp *qp = MADE(ibv_create_qp(pd, &init));
+    struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
+    struct ibv_recv_wr *bad, receive = { 0 };
+    MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    attr.qp_state = IBV_QPS_ERR;
+    return ibv_post_recv(qp, &receive, &bad) || ibv_modify_qp(qp, &attr, IBV_QP_STATE) ? NULL : qp;
+}
+
+/* Its event stays in the channel. */
+static void *make_resolved(int n)
+{
+    struct rdma_cm_id *id;
+    return rdma_create_id(events, &id, NULL, RDMA_PS_TCP) || rdma_resolve_addr(id, NULL, (void *)&own, 1000) ? NULL : id;
+}
+
 static int end_connection(struct rdma_cm_id *id) { return rdma_destroy_qp(id), rdma_destroy_id(id); }
 
 static void *make_socket(int n)
@@ -109,6 +127,7 @@ static const struct { const char *name; void *(*make)(int); int (*end)(void *); 
     KIND(context, ibv_close_device), KIND(srq, ibv_destroy_srq), KIND(ah, ibv_destroy_ah),
     KIND(window, ibv_dealloc_mw), KIND(mapping, end_mapping), KIND(listener, rdma_destroy_id),
     KIND(connection, end_connection), KIND(socket, end_descriptor), KIND(timer, end_descriptor),
+    KIND(flushed, ibv_destroy_qp), KIND(resolved, rdma_destroy_id),
 };
 
 int main(int argc, char **argv)

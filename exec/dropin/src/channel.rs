@@ -45,7 +45,8 @@ impl Fd {
         loop {
             let mut byte = 0u8;
             // SAFETY: there is room for one byte.
-            match unsafe { read(self.raw, (&raw mut byte).cast(), 1) } {
+            let mut wait = || unsafe { read(self.raw, (&raw mut byte).cast(), 1) };
+            match if sys::take_waiting_byte(self.raw) { 1 } else { wait() } {
                 1 => {}
                 // The kernel's read outlasts its channel, and programs destroy theirs with one
                 // pending.

@@ -28,11 +28,17 @@ pub fn has_registered() -> bool {
 }
 
 pub struct Mirror {
-    pub cqs: Table<VecDeque<Completion>>,
+    pub cqs: Table<Completions>,
     /// The send queue, then the receive queue.
     pub qps: Table<[Room; 2]>,
     pub srqs: Table<Room>,
     pub regions: Regions,
+}
+
+#[derive(Default)]
+pub struct Completions {
+    held: VecDeque<Completion>,
+    is_withheld: bool,
 }
 
 // SAFETY: its pointers are to the program's objects and memory, which any thread may reach.
@@ -72,8 +78,12 @@ impl Mirror {
     #[inline]
     fn apply(&mut self, news: News) {
         match news {
-            News::Completed((cq, entry)) => self.cqs.entry(cq).state.push_back(entry),
-            News::Forget(cq) => self.cqs.entry(cq).state.clear(),
+            News::Completed((cq, entry)) => self.cqs.entry(cq).state.held.push_back(entry),
+            News::Forget(cq) | News::Withhold(cq) => {
+                let copy = &mut self.cqs.entry(cq).state;
+                copy.held.clear();
+                copy.is_withheld = matches!(news, News::Withhold(_));
+            }
             News::Room((Queue::Send(qp), room)) => self.qps.entry(qp).state[0] = room,
             News::Room((Queue::Receive(qp), room)) => self.qps.entry(qp).state[1] = room,
             News::Room((Queue::Shared(srq), room)) => self.srqs.entry(srq).state = room,
@@ -82,7 +92,7 @@ impl Mirror {
 
     /// Makes room for a completion queue's entries, unless it is huge.
     pub fn size_cq(&mut self, cq: u64, entries: u32) {
-        let held = &mut self.cqs.entry(cq).state;
+        let held = &mut self.cqs.entry(cq).state.held;
         held.reserve_exact((entries.min(1 << 16) as usize).saturating_sub(held.len()));
     }
 
@@ -113,7 +123,8 @@ impl Mirror {
     #[inline]
     pub fn poll(&mut self, cq: u64, most: u32, mut each: impl FnMut(c::ibv_wc)) -> Option<u32> {
         for count in 0..most {
-            let Some(entry) = self.cqs.get(cq)?.state.pop_front() else { return Some(count) };
+            let copy = self.cqs.get(cq).filter(|it| !it.state.is_withheld)?;
+            let Some(entry) = copy.state.held.pop_front() else { return Some(count) };
             if let Some(room) = self.room(entry.queue) {
                 room.used = room.used.saturating_sub(entry.slots);
             }

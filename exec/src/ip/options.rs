@@ -142,6 +142,23 @@ impl Options {
         self.number(name) != 0
     }
 
+    /// The size of `SO_SNDBUF` or `SO_RCVBUF`, as far as a half of a pair follows it.
+    pub fn pair_buffer(&self, name: c_int) -> usize {
+        (self.number((SOL_SOCKET, name)) as usize).min(BUFFER)
+    }
+
+    /// How much may be on its way to a peer with these options. Linux lets a send buffer grow, unless
+    /// the program has given it a size.
+    pub(super) fn window_to(&self, peer: &Self) -> usize {
+        const GROWN: usize = 2 << 20;
+        let (sent, received) = ((SOL_SOCKET, SO_SNDBUF), (SOL_SOCKET, SO_RCVBUF));
+        if self.0.contains_key(&sent) {
+            (self.number(sent) + peer.number(received)) as usize
+        } else {
+            GROWN
+        }
+    }
+
     /// `SO_RCVTIMEO` or `SO_SNDTIMEO`, unless that is for ever.
     pub fn timeout(&self, name: c_int) -> Option<Duration> {
         let [seconds, micros]: [i64; 2] =

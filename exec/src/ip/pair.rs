@@ -13,7 +13,7 @@ use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
 };
 
-use super::Transport;
+use super::{Options, Transport};
 use crate::os;
 
 /// What each half can have written and not yet read. It is Linux's usual default, set here because
@@ -21,8 +21,6 @@ use crate::os;
 pub(super) const BUFFER: usize = 212_992;
 /// A socket is writable while no more than a quarter of its buffer is taken.
 static PLUG: [u8; BUFFER / 4] = [0; BUFFER / 4];
-/// An unread byte pins all that was written with it, which must not amount to a plug.
-const MOST_PINNED: usize = BUFFER / 6;
 
 pub(super) struct Pair {
     end: OwnedFd,
@@ -32,6 +30,10 @@ pub(super) struct Pair {
     skip: usize,
     /// How many have been taken since the queue was last empty.
     burst: usize,
+    /// How many were written with the byte that is left.
+    pinned: usize,
+    /// The sizes of the program's send buffer and of this half's.
+    buffers: [usize; 2],
     /// All that epoll has reported.
     events: EventFlags,
 }
@@ -57,7 +59,26 @@ impl Pair {
             }
         }
         let inode = rustix::fs::fstat(&theirs)?.st_ino;
-        Ok((Self { end, inode, skip, burst: 0, events: EventFlags::empty() }, theirs))
+        let (buffers, events) = ([BUFFER; 2], EventFlags::empty());
+        Ok((Self { end, inode, skip, burst: 0, pinned: 0, buffers, events }, theirs))
+    }
+
+    /// Follows a stream's buffer sizes. The program's half must have been given its own.
+    pub fn fit(&mut self, options: &Options) {
+        let wanted = [libc::SO_SNDBUF, libc::SO_RCVBUF].map(|name| options.pair_buffer(name));
+        let [_, received] = std::mem::replace(&mut self.buffers, wanted);
+        if self.pinned > self.most_pinned() {
+            self.discard(0);
+        }
+        if wanted[1] != received {
+            let _ = sockopt::set_socket_send_buffer_size(&self.end, wanted[1] / 2);
+        }
+    }
+
+    /// An unread byte pins all that was written with it, which must not amount to a plug. In a small
+    /// buffer the kernel's overhead counts for more.
+    fn most_pinned(&self) -> usize {
+        self.buffers[0] / if self.buffers[0] == BUFFER { 6 } else { 32 }
     }
 
     pub fn note(&mut self, events: EventFlags) {
@@ -117,7 +138,8 @@ impl Pair {
         self.discard(0);
         self.burst += bytes.len();
         let is_all = bytes.len() == waiting;
-        let leaves_one = is_all && std::mem::take(&mut self.burst) <= MOST_PINNED;
+        self.pinned = if is_all { std::mem::take(&mut self.burst) } else { 0 };
+        let leaves_one = is_all && self.pinned <= self.most_pinned();
         let (taken, left) = bytes.split_at_mut(waiting.min(most) - usize::from(leaves_one));
         let len = self.read(taken, RecvFlags::empty());
         self.skip = self.read(left, RecvFlags::PEEK);

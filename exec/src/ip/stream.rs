@@ -17,8 +17,6 @@ use super::wire::{Body, Flow, Wire};
 
 /// The most that one piece carries, as with segmentation offload.
 const PIECE: usize = 64 << 10;
-/// How much may have been sent that the receiver's half of the pair has had no room for.
-const WINDOW: usize = 2 << 20;
 const FIRST_SYN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an answer waits to be confirmed.
 const SYN_ACK_TIMEOUT: Duration = Duration::from_secs(63);
@@ -35,7 +33,10 @@ pub(super) struct Stream {
     /// How many pieces have left the outbox, and when the last of them arrives.
     sent: (u64, Instant),
     backoff: Option<Backoff>,
-    credit: usize,
+    /// How much has been sent that the peer's half of its pair is not known to have had room for.
+    in_flight: usize,
+    /// The most of that, and the peer's.
+    windows: [usize; 2],
     /// What has arrived and does not fit into the pair yet.
     inbox: VecDeque<u8>,
     /// How much has left the inbox since the peer was last given credit.
@@ -102,7 +103,8 @@ impl Stream {
             outbox: VecDeque::new(),
             sent: (0, now),
             backoff: None,
-            credit: WINDOW,
+            in_flight: 0,
+            windows: [PIECE; 2],
             inbox: VecDeque::new(),
             owed: 0,
             has_finished: false,
@@ -121,6 +123,10 @@ impl Stream {
     pub fn answer(flow: Flow, wire: &mut Wire) -> Self {
         wire.send(flow, Body::SynAck);
         Self::new(flow, Phase::SynReceived { until: wire.now() + SYN_ACK_TIMEOUT }, wire.now())
+    }
+
+    pub fn set_windows(&mut self, windows: [usize; 2]) {
+        self.windows = windows;
     }
 
     pub fn is_open(&self) -> bool {
@@ -161,7 +167,9 @@ impl Stream {
                 };
             }
             (Phase::Open, Body::Data(bytes)) => self.inbox.extend(&bytes),
-            (Phase::Open, Body::Credit(bytes)) => self.credit += bytes,
+            (Phase::Open, Body::Credit(bytes)) => {
+                self.in_flight = self.in_flight.saturating_sub(bytes)
+            }
             (Phase::Open, Body::Fin) => self.peer = Peer::Finished,
             (Phase::Open, Body::Probe) => _ = wire.send(self.flow, Body::Alive),
             _ => {}
@@ -212,6 +220,7 @@ impl Stream {
             let is_unread = pair.was_abandoned() || !self.inbox.is_empty();
             let is_over = had_finished && self.peer != Peer::Sending;
             aborts = is_gone && (is_unread || options.resets_on_close() && !is_over);
+            pair.fit(options);
             self.deliver(pair);
             self.collect(pair, !aborts);
         }
@@ -241,7 +250,7 @@ impl Stream {
             self.inbox.drain(..len);
             self.owed += len;
         }
-        if self.owed >= WINDOW / 4 && self.peer == Peer::Sending {
+        if self.owed >= self.windows[1] / 4 && self.peer == Peer::Sending {
             self.outbox.push_back(Body::Credit(std::mem::take(&mut self.owed)));
         }
         if self.inbox.is_empty() {
@@ -256,11 +265,11 @@ impl Stream {
     /// Takes what the program has written.
     fn collect(&mut self, pair: &mut Pair, may_finish: bool) {
         while !self.has_finished {
-            let bytes = pair.take(self.credit.min(PIECE));
+            let bytes = pair.take(self.windows[0].saturating_sub(self.in_flight).min(PIECE));
             if bytes.is_empty() {
                 break;
             }
-            self.credit -= bytes.len();
+            self.in_flight += bytes.len();
             match self.outbox.back_mut() {
                 Some(Body::Data(last)) if last.len() + bytes.len() <= PIECE => last.extend(bytes),
                 _ => self.outbox.push_back(Body::Data(bytes)),

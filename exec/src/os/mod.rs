@@ -282,6 +282,11 @@ pub(crate) fn remove_ipc_object(call: std::ffi::c_long, key: c_int) {
     }
 }
 
+pub(crate) fn remove_message_queue(name: &CStr) {
+    // SAFETY: the name is a C string.
+    unsafe { libc::syscall(libc::SYS_mq_unlink, name.as_ptr()) };
+}
+
 /// Whether a file is the terminal that this process has, by any of its names.
 pub(crate) fn is_own_terminal(file: &std::fs::Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;

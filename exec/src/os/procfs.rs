@@ -117,12 +117,31 @@ pub(crate) fn pidfd_target(tid: Pid, fd: i32) -> Option<Pid> {
     value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "Pid:")?.parse().ok()
 }
 
-/// The inodes of what a thread's epoll watches.
-pub(crate) fn epoll_members(tid: Pid, fd: i32) -> Vec<u64> {
+/// What an epoll set watches.
+pub(crate) struct Member {
+    /// The number that it was added by.
+    pub fd: i32,
+    pub events: u32,
+    pub data: u64,
+    pub inode: u64,
+}
+
+/// Those of a thread's descriptor, which has none unless it is an epoll set.
+pub(crate) fn epoll_members(tid: Pid, fd: i32) -> Vec<Member> {
     let text = read(&format!("/proc/{tid}/fdinfo/{fd}")).unwrap_or_default();
-    let members = text.lines().filter(|line| line.starts_with("tfd:"));
-    let inodes = members.filter_map(|line| line.split(' ').find_map(|it| it.strip_prefix("ino:")));
-    inodes.filter_map(|inode| u64::from_str_radix(inode, 16).ok()).collect()
+    let member = |line: &str| {
+        let field = |key| line.split_once(key)?.1.split_ascii_whitespace().next();
+        let hex = |key| u64::from_str_radix(field(key)?, 16).ok();
+        let (fd, events) = (field("tfd:")?.parse().ok()?, hex("events:")? as u32);
+        Some(Member { fd, events, data: hex("data:")?, inode: hex("ino:")? })
+    };
+    text.lines().filter_map(member).collect()
+}
+
+/// The numbers of all that a thread has open.
+pub(crate) fn descriptors(tid: Pid) -> Vec<i32> {
+    let entries = fs::read_dir(format!("/proc/{tid}/fd")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 /// The device, inode and offset of an address in a shared mapping. Its page must be present.

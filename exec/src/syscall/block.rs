@@ -101,10 +101,12 @@ fn retry(thread: &Thread, mut result: i64, wait: &Wait<'_>, mut retries: Retries
             // The kernel would go on with some of these calls in a way that no filter sees.
             let is_kept = was_interrupted(result) && result != -ERESTART_RESTARTBLOCK;
             let result = if is_kept { result } else { -ERESTARTNOHAND };
-            return tracee.set_result(result).map(|()| result);
+            return tracee.hold().and_then(|_| tracee.set_result(result)).map(|()| result);
         }
         if let Some(timed_out) = timed_out {
-            tracee.set_result(timed_out)?;
+            if tracee.is_held() {
+                tracee.set_result(timed_out)?;
+            }
             if !has_slept {
                 note_empty_poll(thread, wait);
             }
@@ -149,6 +151,8 @@ struct Descriptors {
     interests: Vec<(Option<OwnedFd>, Interest)>,
     /// The simulator's channels among them.
     sources: Vec<Source>,
+    /// Those that are not behind an epoll set.
+    own: Vec<Source>,
     /// Whether one is a socket to the outside, or all are standard input.
     expects_outside: bool,
     /// A terminal becomes readable in the background, some time after it is written to.
@@ -172,11 +176,13 @@ impl Descriptors {
                 file.mode() & S_IFMT == 0 && (!channels.is_empty() || outside.has_sockets());
             let members =
                 if has_members { procfs::epoll_members(thread.tid(), fd) } else { Vec::new() };
-            let inodes = || members.iter().copied().chain((!is_epoll).then(|| file.ino()));
+            let inodes =
+                || members.iter().map(|it| it.inode).chain((!is_epoll).then(|| file.ino()));
             let is_remote = inodes().any(|inode| outside.peer(inode).is_some());
             let is_input = outside.is_standard_input(&file);
             found.last_inode = Some(file.ino());
             found.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
+            found.own.extend(channels.source_of(file.ino()).filter(|_| file.file_type().is_fifo()));
             found.expects_outside |= is_remote || is_input && fds.len() == 1;
             found.has_terminal |= file.file_type().is_char_device() && !is_input;
             let interest = Interest { events, is_outside: is_remote || is_input };
@@ -246,10 +252,14 @@ fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool
         return Ok(false);
     }
     *was_ready = is_ready;
-    let watch =
-        copies.as_ref().filter(|_| !is_ready).and_then(|copies| run.readiness.watch(waker, copies));
-    let _unwatched =
-        (watch.is_none() || found.has_terminal).then(|| run.scheduler.unwatched.join(waker));
+    // Only verbsim writes to a channel's pipe, so it need not watch that.
+    let channels = Vec::from_iter(found.own.iter().filter_map(|it| process.channels.readers(*it)));
+    let _reading = Vec::from_iter(channels.iter().map(|readers| readers.join(waker)));
+    let is_told = !is_ready && !fds.is_empty() && channels.len() == fds.len();
+    let to_watch = copies.as_ref().filter(|_| !is_ready && !is_told);
+    let watch = to_watch.and_then(|copies| run.readiness.watch(waker, copies));
+    let _unwatched = (watch.is_none() && !is_told || found.has_terminal)
+        .then(|| run.scheduler.unwatched.join(waker));
     let grace = match found.expects_outside {
         true => OUTSIDE_GRACE,
         _ if is_outside || found.has_terminal => SHARED_GRACE,

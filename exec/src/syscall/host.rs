@@ -131,7 +131,7 @@ pub(super) fn redirect(thread: &Thread, args: Args) -> Result<Option<Reply>> {
             thread.run.file_times.touch_path(real, sets_times);
             thread.pace.progress();
         }
-        stat::show_times(thread)?;
+        stat::make_steady(thread)?;
     }
     Ok(Some(Reply::Resume))
 }
@@ -192,6 +192,21 @@ pub(super) fn find_by_key(thread: &Thread, mut args: Args) -> Outcome {
     thread.catch_up();
     thread.note_poll(args[0]);
     args[0] = run.keys.real(&run.machine, &thread.process.host, number, args[0] as c_int) as u64;
+    thread.tracee.attempt_with(args).map(|_| Reply::Resume)
+}
+
+/// `mq_open` and `mq_unlink`.
+pub(super) fn find_queue(thread: &Thread, mut args: Args) -> Outcome {
+    let (run, memory) = (&thread.run, thread.memory());
+    let name = memory.read_text(args[0], PATH_MAX as usize / 2)?;
+    if name.is_empty() {
+        return RESUME;
+    }
+    thread.catch_up();
+    thread.note_poll(&name);
+    let real = run.keys.real_name(&run.machine, &thread.process.host, &name);
+    args[0] = thread.process.space.agent + agent::PATHS;
+    memory.write_bytes(args[0], &real)?;
     thread.tracee.attempt_with(args).map(|_| Reply::Resume)
 }
 

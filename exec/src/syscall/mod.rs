@@ -13,6 +13,7 @@ mod doorbell;
 mod effect;
 mod fault;
 mod file;
+mod foresight;
 mod futex;
 mod host;
 mod ip;
@@ -203,6 +204,7 @@ calls! {
         SYS_open, SYS_openat, SYS_creat => file::open;
         SYS_access, SYS_faccessat, SYS_faccessat2 => file::access;
         SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx => stat::stat;
+        SYS_statfs, SYS_fstatfs => stat::statfs;
         SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename,
         SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat
             => stat::change_folder;
@@ -211,10 +213,11 @@ calls! {
 
         SYS_getcwd, SYS_readlink, SYS_readlinkat => host::give_path;
         // These matter only if they are redirected.
-        SYS_chdir, SYS_statfs, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
+        SYS_chdir, SYS_chmod, SYS_fchmodat, SYS_inotify_add_watch, SYS_getxattr,
         SYS_lgetxattr, SYS_listxattr, SYS_llistxattr, SYS_setxattr, SYS_lsetxattr, SYS_removexattr,
         SYS_lremovexattr => |_, _| RESUME;
         SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
+        SYS_mq_open, SYS_mq_unlink => host::find_queue;
         SYS_uname => host::uname;
 
         SYS_getrandom => machine::getrandom;

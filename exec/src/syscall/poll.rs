@@ -5,15 +5,15 @@ use verbsim_dropin::protocol::doorbell::RESTARTABLE;
 use super::block::{self, Cause, Causes, Wait};
 use super::clock::Time;
 use super::prelude::*;
-use super::signal;
+use super::{foresight, signal};
 use crate::tracee::{ERESTARTSYS, was_interrupted};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-struct PollFd {
-    fd: c_int,
-    events: i16,
-    found: i16,
+pub(super) struct PollFd {
+    pub fd: c_int,
+    pub events: i16,
+    pub found: i16,
 }
 
 fn after_millis(thread: &Thread, millis: u64) -> Instant {
@@ -33,13 +33,17 @@ fn write_time_left<const UNIT: u64>(thread: &Thread, timeout: u64, deadline: Ins
 
 /// `mask` is the address of the one that the call puts in place, if any.
 fn wait(thread: &Thread, cause: Causes<'_>, deadline: Instant, mask: u64) -> Result<i64> {
+    let mut wait = Wait { deadline, on_timeout: Some(0), ..Wait::for_ever(cause) };
+    // Only the kernel can change the mask.
+    match thread.number() {
+        SYS_poll | SYS_ppoll if mask == 0 => wait.attempt = foresight::poll,
+        SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 if mask == 0 => {
+            wait.attempt = foresight::epoll_wait;
+        }
+        _ => {}
+    }
     block::begin(thread);
-    signal::with_mask(thread, mask, |accepts| {
-        block::call(
-            thread,
-            &Wait { deadline, accepts, on_timeout: Some(0), ..Wait::for_ever(cause) },
-        )
-    })
+    signal::with_mask(thread, mask, |accepts| block::call(thread, &Wait { accepts, ..wait }))
 }
 
 pub(super) fn poll(thread: &Thread, [list, count, timeout, mask, ..]: Args) -> Outcome {
@@ -47,17 +51,19 @@ pub(super) fn poll(thread: &Thread, [list, count, timeout, mask, ..]: Args) -> O
         let fds: Vec<PollFd> = thread.memory().read_list(list, u64::from(count as u32))?;
         Ok(Cause::Ready(fds.iter().filter(|it| it.fd >= 0).map(|it| (it.fd, it.events)).collect()))
     };
-    if thread.number() == SYS_poll {
+    let result = if thread.number() == SYS_poll {
         let result = wait(thread, &cause, after_millis(thread, timeout), 0)?;
         if timeout as c_int == RESTARTABLE && was_interrupted(result) {
             thread.tracee.set_result(-ERESTARTSYS)?;
         }
+        result
     } else {
         let deadline = after::<1>(thread, timeout)?;
-        wait(thread, &cause, deadline, mask)?;
+        let result = wait(thread, &cause, deadline, mask)?;
         write_time_left::<1>(thread, timeout, deadline);
-    }
-    RESUME
+        result
+    };
+    if was_interrupted(result) { RESUME } else { Ok(Reply::Value(result)) }
 }
 
 pub(super) fn select(
@@ -112,6 +118,6 @@ pub(super) fn epoll_wait(thread: &Thread, [epoll, _, _, timeout, mask, _]: Args)
         false => after_millis(thread, timeout),
     };
     let cause = || Ok(Cause::Ready(vec![(epoll as c_int, POLLIN)]));
-    wait(thread, &cause, deadline, if number == SYS_epoll_wait { 0 } else { mask })
-        .map(|_| Reply::Resume)
+    let result = wait(thread, &cause, deadline, if number == SYS_epoll_wait { 0 } else { mask })?;
+    if result == 0 { DONE } else { RESUME }
 }

@@ -77,7 +77,7 @@ pub(super) fn stat(thread: &Thread, mut args @ [a, b, ..]: Args) -> Outcome {
         thread.tracee.attempt()?
     };
     match result {
-        0 => show_times(thread)?,
+        0 => make_steady(thread)?,
         // A file system that heeds signals gets the call as it is.
         result if was_interrupted(result) => drop(thread.tracee.reissue()?),
         _ => {}
@@ -85,8 +85,15 @@ pub(super) fn stat(thread: &Thread, mut args @ [a, b, ..]: Args) -> Outcome {
     RESUME
 }
 
-/// Changes the times that the thread's call has just given, if it gives any.
-pub(super) fn show_times(thread: &Thread) -> Result<()> {
+pub(super) fn statfs(thread: &Thread, _: Args) -> Outcome {
+    if thread.tracee.attempt_quick()? == Some(0) {
+        make_steady(thread)?;
+    }
+    RESUME
+}
+
+/// Changes the times, or the free space, that the thread's call has just given, if it gives any.
+pub(super) fn make_steady(thread: &Thread) -> Result<()> {
     let (call, memory, times) = (thread.tracee.call(), thread.memory(), &thread.run.file_times);
     match call.number {
         SYS_statx => {
@@ -103,6 +110,12 @@ pub(super) fn show_times(thread: &Thread) -> Result<()> {
             let mut file: Stat = memory.read(into)?;
             file.times = times.show((file.device, file.inode), file.times);
             Ok(memory.write(into, &file)?)
+        }
+        // Every disk is half full.
+        SYS_statfs | SYS_fstatfs => {
+            let [kind, size, blocks, _, _, files, _]: [u64; 7] = memory.read(call.args[1])?;
+            let shown = [kind, size, blocks, blocks / 2, blocks / 2, files, files / 2];
+            Ok(memory.write(call.args[1], &shown)?)
         }
         _ => Ok(()),
     }

@@ -103,3 +103,22 @@ print(round(time.time() - began))";
     // 5 MB take 4 s at that rate.
     assert_eq!(printed(&sandbox, &["--bandwidth=10Mbps"], "python3 sockets.py"), ["1", "4"]);
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_message_queue_is_a_hosts_own() {
+    let sandbox = Sandbox::new();
+    let program = "import ctypes, sys
+print(ctypes.CDLL(None).mq_open(b'/made-in-a-run', int(sys.argv[1]), 0o600, None) >= 0)";
+    sandbox.write("mq.py", program);
+    let script = "python3 mq.py 64; python3 mq.py 0; verbsim on host2 -- python3 mq.py 0";
+    assert_eq!(printed(&sandbox, &[], script), ["True", "True", "False"]);
+    assert_eq!(printed(&sandbox, &[], "python3 mq.py 0"), ["False"]);
+}
+
+#[test]
+fn free_space_does_not_vary() {
+    let script = "stat -fc '%a %d' .; head -c 1000000 /dev/zero >big; stat -fc '%a %d' .";
+    let lines = printed(&Sandbox::new(), &[], script);
+    assert_eq!(lines[0], lines[1]);
+}

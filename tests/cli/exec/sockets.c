@@ -293,9 +293,40 @@ static void datagrams(void) {
     CHECK(events(other, POLLIN, 0) == 0);
 }
 
+static void second_try(void) {
+    struct sockaddr_in name;
+    int listener = bound(SOCK_STREAM, &name), fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    int copy = dup(fd), epoll = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN, {.u64 = 0xABCDEF012345}};
+    CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, copy, &event) == 0);
+    CHECK(connect(fd, AT(name)) == -1 && events(fd, POLLOUT, 5000) && listen(listener, 1) == 0);
+    while (connect(fd, AT(name)) && errno != EISCONN) usleep(1000);
+    CHECK(epoll_wait(epoll, &event, 1, 0) == 0 && write(accept(listener, NULL, NULL), "x", 1) == 1);
+    event.data.u64 = 0;
+    CHECK(epoll_wait(epoll, &event, 1, 5000) == 1 && event.data.u64 == 0xABCDEF012345);
+    CHECK(event.events == EPOLLIN && read(copy, buffer, 9) == 1);
+}
+
+static void small_buffers(void) {
+    for (int size = 1; size <= 16384; size *= 128) {
+        struct sockaddr_in name;
+        int listener = bound(SOCK_STREAM, &name), fd = socket(AF_INET, SOCK_STREAM, 0), sent = 0, len;
+        set(listener, SOL_SOCKET, SO_RCVBUF, size), set(fd, SOL_SOCKET, SO_SNDBUF, size);
+        CHECK(listen(listener, 1) == 0 && connect(fd, AT(name)) == 0);
+        int peer = accept(listener, NULL, NULL);
+        for (int round = 0; round < 3; round++) {
+            CHECK(events(fd, POLLOUT, 5000));
+            do sent += (len = send(fd, buffer, 1000, MSG_DONTWAIT)) > 0 ? len : 0;
+            while (len > 0 || events(fd, POLLOUT, 20));
+            CHECK(sent >= 1000 && sent < 10 * size + 30000);
+            for (; sent > 0; sent -= len) CHECK((len = read(peer, buffer, sizeof buffer)) > 0);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     is_exact = argc == 1;
     unconnected(), refusal(), listening(), stopping(), closing(), resets();
-    bulk(), sharing(), passing(), datagrams();
+    bulk(), sharing(), passing(), datagrams(), second_try(), small_buffers();
     puts("done");
 }

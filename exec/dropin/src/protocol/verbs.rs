@@ -128,6 +128,8 @@ choices! {
         Completed(entry: (u64, Completion)),
         /// The library's copy of this completion queue is void. What it still holds follows.
         Forget(cq: u64),
+        /// It is void, and nothing follows until the queue has been polled.
+        Withhold(cq: u64),
         Room(room: (Queue, Room)),
     }
 }

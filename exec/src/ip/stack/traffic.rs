@@ -19,6 +19,7 @@ impl Stack {
     pub fn advance(&mut self, id: Id) {
         let host = self.sockets.get(&id).map(|socket| socket.host);
         let is_up = host.is_some_and(|host| self.is_up(host));
+        let windows = self.windows(id);
         let Some(socket) = self.sockets.get_mut(&id).filter(|_| is_up) else { return };
         self.news.is_any = true;
         let has_hung_up = socket.pair.as_ref().is_some_and(|pair| pair.has_hung_up());
@@ -26,6 +27,7 @@ impl Stack {
             // It was reset before it was accepted.
             (State::Stream(_), None) if socket.error.is_some() => {}
             (State::Stream(stream), pair) => {
+                windows.into_iter().for_each(|windows| stream.set_windows(windows));
                 let change = stream.advance(pair.as_mut(), &socket.options, &mut self.wire);
                 let due = stream.next_timer(&socket.options);
                 self.set_timer(id, due);
@@ -53,6 +55,20 @@ impl Stack {
             }
             _ => {}
         }
+    }
+
+    /// The other end of a socket's connection.
+    pub fn peer_of(&self, id: Id) -> Option<Id> {
+        let State::Stream(stream) = &self.sockets.get(&id)?.state else { return None };
+        self.connections.get(&stream.flow.reversed()).copied()
+    }
+
+    /// That of each direction, its own first.
+    fn windows(&self, id: Id) -> Option<[usize; 2]> {
+        let own = &self.sockets.get(&id)?.options;
+        let peer = self.peer_of(id).and_then(|peer| self.sockets.get(&peer));
+        let peer = peer.map_or(own, |peer| &peer.options);
+        Some([own.window_to(peer), peer.window_to(own)])
     }
 
     fn apply(&mut self, id: Id, change: Change) {

@@ -1,6 +1,6 @@
 //! What a process's library has been told of its queues, and so what is news to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use verbsim_dropin::protocol::Put;
 use verbsim_dropin::protocol::verbs::{self as told, Completion, News, Queue};
@@ -17,6 +17,8 @@ pub const OVERSHOOT: usize = 2 * size_of::<News>();
 pub struct Mirror {
     /// How many of each queue's oldest entries the library holds, or `None` if its copy is void.
     cqs: BTreeMap<CqHandle, Option<usize>>,
+    /// Those whose copies stay void until they are polled. Each of many queue pairs may purge one.
+    withheld: BTreeSet<CqHandle>,
     /// What each work queue's room was last said to be. The library follows its own posts and polls
     /// from there, and errs only towards too little room.
     rooms: BTreeMap<WorkQueue, Room>,
@@ -37,6 +39,7 @@ impl Mirror {
     pub fn remove(&mut self, object: Watched) {
         if let Watched::Cq(cq) = object {
             self.cqs.remove(&cq);
+            self.withheld.remove(&cq);
         }
         work_queues(object).for_each(|queue| _ = self.rooms.remove(&queue));
     }
@@ -50,7 +53,7 @@ impl Mirror {
     }
 
     pub fn polled_without_it(&mut self, cq: CqHandle) {
-        if self.cqs.get_mut(&cq).and_then(Option::take).is_some() {
+        if self.cqs.get_mut(&cq).and_then(Option::take).is_some() || self.withheld.remove(&cq) {
             self.stale_cqs.push(cq);
         }
     }
@@ -92,8 +95,12 @@ impl Mirror {
     #[inline]
     fn tell_entries(&mut self, process: &Guest, cq: CqHandle, into: &mut Vec<u8>, limit: usize) {
         let Some(held) = self.cqs.get_mut(&cq) else { return };
-        if process.take_purge(cq) {
+        if process.take_purge(cq) && self.withheld.insert(cq) {
             *held = None;
+            News::Withhold(cq.0).put(into);
+        }
+        if self.withheld.contains(&cq) {
+            return;
         }
         let held = held.get_or_insert_with(|| {
             News::Forget(cq.0).put(into);

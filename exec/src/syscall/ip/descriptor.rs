@@ -9,6 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use super::Handle;
 use crate::ip::{Family, Kind, Options, Status, Transport};
 use crate::syscall::prelude::*;
+use crate::tracee::Injector;
 
 /// The options that the kernel acts on, in the reads and writes that stay real.
 pub(super) fn is_the_kernels((level, name): (c_int, c_int)) -> bool {
@@ -19,6 +20,30 @@ pub(super) fn is_the_kernels((level, name): (c_int, c_int)) -> bool {
 pub(super) fn inherit(half: &OwnedFd, options: &Options) {
     let inherited = options.all().filter(|(name, _)| is_the_kernels(*name));
     inherited.for_each(|(name, value)| os::socket::set_option(half.as_fd(), name, value));
+    if rustix::net::sockopt::socket_type(half) == Ok(SocketType::STREAM) {
+    os::socket::set_option(half.as_fd(), (SOL_SOCKET, SO_SNDBUF), &send_buffer_request(options));
+}
+}
+
+/// The kernel doubles what it is asked for.
+fn send_buffer_request(options: &Options) -> [u8; 4] {
+    (options.pair_buffer(SO_SNDBUF) as c_int / 2).to_ne_bytes()
+}
+
+/// Has the thread make a call that reads some bytes, which are on its stack for that long.
+fn with_argument(
+    thread: &Thread,
+    bytes: &[u8],
+    call: impl FnOnce(&Injector<'_>, u64) -> Result<i64>,
+) -> Result<()> {
+    let (tracee, memory) = (&thread.tracee, thread.memory());
+    tracee.inject_before_call(|injector| {
+        let top = tracee.registers()?.rsp;
+        let kept: Vec<u8> = memory.read_list(top, bytes.len() as u64)?;
+        memory.write_bytes(top, bytes)?;
+        call(injector, top)?;
+        Ok(memory.write_bytes(top, &kept)?)
+    })
 }
 
 fn set_blocking(socket: &OwnedFd, flags: c_int) -> Result<()> {
@@ -67,10 +92,45 @@ fn transport(kind: c_int, protocol: c_int) -> Result<Transport> {
 }
 
 impl Handle<'_> {
+    /// Puts another file in the place of the socket's: under each number that its process has for
+    /// that, and in its epoll sets.
     fn substitute(self, socket: &OwnedFd) -> Result<()> {
-        let flags = self.flags();
-        set_blocking(socket, flags)?;
-        self.thread.tracee.give_as(socket.as_fd(), Some(self.fd), flags & O_CLOEXEC != 0).map(drop)
+        let (thread, tid) = (self.thread, self.thread.tid());
+        let old = thread.descriptor(self.fd as u64)?;
+        let (mut copies, mut places) = (Vec::new(), Vec::new());
+        for fd in procfs::descriptors(tid) {
+            let Ok(file) = procfs::descriptor(tid, fd) else { continue };
+            if (file.dev(), file.ino()) == (old.dev(), old.ino()) {
+                copies.push(fd);
+            } else if file.mode() & S_IFMT == 0 {
+                places.extend(procfs::epoll_members(tid, fd).into_iter().map(|it| (fd, it)));
+            }
+        }
+        places.retain(|(_, member)| member.inode == old.ino() && copies.contains(&member.fd));
+        set_blocking(socket, self.flags())?;
+        for fd in copies {
+            let flags = procfs::descriptor_flags(tid, fd).unwrap_or(0);
+            thread.tracee.give_as(socket.as_fd(), Some(fd), flags & O_CLOEXEC != 0)?;
+        }
+        for (set, procfs::Member { fd, events, data, .. }) in places {
+            let event = [&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat();
+            with_argument(thread, &event, |it, at| {
+                it.call(SYS_epoll_ctl, &[set as u64, EPOLL_CTL_ADD as u64, fd as u64, at])
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Gives the program's half the room that the socket's options now ask for.
+    pub(super) fn resize(self) -> Result<()> {
+        let asked = send_buffer_request(&self.socket()?.options);
+        with_argument(self.thread, &asked, |it, at| {
+            it.call_unfiltered(
+                SYS_setsockopt,
+                self.fd,
+                &[SOL_SOCKET as u64, SO_SNDBUF as u64, at, 4],
+            )
+        })
     }
 
     /// Gives the socket a new pair, if it has none and may yet be used in the run.

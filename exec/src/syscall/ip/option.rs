@@ -2,7 +2,7 @@
 
 use super::address::ValueResult;
 use super::{Handle, descriptor, interface, note_poll};
-use crate::ip::{Envelope, Status};
+use crate::ip::{Envelope, Status, Transport};
 use crate::syscall::prelude::*;
 
 /// No option that is kept is longer.
@@ -22,10 +22,14 @@ pub(crate) fn set_option(thread: &Thread, args: Args) -> Outcome {
     }
     handle.act(|stack, id| {
         stack.socket(id)?.set_option(name, &value)?;
-        // Its timers may have changed.
+        // Its timers may have changed, and the windows of both ends.
         stack.advance(id);
+        stack.peer_of(id).into_iter().for_each(|peer| stack.advance(peer));
         Ok(())
     })?;
+    if name == (SOL_SOCKET, SO_SNDBUF) && handle.socket()?.kind.transport == Transport::Stream {
+        handle.resize()?;
+    }
     if descriptor::is_the_kernels(name) { RESUME } else { DONE }
 }
 
