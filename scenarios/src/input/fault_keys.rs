@@ -300,6 +300,12 @@ fn start_time(node: Node<'_>) -> Result<[Duration; 2]> {
     let Some((first, last)) = node.text().ok().and_then(|text| text.split_once("..")) else {
         return Time::read(node).map(|time| [time; 2]);
     };
+    if last.starts_with('.') {
+        // The third could be a decimal point.
+        return Err(
+            node.invalid("is ambiguous; a range has two dots, as in \"0..5ms\" or \"0..0.5ms\"")
+        );
+    }
     match [first, last].map(|text| super::parse_time(text.trim())) {
         [Ok(first), Ok(last)] if first <= last => Ok([first, last]),
         [Ok(_), Ok(_)] => Err(node.invalid("ends before it begins")),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 use verbsim_sim::guest::MANAGEMENT_SUFFIX;
 use verbsim_sim::{MAX_PORTS_PER_HOST, Network, Profile};
@@ -266,28 +267,14 @@ impl Hosts {
 
     /// Checks the name of a switch.
     pub fn switch(&self, node: Node<'_>) -> Result<String> {
-        self.part(node, "switch", self.parts.switches.iter().map(|name| [name, name]))
+        part(node, "switch", &self.parts.switches)
     }
 
     /// Checks the name of a link between switches, which may begin with either end.
     pub fn link(&self, node: Node<'_>) -> Result<String> {
-        self.part(node, "link", self.parts.links.iter().map(|names| names.each_ref()))
-    }
-
-    fn part<'a>(
-        &self,
-        node: Node<'_>,
-        thing: &str,
-        all: impl Iterator<Item = [&'a String; 2]> + Clone,
-    ) -> Result<String> {
-        let (name, usual) = (node.text()?.trim(), all.clone().map(|[usual, _]| usual));
-        match all.clone().find(|names| names.iter().any(|known| *known == name)) {
-            Some([usual, _]) => Ok(usual.clone()),
-            None if all.count() == 0 => Err(node.problem(format!(
-                "there is no {thing} {}; give the fabric a topology",
-                quote(name)
-            ))),
-            None => Err(node.problem(unknown(thing, name, usual))),
+        match self.parts.reversed_links.get_index_of(node.text()?.trim()) {
+            Some(index) => Ok(self.parts.links[index].clone()),
+            None => part(node, "link", &self.parts.links),
         }
     }
 
@@ -307,6 +294,16 @@ impl Hosts {
             }
             _ => Ok(place.into()),
         }
+    }
+}
+
+fn part(node: Node<'_>, thing: &str, all: &IndexSet<String>) -> Result<String> {
+    let name = node.text()?.trim();
+    match all.get(name) {
+        Some(known) => Ok(known.clone()),
+        None if all.is_empty() => Err(node
+            .problem(format!("there is no {thing} {}; give the fabric a topology", quote(name)))),
+        None => Err(node.problem(unknown(thing, name, all))),
     }
 }
 

@@ -6,12 +6,15 @@ use verbsim_sim::{Cable, Dcqcn, MAX_LINKS, MAX_SWITCHES, Routing, Switches, Wiri
 use super::error::Result;
 use super::node::Node;
 use super::object::{Inline, keys, types};
-use super::scalars::{Bandwidth, Integer, Share, Size, Span, Text, Time};
+use super::scalars::{Bandwidth, Integer, Share, Size, Span, Time};
 use super::schema::{self, Definitions};
 use super::shape::{List, NameOr, OneOrList, Placed, Shape, keywords, shapes};
 
 type Count<const LEAST: u64> = Integer<usize, LEAST, { MAX_SWITCHES as u64 }>;
 type Bytes = Size<u64, { 1 << 40 }>;
+
+/// A fat tree has 5k²/4 switches.
+const LARGEST_K: u64 = 2 * (MAX_SWITCHES as u64 / 5).isqrt();
 
 types! {
     pub(super) enum Type: "topology" {
@@ -63,7 +66,7 @@ keys! {
 
     pub(super) struct FatTree {
         /// The ports of each switch: an even number. It has room for k × k × k / 4 hosts.
-        k: Count<2>,
+        k: Integer<usize, 2, LARGEST_K>,
         uplinks: Inline<Uplinks<'a>>,
     }
 
@@ -79,7 +82,7 @@ keys! {
 
     pub(super) struct Listed {
         /// Their names.
-        switches: List<Text, 1, MAX_SWITCHES>,
+        switches: List<SwitchName, 1, MAX_SWITCHES>,
         /// Each joins a switch to another, or to a host. If none names a host, the hosts fill the switches evenly.
         links: List<NameOr<Ends, CableKeys<'a>>, 0, MAX_LINKS> = [],
         uplinks: Inline<Uplinks<'a>>,
@@ -128,6 +131,7 @@ keywords! {
 }
 
 shapes! {
+    SwitchName: &'a str = |node| node.name(&['/', ':']), schema::name("/:");
     Buffer: Option<u64> = buffer, json!({ "anyOf": [
         schema::words(["unlimited"]), { "type": "integer" }, schema::quantity(super::units::SIZES, &["32MiB"]),
     ] });
@@ -205,7 +209,7 @@ impl Type<'_> {
                 (Wiring::Rail { rails, leaves, spines }, uplinks)
             }
             Self::Listed(Listed { ref switches, ref links, ref uplinks, .. }) => {
-                let switches = switches.iter().map(|name| name.trim().into()).collect();
+                let switches = switches.iter().map(|name| (*name).into()).collect();
                 (Wiring::Listed { switches, links: links.iter().map(cable).collect() }, uplinks)
             }
         };

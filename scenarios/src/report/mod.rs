@@ -350,14 +350,14 @@ impl Report {
             let blank = WorkloadReport { counts, finished_ns: Some(0), exit, ..Default::default() };
             (workload.id.clone(), blank)
         });
-        let Parts { switches, links } = &scenario.parts;
+        let Parts { switches, links, .. } = &scenario.parts;
         let ports = scenario.hosts.iter().flat_map(Host::port_names);
         let port = PortReport::new([0; 2], HwCounters::default(), !switches.is_empty());
         let faults = scenario.faults.list.iter().map(|(id, _)| id.clone());
         Self {
             ports: Some(ports.map(|name| (name, port.clone())).collect()),
             switches: switches.iter().map(|name| (name.clone(), SwitchReport::default())).collect(),
-            links: links.iter().map(|[name, _]| (name.clone(), LinkReport::default())).collect(),
+            links: links.iter().map(|name| (name.clone(), LinkReport::default())).collect(),
             refused_calls: Some(Vec::new()),
             unsupported_calls: scenario.has_programs().then(Vec::new),
             faults: Some(faults.map(|id| (id, FaultReport::default())).collect()),

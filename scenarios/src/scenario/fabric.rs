@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use verbsim_sim::{
     HostConfig, Network, SWITCH_BUFFER, Sim, SimBuilder, SimError, Switches, Wiring,
 };
@@ -23,9 +24,11 @@ pub(crate) struct Fabric {
 /// The names that a topology has.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Parts {
-    pub switches: Vec<String>,
-    /// Each link between switches, by its name and from its other end.
-    pub links: Vec<[String; 2]>,
+    pub switches: IndexSet<String>,
+    /// The links between switches.
+    pub links: IndexSet<String>,
+    /// The same, each named from its other end.
+    pub reversed_links: IndexSet<String>,
 }
 
 impl Fabric {
@@ -45,9 +48,12 @@ impl Fabric {
         }
         let stats = self.builder(hosts).build()?.stats();
         let links = stats.links.into_iter().filter(|link| link.is_between_switches);
+        let (links, reversed_links) =
+            links.map(|it| (it.name, format!("{}-{}", it.ends[1], it.ends[0]))).unzip();
         Ok(Parts {
             switches: stats.switches.into_iter().map(|switch| switch.name).collect(),
-            links: links.map(|it| [it.name, format!("{}-{}", it.ends[1], it.ends[0])]).collect(),
+            links,
+            reversed_links,
         })
     }
 

@@ -5,6 +5,7 @@ mod bundled;
 mod chaos;
 mod faults;
 mod mistakes;
+mod networks;
 mod outcomes;
 mod schedule;
 mod search;

@@ -30,6 +30,9 @@ pub(crate) struct Graph {
     /// The switches that may be the root of a multicast tree.
     pub top_tier: Range<u32>,
     pub(super) leaves: Leaves,
+    ids: BTreeMap<String, SwitchId>,
+    /// Each trunk, by its lower end and its higher.
+    between: BTreeMap<[SwitchId; 2], LinkId>,
 }
 
 pub(crate) struct Trunk {
@@ -62,7 +65,7 @@ impl Graph {
             if name.is_empty() || name.contains(['/', ':']) {
                 return Err(format!("switch \"{name}\": a name is not empty, and has no / or :"));
             }
-            if ids.insert(name.as_str(), id).is_some() {
+            if ids.insert(name.clone(), id).is_some() {
                 return Err(format!("two switches are called \"{name}\""));
             }
         }
@@ -89,7 +92,8 @@ impl Graph {
             }
         }
         let top_tier = (names.len() - top) as u32..names.len() as u32;
-        let graph = Self { config, names, trunks, top_tier, leaves };
+        let between = trunks.iter().map(|it| sorted(it.ends)).zip((0..).map(LinkId)).collect();
+        let graph = Self { config, names, trunks, top_tier, leaves, ids, between };
         graph.check_connected()?;
         Ok(graph)
     }
@@ -121,17 +125,16 @@ impl Graph {
     }
 
     pub fn switch_named(&self, name: &str) -> Option<SwitchId> {
-        self.names.iter().position(|own| own == name).map(|index| SwitchId(index as u32))
+        self.ids.get(name).copied()
     }
 
     /// A link between switches, named from either end.
     pub fn link_named(&self, name: &str) -> Option<LinkId> {
-        let is = |a: SwitchId, b: SwitchId| {
-            let rest = name.strip_prefix(&self.names[a]).and_then(|rest| rest.strip_prefix('-'));
-            rest == Some(&self.names[b])
-        };
-        let index = self.trunks.iter().position(|&Trunk { ends: [a, b], .. }| is(a, b) || is(b, a));
-        index.map(|index| LinkId(index as u32))
+        // A switch's own name may have hyphens.
+        name.match_indices('-').find_map(|(at, _)| {
+            let ends = [self.switch_named(&name[..at])?, self.switch_named(&name[at + 1..])?];
+            self.between.get(&sorted(ends)).copied()
+        })
     }
 
     pub fn link_name(&self, link: LinkId) -> String {
@@ -189,6 +192,10 @@ impl Drawing {
         let cables = within.chain(upward.flat_map(|(spine, cores)| mesh(spine, cores))).collect();
         Ok(Self { switches: tiers.concat(), cables, leaves, rails: 1, top: half * half })
     }
+}
+
+fn sorted([a, b]: [SwitchId; 2]) -> [SwitchId; 2] {
+    [a.min(b), a.max(b)]
 }
 
 fn tier(name: &str, count: usize) -> Vec<String> {

@@ -18,6 +18,7 @@ mod search;
 mod seeing;
 mod slips;
 mod spellings;
+mod stored;
 mod trace;
 mod tshark;
 
