@@ -1,11 +1,17 @@
-//! Serves the drop-in's requests for a fuzzer, with no real process and no system call.
+//! Serves the drop-in's requests and netlink's for a fuzzer, with no real process and no system call.
 
 use verbsim_dropin::protocol::{self, Request};
 use verbsim_sim::Sim;
 use verbsim_sim::guest::{Guest, Machine, Memory};
 use verbsim_verbs::Result;
 
+use crate::ip;
 use crate::serve::{cm, log, verbs};
+
+/// The datagrams that answer one from a host's netlink socket of this protocol and port.
+pub fn netlink(sim: &Sim, host: &str, (protocol, port): (i32, u32), asked: &[u8]) -> Vec<Vec<u8>> {
+    ip::answer_netlink(protocol, (&Machine::of(sim), host), port, asked)
+}
 
 /// A process that exists only in the simulation.
 #[allow(missing_debug_implementations)]

@@ -6,12 +6,17 @@ mod input;
 mod programs;
 
 mod bench;
+mod puppet;
 
 pub mod decisions;
+pub mod mailbox;
+pub mod netlink;
 pub mod packets;
 pub mod peers;
 pub mod ring;
 pub mod scenario;
+pub mod syscalls;
+pub mod topology;
 pub mod verbs;
 
 /// Makes a binary of a module: a libFuzzer target under `cargo fuzz`, and otherwise a program that
@@ -54,5 +59,5 @@ mod corpus {
         )*};
     }
 
-    replay!(decisions, packets, peers, ring, scenario, verbs);
+    replay!(decisions, mailbox, netlink, packets, peers, ring, scenario, syscalls, topology, verbs);
 }

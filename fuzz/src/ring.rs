@@ -5,44 +5,67 @@
 //! another process's objects are unharmed, and the process's end releases all of its own.
 
 use std::cell::RefCell;
+use std::mem::take;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use verbsim_abi as c;
 use verbsim_dropin::protocol::mailbox::Entry;
+use verbsim_dropin::protocol::system::{Source, What};
 use verbsim_dropin::protocol::verbs::*;
 use verbsim_dropin::protocol::{Put, Reader, Request, cm, system};
 use verbsim_exec::fuzzing::SimulatedProcess;
-use verbsim_sim::SimError;
 use verbsim_sim::guest::{Machine, Memory, Span};
+use verbsim_sim::{Sim, SimBuilder, SimError};
 use verbsim_verbs::{QpInit, QpState, QpType};
 
 use crate::input::Input;
+use crate::puppet::arguments::PAGES as BUFFER;
 
 const MOST_LOGS: usize = 60;
-const BUFFER: u64 = 0x7000_0000;
 
 /// Takes the bytes as a fabric, and then as logs.
 pub fn run(bytes: &[u8]) {
     let mut input = Input::new(bytes);
-    // A slow link and an early end keep the largest message short.
-    let fabric = input.fabric().bandwidth(100_000_000).timeout(Duration::from_millis(30));
-    let mut sim = fabric.build().unwrap();
+    let (fabric, rest) = (fabric(&mut input), input.rest().to_vec());
+    after_connecting(fabric, move |program| program.misbehave(&mut Input::new(&rest)));
+}
+
+/// A slow link and an early end keep the largest message short.
+pub(crate) fn fabric(input: &mut Input<'_>) -> SimBuilder {
+    input.fabric().bandwidth(100_000_000).timeout(Duration::from_millis(30))
+}
+
+/// The logs by which the first process on such a fabric connects to itself, and what it may then ask.
+pub(crate) fn rehearse(fabric: SimBuilder) -> (Vec<Vec<u8>>, Repertoire) {
+    let (sender, result) = mpsc::channel();
+    let sim = fabric.build().unwrap();
+    act(sim, move |it| sender.send((take(&mut it.logs), take(&mut it.repertoire))).unwrap());
+    result.try_recv().unwrap()
+}
+
+fn after_connecting(fabric: SimBuilder, then: impl FnOnce(&mut Program) + 'static) {
+    let sim = fabric.build().unwrap();
     let neighbour = sim.context("a").unwrap();
     let (pd, cq) = (neighbour.alloc_pd().unwrap(), neighbour.create_cq(1).unwrap());
     let qp = pd.create_qp(QpInit::new(QpType::Rc, &cq)).unwrap();
     let before = sim.stats().live_objects;
+    let sim = act(sim, then);
+    assert_eq!(sim.stats().live_objects, before);
+    assert_eq!(qp.state(), Ok(QpState::Reset));
+}
 
+fn act(mut sim: Sim, then: impl FnOnce(&mut Program) + 'static) -> Sim {
     let (machine, offered) = (Machine::of(&sim), Offered::default());
     let process = Rc::new(SimulatedProcess::start(&sim, "a", Box::new(offered.clone())).unwrap());
-    let (made, words) = Default::default();
-    let mut program = Program { process: Rc::clone(&process), machine, offered, made, words };
-    let rest = input.rest().to_vec();
+    let (logs, repertoire) = Default::default();
+    let mut program = Program { process: Rc::clone(&process), machine, offered, logs, repertoire };
     let body = move || {
         program.converse();
-        program.misbehave(&mut Input::new(&rest));
+        then(&mut program);
         program.process.guest().end(true);
     };
     process.guest().spawn(body).unwrap();
@@ -51,8 +74,7 @@ pub fn run(bytes: &[u8]) {
         Ok(()) | Err(SimError::Deadlock(_) | SimError::Timeout(_)) => process.guest().end(false),
         Err(error) => panic!("{error}"),
     }
-    assert_eq!(sim.stats().live_objects, before);
-    assert_eq!(qp.state(), Ok(QpState::Reset));
+    sim
 }
 
 /// The memory that the program has asked to register. It reads as zeros.
@@ -101,10 +123,20 @@ struct Program {
     process: Rc<SimulatedProcess>,
     machine: Machine,
     offered: Offered,
+    /// Those of its honest requests.
+    logs: Vec<Vec<u8>>,
+    repertoire: Repertoire,
+}
+
+/// What damaged requests are made from.
+#[derive(Default)]
+pub(crate) struct Repertoire {
     /// The honest requests' codes and bodies.
     made: Vec<(u16, Vec<u8>)>,
     /// The first eight bytes of replies, which are mostly handles.
     words: Vec<[u8; 8]>,
+    /// The handles of what can be waited for.
+    pub waitable: Vec<What>,
 }
 
 impl Program {
@@ -119,7 +151,8 @@ impl Program {
         while !items.0.is_empty() {
             items.get::<News>().expect("an item of news");
         }
-        self.words.extend(reply.first_chunk().filter(|word| !self.words.contains(word)));
+        let words = &mut self.repertoire.words;
+        words.extend(reply.first_chunk().filter(|word| !words.contains(word)));
         outcome.ok().map(|()| reply)
     }
 
@@ -129,19 +162,18 @@ impl Program {
 
     /// Keeps a request for later.
     fn learn<R: Request>(&mut self, request: R) {
-        let mut body = Vec::new();
-        request.put(&mut body);
-        self.made.push((R::CODE, body));
+        self.repertoire.learn(request);
     }
 
     #[track_caller]
     fn ask<R: Request>(&mut self, request: R) -> R::Reply {
         self.learn(request);
-        let ((code, body), mut log) = (self.made.last().unwrap(), Vec::new());
+        let ((code, body), mut log) = (self.repertoire.made.last().unwrap(), Vec::new());
         // Each step of a connection takes some time.
         let lead = if R::CODE == cm::GetEvent::CODE { 1_000_000 } else { 0 };
         Entry { code: system::Yield::CODE, at: self.now() + lead, body: &[] }.put(&mut log);
         Entry { code: *code, at: 0, body }.put(&mut log);
+        self.logs.push(log.clone());
         Reader(&self.hand_off(&log, 4096).expect("an honest request")).get().unwrap()
     }
 
@@ -202,6 +234,10 @@ impl Program {
         };
 
         let channel = self.ask(cm::CreateChannel {});
+        let sources =
+            [Source::Channel(events), Source::CmChannel(channel), Source::AsyncEvents(context)];
+        self.repertoire.waitable =
+            [&sources.map(What::Events)[..], &[What::Cq(cq.handle)]].concat();
         let [listener, client] =
             [c::RDMA_PS_TCP; 2].map(|space| self.ask(cm::CreateId { channel, space }));
         let addr = cm::Address::Ip(SocketAddr::from(([127, 1, 0, 1], 7)));
@@ -250,19 +286,27 @@ impl Program {
             }
             let mut log = Vec::new();
             for _ in 0..input.pick(&[1, 1, 2, 4]) {
-                let (code, body) = self.request(input);
+                let (code, body) = self.repertoire.request(input);
                 let at = self.now() + input.pick(&[0, 25, 20_000]);
                 Entry { code, at: input.nearly(at), body: &body }.put(&mut log);
             }
             if input.rarely() {
-                self.damage(&mut log, input);
+                self.repertoire.damage(&mut log, input);
             }
             self.hand_off(&log, input.pick(&[4096, 400, 0]));
         }
     }
+}
+
+impl Repertoire {
+    pub fn learn<R: Request>(&mut self, request: R) {
+        let mut body = Vec::new();
+        request.put(&mut body);
+        self.made.push((R::CODE, body));
+    }
 
     /// An honest request's body, perhaps damaged, or under another's code.
-    fn request(&self, input: &mut Input<'_>) -> (u16, Vec<u8>) {
+    pub fn request(&self, input: &mut Input<'_>) -> (u16, Vec<u8>) {
         let (mut code, mut body) = self.made[input.below(self.made.len())].clone();
         if input.below(4) == 3 {
             code = code & 0xFF00 | input.below(64) as u16;

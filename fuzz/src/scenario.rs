@@ -2,20 +2,16 @@
 //! again, and the simulator accepts it too.
 
 use serde_json::{Value, json};
-use verbsim_scenarios::{RunError, Scenario, parse_size, parse_time};
+use verbsim_scenarios::{InputError, RunError, Scenario, parse_size, parse_time};
 
-const ORIGIN: &str = "fuzz.json";
+pub(crate) const ORIGIN: &str = "fuzz.json";
 const PLAIN: &str = r#"{"hosts":["a","b"],"workloads":[{"type":"rc","client":"a","server":"b"}]}"#;
 
 /// Takes the bytes as a file and, if they are one line, as the text of `--fault`.
 pub fn run(bytes: &[u8]) {
     match Scenario::parse(ORIGIN, bytes) {
         Ok(scenario) => check(&scenario),
-        Err(error) => {
-            let text = error.to_string();
-            assert!(text.starts_with(ORIGIN) && !error.message().is_empty(), "{text}");
-            assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
-        }
+        Err(error) => check_refusal(&error),
     }
     if let Ok(line) = str::from_utf8(bytes)
         && !line.contains('\n')
@@ -25,6 +21,12 @@ pub fn run(bytes: &[u8]) {
             [added.map(|it| check(&it)).err(), parse_time(line).err(), parse_size(line).err()];
         assert!(refusals.iter().flatten().all(|refusal| !refusal.is_empty()));
     }
+}
+
+pub(crate) fn check_refusal(error: &InputError) {
+    let text = error.to_string();
+    assert!(text.starts_with(ORIGIN) && !error.message().is_empty(), "{text}");
+    assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
 }
 
 fn check(scenario: &Scenario) {
@@ -46,7 +48,7 @@ fn check(scenario: &Scenario) {
     }
 }
 
-fn check_report(report: &Value, summary: &str) {
+pub(crate) fn check_report(report: &Value, summary: &str) {
     let failures = report["failures"].as_array().unwrap();
     assert_eq!(report["passed"], failures.is_empty(), "{summary}");
     // The simulator catches a host program's panic, and the report lists it as a failure.

@@ -26,7 +26,7 @@ use verbsim_sim::guest::Machine;
 
 use self::hosts::Host;
 pub(crate) use self::links::Link;
-pub(crate) use self::netlink::asks_for_device_file;
+pub(crate) use self::netlink::{answer as answer_netlink, asks_for_device_file};
 pub(crate) use self::options::Options;
 pub(crate) use self::queue::Envelope;
 pub(crate) use self::socket::{Family, Kind, Socket, Status, Transport};

@@ -70,14 +70,14 @@ pub(super) fn map_code(thread: &Thread, [_, len, _, flags, fd, offset]: Args) ->
 pub(super) fn fault(thread: &Thread, info: u64, context: u64) -> Outcome {
     let (memory, space) = (thread.memory(), &thread.process.space);
     let [_, _, code]: [i32; 3] = memory.read(info)?;
-    let was: Registers = memory.read(context + agent::REGISTERS)?;
+    let was: Registers = memory.read(context.wrapping_add(agent::REGISTERS))?;
     let (mut registers, ip, mut text) = (was, was[REG_RIP as usize], [0; 5]);
     if code == SI_KERNEL {
         memory.gather(&[(ip, text.len())], &mut text);
     }
     let mut set = |values: &[(i32, u64)], instruction: &[u8]| {
         values.iter().for_each(|(register, value)| registers[*register as usize] = *value);
-        registers[REG_RIP as usize] += instruction.len() as u64;
+        registers[REG_RIP as usize] = ip.wrapping_add(instruction.len() as u64);
         memory.write(context + agent::REGISTERS, &registers)
     };
     if text.starts_with(RDTSC) || text.starts_with(RDTSCP) {

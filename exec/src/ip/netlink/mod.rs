@@ -105,7 +105,7 @@ impl Message {
 }
 
 /// The datagrams that answer one from the socket with this `port`.
-pub(super) fn answer(
+pub(crate) fn answer(
     protocol: c_int,
     (machine, host): (&Machine, &str),
     port: u32,
