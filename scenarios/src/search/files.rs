@@ -153,7 +153,14 @@ impl Files {
     /// The same, or else a name that is new to a folder or gone from it, which a run might have used.
     pub fn change(&self) -> Option<&str> {
         let mut names = self.came_or_went.iter().map(String::as_str);
-        self.conflict().or_else(|| names.find(|name| !self.is_own(name)))
+        self.conflict().or_else(|| names.find(|name| !self.is_own(name) && !self.is_litter(name)))
+    }
+
+    /// Whether it lies beside the programs' temporary files, as those of a run that was killed do.
+    fn is_litter(&self, name: &str) -> bool {
+        let folder = Path::new(name).parent();
+        Path::new(name).starts_with(std::env::temp_dir())
+            && self.own.iter().any(|own| Path::new(own).parent() == folder)
     }
 
     fn is_own(&self, name: &str) -> bool {
