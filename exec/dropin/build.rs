@@ -42,16 +42,20 @@ fn main() {
     write(&out.join("library.map"), &version_script(&defaults, true));
     write(&out.join("alias.map"), &version_script(&defaults, false));
     // The first member of the archive holds all of this crate, and the rest come as needed.
-    run(cc(&out, LIBRARY, "library.map")
+    let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());
+    run(link(&linker, &out, LIBRARY, "library.map")
         .args(["-Wl,--undefined=verbsim_move_to_host", "libverbsim_dropin.a"])
         .args(["-Wl,--gc-sections,--no-undefined,--no-undefined-version,-Bsymbolic,-z,now"])
         .args(["-Wl,--strip-debug,--discard-all,--as-needed", "-lpthread", "-ldl"])
         // Nothing here unwinds, so no program need load the shared unwinder for `std`'s sake.
-        .arg("-static-libgcc"));
+        // zig, which links for an older glibc than the machine's, heeds only the second.
+        .args(["-static-libgcc", "-lgcc_eh"]));
+    // zig cannot make these. They use nothing of glibc's, so the machine's own linker will do.
+    let linker = if linker.contains("zigcc") { "cc" } else { &linker };
     for alias in ALIASES {
         // With no code, fewer segments are enough, and are quicker to load.
         let options = "-Wl,--no-as-needed,-z,noseparate-code,-z,norelro";
-        run(cc(&out, alias, "alias.map").args(["-nostdlib", options, LIBRARY]));
+        run(link(linker, &out, alias, "alias.map").args(["-nostdlib", options, LIBRARY]));
     }
 }
 
@@ -73,8 +77,8 @@ fn rustc(out: &Path, name: &str, kind: &str) -> Command {
     rustc
 }
 
-fn cc(out: &Path, name: &str, script: &str) -> Command {
-    let mut cc = Command::new(env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into()));
+fn link(linker: &str, out: &Path, name: &str, script: &str) -> Command {
+    let mut cc = Command::new(linker);
     cc.current_dir(out).args(["-shared", "-o", name]);
     cc.arg(format!("-Wl,-soname,{name},--version-script={script},-z,noexecstack"));
     cc

@@ -142,7 +142,10 @@ impl Session {
         let mut reader = Reader(&bytes);
         let news: Vec<News> = std::iter::from_fn(|| reader.get()).collect();
         let completions = news.iter().filter(|news| matches!(news, News::Completed(_)));
-        (completions.count(), news.iter().any(|news| matches!(news, News::Forget(_) | News::Withhold(_))))
+        (
+            completions.count(),
+            news.iter().any(|news| matches!(news, News::Forget(_) | News::Withhold(_))),
+        )
     }
 
     /// The objects that the next news would look at.

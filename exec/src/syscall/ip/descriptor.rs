@@ -21,8 +21,12 @@ pub(super) fn inherit(half: &OwnedFd, options: &Options) {
     let inherited = options.all().filter(|(name, _)| is_the_kernels(*name));
     inherited.for_each(|(name, value)| os::socket::set_option(half.as_fd(), name, value));
     if rustix::net::sockopt::socket_type(half) == Ok(SocketType::STREAM) {
-    os::socket::set_option(half.as_fd(), (SOL_SOCKET, SO_SNDBUF), &send_buffer_request(options));
-}
+        os::socket::set_option(
+            half.as_fd(),
+            (SOL_SOCKET, SO_SNDBUF),
+            &send_buffer_request(options),
+        );
+    }
 }
 
 /// The kernel doubles what it is asked for.

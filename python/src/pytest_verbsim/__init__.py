@@ -1,0 +1,8 @@
+"""Runs pytest's tests inside verbsim's simulated clusters.
+
+PYTEST_DONT_REWRITE: inside a simulation it is imported before pytest starts.
+"""
+
+from .cluster import Cluster, Command, CommandError
+
+__all__ = ["Cluster", "Command", "CommandError"]

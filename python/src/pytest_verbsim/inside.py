@@ -1,0 +1,109 @@
+"""The pytest that runs one test inside a simulation, and prints how it ended."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+
+import pytest
+
+# The test starts 1 s into the run, by `time.time_ns`, since the time that Python takes to start
+# depends on its caches.
+_START = 1_800_000_001_000_000_000
+_PREFIX = "verbsim-result: "
+
+SEED = pytest.StashKey[int]()
+
+
+@dataclasses.dataclass
+class Result:
+    """How the test ended: "passed", "failed", "skipped" or "xfailed"."""
+
+    outcome: str = "failed"
+    reason: str = "the test did not run"
+    properties: list[tuple[str, object]] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def take_from(cls, output: str) -> tuple[Result | None, str]:
+        """Gives the result in a run's output, if the test got that far, and the rest."""
+        before, found, rest = output.rpartition(f"\n{_PREFIX}")
+        if not found:
+            return None, output
+        line, _, after = rest.partition("\n")
+        return cls(**json.loads(line)), before + after
+
+
+class _Watcher:
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.result = Result()
+        self.reports: list[pytest.TestReport] = []
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[SEED] = self.seed
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> None:
+        # Reading the clock takes a time that depends on the calls since the last sleep.
+        for until in (_START - 1_000_000, _START):
+            # Python rounds a sleep up to a whole nanosecond.
+            time.sleep(max(0.0, until - time.time_ns() - 0.5) / 1e9)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.reports.append(report)
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        is_whole = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if is_whole and len(session.items) == 1 and self.reports:
+            self.result = Result(*self._ending(), self.reports[-1].user_properties)
+
+    def _ending(self) -> tuple[str, str]:
+        for report in self.reports:
+            # Whether it passed is known only outside, after all the seeds and their findings.
+            if report.failed and not report.longreprtext.startswith("[XPASS(strict)]"):
+                crash = getattr(report.longrepr, "reprcrash", None)
+                return "failed", crash.message if crash else f"its {report.when} failed"
+        # Those of subtests are of another type.
+        for report in (it for it in self.reports if type(it) is pytest.TestReport and it.skipped):
+            if hasattr(report, "wasxfail"):
+                return "xfailed", report.wasxfail.removeprefix("reason: ")
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+            return "skipped", reason.removeprefix("Skipped: ")
+        if any(report.when == "call" for report in self.reports):
+            return "passed", ""
+        return "failed", "the test did not run"
+
+
+def scratch_folder(here: str, words: Sequence[str]) -> str:
+    """Where a run's temporary files go. A replay must find the same path, and nothing in it."""
+    digest = hashlib.sha256(json.dumps([os.getuid(), os.path.realpath(here), *words]).encode())
+    name = base64.b32encode(digest.digest()[:10]).decode().lower()
+    return os.path.join(tempfile.gettempdir(), f"verbsim-{name}")
+
+
+def main(words: Sequence[str]) -> int:
+    """Takes the seed, and then pytest's arguments."""
+    scratch = scratch_folder(".", words)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.mkdir(scratch, 0o700)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    # The arguments have what counts of these, and of `addopts`.
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    own = ["-oaddopts=", f"-ocache_dir={scratch}/cache", f"--basetemp={scratch}/pytest"]
+    quiet = ["-qq", "-rN", "--capture=no", "--color=no", "--tb=short"]
+    watcher = _Watcher(int(words[0]))
+    try:
+        pytest.main([*words[1:], *own, *quiet], plugins=[watcher])
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    print(f"\n{_PREFIX}{json.dumps(vars(watcher.result), default=str, skipkeys=True)}", flush=True)
+    return int(watcher.result.outcome == "failed")

@@ -1,0 +1,64 @@
+"""The marker, the fixture and the options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pytest
+
+from .cluster import Cluster
+from .inside import SEED
+from .outside import run_test
+from .settings import Settings, parse_seeds
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("verbsim")
+    group.addoption(
+        "--verbsim-seeds",
+        type=parse_seeds,
+        metavar="N|A..B",
+        help="run marked tests under the seeds 1 to N, or A to B, in place of their own",
+    )
+    group.addoption(
+        "--verbsim-pages",
+        metavar="DIR",
+        help="where the pages of failed runs go (default: in pytest's cache)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "verbsim(hosts=2, seeds=3, faults=(), options=()): run the test, with its fixtures, "
+        "inside a simulated cluster, once for each seed",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Empties a marked test's phases, which then pass through every plugin's hooks as usual."""
+    if SEED not in item.config.stash and item.get_closest_marker("verbsim"):
+
+        def simulate() -> None:
+            run_test(item, _settings(item))
+
+        vars(item).update(setup=lambda: None, runtest=simulate, teardown=lambda: None)
+
+
+@pytest.fixture
+def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
+    """Starts commands on the simulated hosts, and injects faults."""
+    if SEED not in request.config.stash:
+        pytest.fail("the cluster fixture needs @pytest.mark.verbsim on its test", pytrace=False)
+    hosts = Cluster(_settings(request.node).host_names(), request.config.stash[SEED])
+    yield hosts
+    hosts.close()
+
+
+def _settings(item: pytest.Item) -> Settings:
+    """A test's own marker adds to those of its class and its module."""
+    marks = list(item.iter_markers("verbsim"))[::-1]
+    if any(mark.args for mark in marks):
+        raise TypeError("the verbsim marker takes only keyword arguments")
+    return Settings(**{key: value for mark in marks for key, value in mark.kwargs.items()})
