@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import ctypes
 import dataclasses
 import hashlib
 import json
@@ -14,9 +15,10 @@ from collections.abc import Sequence
 
 import pytest
 
-# The test starts 1 s into the run, by `time.time_ns`, since the time that Python takes to start
+# The test starts 1 s into the run, by `time.time`, since the time that Python takes to start
 # depends on its caches.
-_START = 1_800_000_001_000_000_000
+_START = 1_800_000_001
+_TIMER_ABSTIME = 1
 _PREFIX = "verbsim-result: "
 
 SEED = pytest.StashKey[int]()
@@ -51,10 +53,9 @@ class _Watcher:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> None:
-        # Reading the clock takes a time that depends on the calls since the last sleep.
-        for until in (_START - 1_000_000, _START):
-            # Python rounds a sleep up to a whole nanosecond.
-            time.sleep(max(0.0, until - time.time_ns() - 0.5) / 1e9)
+        # `time.sleep` takes a length and rounds it, so it would wake some nanoseconds off.
+        until = (ctypes.c_long * 2)(_START, 0)
+        ctypes.CDLL(None).clock_nanosleep(time.CLOCK_REALTIME, _TIMER_ABSTIME, until, None)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.reports.append(report)

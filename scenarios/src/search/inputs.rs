@@ -10,36 +10,11 @@ use super::files::{Files, digest_of};
 use crate::{RunError, Scenario};
 
 /// How the names start of variables that tell only of a login, a terminal or a batch job.
-const OF_THE_SESSION: [&str; 14] = [
-    "CI_",
-    "DBUS_",
-    "GITHUB_",
-    "GNOME_",
-    "RUNNER_",
-    "SBATCH_",
-    "SLURM",
-    "SRUN_",
-    "SSH_",
-    "TERM",
-    "TMUX",
-    "VSCODE_",
-    "WINDOW",
-    "XDG_SESSION_",
-];
-const OF_THE_SHELL: [&str; 12] = [
-    "_",
-    "COLUMNS",
-    "DISPLAY",
-    "HOSTNAME",
-    "INVOCATION_ID",
-    "JOURNAL_STREAM",
-    "LINES",
-    "OLDPWD",
-    "PWD",
-    "SHLVL",
-    "STY",
-    "TMPDIR",
-];
+const OF_THE_SESSION: &str = "CI_ DBUS_ GITHUB_ GNOME_ RUNNER_ SBATCH_ SLURM SRUN_ SSH_ TERM_PROGRAM \
+    TERM_SESSION TMUX VSCODE_ XDG_SESSION_";
+/// The whole names of others.
+const OF_THE_SHELL: &str = "_ COLUMNS DISPLAY HOSTNAME INVOCATION_ID JOURNAL_STREAM LINES OLDPWD PWD \
+    SHLVL STY TERM TMPDIR WINDOWID";
 
 /// Digests of verbsim, of a sweep's programs, and of the files that those used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +55,8 @@ pub(super) const ANOTHER_BUILD: &str = "comes from another build of verbsim";
 /// One digest of all that programs inherit, so that it gives away no single value.
 pub(super) fn variables(scenario: &Scenario) -> String {
     let counts = |name: &str| {
-        !OF_THE_SHELL.contains(&name) && !OF_THE_SESSION.iter().any(|it| name.starts_with(it))
+        !OF_THE_SHELL.split(' ').any(|it| it == name)
+            && !OF_THE_SESSION.split(' ').any(|it| name.starts_with(it))
     };
     let all =
         env::vars_os().filter(|it| scenario.has_programs() && counts(&it.0.to_string_lossy()));

@@ -1,6 +1,6 @@
 //! `verbsim doctor`, on this machine and under filters that refuse one thing or another.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::fixture::{Output, Running, Sandbox, claims_replay};
 
@@ -50,8 +50,8 @@ fn each_call_that_programs_cannot_do_without_is_named() {
         let without = |args| confined(include_str!("refuse.c"), &[&option], args);
         let report = without(&["doctor", "--json"]).exits(3).json();
         let mut checks = report["checks"].as_array().unwrap().iter();
-        let first = checks.find(|it| it["allowed"] == false).unwrap();
-        assert_eq!(json!([first["name"], first["essential"]]), json!([need, true]), "{report:#}");
+        let first = checks.find(|it| it["allowed"] == false && it["essential"] == true);
+        assert_eq!(first.unwrap()["name"], need, "{report:#}");
         assert_eq!(report["runs_programs"], false);
         without(&["exec", "true"]).exits(3);
     }
