@@ -38,6 +38,10 @@ pub fn play(fabric: impl Fn() -> SimBuilder, script: Script, twice: bool) {
     if cfg!(fuzzing) {
         let routes = fs::read_to_string("/proc/self/net/fib_trie").unwrap();
         assert!(routes.is_empty(), "run this target with no network, under `unshare -rn`");
+        // The scheduler relies on this, which a Rust `main` does and libFuzzer's does not.
+        #[allow(unsafe_code)]
+        // SAFETY: it installs no handler.
+        let _ = unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     }
     let folder = tempfile::tempdir().unwrap();
     let actors = [("a", Actor::Main), ("b", Actor::Peer)];
