@@ -130,6 +130,10 @@ pub(crate) fn pidfd_of(pid: Pid) -> io::Result<OwnedFd> {
 
 /// A copy of a process's descriptor. Containers may refuse it.
 pub(crate) fn copy_descriptor(pidfd: &OwnedFd, fd: c_int) -> io::Result<OwnedFd> {
+    // The number is the program's, and rustix panics on a negative one.
+    if fd < 0 {
+        return Err(rustix::io::Errno::BADF.into());
+    }
     Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
 }
 

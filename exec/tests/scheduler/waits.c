@@ -145,6 +145,16 @@ CASE(a_raw_read_is_woken) {
     CHECK(write(ends[1], "", 1) == 1 && pthread_join(thread, NULL) == 0);
 }
 
+CASE(a_negative_descriptor_is_a_bad_one) {
+    struct epoll_event event;
+    for (int fd = -2; fd < 0; fd++) {
+        CHECK(epoll_wait(fd, &event, 1, 1000) == -1 && errno == EBADF);
+        CHECK(read(fd, &event, 1) == -1 && errno == EBADF);
+        CHECK(recv(fd, &event, 1, 0) == -1 && errno == EBADF);
+        TAKES(1, CHECK(poll(&(struct pollfd){fd, POLLIN}, 1, 1000) == 0));
+    }
+}
+
 static void *sleep_for(void *seconds) { return sleep((intptr_t)seconds), NULL; }
 
 CASE(rarer_timeouts_are_virtual) {

@@ -18,6 +18,7 @@ replays! {
     a_signalfd_wakes_each_kind_of_wait,
     epoll_takes_no_signal_unless_it_may_wait,
     a_raw_read_is_woken,
+    a_negative_descriptor_is_a_bad_one,
     a_long_write_is_whole,
     bytes_move_between_descriptors,
     a_stale_register_lets_no_call_escape,
