@@ -9,7 +9,7 @@ use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::env::Env;
 use crate::id::Caller;
-use crate::inbox::Inbox;
+use crate::inbox::{Concerning, Inbox};
 use crate::observe;
 use crate::outbox::{Audience, Event};
 
@@ -39,6 +39,12 @@ pub(super) fn failure(id: CmIdHandle, kind: CmEventKind, errno: Errno) -> CmEven
 /// Whether an event is of this id, or is a request that came to it.
 fn concerns(event: &CmEvent, id: CmIdHandle) -> bool {
     event.id == id || event.listener == Some(id)
+}
+
+impl Concerning for CmEvent {
+    fn subjects(&self) -> impl Iterator<Item = u64> {
+        self.listener.into_iter().chain([self.id]).map(|id| id.0)
+    }
 }
 
 fn is_hidden(ids: &Arena<CmIdHandle, Id>, event: &CmEvent) -> bool {
@@ -108,10 +114,7 @@ impl Events {
         self.surface(env, |_, event| concerns(event, id.handle));
         let events = &mut self.channels[id.channel].events;
         let stranded = self.stranded.extract_if(.., |event| concerns(event, id.handle));
-        let queued = events.iter().filter(|event| concerns(event, id.handle)).cloned();
-        let taken = stranded.chain(queued).collect();
-        events.retain(|event| !concerns(event, id.handle));
-        taken
+        stranded.chain(events.withdraw(id.handle.0, |_| true)).collect()
     }
 }
 

@@ -122,7 +122,8 @@ impl Id {
         let mut join = self.joins.remove(index);
         self.port.into_iter().for_each(|port| join.leave(io, port));
         let events = &mut io.events.channels[self.channel].events;
-        events.retain(|event| event.id != self.handle || event.group != Some(group));
+        events
+            .withdraw(self.handle.0, |event| event.id == self.handle && event.group == Some(group));
         if let (Some((qp, mut verbs)), Some(lid)) = (self.verbs(io), join.attached) {
             // The program may have detached it by hand.
             let _ = verbs.detach_mcast(qp, join.gid, lid);

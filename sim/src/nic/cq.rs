@@ -7,13 +7,13 @@ use verbsim_verbs::raw::{ChannelHandle, CqHandle, PdHandle, QpHandle, SrqHandle}
 use verbsim_verbs::{AsyncEventKind, Element, Instant, Notify, Qpn, WcStatus, WorkCompletion};
 
 use super::Io;
+use super::entries::Entries;
 use super::garbage::scramble;
-use super::ring::Ring;
 use super::watch::{Watch, Watched};
 use crate::arena::Arena;
 use crate::clock::Timer;
 use crate::id::Caller;
-use crate::inbox::Inbox;
+use crate::inbox::{Concerning, Inbox};
 use crate::outbox::{Audience, Event, Request};
 use crate::{Adapter, observe};
 
@@ -25,7 +25,7 @@ pub(super) struct Cqs {
 
 #[derive(Default)]
 pub(crate) struct Cq {
-    pub(super) entries: Ring<Cqe>,
+    pub(super) entries: Entries,
     /// Entries that a timing fault keeps back, by when they are due.
     pub(super) late: VecDeque<Late>,
     pub capacity: u32,
@@ -50,6 +50,12 @@ pub(crate) struct Cq {
 pub(crate) struct Channel {
     pub events: Inbox<CqHandle>,
     pub(super) users: u32,
+}
+
+impl Concerning for CqHandle {
+    fn subjects(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(self.0)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -193,8 +199,8 @@ impl Io<'_> {
 
     pub(super) fn note_orphans(&mut self, handle: CqHandle, qp: QpHandle, qpn: Qpn) {
         let cq = &mut self.tables.cqs.queues[handle];
-        let entries = cq.entries.iter().chain(cq.late.iter().map(|late| &late.cqe));
-        if let count @ 1.. = entries.filter(|cqe| cqe.qp == qp).count() {
+        let late = cq.late.iter().filter(|late| late.cqe.qp == qp).count();
+        if let count @ 1.. = cq.entries.count_of(qp) + late {
             cq.has_orphans = true;
             self.env.emit(Event::Orphaned(handle, qpn, count));
         }
@@ -202,15 +208,22 @@ impl Io<'_> {
 
     /// Removes a queue pair's unpolled entries, as mlx5 does when it is reset or destroyed.
     pub(super) fn purge(&mut self, owner: Caller, handle: CqHandle, qp: QpHandle) {
-        self.purge_where(owner, handle, |cqe| cqe.qp == qp);
+        self.purge_where(owner, handle, Some(qp), |cqe| cqe.qp == qp);
     }
 
     /// The same for a shared queue of XRC.
     pub(super) fn purge_shared(&mut self, owner: Caller, handle: CqHandle, srq: SrqHandle) {
-        self.purge_where(owner, handle, |cqe| cqe.frees == Slots::Shared(srq));
+        self.purge_where(owner, handle, None, |cqe| cqe.frees == Slots::Shared(srq));
     }
 
-    fn purge_where(&mut self, owner: Caller, handle: CqHandle, goes: impl Fn(&Cqe) -> bool) {
+    /// `qp` is given if it is all of that one's entries that go.
+    fn purge_where(
+        &mut self,
+        owner: Caller,
+        handle: CqHandle,
+        qp: Option<QpHandle>,
+        goes: impl Fn(&Cqe) -> bool,
+    ) {
         let tables = &mut *self.tables;
         let mut keep = |cqe: &Cqe| {
             if let (true, Slots::Shared(srq)) = (goes(cqe), cqe.frees) {
@@ -220,7 +233,10 @@ impl Io<'_> {
         };
         let cq = &mut tables.cqs.queues[handle];
         let before = cq.len();
-        cq.entries.retain(&mut keep);
+        match qp {
+            Some(qp) => cq.entries.remove(qp, |cqe| _ = keep(cqe)),
+            None => cq.entries.without_gaps().retain(&mut keep),
+        }
         cq.late.retain(|late| keep(&late.cqe));
         if cq.len() < before {
             cq.was_purged = true;

@@ -10,7 +10,7 @@ use crate::clock::Timer;
 use crate::decision::Subject;
 use crate::env::Env;
 use crate::id::{Caller, DeviceId, ProcessId};
-use crate::inbox::{Backlog, Inbox, Watcher};
+use crate::inbox::{Backlog, Concerning, Inbox, Watcher};
 use crate::outbox::Audience;
 use crate::{Adapter, observe};
 
@@ -122,7 +122,22 @@ impl AsyncEvents {
     pub fn forget(&mut self, owner: Caller, element: Element) {
         self.late.retain(|(_, raised)| raised.event.element != element);
         if let Some(events) = self.queue(owner) {
-            events.retain(|event| event.element != element);
+            events.withdraw(number_of(element), |event| event.element == element);
         }
+    }
+}
+
+fn number_of(element: Element) -> u64 {
+    match element {
+        Element::Cq(cq) => cq.0,
+        Element::Qp(qp) => qp.0,
+        Element::Srq(srq) => srq.0,
+        _ => 0,
+    }
+}
+
+impl Concerning for AsyncEvent {
+    fn subjects(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(number_of(self.element))
     }
 }

@@ -44,7 +44,7 @@ impl Nic {
     /// The entries of a completion queue, less the oldest `skip`.
     pub fn unpolled(&self, cq: CqHandle, skip: usize) -> impl Iterator<Item = Unpolled> {
         let cq = self.cqs().get(cq).into_iter();
-        cq.flat_map(move |cq| (skip..cq.len()).map(|index| &cq.entries[index])).map(|cqe| {
+        cq.flat_map(move |cq| cq.entries.after(skip)).map(|cqe| {
             let (queue, slots) = match cqe.frees {
                 Slots::Send(slots) => (WorkQueue::Send(cqe.qp), slots),
                 Slots::Receive => (WorkQueue::Receive(cqe.qp), 1),

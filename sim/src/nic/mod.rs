@@ -9,6 +9,7 @@ mod cq;
 mod device;
 mod dispatch;
 mod dma;
+mod entries;
 mod event;
 mod garbage;
 mod guard;

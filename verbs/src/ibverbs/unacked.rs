@@ -4,6 +4,8 @@
 //! caller while we hold a lock, and a wrong acknowledgement reaches no C object. Destruction waits
 //! here instead, once the object is gone and with no lock held.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::failure::invalid;
@@ -13,11 +15,17 @@ use crate::safe::lock;
 pub struct Unacked<Event> {
     counts: Mutex<Vec<(Event, u64)>>,
     acknowledged: Condvar,
+    /// A notification is a system call, even if nobody waits. This changes only under the lock.
+    waiters: AtomicUsize,
 }
 
 impl<Event: PartialEq> Unacked<Event> {
     pub const fn new() -> Self {
-        Self { counts: Mutex::new(Vec::new()), acknowledged: Condvar::new() }
+        Self {
+            counts: Mutex::new(Vec::new()),
+            acknowledged: Condvar::new(),
+            waiters: AtomicUsize::new(0),
+        }
     }
 
     pub fn fetched(&self, event: Event) {
@@ -37,7 +45,9 @@ impl<Event: PartialEq> Unacked<Event> {
         counts[index].1 -= count;
         if counts[index].1 == 0 {
             counts.swap_remove(index);
-            self.acknowledged.notify_all();
+            if self.waiters.load(Relaxed) > 0 {
+                self.acknowledged.notify_all();
+            }
         }
         Ok(())
     }
@@ -45,7 +55,10 @@ impl<Event: PartialEq> Unacked<Event> {
     /// Blocks until no event that `concerns` the caller is left.
     pub fn wait_for(&self, concerns: impl Fn(&Event) -> bool) {
         let pending = |counts: &mut Vec<(Event, u64)>| counts.iter().any(|(it, _)| concerns(it));
-        let counts = self.acknowledged.wait_while(lock(&self.counts), pending);
+        let counts = lock(&self.counts);
+        self.waiters.fetch_add(1, Relaxed);
+        let counts = self.acknowledged.wait_while(counts, pending);
+        self.waiters.fetch_sub(1, Relaxed);
         drop(counts.unwrap_or_else(PoisonError::into_inner));
     }
 }

@@ -86,7 +86,7 @@ impl Verbs<'_> {
         {
             let channel = &mut self.nic.tables.cqs.channels[channel];
             channel.users -= 1;
-            channel.events.retain(|cq| *cq != handle);
+            channel.events.withdraw(handle.0, |_| true);
         }
         self.nic.tables.events.forget(self.caller, Element::Cq(handle));
         self.release(Resource::Cq, None);
@@ -107,8 +107,8 @@ impl Verbs<'_> {
             cq.has_orphans = false;
             self.env.emit(Event::PolledAfterOrphans { cq: handle, is_empty: cq.len() == 0 });
         }
-        let mut room = &mut into[..count];
-        while let run @ [_, ..] = cq.entries.pop_run(room.len()) {
+        let (mut room, ring) = (&mut into[..count], cq.entries.without_gaps());
+        while let run @ [_, ..] = ring.pop_run(room.len()) {
             let filled;
             (filled, room) = room.split_at_mut(run.len());
             filled.iter_mut().zip(run).for_each(|(wc, cqe)| *wc = cqe.wc);
