@@ -13,11 +13,11 @@ use super::clock::Timespec;
 use super::closed_file::ClosedFile;
 use super::prelude::*;
 use super::{ip, name};
-use crate::os;
 use crate::readiness::{Copies, Interest};
 use crate::serve::wait_source;
 use crate::signals::Accepts;
 use crate::tracee::{ERESTART_RESTARTBLOCK, ERESTARTNOHAND, was_interrupted};
+use crate::{os, terminals};
 
 /// By the wall clock: how long time stands still for an answer from outside the run; and how long
 /// the outside is waited for when nothing else could end any wait.
@@ -157,6 +157,8 @@ struct Descriptors {
     expects_outside: bool,
     /// A terminal becomes readable in the background, some time after it is written to.
     has_terminal: bool,
+    /// Whether one of those is no master, which is settled after each write to its other end.
+    has_unsettled: bool,
     last_inode: Option<u64>,
 }
 
@@ -184,7 +186,9 @@ impl Descriptors {
             found.sources.extend(inodes().filter_map(|inode| channels.source_of(inode)));
             found.own.extend(channels.source_of(file.ino()).filter(|_| file.file_type().is_fifo()));
             found.expects_outside |= is_remote || is_input && fds.len() == 1;
-            found.has_terminal |= file.file_type().is_char_device() && !is_input;
+            let is_terminal = file.file_type().is_char_device() && !is_input;
+            found.has_terminal |= is_terminal;
+            found.has_unsettled |= is_terminal && !terminals::is_master(&file);
             let interest = Interest { events, is_outside: is_remote || is_input };
             // A signalfd shows the signals of whoever polls it, and a poll from here would even take
             // it off its epoll set's list.
@@ -258,7 +262,7 @@ fn sleep(thread: &Thread, wait: &Wait<'_>, retries: &mut Retries) -> Result<bool
     let is_told = !is_ready && !fds.is_empty() && channels.len() == fds.len();
     let to_watch = copies.as_ref().filter(|_| !is_ready && !is_told);
     let watch = to_watch.and_then(|copies| run.readiness.watch(waker, copies));
-    let _unwatched = (watch.is_none() && !is_told || found.has_terminal)
+    let _unwatched = (watch.is_none() && !is_told || found.has_unsettled)
         .then(|| run.scheduler.unwatched.join(waker));
     let grace = match found.expects_outside {
         true => OUTSIDE_GRACE,
