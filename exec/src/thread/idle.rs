@@ -92,7 +92,8 @@ impl Thread {
         if self.idle_since.replace(Some(since)) != Some(since) {
             self.unpark_pollers();
         }
-        run.notice_changes();
+        // Descriptors were looked at when its turn ended, and polls change none.
+        run.scheduler.retry_waits();
         let why = match what {
             What::Cq(handle) => Pause::PollsCq(CqHandle(handle)),
             What::Events(source) => Pause::PollsEvents(wait_source(source)),
