@@ -49,6 +49,10 @@ impl Report {
         file.may_be_changed |= may_be_changed;
     }
 
+    pub fn note_shared_file(&self) {
+        self.0.borrow_mut().shares_files = true;
+    }
+
     pub fn note_crash(&self, crash: Crash) {
         const MOST: usize = 16;
         let crashes = &mut self.0.borrow_mut().crashes;

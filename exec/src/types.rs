@@ -168,6 +168,8 @@ pub struct Summary {
     pub failure: Option<ExecError>,
     /// The first thing that a program did outside the run, which a replay would do again.
     pub effect: Option<String>,
+    /// Whether a program changed or locked a file, other than a temporary one, that another run could use.
+    pub shares_files: bool,
     /// The crashes whose places are known.
     pub crashes: Vec<Crash>,
     /// Whether there were others, whose places only a run that [sees](Inspection::sees_signals)

@@ -3,8 +3,8 @@
 //! A run that changes a path has it until it ends. Another that names the path meanwhile waits, by
 //! the wall clock alone, and so finds what it would if they had run one after the other.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
@@ -23,6 +23,8 @@ static RELEASED: Condvar = Condvar::new();
 #[derive(Default)]
 pub(crate) struct Claims {
     has_any: Cell<bool>,
+    /// What it has made as `mkstemp` and `mkdtemp` do.
+    private: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Table {
@@ -38,6 +40,14 @@ impl Table {
 }
 
 impl Claims {
+    pub fn note_private(&self, path: &Path) {
+        self.private.borrow_mut().insert(path.into());
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        path.ancestors().any(|it| self.private.borrow().contains(it))
+    }
+
     /// Waits until no other run has the path. It is false if that run waits for this one.
     pub fn take_turn(
         &self,

@@ -21,6 +21,7 @@ use crate::library::Library;
 use crate::os::Namespace;
 use crate::os::agent::Agent;
 use crate::outside::Outside;
+use crate::overruns::Overruns;
 use crate::process::{Process, ProcessTable};
 use crate::readiness::Readiness;
 use crate::report::Report;
@@ -44,6 +45,7 @@ pub(crate) struct Run {
     pub readiness: Readiness,
     pub outside: Outside,
     pub terminals: Terminals,
+    pub overruns: Overruns,
     pub ip: Ip,
     pub hosts: Hosts,
     pub keys: Keys,
@@ -93,6 +95,7 @@ impl Run {
             futexes: Futexes::default(),
             outside: Outside::default(),
             terminals: Terminals::default(),
+            overruns: Overruns::default(),
 
             abstract_names: AbstractNames::default(),
         })

@@ -1,7 +1,5 @@
 //! Delivers the expiries of processes' timers.
 
-use std::io::Write;
-
 use verbsim_verbs::Instant;
 
 use super::Run;
@@ -20,10 +18,7 @@ impl Run {
             match &expiry.effect {
                 Effect::Nothing => continue,
                 Effect::Signal(notice) => self.signal(process, &expiry, *notice),
-                Effect::Count(pipe) => {
-                    let unread = os::trim_pipe(pipe, 0).try_into().map_or(0, u64::from_ne_bytes);
-                    let _ = (&**pipe).write(&unread.saturating_add(expiry.count).to_ne_bytes());
-                }
+                Effect::Count(pipe) => self.overruns.add(pipe, expiry.count),
             }
             self.notice_own_changes();
         }

@@ -12,7 +12,7 @@ use verbsim_dropin::protocol::system::{Source, What};
 use super::clock::Timespec;
 use super::closed_file::ClosedFile;
 use super::prelude::*;
-use super::{ip, name};
+use super::{ip, name, sharing};
 use crate::readiness::{Copies, Interest};
 use crate::serve::wait_source;
 use crate::signals::Accepts;
@@ -212,10 +212,22 @@ struct Retries {
 
 impl Retries {
     fn attempt(&self, thread: &Thread, wait: &Wait<'_>) -> Result<i64> {
-        match &self.closed {
+        let (tracee, attempt) = (&thread.tracee, || match &self.closed {
             Some((closed, events)) => closed.attempt(thread, *events),
             None => (wait.attempt)(thread),
+        });
+        if !tracee.is_held() || !thread.is_signalled() {
+            return attempt();
         }
+        // A handler would run before the call is made again, and so would not interrupt it.
+        if matches!(wait.accepts, Accepts::Mask(_)) {
+            return Ok(-ERESTARTNOHAND);
+        }
+        let mask = tracee.signal_mask()?;
+        tracee.set_signal_mask(u64::MAX)?;
+        let result = attempt();
+        tracee.hold()?;
+        tracee.set_signal_mask(mask).and(result)
     }
 }
 
@@ -305,6 +317,9 @@ pub(super) fn lock(thread: &Thread, args: Args) -> Outcome {
         wait.deadline = thread.time() + timeout.duration()?;
         // The same result from an operation that may not wait only comes late.
         wait.on_timeout = Some(-i64::from(EAGAIN));
+    }
+    if matches!(thread.number(), SYS_flock | SYS_fcntl) {
+        sharing::note_lock(thread, args[0]);
     }
     begin(thread);
     let had_waiters = !thread.run.scheduler.unwatched.is_empty();

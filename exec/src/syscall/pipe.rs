@@ -21,7 +21,13 @@ pub(super) fn is_plain(thread: &Thread, file: &Metadata) -> bool {
 
 pub(super) fn transfer(thread: &Thread, fd: u64, events: i16) -> Outcome {
     let cause = || Ok(Cause::Ready(vec![(fd as c_int, events)]));
-    let attempt = |thread: &Thread| foresee(thread).map_or_else(|| thread.tracee.attempt(), Ok);
+    let attempt = |thread: &Thread| {
+        thread
+            .run
+            .overruns
+            .settle(|| Some(thread.descriptor(thread.tracee.call().args[0]).ok()?.ino()));
+        foresee(thread).map_or_else(|| thread.tracee.attempt(), Ok)
+    };
     block::begin(thread);
     block::call(thread, &Wait { attempt, ..Wait::for_ever(&cause) }).map(|_| Reply::Resume)
 }

@@ -23,7 +23,21 @@ pub(super) fn prepare(thread: &Thread, name: &Name, whole: &Path, changes: bool)
         let path = whole.display();
         thread.cannot_replay(&format!("used {path} while another run did; use `--jobs 1`"));
     }
+    if exclusive_mode(thread).is_some_and(|mode| mode & 0o077 == 0) && !whole.exists() {
+        run.claims.note_private(whole);
+    } else if changes && !is_idle() && !run.claims.is_private(whole) {
+        run.report.note_shared_file();
+    }
     note_leftover(thread, name, whole);
+}
+
+/// Call it before a descriptor's file is locked.
+pub(super) fn note_lock(thread: &Thread, fd: u64) {
+    let run = &thread.run;
+    let path = fs::read_link(format!("/proc/{}/fd/{}", thread.tid(), fd as c_int));
+    if path.is_ok_and(|it| run.hosts.shown_path(&it).is_none() && !run.claims.is_private(&it)) {
+        run.report.note_shared_file();
+    }
 }
 
 /// A run that was cut short may have left a file that is named by a process id, or at random. This
@@ -34,7 +48,7 @@ fn note_leftover(thread: &Thread, name: &Name, whole: &Path) {
     };
     let numbers = name.text.split(|byte| !byte.is_ascii_digit());
     let mut ids = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
-    let is_exclusive = is_exclusive(thread);
+    let is_exclusive = exclusive_mode(thread).is_some();
     let taken = thread.taken_name.replace((is_exclusive && is_old()).then(|| whole.into()));
     let leftover = match taken {
         Some(taken) if is_exclusive && is_redrawn(&taken, whole) => taken,
@@ -45,14 +59,16 @@ fn note_leftover(thread: &Thread, name: &Name, whole: &Path) {
     thread.cannot_replay(&format!("found {path}, which an earlier run left; remove it"));
 }
 
-/// Whether the thread's call makes a file, and fails if there is one.
-fn is_exclusive(thread: &Thread) -> bool {
-    let call = thread.tracee.call();
-    let asks = |at: usize| call.args[at] as c_int & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
-    match call.number {
-        SYS_open => asks(1),
-        SYS_openat => asks(2),
-        number => number == SYS_mkdir || number == SYS_mkdirat,
+/// The mode of the file that the thread's call makes, if that fails where there is one.
+fn exclusive_mode(thread: &Thread) -> Option<u64> {
+    let (number, args) = (thread.number(), thread.tracee.call().args);
+    let asks = |at: usize| args[at] as c_int & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
+    match number {
+        SYS_mkdir => Some(args[1]),
+        SYS_mkdirat => Some(args[2]),
+        SYS_open if asks(1) => Some(args[2]),
+        SYS_openat if asks(2) => Some(args[3]),
+        _ => None,
     }
 }
 

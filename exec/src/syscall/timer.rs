@@ -44,7 +44,7 @@ fn exchange(
         Base::Processor => value,
     };
     if let Effect::Count(pipe) = &timer.effect {
-        os::trim_pipe(pipe, 0);
+        thread.run.overruns.reset(pipe);
     }
     timers.set(id, (value > 0).then_some(Schedule { first, interval }));
     process.timer_thread.unpark();

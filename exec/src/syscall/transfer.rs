@@ -95,6 +95,7 @@ pub(super) fn read(thread: &Thread, [fd, ..]: Args) -> Outcome {
         None if pipe::is_plain(thread, &file) => channel::read(thread, fd, file.ino())
             .unwrap_or_else(|| pipe::transfer(thread, fd, POLLIN)),
         None => {
+            thread.run.overruns.settle(|| Some(file.ino()));
             ip::read(thread, fd, &file)?.map_or_else(|| transfer(thread, fd, POLLIN, |_| None), Ok)
         }
     }

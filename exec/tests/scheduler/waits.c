@@ -291,3 +291,33 @@ CASE(epoll_takes_no_signal_unless_it_may_wait) {
     CHECK(epoll_pwait(epoll, &event, 1, 0, &none) == 0 && flag == 0);
     CHECK(epoll_pwait(epoll, &event, 1, 1000, &none) == -1 && errno == EINTR && flag == 1);
 }
+
+static void *wait_in_vain(void *way) {
+    sigset_t none;
+    sigemptyset(&none);
+    struct pollfd fd = {ends[0], POLLIN};
+    int result = !way ? read(ends[0], &fd, 1) : way == (void *)1 ? poll(&fd, 1, -1) : ppoll(&fd, 1, NULL, &none);
+    return (void *)(intptr_t)(result == -1 && errno == EINTR);
+}
+
+CASE(a_signal_interrupts_a_wait_that_many_others_have_followed) {
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count}, NULL);
+    for (int way = 0; way < 3; way++) {
+        void *was_interrupted;
+        pthread_t waiter = start(wait_in_vain, way);
+        for (int n = 0; n < 200; n++) usleep(10);
+        CHECK(pthread_kill(waiter, SIGUSR1) == 0 && pthread_join(waiter, &was_interrupted) == 0);
+        CHECK(was_interrupted && flag == way + 1);
+    }
+}
+
+CASE(an_unread_timerfd_is_one_edge) {
+    int fd = timerfd_create(CLOCK_MONOTONIC, 0), epoll = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN | EPOLLET};
+    uint64_t expiries;
+    CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0);
+    CHECK(timerfd_settime(fd, 0, &(struct itimerspec){{1}, {1}}, NULL) == 0);
+    CHECK(epoll_wait(epoll, &event, 1, 1500) == 1 && epoll_wait(epoll, &event, 1, 2500) == 0);
+    CHECK(read(fd, &expiries, 8) == 8 && expiries == 3 && epoll_wait(epoll, &event, 1, 1000) == 1);
+    CHECK(read(fd, &expiries, 8) == 8 && expiries == 1);
+}

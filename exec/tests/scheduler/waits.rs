@@ -15,6 +15,8 @@ replays! {
     cancellation_runs_cleanups,
     libc_may_start_threads_of_its_own,
     a_raw_sleep_is_virtual,
+    a_signal_interrupts_a_wait_that_many_others_have_followed,
+    an_unread_timerfd_is_one_edge,
     a_signalfd_wakes_each_kind_of_wait,
     epoll_takes_no_signal_unless_it_may_wait,
     a_raw_read_is_woken,

@@ -219,7 +219,7 @@ keys! {
     }
 
     pub(super) struct Timing {
-        /// The kinds of awkward timing. By default, all.
+        /// The kinds of awkward timing. By default, all but `late_cm_error`.
         quirks: Option<OneOrList<QuirkName>>,
         /// The longest that a thread is descheduled. By default, 1ms.
         by: Option<Span>,

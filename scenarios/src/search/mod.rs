@@ -14,6 +14,7 @@ mod cause;
 mod environment;
 mod explore;
 mod files;
+mod gate;
 mod inputs;
 mod layout;
 mod merge;
@@ -38,6 +39,7 @@ pub use resume::Store;
 pub use seeds::{Seeds, Shard};
 pub use verbsim_sim::search::Probe;
 
+use self::gate::Gate;
 use crate::Scenario;
 
 /// How to search one scenario. What is found does not depend on the number of jobs.
@@ -52,6 +54,7 @@ pub struct Search<'a> {
     watcher: &'a (dyn Fn(Progress) + Sync),
     #[debug(skip)]
     store: Option<&'a dyn Store>,
+    gate: Gate,
 }
 
 /// How far a search is.
@@ -82,7 +85,15 @@ impl<'a> Search<'a> {
     /// A search on all cores, which shrinks what it finds.
     pub fn new(scenario: &'a Scenario) -> Self {
         let jobs = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        Self { scenario, jobs, safety_only: false, shrinks: true, watcher: &drop, store: None }
+        Self {
+            scenario,
+            jobs,
+            safety_only: false,
+            shrinks: true,
+            watcher: &drop,
+            store: None,
+            gate: Gate::default(),
+        }
     }
 
     verbsim_abi::setters! { self:

@@ -67,7 +67,12 @@ impl Search<'_> {
         scenario: &Scenario,
         recorder: Option<&Recorder>,
     ) -> Result<Option<Report>, RunError> {
-        let run = AssertUnwindSafe(|| scenario.simulate_quietly(recorder.cloned()));
+        let simulate = || scenario.simulate_quietly(recorder.cloned());
+        let shares = |it: &Result<Report, _>| it.as_ref().is_ok_and(|it| it.programs.shares_files);
+        let run = AssertUnwindSafe(|| match scenario.has_programs() {
+            true => self.gate.pass(simulate, shares),
+            false => simulate(),
+        });
         let result = panic::catch_unwind(run).unwrap_or_else(|_| {
             let faults = scenario.faults.list.iter().map(|(_, fault)| format!("\n  {fault:?}"));
             let (seed, faults) = (scenario.seed, faults.collect::<String>());

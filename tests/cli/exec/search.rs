@@ -134,3 +134,15 @@ fn a_fault_that_a_program_injects_keeps_its_draws_in_the_shrunk_file() {
     let replay = sandbox.run(shrunk["scenario"].clone()).fails();
     assert_eq!(replay["findings"], json!([]));
 }
+
+#[test]
+fn runs_that_share_files_go_one_at_a_time() {
+    let work = "for n in $(seq 20); do env true; done";
+    for script in [
+        format!("test ! -e made || exit 3; {work}; set -C; echo >made; {work}; rm made"),
+        format!("test -z \"$(ls | grep made)\" || exit 3; {work}; touch made; {work}; rm made"),
+        format!("flock -n . sh -c '{work}'"),
+    ] {
+        Sandbox::new().exec(&["--seeds=8", "--jobs=4", "--", "sh", "-ec", &script]).passes();
+    }
+}

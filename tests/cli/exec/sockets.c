@@ -305,6 +305,9 @@ static void second_try(void) {
     event.data.u64 = 0;
     CHECK(epoll_wait(epoll, &event, 1, 5000) == 1 && event.data.u64 == 0xABCDEF012345);
     CHECK(event.events == EPOLLIN && read(copy, buffer, 9) == 1);
+    CHECK(connect(fd, &(struct sockaddr){AF_UNSPEC}, sizeof name) == 0);
+    FAILS(connect(fd, AT(name)), EINPROGRESS);
+    CHECK(accept(listener, NULL, NULL) >= 0);
 }
 
 static void small_buffers(void) {

@@ -179,6 +179,17 @@ impl Stack {
         }
     }
 
+    /// The same, after which it may connect again.
+    pub fn dissolve(&mut self, id: Id) -> Result<(), c_int> {
+        self.abort(id);
+        let socket = self.socket(id)?;
+        socket.is_connect_pending = false;
+        if let State::Closed { was_open } = &mut socket.state {
+            *was_open = false;
+        }
+        Ok(())
+    }
+
     /// Sends a datagram to an address, or else to the socket's peer.
     pub fn send(&mut self, id: Id, to: Option<SocketAddr>, bytes: Vec<u8>) -> Result<(), c_int> {
         let socket = self.socket(id)?;

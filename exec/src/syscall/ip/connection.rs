@@ -79,7 +79,9 @@ pub(crate) fn connect(thread: &Thread, args @ [fd, at, len, ..]: Args) -> Outcom
         Status::Datagrams if given.family() == AF_UNSPEC => {
             return handle.act(|stack, id| stack.disconnect(id)).and(DONE);
         }
-        _ if given.family() == AF_UNSPEC => return abort(handle),
+        _ if given.family() == AF_UNSPEC => {
+            return handle.act(|stack, id| stack.dissolve(id)).and(DONE);
+        }
         _ if handle.socket()?.is_connect_pending => return await_connection(handle, EALREADY),
         Status::Listening | Status::Connecting | Status::Connected | Status::Closed => {
             return Err(Abort::Errno(EISCONN));
