@@ -136,7 +136,7 @@ mod tests {
         let (mut inbox, mut model) = (Inbox::default(), Vec::new());
         for step in 0..2000u64 {
             let subject = step % 7;
-            let picks = |it: &u64| it % 3 > 0 && it.subjects().any(|own| own == subject);
+            let picks = |it: &u64| !it.is_multiple_of(3) && it.subjects().any(|own| own == subject);
             match step.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 61 {
                 0 => {
                     let expected = Vec::from_iter(model.extract_if(.., |it| picks(it)));
