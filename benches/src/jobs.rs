@@ -68,7 +68,8 @@ pub fn replies(programs: &Programs) -> Result<Reading> {
 }
 
 pub fn objects(programs: &Programs) -> Result<Reading> {
-    const MANY: [&str; 9] = ["pd", "cq", "srq", "ah", "window", "mapping", "listener", "flushed", "resolved"];
+    const MANY: [&str; 9] =
+        ["pd", "cq", "srq", "ah", "window", "mapping", "listener", "flushed", "resolved"];
     /// Most of these take descriptors.
     const FEWER: [&str; 5] = ["channel", "context", "connection", "socket", "timer"];
     let folder = TempDir::new()?;
