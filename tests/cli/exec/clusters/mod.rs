@@ -39,8 +39,9 @@ impl Job<'_> {
                 assert_eq!(first["trace_hash"], second["trace_hash"], "{layer}");
             }
             let ample = format!("--timeout={}ms", count(&first["simulated_ns"]) / 500_000 + 100);
-            let dead =
-                self.run(sandbox, &["--link-layer", layer, &ample, "--fault=loss packets=data"]);
+            // With a seed of its own, the temporary files that it leaves are in no other run's way.
+            let cut = ["--seed=99", "--link-layer", layer, &ample, "--fault=loss packets=data"];
+            let dead = self.run(sandbox, &cut);
             assert_eq!(dead.json()["passed"], false, "{layer}");
         }
     }
