@@ -68,7 +68,7 @@ cfg_if::cfg_if! {
         mod command;
         mod ip;
         mod outside;
-mod overruns;
+        mod overruns;
         mod readiness;
         mod serve;
         mod timers;

@@ -2,14 +2,17 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io;
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 
 use tempfile::TempDir;
+
+use super::inodes::Inodes;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Node {
@@ -54,10 +57,16 @@ impl Folder {
     }
 
     /// A new tree, with these in it for good.
-    pub fn mirror<'a>(&self, fixed: impl Iterator<Item = (&'a str, Node)>) -> io::Result<Mirror> {
+    pub fn mirror<'a>(
+        &self,
+        inodes: Rc<Inodes>,
+        fixed: impl Iterator<Item = (&'a str, Node)>,
+    ) -> io::Result<Mirror> {
         let root = self.path.join(self.mirrors.replace(self.mirrors.get() + 1).to_string());
-        let mirror = Mirror { root, nodes: Nodes::new() };
-        { fixed }.try_for_each(|(path, node)| mirror.make(path, &node)).map(|()| mirror)
+        let mirror = Mirror { root, nodes: Nodes::new(), inodes };
+        { fixed }
+            .try_for_each(|(path, node)| mirror.make(&mirror.root.join(path), &node))
+            .map(|()| mirror)
     }
 }
 
@@ -73,6 +82,7 @@ pub(super) struct Mirror {
     root: PathBuf,
     /// Those that change, as they are on disk.
     nodes: Nodes,
+    inodes: Rc<Inodes>,
 }
 
 impl Mirror {
@@ -80,16 +90,25 @@ impl Mirror {
         &self.root
     }
 
-    fn make(&self, path: &str, node: &Node) -> io::Result<()> {
-        let path = self.root.join(path);
+    fn make(&self, path: &Path, node: &Node) -> io::Result<()> {
         let make = || match node {
-            Node::File(text) => fs::write(&path, text),
-            Node::Link(target) => symlink(target, &path),
-            Node::Folder => fs::create_dir(&path),
-            Node::Scratch => fs::create_dir(&path)
-                .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o1777))),
+            Node::File(text) => File::create_new(path)?.write_all(text.as_bytes()),
+            Node::Link(target) => symlink(target, path),
+            Node::Folder => fs::create_dir(path),
+            Node::Scratch => fs::create_dir(path)
+                .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o1777))),
         };
-        make().or_else(|_| fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| make()))
+        match (make(), path.parent(), node) {
+            (Err(why), _, Node::File(text)) if why.kind() == ErrorKind::AlreadyExists => {
+                return fs::write(path, text);
+            }
+            (Err(why), Some(parent), _) if why.kind() == ErrorKind::NotFound => {
+                self.make(parent, &Node::Folder).and_then(|()| make())?;
+            }
+            (made, ..) => made?,
+        }
+        self.inodes.note_new_at(path);
+        Ok(())
     }
 
     /// A file keeps its inode, so one that is open shows its new text.
@@ -99,7 +118,7 @@ impl Mirror {
             if *node == Node::Folder { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
         }
         let mut changed = nodes.iter().filter(|(path, node)| self.nodes.get(*path) != Some(node));
-        changed.try_for_each(|(path, node)| self.make(path, node))?;
+        changed.try_for_each(|(path, node)| self.make(&self.root.join(path), node))?;
         self.nodes = nodes;
         Ok(())
     }

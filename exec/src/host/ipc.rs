@@ -37,11 +37,16 @@ impl Keys {
 
     /// The key to give the kernel's `call` for one of a host's.
     pub fn real(&self, machine: &Machine, host: &str, call: c_long, key: c_int) -> c_int {
-        let mask = self.mask(machine, host);
-        // These two keep their places, so that no key becomes the private one.
-        let real = if key == libc::IPC_PRIVATE || key == mask { key } else { key ^ mask };
+        let real = self.shown(machine, host, key);
         self.used.borrow_mut().extend(self.salt.filter(|_| real != key).map(|_| (call, real)));
         real
+    }
+
+    /// The key by which a host knows one of the kernel's, and the other way round.
+    pub fn shown(&self, machine: &Machine, host: &str, key: c_int) -> c_int {
+        let mask = self.mask(machine, host);
+        // These two keep their places, so that no key becomes the private one.
+        if key == libc::IPC_PRIVATE || key == mask { key } else { key ^ mask }
     }
 }
 

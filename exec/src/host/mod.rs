@@ -5,7 +5,9 @@ mod claims;
 mod file_times;
 mod folder;
 mod id_lock;
+mod inodes;
 mod ipc;
+mod listings;
 mod sysfs;
 
 use std::cell::{OnceCell, RefCell};
@@ -23,7 +25,9 @@ pub(crate) use self::claims::Claims;
 pub(crate) use self::file_times::FileTimes;
 use self::folder::{Folder, Mirror, Node};
 pub(crate) use self::id_lock::IdLock;
+pub(crate) use self::inodes::Inodes;
 pub(crate) use self::ipc::Keys;
+pub(crate) use self::listings::Listings;
 
 /// The one place of a host's own that its programs may change.
 const SHARED_MEMORY: &str = "dev/shm";
@@ -34,6 +38,7 @@ const NAMES: [&str; 2] = ["etc/hostname", "proc/sys/kernel/hostname"];
 
 pub(crate) struct Hosts {
     machine: Machine,
+    inodes: Rc<Inodes>,
     /// By name, with the count of restarts that each is of.
     boots: RefCell<BTreeMap<Rc<str>, (u32, Mirror)>>,
     /// It holds a tree for each boot, and is made when the first is needed.
@@ -65,8 +70,8 @@ fn is_own(path: &Path) -> bool {
 }
 
 impl Hosts {
-    pub fn new(machine: Machine) -> Self {
-        Self { machine, boots: RefCell::default(), folder: OnceCell::new() }
+    pub fn new(machine: Machine, inodes: Rc<Inodes>) -> Self {
+        Self { machine, inodes, boots: RefCell::default(), folder: OnceCell::new() }
     }
 
     /// Where a host's program finds an absolute path, if the way there leads through anything of the
@@ -136,7 +141,7 @@ impl Hosts {
         let names = NAMES.map(|path| (path, format!("{host}\n")));
         let texts = ids.into_iter().chain(names).chain([(BOOT_ID, boot_id)]);
         let files = texts.map(|(path, text)| (path, Node::File(text)));
-        folder.mirror(files.chain([(SHARED_MEMORY, Node::Scratch)]))
+        folder.mirror(Rc::clone(&self.inodes), files.chain([(SHARED_MEMORY, Node::Scratch)]))
     }
 
     /// The path by which programs know a real one, if that is in a host's tree.

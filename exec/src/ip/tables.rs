@@ -15,13 +15,19 @@ const ROUTES: &str =
 const SOCKETS: &str = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
 
 /// The text of the file with this name, if it describes interfaces, routes or IP sockets.
-pub(crate) fn proc_net(ip: &Ip, machine: &Machine, host: &str, name: &str) -> Option<String> {
+/// `inode` gives the number to show for a real one.
+pub(crate) fn proc_net(
+    ip: &Ip,
+    machine: &Machine,
+    (host, name): (&str, &str),
+    inode: &dyn Fn(u64) -> u64,
+) -> Option<String> {
     let links = || Link::all(machine, host).into_iter();
     let sockets = |transport, family| {
         let mut stack = ip.stack();
         let is_listed = |it: &&Socket| (it.kind.transport, it.kind.family) == (transport, family);
         let listed = stack.bound_on(host).filter(is_listed);
-        SOCKETS.to_owned() + &listed.enumerate().map(socket).collect::<String>()
+        SOCKETS.to_owned() + &listed.enumerate().map(|it| socket(it, inode)).collect::<String>()
     };
     Some(match name {
         "dev" => DEVICES.to_owned() + &links().map(device).collect::<String>(),
@@ -65,7 +71,7 @@ fn route(link: Link) -> String {
     link.routes().map(line).collect()
 }
 
-fn socket((slot, socket): (usize, &Socket)) -> String {
+fn socket((slot, socket): (usize, &Socket), inode: &dyn Fn(u64) -> u64) -> String {
     let show = |address: SocketAddr| match address.ip() {
         IpAddr::V4(ip) if socket.kind.is_v6() => {
             format!("{}:{:04X}", hex(&ip.to_ipv6_mapped().octets()), address.port())
@@ -74,7 +80,7 @@ fn socket((slot, socket): (usize, &Socket)) -> String {
         IpAddr::V6(ip) => format!("{}:{:04X}", hex(&ip.octets()), address.port()),
     };
     let [local, peer] = [socket.local, socket.peer.unwrap_or(socket.kind.wildcard())].map(show);
-    let (state, user, inode) = (socket.kernel_state(), os::user(), socket.inode.unwrap_or(0));
+    let (state, user, inode) = (socket.kernel_state(), os::user(), socket.inode.map_or(0, inode));
     let queues = "00000000:00000000 00:00000000 00000000";
     format!(
         "{slot:4}: {local} {peer} {state:02X} {queues} {user:5}        0 {inode} 1 0000000000000000 0\n"

@@ -112,7 +112,8 @@ fn read(mut maps: &File, range: &Range<u64>) -> Vec<Area> {
     areas.filter(|area| area.range.start < range.end && range.start < area.range.end).collect()
 }
 
-fn parse(line: &[u8]) -> Option<Area> {
+/// A line of `maps`.
+pub(crate) fn parse(line: &[u8]) -> Option<Area> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();

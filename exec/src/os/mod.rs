@@ -297,7 +297,8 @@ pub(crate) fn is_own_terminal(file: &std::fs::Metadata) -> bool {
     const DEV_TTY: u64 = libc::makedev(5, 0);
     let is_same = |fd: BorrowedFd<'_>| {
         std::io::IsTerminal::is_terminal(&fd)
-            && rustix::fs::fstat(fd).is_ok_and(|own| own.st_rdev == file.rdev())
+            && rustix::fs::fstat(fd)
+                .is_ok_and(|own| (own.st_dev, own.st_rdev) == (file.dev(), file.rdev()))
     };
     file.file_type().is_char_device()
         && (file.rdev() == DEV_TTY

@@ -1,4 +1,4 @@
-//! A run's own ids of processes and of System V's objects, which then follow from its seed.
+//! A run's own ids of processes, terminals and System V's objects, which then follow from its seed.
 //!
 //! The namespace's first process is a [child] that only keeps it alive.
 
@@ -105,6 +105,10 @@ fn set_up(plan: &Plan) -> Result<()> {
     mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?;
     let safe = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount::mount(c"proc", c"/proc", c"proc", safe, None)?;
+    // The run then numbers its own pseudo-terminals. A machine without that folder has none.
+    let terminals = MountFlags::NOSUID | MountFlags::NOEXEC;
+    let _ = mount::mount(c"devpts", c"/dev/pts", c"devpts", terminals, c"ptmxmode=0666")
+        .and_then(|()| mount::mount_bind(c"/dev/pts/ptmx", c"/dev/ptmx"));
     // Without this file the ids start at 2, which is as steady.
     let _ = write_file(c"/proc/sys/kernel/ns_last_pid", &plan.last_id);
     Ok(())

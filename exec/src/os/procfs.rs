@@ -100,6 +100,13 @@ pub(crate) fn descriptor_flags(tid: Pid, fd: i32) -> Option<i32> {
     i32::from_str_radix(value(&read(&format!("/proc/{tid}/fdinfo/{fd}"))?, "flags:")?, 8).ok()
 }
 
+/// Where its next read starts. One that only names a file has none.
+pub(crate) fn position(tid: Pid, fd: i32) -> Option<u64> {
+    let text = read(&format!("/proc/{tid}/fdinfo/{fd}"))?;
+    let flags = i32::from_str_radix(value(&text, "flags:")?, 8).ok()?;
+    value(&text, "pos:").filter(|_| flags & libc::O_PATH == 0)?.parse().ok()
+}
+
 /// Whether any descriptor has been sent to a socket of a thread's, and not yet received.
 pub(crate) fn awaits_descriptors(tid: Pid) -> bool {
     let entries = std::fs::read_dir(format!("/proc/{tid}/fdinfo")).into_iter().flatten().flatten();

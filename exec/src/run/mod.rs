@@ -15,7 +15,7 @@ use verbsim_sim::guest::Machine;
 
 use crate::debugger::Debugger;
 use crate::futex::Futexes;
-use crate::host::{AbstractNames, Claims, FileTimes, Hosts, IdLock, Keys};
+use crate::host::{AbstractNames, Claims, FileTimes, Hosts, IdLock, Inodes, Keys, Listings};
 use crate::ip::Ip;
 use crate::library::Library;
 use crate::os::Namespace;
@@ -51,6 +51,8 @@ pub(crate) struct Run {
     pub keys: Keys,
     pub abstract_names: AbstractNames,
     pub file_times: FileTimes,
+    pub inodes: Rc<Inodes>,
+    pub listings: Listings,
     pub debugger: Option<Debugger>,
     pub namespace: Option<Namespace>,
     pub id_lock: IdLock,
@@ -71,7 +73,7 @@ impl Run {
                 .cannot_replay("this machine", &format!("{REAL_IDS}; {}", Need::Namespaces.mend())),
             None => report.cannot_replay("it", "ran on the real clock"),
         }
-        let namespace = namespace.flatten();
+        let (namespace, inodes) = (namespace.flatten(), Rc::default());
         let cannot = |what| move |error| ExecError::cannot(what, &error);
         Ok(Self {
             readiness: Readiness::new().map_err(cannot("watch programs' descriptors"))?,
@@ -83,7 +85,9 @@ impl Run {
             keys: Keys::new(namespace.is_some()),
             file_times: FileTimes::new(Rc::clone(&clock)),
             processes: ProcessTable::new(machine.clone()),
-            hosts: Hosts::new(machine.clone()),
+            hosts: Hosts::new(machine.clone(), Rc::clone(&inodes)),
+            inodes,
+            listings: Listings::default(),
             debugger,
             machine,
             options,
@@ -91,12 +95,10 @@ impl Run {
             clock,
             namespace,
             scheduler: Scheduler::default(),
-
             futexes: Futexes::default(),
             outside: Outside::default(),
             terminals: Terminals::default(),
             overruns: Overruns::default(),
-
             abstract_names: AbstractNames::default(),
         })
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use rustix::pipe::SpliceFlags;
 
 use super::prelude::*;
-use super::{block, machine, memory, terminal};
+use super::{block, memory, proc, terminal};
 use crate::library::PRELOAD_LIST;
 use crate::tracee::ERESTARTSYS;
 
@@ -51,6 +51,14 @@ impl Name {
         path
     }
 
+    /// The same, with its whole path if it starts from a folder in `/proc`.
+    fn rooted(self, thread: &Thread) -> Self {
+        let start = self.start(thread).and_then(|link| fs::read_link(link).ok());
+        let Some(start) = start.filter(|start| start.starts_with("/proc")) else { return self };
+        let whole = start.join(OsStr::from_bytes(&self.text));
+        Self::here(PathBuf::from_iter(&whole).into_os_string().into_vec())
+    }
+
     /// Whether it names the kernel's own files, some of which depend on who asks.
     pub fn is_the_kernels(&self) -> bool {
         ["/proc/", "/dev/", "/sys/"].iter().any(|start| self.text.starts_with(start.as_bytes()))
@@ -80,16 +88,8 @@ fn stand_in(thread: &Thread, name: &Name) -> Option<io::Result<File>> {
         let real = fs::read("/etc/hosts").unwrap_or_default();
         return Some(file_of(&[own.into_bytes(), real].concat()));
     }
-    let real = || {
-        let (pid, tid, path) =
-            (process.group.own_pid, thread.task.own_tid, String::from_utf8_lossy(&name.text));
-        let path = path.replacen("/thread-self/", &format!("/{pid}/task/{tid}/"), 1);
-        let path = path.replacen("/self/", &format!("/{pid}/"), 1);
-        fs::read_to_string(format!("/proc/{}/root{path}", thread.tid())).ok()
-    };
-    let text =
-        str::from_utf8(&name.text).ok().and_then(|path| machine::steady_text(thread, path, real));
-    text.map(|text| file_of(text.as_bytes())).or_else(|| run.library.open(&name.text))
+    let text = str::from_utf8(&name.text).ok().and_then(|path| proc::open(thread, path));
+    text.or_else(|| run.library.open(&name.text))
 }
 
 pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
@@ -98,21 +98,22 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
         SYS_creat => (HERE, a, O_CREAT | O_WRONLY | O_TRUNC),
         _ => (a, b, c as c_int),
     };
-    let (name, times) = (Name::read(thread, folder, address)?, &thread.run.file_times);
+    let (name, times) =
+        (Name::read(thread, folder, address)?.rooted(thread), &thread.run.file_times);
+    if [&b"maps"[..], b"pagemap", b"smaps_rollup"].iter().any(|end| name.text.ends_with(end)) {
+        thread.process.memory.undo_moves(&thread.tracee)?;
+    }
     if flags & O_ACCMODE == O_RDONLY
         && let Some(file) = stand_in(thread, &name)
     {
         return give(thread, &file?, flags);
     }
     thread.note_poll(&name.text);
-    if [&b"maps"[..], b"pagemap", b"smaps_rollup"].iter().any(|end| name.text.ends_with(end)) {
-        thread.process.memory.undo_moves(&thread.tracee)?;
-    }
     if name.is_the_kernels() {
         if name.text.ends_with(b"/ptmx") {
             return terminal::open_master(thread);
         }
-        machine::note_unsteady(thread, &name.text);
+        proc::note_unsteady(thread, &name.text);
         return RESUME;
     }
     let path = name.path(thread);
@@ -126,7 +127,10 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
         Err(_) if flags & O_CREAT == 0 => {}
         _ => {
             if let Some(fd @ 0..) = thread.tracee.attempt_quick()? {
-                thread.descriptor(fd as u64).iter().for_each(|it| times.touch(it));
+                if let Ok(made) = thread.descriptor(fd as u64) {
+                    times.touch(&made);
+                    thread.run.inodes.note_new(&made);
+                }
                 times.touch_folder_of(&path);
                 thread.pace.progress();
             }

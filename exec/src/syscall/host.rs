@@ -5,9 +5,11 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use verbsim_dropin::protocol::pace::{EPOCH, SECOND};
+
 use super::file::{self, Name};
 use super::prelude::*;
-use super::{memory, sharing, stat};
+use super::{memory, proc, sharing, stat};
 use crate::host::Place;
 use crate::os::agent;
 
@@ -123,7 +125,16 @@ pub(super) fn redirect(thread: &Thread, args: Args) -> Result<Option<Reply>> {
         (new[*index], room) = (room, room + PATH_MAX as u64);
     }
     let cut = memory::prepare_cut(thread, || fs::metadata(real).ok());
-    if thread.tracee.attempt_with(new)? >= 0 {
+    let is_new = changes && slots.len() == 1 && fs::symlink_metadata(real).is_err();
+    if let result @ 0.. = thread.tracee.attempt_with(new)? {
+        match opens && flags & O_TMPFILE == O_TMPFILE {
+            true => thread
+                .descriptor(result as u64)
+                .iter()
+                .for_each(|it| thread.run.inodes.note_new(it)),
+            false if is_new => thread.run.inodes.note_new_at(real),
+            false => {}
+        }
         cut.into_iter().for_each(|cut| thread.process.memory.follow_cut(cut));
         if changes {
             let sets_times =
@@ -154,24 +165,38 @@ fn redirect_socket(thread: &Thread, mut args: Args) -> Result<Option<Reply>> {
     thread.note_poll(&name.text);
     (args[1], args[2]) = (thread.process.space.agent + agent::PATHS, address.len() as u64);
     thread.memory().write_bytes(args[1], &address)?;
-    thread.tracee.attempt_with(args).map(|_| Some(Reply::Resume))
+    if thread.tracee.attempt_with(args)? == 0 && binds {
+        thread.run.inodes.note_new_at(&place.real);
+    }
+    Ok(Some(Reply::Resume))
 }
 
-/// `getcwd` and `readlink` may give a real path in a host's tree.
+/// `getcwd` and `readlink` may give a real path in a host's tree, or a real inode number.
 pub(super) fn give_path(thread: &Thread, [a, b, c, d, ..]: Args) -> Outcome {
     let (hosts, number) = (&thread.run.hosts, thread.number());
-    if !hosts.has_trees() {
+    if number == SYS_getcwd && !hosts.has_trees() {
         return RESUME;
     }
+    let reach = |name: Name| match str::from_utf8(&name.text) {
+        Ok(path) if path.starts_with("/proc/") => proc::real_path(thread, path).into(),
+        Ok(path) if path.starts_with("/dev/fd/") => {
+            proc::real_path(thread, &path.replacen("/dev/", "/proc/self/", 1)).into()
+        }
+        _ => name.path(thread),
+    };
     let (link, into, room) = match number {
         SYS_getcwd => (PathBuf::from(format!("/proc/{}/cwd", thread.tid())), a, b),
-        SYS_readlink => (Name::read(thread, file::HERE, a)?.path(thread), b, u64::from(c as u32)),
-        _ => (Name::read(thread, a, b)?.path(thread), c, u64::from(d as u32)),
+        SYS_readlink => (reach(Name::read(thread, file::HERE, a)?), b, u64::from(c as u32)),
+        _ => (reach(Name::read(thread, a, b)?), c, u64::from(d as u32)),
     };
-    let own = link
-        .strip_prefix("/proc/self")
-        .map(|it| Path::new(&format!("/proc/{}", thread.tid())).join(it));
-    let shown = fs::read_link(own.unwrap_or(link)).ok().and_then(|real| hosts.shown_path(&real));
+    let Ok(real) = fs::read_link(&link) else { return RESUME };
+    // Such as `pipe:[1234]`.
+    let nameless = || {
+        let ((kind, inode), file) = (real.to_str()?.split_once(":[")?, link.metadata().ok()?);
+        (inode == format!("{}]", file.ino())).then_some(())?;
+        Some(format!("{kind}:[{}]", thread.run.inodes.show((file.dev(), file.ino()))).into())
+    };
+    let shown = hosts.shown_path(&real).or_else(nameless);
     let Some(mut text) = shown.map(|path| path.into_os_string().into_vec()) else {
         return RESUME;
     };
@@ -193,6 +218,24 @@ pub(super) fn find_by_key(thread: &Thread, mut args: Args) -> Outcome {
     thread.note_poll(args[0]);
     args[0] = run.keys.real(&run.machine, &thread.process.host, number, args[0] as c_int) as u64;
     thread.tracee.attempt_with(args).map(|_| Reply::Resume)
+}
+
+/// `shmctl`, `semctl` and `msgctl`, when they give an object's status. All that has happened to it
+/// seems to have happened as the run began.
+pub(super) fn give_status(thread: &Thread, [_, _, c, d, ..]: Args) -> Outcome {
+    let (memory, run) = (thread.memory(), &thread.run);
+    let (at, times): (_, &[u64]) = match thread.number() {
+        SYS_shmctl => (c, &[56, 64, 72]),
+        SYS_msgctl => (c, &[48, 56, 64]),
+        _ => (d, &[48, 64]),
+    };
+    if let Some(0..) = thread.tracee.attempt_quick()? {
+        memory.write(at, &run.keys.shown(&run.machine, &thread.process.host, memory.read(at)?))?;
+        for time in times.iter().map(|offset| at + offset) {
+            memory.write(time, &(memory.read::<u64>(time)?.min(1) * (EPOCH / SECOND)))?;
+        }
+    }
+    RESUME
 }
 
 /// `mq_open` and `mq_unlink`.

@@ -13,6 +13,7 @@ mod doorbell;
 mod effect;
 mod fault;
 mod file;
+mod folder;
 mod foresight;
 mod futex;
 mod host;
@@ -23,6 +24,7 @@ mod memory;
 mod pipe;
 mod poll;
 mod prelude;
+mod proc;
 mod sharing;
 mod signal;
 mod socket;
@@ -92,6 +94,10 @@ const CODE: [u32; 1] = [(PROT_READ | PROT_EXEC) as u32];
 const NOT_DATA: [u32; 6] = [0, 1, 4, 5, 6, 7];
 /// `SHM_REMAP`, with any of `SHM_RDONLY`, `SHM_RND` and `SHM_EXEC`.
 const REMAPS: [u32; 8] = [0x4000, 0x5000, 0x6000, 0x7000, 0xC000, 0xD000, 0xE000, 0xF000];
+/// `IPC_STAT`, and each kind's two commands that take an index.
+const SEGMENT_STATUS: [u32; 3] = [2, 13, 15];
+const QUEUE_STATUS: [u32; 3] = [2, 11, 13];
+const SEMAPHORE_STATUS: [u32; 3] = [2, 18, 20];
 const MEMLOCK: [u32; 1] = [RLIMIT_MEMLOCK];
 /// Only the loader sets the second flag, and it maps over nothing but the room that it has just taken.
 const FIXED_MMAP: Rule = Rule::CatchIfEither(
@@ -204,6 +210,7 @@ calls! {
         SYS_open, SYS_openat, SYS_creat => file::open;
         SYS_access, SYS_faccessat, SYS_faccessat2 => file::access;
         SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx => stat::stat;
+        SYS_getdents, SYS_getdents64 => folder::read;
         SYS_statfs, SYS_fstatfs => stat::statfs;
         SYS_mkdir, SYS_mkdirat, SYS_mknod, SYS_mknodat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename,
         SYS_renameat, SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat
@@ -217,6 +224,8 @@ calls! {
         SYS_lgetxattr, SYS_listxattr, SYS_llistxattr, SYS_setxattr, SYS_lsetxattr, SYS_removexattr,
         SYS_lremovexattr => |_, _| RESUME;
         SYS_shmget, SYS_semget, SYS_msgget => host::find_by_key;
+        SYS_shmctl if 1 in SEGMENT_STATUS, SYS_msgctl if 1 in QUEUE_STATUS,
+        SYS_semctl if 2 in SEMAPHORE_STATUS => host::give_status;
         SYS_mq_open, SYS_mq_unlink => host::find_queue;
         SYS_uname => host::uname;
 

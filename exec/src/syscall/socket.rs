@@ -2,6 +2,7 @@
 
 use super::block::{self, Cause, Wait};
 use super::clock::Timeval;
+use super::file::Name;
 use super::prelude::*;
 use super::{abstract_name, transfer};
 use crate::os::agent;
@@ -31,8 +32,12 @@ pub(super) fn timeout(thread: &Thread, fd: u64, events: i16) -> Result<Option<Du
 enum Address {
     Internet,
     Abstract,
-    /// By the last part of its path, which programs may reach from different folders.
     Unix(Vec<u8>),
+}
+
+/// Programs may reach one socket from different folders.
+fn last_part(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
 }
 
 fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
@@ -43,10 +48,7 @@ fn address(thread: &Thread, at: u64, len: u64) -> Option<Address> {
         AF_INET | AF_INET6 => Some(Address::Internet),
         // An abstract name is one of the host's own.
         AF_UNIX if rest.first()? == &0 => Some(Address::Abstract),
-        AF_UNIX => {
-            let path = rest.split(|byte| *byte == 0).next()?;
-            Some(Address::Unix(path.rsplit(|byte| *byte == b'/').next()?.into()))
-        }
+        AF_UNIX => Some(Address::Unix(rest.split(|byte| *byte == 0).next()?.into())),
         _ => None,
     }
 }
@@ -56,7 +58,7 @@ pub(super) fn note_address(thread: &Thread, fd: u64, at: u64, len: u64) {
     let outside = &thread.run.outside;
     let peer = match address(thread, at, len) {
         Some(Address::Internet) => Peer::Internet,
-        Some(Address::Unix(name)) if !outside.is_own_name(&name) => Peer::Service,
+        Some(Address::Unix(path)) if !outside.is_own_name(last_part(&path)) => Peer::Service,
         _ => return,
     };
     thread.descriptor(fd).iter().for_each(|socket| outside.note_socket(socket.ino(), peer));
@@ -74,8 +76,11 @@ pub(super) fn note_use(thread: &Thread, fd: u64) {
 
 pub(super) fn bind(thread: &Thread, [fd, at, len, ..]: Args) -> Outcome {
     thread.catch_up();
-    if let Some(Address::Unix(name)) = address(thread, at, len) {
-        thread.run.outside.note_own_name(name);
+    if let Some(Address::Unix(path)) = address(thread, at, len) {
+        thread.run.outside.note_own_name(last_part(&path).into());
+        if thread.tracee.attempt_quick()? == Some(0) {
+            thread.run.inodes.note_new_at(&Name::here(path).path(thread));
+        }
     }
     note_address(thread, fd, at, len);
     if abstract_name::given(thread).is_some() {

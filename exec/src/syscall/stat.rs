@@ -1,4 +1,4 @@
-//! Calls that show a file's times, or change them.
+//! Calls that show a file's times and inode number, or change them.
 
 use std::fs;
 
@@ -32,7 +32,7 @@ impl Stat {
         let (mode, size) = (u64::from(file.mode()) | user << 32, file.size());
         let others = [file.nlink(), mode, group, file.rdev(), size, file.blksize(), file.blocks()];
         let times = thread.run.file_times.show(identity, real);
-        Self { device: file.dev(), inode: file.ino(), others, times }
+        Self { device: file.dev(), inode: thread.run.inodes.show(identity), others, times }
     }
 }
 
@@ -92,7 +92,7 @@ pub(super) fn statfs(thread: &Thread, _: Args) -> Outcome {
     RESUME
 }
 
-/// Changes the times, or the free space, that the thread's call has just given, if it gives any.
+/// Changes the times and the inode number, or the free space, that the thread's call has just given, if it gives any.
 pub(super) fn make_steady(thread: &Thread) -> Result<()> {
     let (call, memory, times) = (thread.tracee.call(), thread.memory(), &thread.run.file_times);
     match call.number {
@@ -103,12 +103,14 @@ pub(super) fn make_steady(thread: &Thread) -> Result<()> {
             let identity = (makedev(file.devices[2], file.devices[3]), file.inode);
             let [read, written, changed] = times.show(identity, [read, written, changed]);
             file.times = [read, written.min(changed), changed, written];
+            file.inode = thread.run.inodes.show(identity);
             Ok(memory.write(call.args[4], &file)?)
         }
         SYS_stat | SYS_lstat | SYS_fstat | SYS_newfstatat => {
             let into = call.args[if call.number == SYS_newfstatat { 2 } else { 1 }];
             let mut file: Stat = memory.read(into)?;
             file.times = times.show((file.device, file.inode), file.times);
+            file.inode = thread.run.inodes.show((file.device, file.inode));
             Ok(memory.write(into, &file)?)
         }
         // Every disk is half full.
@@ -136,8 +138,10 @@ pub(super) fn change_folder(thread: &Thread, args: Args) -> Outcome {
     match thread.tracee.attempt_quick()? {
         Some(0) => {
             paths.iter().for_each(|path| times.touch_folder_of(path));
-            let made = paths.iter().filter(|_| is_new).flat_map(fs::symlink_metadata);
-            made.for_each(|file| times.touch(&file));
+            for made in paths.iter().filter(|_| is_new).flat_map(fs::symlink_metadata) {
+                times.touch(&made);
+                thread.run.inodes.note_new(&made);
+            }
             thread.pace.progress();
         }
         // That is how scripts wait for a lock.

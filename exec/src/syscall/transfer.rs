@@ -2,7 +2,7 @@
 
 use super::block::{self, Cause, Wait};
 use super::prelude::*;
-use super::{abstract_name, channel, ip, pipe, socket, terminal};
+use super::{abstract_name, channel, ip, pipe, proc, socket, terminal};
 use crate::terminals;
 use crate::tracee::ERESTARTSYS;
 
@@ -89,6 +89,7 @@ pub(super) fn read(thread: &Thread, [fd, ..]: Args) -> Outcome {
             terminal::read_master(thread, thread.tracee.call().args)
         }
         None if is_storage(&file) => {
+            proc::refresh(thread, &file, thread.tracee.call().args);
             thread.pace.progress();
             RESUME
         }

@@ -46,6 +46,8 @@ pub(crate) struct Thread {
     pub futex: Rc<FutexState>,
     /// The path that it last named, if it asked for a new file and an old one was there.
     pub taken_name: Cell<Option<PathBuf>>,
+    /// The inode of the stand-in for a file of `/proc` that it has opened and not yet read.
+    pub fresh_text: Cell<Option<u64>>,
     accounted_until: Cell<Instant>,
     calls_since_sleep: Cell<u32>,
     /// The start of the idle spell that it was last parked in.
@@ -74,6 +76,7 @@ impl Thread {
             pace,
             futex: Rc::default(),
             taken_name: Cell::default(),
+            fresh_text: Cell::default(),
             accounted_until: Cell::new(run.machine.now()),
             calls_since_sleep: Cell::default(),
             idle_since: Cell::default(),

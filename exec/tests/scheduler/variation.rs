@@ -2,7 +2,25 @@ use verbsim_exec::Clock;
 
 use crate::rig::{alike, compile, machine_allows_replay, program, run, run_in, seeded};
 
-replays!("variation": identities, output_through_a_terminal, a_file_is_the_same_by_name_and_by_descriptor, accounts, addresses);
+replays! {
+    "variation":
+    identities,
+    output_through_a_terminal,
+    a_file_is_the_same_by_name_and_by_descriptor,
+    accounts,
+    addresses,
+    inodes,
+    a_folder_is_read_in_order_while_it_changes,
+    system_v_objects,
+    memory_use,
+}
+
+#[test]
+fn a_run_numbers_its_own_terminals() {
+    let _taken = std::fs::File::open("/dev/ptmx").unwrap();
+    let output = run(&[&program("variation"), "first_terminal"]).passes().output;
+    assert_eq!(output == "/dev/pts/0\n", machine_allows_replay(), "{output}");
+}
 
 #[test]
 fn randomness_follows_the_seed() {
