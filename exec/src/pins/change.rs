@@ -44,6 +44,7 @@ pub(crate) fn only_changes_memory(call: &Syscall) -> bool {
     match call.number {
         SYS_mmap => call.args[2] != (PROT_READ | PROT_EXEC) as u64,
         SYS_mprotect | SYS_pkey_mprotect | SYS_shmat | SYS_process_madvise => true,
+        SYS_remap_file_pages => true,
         number => matches!(number, SYS_munmap | SYS_mremap | SYS_madvise | SYS_brk | SYS_shmdt),
     }
 }
@@ -73,6 +74,9 @@ impl Change {
         let (call, mut parts) = match call.number {
             SYS_munmap => ("munmap", unmaps(pages(start, len))),
             SYS_mmap if flags as c_int & MAP_FIXED != 0 => ("mmap", unmaps(pages(start, len))),
+            SYS_remap_file_pages => {
+                ("remap_file_pages", unmaps(pages(start - start % PAGE, len - len % PAGE)))
+            }
             SYS_madvise if discards(third) => {
                 ("madvise", vec![(pages(start, len), advised(third))])
             }

@@ -1,14 +1,15 @@
-//! Pages that are cut out of a shared file. Every mapping gets new ones, and regions keep the old.
+//! Pages that are cut out of a file. Every mapping gets new ones, and regions keep the old.
 
 use std::fs::Metadata;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use verbsim_verbs::Instant;
 
 use super::lost::Lost;
 use super::shared::{Reach, SharedFile};
-use super::table::Place;
+use super::table::{Piece, Place};
 use super::{Pins, ProcessMemory};
 use crate::os::{PAGE, maps};
 
@@ -19,13 +20,13 @@ pub(crate) struct Cut(Vec<(Range<u64>, Rc<Lost>, u64)>);
 impl Pins {
     fn copy_for_cut(
         &self,
-        file: &SharedFile,
+        start_in: impl Fn(&Piece) -> Option<u64>,
         offsets: &Range<u64>,
         cause: (&'static str, Instant),
     ) -> Cut {
         self.step_aside();
         let (table, mut cut) = (self.table.borrow(), Cut::default());
-        for (start, piece, part) in table.holding(file.id, offsets) {
+        for (start, piece, part) in table.holding(start_in, offsets) {
             let (Place::Mapped(.., at) | Place::Lost(_, at) | Place::DmaBuf(_, at)) = piece.place;
             let lost = Lost::new(cause.0, cause.1);
             if let Place::Mapped(_, memory, _) = &piece.place {
@@ -47,7 +48,8 @@ impl Pins {
 }
 
 impl ProcessMemory {
-    /// Copies the pinned pages that lie wholly within some bytes of a file, if there are any.
+    /// Copies the pinned pages that lie wholly within some bytes of a file, if there are any. A cut that
+    /// goes on to the end takes private copies too, and a hole does not.
     pub fn prepare_cut(
         &self,
         file: impl FnOnce() -> Option<Metadata>,
@@ -55,9 +57,18 @@ impl ProcessMemory {
         cause: (&'static str, Instant),
     ) -> Option<Cut> {
         let held = self.pins.shared.all();
-        let file = (!held.is_empty()).then(file)??;
+        let takes_copies =
+            bytes.end == u64::MAX && !self.pins.table.borrow().private_files.is_empty();
+        let file = (!held.is_empty() || takes_copies).then(file)??;
+        let shared = held.iter().find(|it| it.is(&file)).map(|it| it.id);
+        let private = Some((file.dev(), file.ino()))
+            .filter(|id| takes_copies && self.pins.table.borrow().private_files.contains(id));
+        (shared.is_some() || private.is_some()).then_some(())?;
         let pages = bytes.start.checked_next_multiple_of(PAGE)?..bytes.end - bytes.end % PAGE;
-        let cut = self.pins.copy_for_cut(held.iter().find(|it| it.is(&file))?, &pages, cause);
+        let start_in = |piece: &Piece| {
+            shared.and_then(|id| piece.offset_in(id)).or_else(|| piece.private_offset_in(private?))
+        };
+        let cut = self.pins.copy_for_cut(start_in, &pages, cause);
         Some(cut).filter(|cut| !cut.0.is_empty())
     }
 
@@ -68,7 +79,7 @@ impl ProcessMemory {
             Some((self.pins.shared.get(&area)?, area.within(addresses).offsets()))
         });
         held.filter(|(file, offsets)| {
-            self.pins.table.borrow().holding(file.id, offsets).next().is_some()
+            self.pins.table.borrow().holding(|it| it.offset_in(file.id), offsets).next().is_some()
         })
         .collect()
     }
@@ -80,7 +91,10 @@ impl ProcessMemory {
         cause: (&'static str, Instant),
     ) -> Cut {
         let held = self.held_behind(addresses);
-        Cut(held.iter().flat_map(|it| self.pins.copy_for_cut(&it.0, &it.1, cause).0).collect())
+        let cut = |(file, offsets): (Rc<SharedFile>, _)| {
+            self.pins.copy_for_cut(|it| it.offset_in(file.id), &offsets, cause).0
+        };
+        Cut(held.into_iter().flat_map(cut).collect())
     }
 
     /// Call it once the pages have gone.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use verbsim_sim::guest::Span;
 use verbsim_verbs::{Errno, Error, Result};
@@ -39,7 +39,12 @@ pub(super) fn kind_of(tid: Pid, area: &Area, shared: &SharedFiles) -> Kind {
     match area {
         Area { is_shared: true, .. } => Kind::Shared(shared.hold(tid, area), area.offset),
         Area { device: 0, .. } => Kind::Anonymous,
-        _ => Kind::Private { is_writable: area.is_writable },
+        Area { is_writable, device, inode, offset, name, .. } => {
+            // A layered file system gives a mapping and its file different devices.
+            let named = name.metadata().ok().filter(|file| file.ino() == *inode);
+            let file = (named.map_or(*device, |file| file.dev()), *inode);
+            Kind::Private { is_writable: *is_writable, file, offset: *offset }
+        }
     }
 }
 

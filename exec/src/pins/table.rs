@@ -1,7 +1,7 @@
 //! Where the pages of every region are now.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -28,6 +28,9 @@ pub(super) enum Kind {
     /// A private mapping's. Unless that can be written, its file brings the same bytes back.
     Private {
         is_writable: bool,
+        /// Its device and inode.
+        file: (u64, u64),
+        offset: u64,
     },
     /// They start at this offset.
     Shared(Rc<SharedFile>, u64),
@@ -68,6 +71,8 @@ pub(super) struct Table {
     first_places: BTreeMap<FileId, (u64, u64)>,
     /// Whether one file has been registered in two places.
     has_aliases: bool,
+    /// The files of the private mappings that pieces have had.
+    pub private_files: BTreeSet<(u64, u64)>,
 }
 
 impl Piece {
@@ -76,16 +81,31 @@ impl Piece {
         let mut rest = Self { len: self.len - skipped, ..self.clone() };
         let (Place::Mapped(.., at) | Place::Lost(_, at) | Place::DmaBuf(_, at)) = &mut rest.place;
         *at += skipped;
-        if let Kind::Shared(_, offset) = &mut rest.kind {
+        if let Kind::Shared(_, offset) | Kind::Private { offset, .. } = &mut rest.kind {
             *offset += skipped;
         }
         rest
     }
 
+    /// Its offset in a shared file, if it has pages of that.
+    pub fn offset_in(&self, id: FileId) -> Option<u64> {
+        let Kind::Shared(file, offset) = &self.kind else { return None };
+        (file.id == id).then_some(*offset)
+    }
+
+    /// The same, for a file that it still has mapped privately.
+    pub fn private_offset_in(&self, id: (u64, u64)) -> Option<u64> {
+        let (Kind::Private { file, offset, .. }, Place::Mapped(..)) = (&self.kind, &self.place)
+        else {
+            return None;
+        };
+        (*file == id).then_some(*offset)
+    }
+
     /// Whether its pages part from their address, or can no longer be written there.
     fn suffers(&self, fate: Fate) -> bool {
         match (fate, &self.kind) {
-            (Fate::Discarded, Kind::Shared(..) | Kind::Private { is_writable: false }) => false,
+            (Fate::Discarded, Kind::Shared(..) | Kind::Private { is_writable: false, .. }) => false,
             (Fate::Protected, kind) => matches!(kind, Kind::Shared(..) | Kind::OnDemand(_)),
             _ => true,
         }
@@ -124,6 +144,9 @@ impl Table {
             let place = (*space, at.wrapping_sub(*offset));
             self.has_aliases |= *self.first_places.entry(file.id).or_insert(place) != place;
         }
+        if let Kind::Private { file, .. } = piece.kind {
+            self.private_files.insert(file);
+        }
         self.index_of(&piece).into_iter().for_each(|(index, range)| index.insert(&range, start));
         self.pieces.insert(start, piece);
     }
@@ -152,17 +175,18 @@ impl Table {
         pieces.filter(|(_, piece, _)| piece.suffers(*fate))
     }
 
-    /// The pieces that have some of a file's pages, each with the offsets of those in it.
+    /// The pieces that have some of a file's pages, each with the offsets of those in it. `start_in`
+    /// gives a piece's offset in that file.
     pub fn holding(
         &self,
-        id: FileId,
+        start_in: impl Fn(&Piece) -> Option<u64>,
         offsets: &Range<u64>,
     ) -> impl Iterator<Item = (u64, &Piece, Range<u64>)> {
         self.pieces.iter().filter_map(move |(start, piece)| {
-            let Kind::Shared(file, first) = &piece.kind else { return None };
-            let within = |offset: u64| offset.saturating_sub(*first).min(piece.len);
+            let first = start_in(piece)?;
+            let within = |offset: u64| offset.saturating_sub(first).min(piece.len);
             let part = within(offsets.start)..within(offsets.end);
-            (file.id == id && !part.is_empty()).then_some((*start, piece, part))
+            (!part.is_empty()).then_some((*start, piece, part))
         })
     }
 

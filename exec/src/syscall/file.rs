@@ -100,9 +100,7 @@ pub(super) fn open(thread: &Thread, [a, b, c, ..]: Args) -> Outcome {
     };
     let (name, times) =
         (Name::read(thread, folder, address)?.rooted(thread), &thread.run.file_times);
-    if [&b"maps"[..], b"pagemap", b"smaps_rollup"].iter().any(|end| name.text.ends_with(end)) {
-        thread.process.memory.undo_moves(&thread.tracee)?;
-    }
+    proc::prepare(thread, &name.text)?;
     if flags & O_ACCMODE == O_RDONLY
         && let Some(file) = stand_in(thread, &name)
     {

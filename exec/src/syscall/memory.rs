@@ -49,7 +49,12 @@ pub(super) fn prepare_cut(thread: &Thread, file: impl FnOnce() -> Option<Metadat
     let (call, bytes) = match number {
         SYS_truncate => ("truncate", b..u64::MAX),
         SYS_ftruncate => ("ftruncate", b..u64::MAX),
-        SYS_fallocate if has(b, FALLOC_FL_PUNCH_HOLE) => ("fallocate", c..c.checked_add(d)?),
+        SYS_fallocate if has(b, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE) => {
+            ("fallocate", c..c.checked_add(d)?)
+        }
+        SYS_fallocate if has(b, FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE) => {
+            ("fallocate", c..u64::MAX)
+        }
         SYS_creat => ("creat", 0..u64::MAX),
         SYS_open if truncates(b) => ("open", 0..u64::MAX),
         SYS_openat if truncates(c) => ("open", 0..u64::MAX),

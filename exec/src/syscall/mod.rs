@@ -158,7 +158,7 @@ calls! {
     Virtual {
         // On the real clock a signal could interrupt these, which no allocator expects.
         SYS_mremap, SYS_brk, SYS_shmdt, SYS_madvise, SYS_process_madvise, SYS_shmat if 2 in REMAPS,
-        SYS_mprotect if 2 in NOT_DATA, SYS_pkey_mprotect => memory::change;
+        SYS_mprotect if 2 in NOT_DATA, SYS_pkey_mprotect, SYS_remap_file_pages => memory::change;
         SYS_userfaultfd => userfault::open;
 
         SYS_futex => futex::futex;

@@ -19,6 +19,14 @@ use crate::process::Memlock;
 const MODE: u32 = 0o644;
 const LABEL: &str = "verbsim:";
 
+/// Call it before a file that may show a process's mappings is opened.
+pub(super) fn prepare(thread: &Thread, path: &[u8]) -> Result<()> {
+    if [&b"maps"[..], b"pagemap", b"smaps_rollup"].iter().any(|end| path.ends_with(end)) {
+        thread.process.memory.undo_moves(&thread.tracee)?;
+    }
+    Ok(())
+}
+
 /// A stand-in for the file at this path, if it needs one.
 pub(super) fn open(thread: &Thread, path: &str) -> Option<io::Result<File>> {
     let make = |text: String| {
@@ -48,7 +56,9 @@ pub(super) fn refresh(
         SYS_pread64 | SYS_preadv2 if offset != u64::MAX => offset,
         _ => procfs::position(thread.tid(), fd as c_int)?,
     };
-    let text = (start == 0).then(|| steady_text(thread, path.strip_suffix(" (deleted)")?))??;
+    let path = path.strip_suffix(" (deleted)").filter(|_| start == 0)?;
+    prepare(thread, path.as_bytes()).ok()?;
+    let text = steady_text(thread, path)?;
     File::create(link).ok()?.write_all(text.as_bytes()).ok()
 }
 

@@ -7,7 +7,7 @@ enum { PAGES = 64, SIZE = PAGES * PAGE };
 
 static char *source, *target;
 static struct ibv_mr *source_mr, *target_mr;
-/* Reading through a descriptor that is open already is the one way to see what verbsim has done. */
+/* It is opened early and by a roundabout path, which is the one way to see what verbsim has done. */
 static int maps;
 
 static int is_moved(void *at)
@@ -35,7 +35,7 @@ static void write_often(char byte)
 static void begin(char *at, int flags)
 {
     set_up();
-    CHECK((maps = open("/proc/self/maps", O_RDONLY)) >= 0);
+    CHECK((maps = open("/proc/self/root/proc/self/maps", O_RDONLY)) >= 0);
     source_mr = registered(source = mapped(NULL, PAGES, RW, flags, -1), SIZE, OPEN);
     target_mr = registered(target = at ? at : mapped(NULL, PAGES, RW, flags, -1), SIZE, OPEN);
     write_often(1);

@@ -25,7 +25,7 @@ pub const PINS: Program = Program {
 
 pub const SHARED: Program = Program {
     source: concat!(include_str!("rig.h"), include_str!("shared.c")),
-    stale: &["ftruncate", "truncate", "open", "fallocate", "madvise", "shmat", "munmap"],
+    stale: &["ftruncate", "truncate", "open", "creat", "fallocate", "madvise", "shmat", "munmap"],
     correct: &[
         "renamed",
         "descriptor_on_its_way",
@@ -36,6 +36,7 @@ pub const SHARED: Program = Program {
         "only_a_child_reads",
         "detached_for_a_while",
         "cut_nearby",
+        "rearranged",
     ],
 };
 

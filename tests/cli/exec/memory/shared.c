@@ -232,6 +232,27 @@ static void stale_process_madvise(void)
     CHECK(!store(mr, pages + PAGE, "last") && !strcmp(pages + PAGE, "last"));
 }
 
+/* A hole spares a private mapping's copies, and a shorter file does not. */
+static void stale_creat(void)
+{
+    set_up();
+    char *first = mapped(NULL, 3, RW, MAP_PRIVATE, file = named("/dev/shm/pages", 3)) + PAGE;
+    char *last = strcpy(first + PAGE, "old");
+    struct ibv_mr *mr = registered(first, 2 * PAGE, OPEN);
+    punch(NULL, last);
+    CHECK(!store(mr, last, "seen") && !strcmp(last, "seen") && creat("/dev/shm/pages", 0600) >= 0);
+    CHECK(!ftruncate(file, 3 * PAGE) && finds(mr, last, "seen") && !store(mr, last, "unseen") && !*last);
+}
+
+static void rearranged(void)
+{
+    set_up();
+    char *pages = shared(2, RW, file_of(2));
+    struct ibv_mr *mr = registered(pages, PAGE, OPEN);
+    CHECK(!remap_file_pages(pages, PAGE, 0, 1, 0) && !remap_file_pages(pages + PAGE, PAGE, 0, 0, 0));
+    CHECK(!store(mr, pages, "moved") && !*pages && !strcmp(pages + PAGE, "moved"));
+}
+
 static void heeds_protection(char *page)
 {
     set_up();
@@ -250,5 +271,6 @@ int main(int argc, char **argv)
     RUN(descriptor_on_its_way); RUN(cut_nearby); RUN(stale_ftruncate);
     RUN(stale_truncate); RUN(stale_open); RUN(stale_fallocate); RUN(stale_madvise); RUN(stale_shmat);
     RUN(stale_munmap); RUN(stale_process_madvise); RUN(on_demand_shared); RUN(on_demand_private);
+    RUN(stale_creat); RUN(rearranged);
     return 2;
 }
