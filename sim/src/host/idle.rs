@@ -78,6 +78,11 @@ impl IdleLoop {
         self.lap_ended && self.laps >= FREE_LAPS
     }
 
+    /// Whether it has gone round a million times with nothing changed.
+    pub fn is_endless(&self) -> bool {
+        self.laps > 1_000_000
+    }
+
     /// Parks a thread whose time is `now`. Gives what it is after, and when it looks again at last.
     pub fn park(&mut self, now: Instant) -> (Probe, Instant) {
         self.lap_ended = false;

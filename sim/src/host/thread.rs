@@ -20,6 +20,8 @@ use crate::outbox::{Audience, Event, Wakeup};
 
 /// How far a thread may run ahead of the fabric.
 const QUANTUM: Duration = Duration::from_micros(1);
+/// Only a loop that cannot end gets this far ahead.
+const LONGEST_LEAD: Duration = Duration::from_millis(50);
 /// From a completion or event to the thread's waking, so that one wake-up serves a batch.
 const WAKE_LATENCY: Duration = Duration::from_nanos(200);
 
@@ -187,6 +189,14 @@ impl Hosts {
     pub fn is_due_to_block(&self, clock: &Clock) -> bool {
         let thread = &self.threads[self.current];
         thread.doomed || thread.clock > clock.now() + QUANTUM || thread.is_spinning()
+    }
+
+    /// Whether the running thread has made millions of calls and never given way.
+    #[inline]
+    pub fn has_stopped_the_clock(&self, clock: &Clock) -> bool {
+        let thread = &self.threads[self.current];
+        thread.clock > clock.now() + LONGEST_LEAD
+            && thread.idle.as_ref().is_some_and(IdleLoop::is_endless)
     }
 
     /// Parks the running thread if it is spinning, or else has it wait for the fabric. Says whether

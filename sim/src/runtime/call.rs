@@ -91,6 +91,11 @@ fn wrong_thread() -> Error {
     error!(EXDEV, "a simulation belongs to the OS thread that built it; {advice}")
 }
 
+#[cold]
+pub(super) fn never_yields() -> Error {
+    error!(EDEADLK, "poll_cq: a loop of raw polls must call yield_now, or nothing else can run")
+}
+
 impl SimDevice {
     #[inline]
     pub fn runtime(&self) -> Result<&Runtime> {

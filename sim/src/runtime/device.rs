@@ -9,6 +9,7 @@ use verbsim_verbs::raw::*;
 use verbsim_verbs::*;
 
 use super::Shared;
+use super::call::never_yields;
 use crate::Call;
 use crate::cm::Cm;
 use crate::host::{Ackable, Probe};
@@ -214,8 +215,11 @@ unsafe impl Device for SimDevice {
     fn poll_cq(&self, cq: CqHandle, into: &mut [WorkCompletion]) -> Result<usize> {
         self.at_once(Call::PollCq, |w, caller| {
             let count = w.poll_cq(caller, cq, into);
-            let probe = (!matches!(count, Ok(1..))).then_some(Probe::Cq(cq));
-            (count, probe)
+            match count {
+                Ok(1..) => (count, None),
+                _ if w.hosts.has_stopped_the_clock(&w.env.clock) => (Err(never_yields()), None),
+                _ => (count, Some(Probe::Cq(cq))),
+            }
         })
     }
 

@@ -153,3 +153,12 @@ fn a_sleeper_is_not_blamed_while_another_thread_may_yet_act() {
     assert_clean(&beside_a_sleeper(0, awaits_a_peer));
     only(&beside_a_sleeper(1, awaits_a_peer), Rule::LateWakeup, "unless another thread steps in");
 }
+
+#[test]
+fn a_loop_of_raw_polls_that_never_yields_is_told_so() {
+    let sim = verbsim_sim::Sim::builder().build().unwrap();
+    let a = Node::new(sim.context("a").unwrap(), QpType::Rc, 8);
+    let poll = || a.device().poll_cq(a.cq, &mut [WorkCompletion::default()]).err();
+    let error = std::iter::repeat_with(poll).take(5_000_000).flatten().next().unwrap();
+    assert!(error.to_string().contains("yield_now"), "{error}");
+}
