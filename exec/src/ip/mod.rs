@@ -29,7 +29,7 @@ pub(crate) use self::links::Link;
 pub(crate) use self::netlink::{answer as answer_netlink, asks_for_device_file};
 pub(crate) use self::options::Options;
 pub(crate) use self::queue::Envelope;
-pub(crate) use self::socket::{Family, Kind, Socket, Status, Transport};
+pub(crate) use self::socket::{Family, Kind, Oddity, Socket, Status, Transport};
 pub(crate) use self::stack::Stack;
 pub(crate) use self::tables::proc_net;
 use crate::wait::WaitQueue;

@@ -131,7 +131,7 @@ impl Options {
         self.0.iter().map(|(name, value)| (*name, &value[..]))
     }
 
-    fn number(&self, name: Name) -> c_int {
+    pub fn number(&self, name: Name) -> c_int {
         match self.0.get(&name).and_then(|value| value.first_chunk()) {
             Some(bytes) => c_int::from_ne_bytes(*bytes),
             None => describe(name).map_or(0, |(_, default)| default),

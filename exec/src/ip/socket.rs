@@ -52,6 +52,8 @@ pub(crate) struct Socket {
     pub was_shut_down: bool,
     /// Whether a wait for a datagram ends at once.
     pub has_stopped_reading: bool,
+    /// Whether an epoll set that tells only of changes has told that it is unconnected.
+    pub was_polled: bool,
     /// How many calls wait on it. As in the kernel, they keep it open.
     pub users: u32,
     pub(super) host: Host,
@@ -103,6 +105,17 @@ pub(crate) enum Status {
     /// It never connected, and needs a new pair to try again.
     Spent,
     Closed,
+}
+
+/// How a poll of a socket differs from one of its pair.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Oddity {
+    /// Linux has it writable and hung up.
+    Unconnected,
+    /// It has one to give. If it `is_empty`, what can be read is only there to wake a poll.
+    Error { is_empty: bool },
+    /// It is readable only with so many bytes.
+    LowWater(u64),
 }
 
 impl Kind {
@@ -169,6 +182,7 @@ impl Socket {
             is_awaited: false,
             was_shut_down: false,
             has_stopped_reading: false,
+            was_polled: false,
             users: 0,
             host,
             state: kind.first_state(),
@@ -229,6 +243,21 @@ impl Socket {
     /// Whether no descriptor leads to it any more.
     pub fn is_orphan(&self) -> bool {
         self.pair.as_ref().is_none_or(Pair::has_hung_up)
+    }
+
+    pub fn oddity(&mut self) -> Option<Oddity> {
+        let mark = self.options.number((SOL_SOCKET, SO_RCVLOWAT)) as u32;
+        match &self.state {
+            State::Idle => Some(Oddity::Unconnected),
+            State::Stream(stream) if mark > 1 => {
+                Some(Oddity::LowWater(if stream.takes_more() { mark.into() } else { 0 }))
+            }
+            State::Closed { .. } => self.error.map(|_| Oddity::Error { is_empty: false }),
+            State::Datagrams(_) if self.error.is_some() => Some(Oddity::Error {
+                is_empty: matches!(self.next_datagram(), Some(Envelope::Wakeup)),
+            }),
+            _ => None,
+        }
     }
 
     pub fn next_datagram(&mut self) -> Option<Envelope> {

@@ -138,6 +138,11 @@ impl Stream {
         (self.has_finished, self.peer != Peer::Sending)
     }
 
+    /// Whether more may yet reach the program before it reads.
+    pub fn takes_more(&self) -> bool {
+        self.peer == Peer::Sending && self.inbox.is_empty()
+    }
+
     /// How many bytes have been taken from the program and have not got through.
     pub fn unsent(&self) -> usize {
         self.outbox.iter().map(Body::len).sum()

@@ -4,6 +4,7 @@ use verbsim_dropin::protocol::doorbell::RESTARTABLE;
 
 use super::block::{self, Cause, Causes, Wait};
 use super::clock::Time;
+use super::ip::readiness;
 use super::prelude::*;
 use super::{foresight, signal};
 use crate::tracee::{ERESTARTSYS, was_interrupted};
@@ -31,17 +32,21 @@ fn write_time_left<const UNIT: u64>(thread: &Thread, timeout: u64, deadline: Ins
     let _ = thread.memory().write_optional(timeout, &Time::<UNIT>::of(deadline - thread.time()));
 }
 
+fn plain(thread: &Thread) -> Result<i64> {
+    thread.tracee.attempt()
+}
+
 /// `mask` is the address of the one that the call puts in place, if any.
 fn wait(thread: &Thread, cause: Causes<'_>, deadline: Instant, mask: u64) -> Result<i64> {
     let mut wait = Wait { deadline, on_timeout: Some(0), ..Wait::for_ever(cause) };
     // Only the kernel can change the mask.
-    match thread.number() {
-        SYS_poll | SYS_ppoll if mask == 0 => wait.attempt = foresight::poll,
-        SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 if mask == 0 => {
-            wait.attempt = foresight::epoll_wait;
-        }
-        _ => {}
-    }
+    wait.attempt = match (thread.number(), mask) {
+        (SYS_select | SYS_pselect6, _) => |thread| readiness::select(thread, plain),
+        (SYS_poll | SYS_ppoll, 0) => |thread| readiness::poll(thread, foresight::poll),
+        (SYS_poll | SYS_ppoll, _) => |thread| readiness::poll(thread, plain),
+        (_, 0) => |thread| readiness::epoll_wait(thread, foresight::epoll_wait),
+        _ => |thread| readiness::epoll_wait(thread, plain),
+    };
     block::begin(thread);
     signal::with_mask(thread, mask, |accepts| block::call(thread, &Wait { accepts, ..wait }))
 }
@@ -66,36 +71,73 @@ pub(super) fn poll(thread: &Thread, [list, count, timeout, mask, ..]: Args) -> O
     if was_interrupted(result) { RESUME } else { Ok(Reply::Value(result)) }
 }
 
-pub(super) fn select(
-    thread: &Thread,
-    [count, read, write, except, timeout, mask]: Args,
-) -> Outcome {
-    let (memory, count) = (thread.memory(), u64::try_from(count as c_int).map_err(|_| INVALID)?);
-    let sets =
-        || [(read, POLLIN), (write, POLLOUT), (except, POLLPRI)].into_iter().filter(|it| it.0 != 0);
-    // Programs give their limit on descriptors as the count, and the kernel reads no more than
-    // its own table has.
-    let bytes_of = |set| {
-        let mut bytes = vec![0; (count.min(1 << 20).div_ceil(64) * 8) as usize];
-        let len = memory.gather(&[(set, bytes.len())], &mut bytes);
-        bytes.truncate(len.min(table_size(thread, count) / 8));
-        bytes
-    };
+/// The three sets of a `select`, each as its address and its bytes.
+pub(super) struct Sets([(u64, Vec<u8>); 3]);
+
+impl Sets {
+    /// What each asks for.
+    pub const EVENTS: [i16; 3] = [POLLIN, POLLOUT, POLLPRI];
+
+    /// Those of the thread's call.
+    pub fn read(thread: &Thread) -> Self {
+        let [count, sets @ .., _, _] = thread.tracee.call().args;
+        let count = u64::from(count as u32).min(1 << 20);
+        // Programs give their limit on descriptors as the count, and the kernel reads no more than
+        // its own table has.
+        let room = ((count.div_ceil(64) * 8) as usize).min(table_size(thread, count) / 8);
+        let mut sets = Self(sets.map(|set| {
+            let mut bytes = vec![0; if set == 0 { 0 } else { room }];
+            let len = thread.memory().gather(&[(set, bytes.len())], &mut bytes);
+            bytes.truncate(len);
+            (set, bytes)
+        }));
+        let beyond = Vec::from_iter(sets.members().filter(|(_, fd)| *fd as u64 >= count));
+        beyond.into_iter().for_each(|(set, fd)| sets.put(set, fd, false));
+        sets
+    }
+
+    pub fn write(&self, thread: &Thread) -> Result<()> {
+        let mut given = self.0.iter().filter(|(_, bytes)| !bytes.is_empty());
+        Ok(given.try_for_each(|(at, bytes)| thread.memory().write_bytes(*at, bytes))?)
+    }
+
+    /// Each with the index of its set.
+    pub fn members(&self) -> impl Iterator<Item = (usize, c_int)> {
+        let all =
+            (0..3).flat_map(|set| (0..8 * self.0[set].1.len() as c_int).map(move |fd| (set, fd)));
+        all.filter(|(set, fd)| self.has(*set, *fd))
+    }
+
+    pub fn has(&self, set: usize, fd: c_int) -> bool {
+        self.0[set].1.get(fd as usize / 8).is_some_and(|byte| byte >> (fd % 8) & 1 != 0)
+    }
+
+    pub fn put(&mut self, set: usize, fd: c_int, is_member: bool) {
+        if let Some(byte) = self.0[set].1.get_mut(fd as usize / 8) {
+            *byte = *byte & !(1 << (fd % 8)) | u8::from(is_member) << (fd % 8);
+        }
+    }
+
+    fn clear(mut self) -> Self {
+        self.0.iter_mut().for_each(|(_, bytes)| bytes.fill(0));
+        self
+    }
+}
+
+pub(super) fn select(thread: &Thread, [count, _, _, _, timeout, mask]: Args) -> Outcome {
+    if (count as c_int) < 0 {
+        return Err(INVALID);
+    }
     let cause = || {
-        let members = |(set, events)| {
-            let bytes = bytes_of(set);
-            let fds = 0..count.min(8 * bytes.len() as u64) as usize;
-            fds.filter(move |fd| bytes[fd / 8] >> (fd % 8) & 1 != 0)
-                .map(move |fd| (fd as c_int, events))
-        };
-        Ok(Cause::Ready(sets().flat_map(members).collect()))
+        let sets = Sets::read(thread);
+        Ok(Cause::Ready(sets.members().map(|(set, fd)| (fd, Sets::EVENTS[set])).collect()))
     };
     let is_plain = thread.number() == SYS_select;
     let deadline =
         if is_plain { after::<1000>(thread, timeout) } else { after::<1>(thread, timeout) }?;
-    let mask = if is_plain { None } else { memory.read_optional::<u64>(mask)? };
+    let mask = if is_plain { None } else { thread.memory().read_optional::<u64>(mask)? };
     if wait(thread, &cause, deadline, mask.unwrap_or(0))? == 0 {
-        sets().try_for_each(|(set, _)| memory.write_bytes(set, &vec![0; bytes_of(set).len()]))?;
+        Sets::read(thread).clear().write(thread)?;
     }
     match is_plain {
         true => write_time_left::<1000>(thread, timeout, deadline),

@@ -22,7 +22,7 @@
 #define FAILS(call, error) CHECK((call) == -1 && errno == (error))
 #define AT(address) (struct sockaddr *)&(address), sizeof(address)
 
-/* On the real clock, plain reads and writes give a Unix socket's errors. */
+/* On the real clock, polls, plain reads and plain writes give a Unix socket's answers. */
 static int is_exact;
 static char buffer[1 << 20];
 
@@ -327,9 +327,55 @@ static void small_buffers(void) {
     }
 }
 
+/* What poll, select and epoll find at once, which must agree. */
+static int found(int fd, int wanted) {
+    int polled = events(fd, wanted, 0), epoll = epoll_create1(0);
+    struct epoll_event event = {wanted};
+    fd_set reads = {0}, writes = {0};
+    if (wanted & POLLIN) FD_SET(fd, &reads);
+    if (wanted & POLLOUT) FD_SET(fd, &writes);
+    int count = select(fd + 1, &reads, &writes, NULL, &(struct timeval){0, 1000});
+    CHECK(count == FD_ISSET(fd, &reads) + FD_ISSET(fd, &writes));
+    CHECK(FD_ISSET(fd, &reads) == (wanted & POLLIN && polled & (POLLIN | POLLERR | POLLHUP)));
+    CHECK(FD_ISSET(fd, &writes) == (wanted & POLLOUT && polled & (POLLOUT | POLLERR)));
+    CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 && epoll_wait(epoll, &event, 1, 1) == !!polled);
+    CHECK((!polled || event.events == polled) && close(epoll) == 0);
+    return polled;
+}
+
+static void *write_late(void *fd) { return usleep(20000), (void *)write((long)fd, "cd", 2); }
+
+static void polls(void) {
+    struct sockaddr_in name;
+    int fd = socket(AF_INET, SOCK_STREAM, 0), epoll = epoll_create1(0), ends[2];
+    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET};
+    CHECK(found(fd, POLLIN | POLLOUT) == (POLLOUT | POLLHUP) && events(fd, POLLIN, -1) == POLLHUP);
+    CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 && epoll_wait(epoll, &event, 1, -1) == 1);
+    CHECK(event.events == (EPOLLOUT | EPOLLHUP) && epoll_wait(epoll, &event, 1, 1) == 0 && close(fd) == 0);
+
+    close(bound(SOCK_DGRAM, &name));
+    CHECK(connect(fd = socket(AF_INET, SOCK_DGRAM, 0), AT(name)) == 0 && send(fd, "x", 1, 0) == 1);
+    CHECK(events(fd, POLLIN, 5000) == POLLERR && found(fd, POLLIN) == POLLERR);
+    CHECK(option(fd, SOL_SOCKET, SO_ERROR) == ECONNREFUSED && found(fd, POLLIN | POLLOUT) == POLLOUT);
+
+    connected(ends);
+    CHECK(write(ends[0], buffer, 50000) == 50000 && recv(ends[1], buffer, 49999, MSG_WAITALL) == 49999);
+    CHECK(close(ends[1]) == 0 && events(ends[0], 0, 5000) && found(ends[0], POLLIN) == (POLLIN | POLLERR | POLLHUP));
+    FAILS(read(ends[0], buffer, 1), ECONNRESET);
+    CHECK(found(ends[0], POLLIN) == (POLLIN | POLLHUP));
+
+    pthread_t writer;
+    connected(ends), set(ends[1], SOL_SOCKET, SO_RCVLOWAT, 4);
+    CHECK(write(ends[0], "ab", 2) == 2 && found(ends[1], POLLIN) == 0);
+    CHECK(pthread_create(&writer, NULL, write_late, (void *)(long)ends[0]) == 0 && events(ends[1], POLLIN, 5000));
+    CHECK(found(ends[1], POLLIN) == POLLIN && recv(ends[1], buffer, 1, MSG_DONTWAIT) == 1 && !found(ends[1], POLLIN));
+    CHECK(close(ends[0]) == 0 && events(ends[1], POLLIN, 5000) == POLLIN);
+}
+
 int main(int argc, char **argv) {
     is_exact = argc == 1;
     unconnected(), refusal(), listening(), stopping(), closing(), resets();
     bulk(), sharing(), passing(), datagrams(), second_try(), small_buffers();
+    if (is_exact) polls();
     puts("done");
 }

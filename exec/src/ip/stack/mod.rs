@@ -35,6 +35,8 @@ pub(crate) struct Stack {
     /// Each connected socket, by the flow that it sends on.
     connections: BTreeMap<Flow, Id>,
     closed: VecDeque<Id>,
+    /// Those that may have an [`Oddity`](super::Oddity).
+    odd: BTreeSet<(Host, Id)>,
     wire: Wire,
     timers: BTreeSet<(Instant, Id)>,
     alarm: Option<Instant>,
@@ -77,6 +79,7 @@ impl Stack {
             inodes: BTreeMap::new(),
             connections: BTreeMap::new(),
             closed: VecDeque::new(),
+            odd: BTreeSet::new(),
             timers: BTreeSet::new(),
             alarm: None,
             epoll,
@@ -107,6 +110,24 @@ impl Stack {
 
     pub fn has_failures(&self) -> bool {
         self.has_failures
+    }
+
+    /// Call it when a socket may have got an oddity.
+    pub fn note_oddity(&mut self, id: Id) {
+        self.odd.extend(self.sockets.get(&id).map(|socket| (socket.host, id)));
+    }
+
+    pub fn has_oddities(&mut self, host: &str) -> bool {
+        let Some(host) = (!self.odd.is_empty()).then(|| self.hosts.named(host)).flatten() else {
+            return false;
+        };
+        while let Some(&(_, id)) = self.odd.range((host, 0)..=(host, Id::MAX)).next() {
+            if self.sockets.get_mut(&id).and_then(Socket::oddity).is_some() {
+                return true;
+            }
+            self.odd.remove(&(host, id));
+        }
+        false
     }
 
     /// Makes a socket, and gives the program's descriptor for it.
@@ -150,6 +171,7 @@ impl Stack {
             return Err(error.raw_os_error());
         }
         self.rename(id, pair.inode)?;
+        self.note_oddity(id);
         self.socket(id)?.pair = Some(pair);
         Ok(())
     }
@@ -180,8 +202,9 @@ impl Stack {
     /// Forgets a socket, and sends nothing.
     fn remove(&mut self, id: Id) {
         self.detach(id);
-        if let Some(inode) = self.sockets.remove(&id).and_then(|socket| socket.inode) {
-            self.inodes.remove(&inode);
+        if let Some(Socket { host, inode, .. }) = self.sockets.remove(&id) {
+            inode.inspect(|inode| _ = self.inodes.remove(inode));
+            self.odd.remove(&(host, id));
         }
     }
 

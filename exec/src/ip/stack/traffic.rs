@@ -130,6 +130,7 @@ impl Stack {
     /// Ends a connection, or the attempt at one, with an error for the program.
     pub(super) fn fail(&mut self, id: Id, errno: c_int) {
         self.set_timer(id, None);
+        self.note_oddity(id);
         let Some(socket) = self.sockets.get_mut(&id) else { return };
         let State::Stream(stream) = &mut socket.state else { return };
         let was_open = stream.is_open();
@@ -285,6 +286,7 @@ impl Stack {
                 if queue.first(pair).is_none() {
                     queue.post(pair, Envelope::Wakeup, &[]);
                 }
+                id.into_iter().for_each(|id| self.note_oddity(id));
             }
         }
         (self.news.is_any, self.news.ends_waits) = (true, true);

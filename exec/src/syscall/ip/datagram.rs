@@ -30,6 +30,17 @@ fn each_message(handle: Handle<'_>, serve: impl Fn(u64, bool) -> Result<i64>) ->
     Ok(Reply::Value(count.into()))
 }
 
+impl Handle<'_> {
+    /// Takes the empty message that stood for an error, if that is next.
+    pub(super) fn take_wakeup(self) -> Result<()> {
+        let next = self.socket()?.next_datagram();
+        if let Some(Envelope::Wakeup) = next {
+            self.call(SYS_recvfrom, &[0, 0, MSG_DONTWAIT as u64])?;
+        }
+        Ok(())
+    }
+}
+
 /// Gives no reply if the call is for the world outside.
 pub(super) fn send(handle: Handle<'_>) -> Result<Option<Reply>> {
     let (thread, memory, call) =
@@ -87,6 +98,9 @@ fn send_one(handle: Handle<'_>, to: Option<SocketAddr>, buffers: &[Buffer]) -> R
     let thread = handle.thread;
     let room_at = || thread.run.machine.room_at(&thread.process.host, SEND_BUFFER);
     let before = room_at();
+    if handle.socket()?.error.is_some() {
+        handle.take_wakeup()?;
+    }
     handle.act(|stack, id| stack.send(id, to, bytes))?;
     // A sender goes no faster than its link.
     if room_at() > before.max(thread.time()) {
@@ -135,9 +149,7 @@ fn receive_one(
         })?;
         let (envelope, error, kind) =
             handle.socket().map(|mut it| (it.next_datagram(), it.error.take(), it.kind))?;
-        if let Some(Envelope::Wakeup) = envelope {
-            handle.call(SYS_recvfrom, &[0, 0, MSG_DONTWAIT as u64])?;
-        }
+        handle.take_wakeup()?;
         match (error, envelope) {
             (Some(errno), _) => return Err(Abort::Errno(errno)),
             (None, None) => return Ok((0, None)),

@@ -34,19 +34,19 @@ fn send_buffer_request(options: &Options) -> [u8; 4] {
     (options.pair_buffer(SO_SNDBUF) as c_int / 2).to_ne_bytes()
 }
 
-/// Has the thread make a call that reads some bytes, which are on its stack for that long.
+/// Has the thread make a call that uses some bytes, which are on its stack for that long.
 fn with_argument(
     thread: &Thread,
     bytes: &[u8],
     call: impl FnOnce(&Injector<'_>, u64) -> Result<i64>,
-) -> Result<()> {
+) -> Result<i64> {
     let (tracee, memory) = (&thread.tracee, thread.memory());
     tracee.inject_before_call(|injector| {
         let top = tracee.registers()?.rsp;
         let kept: Vec<u8> = memory.read_list(top, bytes.len() as u64)?;
         memory.write_bytes(top, bytes)?;
-        call(injector, top)?;
-        Ok(memory.write_bytes(top, &kept)?)
+        let result = call(injector, top)?;
+        Ok(memory.write_bytes(top, &kept).map(|()| result)?)
     })
 }
 
@@ -135,6 +135,16 @@ impl Handle<'_> {
                 &[SOL_SOCKET as u64, SO_SNDBUF as u64, at, 4],
             )
         })
+        .map(drop)
+    }
+
+    /// How many bytes wait in the program's half.
+    pub(super) fn unread(self) -> Result<u64> {
+        let count = with_argument(self.thread, &[0; 4], |it, at| {
+            it.call_unfiltered(SYS_ioctl, self.fd, &[FIONREAD, at])?;
+            Ok(self.thread.memory().read::<u32>(at)?.into())
+        });
+        count.map(|count| count as u64)
     }
 
     /// Gives the socket a new pair, if it has none and may yet be used in the run.

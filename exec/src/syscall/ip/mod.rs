@@ -7,6 +7,7 @@ mod datagram;
 mod descriptor;
 mod interface;
 mod option;
+pub(super) mod readiness;
 mod stream;
 
 use std::cell::RefMut;

@@ -22,6 +22,7 @@ pub(crate) fn set_option(thread: &Thread, args: Args) -> Outcome {
     }
     handle.act(|stack, id| {
         stack.socket(id)?.set_option(name, &value)?;
+        stack.note_oddity(id);
         // Its timers may have changed, and the windows of both ends.
         stack.advance(id);
         stack.peer_of(id).into_iter().for_each(|peer| stack.advance(peer));
@@ -42,6 +43,7 @@ pub(crate) fn get_option(thread: &Thread, args: Args) -> Outcome {
     if name == (SOL_SOCKET, SO_ERROR) && handle.socket()?.error.is_some() {
         // That ends the error which the descriptor itself shows to a poll.
         handle.call(SYS_getsockopt, &args[1..5])?;
+        handle.take_wakeup()?;
     }
     let value = handle.socket()?.option(name).map_err(Abort::Errno)?;
     room.fill(memory, room.cut(&value)).and(DONE)

@@ -81,9 +81,10 @@ pub(crate) fn attempt(thread: &Thread) -> Result<i64> {
         _ => return transfer::attempt(thread),
     };
     let Some(handle) = ended(thread, call.args[0]) else { return transfer::attempt(thread) };
-    let take_error = || Ok::<_, Abort>(handle.socket()?.error.take_if(|errno| *errno != EPIPE));
     let errno = if writes {
-        let Some(errno) = take_error()? else { return transfer::attempt(thread) };
+        // The kernel gives `EPIPE` itself, with its signal.
+        let error = handle.socket()?.error.take().filter(|errno| *errno != EPIPE);
+        let Some(errno) = error else { return transfer::attempt(thread) };
         tracee.hold()?;
         errno
     } else {
@@ -91,7 +92,7 @@ pub(crate) fn attempt(thread: &Thread) -> Result<i64> {
         if result != 0 && result != -i64::from(ECONNRESET) {
             return Ok(result);
         }
-        take_error()?.unwrap_or(0)
+        handle.socket()?.error.take_if(|errno| *errno != EPIPE).unwrap_or(0)
     };
     tracee.set_result(-i64::from(errno)).map(|()| -i64::from(errno))
 }
