@@ -176,3 +176,32 @@ fn rendezvous_hears_of_a_peer_that_has_gone() {
     };
     assert!(matches!(reason, Err(Error::Rejected { .. })), "{reason:?}");
 }
+
+#[test]
+#[ignore = "needs Soft-iWARP: run .ci/guest"]
+fn a_close_fails_if_the_peer_never_takes_the_last_message() {
+    let [(mut end, peer, own), (mut other, its_peer, its_own)] =
+        rendezvous_ends(&Config::default());
+    end.connect(peer, &its_own).unwrap();
+    other.connect(its_peer, &own).unwrap();
+    let (mut other, start) = (Some(other), Instant::now());
+    let mut step = 0;
+    let reason = loop {
+        match (step, start.elapsed().as_secs()) {
+            (0, 2..) => other.as_mut().unwrap().disconnect(its_peer).map(|()| step = 1).unwrap(),
+            (0, _) => drop(other.as_mut().unwrap().poll().unwrap()),
+            // The other end posts its finish, and then polls no more.
+            (1, _) => {
+                other.as_mut().unwrap().poll().unwrap();
+                end.send(peer, b"last").map(|_| step = 2).unwrap();
+            }
+            (_, 60..) => panic!("it never closed"),
+            (_, 4..) => other = None,
+            _ => {}
+        }
+        if let Some(Event::Closed { reason, .. }) = end.poll().unwrap() {
+            break reason;
+        }
+    };
+    assert!(reason.is_err());
+}

@@ -112,7 +112,11 @@ enum Close {
     /// It takes no more messages, and sends `Finish` once the rest are acknowledged.
     Draining,
     FinishQueued,
-    FinishAcknowledged,
+    /// On iWARP, it confirms the peer's `Finish` once that has come.
+    OwesReceipt,
+    ReceiptQueued,
+    /// It has no more to say.
+    Done,
 }
 
 #[derive(Debug)]
@@ -137,6 +141,8 @@ pub(crate) struct Link {
     /// Messages and operations that were taken, and are neither acknowledged nor refused.
     unfinished: usize,
     close: Close,
+    /// On iWARP only the peer can tell that all has arrived.
+    awaits_receipt: bool,
     failure: Option<Error>,
     /// Ticks since the last completion.
     silence: u8,
@@ -154,8 +160,8 @@ impl Link {
     ) -> Result<Self> {
         let framing = if res.context().is_iwarp() { Framing::Trailer } else { Framing::Immediate };
         let inline = framing.overhead() + if shape.spare > 0 { CONTROL_LEN } else { 0 };
-        // One more receive takes the connector's opening.
-        shape.spare += u32::from(res.context().is_iwarp());
+        // Two more receives take the connector's opening and the receipt.
+        shape.spare += 2 * u32::from(res.context().is_iwarp());
         shape.buffer_size += framing.overhead();
         res.reserve(shape.entries())?;
         let init = QpInit::new(QpType::Rc, &res.cq).depth(shape.send_depth, shape.receives());
@@ -189,6 +195,7 @@ impl Link {
             follows_read: false,
             unfinished: 0,
             close: Close::No,
+            awaits_receipt: res.context().is_iwarp(),
             failure: None,
             silence: 0,
             has_met: false,
@@ -291,15 +298,19 @@ impl Link {
             self.close = Close::FinishQueued;
             self.paid.push_back(Frame::Empty(Kind::Finish));
         }
+        if self.close == Close::OwesReceipt && self.peer_finished() {
+            self.close = Close::ReceiptQueued;
+            self.free.push_back(Frame::Empty(Kind::Receipt));
+        }
         self.flush();
     }
 
     /// How the link ended, once it has.
     pub fn outcome(&self) -> Option<Result<()>> {
         // Every message has then arrived both ways, whatever becomes of our own `Finish`.
-        let complete = self.peer_finished() && self.unfinished == 0;
+        let complete = self.peer_finished() && self.unfinished == 0 && !self.awaits_receipt;
         match &self.failure {
-            None => (complete && self.close == Close::FinishAcknowledged).then_some(Ok(())),
+            None => (complete && self.close == Close::Done).then_some(Ok(())),
             Some(error @ Error::Protocol(_)) => Some(Err(error.clone())),
             Some(_) if complete => Some(Ok(())),
             // Flushed receives can come before the send that has the reason.

@@ -68,8 +68,9 @@ impl Link {
         match kind {
             Kind::Data => self.pool.put(done.buffers),
             Kind::Written => {}
-            Kind::Finish | Kind::UnpaidFinish => {
-                self.close = Close::FinishAcknowledged;
+            Kind::Finish | Kind::UnpaidFinish | Kind::Receipt => {
+                let owes = self.framing == Framing::Trailer && kind != Kind::Receipt;
+                self.close = if owes { Close::OwesReceipt } else { Close::Done };
                 return None;
             }
             _ => return None,
@@ -106,6 +107,14 @@ impl Link {
                 self.credits.reposted();
                 None
             }
+            Kind::Receipt => {
+                let is_due =
+                    self.peer_finished() && !matches!(self.close, Close::No | Close::Draining);
+                if !std::mem::take(&mut self.awaits_receipt) || !is_due {
+                    return Err(Error::Protocol("a receipt out of turn"));
+                }
+                None
+            }
             Kind::Update | Kind::Finish | Kind::UnpaidFinish => None,
         };
         self.repost(buffer);
@@ -120,7 +129,12 @@ impl Link {
         let expected = match kind {
             Kind::Data => len,
             Kind::Written if !is_write => size_of::<u32>(),
-            Kind::Update | Kind::Finish | Kind::UnpaidFinish | Kind::Nudge | Kind::Written => 0,
+            Kind::Update
+            | Kind::Finish
+            | Kind::UnpaidFinish
+            | Kind::Nudge
+            | Kind::Written
+            | Kind::Receipt => 0,
             Kind::Ready | Kind::Clear | Kind::Refuse => CONTROL_LEN,
         };
         if len == expected { Ok(()) } else { Err("a control frame of the wrong length") }

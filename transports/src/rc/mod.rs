@@ -63,6 +63,7 @@
 //! | 3, finish | none. It is sent once all of the sender's messages are acknowledged, and is answered in kind | yes |
 //! | 8, unpaid finish | none. The same, from an end with no credit | no |
 //! | 9, nudge | none | yes, and it comes back at once |
+//! | 10, receipt | none. On iWARP alone, each end sends one when both have finished, and closes when it has the other's | no |
 
 mod connection;
 mod hello;

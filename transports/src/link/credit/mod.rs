@@ -44,12 +44,14 @@ pub(crate) enum Kind {
     UnpaidFinish = 8,
     /// An acknowledgement alone.
     Nudge = 9,
+    /// Both finishes have passed. Only iWARP has it, where a completion does not prove arrival.
+    Receipt = 10,
 }
 
 impl Kind {
-    const ALL: [Self; 9] = {
+    const ALL: [Self; 10] = {
         use Kind::*;
-        [Data, Update, Finish, Ready, Clear, Refuse, Written, UnpaidFinish, Nudge]
+        [Data, Update, Finish, Ready, Clear, Refuse, Written, UnpaidFinish, Nudge, Receipt]
     };
 
     pub fn is_paid(self) -> bool {
@@ -164,7 +166,10 @@ impl Credits {
             _ => Some(self.unacknowledged.take().ok_or("an acknowledgement of no update")?),
         };
         if self.peer_finished
-            && !matches!(kind, Kind::Update | Kind::Nudge | Kind::Clear | Kind::Refuse)
+            && !matches!(
+                kind,
+                Kind::Update | Kind::Nudge | Kind::Clear | Kind::Refuse | Kind::Receipt
+            )
         {
             return Err("a message after its last");
         }
