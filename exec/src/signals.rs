@@ -18,6 +18,23 @@ const HARMLESS: u64 =
 pub(crate) const STOPPING: u64 =
     bit(libc::SIGSTOP) | bit(libc::SIGTSTP) | bit(libc::SIGTTIN) | bit(libc::SIGTTOU);
 
+/// These kill only once a thread has taken them, since it may dump core.
+const DUMPING: u64 = bit(libc::SIGQUIT)
+    | bit(libc::SIGILL)
+    | bit(libc::SIGTRAP)
+    | bit(libc::SIGABRT)
+    | bit(libc::SIGBUS)
+    | bit(libc::SIGFPE)
+    | bit(libc::SIGSEGV)
+    | bit(libc::SIGXCPU)
+    | bit(libc::SIGXFSZ)
+    | bit(libc::SIGSYS);
+
+/// Those of a set that would have killed a process as they were sent, had its thread not been traced.
+pub(crate) fn deadly(signals: u64, status: &Status) -> u64 {
+    signals & !(status.blocked | status.ignored | status.caught | HARMLESS | STOPPING | DUMPING)
+}
+
 /// Which signals end a thread's wait.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Accepts {

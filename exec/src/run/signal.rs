@@ -7,7 +7,7 @@ use super::Run;
 use crate::os::procfs::{self, Status};
 use crate::os::ptrace::{Stop, Until};
 use crate::process::Process;
-use crate::signals::{Accepts, STOPPING, bit};
+use crate::signals::{Accepts, STOPPING, bit, deadly};
 use crate::task::Task;
 use crate::tracee::Result;
 
@@ -30,6 +30,15 @@ impl Run {
             };
             let shared = unclaimed.get_or_insert(status.shared_pending);
             let (taken, stops) = task.accepts().sort(status.pending | *shared, &status);
+            let deadly = deadly(taken, &status);
+            if deadly != 0 && !process.is_stopped() && !task.is_attached() {
+                // Whether verbsim happens to trace it must make no difference.
+                match task.tracee.let_die(deadly) {
+                    Ok(()) => self.reap(process),
+                    Err(_) => self.kill(process),
+                }
+                return true;
+            }
             // One that is ignored stays pending only because a thread is held.
             *shared &= !taken & task.accepts().blocked(&status);
             if stops != 0 && !process.is_stopped() && self.stop(process, &task).is_err() {

@@ -222,6 +222,14 @@ impl Tracee {
         result.map_or_else(|| self.resume(), |result| self.finish(result))
     }
 
+    /// Has it take one of these pending signals, each of which kills.
+    pub fn let_die(&self, signals: u64) -> Result<()> {
+        self.hold()?;
+        self.set_signal_mask(!signals)?;
+        self.place.set(Place::Running);
+        self.run(Until::Detached)
+    }
+
     pub fn set_result(&self, result: i64) -> Result<()> {
         self.set_registers(&Registers { rax: result as u64, ..self.registers()? })
     }

@@ -176,3 +176,13 @@ fn address_sanitizer_runs_and_reports() {
     }
     assert_at(&failure(&sandbox, "key")["findings"][0], "OVERRUNS");
 }
+
+#[test]
+#[ignore = "needs rdmacm-utils"]
+fn a_program_that_is_terminated_ends_at_the_same_time_when_stacks_are_taken() {
+    let sandbox = Sandbox::new();
+    let script = "rdma_server & sleep 0.001; kill $!; wait $!; test $? = 143";
+    let [plain, watched] = [&[][..], &["--stacks"]]
+        .map(|options| sandbox.exec(&[options, &["--", "sh", "-c", script]].concat()).passes());
+    assert!(!claims_replay(&plain) || plain["trace_hash"] == watched["trace_hash"]);
+}
