@@ -184,6 +184,29 @@ def test_ping(cluster, tmp_path):
     assert replays[0].stdout == replays[1].stdout and '"replayable": true' in replays[0].stdout
 
 
+def test_nothing_that_a_test_asks_for_is_dropped_in_silence(suite):
+    ends = suite("""
+@pytest.mark.verbsim(faults="link_down host=host2")
+class TestCut:
+    @pytest.mark.verbsim(faults=["timing"])
+    def test_added(self): socket.create_connection(("host2", 7), timeout=1)
+@pytest.mark.verbsim(faults=["link_down host=host2 at=5ms for=100ms"])
+def test_early(): pass
+@pytest.mark.verbsim(faults=["link_down host=host2 for=100ms"])
+def test_brief(): pass
+@pytest.mark.verbsim(faults=["loss rate=1 at=1005ms"])
+def test_unfired(): pass
+def test_host(cluster): cluster.run("hots2", "true", check=False)
+def test_program(cluster): cluster.run("host2", "no-such-program", check=False)
+""")
+    assert ends.pop("test_unfired") == "passed"
+    assert "FindingWarning: fault_never_fired" in suite.output
+    causes = ["timed out", "starts at 1s", "starts at 1s", "no host 'hots2'", "no program"]
+    assert len(ends) == len(causes)
+    for text, cause in zip(ends.values(), causes):
+        assert text.startswith("failure") and cause in text
+
+
 def test_the_fixture_needs_the_marker(pytester):
     pytester.makepyfile("def test_it(cluster): pass")
     pytester.runpytest_subprocess().stdout.fnmatch_lines(["*needs @pytest.mark.verbsim*"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -30,6 +31,9 @@ class Command:
 
     def __init__(self, host: str, words: Words, env: Mapping[str, str], check: bool) -> None:
         argv = shlex.split(words) if isinstance(words, str) else [os.fspath(it) for it in words]
+        # Else it would pass for a command that ran and failed.
+        if not argv or not shutil.which(argv[0], path=env.get("PATH")):
+            raise FileNotFoundError(f"there is no program to run in `{shlex.join(argv)}`")
         self._title = f"`{shlex.join(argv)}` on {host}"
         self._is_unjudged = check
         self._passing = {0}
@@ -129,6 +133,8 @@ class Cluster:
 
         With `check`, the test fails if the command does, whether or not it waits for it.
         """
+        if host not in self.hosts:
+            raise ValueError(f"there is no host {host!r}, only {', '.join(self.hosts)}")
         self._commands.append(Command(host, command, env or {}, check))
         return self._commands[-1]
 

@@ -26,6 +26,10 @@ from .settings import Settings
 _NOT_PASSED = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_", "COV_CORE_")
 
 
+class FindingWarning(UserWarning):
+    """A warning of verbsim's checker, in a test that passed."""
+
+
 @dataclasses.dataclass
 class _Run:
     """What came of one seed. `report` is empty if verbsim could not make the run."""
@@ -43,11 +47,16 @@ class _Run:
             return [*(it for it in found if not it.startswith("workload ")), self.result.reason]
         return list(found)
 
+    def warnings(self) -> set[tuple[str, str]]:
+        """Each with its rule."""
+        found = self.report.get("findings", [])
+        return {(it["rule"], it["message"]) for it in found if it["severity"] == "warning"}
+
 
 def run_test(item: pytest.Item, settings: Settings) -> None:
     """Ends as the first seed that fails does. Failing that, one that skips makes it a skip."""
     __tracebackhide__ = True
-    config, unfinished = item.config, None
+    config, unfinished, warnings = item.config, None, {}
     for seed in config.getoption("verbsim_seeds") or settings.seed_list():
         inner, page = [str(seed), *arguments.of(item)], _page(item, seed)
         options = [f"--seed={seed}", *settings.exec_options()]
@@ -61,15 +70,31 @@ def run_test(item: pytest.Item, settings: Settings) -> None:
                 item.user_properties.append((name, value))
         if run.complaints():
             pytest.fail(_account(run, seed, page, _replay(config, options, inner)), pytrace=False)
+        warnings[seed] = run.warnings()
         page.unlink(missing_ok=True)
         item.add_report_section("call", f"output of seed {seed}", run.output.strip(".\n"))
         if run.result and run.result.outcome != "passed":
             unfinished = run.result
+    if not unfinished:
+        _warn(item, warnings)
     if unfinished and unfinished.outcome == "xfailed":
         pytest.xfail(unfinished.reason)
     if unfinished:
         # The last argument has it reported at the test, as a mark's skip is.
         raise pytest.skip.Exception(unfinished.reason, _use_item_location=True)
+
+
+def _warn(item: pytest.Item, by_seed: dict[int, set[tuple[str, str]]]) -> None:
+    """Gives each rule's first warning. A fault has fired if it did under any seed."""
+    first: dict[str, str] = {}
+    for seed, warnings in by_seed.items():
+        for rule, message in sorted(warnings):
+            if rule != "fault_never_fired":
+                first.setdefault(rule, f"seed {seed}: {rule}: {message}")
+            elif all((rule, message) in others for others in by_seed.values()):
+                first[message] = f"{rule}: {message}"
+    for text in first.values():
+        item.warn(FindingWarning(text))
 
 
 def _command(options: list[str], inner: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import pytest
@@ -61,4 +62,4 @@ def _settings(item: pytest.Item) -> Settings:
     marks = list(item.iter_markers("verbsim"))[::-1]
     if any(mark.args for mark in marks):
         raise TypeError("the verbsim marker takes only keyword arguments")
-    return Settings(**{key: value for mark in marks for key, value in mark.kwargs.items()})
+    return functools.reduce(lambda settings, mark: settings.add(**mark.kwargs), marks, Settings())

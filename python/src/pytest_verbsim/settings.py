@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
+from typing import Any
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +27,18 @@ class Settings:
         for option in self.options:
             if option.partition("=")[0] in taken:
                 raise ValueError(f"options cannot have {option}, which the marker decides")
+        for fault in self.fault_list():
+            if _is_timed_before_the_test(fault):
+                raise ValueError(f"{fault}: the test starts at 1s, so give it a later `at`")
+
+    def add(self, **arguments: Any) -> Settings:
+        """Faults and options accumulate. Hosts and seeds are replaced."""
+        more = Settings(**arguments)
+        faults, options = [*self.fault_list(), *more.fault_list()], [*self.options, *more.options]
+        return dataclasses.replace(self, **{**arguments, "faults": faults, "options": options})
+
+    def fault_list(self) -> Sequence[str]:
+        return [self.faults] if isinstance(self.faults, str) else self.faults
 
     def host_names(self) -> list[str]:
         if isinstance(self.hosts, int):
@@ -39,8 +55,13 @@ class Settings:
 
     def exec_options(self) -> list[str]:
         hosts = str(self.hosts) if isinstance(self.hosts, int) else ",".join(self.hosts)
-        faults = [self.faults] if isinstance(self.faults, str) else self.faults
-        return [f"--hosts={hosts}", *(f"--fault={fault}" for fault in faults), *self.options]
+        return [f"--hosts={hosts}", *(f"--fault={it}" for it in self.fault_list()), *self.options]
+
+
+def _is_timed_before_the_test(fault: str) -> bool:
+    if start := re.search(r"""\bat=["']?(\d+(?:\.\d+)?)(ns|us|µs|ms|s|(?=\.\.))""", fault):
+        return float(start[1]) * _SECONDS[start[2] or "s"] < 1
+    return not re.search(r"\b(at|after[.\w]*)=", fault) and bool(re.search(r"\bfor=", fault))
 
 
 def parse_seeds(text: str) -> range:
