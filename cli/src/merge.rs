@@ -25,6 +25,9 @@ pub struct Args {
     /// Write a sweep's results as JUnit XML
     #[arg(long, value_name = "FILE", value_parser = crate::dash::output())]
     junit: Option<PathBuf>,
+    /// Join shards even if their programs inherited different environment variables
+    #[arg(long)]
+    ignore_variables: bool,
 }
 
 pub fn main(args: Args) -> Verdict {
@@ -32,7 +35,7 @@ pub fn main(args: Args) -> Verdict {
     let files = files.collect::<Result<Vec<_>, _>>()?.concat();
     let (out, junit) = (args.out.as_deref(), args.junit.as_deref());
     files.iter().try_for_each(|file| Destination::spares(file, junit))?;
-    if let Some(results) = reading(|| Results::merge(&files))? {
+    if let Some(results) = reading(|| Results::merge(&files, !args.ignore_variables))? {
         let merged = out.map(|folder| folder.join(results.file_name()));
         files.iter().try_for_each(|file| Destination::spares(file, merged.as_deref()))?;
         return Destination::new(args.json, out, junit)?.deliver(&results);

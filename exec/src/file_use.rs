@@ -35,4 +35,9 @@ impl Stamp {
         let content = file.is_file().then(|| (file.len(), file.modified().ok()));
         Some(Self { inode, content })
     }
+
+    /// That of a regular file.
+    pub fn written(self) -> Option<SystemTime> {
+        self.content?.1
+    }
 }

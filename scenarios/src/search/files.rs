@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use verbsim_exec::{FileUse, Stamp};
@@ -36,6 +37,8 @@ const THE_MACHINES: [&str; 15] = [
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Files {
     seen: BTreeMap<String, State>,
+    /// When each file was written. No two checkouts agree on that, so shards are not compared by it.
+    written: BTreeMap<String, SystemTime>,
     /// The names in each folder that was opened.
     listings: BTreeMap<String, BTreeSet<String>>,
     /// What was in one listing of its folder, and not in another.
@@ -50,17 +53,40 @@ pub(super) struct Files {
 #[serde(rename_all = "snake_case")]
 enum State {
     Absent,
-    /// It was not read, or cannot be.
-    Present,
-    Digest(String),
+    Present {
+        /// Its kind, its owner's permissions, its size and a link's target.
+        outline: String,
+        /// It has none if it was not read, or cannot be.
+        digest: Option<String>,
+    },
     /// It was not always the same.
     Varied,
+}
+
+impl State {
+    fn is_read(&self) -> bool {
+        matches!(self, Self::Present { digest: Some(_), .. })
+    }
+
+    /// One run may have read what another only looked at.
+    fn join(&mut self, other: Self) {
+        match (&mut *self, other) {
+            (Self::Absent, Self::Absent) => {}
+            (Self::Present { outline, digest }, Self::Present { outline: its, digest: read })
+                if *outline == its
+                    && digest.as_ref().zip(read.as_ref()).is_none_or(|(a, b)| a == b) =>
+            {
+                *digest = digest.take().or(read);
+            }
+            _ => *self = Self::Varied,
+        }
+    }
 }
 
 /// Adds runs to [`Files`], and reads each file once for as long as it stays the same.
 pub(super) struct Reader {
     here: PathBuf,
-    digests: BTreeMap<PathBuf, (Stamp, State)>,
+    digests: BTreeMap<PathBuf, (Stamp, Option<String>)>,
 }
 
 impl Reader {
@@ -95,7 +121,7 @@ impl Reader {
     /// Looks at every file again, as a run that used them all would.
     pub fn refresh(&mut self, files: &mut Files) {
         for (name, state) in files.seen.clone() {
-            let reads = matches!(state, State::Digest(_)) || files.listings.contains_key(&name);
+            let reads = state.is_read() || files.listings.contains_key(&name);
             if !files.is_own(&name) {
                 let now = Stamp::of(&self.here.join(&name));
                 self.look(files, name, now, reads);
@@ -105,25 +131,28 @@ impl Reader {
 
     fn look(&mut self, files: &mut Files, name: String, stamp: Option<Stamp>, reads: bool) {
         let path = self.here.join(&name);
-        let state = match (stamp, self.digests.get(&path)) {
-            (None, _) => State::Absent,
-            _ if !reads => State::Present,
-            (Some(stamp), Some((then, state))) if stamp == *then => state.clone(),
+        let Some(outline) = outline_of(&path) else { return files.see(name, State::Absent) };
+        let digest = match (stamp.filter(|_| reads), self.digests.get(&path)) {
+            (None, _) => None,
+            (Some(stamp), Some((then, digest))) if stamp == *then => digest.clone(),
             (Some(stamp), _) if path.is_file() => {
-                let state = digest_of(&path).map_or(State::Present, State::Digest);
-                let state = if Stamp::of(&path) == Some(stamp) { state } else { State::Varied };
-                self.digests.insert(path, (stamp, state.clone()));
-                state
+                let digest = digest_of(&path).ok();
+                self.digests.insert(path.clone(), (stamp, digest.clone()));
+                digest
             }
             _ => {
                 if let Ok(entries) = fs::read_dir(&path) {
                     let names = entries.flatten().map(|it| it.file_name().to_string_lossy().into());
                     files.list(name.clone(), names.collect());
                 }
-                State::Present
+                None
             }
         };
-        files.see(name, state);
+        let written = stamp.and_then(Stamp::written).filter(|_| !files.is_partial);
+        let is_same =
+            written.is_none_or(|now| *files.written.entry(name.clone()).or_insert(now) == now);
+        let is_same = is_same && Stamp::of(&path) == stamp;
+        files.see(name, if is_same { State::Present { outline, digest } } else { State::Varied });
     }
 
     fn name(&self, path: &Path) -> String {
@@ -144,8 +173,7 @@ impl Files {
     pub fn conflict(&self) -> Option<&str> {
         let differs = |(name, state): &(&String, &State)| match state {
             State::Varied => true,
-            State::Digest(_) => self.came_or_went.contains(*name),
-            State::Absent | State::Present => false,
+            _ => state.is_read() && self.came_or_went.contains(*name),
         };
         self.seen.iter().filter(differs).map(|it| &**it.0).find(|name| !self.is_own(name))
     }
@@ -172,12 +200,7 @@ impl Files {
         match self.seen.entry(name) {
             Entry::Vacant(_) if is_full => self.is_partial = true,
             Entry::Vacant(entry) => drop(entry.insert(state)),
-            Entry::Occupied(mut entry) => match (entry.get(), &state) {
-                (State::Digest(_), State::Present) => {}
-                (State::Present, State::Digest(_)) => drop(entry.insert(state)),
-                (old, new) if old == new => {}
-                _ => drop(entry.insert(State::Varied)),
-            },
+            Entry::Occupied(mut entry) => entry.get_mut().join(state),
         }
     }
 
@@ -190,6 +213,22 @@ impl Files {
         self.came_or_went.extend(paths.take(room).map(|it| it.to_string_lossy().into()));
         self.is_partial |= self.came_or_went.len() >= MOST_PATHS;
     }
+}
+
+/// All that a look at a path shows, and that is the same in every checkout.
+fn outline_of(path: &Path) -> Option<String> {
+    let link = fs::read_link(path).ok().map(|target| format!("link to {}; ", target.display()));
+    let Ok(file) = fs::metadata(path) else { return link };
+    // The rest of a mode follows the umask.
+    #[cfg(unix)]
+    let mode = std::os::unix::fs::MetadataExt::mode(&file) & !0o7077;
+    #[cfg(not(unix))]
+    let mode = u32::from(file.is_dir());
+    Some(format!(
+        "{}{mode:o} {}",
+        link.unwrap_or_default(),
+        if file.is_file() { file.len() } else { 0 }
+    ))
 }
 
 pub(super) fn digest_of(path: &Path) -> io::Result<String> {

@@ -25,7 +25,10 @@ impl Results {
     /// Joins the JSON results of every shard of one sweep into those that it would have had whole.
     ///
     /// Gives `None` if none of the files holds the results of a search.
-    pub fn merge(paths: &[impl AsRef<Path>]) -> Result<Option<Self>, InputError> {
+    pub fn merge(
+        paths: &[impl AsRef<Path>],
+        compares_variables: bool,
+    ) -> Result<Option<Self>, InputError> {
         let files = paths.iter().map(|path| {
             let file = Stored::read(path.as_ref())?;
             Ok((file.parse::<Value>("a report, or it is cut short")?, file))
@@ -43,7 +46,7 @@ impl Results {
                 )));
             }
         }
-        join(&pieces).map(Some)
+        join(&pieces, compares_variables).map(Some)
     }
 
     /// The name of its file in a folder of results.
@@ -61,11 +64,11 @@ fn stem(shard: Option<Shard>) -> String {
     shard.map_or("sweep".into(), |Shard { number, of }| format!("shard-{number}-of-{of}"))
 }
 
-fn join(pieces: &[ShardResults]) -> Result<Results, InputError> {
+fn join(pieces: &[ShardResults], compares_variables: bool) -> Result<Results, InputError> {
     let first = pieces.first().ok_or_else(|| InputError::new("merge", "no shard was given"))?;
     let mut by_number = BTreeMap::new();
     for piece in pieces {
-        piece.check_belongs_with(first)?;
+        piece.check_belongs_with(first, compares_variables)?;
         if let Some(earlier) = by_number.insert(piece.shard.number, piece) {
             let (shard, earlier) = (piece.shard, &earlier.file.origin);
             return Err(piece
@@ -116,8 +119,12 @@ impl ShardResults {
         Ok(Self { file, shard, swept, results })
     }
 
-    fn check_belongs_with(&self, other: &Self) -> Result<(), InputError> {
-        match self.results.difference(&other.results) {
+    fn check_belongs_with(&self, other: &Self, compares_variables: bool) -> Result<(), InputError> {
+        let variables =
+            self.results.difference_of_variables(&other.results).filter(|_| compares_variables);
+        let variables =
+            variables.map(|how| how + "; if no program heeds that, add --ignore-variables");
+        match self.results.difference(&other.results).or(variables) {
             Some(how) => Err(self
                 .file
                 .error(format!("it does not belong with {}: it {how}", other.file.origin))),

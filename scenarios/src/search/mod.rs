@@ -28,6 +28,7 @@ mod shrink;
 mod summary;
 mod sweep;
 mod tally;
+mod variables;
 
 use std::num::NonZeroUsize;
 

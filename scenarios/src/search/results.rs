@@ -251,7 +251,7 @@ impl Results {
         }
     }
 
-    /// Why the two are not of one sweep, leaving their programs' files aside. The words follow "it".
+    /// Why the two are not of one sweep, leaving their programs' variables and files aside. The words follow "it".
     pub(super) fn difference(&self, other: &Self) -> Option<String> {
         let seeds = |it: &Self| it.sweep.as_ref().map(|it| it.seeds);
         let shards = |it: &Self| Some(it.sweep.as_ref()?.shard?.of);
@@ -268,6 +268,11 @@ impl Results {
         first
             .map(|(_, how)| how.into())
             .or_else(|| self.inputs.as_ref()?.difference(other.inputs.as_ref()?))
+    }
+
+    /// The same for their programs' environment.
+    pub(super) fn difference_of_variables(&self, other: &Self) -> Option<String> {
+        self.inputs.as_ref()?.variables.difference(&other.inputs.as_ref()?.variables)
     }
 
     /// Whether each seed of its share is either among its runs, or said to be left.

@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use verbsim_exec::Clock;
 
+use super::Results;
 use super::files::{MOST_PATHS, Reader};
-use super::{Results, inputs};
 use crate::Scenario;
 
 /// It stores no more often than this, and spends at most a [`SHARE`] of its time on that.
@@ -24,11 +23,14 @@ pub trait Store: Sync {
     fn tell(&self, resumed: Result<u64, String>);
 }
 
-/// A sweep's runs so far, before any shrinking.
-#[derive(Serialize, Deserialize)]
-struct Checkpoint {
-    variables: String,
-    results: Results,
+/// A line that holds the results so far, before any shrinking, and one with the digest of that.
+fn seal(json: &str) -> String {
+    format!("{json}\n\"{}\"\n", blake3::hash(json.as_bytes()))
+}
+
+fn unseal(bytes: &[u8]) -> Option<Results> {
+    let json = str::from_utf8(bytes).ok()?.lines().next()?;
+    (seal(json).as_bytes() == bytes).then(|| serde_json::from_str(json).ok())?
 }
 
 pub(super) struct Keeper<'a> {
@@ -49,20 +51,21 @@ impl<'a> Keeper<'a> {
             self.store.tell(stored.as_ref().map(|it| it.runs).map_err(String::clone));
         }
         let results = stored.and_then(Result::ok).unwrap_or(fresh);
-        self.save(results.clone());
+        self.save(&results);
         results
     }
 
     /// The error follows "it".
     fn check(&self, bytes: &[u8], fresh: &Results, reader: &mut Reader) -> Result<Results, String> {
-        let Checkpoint { variables, mut results } = serde_json::from_slice(bytes)
-            .map_err(|_| "is damaged, or comes from another release of verbsim")?;
-        fresh.difference(&results).map_or(Ok(()), Err)?;
+        let mut results =
+            unseal(bytes).ok_or("is damaged, or comes from another release of verbsim")?;
+        fresh
+            .difference(&results)
+            .or_else(|| fresh.difference_of_variables(&results))
+            .map_or(Ok(()), Err)?;
         let shard = |it: &Results| it.sweep.as_ref().map(|it| it.shard);
         if shard(&results) != shard(fresh) || !results.adds_up() {
             return Err("is damaged, or is of another shard".into());
-        } else if variables != inputs::variables(self.scenario) {
-            return Err("ran with other environment variables".into());
         } else if self.scenario.clock == Clock::Real && self.scenario.has_programs() {
             return Err("ran on the real clock, which does not show what programs read".into());
         }
@@ -84,10 +87,9 @@ impl<'a> Keeper<'a> {
         Instant::now() >= self.due
     }
 
-    pub fn save(&mut self, results: Results) {
+    pub fn save(&mut self, results: &Results) {
         let began = Instant::now();
-        let checkpoint = Checkpoint { variables: inputs::variables(self.scenario), results };
-        serde_json::to_string(&checkpoint).iter().for_each(|text| self.store.save(text));
+        serde_json::to_string(results).iter().for_each(|json| self.store.save(&seal(json)));
         self.due = began + PERIOD.max(began.elapsed() * SHARE);
     }
 }

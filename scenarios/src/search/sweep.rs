@@ -87,10 +87,10 @@ impl Search<'_> {
                 sweep.pending.remove(seed);
                 begun.remove(&seed).into_iter().flatten().for_each(|one| sweep.tally.add(one));
             }
-            keeper.iter_mut().filter(|it| it.is_due()).for_each(|it| it.save(sweep.results(true)));
+            keeper.iter_mut().filter(|it| it.is_due()).for_each(|it| it.save(&sweep.results(true)));
             show(sweep.tally.runs, sweep.tally.failed);
         });
-        keeper.iter_mut().for_each(|keeper| keeper.save(sweep.results(true)));
+        keeper.iter_mut().for_each(|keeper| keeper.save(&sweep.results(true)));
         ended?;
         let origin = |failure: &Failure| {
             let name = failure.profile.as_deref();

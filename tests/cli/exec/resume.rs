@@ -9,7 +9,7 @@ use crate::fixture::{Output, Running, Sandbox, wait_until};
 
 /// It uses a file in each way. Its log counts the runs, and half of them fail.
 const SCRIPT: &str = r#"
-    . ./settings; test -e flag; echo cases/* >/dev/null; chmod u+r settings
+    . ./settings; test -e flag; test -s seen; readlink link; echo cases/* >/dev/null; chmod u+r settings
     scratch=$(mktemp); read -r line <"$scratch"; rm "$scratch"
     echo >>log/runs
     read -r id </proc/sys/kernel/random/uuid; case $id in [0-7]*) exit 1; esac"#;
@@ -24,7 +24,7 @@ fn project() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("text", SCRIPT);
     sandbox.shell(
-        "cp text test.sh; mkdir cases log; : >cases/a; echo x=1 >settings; cp /bin/sh bin/shell",
+        "cp text test.sh; mkdir cases log; : >cases/a; : >seen; ln -s a link; echo x=1 >settings; cp /bin/sh bin/shell",
     );
     sandbox
 }
@@ -49,9 +49,10 @@ impl Sandbox {
     }
 
     fn stored(&self, name: &str) -> u64 {
-        let text = fs::read(self.path(name)).unwrap_or_default();
-        let json: Value = serde_json::from_slice(&text).unwrap_or_default();
-        json["results"]["runs"].as_u64().unwrap_or(0)
+        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
+        let json: Value =
+            serde_json::from_str(text.lines().next().unwrap_or("")).unwrap_or_default();
+        json["runs"].as_u64().unwrap_or(0)
     }
 
     /// Leaves a sweep that would never have ended as Ctrl-C does, and gives its command.
@@ -128,6 +129,11 @@ fn stored_runs_are_dropped_after_any_change() {
         ("cp -p settings old; echo x=2 >settings; touch -r old settings", "./settings"),
         ("echo >>test.sh", "./test.sh"),
         (": >flag", "./flag"),
+        ("cp -p seen old; echo >seen; touch -r old seen", "./seen"),
+        ("chmod +x seen", "./seen"),
+        ("touch -d 2001-01-01 seen", "./seen"),
+        ("ln -sf b link", "./link"),
+        ("sed -i 's/\"fault_hits\":{/&\"loss1\":1/' out/sweep.progress", "damaged"),
         (": >cases/b", "./cases/b"),
         ("echo >>bin/shell", "another program"),
         ("cp /bin/rm bin", "./bin/rm"),
@@ -138,7 +144,7 @@ fn stored_runs_are_dropped_after_any_change() {
         sandbox.shell(change);
         starts_again(&mut command, why);
     }
-    starts_again(command.env("UCX_TLS", "rc"), "environment variables");
+    starts_again(command.env("UCX_TLS", "rc"), "environment variables, such as UCX_TLS");
     starts_again(command.arg("more"), "another scenario");
     assert!(sandbox.interrupt(&mut command).stderr.starts_with("resuming"));
 }
@@ -155,6 +161,7 @@ fn merge_compares_what_the_shards_used_wherever_they_ran() {
     for (change, complaint) in [
         ("echo x=2 >settings", Some("the same ./settings")),
         (": >flag", Some("the same ./flag")),
+        ("echo >seen", Some("the same ./seen")),
         ("echo >>bin/shell", Some("another program as workload host1")),
         ("cp bin/verbsim new; echo >>new; mv new bin/verbsim", Some("another build")),
         (": >unused", None),
@@ -168,6 +175,13 @@ fn merge_compares_what_the_shards_used_wherever_they_ran() {
             None => assert_eq!(merge().json()["runs"], 8),
         }
     }
+
+    Running::start(sandbox.sweep("--shard 2/2").env("MODE", "new")).finish();
+    merge().refuses("environment variables, such as MODE");
+    assert_eq!(
+        sandbox.verbsim(&["merge", "--json", "--ignore-variables", "out"]).json()["runs"],
+        8
+    );
 
     sandbox.shell(STALLS);
     let again = Running::start(&mut sandbox.sweep("--shard 1/2"));
