@@ -254,13 +254,19 @@ impl Tracee {
         ptrace::resume(self.tid(), until, self.signal.take()).map_err(lost)
     }
 
+    /// For a thread that is in its call.
     fn await_stop(&self) -> Result<Stop> {
-        self.place.set(Place::Held);
         use libc::*;
         let (execs, kills) = ([SYS_execve, SYS_execveat], [SYS_kill, SYS_tkill, SYS_tgkill]);
         let sends = [SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_pidfd_send_signal];
-        let may_end_others =
-            execs.iter().chain(&kills).chain(&sends).any(|it| *it == self.call().number);
+        self.await_stop_or_end(
+            execs.iter().chain(&kills).chain(&sends).any(|it| *it == self.call().number),
+        )
+    }
+
+    /// Unless this is told that it `may_end_others`, it would wait for ever if it did.
+    fn await_stop_or_end(&self, may_end_others: bool) -> Result<Stop> {
+        self.place.set(Place::Held);
         match ptrace::wait(self.tid(), may_end_others) {
             Stop::Ended => Err(Abort::Gone),
             Stop::Signal(signal) => {
@@ -273,7 +279,9 @@ impl Tracee {
 
     /// Runs a held thread to its next stop.
     pub fn run_to(&self, until: Until) -> Result<Stop> {
-        self.run(until).and_then(|()| self.await_stop())
+        let takes_signal = self.signal.get() != 0;
+        self.run(until)?;
+        if takes_signal { self.await_stop_or_end(true) } else { self.await_stop() }
     }
 
     /// Runs a held thread as far as it can go without running its own code.
@@ -336,7 +344,8 @@ impl Tracee {
             Place::Running => {
                 self.seize()?;
                 ptrace::interrupt(self.tid()).map_err(lost)?;
-                self.await_stop()
+                // It may be in the middle of a crash.
+                self.await_stop_or_end(true)
             }
         }
     }

@@ -54,6 +54,24 @@ CASE(signals_by_number_take_effect_at_once) {
 
 CASE(crash) { fault(); }
 
+// Its end then takes long enough to be looked into, as a turn that lasts is.
+static void hold_much_memory(void) {
+    CHECK(unshare(CLONE_FILES) == 0 && fallocate(memfd_create("much", 0), 0, 0, 128 << 20) == 0);
+}
+
+static void *signal_first_thread(void *first) {
+    return hold_much_memory(), pthread_kill((pthread_t)first, SIGUSR1), NULL;
+}
+
+// The sender is still traced then, and the kernel tells of a first thread's end only after the others'.
+CASE(crash_while_traced) {
+    signal(SIGUSR1, count);
+    start(signal_first_thread, pthread_self());
+    hold_much_memory();
+    while (!flag) sleep(1);
+    __builtin_trap();
+}
+
 CASE(a_named_pipe_waits_for_its_other_end) {
     char folder[] = "/tmp/fifo-XXXXXX", byte;
     CHECK(mkdtemp(folder) && chdir(folder) == 0 && mkfifo("pipe", 0600) == 0);

@@ -32,6 +32,12 @@ fn a_crash_is_the_programs_own() {
 }
 
 #[test]
+fn a_crash_while_threads_are_traced_ends_their_process() {
+    let status = run(&[&program("processes"), "crash_while_traced"]).status;
+    assert_eq!(status, Some(Status::Signalled(libc::SIGILL)));
+}
+
+#[test]
 fn a_stopped_process_sees_its_timeout_when_it_continues() {
     let script = "sleep 1 & sleep 0.1; kill -STOP $!; sleep 20; kill -CONT $!; wait";
     assert_eq!(run(&["sh", "-c", script]).passes().time.as_secs(), 20);

@@ -46,6 +46,10 @@ const OWN_FILES: Arg = Text(&[
     "/proc/net/route",
     "/proc/net/dev",
     "/proc/uptime",
+    "/proc/self/maps",
+    "/proc/self/smaps",
+    "/proc/self/statm",
+    "/proc/self/fd",
 ]);
 
 pub const MEMORY: &[Call] = &[
@@ -69,7 +73,7 @@ pub const MEMORY: &[Call] = &[
 const FILES: &[Call] = &[
     (SYS_read, &[Fd, Out, Number]),
     (SYS_write, &[Fd, Data]),
-    (SYS_write, &[Fd, Out, Number]),
+    (SYS_getdents64, &[Fd, Out, Number]),
     (SYS_readv, &[Fd, Buffers]),
     (SYS_writev, &[Fd, Buffers]),
     (SYS_pread64, &[Fd, Out, Number, Number]),

@@ -75,8 +75,7 @@ fn run(fabric: SimBuilder, folder: &Path, actors: &[(&'static str, Actor)]) -> O
         let (starter, bytes, ended) = (coordinator.clone(), output.clone(), statuses.clone());
         sim.host(host, move |context| {
             let sink = Output::Sink(Box::new(move |_, more| {
-                // The script can write its memory there, with real inode numbers in it.
-                bytes.borrow_mut().extend(more.iter().filter(|_| more.len() < 64));
+                bytes.borrow_mut().extend(more);
                 ControlFlow::Continue(())
             }));
             let bell = context.create_wait_set(&[]).unwrap();
