@@ -151,6 +151,8 @@ impl Agent {
         let mut file = super::memory_file(c"verbsim-agent")?;
         file.write_all(&CODE)?;
         file.set_len(SIZE)?;
+        // Programs are given it, and touching what it had lost would end this process.
+        rustix::fs::fcntl_add_seals(&file, rustix::fs::SealFlags::SHRINK)?;
         Ok(Self { data: Mapping::new(&file, DATA, size_of::<Data>())?, file })
     }
 

@@ -60,7 +60,8 @@ fn check(result: c_int) -> io::Result<c_int> {
 
 /// A file that has no name, and may be mapped as code.
 pub(crate) fn memory_file(name: &CStr) -> io::Result<File> {
-    let create = |flags| rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | flags);
+    let always = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let create = |flags| rustix::fs::memfd_create(name, always | flags);
     // Kernels before 6.3 do not know the flag.
     Ok(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?.into())
 }
