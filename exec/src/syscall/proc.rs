@@ -82,12 +82,30 @@ pub(super) fn real_path(thread: &Thread, path: &str) -> String {
     format!("/proc/{}/root{}", thread.tid(), path.replacen("/self/", &format!("/{pid}/"), 1))
 }
 
+/// A process's memory.
+#[derive(Clone, Copy)]
+struct Pages {
+    size: u64,
+    code: u64,
+    resident: u64,
+}
+
 fn steady_text(thread: &Thread, path: &str) -> Option<String> {
     let read = |path: &str| fs::read_to_string(real_path(thread, path)).ok();
     let real = || read(path);
-    // All the private memory that a process could write counts as resident, in pages.
-    let resident =
-        || read(&format!("{}/statm", path.rsplit_once('/')?.0))?.split(' ').nth(5)?.parse().ok();
+    // The run's first process and its reapers share verbsim's memory, of which nothing is shown.
+    let id = path.split('/').nth(2).and_then(|id| id.parse().ok());
+    let is_helper = thread.run.namespace.is_some()
+        && id.is_some_and(|id| thread.run.processes.find(id).is_none());
+    let pages = || {
+        let text = read(&format!("{}/statm", path.rsplit_once('/')?.0))?;
+        let counts =
+            text.split_whitespace().map(|it| if is_helper { Ok(0) } else { it.parse::<u64>() });
+        let [size, _, _, code, _, data, _] =
+            counts.flatten().collect::<Vec<_>>().try_into().ok()?;
+        // All the private memory that it could write counts as resident.
+        Some(Pages { size, code, resident: data })
+    };
     let uptime = UPTIME + thread.time().as_nanos();
     let each_line = |text: String, change: &dyn Fn(&str) -> Option<String>| {
         text.lines().map(|line| change(line).unwrap_or_else(|| line.into()) + "\n").collect()
@@ -127,13 +145,14 @@ fn steady_text(thread: &Thread, path: &str) -> Option<String> {
             }
             key => Some(format!("{key} 0")),
         }),
-        [_, "stat"] | [_, "task", _, "stat"] => steady_stat(thread, &real()?, resident()?)?,
+        [_, "stat"] | [_, "task", _, "stat"] => steady_stat(thread, &real()?, pages()?)?,
         [_, "statm"] | [_, "task", _, "statm"] => {
-            let [size, _, _, text, _, data, _] =
-                real()?.split(' ').map(str::to_owned).collect::<Vec<_>>().try_into().ok()?;
-            format!("{size} {data} 0 {text} 0 {data} 0\n")
+            let Pages { size, code, resident } = pages()?;
+            format!("{size} {resident} 0 {code} 0 {resident} 0\n")
         }
-        [_, "maps" | "smaps"] | [_, "task", _, "maps" | "smaps"] => steady_maps(thread, &real()?),
+        [_, "maps" | "smaps"] | [_, "task", _, "maps" | "smaps"] => {
+            real().map(|text| steady_maps(thread, if is_helper { "" } else { &text }))?
+        }
         ["self", "limits"] => each_line(real()?, &|line| {
             const NAME: &str = "Max locked memory";
             let Memlock { soft, hard } = thread.process.memlock();
@@ -142,13 +161,14 @@ fn steady_text(thread: &Thread, path: &str) -> Option<String> {
                 .then(|| format!("{NAME:26}{:21}{:21}bytes     ", show(soft), show(hard)))
         }),
         [_, "status"] | [_, "task", _, "status"] => {
-            let resident = resident()? * PAGE / 1024;
+            let resident = pages()?.resident * PAGE / 1024;
             each_line(real()?, &|line| match line.split_once(':')?.0 {
                 key if key.ends_with("ctxt_switches") => Some(format!("{key}:\t0")),
                 key @ ("VmHWM" | "VmRSS" | "RssAnon") => Some(format!("{key}:\t{resident:8} kB")),
                 key @ ("RssFile" | "RssShmem" | "VmPTE" | "VmSwap") => {
                     Some(format!("{key}:\t{:8} kB", 0))
                 }
+                key if is_helper && key.starts_with("Vm") => Some(format!("{key}:\t{:8} kB", 0)),
                 _ => None,
             })
         }
@@ -157,13 +177,16 @@ fn steady_text(thread: &Thread, path: &str) -> Option<String> {
 }
 
 /// A process's `stat`, without its real times, its faults and its processor.
-fn steady_stat(thread: &Thread, text: &str, resident: u64) -> Option<String> {
+fn steady_stat(thread: &Thread, text: &str, pages: Pages) -> Option<String> {
     let (start, rest) = text.rsplit_once(") ")?;
     let of = thread.run.processes.find(start.split(' ').next()?.parse().ok()?);
     let field = |(text, number): (&str, u32)| match number {
         14 => of.as_ref().map_or(0, |of| ticks(of.0.group.times().own)).to_string(),
         22 => (UPTIME / TICK).to_string(),
-        24 => resident.to_string(),
+        23 => (pages.size * PAGE).to_string(),
+        24 => pages.resident.to_string(),
+        // These are addresses.
+        26..=28 | 45..=51 if pages.size == 0 => "0".into(),
         10..=17 | 39 | 42 => "0".into(),
         _ => text.into(),
     };

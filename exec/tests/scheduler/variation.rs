@@ -16,6 +16,12 @@ replays! {
 }
 
 #[test]
+fn verbsims_own_memory_is_not_shown() {
+    let output = run(&["cat", "/proc/1/statm"]).passes().output;
+    assert_eq!(output == "0 0 0 0 0 0 0\n", machine_allows_replay(), "{output}");
+}
+
+#[test]
 fn a_run_numbers_its_own_terminals() {
     let _taken = std::fs::File::open("/dev/ptmx").unwrap();
     let output = run(&[&program("variation"), "first_terminal"]).passes().output;
