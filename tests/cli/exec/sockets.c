@@ -364,6 +364,15 @@ static void polls(void) {
     FAILS(read(ends[0], buffer, 1), ECONNRESET);
     CHECK(found(ends[0], POLLIN) == (POLLIN | POLLHUP));
 
+    connected(ends);
+    CHECK(write(ends[0], "x", 1) == 1 && events(ends[1], POLLIN, 5000) && close(ends[1]) == 0 && events(ends[0], 0, 5000));
+    FAILS(send(ends[0], "x", 1, 0), ECONNRESET);
+    CHECK(found(ends[0], POLLIN) == (POLLIN | POLLHUP));
+
+    set(fd = socket(AF_INET, SOCK_DGRAM, 0), IPPROTO_IP, IP_RECVERR, 1);
+    CHECK(sendto(fd, "x", 1, 0, AT(name)) == 1 && events(fd, POLLIN, 5000) == POLLERR);
+    FAILS(recv(fd, buffer, 1, 0), ECONNREFUSED);
+
     pthread_t writer;
     connected(ends), set(ends[1], SOL_SOCKET, SO_RCVLOWAT, 4);
     CHECK(write(ends[0], "ab", 2) == 2 && found(ends[1], POLLIN) == 0);

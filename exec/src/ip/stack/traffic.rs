@@ -13,6 +13,9 @@ use crate::ip::wire::{Body, Flow};
 use crate::ip::{Envelope, Id, Socket, Transport};
 
 const TIME_WAIT: Duration = Duration::from_secs(60);
+/// Without one of these, only a connected socket hears of a datagram that found nobody.
+const ASKS_FOR_ERRORS: [(c_int, c_int); 2] =
+    [(libc::IPPROTO_IP, libc::IP_RECVERR), (libc::IPPROTO_IPV6, libc::IPV6_RECVERR)];
 
 impl Stack {
     /// Has a socket do all that it can now.
@@ -264,8 +267,14 @@ impl Stack {
         let (place, hash) = ((to.ip(), to.port(), Role::Bound), usize::from(from.port()));
         let ports = &self.kernels[flow.to.host].ports[Transport::Datagram as usize];
         let id = ports.receiver(place, flow.from.host + hash, is_its_peer);
-        let Some(Socket { state: State::Datagrams(queue), pair: Some(pair), peer, error, .. }) =
-            id.and_then(|id| self.sockets.get_mut(&id))
+        let Some(Socket {
+            state: State::Datagrams(queue),
+            pair: Some(pair),
+            peer,
+            error,
+            options,
+            ..
+        }) = id.and_then(|id| self.sockets.get_mut(&id))
         else {
             if matches!(body, Body::Datagram(_)) {
                 self.wire.send(flow.reversed(), Body::Unreachable);
@@ -280,7 +289,9 @@ impl Stack {
                     &bytes,
                 );
             }
-            _ if peer.is_none() => return,
+            _ if peer.is_none() && !ASKS_FOR_ERRORS.into_iter().any(|it| options.is_on(it)) => {
+                return;
+            }
             _ => {
                 *error = Some(ECONNREFUSED);
                 if queue.first(pair).is_none() {

@@ -138,6 +138,15 @@ impl Handle<'_> {
         .map(drop)
     }
 
+    /// Ends the error which the program's half shows to a poll. The thread is held after that.
+    pub(super) fn clear_pairs_error(self) -> Result<()> {
+        let args = |at| [SOL_SOCKET as u64, SO_ERROR as u64, at, at + 4];
+        with_argument(self.thread, bytemuck::bytes_of(&[0, 4]), |it, at| {
+            it.call_unfiltered(SYS_getsockopt, self.fd, &args(at))
+        })
+        .map(drop)
+    }
+
     /// How many bytes wait in the program's half.
     pub(super) fn unread(self) -> Result<u64> {
         let count = with_argument(self.thread, &[0; 4], |it, at| {

@@ -41,8 +41,7 @@ pub(crate) fn get_option(thread: &Thread, args: Args) -> Outcome {
     let (name, memory) = ((level as c_int, name as c_int), thread.memory());
     let room = ValueResult::read(memory, at, len_at)?;
     if name == (SOL_SOCKET, SO_ERROR) && handle.socket()?.error.is_some() {
-        // That ends the error which the descriptor itself shows to a poll.
-        handle.call(SYS_getsockopt, &args[1..5])?;
+        handle.clear_pairs_error()?;
         handle.take_wakeup()?;
     }
     let value = handle.socket()?.option(name).map_err(Abort::Errno)?;

@@ -85,7 +85,7 @@ pub(crate) fn attempt(thread: &Thread) -> Result<i64> {
         // The kernel gives `EPIPE` itself, with its signal.
         let error = handle.socket()?.error.take().filter(|errno| *errno != EPIPE);
         let Some(errno) = error else { return transfer::attempt(thread) };
-        tracee.hold()?;
+        handle.clear_pairs_error()?;
         errno
     } else {
         let result = transfer::attempt(thread)?;
