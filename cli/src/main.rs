@@ -55,6 +55,8 @@ enum Command {
     /// Run scenarios, and check what they expect
     Run(run::Args),
     /// Run unmodified RDMA programs on the simulator
+    // A test's options can then follow its module's.
+    #[command(args_override_self = true)]
     Exec(Box<exec::Args>),
     /// Inside `exec`: run a program on another host
     On(inside::On),

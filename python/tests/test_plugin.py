@@ -186,9 +186,9 @@ def test_ping(cluster, tmp_path):
 
 def test_nothing_that_a_test_asks_for_is_dropped_in_silence(suite):
     ends = suite("""
-@pytest.mark.verbsim(faults="link_down host=host2")
+@pytest.mark.verbsim(faults="link_down host=host2", options=["--mtu", "1024"])
 class TestCut:
-    @pytest.mark.verbsim(faults=["timing"])
+    @pytest.mark.verbsim(faults=["timing"], options=["--mtu", "2048"])
     def test_added(self): socket.create_connection(("host2", 7), timeout=1)
 @pytest.mark.verbsim(faults=["link_down host=host2 at=5ms for=100ms"])
 def test_early(): pass
