@@ -1,5 +1,7 @@
 //! What a run's programs did with one of the real machine's paths.
 
+#![cfg_attr(not(supported), allow(dead_code))]
+
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
@@ -13,6 +15,36 @@ pub struct FileUse {
     pub is_read: bool,
     /// Whether a call named it that could make, change or remove it.
     pub may_be_changed: bool,
+    /// Whether it was read while it could still have something of what it had before.
+    pub reads_old: bool,
+    is_replaced: bool,
+}
+
+/// What one call does with a path.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Access {
+    pub reads: bool,
+    pub changes: bool,
+    /// Nothing of the old content is left there.
+    pub replaces: bool,
+}
+
+impl Access {
+    pub const READ: Self = Self { reads: true, changes: false, replaces: false };
+}
+
+impl FileUse {
+    pub(crate) fn new(path: &Path) -> Self {
+        let (is_read, may_be_changed, reads_old, is_replaced) = Default::default();
+        Self { before: Stamp::of(path), is_read, may_be_changed, reads_old, is_replaced }
+    }
+
+    pub(crate) fn note(&mut self, access: Access) {
+        self.is_read |= access.reads;
+        self.may_be_changed |= access.changes;
+        self.reads_old |= access.reads && !self.is_replaced && self.before.is_some();
+        self.is_replaced |= access.replaces;
+    }
 }
 
 /// Differs once a file has been changed or replaced. Its mode and a folder's entries are no part

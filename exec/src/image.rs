@@ -7,6 +7,7 @@ use std::sync::Once;
 
 use crate::ExecError;
 use crate::elf::{self, imports};
+use crate::file_use::Access;
 use crate::library::Library;
 use crate::os::{self, Memory, agent, procfs, ptrace};
 use crate::process::ThreadGroup;
@@ -95,7 +96,7 @@ pub(crate) fn prepare(run: &Run, tracee: &Tracee, group: &ThreadGroup) -> Result
     let link = format!("/proc/{}/exe", group.pid);
     if run.options.inspection.lists_files {
         // This shows a script's interpreter too, which no call names.
-        std::fs::read_link(&link).iter().for_each(|path| run.report.note_file(path, true, false));
+        std::fs::read_link(&link).iter().for_each(|path| run.report.note_file(path, Access::READ));
     }
     let file = File::open(link);
     file.iter().filter_map(imports::missing).for_each(|it| run.report.name_unsupported(&it));

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{env, io, path};
 
+use crate::file_use::Access;
 use crate::os::{self, Launch, Listener, Reaper, filter};
 use crate::run::Run;
 use crate::tracee::{Abort, Tracee};
@@ -88,11 +89,13 @@ impl Program {
 
 /// On the real clock no `open` is caught, so any word of the command may be an input or an output.
 fn note_files(run: &Run, program: &Path, command: &Command) {
-    run.report.note_file(program, true, false);
+    run.report.note_file(program, Access::READ);
     let folder = command.cwd.clone().unwrap_or_default();
     let words = command.argv.iter().skip(1).filter(|_| !run.is_virtual());
     let paths = words.flat_map(|word| path::absolute(folder.join(word)));
-    paths.filter(|path| !path.is_dir()).for_each(|path| run.report.note_file(&path, true, true));
+    paths
+        .filter(|path| !path.is_dir())
+        .for_each(|path| run.report.note_file(&path, Access { changes: true, ..Access::READ }));
 }
 
 fn spawn(

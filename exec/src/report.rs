@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::path::Path;
 
-use crate::{Crash, ExecError, FileUse, ProcessKey, Stamp, Summary};
+use crate::file_use::Access;
+use crate::{Crash, ExecError, FileUse, ProcessKey, Summary};
 
 #[derive(Default)]
 pub(crate) struct Report(RefCell<Summary>);
@@ -41,12 +42,9 @@ impl Report {
     }
 
     /// Call it before the use. The path is absolute.
-    pub fn note_file(&self, path: &Path, is_read: bool, may_be_changed: bool) {
+    pub fn note_file(&self, path: &Path, access: Access) {
         let files = &mut self.0.borrow_mut().files;
-        let unused = || FileUse { before: Stamp::of(path), is_read: false, may_be_changed: false };
-        let file = files.entry(path.components().collect()).or_insert_with(unused);
-        file.is_read |= is_read;
-        file.may_be_changed |= may_be_changed;
+        files.entry(path.components().collect()).or_insert_with(|| FileUse::new(path)).note(access);
     }
 
     pub fn note_shared_file(&self) {

@@ -45,6 +45,8 @@ pub(super) struct Files {
     came_or_went: BTreeSet<String>,
     /// What the programs themselves make or change. That is no input, nor is anything below it.
     own: BTreeSet<String>,
+    /// The digests, after the latest run, of those that one run leaves and the next reads.
+    carried: BTreeMap<String, Option<String>>,
     /// Whether there were more than [`MOST_PATHS`].
     pub is_partial: bool,
 }
@@ -100,14 +102,19 @@ impl Reader {
         let mut made: Option<&Path> = None;
         for (path, used) in run {
             let name = self.name(path);
-            if THE_MACHINES.iter().any(|it| path.starts_with(it))
-                || made.is_some_and(|it| path.starts_with(it))
-                || files.is_own(&name)
-            {
+            if THE_MACHINES.iter().any(|it| path.starts_with(it)) {
                 continue;
             }
+            let was_own = made.is_some_and(|it| path.starts_with(it)) || files.is_own(&name);
             let now = Stamp::of(path);
-            if used.may_be_changed && (now != used.before || now.is_none()) {
+            let is_changed = used.may_be_changed && (now != used.before || now.is_none());
+            let is_carried = (was_own || is_changed) && used.reads_old;
+            if is_carried && files.carried.len() < MOST_PATHS || files.carried.contains_key(&name) {
+                files.carried.insert(name.clone(), self.digest(path, now));
+            }
+            if was_own {
+                continue;
+            } else if is_changed {
                 made = Some(path);
                 files.own.extend((files.own.len() < MOST_PATHS).then_some(name));
             } else if now != used.before {
@@ -118,8 +125,8 @@ impl Reader {
         }
     }
 
-    /// Looks at every file again, as a run that used them all would.
-    pub fn refresh(&mut self, files: &mut Files) {
+    /// Looks at every file again, as a run that used them all would. Gives one that has changed.
+    pub fn find_change(&mut self, files: &mut Files) -> Option<String> {
         for (name, state) in files.seen.clone() {
             let reads = state.is_read() || files.listings.contains_key(&name);
             if !files.is_own(&name) {
@@ -127,27 +134,30 @@ impl Reader {
                 self.look(files, name, now, reads);
             }
         }
+        let has_changed = |(name, digest): &(&String, &Option<String>)| {
+            let path = self.here.join(name);
+            self.digest(&path, Stamp::of(&path)) != **digest
+        };
+        files.change().or(files.carried.iter().find(has_changed).map(|it| &**it.0)).map(Into::into)
+    }
+
+    /// That of a regular file which can be read.
+    fn digest(&mut self, path: &Path, stamp: Option<Stamp>) -> Option<String> {
+        let stamp = stamp.filter(|_| path.is_file())?;
+        if self.digests.get(path).is_none_or(|(then, _)| *then != stamp) {
+            self.digests.insert(path.into(), (stamp, digest_of(path).ok()));
+        }
+        self.digests[path].1.clone()
     }
 
     fn look(&mut self, files: &mut Files, name: String, stamp: Option<Stamp>, reads: bool) {
         let path = self.here.join(&name);
         let Some(outline) = outline_of(&path) else { return files.see(name, State::Absent) };
-        let digest = match (stamp.filter(|_| reads), self.digests.get(&path)) {
-            (None, _) => None,
-            (Some(stamp), Some((then, digest))) if stamp == *then => digest.clone(),
-            (Some(stamp), _) if path.is_file() => {
-                let digest = digest_of(&path).ok();
-                self.digests.insert(path.clone(), (stamp, digest.clone()));
-                digest
-            }
-            _ => {
-                if let Ok(entries) = fs::read_dir(&path) {
-                    let names = entries.flatten().map(|it| it.file_name().to_string_lossy().into());
-                    files.list(name.clone(), names.collect());
-                }
-                None
-            }
-        };
+        let digest = self.digest(&path, stamp.filter(|_| reads));
+        if reads && let Ok(entries) = fs::read_dir(&path) {
+            let names = entries.flatten().map(|it| it.file_name().to_string_lossy().into());
+            files.list(name.clone(), names.collect());
+        }
         let written = stamp.and_then(Stamp::written).filter(|_| !files.is_partial);
         let is_same =
             written.is_none_or(|now| *files.written.entry(name.clone()).or_insert(now) == now);
@@ -179,7 +189,7 @@ impl Files {
     }
 
     /// The same, or else a name that is new to a folder or gone from it, which a run might have used.
-    pub fn change(&self) -> Option<&str> {
+    fn change(&self) -> Option<&str> {
         let mut names = self.came_or_went.iter().map(String::as_str);
         self.conflict().or_else(|| names.find(|name| !self.is_own(name) && !self.is_litter(name)))
     }

@@ -70,8 +70,7 @@ impl<'a> Keeper<'a> {
             return Err("ran on the real clock, which does not show what programs read".into());
         }
         if let Some(files) = results.inputs.as_mut().map(|it| &mut it.files) {
-            reader.refresh(files);
-            if let Some(name) = files.change() {
+            if let Some(name) = reader.find_change(files) {
                 return Err(format!(
                     "ran before a change to {}",
                     Path::new(".").join(name).display()

@@ -11,11 +11,12 @@ use crate::fixture::{Output, Running, Sandbox, wait_until};
 const SCRIPT: &str = r#"
     . ./settings; test -e flag; test -s seen; readlink link; echo cases/* >/dev/null; chmod u+r settings
     scratch=$(mktemp); read -r line <"$scratch"; rm "$scratch"
+    ln -sf behind way; read -r line <way; rm way; sed -i s/zz/y/ edited
     echo >>log/runs
     read -r id </proc/sys/kernel/random/uuid; case $id in [0-7]*) exit 1; esac"#;
 
 /// Settings with which the third run of all never ends.
-const STALLS: &str = r#"echo 'test $(wc -l <log/runs) != 2 || { echo >>log/runs; exec yes >/dev/null; }' >settings
+const STALLS: &str = r#"echo 'test $(stat -c %s log/runs) != 2 || { echo >>log/runs; exec yes >/dev/null; }' >settings
     : >log/runs"#;
 
 const SWEEP: &str = "exec --json --seeds 8 -j 1 --no-shrink --out out";
@@ -24,7 +25,7 @@ fn project() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("text", SCRIPT);
     sandbox.shell(
-        "cp text test.sh; mkdir cases log; : >cases/a; : >seen; ln -s a link; echo x=1 >settings; cp /bin/sh bin/shell",
+        "cp text test.sh; mkdir cases log; : >cases/a; : >seen; echo >behind; echo >edited; ln -s a link; echo x=1 >settings; cp /bin/sh bin/shell",
     );
     sandbox
 }
@@ -130,6 +131,8 @@ fn stored_runs_are_dropped_after_any_change() {
         ("echo >>test.sh", "./test.sh"),
         (": >flag", "./flag"),
         ("cp -p seen old; echo >seen; touch -r old seen", "./seen"),
+        ("echo 1 >behind", "./behind"),
+        ("echo 1 >edited", "./edited"),
         ("chmod +x seen", "./seen"),
         ("touch -d 2001-01-01 seen", "./seen"),
         ("ln -sf b link", "./link"),
