@@ -49,7 +49,9 @@ pub(crate) struct Process {
     is_exiting: Cell<bool>,
     has_crashed: Cell<bool>,
     tasks: RefCell<BTreeMap<u64, Rc<Task>>>,
-    /// How many of those wait for something.
+    /// Those that were chosen for a signal to the whole process, and may have yet to take it.
+    takers: RefCell<Vec<Rc<Waker>>>,
+    /// How many tasks wait for something.
     waiting: Cell<usize>,
 }
 
@@ -90,8 +92,25 @@ impl Process {
             is_exiting: Cell::default(),
             has_crashed: Cell::default(),
             tasks: RefCell::default(),
+            takers: RefCell::default(),
             waiting: Cell::default(),
         })
+    }
+
+    pub fn note_taker(&self, waker: &Rc<Waker>) {
+        self.takers.borrow_mut().push(Rc::clone(waker));
+    }
+
+    /// Whether a signal to the whole process waits for the thread that was chosen for it.
+    #[inline]
+    pub fn has_taker(&self) -> bool {
+        let mut takers = self.takers.borrow_mut();
+        takers.retain(|waker| waker.is_signalled());
+        !takers.is_empty()
+    }
+
+    pub fn forget_takers(&self) {
+        self.takers.take();
     }
 
     /// Oldest first.

@@ -145,6 +145,7 @@ impl ProcessTable {
     }
 
     pub fn remove_task(&self, process: &Process, task: &Rc<Task>) {
+        process.takers.borrow_mut().retain(|it| !Rc::ptr_eq(it, &task.waker));
         for (map, id) in [(&self.tasks, task.tracee.tid()), (&self.own_tids, task.own_tid)] {
             // An `exec` hands ids on, so an entry may be a successor's.
             if map.borrow().get(&id).is_some_and(|entry| Rc::ptr_eq(&entry.1, task)) {

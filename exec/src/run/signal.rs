@@ -39,6 +39,9 @@ impl Run {
                 }
                 return true;
             }
+            if taken & !stops & *shared != 0 {
+                process.note_taker(&task.waker);
+            }
             // One that is ignored stays pending only because a thread is held.
             *shared &= !taken & task.accepts().blocked(&status);
             if stops != 0 && !process.is_stopped() && self.stop(process, &task).is_err() {

@@ -10,6 +10,8 @@ use crate::wait::Wake;
 
 /// Long enough for a thread that has just been woken to run first.
 const HANDOVER: Duration = Duration::from_nanos(500);
+/// A thread that a fault holds up for longer may lose its signal to another.
+const LONGEST_TAKING: Duration = Duration::from_millis(100);
 /// How often a new program looks whether those before it are at rest, and for how long.
 const START_POLL: Duration = Duration::from_micros(20);
 const REAL_START_POLL: Duration = Duration::from_millis(10);
@@ -22,10 +24,28 @@ impl Thread {
 
     /// Call it after giving way, before the real thread is touched.
     pub fn after_pause(&self) {
+        if self.process.has_taker() {
+            self.await_takers();
+        }
         while self.process.is_stopped() || self.task.is_attached() {
             self.process.guest.pause(Pause::Outside("is stopped".into()), Instant::MAX);
         }
         self.run.synchronise_memory();
+    }
+
+    /// Lets the thread that was chosen for a signal take it. This one would get it instead if it were
+    /// stopped for a look, which depends on the wall clock.
+    #[cold]
+    fn await_takers(&self) {
+        let (machine, mut wait) = (&self.run.machine, HANDOVER);
+        while self.process.has_taker() && !self.is_signalled() {
+            if wait > LONGEST_TAKING {
+                return self.process.forget_takers();
+            }
+            machine.spend_until(machine.now() + wait);
+            machine.catch_up();
+            wait *= 2;
+        }
     }
 
     /// Lets the fabric and the other threads reach its time, so that its call takes effect then.

@@ -72,6 +72,28 @@ CASE(crash_while_traced) {
     __builtin_trap();
 }
 
+static struct timespec start_of_round;
+
+static void note_thread(int signal) { flag = gettid(); }
+
+static void *compute_after(void *nanos) {
+    struct timespec until = {start_of_round.tv_sec, (intptr_t)nanos};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+    for (volatile int work = 0; work < 5000000; work++) {}
+    return NULL;
+}
+
+// The other thread is ready at about the same time, and computes for long enough to be looked into.
+CASE(the_first_thread_takes_its_process_signal) {
+    signal(SIGUSR1, note_thread);
+    for (int nanos = 0; nanos < 1000; nanos += 100) {
+        start_of_round = (struct timespec){in(CLOCK_MONOTONIC, 2)->tv_sec, 0};
+        pthread_t other = start(compute_after, nanos);
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &start_of_round, NULL);
+        CHECK(kill(getpid(), SIGUSR1) == 0 && flag == getpid() && pthread_join(other, NULL) == 0);
+    }
+}
+
 CASE(a_named_pipe_waits_for_its_other_end) {
     char folder[] = "/tmp/fifo-XXXXXX", byte;
     CHECK(mkdtemp(folder) && chdir(folder) == 0 && mkfifo("pipe", 0600) == 0);

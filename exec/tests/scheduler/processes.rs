@@ -7,6 +7,7 @@ replays! {
     children_start_in_every_way,
     the_programs_own_fault_handler_runs,
     signals_by_number_take_effect_at_once,
+    the_first_thread_takes_its_process_signal,
     a_restarted_call_goes_on_waiting,
     a_named_pipe_waits_for_its_other_end,
     a_file_lock_waits_for_its_holder,
