@@ -56,7 +56,9 @@ CASE(crash) { fault(); }
 
 // Its end then takes long enough to be looked into, as a turn that lasts is.
 static void hold_much_memory(void) {
-    CHECK(unshare(CLONE_FILES) == 0 && fallocate(memfd_create("much", 0), 0, 0, 128 << 20) == 0);
+    const int own_table = 2; // CLOSE_RANGE_UNSHARE
+    CHECK(syscall(SYS_close_range, 999, 999, own_table) == 0);
+    CHECK(fallocate(memfd_create("much", 0), 0, 0, 128 << 20) == 0);
 }
 
 static void *signal_first_thread(void *first) {
