@@ -120,7 +120,7 @@ pub(super) fn clone(thread: &Thread) -> Result<Reply> {
         tracee.hold()?;
         tracee.replace_call(call.number, call.args)?;
     }
-    let Some(tid) = tracee.clone_task()? else { return Ok(Reply::Resume) };
+    let Some(tid) = tracee.clone_task(flags & CLONE_THREAD != 0)? else { return Ok(Reply::Resume) };
     thread.pace.progress();
     let Some((process, child)) = adopt(thread, tid, flags) else {
         os::signal_process(tid, libc::SIGKILL);

@@ -83,13 +83,15 @@ pub(crate) struct Tracee {
     signal: Cell<c_int>,
     /// It has made a call that has not been handled.
     has_new_call: Cell<bool>,
+    /// If so, its process may be killed at any moment with another thread traced.
+    has_started_thread: Cell<bool>,
     watch: Watch,
 }
 
 impl Tracee {
     /// Of a thread that is running.
     pub fn new(tid: Pid, listener: Rc<Listener>, pidfd: Rc<OwnedFd>) -> Self {
-        let (call, signal, has_new_call, watch) = Default::default();
+        let (call, signal, has_new_call, has_started_thread, watch) = Default::default();
         Self {
             tid: tid.into(),
             listener,
@@ -98,6 +100,7 @@ impl Tracee {
             call,
             signal,
             has_new_call,
+            has_started_thread,
             watch,
         }
     }
@@ -267,7 +270,7 @@ impl Tracee {
     /// Unless this is told that it `may_end_others`, it would wait for ever if it did.
     fn await_stop_or_end(&self, may_end_others: bool) -> Result<Stop> {
         self.place.set(Place::Held);
-        match ptrace::wait(self.tid(), may_end_others) {
+        match ptrace::wait(self.tid(), may_end_others || self.has_started_thread.get()) {
             Stop::Ended => Err(Abort::Gone),
             Stop::Signal(signal) => {
                 self.signal.set(signal);
@@ -409,7 +412,8 @@ impl Tracee {
     }
 
     /// Makes its `clone`, which a pending signal would forbid. Gives the child's id, with both held.
-    pub fn clone_task(&self) -> Result<Option<Pid>> {
+    pub fn clone_task(&self, is_thread: bool) -> Result<Option<Pid>> {
+        self.has_started_thread.update(|before| before || is_thread);
         self.hold()?;
         if self.run_to(Until::Syscall)? != Stop::Syscall {
             return Err(Abort::Diverted);

@@ -74,6 +74,18 @@ CASE(crash_while_traced) {
     __builtin_trap();
 }
 
+// The kernel sends this SIGKILL, as it would for lack of memory. The write may block, so it is traced.
+CASE(killed_while_traced) {
+    static char more_than_fits[1 << 20];
+    int ends[2];
+    signal(SIGUSR1, count);
+    CHECK(pipe(ends) == 0 && fcntl(ends[0], F_SETOWN, getpid()) == 0);
+    CHECK(fcntl(ends[0], F_SETSIG, SIGKILL) == 0 && fcntl(ends[0], F_SETFL, O_ASYNC) == 0);
+    start(signal_first_thread, pthread_self());
+    while (!flag) sleep(1);
+    CHECK(write(ends[1], more_than_fits, sizeof more_than_fits) < 0);
+}
+
 static struct timespec start_of_round;
 
 static void note_thread(int signal) { flag = gettid(); }

@@ -39,6 +39,12 @@ fn a_crash_while_threads_are_traced_ends_their_process() {
 }
 
 #[test]
+fn the_kernel_may_kill_a_process_while_its_threads_are_traced() {
+    let status = run(&[&program("processes"), "killed_while_traced"]).status;
+    assert_eq!(status, Some(Status::Signalled(libc::SIGKILL)));
+}
+
+#[test]
 fn a_stopped_process_sees_its_timeout_when_it_continues() {
     let script = "sleep 1 & sleep 0.1; kill -STOP $!; sleep 20; kill -CONT $!; wait";
     assert_eq!(run(&["sh", "-c", script]).passes().time.as_secs(), 20);
