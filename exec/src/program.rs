@@ -13,6 +13,7 @@ use std::{env, io, path};
 use crate::file_use::Access;
 use crate::os::{self, Launch, Listener, Reaper, filter};
 use crate::run::Run;
+use crate::signals::bit;
 use crate::tracee::{Abort, Tracee};
 use crate::tree::{ProcessTree, Streams};
 use crate::{Command, ExecError, Output, Status, Stream, driver, syscall};
@@ -80,6 +81,7 @@ impl Program {
     /// Sends it `SIGTERM`.
     pub fn terminate(&self) {
         if let Some(process) = self.tree.state().ok().and_then(|pid| self.run.processes.get(pid)) {
+            process.group.note_sent(bit(libc::SIGTERM));
             os::signal_process(process.group.pid, libc::SIGTERM);
             self.run.route_signals(&process, None);
             self.run.notice_own_changes();
@@ -131,7 +133,10 @@ fn spawn(
 
 /// This process's variables, with the command's.
 fn environment(command: &Command) -> impl Iterator<Item = OsString> {
-    let inherited = env::vars_os().filter(|(name, _)| !command.unset.contains(name));
+    // These differ between a run and its replay in one shell, and would move a program's heap.
+    let tells_how_reached = |name: &OsString| ["_", "OLDPWD", "SHLVL"].iter().any(|it| name == it);
+    let inherited = env::vars_os()
+        .filter(|(name, _)| !command.unset.contains(name) && !tells_how_reached(name));
     let all: BTreeMap<_, _> = inherited.chain(command.env.iter().cloned()).collect();
     all.into_iter().map(|(key, value)| [key, value].join(OsStr::new("=")))
 }

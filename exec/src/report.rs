@@ -1,6 +1,7 @@
 //! Collects what a run's report should say of its programs.
 
 use std::cell::RefCell;
+use std::ffi::c_int;
 use std::io;
 use std::path::Path;
 
@@ -23,6 +24,11 @@ impl Report {
     pub fn cannot_replay(&self, who: &str, because: &str) {
         let reason = &mut self.0.borrow_mut().not_replayable_because;
         reason.get_or_insert_with(|| format!("{who} {because}"));
+    }
+
+    pub fn note_kill_from_outside(&self, who: &str, signal: c_int) {
+        self.0.borrow_mut().was_killed_from_outside = true;
+        self.cannot_replay(who, &format!("was killed by signal {signal} from outside the run"));
     }
 
     pub fn name_unsupported(&self, call: &str) {

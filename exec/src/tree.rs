@@ -117,13 +117,13 @@ impl ProcessTree {
         any
     }
 
-    /// Tells its owner, if this is the process that the command started.
+    /// Tells its owner, and gives the status, if this is the process that the command started.
     /// `on_failure` comes first, if it gave up or crashed of itself.
-    pub fn notice_end_of(&self, pid: Pid, on_failure: impl FnOnce()) {
+    pub fn notice_end_of(&self, pid: Pid, on_failure: impl FnOnce()) -> Option<Status> {
         use libc::{SIGABRT, SIGBUS, SIGILL, SIGSEGV};
         self.pass_on_output();
         if self.state() != Ok(pid) {
-            return;
+            return None;
         }
         let status = self.reaper.borrow().await_status();
         let crashed = matches!(status.signal(), Some(SIGABRT | SIGBUS | SIGILL | SIGSEGV));
@@ -131,10 +131,11 @@ impl ProcessTree {
             on_failure();
         }
         let exited = Status::Exited(status.code().unwrap_or_default());
-        self.status.get_or_init(|| status.signal().map_or(exited, Status::Signalled));
+        let status = *self.status.get_or_init(|| status.signal().map_or(exited, Status::Signalled));
         if let Some(on_exit) = self.on_exit.take() {
             on_exit();
         }
+        Some(status)
     }
 
     /// Copies of what becomes readable when it has output.

@@ -162,6 +162,8 @@ pub enum Output {
 pub struct Summary {
     /// Why the same seed may give another run.
     pub not_replayable_because: Option<String>,
+    /// Whether a process was, as by `kill` or for lack of memory. That says nothing of the seed.
+    pub was_killed_from_outside: bool,
     /// The calls that failed with `EOPNOTSUPP`, each once.
     pub unsupported: Vec<String>,
     /// What this machine would not let verbsim do. The run's result then means nothing.

@@ -3,6 +3,8 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use super::Pid;
@@ -63,6 +65,11 @@ fn stat(tid: Pid) -> String {
 /// The letter that `ps` shows. `X` if it is gone.
 pub(crate) fn state(tid: Pid) -> char {
     stat(tid).chars().next().unwrap_or('X')
+}
+
+/// The signal that ended a process which its parent has not yet waited for.
+pub(crate) fn fatal_signal(pid: Pid) -> Option<i32> {
+    ExitStatus::from_raw(stat(pid).split_whitespace().nth(49)?.parse().ok()?).signal()
 }
 
 pub(crate) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {

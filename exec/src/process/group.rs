@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeSet;
+use std::ffi::c_int;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use verbsim_sim::guest::Machine;
 use verbsim_verbs::Instant;
 
 use crate::os::{self, Pid, procfs};
+use crate::signals::bit;
 use crate::task::Task;
 use crate::timers::{Clocks, Timers};
 use crate::tracee::Tracee;
@@ -38,6 +40,8 @@ pub(crate) struct ThreadGroup {
     timers: RefCell<Timers>,
     times: Cell<Times>,
     random: RefCell<Xoshiro256PlusPlus>,
+    /// The signals that the run has sent it.
+    sent: Cell<u64>,
 }
 
 /// The simulated time for which a process's threads have been awake, and its dead children's.
@@ -87,6 +91,7 @@ impl ThreadGroup {
             timers: RefCell::default(),
             times: Cell::default(),
             random: RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
+            sent: Cell::default(),
         })
     }
 
@@ -137,6 +142,17 @@ impl ThreadGroup {
         self.children.borrow_mut().remove(&child.pid);
         let (times, used) = (self.times(), child.times().own + child.times().children);
         self.times.set(Times { children: times.children + used, last_child: used, ..times });
+    }
+
+    /// Notes that the run is sending it this set of signals.
+    pub fn note_sent(&self, signals: u64) {
+        self.sent.update(|sent| sent | signals);
+    }
+
+    /// Whether a signal that ended it is one that only a sender gives, and the run was not that.
+    pub fn is_from_outside(&self, signal: c_int) -> bool {
+        use libc::{SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+        matches!(signal, SIGINT | SIGKILL | SIGQUIT | SIGTERM) && self.sent.get() & bit(signal) == 0
     }
 
     /// Gives its randomness, which follows from the seed.

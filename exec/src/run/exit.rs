@@ -1,12 +1,15 @@
 //! Acts on the end of a process: tells its parent, its orphans and whoever waits on its locks.
 
 use super::Run;
-use crate::os;
+use crate::Status;
+use crate::os::{self, procfs};
 use crate::process::Process;
+use crate::signals::bit;
 
 impl Run {
     pub fn kill(&self, process: &Process) {
         if self.processes.contains(process) {
+            process.group.note_sent(bit(libc::SIGKILL));
             os::signal_process(process.group.pid, libc::SIGKILL);
             self.reap(process);
         }
@@ -19,7 +22,14 @@ impl Run {
             return;
         }
         os::await_end(&group.pidfd);
-        group.tree.notice_end_of(group.pid, || process.guest.note_failure());
+        let signal = match group.tree.notice_end_of(group.pid, || process.guest.note_failure()) {
+            Some(Status::Signalled(signal)) => Some(signal),
+            Some(Status::Exited(_)) => None,
+            None => procfs::fatal_signal(group.pid),
+        };
+        if let Some(signal) = signal.filter(|it| self.is_virtual() && group.is_from_outside(*it)) {
+            self.report.note_kill_from_outside(&process.title, signal);
+        }
         match self.processes.parent_of(group) {
             Some(parent) => parent.group.note_end_of_child(group),
             None if self.is_virtual() => os::await_reaping(&group.pidfd),
@@ -32,6 +42,8 @@ impl Run {
         for orphan in self.processes.take_orphans(group) {
             self.processes.reparent(&orphan.group);
             // It may have asked for a signal at its parent's death.
+            let pending = procfs::status(orphan.group.pid).map(|it| it.pending | it.shared_pending);
+            orphan.group.note_sent(pending.unwrap_or(0));
             self.route_signals(&orphan, None);
         }
         self.hand_on_timerfds(group);

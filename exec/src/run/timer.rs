@@ -30,6 +30,7 @@ impl Run {
         let pending = status.map_or(0, |status| status.pending | status.shared_pending);
         let is_due = process.group.timers().note_signal(expiry, pending & bit(notice.signal) != 0);
         if is_due && !process.guest.has_ended() {
+            process.group.note_sent(bit(notice.signal));
             os::signal_expiry(process.group.pid, notice);
             self.route_signals(
                 process,

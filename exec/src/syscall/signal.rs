@@ -59,6 +59,9 @@ pub(super) fn send(thread: &Thread, args: Args) -> Outcome {
     let (mut processes, target) = targets(thread, args);
     // The sender may not live to see its own turn.
     processes.sort_by_key(|process| Rc::ptr_eq(process, &thread.process));
+    if (1..=64).contains(&signal) {
+        processes.iter().for_each(|process| process.group.note_sent(bit(signal)));
+    }
     let (sent, mut any) = (thread.tracee.attempt(), false);
     let is_own = processes.last().is_some_and(|it| Rc::ptr_eq(it, &thread.process));
     if is_own && sent == Ok(0) && is_crash(thread, signal) {

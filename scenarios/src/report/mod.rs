@@ -276,6 +276,10 @@ impl Report {
             (self.findings, self.causes) = (replay.findings, replay.causes);
             (self.refused_calls, self.failures) = (replay.refused_calls, replay.failures);
             self.programs = replay.programs;
+        } else if !replay.interrupted {
+            self.replayable = false;
+            self.not_replayable_because
+                .get_or_insert("it went another way when it was run again".into());
         }
         is_same
     }

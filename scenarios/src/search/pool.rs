@@ -67,6 +67,20 @@ impl Search<'_> {
         scenario: &Scenario,
         recorder: Option<&Recorder>,
     ) -> Result<Option<Report>, RunError> {
+        match self.run_once(scenario, recorder)? {
+            // The signal may be on its way here too. A kill that comes each time is the result.
+            Some(report) if report.programs.was_killed_from_outside && recorder.is_none() => {
+                self.run_once(scenario, None)
+            }
+            report => Ok(report),
+        }
+    }
+
+    fn run_once(
+        &self,
+        scenario: &Scenario,
+        recorder: Option<&Recorder>,
+    ) -> Result<Option<Report>, RunError> {
         let simulate = || scenario.simulate_quietly(recorder.cloned());
         let shares = |it: &Result<Report, _>| it.as_ref().is_ok_and(|it| it.programs.shares_files);
         let run = AssertUnwindSafe(|| match scenario.has_programs() {

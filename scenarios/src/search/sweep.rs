@@ -1,6 +1,8 @@
 //! Running many seeds, on one profile or on each.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::cause::Standard;
 use super::files::Reader;
@@ -10,6 +12,9 @@ use super::tally::Tally;
 use super::{Failure, Inputs, Progress, Results, Search, Seeds, Shard, Stage, Swept};
 use crate::scenario::NEVER_FIRED;
 use crate::{RunError, Scenario};
+
+/// A signal to a whole job may reach a program this long before it reaches the sweep.
+const SIGNAL_LAG: Duration = Duration::from_millis(500);
 
 /// A sweep under way.
 struct Sweep {
@@ -60,6 +65,14 @@ impl Search<'_> {
             Some(keeper) => keeper.resume(fresh, &mut reader),
             None => fresh,
         });
+        let first_seen = Mutex::new(BTreeMap::new());
+        // A program may catch that signal and fail. No such cause must be stored.
+        let await_signal = |cause: &String| {
+            let mut seen = first_seen.lock().unwrap_or_else(PoisonError::into_inner);
+            let since = seen.entry(cause.clone()).or_insert_with(Instant::now).elapsed();
+            drop(seen);
+            std::thread::sleep(SIGNAL_LAG.saturating_sub(since));
+        };
         let run = |(seed, index): (u64, usize)| {
             let (profile, scenario) = &variants[index];
             let mut scenario = scenario.clone().with_seed(seed);
@@ -67,6 +80,9 @@ impl Search<'_> {
             Ok(self.run(&scenario, None)?.map(|mut report| {
                 let files = std::mem::take(&mut report.programs.files);
                 let tally = Tally::of(&standard.judge(&scenario, report), seed);
+                if self.store.is_some() && scenario.has_programs() {
+                    tally.failures.keys().for_each(await_signal);
+                }
                 (seed, profile.iter().copied().fold(tally, Tally::on), files)
             }))
         };
