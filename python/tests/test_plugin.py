@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -210,3 +211,61 @@ def test_program(cluster): cluster.run("host2", "no-such-program", check=False)
 def test_the_fixture_needs_the_marker(pytester):
     pytester.makepyfile("def test_it(cluster): pass")
     pytester.runpytest_subprocess().stdout.fnmatch_lines(["*needs @pytest.mark.verbsim*"])
+
+
+def test_the_parameter_that_was_collected_is_the_one_that_runs(suite):
+    ends = suite("""
+class Case:
+    def __init__(self, name): self.name = name
+INSIDE = socket.gethostname() == "host1"
+def cases(make):
+    skipped = {"a": pytest.mark.skip("known")}
+    names = "abc" if INSIDE else "bca"
+    return [pytest.param(Case(make(it)), marks=skipped.get(it, ())) for it in names]
+@pytest.mark.parametrize("case", cases(str))
+def test_moved(case): assert case.name != "c"
+@pytest.mark.parametrize("case", cases(lambda it: (it, INSIDE)))
+def test_moved_and_changed(case): pass
+@pytest.mark.parametrize("now", [INSIDE], ids=["a::b[c]"])
+def test_changed(now): assert now
+@pytest.mark.parametrize("now", [INSIDE])
+def test_renamed(now): pass
+""")
+    assert ends["test_moved[case0]"] == ends["test_changed[a::b[c]]"] == "passed"
+    assert re.match(r"failure: seed 1: .*'c' != 'c'", ends["test_moved[case1]"])
+    assert ends["test_moved[case2]"].startswith("skipped")
+    for name in ("test_moved_and_changed[case0]", "test_renamed[False]"):
+        assert re.match("failure: .*other parameters", ends[name])
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_a_replay_has_the_variables_and_the_addresses_of_its_run(pytester, monkeypatch, workers):
+    monkeypatch.delenv("PYTEST_VERSION")
+    pytester.makeconftest("import os; os.environ['GROWS'] = os.environ.get('GROWS', '') + 'x'")
+    seen = "id(object()), list(os.environ), os.environ['GROWS']"
+    pytester.makepyfile(HEADER + f"def test_it(): print('seen', {seen}); 1 / 0")
+    first = subprocess.run(
+        [sys.executable, "-m", "pytest", workers], capture_output=True, text=True, check=False
+    ).stdout
+    run, again = (
+        re.search(r"^seen .*", it, re.MULTILINE)[0] for it in (first, replay(first).stdout)
+    )
+    assert run == again and run.endswith(" x")
+
+
+def test_xfail_does_not_cover_a_test_that_never_ran(suite):
+    ends = suite("""
+pytestmark = [pytestmark, pytest.mark.xfail(strict=True)]
+@pytest.mark.verbsim(faults=["lose rate=0.1"])
+def test_fault(): pass
+@pytest.mark.verbsim(options=["--clock", "real"])
+def test_clock(): pass
+@pytest.mark.verbsim(options=["--fault=link_down host=host2 at=5ms"])
+def test_option(): pass
+def test_known(): os._exit(1)
+""")
+    assert ends.pop("test_known").startswith("xfail")
+    causes = ["lose", "--clock", "--fault"]
+    assert len(ends) == len(causes)
+    for text, cause in zip(ends.values(), causes):
+        assert text.startswith("failure") and cause in text

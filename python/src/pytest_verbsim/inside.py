@@ -15,6 +15,8 @@ from collections.abc import Sequence
 
 import pytest
 
+from . import parameters
+
 # The test starts 1 s into the run, by `time.time`, since the time that Python takes to start
 # depends on its caches.
 _START = 1_800_000_001
@@ -26,9 +28,9 @@ SEED = pytest.StashKey[int]()
 
 @dataclasses.dataclass
 class Result:
-    """How the test ended: "passed", "failed", "skipped" or "xfailed"."""
+    """How the test ended: "passed", "failed", "skipped", "xfailed" or "unrun"."""
 
-    outcome: str = "failed"
+    outcome: str = "unrun"
     reason: str = "the test did not run"
     properties: list[tuple[str, object]] = dataclasses.field(default_factory=list)
 
@@ -43,13 +45,21 @@ class Result:
 
 
 class _Watcher:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, suffix: str, fingerprint: str) -> None:
+        self.seed, self.suffix, self.fingerprint = seed, suffix, fingerprint
         self.result = Result()
         self.reports: list[pytest.TestReport] = []
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[SEED] = self.seed
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self.fingerprint and items:
+            found = parameters.find(items, self.suffix, self.fingerprint)
+            items[:] = [found] if found else []
+            if not found:
+                self.result.reason += ": inside the cluster it is collected with other parameters"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> None:
@@ -79,7 +89,7 @@ class _Watcher:
             return "skipped", reason.removeprefix("Skipped: ")
         if any(report.when == "call" for report in self.reports):
             return "passed", ""
-        return "failed", "the test did not run"
+        return Result.outcome, Result.reason
 
 
 def scratch_folder(here: str, words: Sequence[str]) -> str:
@@ -90,7 +100,7 @@ def scratch_folder(here: str, words: Sequence[str]) -> str:
 
 
 def main(words: Sequence[str]) -> int:
-    """Takes the seed, and then pytest's arguments."""
+    """Takes SEED or SEED:FINGERPRINT, the test, and then pytest's other arguments."""
     scratch = scratch_folder(".", words)
     shutil.rmtree(scratch, ignore_errors=True)
     os.mkdir(scratch, 0o700)
@@ -101,10 +111,12 @@ def main(words: Sequence[str]) -> int:
         os.dup2(nothing.fileno(), 0)
     own = ["-oaddopts=", f"-ocache_dir={scratch}/cache", f"--basetemp={scratch}/pytest"]
     quiet = ["-qq", "-rN", "--capture=no", "--color=no", "--tb=short"]
-    watcher = _Watcher(int(words[0]))
+    (seed, _, fingerprint), test = words[0].partition(":"), words[1]
+    function = test.partition("[")[0] if fingerprint else test
+    watcher = _Watcher(int(seed), test.removeprefix(function), fingerprint)
     try:
-        pytest.main([*words[1:], *own, *quiet], plugins=[watcher])
+        pytest.main([function, *words[2:], *own, *quiet], plugins=[watcher])
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     print(f"\n{_PREFIX}{json.dumps(vars(watcher.result), default=str, skipkeys=True)}", flush=True)
-    return int(watcher.result.outcome == "failed")
+    return int(watcher.result.outcome in ("failed", "unrun"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-import os
 import re
 import shlex
 import shutil
@@ -17,13 +16,13 @@ from typing import Any
 
 import pytest
 
-from . import arguments
+from . import arguments, parameters, variables
 from .binary import verbsim
 from .inside import Result, scratch_folder
 from .settings import Settings
 
-# These tell how the test was reached, which must not change its run.
-_NOT_PASSED = ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_", "COV_CORE_")
+# A failure that is not the test's own, so no `xfail` covers it.
+IS_UNRUN = pytest.StashKey[bool]()
 
 
 class FindingWarning(UserWarning):
@@ -42,10 +41,13 @@ class _Run:
         found = self.report.get("failures", [self.output.strip() or "verbsim was killed"])
         if self.result is None:
             return found or ["the test's process ended before the test did"]
-        if self.result.outcome == "failed":
+        if self.result.outcome in ("failed", "unrun"):
             # That the test's own process failed adds nothing.
             return [*(it for it in found if not it.startswith("workload ")), self.result.reason]
         return list(found)
+
+    def is_unrun(self) -> bool:
+        return not self.report or (self.result is not None and self.result.outcome == "unrun")
 
     def warnings(self) -> set[tuple[str, str]]:
         """Each with its rule."""
@@ -57,8 +59,9 @@ def run_test(item: pytest.Item, settings: Settings) -> None:
     """Ends as the first seed that fails does. Failing that, one that skips makes it a skip."""
     __tracebackhide__ = True
     config, unfinished, warnings = item.config, None, {}
+    fingerprint = parameters.fingerprint(item)
     for seed in config.getoption("verbsim_seeds") or settings.seed_list():
-        inner, page = [str(seed), *arguments.of(item)], _page(item, seed)
+        inner, page = [f"{seed}:{fingerprint}".rstrip(":"), *arguments.of(item)], _page(item, seed)
         options = [f"--seed={seed}", *settings.exec_options()]
         run = _simulate(config, [*options, f"--html={page}"], inner)
         if run.report.get("no_stacks_because") and run.report["replayable"]:
@@ -69,6 +72,7 @@ def run_test(item: pytest.Item, settings: Settings) -> None:
             if (name, value) not in item.user_properties:
                 item.user_properties.append((name, value))
         if run.complaints():
+            item.stash[IS_UNRUN] = run.is_unrun()
             pytest.fail(_account(run, seed, page, _replay(config, options, inner)), pytrace=False)
         warnings[seed] = run.warnings()
         page.unlink(missing_ok=True)
@@ -109,7 +113,7 @@ def _simulate(config: pytest.Config, options: list[str], inner: list[str]) -> _R
         done = subprocess.run(
             _command(["--json", *options], inner),
             cwd=here,
-            env={key: it for key, it in os.environ.items() if not key.startswith(_NOT_PASSED)},
+            env=variables.of(config),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import pytest
 
+from . import variables
 from .cluster import Cluster
 from .inside import SEED
-from .outside import run_test
+from .outside import IS_UNRUN, run_test
 from .settings import Settings, parse_seeds
 
 
@@ -28,7 +30,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True, hookwrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    variables.of(early_config)
+    yield
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """xdist calls it for each worker."""
+    node.workerinput[variables.FOR_WORKER] = variables.of(node.config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    variables.of(config)
     config.addinivalue_line(
         "markers",
         "verbsim(hosts=2, seeds=3, faults=(), options=()): run the test, with its fixtures, "
@@ -42,9 +57,22 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if SEED not in item.config.stash and item.get_closest_marker("verbsim"):
 
         def simulate() -> None:
-            run_test(item, _settings(item))
+            try:
+                settings = _settings(item)
+            except (TypeError, ValueError):
+                item.stash[IS_UNRUN] = True
+                raise
+            run_test(item, settings)
 
         vars(item).update(setup=lambda: None, runtest=simulate, teardown=lambda: None)
+
+
+@pytest.hookimpl(tryfirst=True, hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if item.stash.get(IS_UNRUN, False) and hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        del report.wasxfail
 
 
 @pytest.fixture

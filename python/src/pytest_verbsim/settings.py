@@ -24,9 +24,11 @@ class Settings:
             if isinstance(getattr(self, name), str):
                 raise TypeError(f"{name} takes a list, not a string")
         taken = {"--seed", "--seeds", "--shard", "--out", "--hosts", "--json", "--html", "--"}
+        taken |= {"--clock", "--fault", "--help", "-h"}
         for option in self.options:
             if option.partition("=")[0] in taken:
                 raise ValueError(f"options cannot have {option}, which the marker decides")
+        self.seed_list()
         for fault in self.fault_list():
             if _is_timed_before_the_test(fault):
                 raise ValueError(f"{fault}: the test starts at 1s, so give it a later `at`")
