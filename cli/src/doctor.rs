@@ -43,8 +43,8 @@ pub fn main(args: Args) -> Verdict {
         None => (Probed::NotTried, false),
     };
     let runs = probed == Probed::Allowed;
-    let mend =
-        "see that TMPDIR is writable, /proc is mounted, and `sysctl vm.memfd_noexec` is below 2";
+    let mend = "see that TMPDIR is writable, /proc is mounted, `ulimit -Hn` is 1024 or more, and \
+                `sysctl vm.memfd_noexec` is below 2";
     checks.push(Check::new("trial_run", probed, true, Need::Kernel.loss(), mend));
     if args.json {
         exit::print_json(&json!({ "runs_programs": runs, "replays": replays, "checks": checks }))?;
