@@ -57,6 +57,7 @@ struct Plan {
     namespace: Option<(RawFd, c_int)>,
     files: Rlimit,
     orders: RawFd,
+    lifeline: RawFd,
     reports: RawFd,
     /// Takes the listener, or an errno, to the scheduler.
     socket: RawFd,
@@ -91,6 +92,7 @@ impl Launch {
             namespace: namespace.map(|it| (it.pidfd.as_raw_fd(), it.kinds)),
             files: super::allow_many_files(),
             orders: orders.as_raw_fd(),
+            lifeline: lifeline.as_raw_fd(),
             reports: reports.as_raw_fd(),
             socket: theirs.as_raw_fd(),
             mask,
@@ -169,6 +171,9 @@ extern "C" fn program(plan: &Plan) {
 impl Plan {
     fn prepare_program(&self) -> Result<()> {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // If verbsim is killed before the `execve`, this copy would hide that from the reaper.
+        // SAFETY: it is this process's own, and nothing here uses it.
+        unsafe { rustix::io::close(self.lifeline) };
         // A handler would act on verbsim's own memory.
         for signal in 1..=64 {
             if signal == libc::SIGPIPE || child::set_disposition(signal, None) > libc::SIG_IGN {

@@ -108,3 +108,18 @@ fn a_signal_that_a_program_catches_first_fails_no_stored_seed() {
     let results = run.finish().fails();
     assert_eq!((&results["interrupted"], &results["runs"]), (&json!(true), &json!(0)));
 }
+
+#[test]
+fn a_sweep_that_is_killed_as_it_starts_a_program_leaves_no_process() {
+    let sandbox = Sandbox::new();
+    for delay in 50..80 {
+        let words = ["exec", "--seeds=999999", "-j1", "--", "true"];
+        let _sweep = Running::start(sandbox.command("verbsim").args(words));
+        std::thread::sleep(std::time::Duration::from_millis(delay));
+    }
+    let folder = sandbox.path(".").canonicalize().unwrap();
+    wait_until("no process is left in its folder", || {
+        let mut processes = fs::read_dir("/proc").unwrap().flatten();
+        !processes.any(|it| fs::read_link(it.path().join("cwd")).is_ok_and(|cwd| cwd == folder))
+    });
+}
